@@ -1,0 +1,138 @@
+//! From a spec that asks for a GPU to a spec that has one.
+
+use super::{Allocator, Ask, Reservation};
+use crate::config::Config;
+use crate::config_proto::ConfigProto;
+use crate::edits::{CONFIG_PROTO, Content, Edits};
+use crate::error::{Context, Result};
+use crate::ledger::{Lease, Limit, State};
+use crate::spec::{Gpus, Hooks, Spec, Subject};
+use crate::{container_name, files};
+use prost::Message;
+use std::path::Path;
+
+/// What a way in knows that the spec does not.
+#[derive(Clone, Debug, Default)]
+pub struct Origin {
+    /// A process that outlives the container's creation. If it ends first, the creation has failed.
+    pub creator: Option<u32>,
+    pub runtime_root: Option<String>,
+}
+
+/// Serves a spec, and has `deliver` hand the result on. `false` if it must pass unchanged, in which
+/// case a spec that asks for nothing has touched neither config, ledger nor driver.
+pub fn edit_spec(
+    input: &[u8],
+    config: Option<&Path>,
+    origin: impl FnOnce() -> Origin,
+    deliver: impl FnOnce(Vec<u8>) -> Result<()>,
+) -> Result<bool> {
+    let Some(subject) = Subject::of(input).transpose() else { return Ok(false) };
+    let config = Config::load(config)?;
+    let serve = || {
+        let (subject, mut spec, allocator) = (subject?, Spec::parse(input)?, Allocator::new(&config)?);
+        if allocator.has_served(&spec) {
+            return Ok(false);
+        }
+        let reservation = allocator.container(&mut spec, &subject, origin())?;
+        allocator.or_release(&reservation, || deliver(spec.to_bytes()))?;
+        super::log(&config, Ok(&reservation));
+        Ok(true)
+    };
+    serve().inspect_err(|error| super::log(&config, Err(error)))
+}
+
+impl Allocator<'_> {
+    /// Whether an earlier way in has just served this spec, so that it must be left alone.
+    fn has_served(&self, spec: &Spec) -> bool {
+        spec.lease().and_then(|id| self.ledger.own(&id)).is_some_and(|lease| lease.state == State::Pending)
+    }
+
+    pub fn container(&self, spec: &mut Spec, subject: &Subject, origin: Origin) -> Result<Reservation> {
+        let request = &subject.request;
+        spec.undo_edits();
+        let name =
+            subject.pod_path.clone().or_else(|| container_name::docker(spec.source_of("/etc/hostname")?));
+        let mut lease = Lease {
+            pod: subject.pod_uid.as_ref().map(|uid| crate::text::clip(uid, 64)),
+            runtime_root: origin.runtime_root,
+            ..self.new_lease(request, name.as_deref().unwrap_or(spec.hostname()))?
+        };
+        if let Some(creator) = origin.creator {
+            lease.follow(creator);
+        }
+        let mut ask = Ask { request, lease, uncappable: self.uncappable() };
+
+        // All that can fail for want of the driver does so before any room is taken.
+        let inventory = self.inventory(&ask)?;
+        let (files, mut nodes) = self.hardware.shared(self.config, &inventory.driver_version)?;
+        let mut gpus = Gpus {
+            major: nodes.first().map(|control| control.major),
+            driver_version: inventory.driver_version.clone(),
+            foreign_drm: Vec::new(),
+            rootless: !self.ledger.me.is_root(),
+        };
+        let target = spec.target(&gpus);
+        ask.lease.confined = target.confined;
+
+        let reservation = self.reserve(&ask, inventory)?;
+        self.or_release(&reservation, || {
+            let Reservation { lease, gpus: granted, limits } = &reservation;
+            let own = granted.iter().map(|gpu| self.hardware.node(gpu)).collect::<Result<Vec<_>>>()?;
+            nodes = if own.is_empty() { own } else { [own, std::mem::take(&mut nodes)].concat() };
+            let foreign = spec.device_paths().filter(|path| self.hardware.is_foreign_drm(path, granted));
+            gpus.foreign_drm = foreign.map(str::to_owned).collect();
+            let folder = self.ledger.folder(&lease.id);
+            let mut edits =
+                Edits::for_container(&lease.id, limits, request.autoload, &folder, &target, (&files, nodes));
+            self.write_folder(&reservation, &mut edits, spec.mount_label())?;
+            spec.apply(&edits, &gpus, &self.hooks(lease)?)
+        })?;
+        Ok(reservation)
+    }
+
+    pub fn write_folder(
+        &self,
+        reservation: &Reservation,
+        edits: &mut Edits,
+        label: Option<&str>,
+    ) -> Result<()> {
+        edits
+            .folder
+            .add(CONFIG_PROTO, Content::Bytes(ConfigProto::new(&reservation.limits).encode_to_vec().into()));
+        let written = edits.folder.write(&self.ledger.folder(&reservation.lease.id), label);
+        written.map_err(|error| self.ledger.failure("write", &error))
+    }
+
+    pub fn uncappable(&self) -> Option<&'static str> {
+        use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
+        if !self.ledger.me.is_root() {
+            Some("only root's containers can have one")
+        } else if !statfs("/sys/fs/cgroup").is_ok_and(|found| found.filesystem_type() == CGROUP2_SUPER_MAGIC)
+        {
+            Some("that takes cgroup v2")
+        } else {
+            None
+        }
+    }
+
+    fn hooks(&self, lease: &Lease) -> Result<Hooks> {
+        let config = self.config;
+        let time = |duration| humantime::format_duration(duration).to_string();
+        let mut flags = vec![
+            ("--state-dir", config.state_dir.display().to_string()),
+            ("--lock-timeout", time(config.lock_timeout)),
+        ];
+        if lease.limit == Limit::Hard {
+            flags.push(("--driver-root", config.driver_root.display().to_string()));
+            flags.push(("--nvml-timeout", time(config.nvml_timeout)));
+        }
+        Ok(Hooks {
+            program: files::own_program().context(|| "find this program's path".into())?,
+            lease: lease.id.clone(),
+            arguments: flags.into_iter().flat_map(|(flag, value)| [flag.to_owned(), value]).collect(),
+            // Long enough for the hook's own deadlines to speak first.
+            timeout_seconds: (config.lock_timeout + config.nvml_timeout).as_secs().cast_signed() + 10,
+        })
+    }
+}

@@ -1,0 +1,194 @@
+//! One allocation, in order: read, lock, place, write, unlock. Only this module knows that order.
+
+mod container;
+
+pub use container::{Origin, edit_spec};
+
+use crate::books::{self, Books, Denial, Reading};
+use crate::config::{Config, Enforce};
+use crate::error::{Context, Error, Kind, Result};
+use crate::hardware::Hardware;
+use crate::inventory::survey::Scope;
+use crate::inventory::{Gpu, Inventory};
+use crate::ledger::{Holding, Lease, LeaseId, Ledger, Limit, Snapshot};
+use crate::limits::Limits;
+use crate::placement::{self, Card, Grant, Rules};
+use crate::request::Request;
+use crate::{report, text};
+use std::time::Duration;
+
+/// How long an ended job's memory is given to leave NVML's figures.
+const SETTLING: Duration = Duration::from_millis(250);
+
+pub struct Allocator<'a> {
+    pub config: &'a Config,
+    pub ledger: Ledger,
+    pub hardware: Hardware,
+}
+
+/// A lease that is in the ledger, with an empty folder.
+pub struct Reservation {
+    pub lease: Lease,
+    pub gpus: Vec<Gpu>,
+    pub limits: Limits,
+}
+
+pub struct Ask<'a> {
+    pub request: &'a Request,
+    /// All of the lease but its GPUs and limit.
+    pub lease: Lease,
+    /// Why the driver could not cap this workload, whatever the card.
+    pub uncappable: Option<&'static str>,
+}
+
+pub enum Attempt {
+    Granted(Box<Reservation>),
+    /// `settles`: only ended jobs' memory is in the way. `may_pass`: waiting could help.
+    Refused {
+        error: Error,
+        settles: bool,
+        may_pass: bool,
+    },
+}
+
+impl<'a> Allocator<'a> {
+    pub fn new(config: &'a Config) -> Result<Self> {
+        let hardware = Hardware::find(config)?;
+        Ok(Self { config, ledger: Ledger::open(&config.state_dir)?, hardware })
+    }
+
+    pub fn new_lease(&self, request: &Request, name: &str) -> Result<Lease> {
+        let id = LeaseId::random().context(|| "get random bytes".into())?;
+        let lease = Lease::new(id, &self.ledger.me);
+        Ok(Lease {
+            name: text::clip(name, 256),
+            request: request.asking().map(|(key, value)| (key.to_owned(), value.to_owned())).collect(),
+            quota: books::quota_of(&self.config.quota, lease.uid),
+            ..lease
+        })
+    }
+
+    /// Asks NVML only what the request needs.
+    pub fn inventory(&self, ask: &Ask) -> Result<Inventory> {
+        let request = ask.request;
+        let cappable = self.config.enforce != Enforce::Off && ask.uncappable.is_none() && !request.is_whole();
+        self.hardware
+            .inventory(self.config, Scope { devices: &request.devices, links: request.count > 1, cappable })
+    }
+
+    /// Takes room now, or refuses.
+    pub fn reserve(&self, ask: &Ask, inventory: Inventory) -> Result<Reservation> {
+        let mut attempt = self.attempt(ask, inventory, None)?;
+        if matches!(attempt, Attempt::Refused { settles: true, .. }) {
+            std::thread::sleep(SETTLING);
+            attempt = self.attempt(ask, self.inventory(ask)?, None)?;
+        }
+        match attempt {
+            Attempt::Granted(reservation) => Ok(*reservation),
+            Attempt::Refused { error, .. } => self.fall_back(ask, error),
+        }
+    }
+
+    /// A lease of no GPU where the request allows that, else the refusal.
+    pub fn fall_back(&self, ask: &Ask, refusal: Error) -> Result<Reservation> {
+        if !ask.request.cpu_fallback || refusal.kind != Kind::NoRoom {
+            return Err(refusal);
+        }
+        let reservation = self.reservation(ask, &[], &[], Limit::Advisory);
+        self.ledger.lock_only(self.config.lock_timeout)?.add(&reservation.lease)?;
+        Ok(reservation)
+    }
+
+    /// One try. `place` is the asker's record in the queue, which a lease replaces in the same step.
+    pub fn attempt(&self, ask: &Ask, inventory: Inventory, place: Option<&Lease>) -> Result<Attempt> {
+        let (request, lease) = (ask.request, &ask.lease);
+        let earlier = self.ledger.snapshot()?;
+        let reading = Reading::new(self.config, inventory, &earlier)?;
+        reading.check_devices(request)?;
+
+        let mut locked = self.ledger.lock(self.config.lock_timeout, earlier)?;
+        let snapshot: Snapshot = std::mem::take(&mut locked.snapshot);
+        let books = Books::new(&reading, &snapshot, Rules::of(self.config), place.map(|place| &place.id))
+            .after_waiters(place.map_or(u64::MAX, |place| place.since));
+        let grants = match books.decide(request, lease.uid, lease.quota) {
+            Ok(grants) => grants,
+            Err(denial) => {
+                drop(locked);
+                return Ok(Attempt::Refused {
+                    error: books.refusal(request, lease.uid, &self.ledger.me, &denial),
+                    settles: matches!(denial, Denial::NoRoom)
+                        && placement::fits_if(request, &books.cards, &books.rules, Card::settled),
+                    may_pass: books.may_pass(request, &denial),
+                });
+            }
+        };
+        let limit = self.limit(ask, grants.iter().map(|grant| &books.cards[grant.card].gpu))?;
+        let reservation = self.reservation(ask, &grants, &books.cards, limit);
+        locked.add(&reservation.lease)?;
+        if let Some(place) = place {
+            locked.remove(&place.id)?;
+        }
+        Ok(Attempt::Granted(Box::new(reservation)))
+    }
+
+    fn limit<'g>(&self, ask: &Ask, mut gpus: impl Iterator<Item = &'g Gpu>) -> Result<Limit> {
+        let lacking = || {
+            (!gpus.all(|gpu| gpu.cappable))
+                .then_some("the driver cannot cap memory on this GPU (it takes release 615 or later)")
+        };
+        match (self.config.enforce, ask.uncappable.or_else(lacking)) {
+            _ if ask.request.is_whole() => Ok(Limit::Whole),
+            (Enforce::Require, Some(why)) => Err(Error::host(format!(
+                "this host requires a hard limit, but {why}: ask for a whole GPU, or set enforce = \"auto\""
+            ))),
+            (Enforce::Off, _) | (Enforce::Auto, Some(_)) => Ok(Limit::Advisory),
+            (_, None) => Ok(Limit::Hard),
+        }
+    }
+
+    fn reservation(&self, ask: &Ask, grants: &[Grant], cards: &[Card], limit: Limit) -> Reservation {
+        let gpus: Vec<Gpu> = grants.iter().map(|grant| cards[grant.card].gpu.clone()).collect();
+        let holding = |(grant, gpu): (&Grant, &Gpu)| Holding {
+            uuid: gpu.uuid.clone(),
+            share: grant.share,
+            capacity: gpu.capacity,
+        };
+        let mut lease =
+            Lease { gpus: grants.iter().zip(&gpus).map(holding).collect(), limit, ..ask.lease.clone() };
+        if lease.state == crate::ledger::State::Pending {
+            lease.expire_in(self.config.pending_timeout);
+        }
+        Reservation {
+            lease,
+            gpus,
+            limits: Limits::new(ask.request, grants, cards, &Rules::of(self.config), limit),
+        }
+    }
+
+    /// Runs the rest of a start, and gives the room back if that fails.
+    pub fn or_release<T>(&self, reservation: &Reservation, rest: impl FnOnce() -> Result<T>) -> Result<T> {
+        rest().inspect_err(|_| drop(self.ledger.end(&reservation.lease.id)))
+    }
+}
+
+/// One line in syslog for each decision.
+pub fn log(config: &Config, outcome: std::result::Result<&Reservation, &Error>) {
+    let line = match outcome {
+        Ok(Reservation { lease, gpus, .. }) => {
+            let each = gpus
+                .iter()
+                .zip(&lease.gpus)
+                .map(|(gpu, held)| format!("{} of GPU {} ({})", held.share, gpu.index, gpu.uuid));
+            let what = if gpus.is_empty() { "no GPU (fallback=cpu)".into() } else { text::join(each, ", ") };
+            format!("granted lease {} to uid {} for {}: {what}", lease.id, lease.uid, lease.name)
+        }
+        Err(error) => {
+            format!(
+                "refused uid {}: {}",
+                crate::process::Me::find().uid(),
+                error.message.lines().next().unwrap_or_default()
+            )
+        }
+    };
+    report::syslog(config, &line);
+}

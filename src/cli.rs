@@ -1,0 +1,79 @@
+//! The `tfgpu` command line.
+
+use crate::config::{self, Config};
+use crate::error::{Context, Result};
+use crate::hook::Hook;
+use crate::status::{Status, table};
+use crate::{demo, report};
+use clap::{Parser, Subcommand};
+use std::path::{Path, PathBuf};
+
+/// Share NVIDIA GPUs among containers: podman run --annotation tfgpu.fraction=0.25 IMAGE
+#[derive(Parser)]
+#[command(name = "tfgpu", version, after_help = EXIT_CODES)]
+pub struct Cli {
+    /// The host's settings [default: /etc/tfgpu/config.toml]
+    #[arg(long, global = true, value_name = "FILE", env = config::PATH_VARIABLE, hide_env_values = true)]
+    config: Option<std::ffi::OsString>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXIT_CODES: &str =
+    "Exit codes: 0 done, 1 the host is at fault, 2 the request or command line is, 3 no room";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show what is free, and who holds the rest
+    Status {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Try a few requests on a throwaway ledger; needs no GPU, root or engine
+    Demo,
+    /// The OCI hooks, which engines and runtimes call
+    #[command(subcommand)]
+    Hook(Hook),
+}
+
+pub fn main() -> u8 {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => return usage(&error),
+    };
+    let config = cli.config.filter(|path| !path.is_empty()).map(PathBuf::from);
+    cli.command.run(config.as_deref()).unwrap_or_else(|error| {
+        report::stderr(&error);
+        error.kind as u8
+    })
+}
+
+/// Prints help, the version or a mistake, and returns the exit code.
+pub fn usage(error: &clap::Error) -> u8 {
+    let _ = error.print();
+    if error.use_stderr() { 2 } else { 0 }
+}
+
+pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
+    report::stdout(serde_json::to_string_pretty(value).context(|| "write JSON".into())? + "\n")
+}
+
+impl Command {
+    /// Returns the exit code.
+    fn run(self, config: Option<&Path>) -> Result<u8> {
+        match self {
+            Self::Hook(hook) => Ok(hook.run(config)),
+            Self::Demo => demo::run(Config::salvage(config)).map(|()| 0),
+            Self::Status { json } => {
+                let status = Status::read(&Config::load(config)?)?;
+                if json {
+                    print_json(&status)
+                } else {
+                    report::stdout(table::render(&status, table::Style::for_stdout()))
+                }?;
+                Ok(status.error.is_some().into())
+            }
+        }
+    }
+}

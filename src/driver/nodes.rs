@@ -1,0 +1,83 @@
+//! The driver's device nodes.
+
+use super::Driver;
+use crate::error::{Error, Result};
+use crate::files::under;
+use crate::inventory::{Fault, Gpu};
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+const CONTROL: &str = "/dev/nvidiactl";
+const UVM: [&str; 2] = ["/dev/nvidia-uvm", "/dev/nvidia-uvm-tools"];
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Node {
+    /// In the container.
+    pub path: String,
+    pub source: PathBuf,
+    pub major: i64,
+    pub minor: i64,
+}
+
+pub fn gpu_path(minor: u32) -> String {
+    format!("/dev/nvidia{minor}")
+}
+
+impl Driver {
+    pub fn node(&self, path: &str) -> Option<Node> {
+        let source = under(&self.root, path);
+        let number = source.metadata().ok().filter(|found| found.file_type().is_char_device())?.rdev();
+        let (major, minor) = (rustix::fs::major(number).into(), rustix::fs::minor(number).into());
+        Some(Node { path: path.to_owned(), source, major, minor })
+    }
+
+    /// The nodes that every GPU's user needs, `nvidiactl` first. They are often missing after boot,
+    /// and with a `timeout` the host's `nvidia-modprobe` is asked to make them.
+    pub fn shared_nodes(&self, timeout: Option<Duration>) -> Result<Vec<Node>> {
+        let find = |path: &str, arguments: &[&str]| {
+            self.node_or_make(path, arguments, timeout).ok_or_else(|| {
+                Error::host(format!(
+                    "{} is missing: as root, run nvidia-modprobe {}, or enable tfgpu-nodes.service",
+                    under(&self.root, path).display(),
+                    arguments.join(" ")
+                ))
+            })
+        };
+        Ok(vec![find(CONTROL, &["-c=255"])?, find(UVM[0], &["-u", "-c=0"])?, find(UVM[1], &["-u", "-c=0"])?])
+    }
+
+    /// Gives a card whose node is missing a fault, so that the others still serve.
+    pub fn check_node(&self, gpu: &mut Gpu, timeout: Option<Duration>) {
+        let (path, argument) = (gpu_path(gpu.minor), format!("-c={}", gpu.minor));
+        if gpu.fault.is_none() && self.node_or_make(&path, &[&argument], timeout).is_none() {
+            gpu.fault = Some(Fault::new(
+                format!("has no {path}"),
+                format!("as root, run nvidia-modprobe {argument}"),
+            ));
+        }
+    }
+
+    fn node_or_make(&self, path: &str, arguments: &[&str], timeout: Option<Duration>) -> Option<Node> {
+        self.node(path).or_else(|| {
+            let deadline = Instant::now() + timeout?;
+            let mut command = Command::new(self.program("nvidia-modprobe")?);
+            command.args(arguments).env_clear().env("PATH", crate::SYSTEM_PATH);
+            let mut child =
+                command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().ok()?;
+            while child.try_wait().ok()?.is_none() && Instant::now() < deadline {
+                std::thread::sleep(Duration::from_millis(2));
+            }
+            let _ = child.kill();
+            self.node(path)
+        })
+    }
+
+    /// The PCI address of the NVIDIA card behind a node in `/dev/dri`, if there is one.
+    pub fn drm_card(&self, path: &str) -> Option<String> {
+        let device = under(&self.root, format!("/sys/class/drm/{}/device", path.strip_prefix("/dev/dri/")?));
+        let nvidia = std::fs::read_to_string(device.join("vendor")).ok()?.trim() == "0x10de";
+        nvidia.then(|| Some(device.read_link().ok()?.file_name()?.to_str()?.to_owned()))?
+    }
+}

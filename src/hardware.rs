@@ -1,0 +1,58 @@
+//! The GPUs and driver that an allocation draws on.
+
+use crate::config::Config;
+use crate::driver::nodes::{self, Node};
+use crate::driver::{Driver, Files};
+use crate::error::{Error, Result};
+use crate::inventory::survey::{self, Scope};
+use crate::inventory::{Gpu, Inventory};
+
+pub enum Hardware {
+    Real(Driver),
+    /// The demo's made-up host, with its shared nodes and then one for each minor.
+    Simulated(Inventory, Files, Vec<Node>),
+}
+
+impl Hardware {
+    pub fn find(config: &Config) -> Result<Self> {
+        Driver::find(&config.driver_root).map(Self::Real)
+    }
+
+    pub fn inventory(&self, config: &Config, scope: Scope) -> Result<Inventory> {
+        let driver = match self {
+            Self::Real(driver) => driver,
+            Self::Simulated(inventory, ..) => return Ok(inventory.clone()),
+        };
+        let mut inventory = survey::read(&driver.nvml, config.nvml_timeout, scope)?;
+        if inventory.count == 0 {
+            return Err(Error::host("the NVIDIA driver finds no GPU: check nvidia-smi -L and dmesg"));
+        }
+        inventory.gpus.iter_mut().for_each(|gpu| driver.check_node(gpu, Some(config.nvml_timeout)));
+        Ok(inventory)
+    }
+
+    /// The driver's files, and the nodes that every GPU's user needs, `nvidiactl` first.
+    pub fn shared(&self, config: &Config, version: &str) -> Result<(Files, Vec<Node>)> {
+        match self {
+            Self::Real(driver) => {
+                Ok((driver.files(version)?, driver.shared_nodes(Some(config.nvml_timeout))?))
+            }
+            Self::Simulated(_, files, nodes) => Ok((files.clone(), nodes.iter().take(3).cloned().collect())),
+        }
+    }
+
+    pub fn node(&self, gpu: &Gpu) -> Result<Node> {
+        let path = nodes::gpu_path(gpu.minor);
+        let node = match self {
+            Self::Real(driver) => driver.node(&path),
+            Self::Simulated(.., nodes) => nodes.iter().find(|node| node.path == path).cloned(),
+        };
+        node.ok_or_else(|| Error::host(format!("{path} has just vanished: try again")))
+    }
+
+    /// Whether `path` is a node in `/dev/dri` of an NVIDIA card other than `granted`.
+    pub fn is_foreign_drm(&self, path: &str, granted: &[Gpu]) -> bool {
+        let card = if let Self::Real(driver) = self { driver.drm_card(path) } else { None };
+        card.is_some() && granted.iter().all(|gpu| gpu.pci != card)
+    }
+}

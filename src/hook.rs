@@ -1,0 +1,127 @@
+//! The OCI hooks.
+
+use crate::allocate::{self, Origin};
+use crate::error::{Context, Error, Result};
+use crate::ledger::{Lease, LeaseId, Ledger, State};
+use crate::spec;
+use crate::{container_name, files, process, report, text, units};
+use oci_spec::runtime::State as ContainerState;
+use std::path::{Path, PathBuf};
+use std::{io, time::Duration};
+
+#[derive(clap::Subcommand)]
+pub enum Hook {
+    /// Podman's precreate hook: reads a spec on standard input and prints it with its GPUs
+    Precreate,
+    /// The createRuntime hook that tfgpu adds: ties a lease to its container's process
+    Bind(Target),
+    /// The poststop hook that tfgpu adds: ends a lease
+    Release(Target),
+}
+
+#[derive(clap::Args)]
+pub struct Target {
+    /// The lease's ID
+    #[arg(long, value_name = "ID", value_parser = |text: &str| LeaseId::parse(text).ok_or("not a lease's ID"))]
+    lease: LeaseId,
+    /// The ledger that holds it
+    #[arg(long, value_name = "DIR")]
+    state_dir: PathBuf,
+    /// How long to wait for the ledger's lock
+    #[arg(long, value_name = "TIME", value_parser = units::duration, default_value = "20s")]
+    lock_timeout: Duration,
+    /// Where the driver is, for a hard limit
+    #[arg(long, value_name = "DIR", default_value = "/")]
+    driver_root: PathBuf,
+    /// How long to wait for NVML, for a hard limit
+    #[arg(long, value_name = "TIME", value_parser = units::duration, default_value = "30s")]
+    nvml_timeout: Duration,
+}
+
+impl Hook {
+    /// Returns the exit code.
+    pub fn run(&self, config: Option<&Path>) -> u8 {
+        // An engine that has gone must not kill us between taking room and giving it back.
+        let _ = nix::sys::signal::SigSet::from(nix::sys::signal::Signal::SIGPIPE).thread_block();
+        let outcome = match self {
+            Self::Precreate => precreate(config),
+            Self::Bind(target) => bind(target),
+            Self::Release(target) => release(target),
+        };
+        outcome.inspect_err(report::from_hook).map_or_else(|error| error.kind as u8, |()| 0)
+    }
+}
+
+fn read_input() -> Result<Vec<u8>> {
+    match files::read_limited(io::stdin().lock(), spec::MAX_BYTES) {
+        Err(error) if error.kind() == io::ErrorKind::FileTooLarge => Err(spec::too_large()),
+        read => read.context(|| "read standard input".into()),
+    }
+}
+
+fn precreate(config: Option<&Path>) -> Result<()> {
+    let input = read_input()?;
+    let edited = allocate::edit_spec(&input, config, origin, report::stdout)?;
+    if edited { Ok(()) } else { report::stdout(&input) }
+}
+
+fn origin() -> Origin {
+    // Podman lives until the container is created. A script around this hook does not.
+    let parent = std::os::unix::process::parent_id();
+    Origin {
+        creator: (process::command(parent).as_deref() == Some("podman")).then_some(parent),
+        runtime_root: None,
+    }
+}
+
+fn read_state() -> Result<ContainerState> {
+    serde_json::from_slice(&read_input()?).map_err(|error| {
+        Error::request(format!(
+            "standard input is not a container's state ({error}): this hook is for a runtime to call"
+        ))
+    })
+}
+
+fn bind(target: &Target) -> Result<()> {
+    let state = read_state()?;
+    let ledger = Ledger::at(&target.state_dir);
+    let pending = || {
+        ledger.own(&target.lease).filter(|lease| lease.state == State::Pending).ok_or_else(|| {
+            Error::host(format!(
+                "lease {} expired, or went to another container, before this one was created: start it again, and \
+                 raise pending_timeout if creation is slow",
+                target.lease
+            ))
+        })
+    };
+    let mut lease = Lease {
+        state: State::Bound,
+        expires: None,
+        container: Some(text::clip(state.id(), 1024)),
+        ..pending()?
+    };
+    let pid = state.pid().and_then(|pid| u32::try_from(pid).ok()).filter(|pid| lease.follow(*pid));
+    let pid = pid.ok_or_else(|| {
+        Error::host("the container's process is not there: look at the runtime's own error")
+    })?;
+    // A rootless container may share the cgroup of whoever started it.
+    lease.cgroup = process::cgroup(pid)
+        .filter(|own| Some(own) != process::cgroup(std::process::id()).as_ref() && own != "/");
+    if lease.pod.is_none() {
+        let given = container_name::podman(state.bundle(), state.id());
+        let name = given.or((lease.name.is_empty()).then(|| state.id().clone()));
+        lease.name = name.map_or(lease.name, |name| text::clip(&name, 256));
+    }
+    let locked = ledger.lock_only(target.lock_timeout)?;
+    pending()?;
+    locked.rewrite(&lease)
+}
+
+fn release(target: &Target) -> Result<()> {
+    let ledger = Ledger::at(&target.state_dir);
+    let container = read_state().ok().map(|state| text::clip(state.id(), 1024));
+    // Two containers of one bundle name the same lease, and only the one that bound it may end it.
+    let anothers =
+        |lease: Lease| lease.state == State::Bound && container.is_some() && lease.container != container;
+    if ledger.own(&target.lease).is_some_and(anothers) { Ok(()) } else { ledger.end(&target.lease) }
+}

@@ -1,0 +1,115 @@
+//! Reads the ledger without trusting it.
+
+use super::lease::MAX_RECORD_BYTES;
+use super::{FOLDER, Lease, LeaseId, Ledger, Life, RECORD, UNFINISHED};
+use crate::error::Result;
+use nix::libc;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read};
+use std::os::unix::fs::{DirEntryExt, MetadataExt, OpenOptionsExt};
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub lease: Lease,
+    pub life: Life,
+    /// Whether this user wrote the file.
+    pub own: bool,
+    inode: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Snapshot {
+    /// Oldest first, dead ones included.
+    pub entries: Vec<Entry>,
+    /// Files that are named like records and are none, with the reason.
+    pub ignored: Vec<(LeaseId, String)>,
+}
+
+impl Snapshot {
+    pub fn living(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.iter().filter(|entry| entry.life != Life::Dead)
+    }
+}
+
+/// What a killed process left. It is only that when seen under the lock.
+#[derive(Default)]
+pub(super) struct Leftovers {
+    pub unfinished: Vec<LeaseId>,
+    pub orphaned: Vec<LeaseId>,
+}
+
+impl Ledger {
+    pub fn snapshot(&self) -> Result<Snapshot> {
+        Ok(self.scan(Snapshot::default())?.0)
+    }
+
+    /// One living record, if this user wrote it.
+    pub fn own(&self, id: &LeaseId) -> Option<Lease> {
+        let entry = self.entry(id).ok()?.ok()?;
+        (entry.own && entry.life != Life::Dead).then_some(entry.lease)
+    }
+
+    /// Reads only what has changed since `earlier`: a record changes by rename, so its inode tells.
+    pub(super) fn scan(&self, earlier: Snapshot) -> Result<(Snapshot, Leftovers)> {
+        let fail = |error| self.failure("read", &error);
+        let (mut snapshot, mut leftovers) = (Snapshot::default(), Leftovers::default());
+        let listing = match fs::read_dir(&self.dir) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok((snapshot, leftovers)),
+            listing => listing.map_err(fail)?,
+        };
+        let mut known: BTreeMap<LeaseId, Entry> =
+            earlier.entries.into_iter().map(|entry| (entry.lease.id.clone(), entry)).collect();
+        let mut recorded = BTreeSet::new();
+        for file in listing {
+            let file = file.map_err(fail)?;
+            let name = file.file_name();
+            let Some((stem, kind)) = name.to_str().and_then(|name| name.split_once('.')) else { continue };
+            match (LeaseId::parse(stem), kind) {
+                (Some(id), FOLDER) => leftovers.orphaned.push(id),
+                (Some(id), UNFINISHED) => leftovers.unfinished.push(id),
+                (Some(id), RECORD) => {
+                    let read = match known.remove(&id).filter(|entry| entry.inode == file.ino()) {
+                        Some(entry) => Ok(Ok(entry)),
+                        None => self.entry(&id),
+                    };
+                    match read {
+                        Ok(Ok(entry)) => snapshot.entries.push(entry),
+                        Ok(Err(why)) => snapshot.ignored.push((id.clone(), why)),
+                        Err(error) if error.kind() == ErrorKind::NotFound => {}
+                        Err(error) => return Err(fail(error)),
+                    }
+                    recorded.insert(id);
+                }
+                _ => {}
+            }
+        }
+        leftovers.orphaned.retain(|id| !recorded.contains(id));
+        snapshot.entries.sort_by(|a, b| (a.lease.since, &a.lease.id).cmp(&(b.lease.since, &b.lease.id)));
+        Ok((snapshot, leftovers))
+    }
+
+    /// The outer error is the host's, and might hide a real lease. The inner one is the file's.
+    fn entry(&self, id: &LeaseId) -> io::Result<std::result::Result<Entry, String>> {
+        let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK | libc::O_NOCTTY;
+        let file = match File::options().read(true).custom_flags(flags).open(self.path(id, RECORD)) {
+            Ok(file) => file,
+            Err(error) => {
+                let ours = [libc::ENOENT, libc::EMFILE, libc::ENFILE, libc::ENOMEM, libc::EIO];
+                let is_ours = error.raw_os_error().is_some_and(|code| ours.contains(&code));
+                return if is_ours { Err(error) } else { Ok(Err(error.to_string())) };
+            }
+        };
+        let found = file.metadata()?;
+        if !found.is_file() || found.len() > MAX_RECORD_BYTES {
+            return Ok(Err(format!("it is not a regular file of at most {MAX_RECORD_BYTES} bytes")));
+        }
+        let mut bytes = Vec::with_capacity(usize::try_from(found.len()).unwrap_or(0));
+        file.take(found.len()).read_to_end(&mut bytes)?;
+        Ok(Lease::parse(id, &bytes).map(|mut lease| {
+            // Only root may book a lease to someone else.
+            lease.uid = self.me.host_uid(found.uid()).filter(|owner| *owner != 0).unwrap_or(lease.uid);
+            Entry { life: lease.life(&self.me), own: found.uid() == self.me.euid, inode: found.ino(), lease }
+        }))
+    }
+}

@@ -1,0 +1,53 @@
+//! Shares NVIDIA GPUs among containers.
+//!
+//! The interface is the programs, which the README describes. This library holds only their entry points.
+
+#![cfg_attr(
+    not(test),
+    warn(
+        clippy::unwrap_used,
+        clippy::expect_used,
+        clippy::panic,
+        clippy::print_stdout,
+        clippy::print_stderr
+    )
+)]
+
+mod allocate;
+mod attribution;
+mod books;
+mod cli;
+mod config;
+mod config_proto;
+mod container_name;
+mod cordon;
+mod demo;
+mod driver;
+mod edits;
+mod error;
+mod files;
+mod hardware;
+mod hook;
+// The only module with `unsafe`: it forks, and makes two calls that nvml-wrapper lacks.
+#[allow(unsafe_code)]
+mod inventory;
+mod ledger;
+mod limits;
+mod placement;
+mod process;
+mod refusal;
+mod report;
+mod request;
+mod spec;
+mod status;
+#[cfg(test)]
+mod testing;
+mod text;
+mod units;
+
+const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+/// Runs `tfgpu` with this process's arguments, and returns its exit code.
+pub fn tfgpu() -> u8 {
+    cli::main()
+}

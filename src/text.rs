@@ -1,0 +1,83 @@
+//! Keeps other people's text as text, and formats small things for messages.
+
+/// Escapes whatever could move a cursor, start a line or reorder one.
+pub fn plain(text: &str) -> String {
+    let mut out = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c.is_control()
+            || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+        {
+            out.extend(c.escape_default());
+        } else {
+            out.push(c);
+        }
+    }
+    out
+}
+
+/// At most `most` characters, ending in an ellipsis where some were cut.
+pub fn clip(text: &str, most: usize) -> String {
+    if text.chars().nth(most).is_none() {
+        return text.to_owned();
+    }
+    text.chars().take(most.saturating_sub(1)).chain(['…']).collect()
+}
+
+/// Someone's text, short and safe, for the middle of a message.
+pub fn excerpt(text: &str) -> String {
+    plain(&clip(text, 64))
+}
+
+pub fn shell_quote(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
+}
+
+/// The known word that `typed` is closest to.
+pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> &'a str {
+    let typed = clip(typed, 64);
+    let likeness = |word: &str| strsim::jaro_winkler(&typed, word);
+    known.into_iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).unwrap_or_default()
+}
+
+pub fn join<T: ToString>(items: impl IntoIterator<Item = T>, separator: &str) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
+}
+
+/// `1 GPU`, `2 GPUs`.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// A duration in its largest whole unit.
+pub fn age(seconds: u64) -> String {
+    match seconds {
+        0..60 => format!("{seconds}s"),
+        60..3600 => format!("{}m", seconds / 60),
+        3600..172_800 => format!("{}h", seconds / 3600),
+        _ => format!("{}d", seconds / 86_400),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_characters_become_text() {
+        assert_eq!(plain("a\n\u{1b}[2J\u{202e}é\u{9b}"), r"a\n\u{1b}[2J\u{202e}é\u{9b}");
+    }
+
+    #[test]
+    fn clipping_counts_characters() {
+        assert_eq!(clip("éééé", 4), "éééé");
+        assert_eq!(clip("ééééé", 4), "ééé…");
+    }
+
+    #[test]
+    fn the_shell_reads_a_quoted_value_back() {
+        let nasty = "it's $(true) `x` \"y\"\n\\";
+        let script = format!("printf %s {}", shell_quote(nasty));
+        let output = std::process::Command::new("sh").args(["-c", &script]).output().unwrap();
+        assert_eq!(output.stdout, nasty.as_bytes());
+    }
+}

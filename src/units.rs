@@ -1,0 +1,221 @@
+//! Sizes, exact ratios, durations and booleans, read as people type them.
+//!
+//! A parser's error is the second half of a sentence whose first half names the setting.
+
+use serde::{Deserialize, Serialize};
+use std::{fmt, iter::Sum, ops, time::Duration};
+
+pub type Parsed<T> = Result<T, String>;
+
+/// An amount of memory. Arithmetic saturates, because some of the numbers are untrusted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Bytes(pub u64);
+
+impl Bytes {
+    pub const ZERO: Self = Self(0);
+
+    pub const fn mib(count: u64) -> Self {
+        Self(count << 20)
+    }
+
+    pub const fn whole_mib(self) -> u64 {
+        self.0 >> 20
+    }
+
+    pub const fn floor_mib(self) -> Self {
+        Self::mib(self.whole_mib())
+    }
+
+    /// This amount as a part of `whole`.
+    pub fn over(self, whole: Self) -> f64 {
+        self.0 as f64 / whole.0.max(1) as f64
+    }
+
+    pub fn parse(text: &str) -> Parsed<Self> {
+        let text = text.trim();
+        let end = text.find(|c: char| !matches!(c, '0'..='9' | '.' | ',')).unwrap_or(text.len());
+        let (number, unit) = text.split_at(end);
+        let not_a_size = || "is not a size: write it like 8GiB or 512MiB".to_owned();
+        let value = Ratio::decimal(number).ok_or_else(not_a_size)?;
+        if let Some((whole, part)) = number.split_once(',')
+            && part.len() == 3
+            && whole.bytes().any(|digit| digit != b'0')
+        {
+            return Err(format!("is ambiguous: write {whole}{part}{unit} or {whole}.{part}{unit}"));
+        }
+        let shift = match unit.trim().to_ascii_lowercase().as_str() {
+            "" if value.is_zero() => 0,
+            "" => return Err(format!("has no unit: write {number}GiB or {number}MiB")),
+            "b" => 0,
+            "k" | "kb" | "ki" | "kib" => 10,
+            "m" | "mb" | "mi" | "mib" => 20,
+            "g" | "gb" | "gi" | "gib" => 30,
+            "t" | "tb" | "ti" | "tib" => 40,
+            _ => return Err(not_a_size()),
+        };
+        Ok(value.of(Self(1 << shift)))
+    }
+}
+
+/// Rounds down, so that a size which a message offers really fits.
+impl fmt::Display for Bytes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let tenths = (u128::from(self.0) * 10) >> 30;
+        f.pad(&match (tenths / 10, tenths % 10) {
+            (0, _) => format!("{}MiB", self.whole_mib()),
+            (gib, 0) => format!("{gib}GiB"),
+            (gib, tenth) => format!("{gib}.{tenth}GiB"),
+        })
+    }
+}
+
+impl ops::Add for Bytes {
+    type Output = Self;
+    fn add(self, other: Self) -> Self {
+        Self(self.0.saturating_add(other.0))
+    }
+}
+
+impl ops::Sub for Bytes {
+    type Output = Self;
+    fn sub(self, other: Self) -> Self {
+        Self(self.0.saturating_sub(other.0))
+    }
+}
+
+impl Sum for Bytes {
+    fn sum<I: Iterator<Item = Self>>(items: I) -> Self {
+        items.fold(Self::ZERO, ops::Add::add)
+    }
+}
+
+/// An exact non-negative ratio, so that three thirds and ten tenths fill a card and no more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ratio {
+    over: u64,
+    under: u64,
+}
+
+impl Ratio {
+    fn new(over: u128, under: u128) -> Option<Self> {
+        if under == 0 {
+            return None;
+        }
+        let (mut divisor, mut rest) = (over, under);
+        while rest != 0 {
+            (divisor, rest) = (rest, divisor % rest);
+        }
+        Some(Self { over: (over / divisor).try_into().ok()?, under: (under / divisor).try_into().ok()? })
+    }
+
+    fn decimal(text: &str) -> Option<Self> {
+        let (whole, part) = text.split_once(['.', ',']).unwrap_or((text, ""));
+        if !whole.bytes().chain(part.bytes()).all(|digit| digit.is_ascii_digit()) {
+            return None;
+        }
+        // Further places are worth less than a byte of any card.
+        let part = part.get(..16).unwrap_or(part);
+        Self::new(format!("{whole}{part}").parse().ok()?, 10u128.pow(part.len().try_into().ok()?))
+    }
+
+    /// `0.25`, `.25`, `0,25`, `25%` or `1/4`.
+    pub fn parse(text: &str) -> Option<Self> {
+        let (over, under) = match text.trim().strip_suffix('%') {
+            Some(percent) => (percent, "100"),
+            None => text.split_once('/').unwrap_or((text, "1")),
+        };
+        let (a, b) = (Self::decimal(over.trim())?, Self::decimal(under.trim())?);
+        Self::new(u128::from(a.over) * u128::from(b.under), u128::from(a.under) * u128::from(b.over))
+    }
+
+    /// This much of `whole`, rounded down.
+    pub fn of(self, whole: Bytes) -> Bytes {
+        let exact = u128::from(whole.0) * u128::from(self.over) / u128::from(self.under);
+        Bytes(exact.try_into().unwrap_or(u64::MAX))
+    }
+
+    pub fn is_zero(self) -> bool {
+        self.over == 0
+    }
+
+    pub fn cmp_one(self) -> std::cmp::Ordering {
+        self.over.cmp(&self.under)
+    }
+
+    pub fn to_f64(self) -> f64 {
+        self.over as f64 / self.under as f64
+    }
+}
+
+pub fn duration(text: &str) -> Parsed<Duration> {
+    // In lower case, so that 2M is minutes and not months.
+    let parsed = humantime::parse_duration(&text.trim().to_ascii_lowercase())
+        .map_err(|_| "is not a duration: write it like 30s, 2m or 1h 30m")?;
+    if parsed.is_zero() || parsed > Duration::from_secs(365 * 86_400) {
+        return Err("is out of range: it must be above zero and at most 365 days".into());
+    }
+    Ok(parsed)
+}
+
+pub fn boolean(text: &str) -> Parsed<bool> {
+    match text.to_ascii_lowercase().as_str() {
+        "true" | "yes" | "y" | "on" | "1" => Ok(true),
+        "false" | "no" | "n" | "off" | "0" => Ok(false),
+        _ => Err("is not yes or no: write true or false".into()),
+    }
+}
+
+/// One of a few named values, in any letter case.
+pub fn choice<T: Copy>(text: &str, options: &[(&str, T)]) -> Parsed<T> {
+    let found = options.iter().find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
+    found.map(|(_, value)| *value).ok_or_else(|| {
+        format!("is not a choice: write {}", crate::text::join(options.iter().map(|(name, _)| name), " or "))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_are_binary_in_every_spelling() {
+        for text in ["8GiB", "8Gi", "8G", "8 gb", "8192MiB", "8192m", " 8.0 GIB ", "8,0g", "8589934592B"] {
+            assert_eq!(Bytes::parse(text), Ok(Bytes::mib(8192)), "{text}");
+        }
+        assert_eq!(Bytes::parse("1.5g"), Ok(Bytes::mib(1536)));
+        assert_eq!(Bytes::parse("0,125g"), Ok(Bytes::mib(128)));
+        assert_eq!(Bytes::parse("0"), Ok(Bytes::ZERO));
+    }
+
+    #[test]
+    fn doubtful_sizes_are_refused() {
+        assert_eq!(Bytes::parse("8").unwrap_err(), "has no unit: write 8GiB or 8MiB");
+        assert_eq!(Bytes::parse("1,024MiB").unwrap_err(), "is ambiguous: write 1024MiB or 1.024MiB");
+        for text in ["", "GiB", "-1G", "1.2.3G", "8 gigs", "1e3M", ".G", "99999999999999999999999G"] {
+            assert!(Bytes::parse(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn sizes_are_shown_rounded_down() {
+        let shown = [0, 1023, 1024, 20_377].map(|mib| Bytes::mib(mib).to_string());
+        assert_eq!(shown, ["0MiB", "1023MiB", "1GiB", "19.8GiB"]);
+    }
+
+    #[test]
+    fn ratios_are_exact() {
+        for text in ["0.25", ".25", "0,25", "25%", "25 %", "1/4", "2 / 8", "0.25000000000000000000000"] {
+            assert_eq!(Ratio::parse(text), Ratio::new(1, 4), "{text}");
+        }
+        for text in ["", "1/0", "nan", "inf", "-0.5", "1/2/3", "%", "0x1"] {
+            assert_eq!(Ratio::parse(text), None, "{text}");
+        }
+    }
+
+    #[test]
+    fn durations_need_a_unit() {
+        assert_eq!(duration("2M"), Ok(Duration::from_secs(120)));
+        assert_eq!(duration("1h 30 min"), Ok(Duration::from_secs(5400)));
+        assert!(["30", "0s", "9999years"].iter().all(|text| duration(text).is_err()));
+    }
+}
