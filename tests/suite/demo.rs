@@ -1,0 +1,33 @@
+use crate::support::*;
+
+#[test]
+fn the_demo_needs_no_driver() {
+    let host = Host::new(1);
+    std::fs::remove_dir_all(host.path("driver")).unwrap();
+    let said = host.tfgpu("demo").ok();
+    for expected in [
+        "SIMULATED",
+        "19.7GiB of GPU 1",
+        "/dev/nvidia0",
+        "memory_fraction: 0.2436",
+        "tfgpu: no room",
+        "CAPACITY",
+    ] {
+        assert_has(&said, expected);
+    }
+    assert!(said.lines().count() < 50, "{said}");
+}
+
+#[test]
+fn the_demo_uses_the_hosts_gpus_but_not_its_ledger() {
+    let said = {
+        let host = Host::new(2);
+        let said = host.tfgpu("demo").ok();
+        assert!(!host.path("state").exists());
+        said
+    };
+    assert!(
+        said.contains("A100-SXM4") && said.contains("tfgpu: no room") && !said.contains("SIMULATED"),
+        "{said}"
+    );
+}

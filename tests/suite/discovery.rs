@@ -1,0 +1,107 @@
+//! Finding the driver's files.
+
+use crate::support::driver::{LIBRARIES, TRIPLET, VERSION, library};
+use crate::support::*;
+use serde_json::{Value, json};
+use std::{fs, path::Path};
+
+fn source_of<'a>(spec: &'a Value, destination: &str) -> Option<&'a Path> {
+    let mount = items(&spec["mounts"]).iter().find(|mount| mount["destination"] == destination)?;
+    mount["source"].as_str().map(Path::new)
+}
+
+#[test]
+fn each_distributions_layout_gives_every_library_by_soname() {
+    for layout in [Layout::Debian, Layout::Ubuntu, Layout::Rhel] {
+        let host = Host::with_layout(1, layout);
+        fs::copy(library("libcuda.so.1", "old"), host.nvml_folder.join("libcuda.so.470.1")).unwrap();
+        fs::copy(library("libnvidia-nvvm70.so.4", "host"), host.nvml_folder.join("libnvidia-nvvm70.so.4"))
+            .unwrap();
+        write(host.nvml_folder.join(format!("libbroken.so.{VERSION}")), "not ELF");
+        let edited = host.grant("count=1");
+        for (name, number) in LIBRARIES.into_iter().chain([("libnvidia-ml", "1")]) {
+            let source = source_of(&edited, &format!("/run/tfgpu/lib/{name}.so.{number}")).unwrap();
+            assert!(
+                source.is_file() && source.ends_with(format!("{name}.so.{VERSION}")),
+                "{layout:?} {source:?}"
+            );
+        }
+        let in_lib = column(&edited["mounts"], "destination")
+            .into_iter()
+            .filter(|at| at.starts_with("/run/tfgpu/lib/"));
+        assert_eq!(in_lib.count(), LIBRARIES.len() + 2, "{layout:?}");
+        assert_has(&read(source_of(&edited, "/usr/bin/nvidia-smi").unwrap()), "stand-in nvidia-smi");
+    }
+}
+
+#[test]
+fn nothing_is_bound_under_the_users_own_mounts() {
+    let host = Host::new(1);
+    let mut original = spec("podman-5", "count=1");
+    original["mounts"] = json!([{"destination": "/usr/lib64/", "source": "/mine", "type": "bind"}]);
+    let edited = json(&host.precreate(&original).ok());
+    assert_eq!(source_of(&edited, "/usr/lib64/libcuda.so.1"), None);
+    assert!(source_of(&edited, &format!("/usr/lib/{TRIPLET}/libcuda.so.1")).is_some());
+}
+
+#[test]
+fn a_driver_without_libcuda_is_refused() {
+    let host = Host::new(1);
+    fs::remove_file(host.nvml_folder.join(format!("libcuda.so.{VERSION}"))).unwrap();
+    assert_has(&host.ask("count=1").exits(1), "install the driver's CUDA library");
+}
+
+#[test]
+fn optional_nvml_symbols_may_be_missing() {
+    let host = Host::new(2);
+    for call in [
+        "MigMode",
+        "PciInfo",
+        "UtilizationRates",
+        "ComputeRunningProcesses",
+        "ComputeMode",
+        "FieldValues",
+        "P2PStatus",
+    ] {
+        host.withhold(&format!("nvmlDeviceGet{call}"));
+    }
+    host.withhold("nvmlShutdown");
+    assert_eq!(host.chosen("count=2;fraction=0.5"), [0, 1]);
+    host.withhold("nvmlDeviceGetMemoryInfo_v2");
+    assert_has(&host.ask("fraction=0.5").exits(1), "install driver 510 or later");
+}
+
+fn host_with_real_libcuda() -> (Host, std::path::PathBuf) {
+    let mut host = Host::with_layout(1, Layout::Debian);
+    let real = tool(&format!("nvidia/usr/lib/{TRIPLET}/nvidia/current"));
+    let cuda = real.join("libcuda.so.1").read_link().unwrap();
+    fs::copy(real.join(&cuda), host.nvml_folder.join(&cuda)).unwrap();
+    let version = cuda.to_str().unwrap().trim_start_matches("libcuda.so.");
+    host.change(|scenario| scenario.quirks.push(format!("driver {version}")));
+    (host, cuda)
+}
+
+#[test]
+#[ignore = "needs Debian's NVIDIA packages, unpacked, and no GPU"]
+fn debians_real_libraries_are_read() {
+    let (host, cuda) = host_with_real_libcuda();
+    assert!(source_of(&host.grant("count=1"), "/run/tfgpu/lib/libcuda.so.1").unwrap().ends_with(&cuda));
+
+    write(
+        host.config_path(),
+        format!("driver_root = {:?}\nstate_dir = {:?}", tool("nvidia"), host.path("state")),
+    );
+    assert_has(&host.tfgpu("status").run().exits(1), "the NVIDIA driver is not loaded");
+}
+
+#[test]
+#[ignore = "needs root and Debian's NVIDIA packages, unpacked"]
+fn the_real_libcuda_runs_on_what_is_mounted() {
+    let (host, _) = host_with_real_libcuda();
+    let edited = json(&host.precreate(&crate::hardware::bare_spec()).ok());
+    // With no kernel module it loads, starts, and finds no device.
+    assert_has(
+        &crate::hardware::run_confined(&edited, &driver::compile("cuda.c", "")).fails(),
+        "cuInit: error",
+    );
+}

@@ -1,0 +1,132 @@
+//! Real Podman with the precreate hook.
+
+use crate::support::driver::{TRIPLET, library};
+use crate::support::engines::*;
+use crate::support::*;
+
+const QUARTER: &str = "--annotation tfgpu.fraction=0.25";
+
+fn gets_its_share_and_hears_refusals(version: u8, runtime: &str) {
+    let (mut host, podman) = (Host::installed(3), Podman::new(version, runtime));
+    host.configure("context_reserve = '0MiB'");
+    host.change(|scenario| scenario.cards[0].processes = vec![(1, 9000)]);
+
+    let script = format!("env; od -An -v -tx1 $TFGPU_CONFIG_PROTO | tr -d ' \n'; {}", device_probe(&host));
+    let said = podman.shell(&format!("{QUARTER} --cap-add mknod"), &script).ok();
+    assert_has(&said, &format!("TFGPU_GPUS={}\n", host.uuid(1)));
+    assert_has(&said, "CUDA_VISIBLE_DEVICES=0\n");
+    assert_has(&said, "0a070a034750551001320e09000000000000d03f20012a0130");
+    assert_reaches_only(&host, &said, 1);
+    assert_eq!(host.ledger_files(), 0);
+
+    podman.detached("train", "--annotation TFGPU.Count=2").ok();
+    assert_eq!(host.leases()[0]["name"], "train");
+    let refusal = |flags: &str, code: u8| {
+        let said = podman.shell(flags, "echo started").run().fails();
+        assert!(
+            said.contains(&format!("exit status {code}")) && said.matches("tfgpu: ").count() == 1,
+            "{said}"
+        );
+        assert_eq!(host.ledger_files(), 2);
+        said
+    };
+    assert_has(&refusal("--annotation tfgpu.fraction=25", 2), "did you mean 25%");
+    assert_has(&refusal("--annotation tfgpu.fraction=0.95", 3), "tfgpu: no room for 75.2GiB");
+    std::fs::remove_dir_all(host.path("driver/usr")).unwrap();
+    assert_has(&refusal(QUARTER, 1), "tfgpu: no NVIDIA driver");
+    assert_eq!(podman.shell("", "echo ${TFGPU_GPUS-none}").ok(), "none\n");
+    podman.command("rm -f train").ok();
+    assert_eq!(host.ledger_files(), 0);
+}
+
+#[test]
+#[ignore = "needs root and Podman 4"]
+fn podman_4_with_runc() {
+    isolated(|| gets_its_share_and_hears_refusals(4, "runc"));
+}
+
+#[test]
+#[ignore = "needs root and Podman 4"]
+fn podman_4_with_crun() {
+    isolated(|| gets_its_share_and_hears_refusals(4, "crun"));
+}
+
+#[test]
+#[ignore = "needs root and Podman 5"]
+fn podman_5_with_runc() {
+    isolated(|| gets_its_share_and_hears_refusals(5, "runc"));
+}
+
+#[test]
+#[ignore = "needs root and Podman 5"]
+fn podman_5_with_crun() {
+    isolated(|| gets_its_share_and_hears_refusals(5, "crun"));
+}
+
+#[test]
+#[ignore = "needs root, Podman and cgroup v2"]
+fn devices_are_kept_apart_on_cgroup_v2() {
+    isolated_on("v2", || {
+        let (host, podman) = (Host::installed(2), Podman::new(4, "runc"));
+        let said = podman.shell("--annotation tfgpu.devices=1 --cap-add mknod", &device_probe(&host)).ok();
+        assert_reaches_only(&host, &said, 1);
+    });
+}
+
+#[test]
+#[ignore = "needs root and Podman"]
+fn a_glibc_container_loads_the_hosts_libcuda() {
+    isolated(|| {
+        let _host = Host::installed(1);
+        let root = rootfs("stale");
+        write(root.join("opt/old/libcuda.so.1"), std::fs::read(library("libcuda.so.1", "image")).unwrap());
+        write(root.join("etc/ld.so.conf"), "/opt/old\n");
+        command("ldconfig -r").arg(&root).ok();
+        // As a CUDA image that was committed with NVIDIA's toolkit has.
+        std::os::unix::fs::symlink("libcuda.so.470", root.join(format!("usr/lib/{TRIPLET}/libcuda.so.1")))
+            .unwrap();
+        for runtime in ["runc", "crun"] {
+            let podman = Podman::new(4, runtime);
+            let both = "load libcuda.so.1 libcuda.so";
+            let from_host = "libcuda.so.1 host\nlibcuda.so host\n";
+            let locked_down = format!("{QUARTER} --user 4321 --read-only");
+            let said = podman
+                .shell(
+                    &locked_down,
+                    &format!(
+                        "{both}; nvidia-smi; cat /run/tfgpu/* >/dev/null 2>&1; wc -c <$TFGPU_CONFIG_PROTO"
+                    ),
+                )
+                .ok();
+            assert_eq!(said, format!("{from_host}stand-in nvidia-smi\n25\n"));
+            assert_eq!(
+                podman.shell(&locked_down, "env -i /bin/load libcuda.so.1").ok(),
+                "libcuda.so.1 host\n"
+            );
+            assert_has(
+                &podman.shell(QUARTER, "echo >$TFGPU_CONFIG_PROTO").run().fails(),
+                "Read-only file system",
+            );
+
+            let stale =
+                |flags| podman.command(&format!("run --rm {flags} --rootfs {} {both}", root.display())).ok();
+            assert_has(&stale(""), "libcuda.so.1 image");
+            assert_eq!(stale(QUARTER), from_host);
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn mounted_files_get_the_specs_selinux_label() {
+    let (host, mut labelled) = (Host::new(1), spec("podman-5", "count=1"));
+    let label = "system_u:object_r:container_file_t:s0:c1,c2";
+    labelled["linux"]["mountLabel"] = label.into();
+    let edited = json(&host.precreate(&labelled).ok());
+    for name in ["", "config.pb", "lib", "lib/libcuda.so"] {
+        let mut value = [0; 128];
+        let length =
+            rustix::fs::lgetxattr(host.mounted(&edited, name), "security.selinux", &mut value[..]).unwrap();
+        assert_eq!(String::from_utf8_lossy(&value[..length]).trim_end_matches('\0'), label);
+    }
+}

@@ -1,0 +1,204 @@
+//! A simulated host in a temporary folder: driver, nodes, config and ledger.
+
+use super::driver::VERSION;
+use super::{Layout, Outcome, Run, Scenario, TFGPU, env_of, items, json, read, spec, write};
+use nix::sys::stat::{Mode, SFlag, makedev, mknod};
+use serde_json::Value;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+/// No driver owns it: opening an allowed node fails with ENXIO, and a forbidden one with EPERM.
+pub const MAJOR: u64 = 120;
+
+pub struct Host {
+    folder: tempfile::TempDir,
+    pub nvml_folder: PathBuf,
+    pub scenario: Scenario,
+    config: PathBuf,
+    /// Without root, links to these terminals stand in for nodes.
+    terminals: Vec<nix::pty::OpenptyResult>,
+}
+
+impl Host {
+    pub fn new(gpus: u32) -> Self {
+        Self::with_layout(gpus, Layout::Ubuntu)
+    }
+
+    pub fn with_layout(gpus: u32, layout: Layout) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        fs::set_permissions(&folder, Permissions::from_mode(0o755)).unwrap();
+        let (nvml_folder, config) =
+            (layout.install(&folder.path().join("driver")), folder.path().join("config.toml"));
+        let mut host =
+            Self { folder, nvml_folder, scenario: Scenario::idle(gpus), config, terminals: Vec::new() };
+        fs::create_dir(host.path("driver/dev")).unwrap();
+        host.make_node("nvidiactl", MAJOR, 255);
+        host.make_node("nvidia-uvm", MAJOR + 1, 0);
+        host.make_node("nvidia-uvm-tools", MAJOR + 1, 1);
+        for minor in 0..gpus.max(2) {
+            host.make_node(&format!("nvidia{minor}"), MAJOR, minor.into());
+        }
+        host.change(|_| {});
+        host.configure("");
+        host
+    }
+
+    /// A host whose config and programs are where a package puts them. Only for an isolated test.
+    pub fn installed(gpus: u32) -> Self {
+        assert!(super::engines::is_isolated());
+        let host = Self { config: "/etc/tfgpu/config.toml".into(), ..Self::new(gpus) };
+        host.configure("");
+        for program in super::PROGRAMS.map(Path::new) {
+            fs::copy(program, Path::new("/usr/bin").join(program.file_name().unwrap())).unwrap();
+        }
+        host
+    }
+
+    fn make_node(&mut self, name: &str, major: u64, minor: u64) {
+        let path = self.path("driver/dev").join(name);
+        if mknod(&path, SFlag::S_IFCHR, Mode::empty(), makedev(major, minor)).is_ok() {
+            return fs::set_permissions(path, Permissions::from_mode(0o666)).unwrap();
+        }
+        let terminal = nix::pty::openpty(None, None).unwrap();
+        symlink(nix::unistd::ttyname(&terminal.slave).unwrap(), path).unwrap();
+        self.terminals.push(terminal);
+    }
+
+    /// The major and minor of a node such as `/dev/nvidia0`.
+    pub fn numbers(&self, node: &str) -> (u32, u32) {
+        let number = self.path(&format!("driver{node}")).metadata().unwrap().rdev();
+        (rustix::fs::major(number), rustix::fs::minor(number))
+    }
+
+    pub fn path(&self, path: &str) -> PathBuf {
+        self.folder.path().join(path)
+    }
+
+    pub fn config_path(&self) -> &Path {
+        &self.config
+    }
+
+    /// Writes the config file, ending with `extra`.
+    pub fn configure(&self, extra: &str) {
+        let paths =
+            [("state_dir", "state"), ("data_dir", "data"), ("driver_root", "driver"), ("syslog", "syslog")];
+        let lines = paths.map(|(key, path)| format!("{key} = {:?}\n", self.path(path)));
+        write(&self.config, lines.concat() + extra);
+    }
+
+    pub fn change(&mut self, change: impl FnOnce(&mut Scenario)) {
+        change(&mut self.scenario);
+        write(self.path("scenario"), self.scenario.text());
+        fs::rename(self.path("scenario"), self.nvml_folder.join("nvml.scenario")).unwrap();
+    }
+
+    pub fn quirk(&mut self, index: usize, line: &str) {
+        self.change(|scenario| scenario.cards[index].quirks.push(line.into()));
+    }
+
+    /// Makes NVML lack a symbol, as an older driver's does.
+    pub fn withhold(&self, symbol: &str) {
+        let path = self.nvml_folder.join(format!("libnvidia-ml.so.{VERSION}"));
+        let mut bytes = fs::read(&path).unwrap();
+        let at = bytes.windows(symbol.len()).position(|name| name == symbol.as_bytes()).unwrap();
+        bytes[at] = b'x';
+        fs::write(path, bytes).unwrap();
+    }
+
+    /// The calls since the last look, such as `nvmlDeviceGetName 3`. The scenario must say `log`.
+    pub fn nvml_calls(&self) -> Vec<String> {
+        let path = self.nvml_folder.join("nvml.calls");
+        let calls = fs::read_to_string(&path).unwrap_or_default();
+        write(path, "");
+        calls.lines().map(str::to_owned).collect()
+    }
+
+    pub fn uuid(&self, index: usize) -> &str {
+        &self.scenario.cards[index].uuid
+    }
+
+    pub fn node(&self, index: usize) -> String {
+        format!("/dev/nvidia{}", self.scenario.cards[index].minor)
+    }
+
+    pub fn indices(&self, uuids: &str) -> Vec<usize> {
+        let index = |uuid| self.scenario.cards.iter().position(|card| card.uuid == uuid).unwrap();
+        uuids.split(',').filter(|uuid| !uuid.is_empty()).map(index).collect()
+    }
+
+    pub fn program(&self, program: impl AsRef<std::ffi::OsStr>, words: &str) -> Command {
+        let mut command = Command::new(program);
+        command.env("TFGPU_CONFIG", &self.config).words(words);
+        command
+    }
+
+    pub fn tfgpu(&self, words: &str) -> Command {
+        self.program(TFGPU, words)
+    }
+
+    pub fn precreate(&self, spec: &Value) -> Outcome {
+        self.tfgpu("hook precreate").feed(&spec.to_string())
+    }
+
+    /// Sends Podman's spec with this request through the hook.
+    pub fn ask(&self, request: &str) -> Outcome {
+        self.precreate(&spec("podman-5", request))
+    }
+
+    #[track_caller]
+    pub fn grant(&self, request: &str) -> Value {
+        json(&self.ask(request).ok())
+    }
+
+    /// The indices of the GPUs that a request gets.
+    #[track_caller]
+    pub fn chosen(&self, request: &str) -> Vec<usize> {
+        self.indices(env_of(&self.grant(request), "TFGPU_GPUS").unwrap())
+    }
+
+    /// Runs the hook that tfgpu added at `stage`, as a runtime would.
+    pub fn run_hook(&self, spec: &Value, stage: &str, container: &str, pid: u32) -> Outcome {
+        let hook = items(&spec["hooks"][stage]).last().unwrap();
+        let state = serde_json::json!({"ociVersion": "1.0.2", "id": container, "status": "creating", "pid": pid, "bundle": "/"});
+        let arguments = items(&hook["args"])[1..].iter().map(|word| word.as_str().unwrap());
+        Command::new(hook["path"].as_str().unwrap()).args(arguments).env_clear().feed(&state.to_string())
+    }
+
+    /// A granted request, bound to a process that stands in for its container.
+    #[track_caller]
+    pub fn start(&self, request: &str) -> (Value, super::Background) {
+        let (spec, process) = (self.grant(request), super::command("sleep 600").start(""));
+        self.run_hook(&spec, "createRuntime", "container", process.pid()).ok();
+        (spec, process)
+    }
+
+    /// A file of the folder that the spec mounts.
+    pub fn mounted(&self, spec: &Value, name: &str) -> PathBuf {
+        let mount = items(&spec["mounts"]).iter().find(|mount| mount["destination"] == "/run/tfgpu").unwrap();
+        Path::new(mount["source"].as_str().unwrap()).join(name)
+    }
+
+    pub fn record_path(&self, spec: &Value) -> PathBuf {
+        self.path(&format!("state/{}.lease", env_of(spec, "TFGPU_LEASE").unwrap()))
+    }
+
+    pub fn edit_record(&self, spec: &Value, edit: impl FnOnce(&mut Value)) {
+        let mut record = json(&read(self.record_path(spec)));
+        edit(&mut record);
+        write(self.record_path(spec), record.to_string());
+    }
+
+    pub fn status(&self) -> Value {
+        json(&self.tfgpu("status --json").run().stdout)
+    }
+
+    pub fn leases(&self) -> Vec<Value> {
+        items(&self.status()["leases"]).to_vec()
+    }
+
+    pub fn ledger_files(&self) -> usize {
+        fs::read_dir(self.path("state")).map_or(0, Iterator::count)
+    }
+}

@@ -1,0 +1,82 @@
+//! What the tests and the benchmark share.
+
+pub mod driver;
+pub mod engines;
+pub mod host;
+pub mod process;
+
+pub use driver::{Layout, Scenario};
+pub use host::Host;
+pub use process::{Background, Outcome, Run, command, until};
+
+use serde_json::Value;
+use std::path::{Path, PathBuf};
+
+pub const TFGPU: &str = env!("CARGO_BIN_EXE_tfgpu");
+pub const PROGRAMS: [&str; 1] = [TFGPU];
+pub const MIB: u64 = 1 << 20;
+
+pub fn repo(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+/// Something that `.ci/install` provides.
+pub fn tool(path: &str) -> PathBuf {
+    let tools = std::env::var_os("TFGPU_TEST_TOOLS").unwrap_or("/var/cache/tfgpu-tests".into());
+    let tool = Path::new(&tools).join(path);
+    assert!(tool.exists(), "{} is missing: run .ci/install", tool.display());
+    tool
+}
+
+pub fn write(path: impl AsRef<Path>, content: impl AsRef<[u8]>) {
+    std::fs::create_dir_all(path.as_ref().parent().unwrap()).unwrap();
+    std::fs::write(path, content).unwrap();
+}
+
+pub fn write_program(path: impl AsRef<Path>, content: &str) {
+    // Another process writes it, lest a fork of this one hold it open and make it "busy".
+    std::fs::create_dir_all(path.as_ref().parent().unwrap()).unwrap();
+    command("install -m 755 /dev/stdin").arg(path.as_ref()).feed(content).ok();
+}
+
+pub fn read(path: impl AsRef<Path>) -> String {
+    std::fs::read_to_string(&path).unwrap_or_else(|error| panic!("{}: {error}", path.as_ref().display()))
+}
+
+pub fn json(text: &str) -> Value {
+    serde_json::from_str(text).unwrap_or_else(|error| panic!("{error}: {text}"))
+}
+
+pub fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// A recorded spec whose request is replaced by one like `fraction=0.25;count=2`.
+pub fn spec(name: &str, request: &str) -> Value {
+    let mut spec = json(&read(repo(&format!("tests/fixtures/specs/{name}.json"))));
+    let annotations = spec["annotations"].as_object_mut().unwrap();
+    annotations.shift_remove("tfgpu.fraction");
+    for (key, value) in request.split(';').filter_map(|pair| pair.split_once('=')) {
+        annotations.insert(format!("tfgpu.{key}"), value.into());
+    }
+    spec
+}
+
+pub fn env_of<'a>(spec: &'a Value, key: &str) -> Option<&'a str> {
+    let mut values = items(&spec["process"]["env"])
+        .iter()
+        .filter_map(|e| e.as_str()?.strip_prefix(key)?.strip_prefix('='));
+    let value = values.next();
+    assert_eq!(values.next(), None, "{key} is set twice");
+    value
+}
+
+/// One field of each item.
+pub fn column<'a>(list: &'a Value, key: &str) -> Vec<&'a str> {
+    items(list).iter().filter_map(|item| item[key].as_str()).collect()
+}
+
+#[track_caller]
+pub fn assert_has(text: &str, expected: &str) {
+    assert!(text.contains(expected), "expected {expected:?} in:\n{text}");
+}
