@@ -12,9 +12,9 @@ use std::path::{Path, PathBuf};
 #[derive(Parser)]
 #[command(name = "tfgpu", version, after_help = EXIT_CODES)]
 pub struct Cli {
-    /// The host's settings [default: /etc/tfgpu/config.toml]
-    #[arg(long, global = true, value_name = "FILE", env = config::PATH_VARIABLE, hide_env_values = true)]
-    config: Option<std::ffi::OsString>,
+    /// The host's settings [default: $TFGPU_CONFIG, else /etc/tfgpu/config.toml]
+    #[arg(long, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
     #[command(subcommand)]
     command: Command,
 }
@@ -38,21 +38,18 @@ enum Command {
 }
 
 pub fn main() -> u8 {
+    if std::env::args_os().nth(1).is_some_and(|first| first == "hook") {
+        return crate::hook::main();
+    }
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
-        Err(error) => return usage(&error),
+        Err(error) => return report::usage(&error),
     };
-    let config = cli.config.filter(|path| !path.is_empty()).map(PathBuf::from);
+    let config = cli.config.or_else(config::path_from_env);
     cli.command.run(config.as_deref()).unwrap_or_else(|error| {
         report::stderr(&error);
         error.kind as u8
     })
-}
-
-/// Prints help, the version or a mistake, and returns the exit code.
-pub fn usage(error: &clap::Error) -> u8 {
-    let _ = error.print();
-    if error.use_stderr() { 2 } else { 0 }
 }
 
 pub fn print_json(value: &impl serde::Serialize) -> Result<()> {

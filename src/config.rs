@@ -174,6 +174,10 @@ impl Config {
     }
 }
 
+pub fn path_from_env() -> Option<PathBuf> {
+    std::env::var_os(PATH_VARIABLE).filter(|path| !path.is_empty()).map(PathBuf::from)
+}
+
 fn read(named: Option<&Path>) -> Result<(&Path, String)> {
     let path = named.unwrap_or(Path::new(DEFAULT_PATH));
     match crate::files::read_at_most(path, MAX_BYTES) {

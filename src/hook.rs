@@ -3,7 +3,7 @@
 use crate::allocate::{self, Origin};
 use crate::error::{Context, Error, Result};
 use crate::ledger::{Lease, LeaseId, Ledger, State};
-use crate::spec;
+use crate::spec::{self, Spec, Subject};
 use crate::{container_name, files, process, report, text, units};
 use oci_spec::runtime::State as ContainerState;
 use std::path::{Path, PathBuf};
@@ -17,6 +17,25 @@ pub enum Hook {
     Bind(Target),
     /// The poststop hook that tfgpu adds: ends a lease
     Release(Target),
+    /// A createRuntime hook: fails a container that asks for a GPU but never passed through tfgpu
+    Guard,
+}
+
+/// Runs `PROGRAM hook …` without building the rest of a command line, and returns the exit code.
+pub fn main() -> u8 {
+    #[derive(clap::Parser)]
+    #[command(name = "tfgpu hook", bin_name = "tfgpu hook")]
+    struct Alone {
+        /// The host's settings
+        #[arg(long, global = true, value_name = "FILE")]
+        config: Option<PathBuf>,
+        #[command(subcommand)]
+        hook: Hook,
+    }
+    match <Alone as clap::Parser>::try_parse_from(std::env::args_os().skip(1)) {
+        Ok(Alone { config, hook }) => hook.run(config.or_else(crate::config::path_from_env).as_deref()),
+        Err(error) => report::usage(&error),
+    }
 }
 
 #[derive(clap::Args)]
@@ -47,6 +66,7 @@ impl Hook {
             Self::Precreate => precreate(config),
             Self::Bind(target) => bind(target),
             Self::Release(target) => release(target),
+            Self::Guard => guard(),
         };
         outcome.inspect_err(report::from_hook).map_or_else(|error| error.kind as u8, |()| 0)
     }
@@ -124,4 +144,19 @@ fn release(target: &Target) -> Result<()> {
     let anothers =
         |lease: Lease| lease.state == State::Bound && container.is_some() && lease.container != container;
     if ledger.own(&target.lease).is_some_and(anothers) { Ok(()) } else { ledger.end(&target.lease) }
+}
+
+fn guard() -> Result<()> {
+    let path = read_state()?.bundle().join("config.json");
+    let bytes = std::fs::read(&path).context(|| format!("read {}", path.display()))?;
+    let Some(subject) = Subject::of(&bytes)? else { return Ok(()) };
+    if Spec::parse(&bytes)?.lease().is_some() {
+        return Ok(());
+    }
+    let remedy = if subject.pod_uid.is_some() {
+        "give the pod runtimeClassName: tfgpu"
+    } else {
+        "run tfgpu install podman, or pass podman --hooks-dir /usr/share/tfgpu/hooks.d"
+    };
+    Err(Error::request(format!("this container asks for a GPU but did not pass through tfgpu: {remedy}")))
 }

@@ -38,6 +38,7 @@ mod process;
 mod refusal;
 mod report;
 mod request;
+mod runtime;
 mod spec;
 mod status;
 #[cfg(test)]
@@ -50,4 +51,9 @@ const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sb
 /// Runs `tfgpu` with this process's arguments, and returns its exit code.
 pub fn tfgpu() -> u8 {
     cli::main()
+}
+
+/// Runs `tfgpu-runtime` with this process's arguments. It returns only an exit code of its own.
+pub fn runtime() -> u8 {
+    runtime::main()
 }

@@ -114,6 +114,10 @@ pub fn command(pid: u32) -> Option<String> {
     Some(peek(&format!("/proc/{pid}/comm"))?.trim_end_matches('\n').to_owned())
 }
 
+pub fn arguments(pid: u32) -> Vec<std::ffi::OsString> {
+    peek(&format!("/proc/{pid}/cmdline")).unwrap_or_default().split_terminator('\0').map(Into::into).collect()
+}
+
 /// The real user of a process, as this user namespace sees it.
 pub fn uid(pid: u32) -> Option<u32> {
     let status = peek(&format!("/proc/{pid}/status"))?;
@@ -133,6 +137,14 @@ pub fn uptime_micros() -> u64 {
 
 pub fn unix_seconds() -> u64 {
     SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs())
+}
+
+/// Becomes `arguments[0]`, found as a shell would. Unlike `Command::exec`, it leaves signals as they are.
+pub fn exec(arguments: &[std::ffi::OsString]) -> nix::Result<std::convert::Infallible> {
+    use std::{ffi::CString, os::unix::ffi::OsStrExt};
+    let words: Result<Vec<CString>, _> = arguments.iter().map(|word| CString::new(word.as_bytes())).collect();
+    let words = words.map_err(|_| Errno::EINVAL)?;
+    nix::unistd::execvp(words.first().ok_or(Errno::EINVAL)?, &words)
 }
 
 /// Who and where this process is.

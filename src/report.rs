@@ -2,10 +2,11 @@
 
 use crate::config::Config;
 use crate::error::{Context, Error, Result};
+use crate::runtime::call::Call;
 use rustix::process::{PidfdFlags, PidfdGetfdFlags, getppid, pidfd_getfd, pidfd_open};
-use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::{fs::OpenOptionsExt, net::UnixDatagram};
+use std::{fs::File, path::Path};
 
 pub fn stdout(bytes: impl AsRef<[u8]>) -> Result<()> {
     let mut out = io::stdout().lock();
@@ -22,8 +23,42 @@ pub fn from_hook(error: &Error) {
     let null = rustix::fs::makedev(1, 3);
     let discarded = rustix::fs::fstat(io::stderr()).is_ok_and(|found| found.st_rdev == null);
     match discarded.then(parent_stderr).flatten() {
-        Some(mut parent) => drop(parent.write_all(format!("{error}\n").as_bytes())),
+        Some(mut parent) => {
+            let _ = parent.write_all(format!("{error}\n").as_bytes());
+            crun_log(error);
+        }
         None => stderr(error),
+    }
+}
+
+/// Docker and containerd show the last error in the runtime's `--log` file.
+pub fn runtime_log(call: &Call, error: &Error) {
+    let Some(path) = call.global("log").map(|flag| Path::new(flag.value)) else { return };
+    let (time, message) =
+        (humantime::format_rfc3339_seconds(std::time::SystemTime::now()), error.to_string());
+    let line = if call.global("log-format").is_some_and(|flag| flag.value == "json") {
+        serde_json::json!({"level": "error", "msg": message, "time": time.to_string()}).to_string()
+    } else {
+        format!("time=\"{time}\" level=error msg={message:?}")
+    };
+    // crun also takes `journald:ID` and `syslog:ID`, which are not files.
+    let path = path.to_str().map_or(Some(path), |text| match text.split_once(':') {
+        Some(("file", path)) => Some(Path::new(path)),
+        Some(("journald" | "syslog", _)) => None,
+        _ => Some(path),
+    });
+    if let Some(Ok(mut log)) = path.map(|path| File::options().append(true).create(true).open(path)) {
+        let _ = log.write_all(format!("{line}\n").as_bytes());
+    }
+}
+
+/// Podman shows crun's log if that is one message, and otherwise its stderr.
+fn crun_log(error: &Error) {
+    let arguments = crate::process::arguments(std::os::unix::process::parent_id());
+    if let Some((_, rest)) =
+        arguments.split_first().filter(|(program, _)| Path::new(program).ends_with("crun"))
+    {
+        runtime_log(&Call::parse(rest), error);
     }
 }
 
@@ -48,4 +83,10 @@ pub fn syslog(config: &Config, line: &str) {
     let (Some(path), Ok(socket)) = (&config.syslog, UnixDatagram::unbound()) else { return };
     let message = format!("<{USER_INFO}>tfgpu[{}]: {}", std::process::id(), crate::text::plain(line));
     let _ = socket.set_nonblocking(true).and_then(|()| socket.send_to(message.as_bytes(), path));
+}
+
+/// Prints help, the version or a mistake, and returns the exit code.
+pub fn usage(error: &clap::Error) -> u8 {
+    let _ = error.print();
+    if error.use_stderr() { 2 } else { 0 }
 }

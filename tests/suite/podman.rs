@@ -130,3 +130,64 @@ fn mounted_files_get_the_specs_selinux_label() {
         assert_eq!(String::from_utf8_lossy(&value[..length]).trim_end_matches('\0'), label);
     }
 }
+
+#[test]
+#[ignore = "needs root and Podman"]
+fn the_wrapper_serves_exec_and_takes_one_lease_beside_the_hook() {
+    isolated(|| {
+        let host = Host::installed(2);
+        let mut podman = Podman::new(4, "runc");
+        podman.runtime = "/usr/bin/tfgpu-runtime".into();
+        for flags in [podman.flags.clone(), String::new()] {
+            podman.flags = flags;
+            podman.detached("train", &format!("{QUARTER} --cap-add mknod")).ok();
+            for _ in 0..2 {
+                let said =
+                    podman.command("exec train sh -c").arg(format!("env; {}", device_probe(&host))).ok();
+                assert_has(&said, "TFGPU_MEMORY_MIB=20270");
+                assert_reaches_only(&host, &said, 0);
+                assert_eq!(host.leases().len(), 1);
+                podman.command("restart train").ok();
+            }
+            assert_has(&podman.shell("--annotation tfgpu.count=2", "true").run().fails(), "tfgpu: no room");
+            podman.command("rm -f train").ok();
+            assert_eq!(host.ledger_files(), 0);
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs root and Podman"]
+fn the_guard_fails_a_request_that_missed_tfgpu() {
+    isolated(|| {
+        let _host = Host::installed(1);
+        write(scratch("shared/guard.json"), read(repo("hooks/guard/tfgpu-guard.json")));
+        for runtime in ["runc", "crun"] {
+            let mut podman = Podman::new(4, runtime);
+            let guard = format!("--hooks-dir {}", scratch("shared").display());
+            podman.flags += &format!(" {guard}");
+            podman.shell(QUARTER, "true").ok();
+            podman.flags = guard;
+            podman.shell("", "true").ok();
+            podman
+                .shell(&format!("{QUARTER} --annotation io.kubernetes.cri.container-type=sandbox"), "true")
+                .ok();
+            assert_has(
+                &podman.shell(QUARTER, "true").run().fails(),
+                "did not pass through tfgpu: run tfgpu install podman",
+            );
+            let in_pod = format!("{QUARTER} --annotation io.kubernetes.pod.uid=1");
+            assert_has(&podman.shell(&in_pod, "true").run().fails(), "runtimeClassName: tfgpu");
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs root and Podman"]
+fn a_create_that_fails_before_any_hook_frees_its_share() {
+    isolated(|| {
+        let (host, podman) = (Host::installed(1), Podman::new(4, "crun"));
+        podman.shell(&format!("{QUARTER} --mount type=tmpfs,destination=/bin/busybox"), "true").run().fails();
+        assert!(host.leases().is_empty() && host.ledger_files() > 0);
+    });
+}

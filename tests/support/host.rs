@@ -50,7 +50,7 @@ impl Host {
         assert!(super::engines::is_isolated());
         let host = Self { config: "/etc/tfgpu/config.toml".into(), ..Self::new(gpus) };
         host.configure("");
-        for program in super::PROGRAMS.map(Path::new) {
+        for program in [TFGPU, super::RUNTIME].map(Path::new) {
             fs::copy(program, Path::new("/usr/bin").join(program.file_name().unwrap())).unwrap();
         }
         host

@@ -1,5 +1,7 @@
 //! What the tests and the benchmark share.
 
+pub mod cluster;
+pub mod docker;
 pub mod driver;
 pub mod engines;
 pub mod host;
@@ -13,7 +15,7 @@ use serde_json::Value;
 use std::path::{Path, PathBuf};
 
 pub const TFGPU: &str = env!("CARGO_BIN_EXE_tfgpu");
-pub const PROGRAMS: [&str; 1] = [TFGPU];
+pub const RUNTIME: &str = env!("CARGO_BIN_EXE_tfgpu-runtime");
 pub const MIB: u64 = 1 << 20;
 
 pub fn repo(path: &str) -> PathBuf {
@@ -56,10 +58,15 @@ pub fn spec(name: &str, request: &str) -> Value {
     let mut spec = json(&read(repo(&format!("tests/fixtures/specs/{name}.json"))));
     let annotations = spec["annotations"].as_object_mut().unwrap();
     annotations.shift_remove("tfgpu.fraction");
-    for (key, value) in request.split(';').filter_map(|pair| pair.split_once('=')) {
-        annotations.insert(format!("tfgpu.{key}"), value.into());
-    }
+    annotations.extend(self::annotations(request));
     spec
+}
+
+pub fn annotations(request: &str) -> impl Iterator<Item = (String, Value)> {
+    request
+        .split(';')
+        .filter_map(|pair| pair.split_once('='))
+        .map(|(key, value)| (format!("tfgpu.{key}"), value.into()))
 }
 
 pub fn env_of<'a>(spec: &'a Value, key: &str) -> Option<&'a str> {

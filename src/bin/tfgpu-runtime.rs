@@ -1,0 +1,9 @@
+//! Without Rust's own start-up, for the reason given in `src/main.rs`.
+
+#![no_main]
+
+#[allow(unsafe_code)]
+#[unsafe(no_mangle)]
+extern "C" fn main() -> std::ffi::c_int {
+    tfgpu::runtime().into()
+}
