@@ -3,6 +3,7 @@
 use crate::config::{self, Config};
 use crate::error::{Context, Result};
 use crate::hook::Hook;
+use crate::job::Job;
 use crate::status::{Status, table};
 use crate::{demo, report};
 use clap::{Parser, Subcommand};
@@ -30,6 +31,8 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Run a command on a share of a GPU, or queue for one
+    Run(Box<Job>),
     /// Try a few requests on a throwaway ledger; needs no GPU, root or engine
     Demo,
     /// The OCI hooks, which engines and runtimes call
@@ -61,6 +64,7 @@ impl Command {
     fn run(self, config: Option<&Path>) -> Result<u8> {
         match self {
             Self::Hook(hook) => Ok(hook.run(config)),
+            Self::Run(job) => job.run(Config::load(config)?),
             Self::Demo => demo::run(Config::salvage(config)).map(|()| 0),
             Self::Status { json } => {
                 let status = Status::read(&Config::load(config)?)?;

@@ -1,13 +1,15 @@
 //! The OCI hooks.
 
 use crate::allocate::{self, Origin};
+use crate::driver::Driver;
 use crate::error::{Context, Error, Result};
-use crate::ledger::{Lease, LeaseId, Ledger, State};
+use crate::inventory::survey;
+use crate::ledger::{Lease, LeaseId, Ledger, Limit, State};
 use crate::spec::{self, Spec, Subject};
 use crate::{container_name, files, process, report, text, units};
 use oci_spec::runtime::State as ContainerState;
 use std::path::{Path, PathBuf};
-use std::{io, time::Duration};
+use std::{ffi::CString, io, time::Duration};
 
 #[derive(clap::Subcommand)]
 pub enum Hook {
@@ -132,9 +134,28 @@ fn bind(target: &Target) -> Result<()> {
         let name = given.or((lease.name.is_empty()).then(|| state.id().clone()));
         lease.name = name.map_or(lease.name, |name| text::clip(&name, 256));
     }
+    if lease.limit == Limit::Hard {
+        cap(&lease, target)?;
+    }
     let locked = ledger.lock_only(target.lock_timeout)?;
     pending()?;
     locked.rewrite(&lease)
+}
+
+/// The container's env and files already assume the cap, so it must not start without one.
+fn cap(lease: &Lease, target: &Target) -> Result<()> {
+    let set = || {
+        let cgroup = lease.cgroup.as_ref().and_then(|own| CString::new(format!("/sys/fs/cgroup{own}")).ok());
+        let cgroup = cgroup.ok_or_else(|| Error::host("the container has no cgroup of its own"))?;
+        let caps: Vec<_> = lease.gpus.iter().map(|holding| (&holding.uuid, holding.share)).collect();
+        survey::cap(&Driver::find(&target.driver_root)?.nvml, target.nvml_timeout, &cgroup, &caps)
+    };
+    set().map_err(|why| {
+        Error::host(format!(
+            "cannot set the hard limit ({}): enable the dmem cgroup controller, or set enforce = \"off\" in the config file",
+            why.message
+        ))
+    })
 }
 
 fn release(target: &Target) -> Result<()> {

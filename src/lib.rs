@@ -31,6 +31,7 @@ mod hook;
 // The only module with `unsafe`: it forks, and makes two calls that nvml-wrapper lacks.
 #[allow(unsafe_code)]
 mod inventory;
+mod job;
 mod ledger;
 mod limits;
 mod placement;

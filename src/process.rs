@@ -1,6 +1,7 @@
 //! What `/proc` says about processes, this one included.
 
 use nix::{errno::Errno, sys::signal::kill, unistd::Pid};
+use std::ffi::{CString, OsString};
 use std::fs::{self, File};
 use std::io::Read;
 use std::os::unix::fs::MetadataExt;
@@ -88,6 +89,11 @@ pub fn group_carries(group: u32, entry: &str) -> bool {
     })
 }
 
+pub fn on_cgroup_v2() -> bool {
+    use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
+    statfs("/sys/fs/cgroup").is_ok_and(|found| found.filesystem_type() == CGROUP2_SUPER_MAGIC)
+}
+
 /// The process's cgroup, in the hierarchy that every runtime gives a container its own place in.
 pub fn cgroup(pid: u32) -> Option<String> {
     let text = peek(&format!("/proc/{pid}/cgroup"))?;
@@ -97,7 +103,7 @@ pub fn cgroup(pid: u32) -> Option<String> {
             controllers.split(',').any(|name| name == controller).then(|| path.to_owned())
         })
     };
-    path_in("devices").or_else(|| path_in(""))
+    path_in("devices").filter(|_| !on_cgroup_v2()).or_else(|| path_in(""))
 }
 
 /// The last part of the source of what the process has mounted at `point`. Anyone may read this.
@@ -114,7 +120,7 @@ pub fn command(pid: u32) -> Option<String> {
     Some(peek(&format!("/proc/{pid}/comm"))?.trim_end_matches('\n').to_owned())
 }
 
-pub fn arguments(pid: u32) -> Vec<std::ffi::OsString> {
+pub fn arguments(pid: u32) -> Vec<OsString> {
     peek(&format!("/proc/{pid}/cmdline")).unwrap_or_default().split_terminator('\0').map(Into::into).collect()
 }
 
@@ -140,11 +146,16 @@ pub fn unix_seconds() -> u64 {
 }
 
 /// Becomes `arguments[0]`, found as a shell would. Unlike `Command::exec`, it leaves signals as they are.
-pub fn exec(arguments: &[std::ffi::OsString]) -> nix::Result<std::convert::Infallible> {
-    use std::{ffi::CString, os::unix::ffi::OsStrExt};
-    let words: Result<Vec<CString>, _> = arguments.iter().map(|word| CString::new(word.as_bytes())).collect();
-    let words = words.map_err(|_| Errno::EINVAL)?;
-    nix::unistd::execvp(words.first().ok_or(Errno::EINVAL)?, &words)
+pub fn exec(arguments: &[OsString], env: Option<&[OsString]>) -> nix::Result<std::convert::Infallible> {
+    let c_strings = |words: &[OsString]| -> nix::Result<Vec<CString>> {
+        words.iter().map(|word| CString::new(word.as_encoded_bytes()).or(Err(Errno::EINVAL))).collect()
+    };
+    let words = c_strings(arguments)?;
+    let program = words.first().ok_or(Errno::EINVAL)?;
+    match env {
+        Some(env) => nix::unistd::execvpe(program, &words, &c_strings(env)?),
+        None => nix::unistd::execvp(program, &words),
+    }
 }
 
 /// Who and where this process is.

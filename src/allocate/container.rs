@@ -2,13 +2,11 @@
 
 use super::{Allocator, Ask, Reservation};
 use crate::config::Config;
-use crate::config_proto::ConfigProto;
-use crate::edits::{CONFIG_PROTO, Content, Edits};
+use crate::edits::Edits;
 use crate::error::{Context, Result};
-use crate::ledger::{Lease, Limit, State};
+use crate::ledger::{Lease, LeaseId, Limit, State};
 use crate::spec::{Gpus, Hooks, Spec, Subject};
 use crate::{container_name, files};
-use prost::Message;
 use std::path::Path;
 
 /// What a way in knows that the spec does not.
@@ -48,8 +46,21 @@ impl Allocator<'_> {
         spec.lease().and_then(|id| self.ledger.own(&id)).is_some_and(|lease| lease.state == State::Pending)
     }
 
+    /// The room that `tfgpu run` took for this very request. After a restart it is long gone.
+    fn handed_over(&self, subject: &Subject) -> Option<Lease> {
+        let id = LeaseId::parse(subject.request.typed.get("lease").filter(|_| subject.pod_uid.is_none())?)?;
+        // Whoever can have root start a container, as under Docker, could do anything else too.
+        let place = self.ledger.living(&id).filter(|entry| entry.own || self.ledger.me.is_root())?.lease;
+        (place.job && place.state == State::Pending && place.request == subject.request.record())
+            .then_some(place)
+    }
+
     pub fn container(&self, spec: &mut Spec, subject: &Subject, origin: Origin) -> Result<Reservation> {
-        let request = &subject.request;
+        let handed = self.handed_over(subject);
+        let request = &match &handed {
+            Some(place) => subject.request.pinned(place.gpus.iter().map(|holding| holding.uuid.0.as_str())),
+            None => subject.request.as_assigned(subject.container.as_deref()),
+        };
         spec.undo_edits();
         let name =
             subject.pod_path.clone().or_else(|| container_name::docker(spec.source_of("/etc/hostname")?));
@@ -61,7 +72,10 @@ impl Allocator<'_> {
         if let Some(creator) = origin.creator {
             lease.follow(creator);
         }
-        let mut ask = Ask { request, lease, uncappable: self.uncappable() };
+        if let Some(place) = &handed {
+            (lease.uid, lease.quota) = (place.uid, place.quota);
+        }
+        let mut ask = Ask { request, lease, uncappable: self.uncappable(spec), place: handed };
 
         // All that can fail for want of the driver does so before any room is taken.
         let inventory = self.inventory(&ask)?;
@@ -91,26 +105,13 @@ impl Allocator<'_> {
         Ok(reservation)
     }
 
-    pub fn write_folder(
-        &self,
-        reservation: &Reservation,
-        edits: &mut Edits,
-        label: Option<&str>,
-    ) -> Result<()> {
-        edits
-            .folder
-            .add(CONFIG_PROTO, Content::Bytes(ConfigProto::new(&reservation.limits).encode_to_vec().into()));
-        let written = edits.folder.write(&self.ledger.folder(&reservation.lease.id), label);
-        written.map_err(|error| self.ledger.failure("write", &error))
-    }
-
-    pub fn uncappable(&self) -> Option<&'static str> {
-        use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
+    fn uncappable(&self, spec: &Spec) -> Option<&'static str> {
         if !self.ledger.me.is_root() {
             Some("only root's containers can have one")
-        } else if !statfs("/sys/fs/cgroup").is_ok_and(|found| found.filesystem_type() == CGROUP2_SUPER_MAGIC)
-        {
+        } else if !crate::process::on_cgroup_v2() {
             Some("that takes cgroup v2")
+        } else if !spec.has_cgroup() {
+            Some("this container has no cgroup of its own")
         } else {
             None
         }

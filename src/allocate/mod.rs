@@ -1,20 +1,24 @@
 //! One allocation, in order: read, lock, place, write, unlock. Only this module knows that order.
 
 mod container;
+mod waiting;
 
 pub use container::{Origin, edit_spec};
 
 use crate::books::{self, Books, Denial, Reading};
 use crate::config::{Config, Enforce};
+use crate::config_proto::ConfigProto;
+use crate::edits::{CONFIG_PROTO, Content, Edits};
 use crate::error::{Context, Error, Kind, Result};
 use crate::hardware::Hardware;
 use crate::inventory::survey::Scope;
 use crate::inventory::{Gpu, Inventory};
-use crate::ledger::{Holding, Lease, LeaseId, Ledger, Limit, Snapshot};
+use crate::ledger::{Holding, Lease, LeaseId, Ledger, Limit, Snapshot, State};
 use crate::limits::Limits;
 use crate::placement::{self, Card, Grant, Rules};
 use crate::request::Request;
 use crate::{report, text};
+use prost::Message;
 use std::time::Duration;
 
 /// How long an ended job's memory is given to leave NVML's figures.
@@ -39,9 +43,24 @@ pub struct Ask<'a> {
     pub lease: Lease,
     /// Why the driver could not cap this workload, whatever the card.
     pub uncappable: Option<&'static str>,
+    /// The record that the lease replaces in the same step: a place in the queue, or room handed over.
+    pub place: Option<Lease>,
 }
 
-pub enum Attempt {
+impl Ask<'_> {
+    /// The books as this asker finds them, after those who wait ahead of it.
+    fn books<'b>(&self, reading: &'b Reading, snapshot: &'b Snapshot, config: &Config) -> Books<'b> {
+        let books =
+            Books::new(reading, snapshot, Rules::of(config), self.place.as_ref().map(|place| &place.id));
+        match &self.place {
+            None => books.after_waiters(u64::MAX),
+            Some(place) if place.state == State::Waiting => books.after_waiters(place.since),
+            Some(_) => books,
+        }
+    }
+}
+
+enum Attempt {
     Granted(Box<Reservation>),
     /// `settles`: only ended jobs' memory is in the way. `may_pass`: waiting could help.
     Refused {
@@ -62,7 +81,7 @@ impl<'a> Allocator<'a> {
         let lease = Lease::new(id, &self.ledger.me);
         Ok(Lease {
             name: text::clip(name, 256),
-            request: request.asking().map(|(key, value)| (key.to_owned(), value.to_owned())).collect(),
+            request: request.record(),
             quota: books::quota_of(&self.config.quota, lease.uid),
             ..lease
         })
@@ -78,10 +97,10 @@ impl<'a> Allocator<'a> {
 
     /// Takes room now, or refuses.
     pub fn reserve(&self, ask: &Ask, inventory: Inventory) -> Result<Reservation> {
-        let mut attempt = self.attempt(ask, inventory, None)?;
+        let mut attempt = self.attempt(ask, inventory)?;
         if matches!(attempt, Attempt::Refused { settles: true, .. }) {
             std::thread::sleep(SETTLING);
-            attempt = self.attempt(ask, self.inventory(ask)?, None)?;
+            attempt = self.attempt(ask, self.inventory(ask)?)?;
         }
         match attempt {
             Attempt::Granted(reservation) => Ok(*reservation),
@@ -90,7 +109,7 @@ impl<'a> Allocator<'a> {
     }
 
     /// A lease of no GPU where the request allows that, else the refusal.
-    pub fn fall_back(&self, ask: &Ask, refusal: Error) -> Result<Reservation> {
+    fn fall_back(&self, ask: &Ask, refusal: Error) -> Result<Reservation> {
         if !ask.request.cpu_fallback || refusal.kind != Kind::NoRoom {
             return Err(refusal);
         }
@@ -99,8 +118,7 @@ impl<'a> Allocator<'a> {
         Ok(reservation)
     }
 
-    /// One try. `place` is the asker's record in the queue, which a lease replaces in the same step.
-    pub fn attempt(&self, ask: &Ask, inventory: Inventory, place: Option<&Lease>) -> Result<Attempt> {
+    fn attempt(&self, ask: &Ask, inventory: Inventory) -> Result<Attempt> {
         let (request, lease) = (ask.request, &ask.lease);
         let earlier = self.ledger.snapshot()?;
         let reading = Reading::new(self.config, inventory, &earlier)?;
@@ -108,8 +126,7 @@ impl<'a> Allocator<'a> {
 
         let mut locked = self.ledger.lock(self.config.lock_timeout, earlier)?;
         let snapshot: Snapshot = std::mem::take(&mut locked.snapshot);
-        let books = Books::new(&reading, &snapshot, Rules::of(self.config), place.map(|place| &place.id))
-            .after_waiters(place.map_or(u64::MAX, |place| place.since));
+        let books = ask.books(&reading, &snapshot, self.config);
         let grants = match books.decide(request, lease.uid, lease.quota) {
             Ok(grants) => grants,
             Err(denial) => {
@@ -125,7 +142,7 @@ impl<'a> Allocator<'a> {
         let limit = self.limit(ask, grants.iter().map(|grant| &books.cards[grant.card].gpu))?;
         let reservation = self.reservation(ask, &grants, &books.cards, limit);
         locked.add(&reservation.lease)?;
-        if let Some(place) = place {
+        if let Some(place) = &ask.place {
             locked.remove(&place.id)?;
         }
         Ok(Attempt::Granted(Box::new(reservation)))
@@ -155,7 +172,8 @@ impl<'a> Allocator<'a> {
         };
         let mut lease =
             Lease { gpus: grants.iter().zip(&gpus).map(holding).collect(), limit, ..ask.lease.clone() };
-        if lease.state == crate::ledger::State::Pending {
+        // Room that is handed over lasts as long as the engine's client does, through a pull of any length.
+        if !lease.job {
             lease.expire_in(self.config.pending_timeout);
         }
         Reservation {
@@ -163,6 +181,19 @@ impl<'a> Allocator<'a> {
             gpus,
             limits: Limits::new(ask.request, grants, cards, &Rules::of(self.config), limit),
         }
+    }
+
+    pub fn write_folder(
+        &self,
+        reservation: &Reservation,
+        edits: &mut Edits,
+        label: Option<&str>,
+    ) -> Result<()> {
+        edits
+            .folder
+            .add(CONFIG_PROTO, Content::Bytes(ConfigProto::new(&reservation.limits).encode_to_vec().into()));
+        let written = edits.folder.write(&self.ledger.folder(&reservation.lease.id), label);
+        written.map_err(|error| self.ledger.failure("write", &error))
     }
 
     /// Runs the rest of a start, and gives the room back if that fails.

@@ -36,7 +36,7 @@ impl Env {
             ("TFGPU_GPUS", uuids),
             ("TFGPU_MEMORY_MIB", share.to_string()),
             ("TFGPU_FRACTION", fraction.to_string()),
-            ("TFGPU_CONFIG_PROTO", format!("{folder}/{}", super::CONFIG_PROTO)),
+            (super::CONFIG_PROTO_VARIABLE, format!("{folder}/{}", super::CONFIG_PROTO)),
             (ID_VARIABLE, id.to_string()),
         ];
         let set = set.into_iter().map(|(key, value)| (key.to_owned(), value)).collect();

@@ -13,7 +13,7 @@ pub enum Content {
     Link(&'static str),
 }
 
-/// Names are at most one folder deep.
+/// Names are relative paths. A folder is made with its first file, which must follow its parent's.
 #[derive(Clone, Debug, Default)]
 pub struct Folder(Vec<(String, Content)>);
 
@@ -45,7 +45,8 @@ impl Folder {
         let mut made = Vec::new();
         unmasked(|| {
             for (name, content) in &self.0 {
-                if let Some((parent, _)) = name.split_once('/').filter(|(parent, _)| !made.contains(parent)) {
+                if let Some((parent, _)) = name.rsplit_once('/').filter(|(parent, _)| !made.contains(parent))
+                {
                     fs::mkdirat(&folder, parent, Mode::from_raw_mode(0o755))?;
                     relabel(parent)?;
                     made.push(parent);

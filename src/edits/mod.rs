@@ -2,6 +2,7 @@
 
 mod env;
 mod folder;
+pub mod loader;
 
 pub use env::Env;
 pub use folder::{Content, Folder};
@@ -14,6 +15,7 @@ use std::path::{Path, PathBuf};
 /// Where a container finds its lease's folder.
 pub const MOUNT_POINT: &str = "/run/tfgpu";
 pub const CONFIG_PROTO: &str = "config.pb";
+pub const CONFIG_PROTO_VARIABLE: &str = "TFGPU_CONFIG_PROTO";
 /// The `Env`, for `exec`.
 pub const ENV_RECORD: &str = ".env.json";
 
@@ -79,8 +81,11 @@ impl Edits {
     }
 
     fn common(id: &LeaseId, limits: &Limits, autoload: bool, confined: bool, folder: &str) -> Self {
-        let _ = autoload;
-        Self { env: Env::new(id, limits, confined, folder), ..Self::default() }
+        let mut edits = Self { env: Env::new(id, limits, confined, folder), ..Self::default() };
+        if autoload {
+            edits.add_loader(limits, folder);
+        }
+        edits
     }
 
     fn add_driver(&mut self, files: &driver::Files, target: &Target) {

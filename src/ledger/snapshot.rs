@@ -44,10 +44,13 @@ impl Ledger {
         Ok(self.scan(Snapshot::default())?.0)
     }
 
+    pub fn living(&self, id: &LeaseId) -> Option<Entry> {
+        self.entry(id).ok()?.ok().filter(|entry| entry.life != Life::Dead)
+    }
+
     /// One living record, if this user wrote it.
     pub fn own(&self, id: &LeaseId) -> Option<Lease> {
-        let entry = self.entry(id).ok()?.ok()?;
-        (entry.own && entry.life != Life::Dead).then_some(entry.lease)
+        self.living(id).filter(|entry| entry.own).map(|entry| entry.lease)
     }
 
     /// Reads only what has changed since `earlier`: a record changes by rename, so its inode tells.

@@ -1,9 +1,11 @@
 //! What a container or job asks for, read from its `tfgpu.*` annotations.
 
+mod flags;
 mod selector;
 #[cfg(test)]
 mod tests;
 
+pub use flags::Flags;
 pub use selector::Selector;
 
 use crate::error::{Error, Result};
@@ -166,6 +168,28 @@ impl Request {
     /// The settings that decide what fits, as typed.
     pub fn asking(&self) -> impl Iterator<Item = (&'static str, &str)> {
         KEYS[..ASKING_KEYS].iter().filter_map(|key| Some((*key, self.typed.get(*key)?.as_str())))
+    }
+
+    /// `asking`, as a lease records it.
+    pub fn record(&self) -> BTreeMap<String, String> {
+        self.asking().map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
+    }
+
+    /// This request on GPUs that were chosen for it earlier.
+    pub fn pinned<'a>(&self, uuids: impl IntoIterator<Item = &'a str>) -> Self {
+        let devices: Vec<Selector> = uuids.into_iter().map(Selector::uuid).collect();
+        if devices.is_empty() { self.clone() } else { Self { devices, ..self.clone() } }
+    }
+
+    /// The UUIDs in `tfgpu.assigned`, which reads `main=GPU-a,GPU-b side=GPU-c`, by container.
+    pub fn assigned(&self) -> impl Iterator<Item = (&str, impl Iterator<Item = &str>)> {
+        let each = self.typed.get("assigned").into_iter().flat_map(|text| text.split_whitespace());
+        each.filter_map(|part| part.split_once('=')).map(|(name, uuids)| (name, uuids.split_terminator(',')))
+    }
+
+    /// This request on the GPUs that the scheduler chose for `container`, if it chose any.
+    pub fn as_assigned(&self, container: Option<&str>) -> Self {
+        self.pinned(self.assigned().filter(|(name, _)| Some(*name) == container).flat_map(|(_, uuids)| uuids))
     }
 
     /// `fraction=0.25 count=2`

@@ -30,6 +30,10 @@ impl Selector {
         }
     }
 
+    pub fn uuid(text: &str) -> Self {
+        Self::Uuid(bare_uuid(text))
+    }
+
     /// Whether the GPU at `index` can match, judged without attaching it.
     pub fn may_match(&self, index: u32) -> bool {
         match self {

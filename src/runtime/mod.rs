@@ -52,7 +52,7 @@ fn run(call: &Call, arguments: &[OsString]) -> Result<Infallible> {
         passed.drain(flag.span.clone());
     }
     passed.insert(0, runtime.clone().into());
-    process::exec(&passed).context(|| format!("run {}", runtime.display()))
+    process::exec(&passed, None).context(|| format!("run {}", runtime.display()))
 }
 
 fn runtime_root(call: &Call) -> Option<String> {

@@ -107,6 +107,10 @@ impl Spec {
         text(&self.0, "hostname")
     }
 
+    pub fn has_cgroup(&self) -> bool {
+        !text(&self.0["linux"], "cgroupsPath").is_empty()
+    }
+
     pub fn mount_label(&self) -> Option<&str> {
         self.0.pointer("/linux/mountLabel")?.as_str().filter(|label| !label.is_empty())
     }

@@ -70,3 +70,19 @@ fn cuda_runs_with_only_the_chosen_nodes_and_libraries() {
         env_of(&edited, "TFGPU_GPUS").unwrap()
     );
 }
+
+#[test]
+#[ignore = "needs an NVIDIA GPU, and a python3 with CUDA builds of PyTorch, JAX and CuPy"]
+fn frameworks_fit_just_under_the_share_and_fail_just_over_it() {
+    let host = real_host();
+    let job = || host.tfgpu("run --fraction 0.25 --wait 1m --");
+    let share: u64 = job().words("printenv TFGPU_MEMORY_MIB").ok().trim().parse().unwrap();
+    for framework in ["torch", "jax", "cupy"] {
+        // Under the share less the context's 512 MiB, and a little for the allocator.
+        for (mib, expected) in [(share - 768, "fits"), (share + 64, "out of memory")] {
+            let mut python = job();
+            python.arg("python3").arg(repo("tests/python/allocate.py")).args([framework, &mib.to_string()]);
+            assert_eq!(python.ok().trim(), expected, "{framework}, {mib} MiB");
+        }
+    }
+}

@@ -174,6 +174,18 @@ impl Host {
         (spec, process)
     }
 
+    /// A job that sleeps, once it has its share or its place in the queue.
+    #[track_caller]
+    pub fn job(&self, flags: &str) -> super::Background {
+        let mut job = self.tfgpu(&format!("run {flags} sleep 600")).start("");
+        super::until("the job is in the ledger", || {
+            assert!(job.is_running(), "{:?}", job.said());
+            let status = self.status();
+            items(&status["leases"]).iter().chain(items(&status["waiters"])).any(|it| it["pid"] == job.pid())
+        });
+        job
+    }
+
     /// A file of the folder that the spec mounts.
     pub fn mounted(&self, spec: &Value, name: &str) -> PathBuf {
         let mount = items(&spec["mounts"]).iter().find(|mount| mount["destination"] == "/run/tfgpu").unwrap();

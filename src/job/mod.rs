@@ -1,0 +1,108 @@
+//! `tfgpu run`: takes a lease and becomes the command, so that nothing stands between it and its
+//! terminal, signals or exit code. The lease ends with the process.
+
+mod engine;
+
+use crate::allocate::{self, Allocator, Ask, Reservation};
+use crate::config::{Config, Enforce};
+use crate::edits::{CONFIG_PROTO_VARIABLE, Edits, Env, loader};
+use crate::error::{Error, Result};
+use crate::ledger::{Lease, State};
+use crate::request::{Flags, Request};
+use crate::{process, report, text, units};
+use engine::Engine;
+use nix::errno::Errno;
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::io::{IsTerminal, Write};
+use std::{env, path::Path, time::Duration};
+
+pub const UNCAPPABLE: &str = "only a container can have one";
+
+#[derive(clap::Args)]
+pub struct Job {
+    /// With no room, queue for up to this long: 30m, 2h
+    #[arg(long, value_name = "TIME", value_parser = units::duration)]
+    wait: Option<Duration>,
+    /// What status calls the job [default: the program's name]
+    #[arg(long, value_name = "TEXT")]
+    name: Option<String>,
+    /// The program and its arguments. With podman run or docker run, the container gets the GPU
+    #[arg(required = true, trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    request: Flags,
+}
+
+impl Job {
+    /// Returns only if the command did not start: with a shell's exit code, if that is the command's fault.
+    pub fn run(&self, mut config: Config) -> Result<u8> {
+        let engine = Engine::find(&self.command);
+        let request = self.request.request(&engine.as_ref().map(Engine::annotations).unwrap_or_default())?;
+        if engine.is_some() {
+            // The container's own allocation decides on its limit.
+            config.enforce = Enforce::Off;
+        }
+        let allocator = Allocator::new(&config)?;
+        let state = if engine.is_some() { State::Pending } else { State::Bound };
+        let reservation = self.reserve(&allocator, &request, state);
+        allocate::log(&config, reservation.as_ref());
+        let reservation = reservation?;
+        let Reservation { lease, limits, .. } = &reservation;
+
+        let Err(cause) = if let Some(engine) = engine {
+            process::exec(&engine.handing_over(&request, &lease.id), None)
+        } else {
+            let mut edits =
+                Edits::for_job(&lease.id, limits, request.autoload, &allocator.ledger.folder(&lease.id));
+            allocator.or_release(&reservation, || allocator.write_folder(&reservation, &mut edits, None))?;
+            process::exec(&self.command, Some(&environment(&edits.env)))
+        };
+        allocator.ledger.end(&lease.id)?;
+        let program = text::excerpt(&self.command[0].to_string_lossy());
+        report::stderr(Error::request(format!("cannot run {program}: {}", cause.desc())));
+        Ok(if cause == Errno::ENOENT { 127 } else { 126 })
+    }
+
+    fn reserve(&self, allocator: &Allocator, request: &Request, state: State) -> Result<Reservation> {
+        let program = Path::new(&self.command[0]).file_name().unwrap_or_default().to_string_lossy();
+        let name = self.name.as_deref().unwrap_or(&program);
+        let mut lease = Lease { state, job: true, ..allocator.new_lease(request, name)? };
+        if !lease.follow(std::process::id()) {
+            return Err(Error::host("cannot find this process in /proc: mount it"));
+        }
+        let mut ask = Ask { request, lease, uncappable: Some(UNCAPPABLE), place: None };
+        let Some(patience) = self.wait else { return allocator.reserve(&ask, allocator.inventory(&ask)?) };
+
+        let (mut terminal, mut shown) = (std::io::stderr(), false);
+        let outcome = allocator.wait(&mut ask, patience, |place| {
+            if terminal.is_terminal() {
+                shown = write!(terminal, "\r\x1b[Ktfgpu: number {place} in the queue (Ctrl-C leaves it) ")
+                    .is_ok();
+            }
+        });
+        if shown {
+            let _ = terminal.write_all(b"\r\x1b[K");
+        }
+        outcome
+    }
+}
+
+/// This process's environment with the edits made, as `KEY=VALUE`.
+fn environment(edits: &Env) -> Vec<OsString> {
+    let mut variables: BTreeMap<OsString, OsString> = env::vars_os().collect();
+    // Inside another job, that job's loader would apply its limits as well.
+    if let (Some(proto), Some(path)) = (env::var_os(CONFIG_PROTO_VARIABLE), env::var_os("PYTHONPATH")) {
+        let outer = Path::new(&proto).with_file_name(loader::FOLDER);
+        let rest = env::join_paths(env::split_paths(&path).filter(|entry| *entry != outer));
+        variables.insert("PYTHONPATH".into(), rest.unwrap_or(path));
+    }
+    let current = |key: &str| Some(variables.get(OsStr::new(key))?.to_string_lossy().into_owned());
+    for (key, value) in edits.changes(current) {
+        match value {
+            Some(value) => variables.insert(key.into(), value.into()),
+            None => variables.remove(OsStr::new(key)),
+        };
+    }
+    variables.into_iter().map(|(key, value)| [key, value].join(OsStr::new("="))).collect()
+}

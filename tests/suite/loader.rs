@@ -1,0 +1,190 @@
+//! The Python loader, under real interpreters and frameworks.
+
+use crate::support::engines::*;
+use crate::support::*;
+use std::process::Command;
+
+fn host(gpus: u32) -> Host {
+    let host = Host::new(gpus);
+    host.configure("context_reserve = '0MiB'");
+    host
+}
+
+fn python(host: &Host, request: &str, environment: &str) -> Command {
+    let mut command = host.tfgpu(&format!("run {request} --"));
+    command
+        .arg(tool(environment).join("bin/python"))
+        .env("PYTHONDONTWRITEBYTECODE", "1")
+        .env("CONDA_PREFIX", tool(environment));
+    command
+}
+
+/// Each line of `expected` is a case of `tensorflow_cases.py`, and what must reach TensorFlow in it.
+#[track_caller]
+fn assert_cases(mut python: Command, expected: &str) {
+    let lines: Vec<&str> = expected.lines().map(str::trim).collect();
+    python
+        .arg(repo("tests/python/tensorflow_cases.py"))
+        .args(lines.iter().map(|line| line.split(':').next().unwrap()));
+    let Outcome { stdout, stderr, .. } = python.run();
+    assert_eq!(stdout.lines().collect::<Vec<_>>(), lines, "{stderr}");
+    assert!(!stderr.contains("tfgpu:"), "{stderr}");
+}
+
+fn tensorflow_keeps_to_its_share(environment: &str) {
+    assert_cases(
+        python(&host(2), "--fraction 0.25 --count 2", environment),
+        "eager: 0.25 growth
+         keras: 0.25 growth
+         growth_on: 0.25 growth
+         growth_off: 0.25 growth
+         one_visible: 0.25 growth
+         none_visible: no GPU
+         small_logical: 0 growth [[1000, 2000], [20270]]
+         oversized_logical: 0 growth [[15202, 5067], [20270]]
+         session: 0.25 growth
+         session_own: 0.25 growth
+         session_larger: 0.25 growth
+         session_smaller: 0.125 growth
+         interactive: 0.25 growth
+         server: 0.25 growth
+         server_def: 0.25 growth
+         list_local_devices: 0.25 growth",
+    );
+    let mut unlike = host(2);
+    unlike.change(|scenario| [scenario.cards[0].capacity, scenario.cards[1].capacity] = [40_960, 81_920]);
+    assert_cases(
+        python(&unlike, "--memory 10GiB --count 2 --allow-growth no", environment),
+        "eager: 0 [[10240], [10240]]
+         growth_on: 0 growth [[10240], [10240]]
+         one_visible: 0.125
+         session_larger: 0.125
+         picked_in_code: 0.125",
+    );
+}
+
+#[test]
+#[ignore = "needs TensorFlow"]
+fn current_tensorflow_keeps_to_its_share() {
+    tensorflow_keeps_to_its_share("tensorflow");
+}
+
+#[test]
+#[ignore = "needs TensorFlow 1.15"]
+fn tensorflow_1_15_keeps_to_its_share() {
+    tensorflow_keeps_to_its_share("tensorflow1");
+}
+
+#[test]
+#[ignore = "needs root, Podman and TensorFlow"]
+fn an_unmodified_keras_script_in_a_container_keeps_to_its_share() {
+    isolated(|| {
+        let (host, podman) = (Host::installed(1), Podman::new(4, "runc"));
+        host.configure("context_reserve = '0MiB'\nenforce = 'off'");
+        let (python, scripts) = (tool("tensorflow").display().to_string(), repo("tests/python"));
+        let mounts = format!("-v {python}:{python}:ro -v /lib:/lib:ro -v {}:/scripts:ro", scripts.display());
+        let train = format!("{python}/bin/python /scripts/tensorflow_cases.py keras");
+        for (autoload, expected) in [("true", "keras: 0.25 growth\n"), ("false", "keras: 0\n")] {
+            let request = format!("--annotation tfgpu.fraction=0.25 --annotation tfgpu.autoload={autoload}");
+            assert_eq!(
+                podman
+                    .shell(
+                        &format!("{request} {mounts} --user 4321 -e HOME=/dev/shm -e TMPDIR=/dev/shm"),
+                        &train
+                    )
+                    .ok(),
+                expected
+            );
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
+fn pytorch_is_limited_on_every_gpu_once_cuda_starts() {
+    let said = python(&host(2), "--fraction 0.25 --count 2", "pytorch")
+        .arg(repo("tests/python/torch_case.py"))
+        .run();
+    assert_eq!(said.exits(0), "{0: 0.25, 1: 0.25} [0]\n{0: 0.125, 1: 0.25}\n");
+}
+
+#[test]
+#[ignore = "needs JAX"]
+fn jax_takes_the_smaller_limit() {
+    let host = host(1);
+    for (own, expected) in [
+        ("", "0.25 False"),
+        ("XLA_PYTHON_CLIENT_MEM_FRACTION='0.9'", "0.25 False"),
+        ("XLA_CLIENT_MEM_FRACTION='0.9'", "0.25 False"),
+        ("XLA_CLIENT_MEM_FRACTION='.1', XLA_PYTHON_CLIENT_PREALLOCATE='true'", "0.1 True"),
+    ] {
+        let script = format!(
+            "import jax, os; from jaxlib import xla_client; os.environ.update({own})\n\
+             assert jax.numpy.ones(3).sum() == 3; options = xla_client.generate_pjrt_gpu_plugin_options()\n\
+             print(options['memory_fraction'], options['preallocate'])"
+        );
+        assert_eq!(
+            python(&host, "--fraction 0.25", "tensorflow").args(["-c", &script]).ok().trim(),
+            expected
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs CuPy"]
+fn cupy_takes_the_smaller_limit() {
+    let (host, share) = (host(1), format!("{{'size': {}, 'fraction': None}}", 20_270 * MIB));
+    let (tenth, small) = ("{'size': None, 'fraction': 0.1}", "{'size': 4096, 'fraction': None}");
+    for (own, expected) in [("", &*share), ("0", &share), ("90%", &share), ("10%", tenth), ("4096", small)] {
+        let script = "import cupy; print(cupy.cuda.memory._parse_limit_string())";
+        let mut python = python(&host, "--fraction 0.25", "pytorch");
+        assert_eq!(python.env("CUPY_GPU_MEMORY_LIMIT", own).args(["-c", script]).ok().trim(), expected);
+    }
+}
+
+#[test]
+#[ignore = "needs Python 3.6 and 3.12"]
+fn the_loader_stays_out_of_the_way() {
+    let host = host(1);
+    let own = host.path("image");
+    write(own.join("sitecustomize.py"), "import sys; sys.path.append('/added'); mine = True");
+    // Not what they claim to be, so that no limit can be applied.
+    write(own.join("torch.py"), "");
+    write(own.join("jaxlib/xla_client.py"), "");
+    write(own.join("cupy.py"), "");
+    write(own.join("jaxlib/__init__.py"), "");
+    for environment in ["python36", "tensorflow"] {
+        let run = |script: &str| {
+            let mut python = python(&host, "--fraction 0.25", environment);
+            python.env("PYTHONPATH", &own).env("CUPY_GPU_MEMORY_LIMIT", "lots").args(["-c", script]).run()
+        };
+        let look =
+            "import sys, sitecustomize as s; print(s.mine, sys.path, sorted(set(sys.modules) - {'_tfgpu'}))";
+        let mut bare = Command::new(tool(environment).join("bin/python"));
+        assert_eq!(run(look).exits(0), bare.env("PYTHONPATH", &own).args(["-c", look]).ok());
+
+        let Outcome { stdout, stderr, .. } = run(
+            "import torch, cupy, jaxlib.xla_client, os; print(os.environ['XLA_PYTHON_CLIENT_MEM_FRACTION'])",
+        );
+        assert_eq!((&*stdout, stderr.lines().count()), ("0.25\n", 1), "{stderr}");
+        assert_has(&stderr, "tfgpu: cannot limit PyTorch's GPU memory (AttributeError");
+        let alone =
+            python(&host, "--fraction 0.25", environment).env_remove("PYTHONPATH").args(["-c", "pass"]).run();
+        assert_eq!(alone.exits(0), "");
+    }
+}
+
+#[test]
+#[ignore = "needs TensorFlow and libtensorflow"]
+fn the_docs_load_the_file_by_hand() {
+    let (host, library) = (host(1), tool("libtensorflow"));
+    let script = doc_block("workloads.md", "python");
+    python(&host, "--fraction 0.25 --autoload no", "tensorflow").args(["-c", &script]).ok();
+
+    write(host.path("example.c"), doc_block("workloads.md", "c"));
+    let flags = format!("-I{0}/include -L{0}/lib -Wl,-rpath,{0}/lib -ltensorflow", library.display());
+    command("cc -Wall -Werror example.c -o example").words(&flags).current_dir(host.path("")).ok();
+    host.tfgpu("run --fraction 0.25").arg(host.path("example")).ok();
+    let garbage = host.program(host.path("example"), "").env("TFGPU_CONFIG_PROTO", host.config_path()).run();
+    assert_has(&garbage.exits(1), "Unparseable ConfigProto");
+}
