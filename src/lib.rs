@@ -26,6 +26,8 @@ mod driver;
 mod edits;
 mod error;
 mod files;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod hardware;
 mod hook;
 // The only module with `unsafe`: it forks, and makes two calls that nvml-wrapper lacks.
@@ -42,7 +44,7 @@ mod request;
 mod runtime;
 mod spec;
 mod status;
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 mod testing;
 mod text;
 mod units;

@@ -4,9 +4,10 @@ use crate::inventory::{Gpu, GpuUuid};
 use crate::placement::{Card, Rules};
 use crate::request::Request;
 use crate::units::Bytes;
-use proptest::test_runner::{Config, RngSeed};
 
-pub fn seeded(cases: u32) -> Config {
+#[cfg(test)]
+pub fn seeded(cases: u32) -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
     Config { cases, rng_seed: RngSeed::Fixed(20_261_225), failure_persistence: None, ..Config::default() }
 }
 

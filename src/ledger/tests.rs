@@ -67,10 +67,6 @@ proptest! {
     ) {
         let mut record: serde_json::Value = serde_json::from_str(FORMAT_1).unwrap();
         *record.as_object_mut().unwrap().values_mut().nth(field).unwrap() = serde_json::from_str(&value).unwrap();
-        if let Ok(lease) = Lease::parse(&id(), record.to_string().as_bytes()) {
-            prop_assert_eq!(&lease.id, &id());
-            prop_assert!(lease.worth().is_finite() && !lease.label().contains(char::is_control));
-            prop_assert_ne!(lease.life(&Me::find()), Life::Running);
-        }
+        crate::fuzzing::lease(record.to_string().as_bytes());
     }
 }

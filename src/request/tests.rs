@@ -80,13 +80,8 @@ proptest! {
             1..4,
         )
     ) {
-        match Request::from_annotations(pairs.iter().map(|(key, value)| (format!("tfgpu.{key}"), value))) {
-            Ok(read) => {
-                let read = read.unwrap();
-                prop_assert_eq!(Request::from_typed(read.typed.clone()), Ok(read));
-            }
-            Err(error) => prop_assert!(!error.message.contains(char::is_control), "{:?}", error),
-        }
+        let lines: String = pairs.iter().map(|(key, value)| format!("{key}={value}\n")).collect();
+        crate::fuzzing::request(lines.as_bytes());
     }
 
     #[test]

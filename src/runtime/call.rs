@@ -161,6 +161,7 @@ mod tests {
             prop_assert_eq!((call.command, call.container), ("run", Some("c")));
             prop_assert_eq!(call.global("root").unwrap().value.as_bytes(), &values[0]);
             prop_assert_eq!(call.flag("bundle", "b").unwrap().value.as_bytes(), &values[2]);
+            crate::fuzzing::argv(&words.concat().join(&b' '));
         }
     }
 }

@@ -1,5 +1,5 @@
 use super::*;
-use crate::testing::{edit, seeded};
+use crate::testing::seeded;
 use proptest::prelude::*;
 use serde_json::json;
 
@@ -56,10 +56,6 @@ proptest! {
             pointers(&root, "", &mut all);
             *root.pointer_mut(place.get::<String>(&all)).unwrap() = serde_json::from_str(&value).unwrap();
         }
-        let bytes = root.to_string().into_bytes();
-        let _ = Subject::of(&bytes);
-        if let Ok(once) = edit(&bytes) {
-            prop_assert_eq!(Spec::parse(&edit(&once).unwrap()), Spec::parse(&once));
-        }
+        crate::fuzzing::spec(root.to_string().as_bytes());
     }
 }

@@ -160,10 +160,14 @@ impl Host {
 
     /// Runs the hook that tfgpu added at `stage`, as a runtime would.
     pub fn run_hook(&self, spec: &Value, stage: &str, container: &str, pid: u32) -> Outcome {
+        self.start_hook(spec, stage, container, pid).finish()
+    }
+
+    pub fn start_hook(&self, spec: &Value, stage: &str, container: &str, pid: u32) -> super::Background {
         let hook = items(&spec["hooks"][stage]).last().unwrap();
         let state = serde_json::json!({"ociVersion": "1.0.2", "id": container, "status": "creating", "pid": pid, "bundle": "/"});
         let arguments = items(&hook["args"])[1..].iter().map(|word| word.as_str().unwrap());
-        Command::new(hook["path"].as_str().unwrap()).args(arguments).env_clear().feed(&state.to_string())
+        Command::new(hook["path"].as_str().unwrap()).args(arguments).env_clear().start(&state.to_string())
     }
 
     /// A granted request, bound to a process that stands in for its container.

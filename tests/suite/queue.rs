@@ -1,0 +1,180 @@
+//! Waiting for room, quotas, and handing a place on to a container.
+
+use crate::support::docker::{Docker, with_docker_tools};
+use crate::support::engines::*;
+use crate::support::*;
+use nix::sys::signal::Signal;
+
+fn waiters(host: &Host) -> Vec<String> {
+    column(&host.status()["waiters"], "name").into_iter().map(Into::into).collect()
+}
+
+#[test]
+fn forty_quarters_and_a_four_gpu_job_all_finish_in_turn() {
+    let host = Host::new(8);
+    let blocker = host.job("--count 8");
+    let queue = |name: &str, request: &str| {
+        let mut job = host.tfgpu(&format!("run {request} --wait 5m --name {name} sh -c"));
+        // Each stays until the test lets its kind go.
+        let kind = name.trim_end_matches(char::is_numeric);
+        let job =
+            job.arg(format!("until [ -e {kind} ]; do sleep 0.2; done")).current_dir(host.path("")).start("");
+        until("it waits", || waiters(&host).iter().any(|waiter| waiter == name));
+        job
+    };
+    let mut jobs: Vec<_> = (0..10).map(|n| queue(&format!("early{n}"), "--fraction 0.25")).collect();
+    jobs.push(queue("large", "--count 4"));
+    jobs.extend((0..30).map(|n| queue(&format!("late{n}"), "--fraction 0.25")));
+    drop(blocker);
+
+    until("the early ones run", || host.leases().len() >= 10);
+    assert_has(&host.ask("fraction=0.25").exits(3), "earlier requests are waiting in the queue");
+    assert_eq!((waiters(&host).len(), &*waiters(&host)[0]), (31, "large"));
+    // The late ones never leave meanwhile, so the large one runs only if they took none of its cards.
+    write(host.path("early"), "");
+    until("the large one runs, and late ones fill the other cards", || waiters(&host).len() == 14);
+    let status = host.status();
+    assert!(column(&status["leases"], "name").contains(&"large"));
+    assert_eq!(column(&status["waiters"], "name"), (16..30).map(|n| format!("late{n}")).collect::<Vec<_>>());
+    write(host.path("large"), "");
+    write(host.path("late"), "");
+    for job in jobs {
+        job.finish().ok();
+    }
+}
+
+#[test]
+fn later_requests_may_use_cards_that_the_waiter_could_not() {
+    let mut host = Host::new(3);
+    host.change(|scenario| scenario.cards[2].name = "NVIDIA T4".into());
+    let (running, waiting) =
+        (host.job("--fraction 0.25"), host.job("--count 2 --model a100 --wait 5m --name large"));
+    assert_eq!([host.chosen("fraction=0.5"), host.chosen("fraction=0.5")], [[2], [2]]);
+    assert_has(&host.ask("fraction=0.25").exits(3), "/large, waiting");
+    assert_has(&host.tfgpu("status").ok(), "count=2 model=a100");
+
+    // A suspended waiter could not take its turn, so it holds nothing.
+    waiting.signal(Signal::SIGSTOP);
+    until("it is passed over", || host.tfgpu("run --fraction 0.25 true").run().status.success());
+    waiting.signal(Signal::SIGCONT);
+    drop(running);
+    until("it runs", || column(&host.status()["leases"], "name").contains(&"large"));
+}
+
+#[test]
+fn a_waiter_leaves_on_ctrl_c_death_or_its_deadline() {
+    let host = Host::new(1);
+    let _running = host.job("");
+    for signal in [Signal::SIGINT, Signal::SIGKILL] {
+        let waiter = host.job("--wait 5m");
+        assert_eq!(waiters(&host), ["sleep"]);
+        waiter.signal(signal);
+        waiter.finish().fails();
+        assert!(waiters(&host).is_empty());
+    }
+    assert_has(&host.tfgpu("run --wait 200ms true").run().exits(3), "tfgpu: gave up after 200ms: no room");
+    assert_eq!(host.ledger_files(), 2);
+    assert_eq!(host.tfgpu("run --wait 200ms --fallback cpu printenv TFGPU_GPUS").ok(), "\n");
+}
+
+#[test]
+fn what_could_never_fit_does_not_wait() {
+    let host = Host::new(2);
+    host.configure(&format!("quota.users.{} = 1.5", nix::unistd::geteuid()));
+    for request in ["--count 3", "--memory 100GiB", "--model h100", "--count 2"] {
+        assert!(!host.tfgpu(&format!("run {request} --wait 2h true")).run().exits(3).contains("gave up"));
+    }
+}
+
+#[test]
+fn a_waiter_sees_memory_that_others_give_back_and_outlasts_a_driver_fault() {
+    let mut host = Host::new(1);
+    host.change(|scenario| scenario.cards[0].processes = vec![(1, 70_000)]);
+    let _waiter = host.job("--fraction 0.5 --wait 5m");
+    host.change(|scenario| scenario.quirks = vec!["log".into(), "fail Init 999".into()]);
+    until("it meets the fault", || !host.nvml_calls().is_empty());
+    host.change(|scenario| *scenario = Scenario::idle(1));
+    until("it runs", || host.leases().len() == 1);
+}
+
+#[test]
+fn a_terminal_shows_the_place() {
+    use std::io::Read;
+    let host = Host::new(1);
+    let (_running, first) = (host.job(""), host.job("--wait 5m"));
+    let terminal = nix::pty::openpty(None, None).unwrap();
+    host.tfgpu("run --wait 300ms true").stderr(terminal.slave).status().unwrap();
+    let mut shown = [0; 64];
+    let length = std::fs::File::from(terminal.master).read(&mut shown).unwrap();
+    assert_has(&String::from_utf8_lossy(&shown[..length]), "number 2 in the queue");
+    assert_eq!(first.said(), ["", ""]);
+}
+
+#[test]
+fn a_quota_counts_gpus_worth_and_its_waiter_keeps_nobody_back() {
+    let host = Host::new(2);
+    let me = nix::unistd::User::from_uid(nix::unistd::geteuid()).unwrap().unwrap().name;
+    host.configure(&format!("[quota]\ndefault = 0.1\nusers.{me:?} = 1.25"));
+    let (whole, _quarter) = (host.job(""), host.job("--fraction 0.25"));
+    assert_has(
+        &host.ask("fraction=0.1").exits(3),
+        &format!("no room in {me}'s quota of 1.25 GPUs for 0.1 more"),
+    );
+    let _waiter = host.job("--fraction 0.75 --wait 5m");
+    assert_eq!(host.status()["largest_share_bytes"], 60_810 * MIB);
+    drop(whole);
+    until("it runs", || waiters(&host).is_empty());
+}
+
+#[test]
+fn handed_over_room_goes_only_to_the_same_request_and_only_once() {
+    let host = Host::new(1);
+    write_program(host.path("docker"), "#!/bin/sh\necho \"$*\"; exec sleep 600");
+    let mut client = host.tfgpu("run --fraction 0,75");
+    let client = client.arg(host.path("docker")).words("run --annotation=tfgpu.devices=0 IMAGE").start("");
+    until("the engine runs", || client.said()[0].ends_with('\n'));
+    let id = host.leases()[0]["id"].as_str().unwrap().to_owned();
+    let added = format!(
+        "--annotation=tfgpu.devices=0 --annotation=tfgpu.fraction=0.75 --annotation=tfgpu.lease={id}"
+    );
+    assert_eq!(client.said()[0], format!("run {added} --runtime=tfgpu --annotation=tfgpu.devices=0 IMAGE\n"));
+
+    let _waiter = host.job("--wait 5m");
+    host.ask(&format!("fraction=0.8;devices=0;lease={id}")).exits(3);
+    host.grant(&format!("fraction=0.75;devices=0;lease={id}"));
+    assert_eq!((host.leases().len(), &host.leases()[0]["job"]), (1, &false.into()));
+    host.ask(&format!("fraction=0.75;devices=0;lease={id}")).exits(3);
+}
+
+/// `engine` must start a detached container called `train`.
+fn the_place_passes_on(host: &Host, engine: std::process::Command) {
+    let running = host.job("");
+    let mut queued = with_docker_tools("tfgpu run --fraction 0,75 --wait 5m --");
+    let queued = queued.arg(engine.get_program()).args(engine.get_args()).start("");
+    until("it waits", || waiters(host).len() == 1);
+    // With any gap this one would get in, and with a double count the container would not.
+    let _rival = host.job("--fraction 0.5 --wait 5m");
+    drop(running);
+    queued.finish().ok();
+    let leases = host.leases();
+    assert_eq!(
+        (leases.len(), &leases[0]["name"], &leases[0]["state"]),
+        (1, &"train".into(), &"bound".into())
+    );
+    assert_eq!(waiters(host), ["sleep"]);
+}
+
+#[test]
+#[ignore = "needs root and Podman"]
+fn a_place_passes_to_a_podman_container() {
+    isolated(|| the_place_passes_on(&Host::installed(1), Podman::new(4, "crun").detached("train", "")));
+}
+
+#[test]
+#[ignore = "needs root and Docker"]
+fn a_place_passes_to_a_docker_container() {
+    isolated(|| {
+        let (host, docker) = (Host::installed(1), Docker::new(""));
+        the_place_passes_on(&host, docker.command(&format!("run -d --network none --name train {IMAGE}")));
+    });
+}

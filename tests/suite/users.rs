@@ -1,0 +1,121 @@
+//! Real rootless users and root on one ledger.
+
+use crate::support::engines::*;
+use crate::support::*;
+
+const THIRD: &str = "--annotation tfgpu.fraction=1/3";
+
+/// As the package leaves it.
+fn shared_host() -> Host {
+    let host = Host::installed(1);
+    command("install -d -m 1777").arg(host.path("state")).ok();
+    host
+}
+
+fn three_users_fill_a_card(hidepid: &str) {
+    command(&format!("mount -o remount,hidepid={hidepid} /proc")).ok();
+    let host = shared_host();
+    let [ann, bob, root] = [("crun", Some("ann")), ("runc", Some("bob")), ("runc", None)]
+        .map(|(runtime, user)| Podman::of_user(4, runtime, user));
+    for podman in [&ann, &bob, &root] {
+        podman.detached("train", THIRD).ok();
+    }
+    assert_eq!(column(&host.status()["leases"], "user"), ["ann", "bob", "root"]);
+    for podman in [&ann, &bob, &root] {
+        assert_has(&podman.shell("--annotation tfgpu.memory=1g", "true").run().fails(), "tfgpu: no room");
+    }
+    assert_has(&ann.command("exec train cat").arg(host.node(0)).run().fails(), "No such device or address");
+
+    let leases = host.leases();
+    for (user, others) in [("ann", &leases[1]), ("bob", &leases[0]), ("ann", &leases[2])] {
+        let id = others["id"].as_str().unwrap();
+        let attempt = |words: &str| as_user(&add_user(user), "tfgpu").words(words).run().exits(1);
+        attempt(&format!("hook release --lease {id} --state-dir {}", host.path("state").display()));
+    }
+    assert_eq!(host.leases().len(), 3);
+
+    ann.command("rm -f train").ok();
+    bob.detached("second", THIRD).ok();
+    assert_eq!(column(&host.status()["leases"], "user"), ["bob", "root", "bob"]);
+}
+
+#[test]
+#[ignore = "needs root and Podman"]
+fn two_rootless_users_and_root_fill_a_card() {
+    isolated(|| three_users_fill_a_card("off"));
+}
+
+#[test]
+#[ignore = "needs root and Podman"]
+fn under_hidepid_others_leases_still_count() {
+    isolated(|| three_users_fill_a_card("invisible"));
+}
+
+#[test]
+#[ignore = "needs root and Podman"]
+fn user_namespaces_of_every_kind_get_the_gpu_and_its_files() {
+    isolated(|| {
+        let host = shared_host();
+        for file in ["/etc/subuid", "/etc/subgid"] {
+            write(file, "containers:2000000:1000000\n");
+        }
+        let script =
+            format!("load libcuda.so.1; wc -c <$TFGPU_CONFIG_PROTO; cat {} 2>&1; true", host.node(0));
+        for runtime in ["runc", "crun"] {
+            for (user, mode) in [(Some("ann"), "keep-id"), (Some("ann"), "auto"), (None, "auto")] {
+                let said = Podman::of_user(4, runtime, user)
+                    .shell(&format!("{THIRD} --userns={mode}"), &script)
+                    .ok();
+                assert_has(&said, "libcuda.so.1 host\n25\n");
+                assert_has(&said, "No such device or address");
+                assert_eq!(host.ledger_files(), 0, "{runtime} {user:?} {mode}");
+            }
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs root and Podman"]
+fn memory_is_set_against_its_owner_execs_included() {
+    isolated(|| {
+        let mut host = shared_host();
+        let mut processes = Vec::new();
+        for (user, seconds) in [(Some("ann"), 601), (None, 602)] {
+            let podman = Podman::of_user(4, "runc", user);
+            podman.detached("train", THIRD).ok();
+            podman.command(&format!("exec -d train sleep {seconds}")).ok();
+            let is_it = |pid: &u32| {
+                std::fs::read(format!("/proc/{pid}/cmdline"))
+                    .is_ok_and(|line| line == format!("sleep\0{seconds}\0").as_bytes())
+            };
+            until("it runs", || (1..9999).any(|pid| is_it(&pid)));
+            processes.push(((1..9999).find(is_it).unwrap(), seconds));
+        }
+        let outsider = as_user(&add_user("eve"), "sleep").arg("600").start("");
+        host.change(|scenario| {
+            scenario.cards[0].processes = [processes, vec![(outsider.pid(), 20_480)]].concat()
+        });
+
+        let used: Vec<_> = host.leases().iter().map(|lease| lease["gpus"][0]["used_bytes"].clone()).collect();
+        assert_eq!(used, [601 * MIB, 602 * MIB]);
+        let named = format!("eve (pid {}, sleep) uses 20GiB outside tfgpu", outsider.pid());
+        assert_has(&host.tfgpu("status").ok(), &named);
+        assert_has(&host.ask("fraction=0.25").exits(3), &named);
+    });
+}
+
+#[test]
+#[ignore = "needs root and Podman"]
+fn quotas_follow_the_user_and_a_dead_lease_of_anothers_does_not_count() {
+    isolated(|| {
+        let host = Host::installed(1);
+        host.configure("[quota]\ndefault = 0.5\n[quota.users]\nbob = 'unlimited'");
+        let (ann, bob) = (Podman::of_user(4, "crun", Some("ann")), add_user("bob"));
+        assert_has(&ann.shell(THIRD, "true").run().fails(), "cannot create the ledger");
+        host.tfgpu("run true").ok();
+        as_user(&bob, "tfgpu").words("run true").ok();
+        ann.detached("train", THIRD).ok();
+        assert_has(&ann.shell(THIRD, "true").run().fails(), "no room in ann's quota of 0.5 GPUs");
+        as_user(&add_user("ann"), "tfgpu").words("run --fraction 1/3 true").run().exits(3);
+    });
+}
