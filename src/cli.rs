@@ -1,20 +1,23 @@
 //! The `tfgpu` command line.
 
+use crate::admin::{self, Cards};
 use crate::config::{self, Config};
 use crate::error::{Context, Result};
-use crate::hook::Hook;
-use crate::job::Job;
-use crate::status::{Status, table};
-use crate::{demo, report};
-use clap::{Parser, Subcommand};
+use crate::files::{self, Durability};
+use crate::status::table::{self, Style};
+use crate::status::{Status, metrics};
+use crate::{demo, doctor, engines::Root, explain, hook::Hook, install, job::Job, report, request, units};
+use clap::{CommandFactory, Parser, Subcommand};
+use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 /// Share NVIDIA GPUs among containers: podman run --annotation tfgpu.fraction=0.25 IMAGE
 #[derive(Parser)]
 #[command(name = "tfgpu", version, after_help = EXIT_CODES)]
 pub struct Cli {
     /// The host's settings [default: $TFGPU_CONFIG, else /etc/tfgpu/config.toml]
-    #[arg(long, global = true, value_name = "FILE")]
+    #[arg(long, global = true, value_name = "FILE", help_heading = "Global options")]
     config: Option<PathBuf>,
     #[command(subcommand)]
     command: Command,
@@ -27,14 +30,63 @@ const EXIT_CODES: &str =
 enum Command {
     /// Show what is free, and who holds the rest
     Status {
-        /// Print JSON
+        /// Print JSON; with --watch, one line each time
         #[arg(long)]
         json: bool,
+        /// Repeat at this interval [default: 2s]
+        #[arg(long, value_name = "TIME", value_parser = units::duration, num_args = 0..=1, default_missing_value = "2s")]
+        watch: Option<Duration>,
     },
     /// Run a command on a share of a GPU, or queue for one
     Run(Box<Job>),
+    /// Say what a request would get now, or why nothing, reserving nothing
+    Explain(Box<request::Flags>),
     /// Try a few requests on a throwaway ledger; needs no GPU, root or engine
     Demo,
+    /// Wire tfgpu into this host's container engines
+    Install(install::Options),
+    /// Take tfgpu out of the engines' settings
+    Uninstall(install::Options),
+    /// Check all that a GPU container's start depends on
+    Doctor {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+        /// Look for the engines and their settings under this folder
+        #[arg(long, value_name = "DIR", default_value = "/")]
+        root: PathBuf,
+    },
+    /// Give no new leases on these GPUs; running ones carry on
+    Cordon {
+        #[command(flatten)]
+        cards: Cards,
+        /// Shown in status and in refusals
+        #[arg(long, value_name = "TEXT")]
+        reason: Option<String>,
+    },
+    /// Put cordoned GPUs back into service
+    Uncordon(Cards),
+    /// End a lease that is stuck, or a place in the queue
+    Release {
+        /// Its ID, or the start of that, as status shows
+        lease: String,
+        /// Even if its process is running
+        #[arg(long)]
+        force: bool,
+    },
+    /// Print the status in Prometheus's text format
+    Metrics {
+        /// Replace this file in one step instead, for node_exporter's textfile collector
+        #[arg(long, value_name = "FILE")]
+        output: Option<PathBuf>,
+    },
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages into a folder
+    Manual {
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+    },
     /// The OCI hooks, which engines and runtimes call
     #[command(subcommand)]
     Hook(Hook),
@@ -49,32 +101,146 @@ pub fn main() -> u8 {
         Err(error) => return report::usage(&error),
     };
     let config = cli.config.or_else(config::path_from_env);
-    cli.command.run(config.as_deref()).unwrap_or_else(|error| {
-        report::stderr(&error);
-        error.kind as u8
-    })
-}
-
-pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
-    report::stdout(serde_json::to_string_pretty(value).context(|| "write JSON".into())? + "\n")
+    report::exit_code(cli.command.run(config.as_deref()))
 }
 
 impl Command {
     /// Returns the exit code.
-    fn run(self, config: Option<&Path>) -> Result<u8> {
+    fn run(self, named: Option<&Path>) -> Result<u8> {
+        let config = || Config::load(named);
         match self {
-            Self::Hook(hook) => Ok(hook.run(config)),
-            Self::Run(job) => job.run(Config::load(config)?),
-            Self::Demo => demo::run(Config::salvage(config)).map(|()| 0),
-            Self::Status { json } => {
-                let status = Status::read(&Config::load(config)?)?;
-                if json {
-                    print_json(&status)
+            Self::Hook(hook) => return Ok(hook.run(named)),
+            Self::Run(job) => return job.run(config()?),
+            Self::Status { json, watch: None } => {
+                let status = Status::read(&config()?)?;
+                report::stdout(if json {
+                    report::json(&status)
                 } else {
-                    report::stdout(table::render(&status, table::Style::for_stdout()))
-                }?;
-                Ok(status.error.is_some().into())
+                    table::render(&status, Style::for_stdout())
+                })?;
+                return Ok(status.error.is_some().into());
             }
+            Self::Explain(flags) => {
+                let (answer, code) = explain::run(&config()?, &flags.request(&[])?)?;
+                return report::stdout(answer).map(|()| code);
+            }
+            Self::Doctor { json, root } => {
+                let found = doctor::Report::new(named, &Root::at(&root)?);
+                report::stdout(if json { report::json(&found) } else { found.render(Style::for_stdout()) })?;
+                return Ok((!found.ok).into());
+            }
+            Self::Status { json, watch: Some(pause) } => watch(&config()?, json, pause),
+            Self::Demo => demo::run(Config::salvage(named)),
+            Self::Install(options) => options.install(named),
+            Self::Uninstall(options) => options.uninstall(),
+            Self::Cordon { cards, reason } => {
+                report::stdout(cards.cordon(&config()?, &reason.unwrap_or_default())?)
+            }
+            Self::Uncordon(cards) => report::stdout(cards.uncordon(&config()?)?),
+            Self::Release { lease, force } => report::stdout(admin::release(&config()?, &lease, force)?),
+            Self::Metrics { output } => {
+                let text = metrics::render(&Status::read(&config()?)?);
+                match output {
+                    // Renaming over /dev/stdout or a pipe would destroy it.
+                    Some(path) if path.exists() && !path.is_file() => {
+                        std::fs::write(&path, text).context(|| format!("write {}", path.display()))
+                    }
+                    Some(path) => files::replace(&path, text.as_bytes(), Durability::Volatile, 0o644)
+                        .context(|| format!("write {}", path.display())),
+                    None => report::stdout(text),
+                }
+            }
+            Self::Completions { shell } => {
+                // The generator panics on an output that fails.
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "tfgpu", &mut script);
+                report::stdout(script)
+            }
+            Self::Manual { folder } => std::fs::create_dir_all(&folder)
+                .and_then(|()| clap_mangen::generate_to(Cli::command(), &folder))
+                .context(|| format!("write the man pages into {}", folder.display())),
+        }
+        .map(|()| 0)
+    }
+}
+
+fn watch(config: &Config, json: bool, pause: Duration) -> Result<()> {
+    let on_terminal = std::io::stdout().is_terminal();
+    loop {
+        let status = Status::read(config)?;
+        report::stdout(match table::render(&status, Style::for_stdout()) {
+            _ if json => report::json(&status).lines().map(str::trim_start).collect::<String>() + "\n",
+            table if on_terminal => format!("\x1b[H\x1b[2J{table}"),
+            table => table + "\n",
+        })?;
+        std::thread::sleep(pause);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::collections::BTreeSet;
+
+    /// The first cell of each row of the page's first table.
+    fn rows(page: &str) -> Vec<(&str, &str)> {
+        let table = page
+            .lines()
+            .skip_while(|line| !line.starts_with("|-"))
+            .skip(1)
+            .take_while(|line| line.starts_with('|'));
+        table.map(|row| (row.split('`').nth(1).unwrap(), row)).collect()
+    }
+
+    fn names(page: &str) -> Vec<&str> {
+        rows(page).into_iter().map(|(name, _)| name).collect()
+    }
+
+    #[test]
+    fn the_docs_list_every_annotation() {
+        assert_eq!(
+            names(include_str!("../docs/annotations.md")),
+            request::KEYS.map(|key| format!("tfgpu.{key}"))
+        );
+    }
+
+    #[test]
+    fn the_docs_and_the_packaged_file_give_every_config_key_and_its_default() {
+        let page = include_str!("../docs/configuration.md");
+        assert_eq!(names(page), config::KEYS);
+        let default = |(key, row): (&str, &str)| {
+            Some(format!("{key} = {}\n", row.strip_suffix("` |")?.rsplit('`').next()?))
+        };
+        let documented: String = rows(page).into_iter().filter_map(default).collect();
+        let packaged = include_str!("../packaging/config.toml");
+        assert!(documented.lines().all(|line| packaged.contains(&format!("#{line}\n"))));
+        assert_eq!(
+            documented.lines().count(),
+            config::KEYS.len() - 2,
+            "only runtime and quota have no value"
+        );
+        for text in [&documented, packaged] {
+            let file = tempfile::NamedTempFile::new().unwrap();
+            std::fs::write(&file, text).unwrap();
+            assert_eq!(Config::load(Some(file.path())), Ok(Config::default()));
+        }
+    }
+
+    #[test]
+    fn the_docs_list_every_command_with_its_flags() {
+        let (cli, rows) = (Cli::command(), rows(include_str!("../docs/commands.md")));
+        assert_eq!(cli.get_subcommands().count(), rows.len());
+        for (command, (usage, _)) in cli.get_subcommands().zip(rows) {
+            assert_eq!(usage.split(' ').next(), Some(command.get_name()));
+            let documented: BTreeSet<&str> = usage
+                .split([' ', '[', ']'])
+                .filter_map(|word| word.strip_prefix("--"))
+                .filter(|flag| !flag.is_empty())
+                .collect();
+            let flags = command.get_arguments().filter_map(|argument| argument.get_long());
+            let (request, own): (BTreeSet<&str>, BTreeSet<&str>) =
+                flags.partition(|flag| request::KEYS.contains(flag));
+            assert_eq!((documented, usage.contains("REQUEST")), (own, !request.is_empty()), "{usage}");
         }
     }
 }

@@ -1,10 +1,12 @@
 //! Cards that the admin has taken out of service: one file each, kept across reboots.
 
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
+use crate::files::{self, Durability};
 use crate::inventory::GpuUuid;
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
 use std::{collections::BTreeMap, fs, io::ErrorKind};
+use std::{fs::DirBuilder, os::unix::fs::DirBuilderExt};
 
 /// The name of the file that cordons every card, present or not.
 pub const ALL: &str = "all";
@@ -36,7 +38,7 @@ impl Cordons {
         for file in listing {
             let file = file.context(doing)?;
             // The name alone cordons, so a damaged file loses only its reason.
-            let bytes = crate::files::read_at_most(&file.path(), 64 << 10).unwrap_or_default();
+            let bytes = files::read_at_most(&file.path(), 64 << 10).unwrap_or_default();
             let record: Record = serde_json::from_slice(&bytes).unwrap_or_default();
             cordons.0.insert(file.file_name().to_string_lossy().into_owned(), record.reason);
         }
@@ -46,4 +48,27 @@ impl Cordons {
     pub fn reason(&self, uuid: &GpuUuid) -> Option<&String> {
         self.0.get(&uuid.0).or(self.0.get(ALL))
     }
+}
+
+/// `name` is a UUID or `ALL`.
+pub fn add(data_dir: &Path, name: &str, reason: &str) -> Result<()> {
+    let write = || {
+        files::unmasked(|| DirBuilder::new().recursive(true).mode(0o755).create(folder(data_dir)))?;
+        let record = serde_json::to_vec(&Record { version: 1, reason: reason.into() })?;
+        files::replace(&folder(data_dir).join(name), &record, Durability::Synced, 0o644)
+    };
+    write().map_err(|error| unwritable(data_dir, &error))
+}
+
+pub fn remove(data_dir: &Path, name: &str) -> Result<()> {
+    fs::remove_file(folder(data_dir).join(name)).map_err(|error| unwritable(data_dir, &error))
+}
+
+fn unwritable(data_dir: &Path, error: &std::io::Error) -> Error {
+    let remedy = if error.kind() == ErrorKind::PermissionDenied {
+        "run this as root"
+    } else {
+        "check data_dir in the config file"
+    };
+    Error::host(format!("cannot write {} ({error}): {remedy}", folder(data_dir).display()))
 }

@@ -26,9 +26,9 @@ pub enum Durability {
     Synced,
 }
 
-/// Writes `path` by renaming a new file over it. An existing file keeps its mode and owner, and a
-/// link stays a link. For folders that only their owner can write.
-pub fn replace(path: &Path, content: &[u8], durability: Durability) -> io::Result<()> {
+/// Writes `path` by renaming a new file over it. `mode` is for a new file: an existing one keeps its mode and
+/// owner, and a link stays a link. For folders that only their owner can write.
+pub fn replace(path: &Path, content: &[u8], durability: Durability, mode: u32) -> io::Result<()> {
     let path = if path.is_symlink() { path.canonicalize()? } else { path.to_owned() };
     let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
     let mut new = tempfile::Builder::new().prefix(".tfgpu").tempfile_in(folder)?;
@@ -38,7 +38,7 @@ pub fn replace(path: &Path, content: &[u8], durability: Durability) -> io::Resul
         // Fails only for a caller who may not give files away, and then the file is theirs.
         let _ = fchown(new.as_file(), Some(old.uid()), Some(old.gid()));
     }
-    new.as_file().set_permissions(old.map_or(Permissions::from_mode(0o644), |old| old.permissions()))?;
+    new.as_file().set_permissions(old.map_or(Permissions::from_mode(mode), |old| old.permissions()))?;
     if durability == Durability::Synced {
         new.as_file().sync_all()?;
     }

@@ -13,6 +13,7 @@
     )
 )]
 
+mod admin;
 mod allocate;
 mod attribution;
 mod books;
@@ -22,14 +23,18 @@ mod config_proto;
 mod container_name;
 mod cordon;
 mod demo;
+mod doctor;
 mod driver;
 mod edits;
+mod engines;
 mod error;
+mod explain;
 mod files;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
 mod hardware;
 mod hook;
+mod install;
 // The only module with `unsafe`: it forks, and makes two calls that nvml-wrapper lacks.
 #[allow(unsafe_code)]
 mod inventory;

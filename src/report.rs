@@ -13,6 +13,19 @@ pub fn stdout(bytes: impl AsRef<[u8]>) -> Result<()> {
     out.write_all(bytes.as_ref()).and_then(|()| out.flush()).context(|| "write to standard output".into())
 }
 
+pub fn json(value: &impl serde::Serialize) -> String {
+    // JSON escapes the other control characters, but not these, which terminals act on.
+    let escape = |c: char| {
+        if ('\u{7f}'..='\u{9f}').contains(&c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() }
+    };
+    serde_json::to_string_pretty(value).unwrap_or_default().chars().map(escape).collect::<String>() + "\n"
+}
+
+/// A command's exit code. A failure is printed.
+pub fn exit_code(outcome: Result<u8>) -> u8 {
+    outcome.inspect_err(|error| stderr(error)).unwrap_or_else(|error| error.kind as u8)
+}
+
 pub fn stderr(line: impl std::fmt::Display) {
     let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
 }

@@ -55,6 +55,12 @@ pub enum Limit {
     Whole,
 }
 
+impl Limit {
+    pub fn name(self) -> &'static str {
+        ["advisory", "hard", "whole"][self as usize]
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Holding {
     pub uuid: GpuUuid,

@@ -34,6 +34,11 @@ impl Selector {
         Self::Uuid(bare_uuid(text))
     }
 
+    /// As NVML spells it.
+    pub fn whole_uuid(&self) -> Option<String> {
+        matches!(self, Self::Uuid(hex) if hex.len() == 36).then(|| self.to_string())
+    }
+
     /// Whether the GPU at `index` can match, judged without attaching it.
     pub fn may_match(&self, index: u32) -> bool {
         match self {

@@ -79,7 +79,8 @@ fn create(call: &Call, config: Option<&Path>) -> Result<()> {
 }
 
 fn replace(path: &Path, content: &[u8]) -> Result<()> {
-    files::replace(path, content, Durability::Volatile).context(|| format!("rewrite {}", path.display()))
+    files::replace(path, content, Durability::Volatile, 0o644)
+        .context(|| format!("rewrite {}", path.display()))
 }
 
 /// The lease of the container that the call names. A broken ledger has none.

@@ -11,7 +11,7 @@ mod tests;
 
 pub use devices::Gpus;
 pub use hooks::Hooks;
-pub use subject::Subject;
+pub use subject::{DEFAULT_CONTAINER, Subject};
 
 use crate::edits::{Edits, Env, MOUNT_POINT, Target};
 use crate::error::{Error, Result};

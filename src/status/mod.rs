@@ -1,5 +1,6 @@
 //! The host's state as one value. Its fields are those of `status --json`.
 
+pub mod metrics;
 pub mod table;
 
 use crate::books::{Books, Reading, process_names};

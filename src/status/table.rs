@@ -1,7 +1,7 @@
 //! The status as people read it, in 80 columns.
 
 use super::{GpuState, GpuStatus, LeaseStatus, Status, WaiterStatus};
-use crate::ledger::{Limit, State};
+use crate::ledger::State;
 use crate::text::{self, age, counted, plain};
 use crate::units::Bytes;
 use unicode_width::UnicodeWidthChar;
@@ -25,15 +25,15 @@ impl Style {
         )
     }
 
-    fn paint(self, code: u8, text: &str) -> String {
+    pub fn paint(self, code: u8, text: &str) -> String {
         if self.0 && !text.is_empty() { format!("\x1b[{code}m{text}\x1b[0m") } else { text.to_owned() }
     }
 }
 
 const BOLD: u8 = 1;
-const RED: u8 = 31;
-const GREEN: u8 = 32;
-const YELLOW: u8 = 33;
+pub const RED: u8 = 31;
+pub const GREEN: u8 = 32;
+pub const YELLOW: u8 = 33;
 const BLUE: u8 = 34;
 
 /// Anyone's text in exactly `width` columns.
@@ -48,7 +48,7 @@ fn cell(text: &str, width: usize) -> String {
 }
 
 /// Anyone's text, indented and broken between words.
-fn wrapped(indent: usize, text: &str) -> Vec<String> {
+pub fn wrapped(indent: usize, text: &str) -> Vec<String> {
     let mut lines: Vec<String> = Vec::new();
     for word in plain(text).split(' ') {
         match lines.last_mut() {
@@ -171,12 +171,7 @@ fn lease_lines(lease: &LeaseStatus, style: Style) -> Vec<String> {
         .map(|gpu| gpu.used_bytes)
         .sum::<Option<Bytes>>()
         .map_or("?".into(), |used| used.to_string());
-    let limit = match lease.limit {
-        _ if lease.gpus.is_empty() => "cpu",
-        Limit::Advisory => "advisory",
-        Limit::Hard => "hard",
-        Limit::Whole => "whole",
-    };
+    let limit = if lease.gpus.is_empty() { "cpu" } else { lease.limit.name() };
     let mut lines = vec![format!(
         "{:.8} {} {} {} {share:>8} {:>8} {limit:8} {:>4}",
         lease.id,

@@ -3,15 +3,20 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod admin;
 mod config_proto;
 mod demo;
 mod discovery;
 mod docker;
+mod doctor;
 mod hard_limit;
 mod hardware;
+mod install;
 mod jobs;
 mod leases;
 mod loader;
+mod nvml_use;
+mod packages;
 mod podman;
 mod pods;
 mod precreate;

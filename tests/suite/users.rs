@@ -30,6 +30,7 @@ fn three_users_fill_a_card(hidepid: &str) {
     for (user, others) in [("ann", &leases[1]), ("bob", &leases[0]), ("ann", &leases[2])] {
         let id = others["id"].as_str().unwrap();
         let attempt = |words: &str| as_user(&add_user(user), "tfgpu").words(words).run().exits(1);
+        assert_has(&attempt(&format!("release --force {id}")), "is not yours");
         attempt(&format!("hook release --lease {id} --state-dir {}", host.path("state").display()));
     }
     assert_eq!(host.leases().len(), 3);

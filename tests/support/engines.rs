@@ -30,6 +30,20 @@ pub fn isolated_on<F: FnOnce()>(cgroups: &str, body: F) {
     println!("{said}");
 }
 
+/// Makes the calling benchmark start again under `isolate`.
+#[allow(dead_code)]
+pub fn isolate_bench() {
+    use std::os::unix::process::CommandExt;
+    if !is_isolated() {
+        assert!(nix::unistd::geteuid().is_root(), "this benchmark needs root");
+        let mut again = Command::new(repo("tests/support/isolate"));
+        panic!(
+            "{}",
+            again.arg("native").arg(std::env::current_exe().unwrap()).args(std::env::args().skip(1)).exec()
+        );
+    }
+}
+
 pub fn scratch(name: &str) -> PathBuf {
     std::env::temp_dir().join(name)
 }

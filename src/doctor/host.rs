@@ -1,0 +1,142 @@
+//! Checks of the driver, the kernel and the ledger.
+
+use super::{Report, Verdict};
+use crate::config::{Config, Enforce};
+use crate::driver::Driver;
+use crate::engines::Root;
+use crate::hardware::Hardware;
+use crate::inventory::{Gpu, survey::Scope};
+use crate::ledger::Ledger;
+use crate::process;
+use crate::text::{counted, join};
+use nix::unistd::{AccessFlags, access};
+use std::os::unix::fs::MetadataExt;
+
+impl Report {
+    pub(super) fn driver(&mut self, config: &Config, root: &Root) {
+        let scope = Scope { cappable: true, ..Scope::default() };
+        let read = |driver: Driver| Ok((Hardware::Real(driver.clone()).inventory(config, scope)?, driver));
+        let (inventory, driver) = match Driver::find(&config.driver_root).and_then(read) {
+            Ok(found) => found,
+            Err(error) => return self.fail("driver", &error),
+        };
+        let version = &inventory.driver_version;
+        self.pass("driver", format!("{version}, with {}", counted(inventory.gpus.len(), "GPU")));
+        for (index, fault) in inventory.gpus.iter().filter_map(|gpu| Some((gpu.index, gpu.fault.as_ref()?))) {
+            self.flag(Verdict::Fail, "gpu", format!("GPU {index} {}", fault.reason), &fault.remedy);
+        }
+        match driver.shared_nodes(None) {
+            Ok(nodes) => self.pass("nodes", join(nodes.iter().map(|node| &node.path), " ")),
+            Err(error) => self.fail("nodes", &error),
+        }
+        match driver.files(version) {
+            Ok(files) => {
+                self.pass("libraries", format!("{} to mount, libcuda among them", files.libraries.len()))
+            }
+            Err(error) => self.fail("libraries", &error),
+        }
+        let healthy: Vec<&Gpu> = inventory.gpus.iter().filter(|gpu| gpu.fault.is_none()).collect();
+        match join(healthy.iter().filter(|gpu| gpu.persistent == Some(false)).map(|gpu| gpu.index), ", ") {
+            off if off.is_empty() => self.pass("persistence", "no card has it off"),
+            off => self.flag(
+                Verdict::Warn,
+                "persistence",
+                format!("off on GPU {off}, so each start may take seconds"),
+                "systemctl enable --now nvidia-persistenced, or nvidia-smi -pm 1",
+            ),
+        }
+        self.limits(config, root, &healthy);
+    }
+
+    fn limits(&mut self, config: &Config, root: &Root, gpus: &[&Gpu]) {
+        let read = |path| root.read(path).ok().flatten().unwrap_or_default();
+        let lacking = if !process::Me::find().is_root() {
+            return self.flag(
+                Verdict::Warn,
+                "limits",
+                "only root can tell whether they are hard",
+                "run this as root",
+            );
+        } else if !process::on_cgroup_v2() {
+            Some("this host is not on cgroup v2")
+        } else {
+            (!gpus.iter().all(|gpu| gpu.cappable))
+                .then_some("the driver cannot cap memory before release 615")
+        };
+        let needs_dmem = super::engines::numbers(&read("/proc/sys/kernel/osrelease")) >= vec![6, 14];
+        match (config.enforce, lacking) {
+            (Enforce::Off, _) => self.pass("limits", "advisory: enforce is off"),
+            (Enforce::Auto, Some(why)) => self.pass("limits", format!("advisory: {why}")),
+            (Enforce::Require, Some(why)) => self.flag(
+                Verdict::Fail,
+                "limits",
+                format!("hard ones are required, but {why}"),
+                "upgrade the host, or set enforce = \"auto\"",
+            ),
+            _ if needs_dmem && !read("/sys/fs/cgroup/cgroup.controllers").contains("dmem") => self.flag(
+                Verdict::Fail,
+                "limits",
+                "the driver offers hard ones, but the kernel has no dmem cgroup controller to set them with",
+                "use a kernel with CONFIG_CGROUP_DMEM, or set enforce = \"off\"",
+            ),
+            _ => self.pass("limits", "hard for root's containers, advisory for the rest"),
+        }
+    }
+
+    pub(super) fn ledger(&mut self, config: &Config) {
+        let (ledger, folder) = (Ledger::at(&config.state_dir), config.state_dir.display());
+        let create = format!("as root, run install -d -m 1777 {folder}");
+        let Ok(found) = config.state_dir.metadata() else {
+            return self.flag(
+                Verdict::Fail,
+                "ledger",
+                format!("{folder} is missing, and only root can create it"),
+                create,
+            );
+        };
+        let writable =
+            access(&config.state_dir, AccessFlags::W_OK).map_err(|why| ledger.failure("write", &why.into()));
+        let full = nix::sys::statvfs::statvfs(&config.state_dir)
+            .is_ok_and(|space| space.blocks() > 0 && space.blocks_available() == 0);
+        let snapshot = ledger
+            .check()
+            .and(writable)
+            .and_then(|()| ledger.lock_only(config.lock_timeout).map(drop))
+            .and_then(|()| ledger.snapshot());
+        match snapshot {
+            Err(error) => self.fail("ledger", &error),
+            Ok(_) if full => {
+                self.fail("ledger", &ledger.failure("write", &std::io::ErrorKind::StorageFull.into()))
+            }
+            Ok(_) if found.mode() & 0o022 == 0 => {
+                self.flag(Verdict::Warn, "ledger", format!("only its owner can write {folder}"), create)
+            }
+            Ok(snapshot) => match snapshot.ignored.first() {
+                Some((id, why)) => self.flag(
+                    Verdict::Warn,
+                    "ledger",
+                    format!("{id}.lease is ignored ({why})"),
+                    format!("tfgpu release {id}"),
+                ),
+                None => self.pass(
+                    "ledger",
+                    format!("{folder}, with {}", counted(snapshot.living().count(), "record")),
+                ),
+            },
+        }
+    }
+
+    pub(super) fn selinux(&mut self, root: &Root) {
+        let is_on = |path| root.read(path).ok().flatten().map(|text| text.starts_with('1'));
+        match (is_on("/sys/fs/selinux/enforce"), is_on("/sys/fs/selinux/booleans/container_use_devices")) {
+            (Some(true), Some(false)) => self.flag(
+                Verdict::Fail,
+                "selinux",
+                "it keeps rootless containers from opening the GPU's nodes",
+                "setsebool -P container_use_devices on",
+            ),
+            (Some(true), _) => self.pass("selinux", "enforcing, and containers may use devices"),
+            _ => self.pass("selinux", "not enforcing"),
+        }
+    }
+}

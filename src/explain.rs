@@ -1,0 +1,37 @@
+//! `tfgpu explain`: what a request would get now, card by card. It takes no lock and writes nothing.
+
+use crate::books::{self, Books, Reading};
+use crate::config::Config;
+use crate::error::{Kind, Result};
+use crate::hardware::Hardware;
+use crate::inventory::survey::Scope;
+use crate::ledger::Ledger;
+use crate::placement::{Grant, Rules};
+use crate::request::Request;
+use crate::text::join;
+
+/// The answer, and the exit code that the request would meet.
+pub fn run(config: &Config, request: &Request) -> Result<(String, u8)> {
+    let scope = Scope { devices: &request.devices, links: request.count > 1, cappable: false };
+    let inventory = Hardware::find(config)?.inventory(config, scope)?;
+    let ledger = Ledger::at(&config.state_dir);
+    let (snapshot, uid) = (ledger.snapshot()?, ledger.me.uid());
+    let reading = Reading::new(config, inventory, &snapshot)?;
+    reading.check_devices(request)?;
+    let books = Books::new(&reading, &snapshot, Rules::of(config), None).after_waiters(u64::MAX);
+    Ok(match books.decide(request, uid, books::quota_of(&config.quota, uid)) {
+        Ok(grants) => {
+            let each =
+                |grant: &Grant| format!("{} of GPU {}", grant.share, books.cards[grant.card].gpu.index);
+            let rows = books.with_case(request, &ledger.me, |case| case.rows());
+            (format!("{} would get {}{rows}\n", request.summary(), join(grants.iter().map(each), ", ")), 0)
+        }
+        Err(denial) => match books.refusal(request, uid, &ledger.me, &denial) {
+            refusal if refusal.kind != Kind::NoRoom => return Err(refusal),
+            refusal if request.cpu_fallback => {
+                (format!("{refusal}\nso it would start with no GPU (fallback=cpu)\n"), 0)
+            }
+            refusal => (format!("{refusal}\n"), refusal.kind as u8),
+        },
+    })
+}

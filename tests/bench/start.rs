@@ -1,0 +1,228 @@
+//! What tfgpu adds to a container's start: `cargo bench --bench start [ROW…]`, as root.
+//!
+//! Each figure is a median of runs that alternate with its baseline's. The driver is the stand-in.
+
+#[path = "../support/mod.rs"]
+#[allow(dead_code, unused_imports)]
+mod support;
+
+use serde_json::Value;
+use std::fs::{self, File};
+use std::process::{Command, Stdio};
+use std::time::Instant;
+use support::engines::{isolate_bench, rootfs};
+use support::*;
+
+/// In milliseconds. Output is thrown away, and only the program's own run is timed.
+fn time(command: &mut Command) -> f64 {
+    command.stdout(Stdio::null());
+    let start = Instant::now();
+    let status = command.status().unwrap();
+    let taken = start.elapsed();
+    assert!(status.success(), "{command:?}: {status}");
+    taken.as_secs_f64() * 1000.0
+}
+
+fn medians<const N: usize>(rounds: usize, mut contenders: [&mut dyn FnMut() -> f64; N]) -> [f64; N] {
+    let mut times = [(); N].map(|()| Vec::new());
+    for round in 0..rounds {
+        for turn in 0..N {
+            let who = (round + turn) % N;
+            times[who].push(contenders[who]());
+        }
+    }
+    times.map(|mut times| {
+        times.sort_by(f64::total_cmp);
+        times[times.len() / 2]
+    })
+}
+
+fn row(what: &str, [ours, baseline]: [f64; 2], against: &str) {
+    println!("{what:42} {ours:8.2} ms {:6.2}x  {against}, {baseline:.2} ms", ours / baseline);
+}
+
+/// Cargo's own variables would slow every dynamic link down.
+fn bare(host: &Host, program: &str, words: &str) -> Command {
+    let mut command = Command::new(program);
+    command.env_clear().env("TFGPU_CONFIG", host.config_path()).words(words);
+    command
+}
+
+/// Eight GPUs, and a spec to ask with.
+struct Busy {
+    host: Host,
+    _containers: Vec<Background>,
+    records: Vec<std::ffi::OsString>,
+}
+
+impl Busy {
+    /// Each lease is bound to a process that uses its GPU.
+    fn new(leases: usize, spec: &Value) -> Self {
+        let mut host = Host::new(8);
+        let started: Vec<_> = (0..leases).map(|_| host.start("memory=1GiB")).collect();
+        for (spec, process) in &started {
+            let gpu = host.indices(env_of(spec, "TFGPU_GPUS").unwrap())[0];
+            host.change(|scenario| scenario.cards[gpu].processes.push((process.pid(), 900)));
+        }
+        write(host.path("spec.json"), spec.to_string());
+        let records = fs::read_dir(host.path("state"))
+            .into_iter()
+            .flatten()
+            .map(|file| file.unwrap().file_name())
+            .collect();
+        Self { host, _containers: started.into_iter().map(|(_, process)| process).collect(), records }
+    }
+
+    fn fed(&self, program: &str, words: &str) -> Command {
+        let mut command = bare(&self.host, program, words);
+        command.stdin(File::open(self.host.path("spec.json")).unwrap());
+        command
+    }
+
+    fn precreate(&self) -> f64 {
+        let taken = time(&mut self.fed(TFGPU, "hook precreate"));
+        self.reset();
+        taken
+    }
+
+    fn reset(&self) {
+        for file in fs::read_dir(self.host.path("state")).unwrap().map(Result::unwrap) {
+            if !self.records.contains(&file.file_name()) {
+                fs::remove_file(file.path()).or_else(|_| fs::remove_dir_all(file.path())).unwrap();
+            }
+        }
+    }
+}
+
+fn lifecycle() {
+    let (host, runc) = (Host::new(8), "/usr/sbin/runc");
+    host.configure(&format!("runtime = {runc:?}"));
+    command("runc spec --bundle").arg(host.path("")).ok();
+    let mut spec = json(&read(host.path("config.json")));
+    spec["root"]["path"] = rootfs("rootfs").to_str().into();
+    spec["process"]["terminal"] = false.into();
+    spec["process"]["args"] = ["/bin/true"].as_slice().into();
+    spec["annotations"] = annotations("fraction=0.25").collect();
+    let run = |runtime: &str| {
+        write(host.path("config.json"), spec.to_string());
+        let call = |words| time(bare(&host, runtime, words).current_dir(host.path("")).stdin(Stdio::null()));
+        let started = call("create bench") + call("start bench");
+        until("it has stopped", || json(&command("runc state bench").ok())["status"] == "stopped");
+        started + call("delete bench")
+    };
+    row(
+        "create, start and delete, with a GPU",
+        medians(201, [&mut || run(RUNTIME), &mut || run(runc)]),
+        "bare runc",
+    );
+}
+
+fn pass_through() {
+    let host = Host::new(8);
+    host.configure("runtime = '/bin/true'");
+    let call = |program| time(&mut bare(&host, program, "--root /run/bench state bench"));
+    row(
+        "a call that passes through",
+        medians(2001, [&mut || call(RUNTIME), &mut || call("/bin/true")]),
+        "/bin/true",
+    );
+}
+
+fn precreate() {
+    let usual = spec("podman-5", "memory=1GiB");
+    let mut large = usual.clone();
+    while large.to_string().len() < 10 * usual.to_string().len() {
+        for list in ["/process/env", "/mounts", "/linux/seccomp/syscalls"] {
+            large
+                .pointer_mut(list)
+                .unwrap()
+                .as_array_mut()
+                .unwrap()
+                .extend_from_slice(items(usual.pointer(list).unwrap()));
+        }
+    }
+    let [few, many, long] =
+        [(32, &usual), (320, &usual), (32, &large)].map(|(leases, spec)| Busy::new(leases, spec));
+    let [usual, cat] = medians(1001, [&mut || few.precreate(), &mut || time(&mut few.fed("/bin/cat", ""))]);
+    row("hook precreate, 8 GPUs, 32 leases", [usual, cat], "cat");
+    let [usual, crowded, longer] =
+        medians(201, [&mut || few.precreate(), &mut || many.precreate(), &mut || long.precreate()]);
+    row("  with 320 leases", [crowded, usual], "32 leases");
+    row("  with a spec ten times the size", [longer, usual], "the usual spec");
+
+    // A small parent, because a child's peak starts from its parent's.
+    let peak = few.fed("/bin/busybox", "time -f %M").arg(TFGPU).words("hook precreate").output().unwrap();
+    let kib: f64 = String::from_utf8(peak.stderr).unwrap().trim().parse().unwrap();
+    println!("{:42} {:8.2} MiB", "  its peak memory", kib / 1024.0);
+}
+
+fn burst() {
+    let idle = Busy::new(0, &spec("podman-5", "memory=1GiB"));
+    let run = |together: bool| {
+        let mut commands: Vec<Command> = (0..256).map(|_| idle.fed(TFGPU, "hook precreate")).collect();
+        let start = Instant::now();
+        let started = commands.iter_mut().map(|command| command.stdout(Stdio::null()).spawn().unwrap());
+        let finish = |mut child: std::process::Child| assert!(child.wait().unwrap().success());
+        if together {
+            started.collect::<Vec<_>>().into_iter().for_each(finish)
+        } else {
+            started.for_each(finish)
+        }
+        let taken = start.elapsed();
+        idle.reset();
+        taken.as_secs_f64() * 1000.0
+    };
+    row(
+        "256 requests at once, none refused",
+        medians(7, [&mut || run(true), &mut || run(false)]),
+        "256 in a row",
+    );
+}
+
+fn slow_cards() {
+    let [all, one] = [8, 1].map(|slow| {
+        let mut idle = Busy::new(0, &spec("podman-5", "memory=1GiB"));
+        (0..slow).for_each(|card| idle.host.quirk(card, "delay Handle 200"));
+        idle
+    });
+    row(
+        "8 cards that take 200 ms each to attach",
+        medians(7, [&mut || all.precreate(), &mut || one.precreate()]),
+        "one such card",
+    );
+}
+
+fn loader() {
+    let host = Host::new(1);
+    let loader = host.mounted(&host.grant("fraction=0.25"), "python");
+    fs::create_dir(host.path("empty")).unwrap();
+    // As in a container, where the folder is read-only, nothing is cached.
+    let python = |path| {
+        time(
+            bare(&host, tool("tensorflow/bin/python").to_str().unwrap(), "-B -c pass")
+                .env("PYTHONPATH", path),
+        )
+    };
+    let empty = host.path("empty");
+    row(
+        "python -c pass under the loader",
+        medians(301, [&mut || python(&loader), &mut || python(&empty)]),
+        "without",
+    );
+}
+
+fn main() {
+    isolate_bench();
+    let rows: [(&str, fn()); 6] = [
+        ("lifecycle", lifecycle),
+        ("pass-through", pass_through),
+        ("precreate", precreate),
+        ("burst", burst),
+        ("slow-cards", slow_cards),
+        ("loader", loader),
+    ];
+    let named: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    rows.iter()
+        .filter(|(name, _)| named.is_empty() || named.iter().any(|it| it == name))
+        .for_each(|(_, run)| run());
+}

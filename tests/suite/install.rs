@@ -1,0 +1,163 @@
+//! `tfgpu install` and `uninstall`, on a folder that stands for a host.
+
+use crate::support::docker::with_docker_tools;
+use crate::support::*;
+use std::path::Path;
+
+const DAEMON: &str = "{\n    \"runtimes\": {\"nvidia\": {\"path\": \"nvidia-container-runtime\", \"args\": []}},\n    \"mtu\": 1450\n}";
+const CONTAINERD: &str = r#"# Ours, by hand.
+version = 2
+
+[plugins."io.containerd.grpc.v1.cri".containerd]
+  default_runtime_name = "nvidia"  # for now
+  [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.nvidia]
+    runtime_type = "io.containerd.runc.v2"
+    options = { BinaryName = "/usr/bin/nvidia-container-runtime", SystemdCgroup = true }
+
+[metrics]
+  address = "127.0.0.1:1338"
+"#;
+
+/// With the programs where a package has them.
+fn system(files: &[(&str, &str)]) -> tempfile::TempDir {
+    let root = tempfile::tempdir().unwrap();
+    for program in ["tfgpu", "tfgpu-runtime"] {
+        write_program(root.path().join("usr/bin").join(program), "#!/bin/sh");
+    }
+    files.iter().for_each(|(path, text)| write(root.path().join(path), text));
+    root
+}
+
+fn tfgpu(root: &Path, words: &str) -> Outcome {
+    command(TFGPU).words(words).arg("--root").arg(root).run()
+}
+
+fn contents(root: &Path) -> String {
+    command("sh -c")
+        .arg("find . -type f | sort | xargs stat -c '%a %n'; find . -type f | sort | xargs cat")
+        .current_dir(root)
+        .ok()
+}
+
+#[test]
+fn other_settings_are_kept_and_come_back_byte_for_byte() {
+    let root = system(&[
+        ("etc/docker/daemon.json", DAEMON),
+        ("etc/containerd/config.toml", CONTAINERD),
+        ("etc/containers/containers.conf", "[engine]\nhooks_dir = ['/opt/hooks']"),
+        ("etc/containers/containers.conf.d/5.conf", "[engine]\nhooks_dir = ['/opt/more', {append = true}]"),
+        ("etc/crio/crio.conf.d/10-crio.conf", "[crio.runtime.runtimes.crun]\nmonitor_path = '/opt/conmon'"),
+    ]);
+    let (root, all) = (root.path(), "podman docker cri-o containerd");
+    command("chmod 600").arg(root.join("etc/docker/daemon.json")).ok();
+    let before = contents(root);
+    assert_has(
+        &tfgpu(root, &format!("install --dry-run {all}")).ok(),
+        "+BinaryName = \"/usr/bin/tfgpu-runtime\"",
+    );
+    assert_eq!(contents(root), before);
+
+    assert_has(
+        &tfgpu(root, &format!("install {all}")).ok(),
+        "systemctl reload docker\n  systemctl restart crio",
+    );
+    let mut expected = json(DAEMON);
+    expected["runtimes"]["tfgpu"] =
+        json(&read(repo("packaging/docker/daemon.json")))["runtimes"]["tfgpu"].clone();
+    assert_eq!(json(&read(root.join("etc/docker/daemon.json"))), expected);
+    let containerd = read(root.join("etc/containerd/config.toml"));
+    assert!(CONTAINERD.lines().all(|line| containerd.contains(line)), "{containerd}");
+    assert_has(&containerd, "BinaryName = \"/usr/bin/tfgpu-runtime\"\nSystemdCgroup = true");
+    let drop_in = read(root.join("etc/containers/containers.conf.d/99-tfgpu.conf"));
+    assert_has(&drop_in, r#"["/opt/hooks", "/opt/more", "/usr/share/tfgpu/hooks.d"]"#);
+    assert_has(&read(root.join("etc/crio/crio.conf.d/50-tfgpu.conf")), "monitor_path = \"/opt/conmon\"");
+    assert_has(&contents(root), "600 ./etc/docker/daemon.json");
+
+    assert_eq!(tfgpu(root, "install").ok(), "Nothing to change.\n");
+    tfgpu(root, "uninstall podman").ok();
+    assert!(root.join("usr/share/containers/oci/hooks.d/tfgpu-guard.json").exists(), "CRI-O still needs it");
+    tfgpu(root, "uninstall").ok();
+    assert_eq!(contents(root), before);
+    assert_eq!(tfgpu(root, "uninstall").ok(), "Nothing to change.\n");
+}
+
+#[test]
+fn uninstall_keeps_later_changes_but_no_default_that_names_tfgpu() {
+    let root = system(&[("etc/docker/daemon.json", "{}"), ("etc/containerd/config.toml", CONTAINERD)]);
+    let path = |path| root.path().join(path);
+    tfgpu(root.path(), "install").ok();
+    let change = |file, from, to| write(path(file), read(path(file)).replacen(from, to, 1));
+    change("etc/docker/daemon.json", "{", r#"{"default-runtime": "tfgpu", "debug": true,"#);
+    change("etc/containerd/config.toml", r#"name = "nvidia""#, r#"name = "tfgpu""#);
+    write(path("etc/crio/crio.conf"), "[crio.runtime]\ndefault_runtime = 'tfgpu'");
+
+    assert_has(&tfgpu(root.path(), "uninstall").exits(0), "/etc/crio/crio.conf also names tfgpu");
+    assert_eq!(json(&read(path("etc/docker/daemon.json"))), json(r#"{"debug": true}"#));
+    let without_default: Vec<&str> =
+        CONTAINERD.lines().filter(|line| !line.contains("default_runtime")).collect();
+    assert_eq!(read(path("etc/containerd/config.toml")).lines().collect::<Vec<_>>(), without_default);
+}
+
+#[test]
+fn a_file_that_cannot_be_merged_stops_everything() {
+    for (file, text, why) in [
+        ("etc/docker/daemon.json", "{\n\"mtu\": 1450,\n}", "line 3"),
+        ("etc/docker/daemon.json", r#"{"runtimes": []}"#, "runtimes is not an object"),
+        ("etc/containerd/config.toml", "version = 2\n[plugins", "line 2"),
+        ("etc/containerd/config.toml", "plugins = 1", "plugins is not a table"),
+        ("etc/containerd/config.toml", "disabled_plugins = ['cri']", "runs no pods"),
+        ("etc/containers/containers.conf", "[engine", "line 1"),
+        (
+            "etc/containers/containers.conf.d/zz.conf",
+            "engine.hooks_dir = []",
+            "must list /usr/share/tfgpu/hooks.d",
+        ),
+    ] {
+        let root = system(&[(file, text)]);
+        let before = contents(root.path());
+        let said = tfgpu(root.path(), "install podman docker containerd").exits(1);
+        assert_has(&said, file);
+        assert_has(&said, why);
+        assert_eq!(contents(root.path()), before);
+    }
+    assert_has(&tfgpu(system(&[]).path(), "install").exits(1), "found no Podman");
+}
+
+#[test]
+fn a_write_that_fails_undoes_the_earlier_ones() {
+    let root = system(&[("etc/docker/daemon.json", DAEMON), ("var/lib", "not a folder")]);
+    let before = contents(root.path());
+    assert_has(&tfgpu(root.path(), "install docker").exits(1), "nothing was changed");
+    assert_eq!(contents(root.path()), before);
+}
+
+#[test]
+fn containerd_gets_the_settings_in_packaging() {
+    let settings = |text: &str| -> Vec<String> {
+        text.lines().filter(|line| !line.is_empty() && !line.starts_with('#')).map(Into::into).collect()
+    };
+    for (version, start) in [(2, ""), (3, "version = 3\n")] {
+        let root = system(&[("etc/containerd/config.toml", start)]);
+        tfgpu(root.path(), "install").ok();
+        let shipped = read(repo(&format!("packaging/containerd/config-v{version}.toml")));
+        assert_eq!(settings(&read(root.path().join("etc/containerd/config.toml"))), settings(&shipped));
+    }
+}
+
+#[test]
+#[ignore = "needs containerd and Docker"]
+fn the_engines_accept_what_install_wrote() {
+    let default = with_docker_tools("containerd config default").ok();
+    let inline = "version = 2\nplugins = { 'io.containerd.grpc.v1.cri' = { containerd = { snapshotter = 'native' } } }";
+    for start in [CONTAINERD, &default, "", inline, "[debug]\nlevel = 'warn'"] {
+        let root = system(&[("etc/containerd/config.toml", start), ("etc/docker/daemon.json", DAEMON)]);
+        tfgpu(root.path(), "install").ok();
+        let mut containerd = with_docker_tools("containerd --config");
+        let dump = containerd.arg(root.path().join("etc/containerd/config.toml")).words("config dump").ok();
+        assert_has(&dump, "BinaryName = \"/usr/bin/tfgpu-runtime\"");
+        assert_has(&dump, if start == CONTAINERD { "runtimes.nvidia]" } else { "runtimes.runc]" });
+        with_docker_tools("dockerd --validate --config-file")
+            .arg(root.path().join("etc/docker/daemon.json"))
+            .ok();
+    }
+}
