@@ -19,7 +19,7 @@ pub fn request(input: &[u8]) {
             let capacity = Bytes::mib(81_080);
             assert!(read.typed.contains_key("memory") || read.share.on(capacity) <= capacity);
             assert!(!read.summary().contains(char::is_control));
-            assert_eq!(read.as_assigned(Some("main")).share, read.share);
+            assert_eq!(read.pinned(read.assigned("main").unwrap_or_default()).share, read.share);
             assert_eq!(Request::from_typed(read.typed.clone()), Ok(read));
         }
         Err(error) => assert!(!error.message.contains(char::is_control), "{error:?}"),

@@ -18,6 +18,8 @@ mod allocate;
 mod attribution;
 mod books;
 mod cli;
+#[cfg(feature = "cluster")]
+mod cluster;
 mod config;
 mod config_proto;
 mod container_name;
@@ -64,4 +66,10 @@ pub fn tfgpu() -> u8 {
 /// Runs `tfgpu-runtime` with this process's arguments. It returns only an exit code of its own.
 pub fn runtime() -> u8 {
     runtime::main()
+}
+
+/// Runs `tfgpu-cluster` with this process's arguments, and returns its exit code.
+#[cfg(feature = "cluster")]
+pub fn cluster() -> u8 {
+    cluster::main()
 }

@@ -3,7 +3,7 @@
 use super::{Allocator, Ask, Reservation};
 use crate::config::Config;
 use crate::edits::Edits;
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 use crate::ledger::{Lease, LeaseId, Limit, State};
 use crate::spec::{Gpus, Hooks, Spec, Subject};
 use crate::{container_name, files};
@@ -57,9 +57,12 @@ impl Allocator<'_> {
 
     pub fn container(&self, spec: &mut Spec, subject: &Subject, origin: Origin) -> Result<Reservation> {
         let handed = self.handed_over(subject);
+        let assigned = subject.container.as_ref().and_then(|name| subject.request.assigned(name));
+        // What room the node has, the scheduler has promised to other pods.
+        let sent_to_cpu = assigned.as_ref().is_some_and(Vec::is_empty);
         let request = &match &handed {
             Some(place) => subject.request.pinned(place.gpus.iter().map(|holding| holding.uuid.0.as_str())),
-            None => subject.request.as_assigned(subject.container.as_deref()),
+            None => subject.request.pinned(assigned.unwrap_or_default()),
         };
         spec.undo_edits();
         let name =
@@ -89,7 +92,14 @@ impl Allocator<'_> {
         let target = spec.target(&gpus);
         ask.lease.confined = target.confined;
 
-        let reservation = self.reserve(&ask, inventory)?;
+        let reservation = if sent_to_cpu {
+            self.fall_back(
+                &ask,
+                Error::no_room("tfgpu.assigned gives this container no GPU: create the pod afresh"),
+            )
+        } else {
+            self.reserve(&ask, inventory)
+        }?;
         self.or_release(&reservation, || {
             let Reservation { lease, gpus: granted, limits } = &reservation;
             let own = granted.iter().map(|gpu| self.hardware.node(gpu)).collect::<Result<Vec<_>>>()?;

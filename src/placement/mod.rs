@@ -27,6 +27,12 @@ pub struct Rules {
     pub context_reserve: Bytes,
 }
 
+impl Default for Rules {
+    fn default() -> Self {
+        Self::of(&Config::default())
+    }
+}
+
 impl Rules {
     pub fn of(config: &Config) -> Self {
         let Config { policy, min_free, idle_below, context_reserve, .. } = *config;

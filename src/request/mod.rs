@@ -181,15 +181,11 @@ impl Request {
         if devices.is_empty() { self.clone() } else { Self { devices, ..self.clone() } }
     }
 
-    /// The UUIDs in `tfgpu.assigned`, which reads `main=GPU-a,GPU-b side=GPU-c`, by container.
-    pub fn assigned(&self) -> impl Iterator<Item = (&str, impl Iterator<Item = &str>)> {
-        let each = self.typed.get("assigned").into_iter().flat_map(|text| text.split_whitespace());
-        each.filter_map(|part| part.split_once('=')).map(|(name, uuids)| (name, uuids.split_terminator(',')))
-    }
-
-    /// This request on the GPUs that the scheduler chose for `container`, if it chose any.
-    pub fn as_assigned(&self, container: Option<&str>) -> Self {
-        self.pinned(self.assigned().filter(|(name, _)| Some(*name) == container).flat_map(|(_, uuids)| uuids))
+    /// The UUIDs that the scheduler chose for `container`: `tfgpu.assigned` reads `main=GPU-a,GPU-b side=GPU-c`.
+    pub fn assigned(&self, container: &str) -> Option<Vec<&str>> {
+        let mut parts =
+            self.typed.get("assigned")?.split_whitespace().filter_map(|part| part.split_once('='));
+        parts.find(|(name, _)| *name == container).map(|(_, uuids)| uuids.split_terminator(',').collect())
     }
 
     /// `fraction=0.25 count=2`

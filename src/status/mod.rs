@@ -65,7 +65,8 @@ pub struct Outsider {
     pub used_bytes: Option<Bytes>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct LeaseStatus {
     pub id: LeaseId,
     pub state: State,

@@ -23,7 +23,7 @@ fn time(command: &mut Command) -> f64 {
     taken.as_secs_f64() * 1000.0
 }
 
-fn medians<const N: usize>(rounds: usize, mut contenders: [&mut dyn FnMut() -> f64; N]) -> [f64; N] {
+fn medians<const N: usize>(rounds: usize, contenders: [&mut dyn FnMut() -> f64; N]) -> [f64; N] {
     let mut times = [(); N].map(|()| Vec::new());
     for round in 0..rounds {
         for turn in 0..N {
@@ -151,7 +151,7 @@ fn precreate() {
     row("  with a spec ten times the size", [longer, usual], "the usual spec");
 
     // A small parent, because a child's peak starts from its parent's.
-    let peak = few.fed("/bin/busybox", "time -f %M").arg(TFGPU).words("hook precreate").output().unwrap();
+    let peak = few.fed("/usr/bin/time", "-f %M").arg(TFGPU).words("hook precreate").output().unwrap();
     let kib: f64 = String::from_utf8(peak.stderr).unwrap().trim().parse().unwrap();
     println!("{:42} {:8.2} MiB", "  its peak memory", kib / 1024.0);
 }

@@ -22,6 +22,8 @@ mod pods;
 mod precreate;
 mod queue;
 mod runtime;
+#[cfg(feature = "cluster")]
+mod scheduler;
 mod sick_hosts;
 mod stress;
 mod untrusted;

@@ -46,7 +46,7 @@ impl Cluster {
         command("openssl genrsa -out").arg(scratch("accounts.key")).ok();
         let server = format!(
             "--etcd-servers http://127.0.0.1:2379 --bind-address {ADDRESS} --cert-dir certs --token-auth-file tokens \
-             --authorization-mode RBAC --service-cluster-ip-range 10.98.0.0/24 --service-account-issuer https://test \
+             --allow-privileged --authorization-mode RBAC --service-cluster-ip-range 10.98.0.0/24 --service-account-issuer https://test \
              --service-account-key-file accounts.key --service-account-signing-key-file accounts.key \
              --disable-admission-plugins ServiceAccount,TaintNodesByCondition"
         );

@@ -6,6 +6,8 @@ pub mod driver;
 pub mod engines;
 pub mod host;
 pub mod process;
+#[cfg(feature = "cluster")]
+pub mod scheduling;
 
 pub use driver::{Layout, Scenario};
 pub use host::Host;

@@ -1,0 +1,33 @@
+apiVersion: apps/v1
+kind: DaemonSet
+metadata: {name: tfgpu-agent, namespace: tfgpu}
+spec:
+  selector:
+    matchLabels: {app.kubernetes.io/name: tfgpu-agent}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: tfgpu-agent}
+    spec:
+      serviceAccountName: tfgpu-agent
+      priorityClassName: system-node-critical
+      # Only nodes on which tfgpu install has run.
+      nodeSelector: {tfgpu: "true"}
+      tolerations: [{operator: Exists}]
+      # NVML and the ledger name processes by the node's PIDs.
+      hostPID: true
+      containers:
+        - name: agent
+          image: tfgpu-cluster
+          args: [agent, --node=$(NODE), --host-root=/host]
+          env:
+            - name: NODE
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+          # NVML opens /dev/nvidia*.
+          securityContext: {privileged: true, readOnlyRootFilesystem: true, runAsUser: 0}
+          resources:
+            requests: {cpu: 20m, memory: 64Mi}
+          volumeMounts:
+            - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
+      volumes:
+        - name: host
+          hostPath: {path: /}

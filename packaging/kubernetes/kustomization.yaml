@@ -1,0 +1,20 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - runtimeclass.yaml
+  - rbac.yaml
+  - agent.yaml
+  - scheduler.yaml
+configMapGenerator:
+  - name: tfgpu-scheduler
+    namespace: tfgpu
+    files: [scheduler-config.yaml]
+images:
+  # The image that you built from Containerfile and pushed.
+  - name: tfgpu-cluster
+    newName: localhost/tfgpu-cluster
+    newTag: 0.1.0
+  # Keep it at your API server's minor version.
+  - name: kube-scheduler
+    newName: registry.k8s.io/kube-scheduler
+    newTag: v1.34.3

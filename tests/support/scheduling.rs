@@ -1,0 +1,92 @@
+//! The shipped manifests on a real control plane, with their programs run as processes.
+
+use super::cluster::{Cluster, kubeconfig, kubernetes, pod};
+use super::engines::scratch;
+use super::{Background, Host, Run, command, items, repo, until, write};
+use serde_json::{Value, json};
+use std::path::PathBuf;
+
+pub const CLUSTER: &str = env!("CARGO_BIN_EXE_tfgpu-cluster");
+
+/// A pod for the scheduler named tfgpu.
+pub fn scheduled(name: &str, request: &str) -> Value {
+    pod(name, request, json!({"schedulerName": "tfgpu"}))
+}
+
+/// A node with no kubelet.
+pub fn node(name: &str) -> Value {
+    let size = json!({"cpu": "64", "memory": "512Gi", "pods": "250"});
+    json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}, "status": {"capacity": size, "allocatable": size}})
+}
+
+impl Cluster {
+    /// Applies the manifests, and signs in as each of their accounts.
+    pub fn with_tfgpu(self) -> Self {
+        self.kubectl("apply -k").arg(repo("packaging/kubernetes")).ok();
+        for account in ["tfgpu-agent", "tfgpu-scheduler"] {
+            kubeconfig(account, self.kubectl("-n tfgpu create token").arg(account).ok().trim());
+        }
+        self
+    }
+
+    fn shipped_arguments(&self, container: usize) -> Vec<String> {
+        let deployment = self.get("-n tfgpu deployment tfgpu-scheduler");
+        let arguments = &deployment["spec"]["template"]["spec"]["containers"][container]["args"];
+        items(arguments).iter().map(|word| word.as_str().unwrap().to_owned()).collect()
+    }
+
+    /// With the shipped configuration, as `change` leaves it.
+    pub fn scheduler(&self, change: impl FnOnce(&str) -> String) -> Background {
+        let maps = self.get("-n tfgpu configmaps");
+        let shipped = items(&maps["items"])
+            .iter()
+            .find_map(|map| map["data"]["scheduler-config.yaml"].as_str())
+            .unwrap();
+        let account = format!("clientConnection:\n  kubeconfig: {}\n", scratch("tfgpu-scheduler").display());
+        write("/etc/tfgpu-scheduler/scheduler-config.yaml", change(&(shipped.to_owned() + &account)));
+        kubernetes("kube-scheduler", "").args(self.shipped_arguments(0)).start("")
+    }
+
+    pub fn extender(&self) -> Background {
+        let extender = command(CLUSTER)
+            .args(self.shipped_arguments(1))
+            .env("KUBECONFIG", scratch("tfgpu-scheduler"))
+            .start("");
+        until("the extender serves", || extender.said()[1].contains("serving"));
+        extender
+    }
+
+    /// Adds a node that exists only in the API, with a real agent that reads `host`.
+    pub fn add_node(&self, name: &str, host: &Host) -> Background {
+        self.create(&[node(name)]);
+        let account: PathBuf = scratch("tfgpu-agent");
+        let agent = host
+            .program(CLUSTER, "agent --interval 300ms --node")
+            .arg(name)
+            .env("KUBECONFIG", account)
+            .start("");
+        until("it reports", || self.kubectl("-n tfgpu get lease").arg(name).run().status.success());
+        agent
+    }
+
+    pub fn status(&self, flags: &str) -> String {
+        command(CLUSTER).arg("status").words(flags).env("KUBECONFIG", &self.admin).ok()
+    }
+
+    /// Each bound pod's name, node and `tfgpu.assigned`.
+    pub fn bound(&self) -> Vec<[String; 3]> {
+        let fields = ["/metadata/name", "/spec/nodeName", "/metadata/annotations/tfgpu.assigned"];
+        let read = |pod: &Value| {
+            fields.map(|at| pod.pointer(at).and_then(Value::as_str).unwrap_or_default().to_owned())
+        };
+        items(&self.get("pods --field-selector spec.nodeName!=")["items"]).iter().map(read).collect()
+    }
+
+    /// Waits for the pod's node and `tfgpu.assigned`.
+    pub fn place_of(&self, pod: &str) -> [String; 2] {
+        let find = || self.bound().into_iter().find(|[name, ..]| name == pod);
+        until(&format!("{pod} is bound"), || find().is_some());
+        let [_, node, assigned] = find().unwrap();
+        [node, assigned]
+    }
+}
