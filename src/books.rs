@@ -85,7 +85,7 @@ impl<'a> Books<'a> {
     /// Lets those go first who joined the queue before `since`. A suspended one could not take its turn.
     pub fn after_waiters(mut self, since: u64) -> Self {
         let waiter = |(holder, entry): (usize, &&Entry)| {
-            let Lease { state, uid, quota, request, .. } = &entry.lease;
+            let Lease { state, uid, quota, request, .. } = &*entry.lease;
             let ahead = *state == State::Waiting && entry.lease.since < since && entry.life != Life::Stopped;
             Some(Waiter {
                 holder,

@@ -74,8 +74,15 @@ fn start(allocator: &Allocator, name: &str, annotation: &str) -> Result<(Spec, R
     });
     let bytes = spec.to_string().into_bytes();
     let subject = Subject::of(&bytes)?.ok_or_else(|| Error::host("the demo's spec asks for nothing"))?;
-    let mut spec = Spec::parse(&bytes)?;
-    allocator.container(&mut spec, &subject, Origin::default()).map(|reservation| (spec, reservation))
+    let mut edited = Spec::parse(&bytes)?;
+    let deliver = |spec: &Spec| {
+        edited = spec.clone();
+        Ok(())
+    };
+    let reservation = allocator.container(&bytes, &subject, Origin::default(), deliver)?;
+    reservation
+        .map(|reservation| (edited, reservation))
+        .ok_or_else(|| Error::host("the demo's spec was served before"))
 }
 
 /// What the edited spec and the written `config.pb` hold.

@@ -5,7 +5,7 @@ use crate::driver::Driver;
 use crate::error::{Context, Error, Result};
 use crate::inventory::survey;
 use crate::ledger::{Lease, LeaseId, Ledger, Limit, State};
-use crate::spec::{self, Spec, Subject};
+use crate::spec::{self, Subject};
 use crate::{container_name, files, process, report, text, units};
 use oci_spec::runtime::State as ContainerState;
 use std::path::{Path, PathBuf};
@@ -33,6 +33,10 @@ pub fn main() -> u8 {
         config: Option<PathBuf>,
         #[command(subcommand)]
         hook: Hook,
+    }
+    // As the hook file calls it. Even this small a parser would cost a tenth of a millisecond.
+    if std::env::args_os().skip(2).eq(["precreate"]) {
+        return Hook::Precreate.run(crate::config::path_from_env().as_deref());
     }
     match <Alone as clap::Parser>::try_parse_from(std::env::args_os().skip(1)) {
         Ok(Alone { config, hook }) => hook.run(config.or_else(crate::config::path_from_env).as_deref()),
@@ -83,7 +87,7 @@ fn read_input() -> Result<Vec<u8>> {
 
 fn precreate(config: Option<&Path>) -> Result<()> {
     let input = read_input()?;
-    let edited = allocate::edit_spec(&input, config, origin, report::stdout)?;
+    let edited = allocate::edit_spec(&input, config, origin, |spec| report::stdout(spec.to_bytes()))?;
     if edited { Ok(()) } else { report::stdout(&input) }
 }
 
@@ -171,7 +175,7 @@ fn guard() -> Result<()> {
     let path = read_state()?.bundle().join("config.json");
     let bytes = std::fs::read(&path).context(|| format!("read {}", path.display()))?;
     let Some(subject) = Subject::of(&bytes)? else { return Ok(()) };
-    if Spec::parse(&bytes)?.lease().is_some() {
+    if subject.lease.is_some() {
         return Ok(());
     }
     let remedy = if subject.pod_uid.is_some() {

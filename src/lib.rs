@@ -37,7 +37,7 @@ pub mod fuzzing;
 mod hardware;
 mod hook;
 mod install;
-// The only module with `unsafe`: it forks, and makes two calls that nvml-wrapper lacks.
+// The only module with `unsafe` code: it forks, and makes two calls that nvml-wrapper lacks.
 #[allow(unsafe_code)]
 mod inventory;
 mod job;
@@ -55,6 +55,12 @@ mod status;
 mod testing;
 mod text;
 mod units;
+
+// With the unwinder linked in, no start has to load libgcc_s.
+#[cfg(target_env = "gnu")]
+#[allow(unsafe_code)]
+#[link(name = "gcc_eh", kind = "static", modifiers = "-bundle")]
+unsafe extern "C" {}
 
 const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 

@@ -34,7 +34,11 @@ fn peek(path: &str) -> Option<String> {
 
 fn parse_stat(text: &str) -> Option<Stat> {
     // The command's name comes before the last parenthesis and may hold anything.
-    let fields: Vec<&str> = text.rsplit_once(") ")?.1.split(' ').take(20).collect();
+    let mut fields = [""; 20];
+    fields
+        .iter_mut()
+        .zip(text.get(text.rfind(')')? + 2..)?.split(' '))
+        .for_each(|(field, word)| *field = word);
     let state = *fields.first()?;
     Some(Stat {
         parent: fields.get(1)?.parse().ok()?,

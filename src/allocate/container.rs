@@ -23,17 +23,15 @@ pub fn edit_spec(
     input: &[u8],
     config: Option<&Path>,
     origin: impl FnOnce() -> Origin,
-    deliver: impl FnOnce(Vec<u8>) -> Result<()>,
+    deliver: impl FnOnce(&Spec) -> Result<()>,
 ) -> Result<bool> {
     let Some(subject) = Subject::of(input).transpose() else { return Ok(false) };
     let config = Config::load(config)?;
     let serve = || {
-        let (subject, mut spec, allocator) = (subject?, Spec::parse(input)?, Allocator::new(&config)?);
-        if allocator.has_served(&spec) {
+        let (subject, allocator) = (subject?, Allocator::new(&config)?);
+        let Some(reservation) = allocator.container(input, &subject, origin(), deliver)? else {
             return Ok(false);
-        }
-        let reservation = allocator.container(&mut spec, &subject, origin())?;
-        allocator.or_release(&reservation, || deliver(spec.to_bytes()))?;
+        };
         super::log(&config, Ok(&reservation));
         Ok(true)
     };
@@ -41,21 +39,31 @@ pub fn edit_spec(
 }
 
 impl Allocator<'_> {
-    /// Whether an earlier way in has just served this spec, so that it must be left alone.
-    fn has_served(&self, spec: &Spec) -> bool {
-        spec.lease().and_then(|id| self.ledger.own(&id)).is_some_and(|lease| lease.state == State::Pending)
-    }
-
     /// The room that `tfgpu run` took for this very request. After a restart it is long gone.
     fn handed_over(&self, subject: &Subject) -> Option<Lease> {
         let id = LeaseId::parse(subject.request.typed.get("lease").filter(|_| subject.pod_uid.is_none())?)?;
         // Whoever can have root start a container, as under Docker, could do anything else too.
         let place = self.ledger.living(&id).filter(|entry| entry.own || self.ledger.me.is_root())?.lease;
         (place.job && place.state == State::Pending && place.request == subject.request.record())
-            .then_some(place)
+            .then_some(*place)
     }
 
-    pub fn container(&self, spec: &mut Spec, subject: &Subject, origin: Origin) -> Result<Reservation> {
+    /// `None` if an earlier way in has just served this spec, so that it must be left alone.
+    pub fn container(
+        &self,
+        input: &[u8],
+        subject: &Subject,
+        origin: Origin,
+        deliver: impl FnOnce(&Spec) -> Result<()>,
+    ) -> Result<Option<Reservation>> {
+        if subject
+            .lease
+            .as_ref()
+            .and_then(|id| self.ledger.own(id))
+            .is_some_and(|lease| lease.state == State::Pending)
+        {
+            return Ok(None);
+        }
         let handed = self.handed_over(subject);
         let assigned = subject.container.as_ref().and_then(|name| subject.request.assigned(name));
         // What room the node has, the scheduler has promised to other pods.
@@ -64,6 +72,10 @@ impl Allocator<'_> {
             Some(place) => subject.request.pinned(place.gpus.iter().map(|holding| holding.uuid.0.as_str())),
             None => subject.request.pinned(assigned.unwrap_or_default()),
         };
+        let uncappable = self.uncappable(subject);
+        // NVML answers in another process, while this one reads the spec, the ledger and the driver's files.
+        let mut probe = self.hardware.probe(self.config, self.scope(request, uncappable))?;
+        let mut spec = Spec::parse(input)?;
         spec.undo_edits();
         let name =
             subject.pod_path.clone().or_else(|| container_name::docker(spec.source_of("/etc/hostname")?));
@@ -78,14 +90,15 @@ impl Allocator<'_> {
         if let Some(place) = &handed {
             (lease.uid, lease.quota) = (place.uid, place.quota);
         }
-        let mut ask = Ask { request, lease, uncappable: self.uncappable(spec), place: handed };
+        let mut ask = Ask { request, lease, uncappable, place: handed };
+        let snapshot = self.ledger.snapshot()?;
 
         // All that can fail for want of the driver does so before any room is taken.
-        let inventory = self.inventory(&ask)?;
-        let (files, mut nodes) = self.hardware.shared(self.config, &inventory.driver_version)?;
+        let driver_version = probe.driver_version()?;
+        let (files, mut nodes) = self.hardware.shared(self.config, &driver_version)?;
         let mut gpus = Gpus {
             major: nodes.first().map(|control| control.major),
-            driver_version: inventory.driver_version.clone(),
+            driver_version,
             foreign_drm: Vec::new(),
             rootless: !self.ledger.me.is_root(),
         };
@@ -98,7 +111,7 @@ impl Allocator<'_> {
                 Error::no_room("tfgpu.assigned gives this container no GPU: create the pod afresh"),
             )
         } else {
-            self.reserve(&ask, inventory)
+            self.reserve(&ask, probe.finish()?, snapshot)
         }?;
         self.or_release(&reservation, || {
             let Reservation { lease, gpus: granted, limits } = &reservation;
@@ -110,17 +123,20 @@ impl Allocator<'_> {
             let mut edits =
                 Edits::for_container(&lease.id, limits, request.autoload, &folder, &target, (&files, nodes));
             self.write_folder(&reservation, &mut edits, spec.mount_label())?;
-            spec.apply(&edits, &gpus, &self.hooks(lease)?)
+            spec.apply(&edits, &gpus, &self.hooks(lease)?)?;
+            deliver(&spec)
         })?;
-        Ok(reservation)
+        // Thousands of small frees, just before the process ends or execs.
+        std::mem::forget(spec);
+        Ok(Some(reservation))
     }
 
-    fn uncappable(&self, spec: &Spec) -> Option<&'static str> {
+    fn uncappable(&self, subject: &Subject) -> Option<&'static str> {
         if !self.ledger.me.is_root() {
             Some("only root's containers can have one")
         } else if !crate::process::on_cgroup_v2() {
             Some("that takes cgroup v2")
-        } else if !spec.has_cgroup() {
+        } else if !subject.has_cgroup {
             Some("this container has no cgroup of its own")
         } else {
             None

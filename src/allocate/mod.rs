@@ -88,19 +88,21 @@ impl<'a> Allocator<'a> {
     }
 
     /// Asks NVML only what the request needs.
-    pub fn inventory(&self, ask: &Ask) -> Result<Inventory> {
-        let request = ask.request;
-        let cappable = self.config.enforce != Enforce::Off && ask.uncappable.is_none() && !request.is_whole();
-        self.hardware
-            .inventory(self.config, Scope { devices: &request.devices, links: request.count > 1, cappable })
+    fn scope<'r>(&self, request: &'r Request, uncappable: Option<&str>) -> Scope<'r> {
+        let cappable = self.config.enforce != Enforce::Off && uncappable.is_none() && !request.is_whole();
+        Scope { devices: &request.devices, links: request.count > 1, cappable }
     }
 
-    /// Takes room now, or refuses.
-    pub fn reserve(&self, ask: &Ask, inventory: Inventory) -> Result<Reservation> {
-        let mut attempt = self.attempt(ask, inventory)?;
+    pub fn inventory(&self, ask: &Ask) -> Result<Inventory> {
+        self.hardware.inventory(self.config, self.scope(ask.request, ask.uncappable))
+    }
+
+    /// Takes room now, or refuses. `earlier` saves reading again what has not changed.
+    pub fn reserve(&self, ask: &Ask, inventory: Inventory, earlier: Snapshot) -> Result<Reservation> {
+        let mut attempt = self.attempt(ask, inventory, earlier)?;
         if matches!(attempt, Attempt::Refused { settles: true, .. }) {
             std::thread::sleep(SETTLING);
-            attempt = self.attempt(ask, self.inventory(ask)?)?;
+            attempt = self.attempt(ask, self.inventory(ask)?, Snapshot::default())?;
         }
         match attempt {
             Attempt::Granted(reservation) => Ok(*reservation),
@@ -118,9 +120,9 @@ impl<'a> Allocator<'a> {
         Ok(reservation)
     }
 
-    fn attempt(&self, ask: &Ask, inventory: Inventory) -> Result<Attempt> {
+    fn attempt(&self, ask: &Ask, inventory: Inventory, earlier: Snapshot) -> Result<Attempt> {
         let (request, lease) = (ask.request, &ask.lease);
-        let earlier = self.ledger.snapshot()?;
+        let earlier = self.ledger.refresh(earlier)?;
         let reading = Reading::new(self.config, inventory, &earlier)?;
         reading.check_devices(request)?;
 

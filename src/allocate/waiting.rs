@@ -17,7 +17,7 @@ impl Allocator<'_> {
     /// Takes room within `patience`, or refuses. `show` is told each new place in the queue, from 1.
     pub fn wait(&self, ask: &mut Ask, patience: Duration, show: impl FnMut(usize)) -> Result<Reservation> {
         let inventory = self.inventory(ask)?;
-        let refusal = match self.attempt(ask, inventory.clone())? {
+        let refusal = match self.attempt(ask, inventory.clone(), Snapshot::default())? {
             Attempt::Granted(reservation) => return Ok(*reservation),
             Attempt::Refused { error, may_pass: false, .. } => return self.fall_back(ask, error),
             Attempt::Refused { error, .. } => error,
@@ -43,8 +43,8 @@ impl Allocator<'_> {
         let (mut shown, mut seen, mut tries) = (0, Vec::new(), 0);
         while start.elapsed() < patience {
             let snapshot = self.ledger.snapshot()?;
-            let mut waiters = snapshot.living().filter(|entry| entry.lease.state == State::Waiting);
-            let number = 1 + waiters.position(|entry| entry.lease.id == *place).ok_or_else(|| {
+            let waiters = || snapshot.living().filter(|entry| entry.lease.state == State::Waiting);
+            let number = 1 + waiters().position(|entry| entry.lease.id == *place).ok_or_else(|| {
                 Error::no_room("this job's place in the queue was released: run it again to queue afresh")
             })?;
             if std::mem::replace(&mut shown, number) != number {
@@ -58,7 +58,7 @@ impl Allocator<'_> {
                 tries = if books.decide(ask.request, ask.lease.uid, ask.lease.quota).is_ok() { 3 } else { 0 };
             }
             if tries > 0 || surveyed.elapsed() >= SURVEY {
-                match self.inventory(ask).and_then(|inventory| self.attempt(ask, inventory)) {
+                match self.inventory(ask).and_then(|inventory| self.attempt(ask, inventory, snapshot)) {
                     Ok(Attempt::Granted(reservation)) => return Ok(*reservation),
                     // A passing fault of the host must not cost a place that took hours.
                     Ok(Attempt::Refused { error, .. }) | Err(error) => refusal = error,

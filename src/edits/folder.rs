@@ -1,7 +1,7 @@
 //! The files in a lease's folder.
 
 use crate::files::unmasked;
-use rustix::fs::{self, Mode, OFlags, XattrFlags};
+use rustix::fs::{self, AtFlags, Mode, OFlags, XattrFlags};
 use rustix::io::Errno;
 use std::io::{self, Write};
 use std::{borrow::Cow, fs::File, path::Path};
@@ -42,7 +42,7 @@ impl Folder {
             None => Ok(()),
         };
         relabel("")?;
-        let mut made = Vec::new();
+        let (mut made, mut empty) = (Vec::new(), None);
         unmasked(|| {
             for (name, content) in &self.0 {
                 if let Some((parent, _)) = name.rsplit_once('/').filter(|(parent, _)| !made.contains(parent))
@@ -55,7 +55,11 @@ impl Folder {
                 let create = || fs::openat(&folder, name, flags, Mode::from_raw_mode(0o644)).map(File::from);
                 match content {
                     Content::Bytes(bytes) => create()?.write_all(bytes)?,
-                    Content::MountPoint => drop(create()?),
+                    // One empty file under many names is much cheaper than many.
+                    Content::MountPoint => match empty {
+                        Some(first) => fs::linkat(&folder, first, &folder, name, AtFlags::empty())?,
+                        None => empty = create().map(|_| Some(name))?,
+                    },
                     Content::Link(target) => fs::symlinkat(*target, &folder, name)?,
                 }
                 relabel(name)?;

@@ -6,9 +6,8 @@ use crate::limits::Limits;
 
 pub const FOLDER: &str = "python";
 
-const FILES: [(&str, &[u8]); 6] = [
+const FILES: [(&str, &[u8]); 5] = [
     ("sitecustomize.py", include_bytes!("../../hooks/python/sitecustomize.py")),
-    ("_tfgpu/__init__.py", include_bytes!("../../hooks/python/_tfgpu/__init__.py")),
     ("_tfgpu/frameworks.py", include_bytes!("../../hooks/python/_tfgpu/frameworks.py")),
     ("_tfgpu/importing.py", include_bytes!("../../hooks/python/_tfgpu/importing.py")),
     ("_tfgpu/share.py", include_bytes!("../../hooks/python/_tfgpu/share.py")),

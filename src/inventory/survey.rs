@@ -8,6 +8,7 @@ use crate::error::{Context, Error, Result};
 use crate::request::{MAX_GPUS, Selector};
 use crate::units::Bytes;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sched::{sched_getaffinity, sched_getcpu, sched_setaffinity};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{ForkResult, Pid, fork};
@@ -16,11 +17,15 @@ use serde::{Deserialize, Serialize};
 use std::io::{BufRead, BufReader, PipeReader, PipeWriter, Write};
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 use std::{ffi::CStr, fs::File, path::Path, thread};
 
 /// Once one card has answered, how long the next may take before the rest count as hung.
 const PATIENCE: Duration = Duration::from_secs(5);
+
+/// How long one thread reads cards alone. A thread for each would cost more than reading them does.
+const HEAD_START: Duration = Duration::from_millis(1);
 
 /// What to read. Each extra costs time on real hardware.
 #[derive(Clone, Copy, Default)]
@@ -48,45 +53,76 @@ enum Message {
     Failed(String),
 }
 
-/// Reads the cards side by side. One that fails or hangs comes back with a fault.
-pub fn read(library: &Path, timeout: Duration, scope: Scope) -> Result<Inventory> {
-    let mut child = Child::spawn(library, timeout, |session, send| {
-        let healthy = Mutex::new(Vec::new());
-        let read_one = |index| {
-            let gpu = session.gpu(index, scope.cappable);
+/// A reading that is under way, so that its caller can do other work meanwhile. Dropping it waits for
+/// the child to end, which is slow on real cards, so that is best left for last.
+pub struct Survey<'a> {
+    child: Child,
+    scope: Scope<'a>,
+    inventory: Option<Inventory>,
+}
+
+impl<'a> Survey<'a> {
+    pub fn start(library: &Path, timeout: Duration, scope: Scope<'a>) -> Result<Self> {
+        let child = Child::spawn(library, timeout, |session, send| read_cards(session, scope, send))?;
+        Ok(Self { child, scope, inventory: None })
+    }
+
+    /// What is known before any card is read.
+    pub fn opened(&mut self) -> Result<&mut Inventory> {
+        let inventory = self.inventory.take().map_or_else(|| self.child.opened(), Ok)?;
+        Ok(self.inventory.insert(inventory))
+    }
+
+    /// A card that fails or hangs comes back with a fault.
+    pub fn finish(&mut self) -> Result<Inventory> {
+        let mut inventory = std::mem::take(self.opened()?);
+        let mut awaited = self.scope.indices(inventory.count);
+        while !awaited.is_empty() {
+            let healthy = inventory.gpus.iter().any(|gpu| gpu.fault.is_none());
+            match self.child.receive(if healthy { PATIENCE } else { self.child.timeout }) {
+                Some(Message::Gpu(gpu)) => {
+                    awaited.retain(|index| *index != gpu.index);
+                    inventory.gpus.push(gpu);
+                }
+                Some(Message::Links(links)) => inventory.links.extend(links),
+                _ => break,
+            }
+        }
+        let hung =
+            awaited.into_iter().map(|index| Gpu { index, fault: Some(Fault::hung()), ..Gpu::default() });
+        inventory.gpus.extend(hung);
+        inventory.gpus.sort_by_key(|gpu| gpu.index);
+        Ok(inventory)
+    }
+}
+
+/// One after another while that is quick, and side by side as soon as it is not.
+fn read_cards(session: &Session, scope: Scope, send: Sender) {
+    let (indices, taken) = (scope.indices(session.count), AtomicUsize::new(0));
+    let healthy = Mutex::new(Vec::new());
+    let work = || {
+        while let Some(index) = indices.get(taken.fetch_add(1, Ordering::Relaxed)) {
+            let gpu = session.gpu(*index, scope.cappable);
             let mut healthy = healthy.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
             // Links go out card by card, so that a hung card withholds only its own.
             if scope.links && gpu.fault.is_none() {
-                send(&Message::Links(session.links(index, &healthy)));
-                healthy.push(index);
+                send(&Message::Links(session.links(*index, &healthy)));
+                healthy.push(*index);
             }
             send(&Message::Gpu(gpu));
-        };
-        thread::scope(|threads| {
-            for index in scope.indices(session.count) {
-                if thread::Builder::new().spawn_scoped(threads, move || read_one(index)).is_err() {
-                    read_one(index);
-                }
-            }
-        });
-    })?;
-    let mut inventory = child.opened()?;
-    let mut awaited = scope.indices(inventory.count);
-    while !awaited.is_empty() {
-        let healthy = inventory.gpus.iter().any(|gpu| gpu.fault.is_none());
-        match child.receive(if healthy { PATIENCE } else { timeout }) {
-            Some(Message::Gpu(gpu)) => {
-                awaited.retain(|index| *index != gpu.index);
-                inventory.gpus.push(gpu);
-            }
-            Some(Message::Links(links)) => inventory.links.extend(links),
-            _ => break,
         }
-    }
-    let hung = awaited.into_iter().map(|index| Gpu { index, fault: Some(Fault::hung()), ..Gpu::default() });
-    inventory.gpus.extend(hung);
-    inventory.gpus.sort_by_key(|gpu| gpu.index);
-    Ok(inventory)
+    };
+    thread::scope(|threads| {
+        let help = || {
+            thread::park_timeout(HEAD_START);
+            for _ in taken.load(Ordering::Relaxed)..indices.len() {
+                let _ = thread::Builder::new().spawn_scoped(threads, work);
+            }
+        };
+        let helper = (indices.len() > 1).then(|| thread::Builder::new().spawn_scoped(threads, help));
+        work();
+        helper.into_iter().flatten().for_each(|helper| helper.thread().unpark());
+    });
 }
 
 /// Sets the driver's hard limit for a cgroup on each card.
@@ -119,12 +155,15 @@ impl Child {
         // SAFETY: callers have no other thread that could hold a lock which the child needs, and the
         // child ends in `_exit`.
         match unsafe { fork() }.context(doing)? {
-            ForkResult::Parent { child } => Ok(Self {
-                pid: child,
-                pipe: BufReader::new(reader),
-                timeout,
-                deadline: Instant::now() + timeout,
-            }),
+            ForkResult::Parent { child } => {
+                let _ = move_aside(child);
+                Ok(Self {
+                    pid: child,
+                    pipe: BufReader::new(reader),
+                    timeout,
+                    deadline: Instant::now() + timeout,
+                })
+            }
             ForkResult::Child => {
                 serve(library, &writer, work);
                 // SAFETY: ends the child without running the parent's exit handlers.
@@ -165,6 +204,16 @@ impl Child {
         self.pipe.read_until(b'\n', &mut line).ok()?;
         serde_json::from_slice(&line).ok()
     }
+}
+
+/// A kernel that packs tasks leaves a new child waiting behind its parent. This moves it to another
+/// processor, if there is one, and binds it to none.
+fn move_aside(child: Pid) -> nix::Result<()> {
+    let allowed = sched_getaffinity(child)?;
+    let mut others = allowed;
+    others.unset(sched_getcpu()?)?;
+    sched_setaffinity(child, &others)?;
+    sched_setaffinity(child, &allowed)
 }
 
 /// Reaps the child, which a program that we exec must not inherit, unless it is stuck in the driver.

@@ -3,15 +3,22 @@
 use super::lease::MAX_RECORD_BYTES;
 use super::{FOLDER, Lease, LeaseId, Ledger, Life, RECORD, UNFINISHED};
 use crate::error::Result;
-use nix::libc;
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
-use std::os::unix::fs::{DirEntryExt, MetadataExt, OpenOptionsExt};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::{DirEntryExt, MetadataExt};
+use std::time::{Duration, Instant};
+
+/// Reading afresh would leave a window as long as this anyway.
+const FRESH: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Debug)]
 pub struct Entry {
-    pub lease: Lease,
+    /// Boxed, because entries are moved and sorted under the lock.
+    pub lease: Box<Lease>,
     pub life: Life,
     /// Whether this user wrote the file.
     pub own: bool,
@@ -24,6 +31,7 @@ pub struct Snapshot {
     pub entries: Vec<Entry>,
     /// Files that are named like records and are none, with the reason.
     pub ignored: Vec<(LeaseId, String)>,
+    taken: Option<Instant>,
 }
 
 impl Snapshot {
@@ -41,16 +49,26 @@ pub(super) struct Leftovers {
 
 impl Ledger {
     pub fn snapshot(&self) -> Result<Snapshot> {
-        Ok(self.scan(Snapshot::default())?.0)
+        self.refresh(Snapshot::default())
+    }
+
+    /// Brings `earlier` up to date, unless it was taken a moment ago.
+    pub fn refresh(&self, mut earlier: Snapshot) -> Result<Snapshot> {
+        if earlier.taken.is_some_and(|taken| taken.elapsed() < FRESH) {
+            return Ok(earlier);
+        }
+        earlier.entries.iter_mut().for_each(|entry| entry.life = entry.lease.life(&self.me));
+        let (snapshot, _) = self.scan(earlier)?;
+        Ok(Snapshot { taken: Some(Instant::now()), ..snapshot })
     }
 
     pub fn living(&self, id: &LeaseId) -> Option<Entry> {
-        self.entry(id).ok()?.ok().filter(|entry| entry.life != Life::Dead)
+        self.entry(&self.handle().ok()?, id).ok()?.ok().filter(|entry| entry.life != Life::Dead)
     }
 
     /// One living record, if this user wrote it.
     pub fn own(&self, id: &LeaseId) -> Option<Lease> {
-        self.living(id).filter(|entry| entry.own).map(|entry| entry.lease)
+        self.living(id).filter(|entry| entry.own).map(|entry| *entry.lease)
     }
 
     /// Reads only what has changed since `earlier`: a record changes by rename, so its inode tells.
@@ -61,6 +79,7 @@ impl Ledger {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok((snapshot, leftovers)),
             listing => listing.map_err(fail)?,
         };
+        let folder = self.handle().map_err(fail)?;
         let mut known: BTreeMap<LeaseId, Entry> =
             earlier.entries.into_iter().map(|entry| (entry.lease.id.clone(), entry)).collect();
         let mut recorded = BTreeSet::new();
@@ -74,7 +93,7 @@ impl Ledger {
                 (Some(id), RECORD) => {
                     let read = match known.remove(&id).filter(|entry| entry.inode == file.ino()) {
                         Some(entry) => Ok(Ok(entry)),
-                        None => self.entry(&id),
+                        None => self.entry(&folder, &id),
                     };
                     match read {
                         Ok(Ok(entry)) => snapshot.entries.push(entry),
@@ -92,16 +111,20 @@ impl Ledger {
         Ok((snapshot, leftovers))
     }
 
+    /// Spares a walk down the folder's path for each record.
+    fn handle(&self) -> io::Result<OwnedFd> {
+        Ok(rustix::fs::open(&self.dir, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?)
+    }
+
     /// The outer error is the host's, and might hide a real lease. The inner one is the file's.
-    fn entry(&self, id: &LeaseId) -> io::Result<std::result::Result<Entry, String>> {
-        let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK | libc::O_NOCTTY;
-        let file = match File::options().read(true).custom_flags(flags).open(self.path(id, RECORD)) {
-            Ok(file) => file,
-            Err(error) => {
-                let ours = [libc::ENOENT, libc::EMFILE, libc::ENFILE, libc::ENOMEM, libc::EIO];
-                let is_ours = error.raw_os_error().is_some_and(|code| ours.contains(&code));
-                return if is_ours { Err(error) } else { Ok(Err(error.to_string())) };
+    fn entry(&self, folder: &OwnedFd, id: &LeaseId) -> io::Result<std::result::Result<Entry, String>> {
+        let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+        let file = match rustix::fs::openat(folder, format!("{id}.{RECORD}"), flags, Mode::empty()) {
+            Ok(file) => File::from(file),
+            Err(ours @ (Errno::NOENT | Errno::MFILE | Errno::NFILE | Errno::NOMEM | Errno::IO)) => {
+                return Err(ours.into());
             }
+            Err(error) => return Ok(Err(error.to_string())),
         };
         let found = file.metadata()?;
         if !found.is_file() || found.len() > MAX_RECORD_BYTES {
@@ -109,7 +132,7 @@ impl Ledger {
         }
         let mut bytes = Vec::with_capacity(usize::try_from(found.len()).unwrap_or(0));
         file.take(found.len()).read_to_end(&mut bytes)?;
-        Ok(Lease::parse(id, &bytes).map(|mut lease| {
+        Ok(Lease::parse(id, &bytes).map(Box::new).map(|mut lease| {
             // Only root may book a lease to someone else.
             lease.uid = self.me.host_uid(found.uid()).filter(|owner| *owner != 0).unwrap_or(lease.uid);
             Entry { life: lease.life(&self.me), own: found.uid() == self.me.euid, inode: found.ino(), lease }

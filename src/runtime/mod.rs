@@ -74,7 +74,7 @@ fn create(call: &Call, config: Option<&Path>) -> Result<()> {
     }
     // This process becomes the runtime, so a create that fails ends the lease by ending.
     let origin = || Origin { creator: Some(std::process::id()), runtime_root: runtime_root(call) };
-    let deliver = |edited: Vec<u8>| replace(&path, &edited);
+    let deliver = |edited: &spec::Spec| replace(&path, &edited.to_bytes());
     allocate::edit_spec(&input, config, origin, deliver).map(drop)
 }
 
@@ -87,7 +87,7 @@ fn replace(path: &Path, content: &[u8]) -> Result<()> {
 fn lease(call: &Call, ledger: &Ledger) -> Option<Lease> {
     let (id, root) = (call.container?, runtime_root(call));
     let snapshot = ledger.snapshot().ok()?;
-    let mut own = snapshot.living().filter(|entry| entry.own).map(|entry| &entry.lease);
+    let mut own = snapshot.living().filter(|entry| entry.own).map(|entry| &*entry.lease);
     // Under the precreate hook the root is not known, but Podman's IDs are random.
     let same_root = |lease: &Lease| lease.runtime_root.is_none() || lease.runtime_root == root;
     own.find(|lease| lease.container.as_deref() == Some(id) && same_root(lease)).cloned()

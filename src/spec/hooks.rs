@@ -28,12 +28,12 @@ fn lease_of(hook: &Value) -> Option<LeaseId> {
     }
 }
 
-impl Spec {
-    /// The lease that an earlier pass through tfgpu took.
-    pub fn lease(&self) -> Option<LeaseId> {
-        self.items("/hooks/createRuntime").iter().find_map(lease_of)
-    }
+/// The lease that a spec's `hooks` name.
+pub(super) fn lease_in(hooks: &Value) -> Option<LeaseId> {
+    hooks["createRuntime"].as_array()?.iter().find_map(lease_of)
+}
 
+impl Spec {
     pub(super) fn remove_own_hooks(&mut self) {
         for (stage, _) in STAGES {
             self.retain(&format!("/hooks/{stage}"), |hook| lease_of(hook).is_none());

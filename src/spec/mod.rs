@@ -89,7 +89,9 @@ impl Spec {
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
-        serde_json::to_vec(&self.0).unwrap_or_default()
+        let mut bytes = Vec::with_capacity(32 << 10);
+        let _ = serde_json::to_writer(&mut bytes, &self.0);
+        bytes
     }
 
     pub fn items(&self, pointer: &str) -> &[Value] {
@@ -105,10 +107,6 @@ impl Spec {
 
     pub fn hostname(&self) -> &str {
         text(&self.0, "hostname")
-    }
-
-    pub fn has_cgroup(&self) -> bool {
-        !text(&self.0["linux"], "cgroupsPath").is_empty()
     }
 
     pub fn mount_label(&self) -> Option<&str> {
@@ -133,7 +131,7 @@ impl Spec {
 
     /// Takes out an earlier allocation's edits, as a reused bundle has them.
     pub fn undo_edits(&mut self) {
-        if self.lease().is_none() {
+        if hooks::lease_in(&self.0["hooks"]).is_none() {
             return;
         }
         self.remove_own_hooks();
@@ -164,7 +162,12 @@ impl Spec {
         apply_env(&mut self.0["process"], &edits.env)?;
         self.replace_devices(&edits.nodes, gpus)?;
         for bind in &edits.binds {
-            let options = if bind.executable { &BIND_OPTIONS[..5] } else { &BIND_OPTIONS };
+            // Each propagation flag costs the runtime a mount call, and only the folder has mounts below it.
+            let extra = [
+                (!bind.executable).then_some("noexec"),
+                (bind.destination == MOUNT_POINT).then_some("rprivate"),
+            ];
+            let options = &BIND_OPTIONS.into_iter().chain(extra.into_iter().flatten()).collect::<Vec<_>>();
             self.bind(&bind.source, &bind.destination, options)?;
         }
         self.add_hooks(hooks)
@@ -182,11 +185,11 @@ impl Spec {
     }
 }
 
-const BIND_OPTIONS: [&str; 6] = ["bind", "rprivate", "ro", "nosuid", "nodev", "noexec"];
+const BIND_OPTIONS: [&str; 4] = ["bind", "ro", "nosuid", "nodev"];
 
 fn is_own_bind(mount: &Value) -> bool {
     mount["options"]
         .as_array()
-        .and_then(|options| options.get(..5))
-        .is_some_and(|first| first == &BIND_OPTIONS[..5])
+        .and_then(|options| options.get(..4))
+        .is_some_and(|first| first == BIND_OPTIONS)
 }

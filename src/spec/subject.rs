@@ -1,9 +1,11 @@
-//! Whether a container asks for a GPU, told from its annotations alone.
+//! Whether a container asks for a GPU, told without reading all of its spec.
 
 use crate::error::{Error, Result};
+use crate::ledger::LeaseId;
 use crate::request::{self, Request};
 use crate::text::excerpt;
 use serde::Deserialize;
+use serde_json::Value;
 use std::collections::BTreeMap;
 
 const CONTAINER_TYPE: [&str; 2] = ["io.kubernetes.cri.container-type", "io.kubernetes.cri-o.ContainerType"];
@@ -16,7 +18,16 @@ pub const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
 /// Everything else in the spec is skipped unread, however large or strange.
 #[derive(Deserialize)]
 struct Annotated {
-    annotations: Option<BTreeMap<String, serde_json::Value>>,
+    annotations: Option<BTreeMap<String, Value>>,
+    #[serde(default)]
+    hooks: Value,
+    linux: Option<Linux>,
+}
+
+#[derive(Deserialize)]
+struct Linux {
+    #[serde(default, rename = "cgroupsPath")]
+    cgroups_path: Value,
 }
 
 /// A container that asks for a GPU.
@@ -28,17 +39,21 @@ pub struct Subject {
     pub pod_uid: Option<String>,
     /// `namespace/pod/container`
     pub pod_path: Option<String>,
+    /// The lease that an earlier pass through tfgpu took.
+    pub lease: Option<LeaseId>,
+    pub has_cgroup: bool,
 }
 
 impl Subject {
     /// `None` for a container that must pass through untouched.
     pub fn of(spec: &[u8]) -> Result<Option<Self>> {
-        let annotations = match serde_json::from_slice::<Annotated>(spec) {
-            Ok(spec) => spec.annotations.unwrap_or_default(),
+        let Annotated { annotations, hooks, linux } = match serde_json::from_slice(spec) {
+            Ok(spec) => spec,
             // What does not concern us is the runtime's to reject.
             Err(_) if !spec.windows(7).any(|text| text.eq_ignore_ascii_case(b"\"tfgpu.")) => return Ok(None),
             Err(error) => return Err(super::invalid(error)),
         };
+        let annotations = annotations.unwrap_or_default();
         let text = |keys: &[&str]| keys.iter().find_map(|key| annotations.get(*key)?.as_str());
         if text(&CONTAINER_TYPE) == Some("sandbox") {
             return Ok(None);
@@ -61,6 +76,16 @@ impl Subject {
         }
         let path = || Some(format!("{}/{}/{}", text(&POD_NAMESPACE)?, text(&POD_NAME)?, container?));
         let (pod_path, pod_uid) = (path(), text(&POD_UID).map(str::to_owned));
-        Ok(Some(Self { request, container: container.map(str::to_owned), pod_uid, pod_path }))
+        let has_cgroup =
+            linux.is_some_and(|linux| linux.cgroups_path.as_str().is_some_and(|path| !path.is_empty()));
+        let lease = super::hooks::lease_in(&hooks);
+        Ok(Some(Self {
+            request,
+            container: container.map(str::to_owned),
+            pod_uid,
+            pod_path,
+            lease,
+            has_cgroup,
+        }))
     }
 }

@@ -122,7 +122,7 @@ impl Status {
     }
 
     pub fn of(books: Books, me: &Me) -> Self {
-        let leases = books.leases.iter().map(|entry| &entry.lease).enumerate();
+        let leases = books.leases.iter().map(|entry| &*entry.lease).enumerate();
         let (waiting, holding): (Vec<_>, Vec<_>) =
             leases.partition(|(_, lease)| lease.state == State::Waiting);
         let waiter = |(place, (_, lease)): (usize, (usize, &Lease))| WaiterStatus {

@@ -195,20 +195,24 @@ fn slow_cards() {
 fn loader() {
     let host = Host::new(1);
     let loader = host.mounted(&host.grant("fraction=0.25"), "python");
-    fs::create_dir(host.path("empty")).unwrap();
-    // As in a container, where the folder is read-only, nothing is cached.
-    let python = |path| {
-        time(
-            bare(&host, tool("tensorflow/bin/python").to_str().unwrap(), "-B -c pass")
-                .env("PYTHONPATH", path),
-        )
-    };
-    let empty = host.path("empty");
-    row(
-        "python -c pass under the loader",
-        medians(301, [&mut || python(&loader), &mut || python(&empty)]),
-        "without",
-    );
+    write(host.path("none/other"), "");
+    write(host.path("empty/sitecustomize.py"), "");
+    for (version, program) in [("3.7", "tensorflow1"), ("3.12", "tensorflow")] {
+        let program = tool(program).join("bin/python");
+        // As in a container, where the folder is read-only, nothing is cached.
+        let python = |path| {
+            time(
+                bare(&host, program.to_str().unwrap(), "-B -c pass")
+                    .env("PYTHONPATH", host.path("").join(path)),
+            )
+        };
+        let [ours, empty, none] = medians(
+            301,
+            [&mut || python(&*loader), &mut || python("empty".as_ref()), &mut || python("none".as_ref())],
+        );
+        row(&format!("python{version} -c pass under the loader"), [ours, none], "without");
+        row("  under an empty sitecustomize.py", [empty, none], "without");
+    }
 }
 
 fn main() {

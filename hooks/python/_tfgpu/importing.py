@@ -2,14 +2,28 @@
 
 import sys
 from importlib.machinery import ModuleSpec
-from typing import Any, Optional
+from typing import Any, Callable, Dict, Optional, Tuple
 
-from . import Watcher, frameworks, share, tensorflow
+from . import frameworks, share, tensorflow
+
+# By module: the framework's name, and what limits it once the module has run. CuPy's runs beforehand.
+LIMITS: Dict[str, Tuple[str, Callable[[Any], None]]] = {
+    "cupy": ("CuPy", lambda _: frameworks.cupy()),
+    "torch": ("PyTorch", frameworks.torch),
+    "jaxlib.xla_client": ("JAX", frameworks.jax),
+}
+for root in ("tensorflow", "tensorflow_core"):
+    LIMITS[root + ".python.eager.context"] = ("TensorFlow", tensorflow.context)
+    LIMITS[root + ".python.client.session"] = ("TensorFlow", tensorflow.session)
+    LIMITS[root + ".python.client.device_lib"] = ("TensorFlow", tensorflow.device_lib)
+    LIMITS[root + ".python.training.server_lib"] = ("TensorFlow", tensorflow.server_lib)
 
 
 def find_spec(name: str, path: Any, target: Any) -> Optional[ModuleSpec]:
+    if name not in LIMITS:
+        return None
     finders: Any = sys.meta_path
-    for finder in finders[finders.index(Watcher) + 1 :]:
+    for finder in finders[finders.index(sys.modules["_tfgpu"]) + 1 :]:
         spec: Optional[ModuleSpec] = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
         if spec is not None:
             if hasattr(spec.loader, "exec_module"):
@@ -28,22 +42,10 @@ class Loader:
 
     def exec_module(self, module: Any) -> None:
         module.__loader__ = self.spec.loader = self.real
-        name = self.spec.name.rpartition(".")[2]
-        if name == "cupy":
-            with share.or_warn("CuPy"):
-                frameworks.cupy()
-        self.real.exec_module(module)
-        if name in AFTER:
-            framework, limit = AFTER[name]
-            with share.or_warn(framework):
-                limit(module)
-
-
-AFTER = {
-    "torch": ("PyTorch", frameworks.torch),
-    "xla_client": ("JAX", frameworks.jax),
-    "context": ("TensorFlow", tensorflow.context),
-    "session": ("TensorFlow", tensorflow.session),
-    "device_lib": ("TensorFlow", tensorflow.device_lib),
-    "server_lib": ("TensorFlow", tensorflow.server_lib),
-}
+        framework, limit = LIMITS[self.spec.name]
+        if framework != "CuPy":
+            self.real.exec_module(module)
+        with share.or_warn(framework):
+            limit(module)
+        if framework == "CuPy":
+            self.real.exec_module(module)
