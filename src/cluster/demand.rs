@@ -13,7 +13,7 @@ use std::borrow::Cow;
 /// The GPUs of each slot, by UUID. None at all is the fallback to the CPU.
 pub type Choice = Vec<Vec<GpuUuid>>;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Demand {
     pub request: Request,
     /// One for each share that the pod may hold at once, with the containers that take turns in it.

@@ -123,9 +123,9 @@ async fn filter(
         Err(error) => return refuse(&|_| error.message.clone()),
     };
     let mut state = shared.state();
-    let fleet = &state.fleet;
+    let fleet = &mut state.fleet;
     let mut fitting: Vec<&String> =
-        node_names.iter().filter(|node| fleet.place(node, &demand).is_some()).collect();
+        fleet.scores(&node_names, &demand).into_iter().map(|(node, _)| node).collect();
     let parked = fitting.is_empty();
     if parked && demand.request.cpu_fallback {
         fitting.extend(node_names.iter().filter(|node| fleet.is_serving(node)));
@@ -143,11 +143,13 @@ async fn filter(
 }
 
 async fn prioritize(Extract(shared): Extract<Arc<Shared>>, Json(offer): Json<Offer>) -> Json<Value> {
-    let (state, demand) = (shared.state(), Demand::of(&offer.pod).ok().flatten());
-    let scores = demand
-        .iter()
-        .flat_map(|demand| offer.node_names.iter().map(|node| (node, state.fleet.score(node, demand))));
-    Json(scores.map(|(node, score)| json!({"Host": node, "Score": score})).collect())
+    let demand = Demand::of(&offer.pod).ok().flatten();
+    let scores =
+        demand.map(|demand| shared.state().fleet.scores(&offer.node_names, &demand)).unwrap_or_default();
+    // Only differences count, and a node that is left out scores 0.
+    let least = scores.iter().map(|(_, score)| *score).min().unwrap_or(0);
+    let above = scores.into_iter().filter(|(_, score)| *score > least);
+    Json(above.map(|(node, score)| json!({"Host": node, "Score": score - least})).collect())
 }
 
 #[derive(Deserialize)]

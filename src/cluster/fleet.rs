@@ -2,10 +2,10 @@
 
 use super::demand::{Choice, Demand};
 use super::report::Report;
-use crate::inventory::GpuUuid;
 use crate::placement::Card;
 use crate::refusal::{Case, Names};
 use crate::request::Policy;
+use crate::units::Bytes;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -30,10 +30,13 @@ pub struct Node {
     pub holds: BTreeMap<String, Hold>,
     /// The report's, with the holds in place of their pods' leases.
     pub cards: Vec<Card>,
+    /// The last demand that was scored here, by its number, and its score.
+    scored: Option<(u64, Option<usize>)>,
 }
 
 impl Node {
     fn merge(&mut self) {
+        self.scored = None;
         self.cards.clone_from(&self.report.cards);
         for card in &mut self.cards {
             let held_here = |holder: usize| {
@@ -57,10 +60,23 @@ impl Node {
         }
     }
 
-    fn place(&self, demand: &Demand, now: i64) -> Option<Choice> {
-        self.trouble(now)
-            .is_none()
-            .then(|| demand.place(&self.cards, &self.report.links, &self.report.rules).ok())?
+    fn place(&self, demand: &Demand) -> Option<Choice> {
+        demand.place(&self.cards, &self.report.links, &self.report.rules).ok()
+    }
+
+    /// From 0 to 10, by the room of the cards that the pod would get.
+    fn score(&self, demand: &Demand) -> Option<usize> {
+        let (rules, choice) = (&self.report.rules, self.place(demand)?);
+        let cards =
+            || self.cards.iter().filter(|card| choice.iter().any(|gpus| gpus.contains(&card.gpu.uuid)));
+        let room: Bytes = cards().map(|card| card.room(rules)).sum();
+        let part = room.over(cards().map(|card| card.gpu.capacity).sum());
+        let tenths = (1..=10u8).filter(|tenth| part * 10.0 >= f64::from(*tenth)).count();
+        Some(if demand.request.policy.unwrap_or(rules.policy) == Policy::Spread {
+            tenths
+        } else {
+            10 - tenths
+        })
     }
 }
 
@@ -73,6 +89,8 @@ pub struct Fleet {
     homes: HashMap<String, String>,
     /// Nodes that may have gained room.
     pub eased: BTreeSet<String>,
+    /// The last demand that was scored, and its number.
+    asked: (Option<Demand>, u64),
 }
 
 pub fn now() -> i64 {
@@ -142,20 +160,23 @@ impl Fleet {
     }
 
     pub fn place(&self, name: &str, demand: &Demand) -> Option<Choice> {
-        self.nodes.get(name)?.place(demand, now())
+        self.nodes.get(name).filter(|node| node.trouble(now()).is_none())?.place(demand)
     }
 
-    /// From 0 to 10, by the room of the cards that the pod would get.
-    pub fn score(&self, name: &str, demand: &Demand) -> usize {
-        let Some((node, choice)) = self.nodes.get(name).zip(self.place(name, demand)) else { return 0 };
-        let (rules, chosen): (_, Vec<&GpuUuid>) = (&node.report.rules, choice.iter().flatten().collect());
-        let cards = || node.cards.iter().filter(|card| chosen.contains(&&card.gpu.uuid));
-        let room = cards()
-            .map(|card| card.room(rules))
-            .sum::<crate::units::Bytes>()
-            .over(cards().map(|card| card.gpu.capacity).sum());
-        let tenths = (1..=10u8).filter(|tenth| room * 10.0 >= f64::from(*tenth)).count();
-        if demand.request.policy.unwrap_or(rules.policy) == Policy::Spread { tenths } else { 10 - tenths }
+    /// The nodes that the pod fits on, each with its score. Pods come in runs of one kind, and between
+    /// two of them few nodes change, so the others are not judged again.
+    pub fn scores<'a>(&mut self, names: &'a [String], demand: &Demand) -> Vec<(&'a String, usize)> {
+        if self.asked.0.as_ref() != Some(demand) {
+            self.asked = (Some(demand.clone()), self.asked.1 + 1);
+        }
+        let (number, now) = (self.asked.1, now());
+        let score = |name: &'a String| {
+            let node = self.nodes.get_mut(name).filter(|node| node.trouble(now).is_none())?;
+            let scored =
+                node.scored.filter(|(of, _)| *of == number).unwrap_or_else(|| (number, node.score(demand)));
+            Some((name, node.scored.insert(scored).1?))
+        };
+        names.iter().filter_map(score).collect()
     }
 
     /// Why the pod does not fit on the node, in one line.

@@ -69,3 +69,24 @@ fn a_report_of_format_1_reads_whole() {
         serde_json::from_str::<Value>(text).unwrap()
     );
 }
+
+#[test]
+fn scores_follow_the_policy_and_each_change() {
+    let (mut fleet, names) = (Fleet::default(), ["n", "idle", "stale", "unknown"].map(String::from));
+    let report = Report { cards: cards(&[8000]), ..Report::default() };
+    for (name, stale_at) in names.iter().zip([i64::MAX, i64::MAX, 1]) {
+        fleet.publish(name, Some((report.clone(), stale_at)));
+    }
+    let half = |policy| {
+        pod(
+            json!({"tfgpu.fraction": "1/2", "tfgpu.containers": "main", "tfgpu.policy": policy, "tfgpu.assigned": "main=GPU-0000aaaa"}),
+        )
+    };
+    let scores = |fleet: &mut Fleet, policy| {
+        format!("{:?}", fleet.scores(&names, &Demand::of(&half(policy)).unwrap().unwrap()))
+    };
+    assert_eq!(scores(&mut fleet, "spread"), r#"[("n", 10), ("idle", 10)]"#);
+    fleet.observe(&half("spread"));
+    assert_eq!(scores(&mut fleet, "spread"), r#"[("n", 5), ("idle", 10)]"#);
+    assert_eq!(scores(&mut fleet, "pack"), r#"[("n", 5), ("idle", 0)]"#);
+}

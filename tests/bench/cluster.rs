@@ -7,7 +7,7 @@
 mod support;
 
 use serde_json::json;
-use std::time::{Duration, Instant};
+
 use support::cluster::Cluster;
 use support::scheduling::{CLUSTER, node, scheduled};
 use support::*;
@@ -24,7 +24,6 @@ fn busy(process: &Background) -> f64 {
 /// Pods a second, from the first binding to the last, of pods that were all waiting.
 fn rate(cluster: &Cluster, extended: bool) -> f64 {
     cluster.create(&(0..PODS).map(|n| scheduled(&format!("p{n}"), "fraction=0.25")).collect::<Vec<_>>());
-    let watch = cluster.kubectl("get --raw /api/v1/pods?watch=1&fieldSelector=spec.nodeName!%3D").start("");
     let scheduler = cluster.scheduler(|shipped| {
         let (before, extenders) = shipped.split_once("extenders:").unwrap();
         let config = if extended {
@@ -35,16 +34,21 @@ fn rate(cluster: &Cluster, extended: bool) -> f64 {
         // The default of 50 calls a second would hold back only the baseline, which binds for itself.
         config.replace("leaderElect: true", "leaderElect: false") + "  qps: 5000\n  burst: 5000\n"
     });
-    let reach = |count: usize| {
-        while watch.said()[0].lines().count() < count {
-            std::thread::sleep(Duration::from_millis(if count == 1 { 2 } else { 50 }));
-        }
-        Instant::now()
+    // Its log has each binding's time. A watch would cost the API server, and be cut off for lagging.
+    let bindings = || -> Vec<f64> {
+        let seconds =
+            |clock: &str| clock.split(':').fold(0.0, |sum, part| sum * 60.0 + part.parse::<f64>().unwrap());
+        let [_, log] = scheduler.said();
+        log.lines()
+            .filter(|line| line.contains("Successfully bound"))
+            .map(|line| seconds(line.split(' ').nth(1).unwrap()))
+            .collect()
     };
-    let (first, last) = (reach(1), reach(PODS));
-    drop((scheduler, watch));
+    until("all are bound", || bindings().len() >= PODS);
+    let times = bindings();
+    drop(scheduler);
     cluster.kubectl("delete --raw /api/v1/namespaces/default/pods?gracePeriodSeconds=0").ok();
-    PODS as f64 / (last - first).as_secs_f64()
+    PODS as f64 / (times[PODS - 1] - times[0]).rem_euclid(86_400.0)
 }
 
 fn main() {

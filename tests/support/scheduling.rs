@@ -44,7 +44,7 @@ impl Cluster {
             .unwrap();
         let account = format!("clientConnection:\n  kubeconfig: {}\n", scratch("tfgpu-scheduler").display());
         write("/etc/tfgpu-scheduler/scheduler-config.yaml", change(&(shipped.to_owned() + &account)));
-        kubernetes("kube-scheduler", "").args(self.shipped_arguments(0)).start("")
+        kubernetes("kube-scheduler", "-v=2").args(self.shipped_arguments(0)).start("")
     }
 
     pub fn extender(&self) -> Background {
