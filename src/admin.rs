@@ -67,7 +67,14 @@ impl Cards {
         let names = if self.all { cordons.keys().cloned().collect() } else { uuids(config, &self.gpus)? };
         if let Some(reason) = cordons.get(cordon::ALL).cloned().filter(|_| !self.all) {
             // The others stay out of service, each under a cordon of its own.
-            for uuid in cards(config)?.into_iter().map(|gpu| gpu.uuid.0).filter(|uuid| !uuid.is_empty()) {
+            let gpus = cards(config)?;
+            if let Some(silent) = gpus.iter().find(|gpu| gpu.uuid.0.is_empty()) {
+                return Err(Error::host(format!(
+                    "GPU {} does not tell its UUID, so it would lose its cordon too: run uncordon --all, then cordon the others by UUID",
+                    silent.index
+                )));
+            }
+            for uuid in gpus.into_iter().map(|gpu| gpu.uuid.0) {
                 cordon::add(&config.data_dir, &uuid, cordons.entry(uuid.clone()).or_insert(reason.clone()))?;
             }
             cordon::remove(&config.data_dir, cordon::ALL)?;

@@ -12,7 +12,7 @@ use crate::text::join;
 
 /// The answer, and the exit code that the request would meet.
 pub fn run(config: &Config, request: &Request) -> Result<(String, u8)> {
-    let scope = Scope { devices: &request.devices, links: request.count > 1, cappable: false };
+    let scope = Scope { links: request.count > 1, ..Scope::default() };
     let inventory = Hardware::find(config)?.inventory(config, scope)?;
     let ledger = Ledger::at(&config.state_dir);
     let (snapshot, uid) = (ledger.snapshot()?, ledger.me.uid());

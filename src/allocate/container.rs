@@ -65,13 +65,13 @@ impl Allocator<'_> {
             return Ok(None);
         }
         let handed = self.handed_over(subject);
-        let assigned = subject.container.as_ref().and_then(|name| subject.request.assigned(name));
-        // What room the node has, the scheduler has promised to other pods.
-        let sent_to_cpu = assigned.as_ref().is_some_and(Vec::is_empty);
-        let request = &match &handed {
-            Some(place) => subject.request.pinned(place.gpus.iter().map(|holding| holding.uuid.0.as_str())),
-            None => subject.request.pinned(assigned.unwrap_or_default()),
+        let chosen = match &handed {
+            Some(place) => Some(place.gpus.iter().map(|holding| holding.uuid.0.as_str()).collect()),
+            None => subject.container.as_ref().and_then(|name| subject.request.assigned(name)),
         };
+        // Whoever chose no GPU for it knew that what room there is belongs to others.
+        let sent_to_cpu = chosen.as_ref().is_some_and(Vec::is_empty);
+        let request = &subject.request.pinned(chosen.unwrap_or_default());
         let uncappable = self.uncappable(subject);
         // NVML answers in another process, while this one reads the spec, the ledger and the driver's files.
         let mut probe = self.hardware.probe(self.config, self.scope(request, uncappable))?;
@@ -106,10 +106,7 @@ impl Allocator<'_> {
         ask.lease.confined = target.confined;
 
         let reservation = if sent_to_cpu {
-            self.fall_back(
-                &ask,
-                Error::no_room("tfgpu.assigned gives this container no GPU: create the pod afresh"),
-            )
+            self.fall_back(&ask, Error::no_room("no GPU was set aside for this container: create it afresh"))
         } else {
             self.reserve(&ask, probe.finish()?, snapshot)
         }?;

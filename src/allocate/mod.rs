@@ -13,7 +13,7 @@ use crate::error::{Context, Error, Kind, Result};
 use crate::hardware::Hardware;
 use crate::inventory::survey::Scope;
 use crate::inventory::{Gpu, Inventory};
-use crate::ledger::{Holding, Lease, LeaseId, Ledger, Limit, Snapshot, State};
+use crate::ledger::{Holding, Lease, LeaseId, Ledger, Limit, Locked, Snapshot, State};
 use crate::limits::Limits;
 use crate::placement::{self, Card, Grant, Rules};
 use crate::request::Request;
@@ -48,6 +48,11 @@ pub struct Ask<'a> {
 }
 
 impl Ask<'_> {
+    fn record(&self, locked: &mut Locked, lease: &Lease) -> Result<()> {
+        locked.add(lease)?;
+        self.place.as_ref().map_or(Ok(()), |place| locked.remove(&place.id))
+    }
+
     /// The books as this asker finds them, after those who wait ahead of it.
     fn books<'b>(&self, reading: &'b Reading, snapshot: &'b Snapshot, config: &Config) -> Books<'b> {
         let books =
@@ -116,13 +121,21 @@ impl<'a> Allocator<'a> {
             return Err(refusal);
         }
         let reservation = self.reservation(ask, &[], &[], Limit::Advisory);
-        self.ledger.lock_only(self.config.lock_timeout)?.add(&reservation.lease)?;
+        ask.record(&mut self.ledger.lock_only(self.config.lock_timeout)?, &reservation.lease)?;
         Ok(reservation)
     }
 
-    fn attempt(&self, ask: &Ask, inventory: Inventory, earlier: Snapshot) -> Result<Attempt> {
+    fn attempt(&self, ask: &Ask, mut inventory: Inventory, earlier: Snapshot) -> Result<Attempt> {
         let (request, lease) = (ask.request, &ask.lease);
-        let earlier = self.ledger.refresh(earlier)?;
+        // What those who wait hold depends on cards that this request leaves out.
+        let partial = inventory.gpus.len() < inventory.count as usize;
+        let mut earlier = self.ledger.refresh(earlier)?;
+        if partial && earlier.living().any(|entry| entry.lease.state == State::Waiting) {
+            inventory = self
+                .hardware
+                .inventory(self.config, Scope { devices: &[], ..self.scope(request, ask.uncappable) })?;
+            earlier = self.ledger.refresh(earlier)?;
+        }
         let reading = Reading::new(self.config, inventory, &earlier)?;
         reading.check_devices(request)?;
 
@@ -143,10 +156,7 @@ impl<'a> Allocator<'a> {
         };
         let limit = self.limit(ask, grants.iter().map(|grant| &books.cards[grant.card].gpu))?;
         let reservation = self.reservation(ask, &grants, &books.cards, limit);
-        locked.add(&reservation.lease)?;
-        if let Some(place) = &ask.place {
-            locked.remove(&place.id)?;
-        }
+        ask.record(&mut locked, &reservation.lease)?;
         Ok(Attempt::Granted(Box::new(reservation)))
     }
 

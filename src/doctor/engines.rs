@@ -2,7 +2,7 @@
 
 use super::{Report, Verdict};
 use crate::config::Config;
-use crate::engines::{Engine, Root, SHARED_HOOKS, cri_o, docker, podman};
+use crate::engines::{Engine, Root, SHARED_HOOKS, containerd, cri_o, docker, podman};
 use crate::files::is_program;
 use crate::runtime::real;
 use crate::text::join;
@@ -90,7 +90,17 @@ impl Report {
     }
 
     pub(super) fn rivals(&mut self, root: &Root) {
-        let nvidias = |folder, suffix| {
+        let defaults = [
+            (
+                Engine::Docker,
+                docker::settings(root).map(|settings| settings["default-runtime"].as_str().map(String::from)),
+            ),
+            (Engine::CriO, cri_o::default_runtime(root)),
+            (Engine::Containerd, containerd::default_runtime(root)),
+        ];
+        let mut hook_folders =
+            [podman::hooks_in_force(root), cri_o::hooks_dir(root)].into_iter().flatten().flatten();
+        let nvidias = |folder: &str, suffix| {
             root.list(folder, suffix)
                 .into_iter()
                 .find(|path| path.rsplit('/').next().is_some_and(|name| name.contains("nvidia")))
@@ -103,15 +113,17 @@ impl Report {
                 detail,
                 "keep the plugin off this node, or tfgpu cordon its cards",
             );
-        } else if docker::settings(root).is_ok_and(|settings| settings["default-runtime"] == "nvidia") {
-            let remedy = format!("remove default-runtime from {}", docker::FILE);
+        } else if let Some((engine, _)) =
+            defaults.into_iter().find(|(_, name)| matches!(name, Ok(Some(name)) if name == "nvidia"))
+        {
+            let remedy = format!("make runc or tfgpu the default runtime of {}", engine.name());
             self.flag(
                 Verdict::Fail,
                 "nvidia",
-                "Docker's default runtime gives every CUDA image all cards",
+                "NVIDIA's runtime is the default, and gives every CUDA image all cards",
                 remedy,
             );
-        } else if let Some(hook) = nvidias(SHARED_HOOKS, ".json") {
+        } else if let Some(hook) = hook_folders.find_map(|folder| nvidias(&folder, ".json")) {
             self.flag(
                 Verdict::Fail,
                 "nvidia",

@@ -48,22 +48,80 @@ pub fn has_cri_off(root: &Root) -> bool {
     root.toml(FILE).is_ok_and(|document| cri_is_off(&document))
 }
 
-pub fn wired(text: &str, runtime: &str) -> Parsed<String> {
+/// The files that its config imports, in order. A pattern is taken to have one `*`, in the file's name.
+pub fn imports(root: &Root) -> Result<Vec<(String, DocumentMut)>> {
+    let (main, mut files) = (root.toml(FILE)?, Vec::new());
+    for pattern in strings(main.get("imports")) {
+        let pattern = std::path::Path::new(FILE).with_file_name("").join(pattern).display().to_string();
+        match pattern.split_once('*').and_then(|(start, end)| Some((start, start.rsplit_once('/')?.0, end))) {
+            Some((start, folder, end)) => {
+                files.extend(root.list(folder, end).into_iter().filter(|file| file.starts_with(start)))
+            }
+            None => files.push(pattern),
+        }
+    }
+    files
+        .into_iter()
+        .filter(|file| file != FILE)
+        .map(|file| root.toml(&file).map(|document| (file, document)))
+        .collect()
+}
+
+/// A setting of the last file that has it.
+fn last<'a>(main: &'a DocumentMut, imports: &'a [(String, DocumentMut)], rest: &[&str]) -> Option<&'a Item> {
+    imports
+        .iter()
+        .rev()
+        .map(|(_, document)| document)
+        .chain([main])
+        .find_map(|document| lookup(document, &path(main, rest)))
+}
+
+/// In containerd 1, an import that has the plugin's table replaces all of it.
+fn replacement<'a>(
+    main: &DocumentMut,
+    imports: &'a [(String, DocumentMut)],
+) -> Option<&'a (String, DocumentMut)> {
+    imports
+        .iter()
+        .rfind(|(_, document)| version(main) < 3 && lookup(document, &path(main, &[])[..2]).is_some())
+}
+
+pub fn default_runtime(root: &Root) -> Result<Option<String>> {
+    Ok(last(&root.toml(FILE)?, &imports(root)?, &["default_runtime_name"])
+        .and_then(Item::as_str)
+        .map(String::from))
+}
+
+pub fn wired(text: &str, imports: &[(String, DocumentMut)], runtime: &str) -> Parsed<String> {
     let document = &mut parse_toml(text)?;
     if cri_is_off(document) {
         return Err("disabled_plugins lists cri, so it runs no pods".into());
+    }
+    if let Some((file, other)) = replacement(document, imports) {
+        let advice = || {
+            format!(
+                "the imported {file} replaces its CRI table, so tfgpu's runtime belongs there: see docs/engines.md"
+            )
+        };
+        return lookup(other, &path(document, &["runtimes", NAME]))
+            .map(|_| text.to_owned())
+            .ok_or_else(advice);
     }
     if document.is_empty() {
         // Every release from 1.3 on reads this one.
         document.insert("version", value(2));
     }
-    let default =
-        get(document, &["default_runtime_name"]).and_then(Item::as_str).unwrap_or("runc").to_owned();
+    let default = last(document, imports, &["default_runtime_name"])
+        .and_then(Item::as_str)
+        .unwrap_or("runc")
+        .to_owned();
     // Before version 3, naming any runtime hides the built-in one.
     if version(document) < 3 && get(document, &["runtimes"]).is_none() {
         table(document, &["runtimes", "runc"])?.insert("runtime_type", value(SHIM));
     }
-    let systemd = get(document, &["runtimes", &default, "options", "SystemdCgroup"]).and_then(Item::as_bool);
+    let systemd =
+        last(document, imports, &["runtimes", &default, "options", "SystemdCgroup"]).and_then(Item::as_bool);
     let listed: Vec<String> =
         strings(get(document, &["runtimes", NAME, "pod_annotations"])).map(String::from).collect();
     let missing = ANNOTATIONS.into_iter().filter(|needed| !listed.iter().any(|has| has == needed));
@@ -100,9 +158,13 @@ pub fn unwired(text: &str) -> Parsed<String> {
 }
 
 pub fn wiring(root: &Root) -> Result<Option<String>> {
-    let document = root.toml(FILE)?;
-    let passes = strings(get(&document, &["runtimes", NAME, "pod_annotations"]))
+    let (main, imports) = (root.toml(FILE)?, imports(root)?);
+    let setting = |rest: &[&str]| match replacement(&main, &imports) {
+        Some((_, other)) => lookup(other, &path(&main, rest)),
+        None => last(&main, &imports, rest),
+    };
+    let passes = strings(setting(&["runtimes", NAME, "pod_annotations"]))
         .any(|pattern| pattern == "*" || ANNOTATIONS[..2].contains(&pattern));
-    let program = get(&document, &["runtimes", NAME, "options", "BinaryName"]).and_then(Item::as_str);
+    let program = setting(&["runtimes", NAME, "options", "BinaryName"]).and_then(Item::as_str);
     Ok(program.filter(|_| passes).map(String::from))
 }

@@ -8,7 +8,7 @@ pub mod podman;
 use crate::error::{Context, Error, Result};
 use crate::files::{is_program, read_at_most, under};
 use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use toml_edit::DocumentMut;
 
 /// The runtime's name in every engine.
@@ -41,8 +41,29 @@ impl Root {
         self.0 == Path::new("/")
     }
 
+    /// Links are followed as the host itself would follow them, so that none leads out of the prefix.
     pub fn path(&self, path: impl AsRef<Path>) -> PathBuf {
-        under(&self.0, path)
+        if self.is_live() {
+            path.as_ref().into()
+        } else {
+            under(&self.0, self.follow("/".into(), path.as_ref(), &mut 40))
+        }
+    }
+
+    fn follow(&self, mut at: PathBuf, path: &Path, links_left: &mut u8) -> PathBuf {
+        for part in path.components() {
+            if part == Component::ParentDir {
+                at.pop();
+                continue;
+            }
+            at.push(part);
+            if let Some(target) = under(&self.0, &at).read_link().ok().filter(|_| *links_left > 0) {
+                *links_left -= 1;
+                at.pop();
+                at = self.follow(at, &target, links_left);
+            }
+        }
+        at
     }
 
     /// `None` if there is no such file.
@@ -68,7 +89,10 @@ impl Root {
     }
 
     pub fn program(&self, name: &str) -> Option<PathBuf> {
-        crate::SYSTEM_PATH.split(':').map(|folder| self.path(folder).join(name)).find(|path| is_program(path))
+        crate::SYSTEM_PATH
+            .split(':')
+            .map(|folder| self.path(Path::new(folder).join(name)))
+            .find(|path| is_program(path))
     }
 
     pub fn toml(&self, path: &str) -> Result<DocumentMut> {
@@ -132,18 +156,18 @@ impl Engine {
         let runtime = format!("{folder}/tfgpu-runtime");
         match self {
             Self::Podman => podman::wired(root),
-            Self::CriO => cri_o::wired(root, folder),
+            Self::CriO => cri_o::wired(root, current, folder),
             Self::Docker => docker::wired(current, &runtime).map_err(|why| root.unusable(self.file(), &why)),
-            Self::Containerd => {
-                containerd::wired(current, &runtime).map_err(|why| root.unusable(self.file(), &why))
-            }
+            Self::Containerd => containerd::wired(current, &containerd::imports(root)?, &runtime)
+                .map_err(|why| root.unusable(self.file(), &why)),
         }
     }
 
     /// Its file without tfgpu, or `None` if all of it is ours.
     pub fn unwired(self, root: &Root, current: &str) -> Result<Option<String>> {
         let edited = match self {
-            Self::Podman | Self::CriO => return Ok(None),
+            Self::Podman => return Ok(None),
+            Self::CriO => return cri_o::unwired(root),
             _ if !current.contains(NAME) => Ok(current.to_owned()),
             Self::Docker => docker::unwired(current),
             Self::Containerd => containerd::unwired(current),

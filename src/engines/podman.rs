@@ -60,8 +60,12 @@ pub fn precreate_hooks(root: &Root, folder: &str) -> Vec<(String, String)> {
     root.list(folder, ".json").into_iter().filter_map(read).collect()
 }
 
+pub fn hooks_in_force(root: &Root) -> Result<Vec<String>> {
+    hooks_dir(root, &settings(root), vec![SHARED_HOOKS.into()])
+}
+
 pub fn wiring(root: &Root) -> Result<Option<String>> {
-    let folders = hooks_dir(root, &settings(root), vec![SHARED_HOOKS.into()])?;
+    let folders = hooks_in_force(root)?;
     let mut programs =
         folders.iter().flat_map(|folder| precreate_hooks(root, folder)).map(|(_, program)| program);
     Ok(programs.find(|program| program.ends_with("/tfgpu")))

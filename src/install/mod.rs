@@ -3,7 +3,7 @@
 mod plan;
 
 use crate::config::Config;
-use crate::engines::{Engine, PACKAGED, Root, cri_o, podman, relocated};
+use crate::engines::{Engine, PACKAGED, Root, containerd, cri_o, podman, relocated};
 use crate::error::{Context, Error, Result};
 use crate::ledger::Ledger;
 use crate::{files, report, text};
@@ -135,7 +135,12 @@ impl Options {
         }
         self.finish(&plan, &steps)?;
         // What the admin wrote is theirs to change.
-        let others = [(Engine::Podman, podman::settings(root)), (Engine::CriO, cri_o::settings(root))];
+        let imported = containerd::imports(root).unwrap_or_default().into_iter().map(|(file, _)| file);
+        let others = [
+            (Engine::Podman, podman::settings(root)),
+            (Engine::CriO, cri_o::settings(root)),
+            (Engine::Containerd, imported.collect()),
+        ];
         for (engine, files) in others.into_iter().filter(|(engine, _)| engines.contains(engine)) {
             let names_us = |text: String| {
                 text.lines().any(|line| line.contains("tfgpu") && !line.trim().starts_with('#'))
@@ -170,7 +175,7 @@ impl Options {
 fn place_programs(plan: &mut Plan) -> Result<&'static str> {
     let root = plan.root;
     let own = files::own_program().context(|| "find this program's path".into())?;
-    let in_place = PROGRAMS.iter().all(|name| files::is_program(&root.path(PACKAGED).join(name)));
+    let in_place = PROGRAMS.iter().all(|name| files::is_program(&root.path(format!("{PACKAGED}/{name}"))));
     if in_place && (is_packaged(root) || !root.is_live() || own.starts_with(PACKAGED)) {
         return Ok(PACKAGED);
     }

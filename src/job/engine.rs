@@ -17,9 +17,17 @@ pub struct Engine<'a> {
 impl<'a> Engine<'a> {
     pub fn find(command: &'a [OsString]) -> Option<Self> {
         let is = |word: &OsString, names: &[&str]| names.iter().any(|name| Path::new(word).ends_with(name));
-        let reach = if is(command.first()?, &PREFIXES) { command.len() } else { 1 };
-        let engine = command[..reach].iter().position(|word| is(word, &["podman", "docker"]))?;
-        let mut may_be_value = false;
+        let (mut engine, mut may_be_value) = (0, false);
+        while !is(command.get(engine)?, &["podman", "docker"]) {
+            let word = command[engine].to_string_lossy();
+            let is_setting = word.contains('=') || word.starts_with(|c: char| c == '-' || c.is_ascii_digit());
+            if !is(&command[engine], &PREFIXES) && !(engine > 0 && (is_setting || may_be_value)) {
+                return None;
+            }
+            (engine, may_be_value) =
+                (engine + 1, word.starts_with('-') && !word.contains('=') && word != "--");
+        }
+        may_be_value = false;
         for (at, word) in command.iter().enumerate().skip(engine + 1) {
             match word.to_string_lossy().as_ref() {
                 "run" => {
@@ -36,6 +44,11 @@ impl<'a> Engine<'a> {
             }
         }
         None
+    }
+
+    /// Whether the engine would outlive the process that its room is held by.
+    pub fn is_detached(&self) -> bool {
+        self.command[..self.after_run].iter().any(|word| Path::new(word).ends_with("setsid"))
     }
 
     pub fn annotations(&self) -> Vec<(&'a str, &'a str)> {
@@ -72,6 +85,8 @@ mod tests {
             ("podman exec x run", None),
             ("docker compose run x", None),
             ("python docker run", None),
+            ("nice python --backend docker run", None),
+            ("sudo -u ann env A=b timeout 2h docker run", Some(9)),
             ("podman", None),
         ] {
             let command: Vec<OsString> = line.split(' ').map(Into::into).collect();

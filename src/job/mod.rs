@@ -39,6 +39,11 @@ impl Job {
     pub fn run(&self, mut config: Config) -> Result<u8> {
         let engine = Engine::find(&self.command);
         let request = self.request.request(&engine.as_ref().map(Engine::annotations).unwrap_or_default())?;
+        if engine.as_ref().is_some_and(Engine::is_detached) {
+            return Err(Error::request(
+                "setsid would end the process that holds the room: write setsid tfgpu run …",
+            ));
+        }
         if engine.is_some() {
             // The container's own allocation decides on its limit.
             config.enforce = Enforce::Off;

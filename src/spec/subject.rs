@@ -66,6 +66,10 @@ impl Subject {
         let container = text(&CONTAINER_NAME);
         match container {
             Some(name) if !request.covers(name, text(&[DEFAULT_CONTAINER])) => return Ok(None),
+            // One that joined the pod after it was scheduled, as `kubectl debug` adds.
+            Some(name) if request.typed.contains_key("assigned") && request.assigned(name).is_none() => {
+                return Ok(None);
+            }
             None if !request.containers.is_empty() => {
                 return Err(Error::request(format!(
                     "tfgpu.containers={} needs a Kubernetes pod, and the engine gave this container no name: leave it out",

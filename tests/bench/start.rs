@@ -194,24 +194,24 @@ fn slow_cards() {
 
 fn loader() {
     let host = Host::new(1);
-    let loader = host.mounted(&host.grant("fraction=0.25"), "python");
-    write(host.path("none/other"), "");
-    write(host.path("empty/sitecustomize.py"), "");
-    for (version, program) in [("3.7", "tensorflow1"), ("3.12", "tensorflow")] {
-        let program = tool(program).join("bin/python");
-        // As in a container, where the folder is read-only, nothing is cached.
-        let python = |path| {
-            time(
-                bare(&host, program.to_str().unwrap(), "-B -c pass")
-                    .env("PYTHONPATH", host.path("").join(path)),
-            )
-        };
-        let [ours, empty, none] = medians(
-            301,
-            [&mut || python(&*loader), &mut || python("empty".as_ref()), &mut || python("none".as_ref())],
-        );
-        row(&format!("python{version} -c pass under the loader"), [ours, none], "without");
-        row("  under an empty sitecustomize.py", [empty, none], "without");
+    let [loader, cached] = [(); 2].map(|()| host.mounted(&host.grant("fraction=0.25"), "python"));
+    let (none, empty) = (host.path("none"), host.path("empty"));
+    write(none.join("other"), "");
+    write(empty.join("sitecustomize.py"), "");
+    let program = tool("tensorflow/bin/python");
+    let python = |flags, path: &std::path::Path| {
+        time(bare(&host, program.to_str().unwrap(), flags).env("PYTHONPATH", path))
+    };
+    // With -B nothing is cached, as in a container, where the folder is read-only.
+    for (what, flags, path) in [
+        ("python -c pass, in a container", "-B -c pass", &loader),
+        ("  with an empty sitecustomize.py instead", "-B -c pass", &empty),
+        ("python -c pass, in a job", "-c pass", &cached),
+    ] {
+        // Differences of neighbouring runs, because Python's own time drifts by more than this.
+        let [added, base] =
+            medians(201, [&mut || python(flags, path) - python(flags, &none), &mut || python(flags, &none)]);
+        row(what, [base + added, base], &format!("{added:+.2} ms on no loader"));
     }
 }
 

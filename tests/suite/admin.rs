@@ -125,6 +125,9 @@ fn a_cordon_follows_its_card_across_reboots() {
     ] {
         assert_has(&host.tfgpu(words).run().exits(2), why);
     }
+    states("cordon --all");
+    host.quirk(2, "fail Handle 15");
+    assert_has(&host.tfgpu("uncordon 0").run().exits(1), "GPU 2 does not tell its UUID");
     host.change(|scenario| scenario.quirks = vec!["fail Init 999".into()]);
     host.tfgpu("cordon").arg(host.uuid(0)).ok();
     assert_eq!(

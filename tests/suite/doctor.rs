@@ -43,7 +43,7 @@ fn each_fault_is_found_with_its_remedy() {
         command("chmod").arg(mode).arg(host.path("state")).ok();
     }
     type Fault = fn(&mut Host);
-    let faults: [(&str, Fault); 22] = [
+    let faults: [(&str, Fault); 24] = [
         ("", |_| {}),
         ("config fail mend the file", |host| host.configure("enforce = 'off'\npolcy = 1")),
         ("driver fail install it", |host| fs::remove_dir_all(host.path("driver/usr")).unwrap()),
@@ -78,6 +78,13 @@ fn each_fault_is_found_with_its_remedy() {
         ("nvidia fail remove /usr/share", |host| {
             put(host, "usr/share/containers/oci/hooks.d/oci-nvidia-hook.json", "{}")
         }),
+        ("nvidia fail make runc or tfgpu the default runtime of cri-o", |host| {
+            put(host, "etc/crio/crio.conf", "crio.runtime.default_runtime = 'nvidia'")
+        }),
+        ("nvidia fail remove /opt/nvidia.json", |host| {
+            put(host, "etc/crio/crio.conf", "crio.runtime.hooks_dir = ['/opt']");
+            put(host, "opt/nvidia.json", "{}");
+        }),
         ("nvidia warn ask with", |host| put(host, "etc/cdi/nvidia.yaml", "")),
     ];
     for (expected, fault) in faults {
@@ -105,7 +112,7 @@ fn versions_runtimes_and_hard_limits_are_judged_on_the_live_host() {
             "docker fail upgrade it to 24 or later\nruntime fail install it, or change runtime in the config file"
         );
         write("/etc/docker/daemon.json", r#"{"default-runtime": "nvidia"}"#);
-        assert_has(&doctor(), "nvidia fail remove default-runtime");
+        assert_has(&doctor(), "nvidia fail make runc or tfgpu the default runtime of docker");
 
         host.configure("enforce = 'require'");
         write(host.path("root/proc/sys/kernel/osrelease"), "6.14.0");

@@ -161,3 +161,43 @@ fn the_engines_accept_what_install_wrote() {
             .ok();
     }
 }
+
+#[test]
+fn a_link_under_the_root_stays_under_it() {
+    let (root, outside) = (system(&[]), tempfile::tempdir().unwrap());
+    let inside = root.path().join(outside.path().strip_prefix("/").unwrap()).join("daemon.json");
+    write(&inside, "{}");
+    std::fs::create_dir(root.path().join("etc")).unwrap();
+    std::os::unix::fs::symlink(outside.path(), root.path().join("etc/docker")).unwrap();
+    tfgpu(root.path(), "install").ok();
+    assert_has(&read(inside), "tfgpu-runtime");
+    assert_eq!(std::fs::read_dir(&outside).unwrap().count(), 0);
+}
+
+#[test]
+fn a_cri_o_drop_in_that_was_made_by_hand_keeps_its_settings() {
+    let file = "etc/crio/crio.conf.d/50-tfgpu.conf";
+    let handler = "[crio.runtime.runtimes.tfgpu]\nruntime_path = \"/old\"\nmonitor_path = \"/opt/conmon\"\n";
+    let by_hand = format!("[crio.runtime]\ndefault_runtime = \"tfgpu\"\nlog_level = \"warn\"\n{handler}");
+    let root = system(&[(file, &by_hand)]);
+    tfgpu(root.path(), "install").ok();
+    assert_eq!(read(root.path().join(file)), by_hand.replace("/old", "/usr/bin/tfgpu-runtime"));
+    tfgpu(root.path(), "uninstall").ok();
+    assert_eq!(read(root.path().join(file)), "[crio.runtime]\nlog_level = \"warn\"\n");
+}
+
+#[test]
+fn containerds_imports_are_heeded() {
+    let with_import = |version: u8, plugin: &str| {
+        let import = format!("plugins.'{plugin}'.containerd.runtimes.runc.options.SystemdCgroup = true");
+        let main = format!("version = {version}\nimports = ['conf.d/*.toml']\n");
+        system(&[("etc/containerd/config.toml", &main), ("etc/containerd/conf.d/a.toml", &import)])
+    };
+    let merging = with_import(3, "io.containerd.cri.v1.runtime");
+    assert_has(&tfgpu(merging.path(), "install --dry-run").ok(), "+SystemdCgroup = true");
+    let replacing = with_import(2, "io.containerd.grpc.v1.cri");
+    assert_has(
+        &tfgpu(replacing.path(), "install").exits(1),
+        "/etc/containerd/conf.d/a.toml replaces its CRI table",
+    );
+}

@@ -82,6 +82,7 @@ fn a_bad_flag_is_refused_before_anything_runs() {
         ("--fraction 25 true", "did you mean 25%"),
         ("--fraction 0.5 --memory 1g true", "keep one"),
         ("--fractoin 0.5 true", "--fraction"),
+        ("setsid podman run x", "write setsid tfgpu run"),
         ("--wait soon true", "like 30s"),
         ("--fraction 0.5", "<COMMAND>"),
     ] {

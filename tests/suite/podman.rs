@@ -191,3 +191,24 @@ fn a_create_that_fails_before_any_hook_frees_its_share() {
         assert!(host.leases().is_empty() && host.ledger_files() > 0);
     });
 }
+
+#[test]
+#[ignore = "needs root and Podman"]
+fn kube_play_gives_a_share_to_each_container_and_none_to_the_infra_one() {
+    isolated(|| {
+        let host = Host::installed(1);
+        for version in [4, 5] {
+            let podman = Podman::new(version, "runc");
+            write(
+                "/etc/containers/containers.conf.d/infra.conf",
+                format!("[engine]\ninfra_image = '{IMAGE}'"),
+            );
+            let containers = ["main", "side"].map(|name| cluster::container(name, "exec sleep inf"));
+            let pod = cluster::pod("train", "fraction=0.25", serde_json::json!({"containers": containers}));
+            podman.command("kube play -").feed(&pod.to_string()).ok();
+            assert_eq!(host.leases().len(), 2, "Podman {version}");
+            podman.command("pod rm -f -t 0 train").ok();
+            podman.command("system reset -f").ok();
+        }
+    });
+}

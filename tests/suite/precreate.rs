@@ -270,3 +270,14 @@ fn oversized_and_overnested_specs_are_refused() {
     assert_has(&refusal(with("[".repeat(100_000) + &"]".repeat(100_000))), "recursion limit");
     assert_eq!(host.ledger_files(), 0);
 }
+
+#[test]
+fn a_scheduled_pods_container_gets_what_was_assigned_to_it_and_no_more() {
+    let host = Host::new(2);
+    let mut pod = spec("containerd-1.7-container", &format!("count=1;assigned=main={}", host.uuid(1)));
+    for (name, expected) in [("debugger", None), ("main", Some(host.uuid(1)))] {
+        pod["annotations"]["io.kubernetes.cri.container-name"] = name.into();
+        assert_eq!(env_of(&json(&host.precreate(&pod).ok()), "TFGPU_GPUS"), expected);
+    }
+    host.precreate(&pod).exits(3);
+}

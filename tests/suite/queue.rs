@@ -178,3 +178,36 @@ fn a_place_passes_to_a_docker_container() {
         the_place_passes_on(&host, docker.command(&format!("run -d --network none --name train {IMAGE}")));
     });
 }
+
+/// Starts `tfgpu run FLAGS docker run`, with a client that stays, and returns the lease's annotation.
+fn hand_over(host: &Host, flags: &str) -> (Background, String) {
+    write_program(host.path("docker"), "#!/bin/sh\necho \"$*\"; exec sleep 600");
+    let client = host.tfgpu("run").words(flags).arg(host.path("docker")).arg("run").start("");
+    until("the engine runs", || client.said()[0].ends_with('\n'));
+    let lease =
+        client.said()[0].split([' ', '.']).find(|word| word.starts_with("lease=")).unwrap().to_owned();
+    (client, lease)
+}
+
+#[test]
+fn a_fallback_to_the_cpu_neither_jumps_the_queue_nor_keeps_handed_over_room() {
+    let host = Host::new(2);
+    let (_first, lease) = hand_over(&host, "--devices 0 --fallback cpu");
+    let _waiter = host.job("--count 2 --wait 5m");
+    let (_second, refused) = hand_over(&host, "--fraction 0.25 --fallback cpu");
+    assert!(host.chosen(&format!("fraction=0.25;fallback=cpu;{refused}")).is_empty());
+    host.tfgpu("cordon 0").ok();
+    assert!(host.chosen(&format!("devices=0;fallback=cpu;{lease}")).is_empty());
+    assert_eq!(host.status()["gpus"][0]["promised_bytes"], 0);
+}
+
+#[test]
+fn a_waiter_that_cannot_start_anyway_stops_nobody() {
+    let host = Host::new(2);
+    host.tfgpu("cordon 1").ok();
+    let _waiter = host.job("--count 2 --wait 5m");
+    host.tfgpu("explain --devices 0").ok();
+    host.grant("devices=0");
+    host.configure("enforce = 'require'");
+    assert!(!host.tfgpu("run --fraction 0.5 --wait 2h true").run().exits(1).contains("gave up"));
+}

@@ -120,3 +120,21 @@ fn quotas_follow_the_user_and_a_dead_lease_of_anothers_does_not_count() {
         as_user(&add_user("ann"), "tfgpu").words("run --fraction 1/3 true").run().exits(3);
     });
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_container_that_root_starts_for_a_user_counts_against_that_user() {
+    isolated(|| {
+        let (host, ann) = (shared_host(), add_user("ann"));
+        write_program("/usr/bin/docker", "#!/bin/sh\nexec sleep 600");
+        let _client = as_user(&ann, "tfgpu").words("run --fraction 0.75 docker run IMAGE").start("");
+        until("it has room", || host.leases().len() == 1);
+        let request = format!("fraction=0.75;lease={}", host.leases()[0]["id"].as_str().unwrap());
+        as_user(&add_user("bob"), "tfgpu")
+            .words("hook precreate")
+            .feed(&spec("podman-5", &request).to_string())
+            .exits(3);
+        let _container = host.start(&request);
+        assert_eq!(column(&host.status()["leases"], "user"), ["ann"]);
+    });
+}
