@@ -48,6 +48,10 @@ impl Job {
             // The container's own allocation decides on its limit.
             config.enforce = Enforce::Off;
         }
+        // A misspelt command must not wait for hours first.
+        if !exists(self.command[0].as_ref()) {
+            return Ok(self.cannot_run(Errno::ENOENT));
+        }
         let allocator = Allocator::new(&config)?;
         let state = if engine.is_some() { State::Pending } else { State::Bound };
         let reservation = self.reserve(&allocator, &request, state);
@@ -63,10 +67,13 @@ impl Job {
             allocator.or_release(&reservation, || allocator.write_folder(&reservation, &mut edits, None))?;
             process::exec(&self.command, Some(&environment(&edits.env)))
         };
-        allocator.ledger.end(&lease.id)?;
+        allocator.ledger.end(&lease.id).map(|()| self.cannot_run(cause))
+    }
+
+    fn cannot_run(&self, cause: Errno) -> u8 {
         let program = text::excerpt(&self.command[0].to_string_lossy());
         report::stderr(Error::request(format!("cannot run {program}: {}", cause.desc())));
-        Ok(if cause == Errno::ENOENT { 127 } else { 126 })
+        if cause == Errno::ENOENT { 127 } else { 126 }
     }
 
     fn reserve(&self, allocator: &Allocator, request: &Request, state: State) -> Result<Reservation> {
@@ -92,6 +99,15 @@ impl Job {
             let _ = terminal.write_all(b"\r\x1b[K");
         }
         outcome
+    }
+}
+
+/// Whether exec will find `program`. Its own answer is "permission denied" if any folder of the path is closed.
+fn exists(program: &Path) -> bool {
+    match env::var_os("PATH") {
+        _ if program.as_os_str().as_encoded_bytes().contains(&b'/') => program.try_exists().unwrap_or(true),
+        Some(path) => env::split_paths(&path).any(|folder| folder.join(program).is_file()),
+        None => true,
     }
 }
 

@@ -80,6 +80,9 @@ fn a_waiter_leaves_on_ctrl_c_death_or_its_deadline() {
 #[test]
 fn what_could_never_fit_does_not_wait() {
     let host = Host::new(2);
+    let running = host.job("--count 2");
+    host.tfgpu("run --wait 2h no-such-program").run().exits(127);
+    drop(running);
     host.configure(&format!("quota.users.{} = 1.5", nix::unistd::geteuid()));
     for request in ["--count 3", "--memory 100GiB", "--model h100", "--count 2"] {
         assert!(!host.tfgpu(&format!("run {request} --wait 2h true")).run().exits(3).contains("gave up"));
