@@ -37,12 +37,6 @@ impl Bytes {
         let (number, unit) = text.split_at(end);
         let not_a_size = || "is not a size: write it like 8GiB or 512MiB".to_owned();
         let value = Ratio::decimal(number).ok_or_else(not_a_size)?;
-        if let Some((whole, part)) = number.split_once(',')
-            && part.len() == 3
-            && whole.bytes().any(|digit| digit != b'0')
-        {
-            return Err(format!("is ambiguous: write {whole}{part}{unit} or {whole}.{part}{unit}"));
-        }
         let shift = match unit.trim().to_ascii_lowercase().as_str() {
             "" if value.is_zero() => 0,
             "" => return Err(format!("has no unit: write {number}GiB or {number}MiB")),
@@ -53,6 +47,13 @@ impl Bytes {
             "t" | "tb" | "ti" | "tib" => 40,
             _ => return Err(not_a_size()),
         };
+        let unit = unit.trim();
+        if let Some((whole, part)) = number.split_once(',')
+            && part.len() == 3
+            && whole.bytes().any(|digit| digit != b'0')
+        {
+            return Err(format!("is ambiguous: write {whole}{part}{unit} or {whole}.{part}{unit}"));
+        }
         Ok(value.of(Self(1 << shift)))
     }
 }
@@ -176,6 +177,12 @@ pub fn choice<T: Copy>(text: &str, options: &[(&str, T)]) -> Parsed<T> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_known_unit_is_repeated_in_a_refusal() {
+        assert_eq!(Bytes::parse("1,024\nMiB"), Err("is ambiguous: write 1024MiB or 1.024MiB".into()));
+        assert!(Bytes::parse("1,024x\ny").unwrap_err().starts_with("is not a size"));
+    }
 
     #[test]
     fn sizes_are_binary_in_every_spelling() {
