@@ -67,6 +67,10 @@ proptest! {
     ) {
         let mut record: serde_json::Value = serde_json::from_str(FORMAT_1).unwrap();
         *record.as_object_mut().unwrap().values_mut().nth(field).unwrap() = serde_json::from_str(&value).unwrap();
-        crate::fuzzing::lease(record.to_string().as_bytes());
+        let text = record.to_string();
+        crate::fuzzing::lease(text.as_bytes());
+        if let Ok(lease) = Lease::parse(&id(), text.as_bytes()) {
+            prop_assert_ne!(lease.life(&Me::find()), Life::Running);
+        }
     }
 }

@@ -80,6 +80,14 @@ proptest! {
             1..4,
         )
     ) {
+        // As pairs too: a value keeps its line breaks, and a tfgpu key is never passed over.
+        match Request::from_annotations(pairs.iter().map(|(key, value)| (format!("tfgpu.{key}"), value))) {
+            Ok(read) => {
+                let read = read.unwrap();
+                prop_assert_eq!(Request::from_typed(read.typed.clone()), Ok(read));
+            }
+            Err(error) => prop_assert!(!error.message.contains(char::is_control), "{:?}", error),
+        }
         let lines: String = pairs.iter().map(|(key, value)| format!("{key}={value}\n")).collect();
         crate::fuzzing::request(lines.as_bytes());
     }
