@@ -168,10 +168,11 @@ fn watch(config: &Config, json: bool, pause: Duration) -> Result<()> {
     let on_terminal = std::io::stdout().is_terminal();
     loop {
         let status = Status::read(config)?;
-        report::stdout(match table::render(&status, Style::for_stdout()) {
-            _ if json => report::json(&status).lines().map(str::trim_start).collect::<String>() + "\n",
-            table if on_terminal => format!("\x1b[H\x1b[2J{table}"),
-            table => table + "\n",
+        report::stdout(if json {
+            report::json(&status).lines().map(str::trim_start).collect::<String>() + "\n"
+        } else {
+            let table = table::render(&status, Style::for_stdout());
+            if on_terminal { format!("\x1b[H\x1b[2J{table}") } else { table + "\n" }
         })?;
         std::thread::sleep(pause);
     }

@@ -74,15 +74,13 @@ fn start(allocator: &Allocator, name: &str, annotation: &str) -> Result<(Spec, R
     });
     let bytes = spec.to_string().into_bytes();
     let subject = Subject::of(&bytes)?.ok_or_else(|| Error::host("the demo's spec asks for nothing"))?;
-    let mut edited = Spec::parse(&bytes)?;
+    let mut edited = None;
     let deliver = |spec: &Spec| {
-        edited = spec.clone();
+        edited = Some(spec.clone());
         Ok(())
     };
     let reservation = allocator.container(&bytes, &subject, Origin::default(), deliver)?;
-    reservation
-        .map(|reservation| (edited, reservation))
-        .ok_or_else(|| Error::host("the demo's spec was served before"))
+    edited.zip(reservation).ok_or_else(|| Error::host("the demo's spec was served before"))
 }
 
 /// What the edited spec and the written `config.pb` hold.

@@ -54,8 +54,9 @@ impl Allocator<'_> {
             }
             // NVML is slow, so it is read only when the leases alone would leave room. An ended job's
             // memory may take a few readings to go.
-            if outline(&snapshot) != seen {
-                seen = outline(&snapshot);
+            let now = outline(&snapshot);
+            if now != seen {
+                seen = now;
                 let books = ask.books(&hopeful, &snapshot, self.config);
                 tries = if books.decide(ask.request, ask.lease.uid, ask.lease.quota).is_ok() { 3 } else { 0 };
             }

@@ -26,12 +26,12 @@ pub async fn print(client: kube::Client, namespace: &str, json: bool) -> Result<
     let table = |(name, status): (&&String, &Status)| {
         format!("== {} ==\n{}", text::plain(name), table::render(status, Style::for_stdout()))
     };
-    report::stdout(match text::join(nodes.iter().map(table), "\n") {
-        _ if json => report::json(&nodes),
-        tables if tables.is_empty() => {
-            format!("No node reports in the namespace {namespace}: check the DaemonSet tfgpu-agent.\n")
-        }
-        tables => tables,
+    report::stdout(if json {
+        report::json(&nodes)
+    } else if nodes.is_empty() {
+        format!("No node reports in the namespace {namespace}: check the DaemonSet tfgpu-agent.\n")
+    } else {
+        text::join(nodes.iter().map(table), "\n")
     })
 }
 
