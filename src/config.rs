@@ -91,8 +91,7 @@ impl Config {
     pub fn load(named: Option<&Path>) -> Result<Self> {
         let (path, text) = read(named)?;
         Self::parse(&text).map_err(|(at, flaw)| {
-            let line = 1 + text.bytes().take(at).filter(|byte| *byte == b'\n').count();
-            Error::host(format!("{} line {line}: {flaw}", path.display()))
+            Error::host(format!("{} line {}: {flaw}", path.display(), text::line_at(&text, at)))
         })
     }
 

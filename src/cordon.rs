@@ -6,7 +6,6 @@ use crate::inventory::GpuUuid;
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
 use std::{collections::BTreeMap, fs, io::ErrorKind};
-use std::{fs::DirBuilder, os::unix::fs::DirBuilderExt};
 
 /// The name of the file that cordons every card, present or not.
 pub const ALL: &str = "all";
@@ -53,7 +52,7 @@ impl Cordons {
 /// `name` is a UUID or `ALL`.
 pub fn add(data_dir: &Path, name: &str, reason: &str) -> Result<()> {
     let write = || {
-        files::unmasked(|| DirBuilder::new().recursive(true).mode(0o755).create(folder(data_dir)))?;
+        files::make_folders(&folder(data_dir))?;
         let record = serde_json::to_vec(&Record { version: 1, reason: reason.into() })?;
         files::replace(&folder(data_dir).join(name), &record, Durability::Synced, 0o644)
     };

@@ -1,8 +1,8 @@
 //! Bounded reads, and writes that are whole or absent.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 /// Fails with `FileTooLarge` as soon as there is more than `limit`.
@@ -52,6 +52,11 @@ pub fn unmasked<T>(work: impl FnOnce() -> T) -> T {
     let result = work();
     nix::sys::stat::umask(before);
     result
+}
+
+/// Makes `path` and its parents, for anyone to enter.
+pub fn make_folders(path: &Path) -> io::Result<()> {
+    unmasked(|| DirBuilder::new().recursive(true).mode(0o755).create(path))
 }
 
 /// `path`, which is absolute, as seen under `root`.

@@ -3,7 +3,7 @@
 //! Filtering is only advice. Binding places again and books the room in one step, so it cannot overbook.
 
 use super::demand::Demand;
-use super::fleet::{Fleet, Hold};
+use super::fleet::{Fleet, Hold, node_of};
 use super::{log, watch};
 use crate::error::{Context, Error, Result};
 use axum::extract::{DefaultBodyLimit, State as Extract};
@@ -217,10 +217,7 @@ async fn settle(shared: Arc<Shared>, pods: Api<Pod>, name: String, uid: String, 
     tokio::time::sleep(wait).await;
     loop {
         match pods.get_opt(&name).await {
-            Ok(Some(pod))
-                if pod.uid().as_ref() == Some(&uid)
-                    && pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_some()) =>
-            {
+            Ok(Some(pod)) if pod.uid().as_ref() == Some(&uid) && node_of(&pod).is_some() => {
                 return;
             }
             Ok(_) => return shared.state().fleet.release(&uid),

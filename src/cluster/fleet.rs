@@ -93,6 +93,11 @@ pub struct Fleet {
     asked: (Option<Demand>, u64),
 }
 
+/// The node that a pod is bound to.
+pub fn node_of(pod: &Pod) -> Option<&str> {
+    pod.spec.as_ref()?.node_name.as_deref()
+}
+
 pub fn now() -> i64 {
     crate::process::unix_seconds().cast_signed()
 }
@@ -111,8 +116,7 @@ impl Fleet {
 
     /// Takes in a pod as the API has it. One that is not bound yet keeps the hold of a binding under way.
     pub fn observe(&mut self, pod: &Pod) {
-        let (Some(uid), Some(node)) = (pod.uid(), pod.spec.as_ref().and_then(|spec| spec.node_name.as_ref()))
-        else {
+        let (Some(uid), Some(node)) = (pod.uid(), node_of(pod)) else {
             return;
         };
         if matches!(

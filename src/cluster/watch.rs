@@ -2,7 +2,7 @@
 
 use super::demand::Demand;
 use super::extender::{Candidate, Shared, State};
-use super::{log, report::Report};
+use super::{fleet::node_of, log, report::Report};
 use futures_util::StreamExt;
 use k8s_openapi::api::{coordination::v1::Lease, core::v1::Pod};
 use kube::runtime::{WatchStreamExt, watcher, watcher::Event};
@@ -55,8 +55,7 @@ pub async fn pods(shared: &Shared) {
             seen.extend(pod.uid());
             observe(state, &pod);
             // An earlier extender may have refused it, and the scheduler would not try it again for minutes.
-            let unbound = pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_none());
-            if let (true, Some(uid), Ok(Some(demand))) = (unbound, pod.uid(), Demand::of(&pod)) {
+            if let (None, Some(uid), Ok(Some(demand))) = (node_of(&pod), pod.uid(), Demand::of(&pod)) {
                 state
                     .candidates
                     .entry(uid)
@@ -76,7 +75,7 @@ pub async fn pods(shared: &Shared) {
 
 fn observe(state: &mut State, pod: &Pod) {
     state.fleet.observe(pod);
-    if let Some(uid) = pod.uid().filter(|_| pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_some())) {
+    if let Some(uid) = pod.uid().filter(|_| node_of(pod).is_some()) {
         state.candidates.remove(&uid);
     }
 }

@@ -109,8 +109,8 @@ impl Root {
 
 fn parse_toml(text: &str) -> std::result::Result<DocumentMut, String> {
     text.parse().map_err(|error: toml_edit::TomlError| {
-        let before = text.bytes().take(error.span().map_or(0, |span| span.start));
-        format!("line {}: {}", 1 + before.filter(|byte| *byte == b'\n').count(), error.message().trim())
+        let line = crate::text::line_at(text, error.span().map_or(0, |span| span.start));
+        format!("line {line}: {}", error.message().trim())
     })
 }
 

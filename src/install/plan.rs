@@ -4,9 +4,8 @@ use crate::engines::Root;
 use crate::error::{Error, Result};
 use crate::files::{self, Durability};
 use crate::text;
-use std::fs::{self, DirBuilder};
+use std::fs;
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 pub const PUBLIC: u32 = 0o644;
@@ -103,7 +102,7 @@ fn put(Change { path, mode, .. }: &Change, content: Option<&[u8]>) -> io::Result
         ours.for_each(|folder| drop(fs::remove_dir(folder)));
         return Ok(());
     };
-    files::unmasked(|| DirBuilder::new().recursive(true).mode(0o755).create(path.parent().unwrap_or(path)))?;
+    files::make_folders(path.parent().unwrap_or(path))?;
     files::replace(path, content, Durability::Synced, *mode)
 }
 

@@ -12,7 +12,7 @@ pub use lease::{Holding, ID_VARIABLE, Lease, LeaseId, Life, Limit, State};
 pub use snapshot::{Entry, Snapshot};
 
 use crate::error::{Error, Result};
-use crate::files::unmasked;
+use crate::files::{make_folders, unmasked};
 use crate::process::Me;
 use lock::Lock;
 use std::fs::{self, DirBuilder, File};
@@ -40,11 +40,8 @@ impl Ledger {
     pub fn open(dir: &Path) -> Result<Self> {
         let ledger = Self::at(dir);
         if !dir.exists() {
-            let made = unmasked(|| {
-                dir.parent()
-                    .map_or(Ok(()), |parent| DirBuilder::new().recursive(true).mode(0o755).create(parent))?;
-                DirBuilder::new().mode(0o1777).create(dir)
-            });
+            let parents = dir.parent().map_or(Ok(()), make_folders);
+            let made = parents.and_then(|()| unmasked(|| DirBuilder::new().mode(0o1777).create(dir)));
             if let Some(error) = made.err().filter(|error| error.kind() != ErrorKind::AlreadyExists) {
                 let dir = dir.display();
                 return Err(Error::host(format!(
