@@ -12,7 +12,7 @@ fn source_of<'a>(spec: &'a Value, destination: &str) -> Option<&'a Path> {
 
 #[test]
 fn each_distributions_layout_gives_every_library_by_soname() {
-    for layout in [Layout::Debian, Layout::Ubuntu, Layout::Rhel] {
+    for layout in [Layout::Debian("current"), Layout::Ubuntu, Layout::Rhel] {
         let host = Host::with_layout(1, layout);
         fs::copy(library("libcuda.so.1", "old"), host.nvml_folder.join("libcuda.so.470.1")).unwrap();
         fs::copy(library("libnvidia-nvvm70.so.4", "host"), host.nvml_folder.join("libnvidia-nvvm70.so.4"))
@@ -72,7 +72,7 @@ fn optional_nvml_symbols_may_be_missing() {
 }
 
 fn host_with_real_libcuda() -> (Host, std::path::PathBuf) {
-    let mut host = Host::with_layout(1, Layout::Debian);
+    let mut host = Host::with_layout(1, Layout::Debian("current"));
     let real = tool(&format!("nvidia/usr/lib/{TRIPLET}/nvidia/current"));
     let cuda = real.join("libcuda.so.1").read_link().unwrap();
     fs::copy(real.join(&cuda), host.nvml_folder.join(&cuda)).unwrap();

@@ -96,7 +96,7 @@ fn memory_with_no_known_owner_is_not_counted_twice() {
 fn memory_of_a_job_that_just_ended_gets_a_second_reading() {
     let mut host = Host::new(1);
     host.change(|scenario| scenario.quirks.push("log".into()));
-    let settled = host.scenario.text();
+    let settled = host.scenario_text();
     let readings = |host: &Host| host.nvml_calls().iter().filter(|call| call.starts_with("nvmlInit")).count();
 
     host.change(|scenario| scenario.cards[0].processes = vec![(1, 70_000)]);

@@ -10,6 +10,9 @@ pub const TRIPLET: &str =
     if cfg!(target_arch = "aarch64") { "aarch64-linux-gnu" } else { "x86_64-linux-gnu" };
 /// Of the default card, in MiB.
 pub const CAPACITY: u64 = 81_080;
+/// What the driver keeps of every GPU, in MiB.
+pub const RESERVED: u64 = 840;
+const FIRST_BUS: usize = 16;
 
 /// Each library's name, and its SONAME's number where that is not the driver's version.
 pub const LIBRARIES: [(&str, &str); 19] = [
@@ -38,7 +41,7 @@ pub const LIBRARIES: [(&str, &str); 19] = [
 pub fn compile(source: &str, flags: &str) -> PathBuf {
     let source = repo("tests/stand-in").join(source);
     let mut key = DefaultHasher::new();
-    (read(&source), flags).hash(&mut key);
+    (read(&source), read(source.with_file_name("scenario.h")), flags).hash(&mut key);
     let built = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("stand-in-{:x}", key.finish()));
     if !built.exists() {
         fs::create_dir_all(built.parent().unwrap()).unwrap();
@@ -60,9 +63,12 @@ pub fn library(soname: &str, origin: &str) -> PathBuf {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Layout {
-    Debian,
+    /// With its flavour, such as `current`.
+    Debian(&'static str),
     Ubuntu,
     Rhel,
+    /// A driver under a prefix of its own, as on GKE.
+    Prefix,
 }
 
 impl Layout {
@@ -70,14 +76,17 @@ impl Layout {
     pub fn install(self, root: &Path) -> PathBuf {
         let multiarch = format!("usr/lib/{TRIPLET}");
         let (folder, smi) = match self {
-            Self::Debian => (format!("{multiarch}/nvidia/current"), "usr/lib/nvidia/current/nvidia-smi"),
-            Self::Ubuntu => (multiarch.clone(), "usr/bin/nvidia-smi"),
-            Self::Rhel => ("usr/lib64".into(), "usr/bin/nvidia-smi"),
+            Self::Debian(flavour) => {
+                (format!("{multiarch}/nvidia/{flavour}"), format!("usr/lib/nvidia/{flavour}/nvidia-smi"))
+            }
+            Self::Ubuntu => (multiarch.clone(), "usr/bin/nvidia-smi".into()),
+            Self::Rhel => ("usr/lib64".into(), "usr/bin/nvidia-smi".into()),
+            Self::Prefix => ("lib64".into(), "bin/nvidia-smi".into()),
         };
-        write_program(root.join(smi), "#!/bin/sh\necho stand-in nvidia-smi\n");
+        let is_debian = matches!(self, Self::Debian(_));
+        write_program(root.join(&smi), "#!/bin/sh\necho stand-in nvidia-smi\n");
         let put = |built: PathBuf, name: &str, number: &str| {
-            let folder =
-                root.join(if self == Self::Debian && number == VERSION { &multiarch } else { &folder });
+            let folder = root.join(if is_debian && number == VERSION { &multiarch } else { &folder });
             let file = format!("{name}.so.{VERSION}");
             write(folder.join(&file), fs::read(built).unwrap());
             if number != VERSION {
@@ -88,14 +97,14 @@ impl Layout {
         for (name, number) in LIBRARIES {
             put(library(&format!("{name}.so.{number}"), "host"), name, number);
         }
-        if self == Self::Debian {
+        if is_debian {
             let link = |target: &str, at: &str| {
                 fs::create_dir_all(root.join(at).parent().unwrap()).unwrap();
                 symlink(format!("/{target}"), root.join(at)).unwrap();
             };
             link(&format!("{folder}/libnvidia-ml.so.1"), "etc/alternatives/nvidia--ml");
             link("etc/alternatives/nvidia--ml", &format!("{multiarch}/libnvidia-ml.so.1"));
-            link(smi, "etc/alternatives/nvidia--smi");
+            link(&smi, "etc/alternatives/nvidia--smi");
             link("etc/alternatives/nvidia--smi", "usr/bin/nvidia-smi");
         }
         root.join(folder)
@@ -112,6 +121,8 @@ pub struct Card {
     /// Memory in use that no process accounts for.
     pub ownerless: u64,
     pub processes: Vec<(u32, u64)>,
+    /// Whether the kernel module knows its UUID, which some GPUs tell only once they have been opened.
+    pub uuid_cached: bool,
     /// Further lines of the scenario.
     pub quirks: Vec<String>,
 }
@@ -132,21 +143,21 @@ impl Scenario {
             capacity: CAPACITY,
             ownerless: 0,
             processes: Vec::new(),
+            uuid_cached: true,
             quirks: Vec::new(),
         };
         Self { cards: (0..count).map(card).collect(), quirks: Vec::new() }
     }
 
     pub fn text(&self) -> String {
-        const RESERVED: u64 = 840;
         let mut lines = [vec![format!("driver {VERSION}")], self.quirks.clone()].concat();
-        for (index, Card { uuid, name, minor, capacity, ownerless, processes, quirks }) in
+        for (index, Card { uuid, name, minor, capacity, ownerless, processes, quirks, .. }) in
             self.cards.iter().enumerate()
         {
             let used = (ownerless + processes.iter().map(|(_, mib)| mib).sum::<u64>()).min(*capacity);
             lines.push(format!(
                 "gpu\nuuid {uuid}\nname {name}\nminor {minor}\nbus {}\npersistent 1",
-                16 + index
+                FIRST_BUS + index
             ));
             lines.push(format!(
                 "total {}\nreserved {}\nused {}",
@@ -158,5 +169,20 @@ impl Scenario {
             lines.extend(quirks.iter().cloned());
         }
         lines.join("\n") + "\n"
+    }
+
+    /// Each GPU's PCI address, and its `information` file as the kernel module's nv-procfs.c writes it.
+    pub fn kernel_list(&self) -> Vec<(String, String)> {
+        let mut list = Vec::new();
+        for (index, Card { uuid, name, minor, uuid_cached, .. }) in self.cards.iter().enumerate() {
+            let address = format!("0000:{:02x}:00.0", FIRST_BUS + index);
+            let uuid = if *uuid_cached { format!("GPU UUID: \t {uuid}\n") } else { String::new() };
+            let text = format!(
+                "Model: \t\t {name}\nIRQ:   \t\t 140\n{uuid}Bus Type: \t PCIe\nBus Location: \t {address}\n\
+                 Device Minor: \t {minor}\nGPU Excluded:\t No\n"
+            );
+            list.push((address, text));
+        }
+        list
     }
 }

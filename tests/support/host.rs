@@ -90,8 +90,33 @@ impl Host {
 
     pub fn change(&mut self, change: impl FnOnce(&mut Scenario)) {
         change(&mut self.scenario);
-        write(self.path("scenario"), self.scenario.text());
-        fs::rename(self.path("scenario"), self.nvml_folder.join("nvml.scenario")).unwrap();
+        self.replace(&self.nvml_folder.join("nvml.scenario"), &self.scenario_text());
+        self.list_in_kernel();
+    }
+
+    pub fn scenario_text(&self) -> String {
+        let (folder, dev) = (self.nvml_folder.display(), self.path("driver/dev"));
+        format!("folder {folder}\ndev {}\n{}", dev.display(), self.scenario.text())
+    }
+
+    /// Writes the kernel module's list of GPUs, without a moment in which one that stays is absent.
+    fn list_in_kernel(&self) {
+        let (folder, list) = (self.path("driver/proc/driver/nvidia/gpus"), self.scenario.kernel_list());
+        fs::create_dir_all(&folder).unwrap();
+        for gpu in fs::read_dir(&folder).unwrap().map(Result::unwrap) {
+            if !list.iter().any(|(address, _)| gpu.file_name() == **address) {
+                fs::remove_dir_all(gpu.path()).unwrap();
+            }
+        }
+        for (address, information) in list {
+            fs::create_dir_all(folder.join(&address)).unwrap();
+            self.replace(&folder.join(address).join("information"), &information);
+        }
+    }
+
+    fn replace(&self, path: &Path, content: &str) {
+        write(self.path("unfinished"), content);
+        fs::rename(self.path("unfinished"), path).unwrap();
     }
 
     pub fn quirk(&mut self, index: usize, line: &str) {
