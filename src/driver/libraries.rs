@@ -11,8 +11,8 @@ pub const CUDA: &str = "libcuda.so.1";
 
 pub(super) fn find(driver: &Driver, version: &str) -> Result<Vec<HostFile>> {
     let beside = driver.nvml.parent().unwrap_or(&driver.root);
-    // Debian splits them between `nvidia/current` and the folder above that.
-    let above = beside.ancestors().nth(2).filter(|_| beside.ends_with("nvidia/current"));
+    // Debian splits them between `nvidia/FLAVOUR` and the folder above that.
+    let above = driver.debian_flavour().and(beside.ancestors().nth(2));
     let suffix = format!(".so.{version}");
     let mut found = Vec::new();
     for folder in [beside].into_iter().chain(above) {

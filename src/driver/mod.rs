@@ -12,6 +12,16 @@ pub const TRIPLET: &str =
 
 pub const SOCKETS: [&str; 2] = ["/run/nvidia-persistenced/socket", "/run/nvidia-fabricmanager/socket"];
 
+const OTHER_LIBRARY_FOLDERS: [&str; 6] = [
+    "/usr/lib64",
+    "/usr/lib",
+    "/lib64",
+    "/usr/local/nvidia/lib64",
+    "/run/opengl-driver/lib",
+    "/usr/lib/wsl/lib",
+];
+const OTHER_PROGRAM_FOLDERS: [&str; 4] = ["/usr/sbin", "/usr/local/bin", "/usr/local/nvidia/bin", "/bin"];
+
 /// A file of the host, and the name or path that it has in a container.
 #[derive(Clone, Debug, PartialEq)]
 pub struct HostFile {
@@ -37,16 +47,9 @@ pub struct Driver {
 
 impl Driver {
     pub fn find(root: &Path) -> Result<Self> {
-        let folders = [
-            &format!("/usr/lib/{TRIPLET}"),
-            &format!("/usr/lib/{TRIPLET}/nvidia/current"),
-            "/usr/lib64",
-            "/usr/lib",
-            "/lib64",
-            "/usr/local/nvidia/lib64",
-            "/run/opengl-driver/lib",
-            "/usr/lib/wsl/lib",
-        ];
+        let mut folders = vec![format!("/usr/lib/{TRIPLET}")];
+        folders.extend(debian_flavours(root, &format!("/usr/lib/{TRIPLET}/nvidia")));
+        folders.extend(OTHER_LIBRARY_FOLDERS.map(String::from));
         let nvml = folders.iter().find_map(|folder| resolve(root, &format!("{folder}/libnvidia-ml.so.1")));
         let nvml = nvml.ok_or_else(|| {
             Error::host(format!(
@@ -67,14 +70,41 @@ impl Driver {
         })
     }
 
-    fn program(&self, name: &str) -> Option<PathBuf> {
-        let folders =
-            ["/usr/bin", "/usr/lib/nvidia/current", "/usr/sbin", "/usr/local/bin", "/usr/local/nvidia/bin"];
+    pub fn program(&self, name: &str) -> Option<PathBuf> {
+        let mut folders = vec!["/usr/bin".to_owned()];
+        folders.extend(self.debian_flavour().map(|flavour| format!("/usr/lib/nvidia/{flavour}")));
+        folders.extend(OTHER_PROGRAM_FOLDERS.map(String::from));
         folders
             .iter()
             .filter_map(|folder| resolve(&self.root, &format!("{folder}/{name}")))
-            .find(|p| is_program(p))
+            .find(|path| is_program(path))
     }
+
+    /// The name of NVML's folder, if that is one of Debian's `nvidia/FLAVOUR`.
+    fn debian_flavour(&self) -> Option<&str> {
+        let folder = self.nvml.parent()?;
+        let name = folder.file_name()?.to_str()?;
+        (is_debian_flavour(name) && folder.parent()?.ends_with("nvidia")).then_some(name)
+    }
+
+    /// A folder that the kernel fills, such as `/dev`. A driver under a prefix has none, and uses the host's.
+    fn kernel_folder(&self, folder: &str) -> PathBuf {
+        let own = under(&self.root, folder);
+        if own.is_dir() { own } else { folder.into() }
+    }
+}
+
+fn is_debian_flavour(name: &str) -> bool {
+    name == "current" || name == "tesla" || name.starts_with("tesla-")
+}
+
+/// The flavours' folders in `parent`: `current` first, and then the newest.
+fn debian_flavours(root: &Path, parent: &str) -> Vec<String> {
+    let entries = std::fs::read_dir(under(root, parent)).into_iter().flatten().flatten();
+    let mut names: Vec<String> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    names.retain(|name| is_debian_flavour(name));
+    names.sort_by_key(|name| (name == "current", name.clone()));
+    names.iter().rev().map(|name| format!("{parent}/{name}")).collect()
 }
 
 /// Follows `path`'s links as if `root` were `/`: Debian's alternatives are absolute.

@@ -2,7 +2,6 @@
 
 use super::Driver;
 use crate::error::{Error, Result};
-use crate::files::under;
 use crate::inventory::{Fault, Gpu};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::PathBuf;
@@ -26,8 +25,13 @@ pub fn gpu_path(minor: u32) -> String {
 }
 
 impl Driver {
+    /// Where this host has the node that a container knows as `path`.
+    pub fn node_source(&self, path: &str) -> PathBuf {
+        self.kernel_folder("/dev").join(path.trim_start_matches("/dev/"))
+    }
+
     pub fn node(&self, path: &str) -> Option<Node> {
-        let source = under(&self.root, path);
+        let source = self.node_source(path);
         let number = source.metadata().ok().filter(|found| found.file_type().is_char_device())?.rdev();
         let (major, minor) = (rustix::fs::major(number).into(), rustix::fs::minor(number).into());
         Some(Node { path: path.to_owned(), source, major, minor })
@@ -40,7 +44,7 @@ impl Driver {
             self.node_or_make(path, arguments, timeout).ok_or_else(|| {
                 Error::host(format!(
                     "{} is missing: as root, run nvidia-modprobe {}, or enable tfgpu-nodes.service",
-                    under(&self.root, path).display(),
+                    self.node_source(path).display(),
                     arguments.join(" ")
                 ))
             })
@@ -76,7 +80,8 @@ impl Driver {
 
     /// The PCI address of the NVIDIA card behind a node in `/dev/dri`, if there is one.
     pub fn drm_card(&self, path: &str) -> Option<String> {
-        let device = under(&self.root, format!("/sys/class/drm/{}/device", path.strip_prefix("/dev/dri/")?));
+        let device =
+            self.kernel_folder("/sys/class/drm").join(format!("{}/device", path.strip_prefix("/dev/dri/")?));
         let nvidia = std::fs::read_to_string(device.join("vendor")).ok()?.trim() == "0x10de";
         nvidia.then(|| Some(device.read_link().ok()?.file_name()?.to_str()?.to_owned()))?
     }

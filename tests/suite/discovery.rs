@@ -12,7 +12,9 @@ fn source_of<'a>(spec: &'a Value, destination: &str) -> Option<&'a Path> {
 
 #[test]
 fn each_distributions_layout_gives_every_library_by_soname() {
-    for layout in [Layout::Debian("current"), Layout::Ubuntu, Layout::Rhel] {
+    for layout in
+        [Layout::Debian("current"), Layout::Debian("tesla-535"), Layout::Ubuntu, Layout::Rhel, Layout::Prefix]
+    {
         let host = Host::with_layout(1, layout);
         fs::copy(library("libcuda.so.1", "old"), host.nvml_folder.join("libcuda.so.470.1")).unwrap();
         fs::copy(library("libnvidia-nvvm70.so.4", "host"), host.nvml_folder.join("libnvidia-nvvm70.so.4"))
@@ -32,6 +34,28 @@ fn each_distributions_layout_gives_every_library_by_soname() {
         assert_eq!(in_lib.count(), LIBRARIES.len() + 2, "{layout:?}");
         assert_has(&read(source_of(&edited, "/usr/bin/nvidia-smi").unwrap()), "stand-in nvidia-smi");
     }
+}
+
+#[test]
+fn a_tesla_flavour_is_found_without_debians_alternatives() {
+    let host = Host::with_layout(1, Layout::Debian("tesla-535"));
+    fs::remove_dir_all(host.path("driver/etc/alternatives")).unwrap();
+    let edited = host.grant("count=1");
+    assert!(source_of(&edited, "/run/tfgpu/lib/libcuda.so.1").unwrap().starts_with(&host.nvml_folder));
+    assert!(source_of(&edited, "/usr/bin/nvidia-smi").unwrap().ends_with("tesla-535/nvidia-smi"));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_driver_root_with_no_dev_uses_the_hosts() {
+    engines::isolated(|| {
+        let host = Host::with_layout(2, Layout::Prefix);
+        fs::rename(host.path("driver/dev"), host.path("dev")).unwrap();
+        command("cp -a /dev/null").arg(host.path("dev")).ok();
+        command("mount --bind").arg(host.path("dev")).arg("/dev").ok();
+        let edited = host.grant("devices=1");
+        assert!(column(&edited["linux"]["devices"], "path").contains(&host.node(1).as_str()));
+    });
 }
 
 #[test]
