@@ -3,6 +3,8 @@
 use nvml_wrapper::error::NvmlError;
 use serde::{Deserialize, Serialize};
 
+pub(super) const RESET: &str = "end its jobs and run nvidia-smi --gpu-reset on it, or reboot";
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fault {
     pub reason: String,
@@ -19,7 +21,7 @@ impl Fault {
     }
 
     pub(super) fn needs_reset() -> Self {
-        Self::new("needs a reset", "end its jobs and run nvidia-smi --gpu-reset on it, or reboot")
+        Self::new("needs a reset", RESET)
     }
 
     /// A call about one card failed. `wanted` is what it asked for.

@@ -1,6 +1,7 @@
 //! The host's GPUs, as NVML reports them.
 
 mod fault;
+mod health;
 pub mod nvml;
 pub mod survey;
 

@@ -1,11 +1,11 @@
 //! Every call into NVML. They run only in a child process: see `survey`.
 
-use super::{Fault, Gpu, GpuProcess, GpuUuid, Link};
+use super::{Fault, Gpu, GpuProcess, GpuUuid, Link, health};
 use crate::units::Bytes;
 use nvml_wrapper::enum_wrappers::device::{ComputeMode, P2pCapabilitiesIndex, P2pStatus, TopologyLevel};
-use nvml_wrapper::enums::device::{SampleValue, UsedGpuMemory};
+use nvml_wrapper::enums::device::UsedGpuMemory;
 use nvml_wrapper::error::{NvmlError, nvml_try};
-use nvml_wrapper::{Device, Nvml, structs::device::FieldId, sys_exports::field_id};
+use nvml_wrapper::{Device, Nvml};
 use std::ffi::{CStr, c_char, c_void};
 use std::{mem::ManuallyDrop, path::Path};
 
@@ -78,7 +78,7 @@ impl Session {
             }
             mode => gpu.exclusive = mode.is_some_and(|mode| mode != ComputeMode::Default),
         }
-        if wants_recovery(&device)? { Err(Fault::needs_reset()) } else { Ok(()) }
+        health::check(&device)
     }
 
     fn processes(&self, device: &Device) -> Result<Option<Vec<GpuProcess>>, Fault> {
@@ -162,19 +162,11 @@ fn needed<T>(wanted: &str, answer: Result<T, NvmlError>) -> Result<T, Fault> {
 }
 
 /// For calls that a healthy card need not support.
-fn optional<T>(answer: Result<T, NvmlError>) -> Result<Option<T>, Fault> {
+pub(super) fn optional<T>(answer: Result<T, NvmlError>) -> Result<Option<T>, Fault> {
     match answer {
         Err(error @ (NvmlError::GpuLost | NvmlError::ResetRequired)) => Err(Fault::of_card("state", &error)),
         other => Ok(other.ok()),
     }
-}
-
-/// Whether the driver's advice for the card is a reset, a reboot, or to drain and then reset.
-fn wants_recovery(device: &Device) -> Result<bool, Fault> {
-    let samples =
-        optional(device.field_values_for(&[FieldId(field_id::NVML_FI_DEV_GET_GPU_RECOVERY_ACTION)]))?;
-    let action = samples.into_iter().flatten().flatten().find_map(|sample| sample.value.ok());
-    Ok(matches!(action, Some(SampleValue::U32(1 | 2 | 4) | SampleValue::U64(1 | 2 | 4))))
 }
 
 /// Drivers 535.43 to 535.86 fill the process list with larger records than its type says.

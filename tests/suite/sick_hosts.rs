@@ -11,6 +11,19 @@ fn a_sick_card_is_skipped_with_its_reason_and_remedy() {
         ("delay Handle 600000", "does not answer", "Xid"),
         ("fail Memory 16", "needs a reset", "--gpu-reset"),
         ("recovery 1", "needs a reset", "--gpu-reset"),
+        ("recovery 4", "needs a reset", "--gpu-reset"),
+        ("recovery 2", "needs a reboot", "reboot the host"),
+        ("recovery 6", "needs a reset of its PCIe bus", "--gpu-reset"),
+        ("recovery 7", "needs a reboot", "reboot the host"),
+        ("recovery 8", "needs a reset", "--gpu-reset"),
+        ("remap_failed 1", "has failed to remap a faulty memory row", "replaced"),
+        ("remap_pending 1", "needs a reset to remap", "--gpu-reset"),
+        ("retire_pending 1", "needs a reset to retire", "--gpu-reset"),
+        ("ecc_errors 3", "has had uncorrectable ECC errors (3)", "--gpu-reset"),
+        ("fabric_state 1", "is waiting for the NVLink fabric", "nvidia-fabricmanager"),
+        ("fabric_state 2", "is waiting for the NVLink fabric", "nvidia-fabricmanager"),
+        ("fabric_state 2\nfail FabricInfoV 13", "is waiting for the NVLink fabric", "nvidia-fabricmanager"),
+        ("fabric_state 3\nfabric_status 999", "failed to join the NVLink fabric", "nvidia-fabricmanager"),
         ("mig 1", "is in MIG mode", "-mig 0"),
         ("mode 2", "is in prohibited mode", "-c DEFAULT"),
         ("fail Memory 3", "reports no memory figure", "Jetson"),
@@ -31,9 +44,22 @@ fn a_sick_card_is_skipped_with_its_reason_and_remedy() {
 }
 
 #[test]
+fn states_that_leave_a_gpu_usable_are_healthy() {
+    for quirk in
+        ["recovery 3", "recovery 5", "fabric_state 3", "fabric_state 3\nfabric_status 3", "fabric_status 999"]
+    {
+        let mut host = Host::new(1);
+        host.quirk(0, quirk);
+        assert_eq!(host.chosen("fraction=0.25"), [0], "{quirk}");
+    }
+}
+
+#[test]
 fn calls_that_a_card_need_not_support_cost_nothing() {
     let mut host = Host::new(1);
-    for call in ["Utilization", "MigMode", "ComputeMode", "PciInfo", "RunningProcesses", "FieldValues"] {
+    let health = ["FieldValues", "RemappedRows", "RetiredPages", "EccErrors", "FabricInfo"];
+    for call in ["Utilization", "MigMode", "ComputeMode", "PciInfo", "RunningProcesses"].iter().chain(&health)
+    {
         host.quirk(0, &format!("fail {call} 3"));
     }
     host.withhold("nvmlShutdown");
