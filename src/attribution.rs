@@ -90,7 +90,9 @@ pub fn account(gpu: &Gpu, leases: &[&Entry], owners: &Owners) -> Card {
         let owner = owners.get(&process.pid).unwrap_or(&Owner::Gone);
         let is_owner =
             |claim: &Claim| matches!(owner, Owner::Lease(id) if *id == leases[claim.holder].lease.id);
-        match (card.claims.iter().position(is_owner), owner, process.used) {
+        let claim = card.claims.iter().position(is_owner);
+        card.outside_context |= claim.is_none() && process.computes;
+        match (claim, owner, process.used) {
             (Some(at), _, Some(used)) => card.claims[at].used = card.claims[at].used + used,
             (Some(at), _, None) => blind[at] = true,
             (None, Owner::Outsider, used) => {

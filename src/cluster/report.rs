@@ -84,6 +84,7 @@ impl Report {
                 card.gpu.fault.clone(),
                 card.cordon.clone(),
                 card.held_for.is_some(),
+                card.is_taken(&self.rules),
                 sizes,
             )
         };

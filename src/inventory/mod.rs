@@ -26,6 +26,9 @@ pub struct GpuProcess {
     pub pid: u32,
     /// `None` where the driver does not say.
     pub used: Option<Bytes>,
+    /// Whether it has a CUDA context. An X server only draws.
+    #[serde(default)]
+    pub computes: bool,
 }
 
 /// A card with a `fault` has only the fields that could be read before it.

@@ -5,6 +5,7 @@ use crate::units::Bytes;
 use nvml_wrapper::enum_wrappers::device::{ComputeMode, P2pCapabilitiesIndex, P2pStatus, TopologyLevel};
 use nvml_wrapper::enums::device::UsedGpuMemory;
 use nvml_wrapper::error::{NvmlError, nvml_try};
+use nvml_wrapper::struct_wrappers::device::ProcessInfo;
 use nvml_wrapper::{Device, Nvml};
 use std::ffi::{CStr, c_char, c_void};
 use std::{mem::ManuallyDrop, path::Path};
@@ -85,15 +86,14 @@ impl Session {
         if has_oversized_process_records(&self.driver_version) {
             return Ok(None);
         }
-        let Some(mut listed) = optional(device.running_compute_processes())? else { return Ok(None) };
-        listed.extend(optional(device.running_graphics_processes())?.unwrap_or_default());
-        // A process that computes and draws is in both lists, with the same memory.
+        let Some(computing) = optional(device.running_compute_processes())? else { return Ok(None) };
+        let drawing = optional(device.running_graphics_processes())?.unwrap_or_default();
+        let mut listed: Vec<GpuProcess> = computing.iter().map(|info| process(info, true)).collect();
+        listed.extend(drawing.iter().map(|info| process(info, false)));
+        // A process that computes and draws is in both lists, with the same memory. The first is kept.
         listed.sort_by_key(|process| process.pid);
         listed.dedup_by_key(|process| process.pid);
-        let used = |memory| if let UsedGpuMemory::Used(bytes) = memory { Some(Bytes(bytes)) } else { None };
-        Ok(Some(
-            listed.into_iter().map(|p| GpuProcess { pid: p.pid, used: used(p.used_gpu_memory) }).collect(),
-        ))
+        Ok(Some(listed))
     }
 
     /// The distance from the card at `index` to each of `others`, where the driver knows it.
@@ -155,6 +155,14 @@ impl Session {
         nvml_try(unsafe { call(device.handle().cast(), &raw mut limits) })?;
         Ok(Bytes(limits.hard))
     }
+}
+
+fn process(info: &ProcessInfo, computes: bool) -> GpuProcess {
+    let used = match info.used_gpu_memory {
+        UsedGpuMemory::Used(bytes) => Some(Bytes(bytes)),
+        UsedGpuMemory::Unavailable => None,
+    };
+    GpuProcess { pid: info.pid, used, computes }
 }
 
 fn needed<T>(wanted: &str, answer: Result<T, NvmlError>) -> Result<T, Fault> {

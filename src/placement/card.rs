@@ -31,6 +31,9 @@ pub struct Card {
     pub lingering: Bytes,
     /// Largest first.
     pub outsiders: Vec<GpuProcess>,
+    /// Whether a process outside every lease has a CUDA context here, however small.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub outside_context: bool,
     /// The admin's reason, which may be empty.
     pub cordon: Option<String>,
     /// The holder who waits for this card.
@@ -49,7 +52,7 @@ impl Card {
     }
 
     pub fn is_taken(&self, rules: &Rules) -> bool {
-        let in_use = !self.claims.is_empty() || self.extra(rules) > Bytes::ZERO;
+        let in_use = !self.claims.is_empty() || self.outside_context || self.extra(rules) > Bytes::ZERO;
         self.claims.iter().any(|claim| claim.whole) || (self.gpu.exclusive && in_use)
     }
 
@@ -74,7 +77,13 @@ impl Card {
     /// This card once ended jobs' memory is back.
     pub fn settled(&self) -> Self {
         let gpu = Gpu { used: self.gpu.used - self.lingering, ..self.gpu.clone() };
-        Self { gpu, outside: self.outside - self.lingering, lingering: Bytes::ZERO, ..self.clone() }
+        Self {
+            gpu,
+            outside: self.outside - self.lingering,
+            lingering: Bytes::ZERO,
+            outside_context: self.outsiders.iter().any(|process| process.computes),
+            ..self.clone()
+        }
     }
 
     /// This card once every lease has ended.

@@ -76,6 +76,23 @@ fn an_exclusive_card_takes_one_lease() {
 }
 
 #[test]
+fn an_exclusive_gpu_is_taken_by_any_process_that_computes() {
+    let mut host = Host::new(1);
+    host.quirk(0, "mode 3");
+    host.change(|scenario| scenario.cards[0].processes = vec![(1, 36)]);
+    for request in ["fraction=0.25", "count=1", "min-free=1GiB"] {
+        let refusal = host.ask(request).exits(3);
+        assert_has(&refusal, "taken  exclusive mode: ");
+        assert_has(&refusal, "uses 36MiB outside tfgpu");
+    }
+    assert_has(&host.tfgpu("status").ok(), "Available now: nothing");
+
+    host.change(|scenario| scenario.cards[0].processes.clear());
+    host.quirk(0, &format!("graphics 1 {}", 36 * MIB));
+    host.grant("count=1");
+}
+
+#[test]
 fn unlike_cards_each_give_their_own_share() {
     let mut host = Host::new(2);
     host.change(|scenario| scenario.cards[0].capacity = 16_000);
