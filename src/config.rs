@@ -1,6 +1,7 @@
 //! The host's settings.
 
 use crate::error::{Error, Result};
+use crate::limits::ContextReserve;
 use crate::request::Policy;
 use crate::text::{self, excerpt};
 use crate::units::{self, Bytes, Parsed, Ratio};
@@ -53,7 +54,7 @@ pub struct Config {
     pub policy: Policy,
     pub min_free: Bytes,
     pub idle_below: Bytes,
-    pub context_reserve: Bytes,
+    pub context_reserve: ContextReserve,
     pub enforce: Enforce,
     pub nvml_timeout: Duration,
     pub pending_timeout: Duration,
@@ -72,7 +73,7 @@ impl Default for Config {
             policy: Policy::Spread,
             min_free: Bytes::mib(1024),
             idle_below: Bytes::mib(256),
-            context_reserve: Bytes::mib(512),
+            context_reserve: ContextReserve::Auto,
             enforce: Enforce::Auto,
             nvml_timeout: Duration::from_secs(30),
             pending_timeout: Duration::from_secs(120),
@@ -153,7 +154,7 @@ impl Config {
             ("policy", []) => self.policy = Policy::parse(value)?,
             ("min_free", []) => self.min_free = Bytes::parse(value)?,
             ("idle_below", []) => self.idle_below = Bytes::parse(value)?,
-            ("context_reserve", []) => self.context_reserve = Bytes::parse(value)?,
+            ("context_reserve", []) => self.context_reserve = ContextReserve::parse(value)?,
             ("enforce", []) => {
                 let options = [("auto", Enforce::Auto), ("require", Enforce::Require), ("off", Enforce::Off)];
                 self.enforce = units::choice(value, &options)?;

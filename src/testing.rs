@@ -37,7 +37,8 @@ pub fn edit(spec: &[u8]) -> crate::error::Result<Vec<u8>> {
     spec.undo_edits();
     let (request, cards, rules) = (request("fraction=0.5"), cards(&[8000]), Rules::of(&Default::default()));
     let grants = crate::placement::place(&request, &cards, &[], &rules).unwrap();
-    let limits = crate::limits::Limits::new(&request, &grants, &cards, &rules, Default::default());
+    let limits =
+        crate::limits::Limits::new(&request, &grants, &cards, &Default::default(), Default::default());
     let library = HostFile { source: "/driver/libcuda.so.1.2".into(), name: "libcuda.so.1".into() };
     let files = Files { libraries: vec![library], smi: Some("/driver/smi".into()), sockets: Vec::new() };
     let node = Node { path: "/dev/nvidia3".into(), source: "/dev/nvidia3".into(), major: 195, minor: 3 };

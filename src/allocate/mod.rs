@@ -188,11 +188,7 @@ impl<'a> Allocator<'a> {
         if !lease.job {
             lease.expire_in(self.config.pending_timeout);
         }
-        Reservation {
-            lease,
-            gpus,
-            limits: Limits::new(ask.request, grants, cards, &Rules::of(self.config), limit),
-        }
+        Reservation { lease, gpus, limits: Limits::new(ask.request, grants, cards, self.config, limit) }
     }
 
     pub fn write_folder(

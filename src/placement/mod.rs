@@ -24,6 +24,7 @@ pub struct Rules {
     pub policy: Policy,
     pub min_free: Bytes,
     pub idle_below: Bytes,
+    /// That of the smallest share.
     pub context_reserve: Bytes,
 }
 
@@ -36,7 +37,7 @@ impl Default for Rules {
 impl Rules {
     pub fn of(config: &Config) -> Self {
         let Config { policy, min_free, idle_below, context_reserve, .. } = *config;
-        Self { policy, min_free, idle_below, context_reserve }
+        Self { policy, min_free, idle_below, context_reserve: context_reserve.least() }
     }
 
     pub fn least_share(&self) -> Bytes {

@@ -51,7 +51,7 @@ fn tensorflow_parses_the_file() {
         .iter()
         .map(|(name, _)| vectors().iter().find(|v| v["name"] == *name).unwrap()["text"].clone())
         .collect();
-    let quarter = format!("  per_process_gpu_memory_fraction: {}\n", 0.25 - 512.0 / 81_080.0);
+    let quarter = format!("  per_process_gpu_memory_fraction: {}\n", 0.25 - 1024.0 / 81_080.0);
     for (request, fraction) in [("fraction=0.25", quarter.as_str()), ("count=1", "")] {
         let host = Host::new(1);
         let file = host.mounted(&host.grant(request), "config.pb");

@@ -9,7 +9,7 @@ fn the_demo_needs_no_driver() {
         "SIMULATED",
         "19.7GiB of GPU 1",
         "/dev/nvidia0",
-        "memory_fraction: 0.2436",
+        "memory_fraction: 0.2373",
         "tfgpu: no room",
         "CAPACITY",
     ] {

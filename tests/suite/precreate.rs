@@ -7,6 +7,23 @@ const SPECS: [&str; 5] =
     ["podman-5", "podman-4-rootless", "docker-26", "cri-o-1.37", "containerd-1.7-container"];
 
 #[test]
+fn the_context_reserve_suits_the_gpu_and_leaves_small_shares_as_they_are() {
+    let mut host = Host::new(2);
+    host.change(|scenario| scenario.cards[1].capacity = 24_000);
+    let usable = |request: &str, capacity: f64| {
+        let fraction: f64 = env_of(&host.grant(request), "TFGPU_FRACTION").unwrap().parse().unwrap();
+        (fraction * capacity).round()
+    };
+    assert_eq!(usable("memory=8GiB;devices=0", 81_080.0), 7168.0);
+    assert_eq!(usable("memory=8GiB;devices=1", 24_000.0), 7680.0);
+    assert_eq!(usable("memory=576MiB;devices=0", 81_080.0), 64.0);
+    host.configure("context_reserve = '512MiB'");
+    assert_eq!(usable("memory=8GiB;devices=0", 81_080.0), 7680.0);
+    host.configure("context_reserve = 'Auto'");
+    assert_eq!(usable("memory=8GiB;devices=0", 81_080.0), 7168.0);
+}
+
+#[test]
 fn of_96_quarters_at_once_exactly_four_get_each_card() {
     let host = Host::new(8);
     let input = spec("podman-5", "fraction=0.25").to_string();
@@ -136,7 +153,7 @@ fn env_is_replaced_and_a_shell_can_source_it() {
         "LD_LIBRARY_PATH=/cuda:/run/tfgpu/lib".into(),
         "NVIDIA_VISIBLE_DEVICES=void".into(),
         "TFGPU_CONFIG_PROTO=/run/tfgpu/config.pb".into(),
-        format!("TFGPU_FRACTION={}", 7680.0 / 81_080.0),
+        format!("TFGPU_FRACTION={}", 7168.0 / 81_080.0),
         format!("TFGPU_GPUS={}", host.uuid(0)),
         format!("TFGPU_LEASE={}", host.leases()[0]["id"].as_str().unwrap()),
         "TFGPU_MEMORY_MIB=8192".into(),
