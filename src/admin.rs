@@ -2,8 +2,10 @@
 
 use crate::config::Config;
 use crate::cordon::{self, Cordons};
+use crate::driver::Driver;
 use crate::error::{Error, Result};
 use crate::hardware::Hardware;
+use crate::inventory::roster::{self, Listed};
 use crate::inventory::{Gpu, survey::Scope};
 use crate::ledger::{Ledger, Life, State};
 use crate::request::Selector;
@@ -19,7 +21,18 @@ pub struct Cards {
     all: bool,
 }
 
+/// Empty where the driver cannot tell.
+fn roster(config: &Config) -> Vec<Listed> {
+    let driver = Driver::find(&config.driver_root);
+    driver.and_then(|driver| roster::read(&driver, config.nvml_timeout)).unwrap_or_default()
+}
+
+/// Each GPU's index and UUID. NVML opens every GPU, so it is asked only if the kernel module cannot tell.
 fn cards(config: &Config) -> Result<Vec<Gpu>> {
+    let roster = roster(config);
+    if !roster.is_empty() && roster.iter().all(|gpu| gpu.uuid.is_some()) {
+        return Ok(roster.iter().map(Listed::unread).collect());
+    }
     Ok(Hardware::find(config)?.inventory(config, Scope::default())?.gpus)
 }
 
@@ -62,7 +75,22 @@ impl Cards {
         names.iter().map(one).collect()
     }
 
+    /// Lets NVML open these GPUs again, if they were noted for stopping it.
+    fn retry_sick(&self, config: &Config) -> Result<String> {
+        let ledger = Ledger::at(&config.state_dir);
+        let mut said = String::new();
+        for gpu in roster(config) {
+            let uuid = gpu.uuid.unwrap_or_default().0;
+            let named = self.all || self.gpus.iter().any(|selector| selector.matches(gpu.index, &uuid));
+            if named && ledger.forget(|noted| noted == gpu.pci)? {
+                said += &format!("GPU {} will be tried again\n", gpu.index);
+            }
+        }
+        Ok(said)
+    }
+
     pub fn uncordon(&self, config: &Config) -> Result<String> {
+        let retried = self.retry_sick(config)?;
         let Cordons(mut cordons) = Cordons::read(&config.data_dir)?;
         let names = if self.all { cordons.keys().cloned().collect() } else { uuids(config, &self.gpus)? };
         if let Some(reason) = cordons.get(cordon::ALL).cloned().filter(|_| !self.all) {
@@ -85,7 +113,8 @@ impl Cards {
             }
             None => Ok(format!("{name} was not cordoned\n")),
         };
-        names.iter().map(one).collect()
+        let uncordoned: Result<String> = names.iter().map(one).collect();
+        Ok(retried + &uncordoned?)
     }
 }
 

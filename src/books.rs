@@ -4,14 +4,15 @@ use crate::attribution::{self, Owners};
 use crate::config::{Config, Quotas};
 use crate::cordon::Cordons;
 use crate::error::{Error, Result};
-use crate::inventory::Inventory;
+use crate::inventory::{GpuUuid, Inventory};
 use crate::ledger::{Entry, Lease, LeaseId, Life, Snapshot, State};
 use crate::placement::queue::{self, Waiter};
 use crate::placement::{self, Card, Grant, Rules};
 use crate::process::{self, Me};
 use crate::refusal::{Case, Names};
-use crate::request::Request;
+use crate::request::{Request, Selector};
 use crate::text::{counted, excerpt};
+use crate::units::Bytes;
 use std::collections::BTreeMap;
 
 /// All that is slow to read, and so is read before the lock is taken.
@@ -28,10 +29,28 @@ impl Reading {
         Ok(Self { inventory, cordons: Cordons::read(&config.data_dir)?, owners })
     }
 
-    /// Refuses a request that names a GPU which the host does not have.
-    pub fn check_devices(&self, request: &Request) -> Result<()> {
+    /// The GPUs that a lease holds and that the driver no longer lists at all.
+    pub fn vanished<'a>(&self, lease: &'a Lease) -> Vec<&'a GpuUuid> {
+        let Some(present) = &self.inventory.uuids else { return Vec::new() };
+        // The GPUs of a record of a newer format are only a guess, and have no capacity.
+        let certain = lease.gpus.iter().filter(|holding| holding.capacity > Bytes::ZERO);
+        certain.map(|holding| &holding.uuid).filter(|uuid| !present.contains(uuid)).collect()
+    }
+
+    /// Refuses a request that names a GPU which the host does not have, or an index that may have moved.
+    pub fn check_devices(&self, request: &Request, snapshot: &Snapshot) -> Result<()> {
+        if request.devices.iter().any(|selector| matches!(selector, Selector::Indices(..))) {
+            let mut trusted = snapshot.living().filter(|entry| entry.own || entry.lease.uid == 0);
+            if let Some(uuid) = trusted.find_map(|entry| self.vanished(&entry.lease).pop()) {
+                return Err(Error::host(format!(
+                    "{} has vanished, so the other GPUs' indices may have changed: give tfgpu.devices a UUID from \
+                     nvidia-smi -L",
+                    excerpt(&uuid.0)
+                )));
+            }
+        }
         // A card that gave no UUID could be the one meant.
-        let exists = |selector: &&crate::request::Selector| {
+        let exists = |selector: &&Selector| {
             let unknown =
                 |gpu: &crate::inventory::Gpu| gpu.uuid.0.is_empty() && selector.may_match(gpu.index);
             self.inventory.gpus.iter().any(|gpu| selector.matches(gpu.index, &gpu.uuid.0) || unknown(gpu))
@@ -110,20 +129,21 @@ impl<'a> Books<'a> {
         let grants = placement::place(request, &self.cards, &self.reading.inventory.links, &self.rules);
         let held = self.held.get(&uid).copied().unwrap_or(0.0);
         if let Some(quota) = quota {
-            let vacant = || {
-                placement::place(
-                    request,
-                    &self.cards.iter().map(Card::vacant).collect::<Vec<_>>(),
-                    &[],
-                    &self.rules,
-                )
+            let wanted = match &grants {
+                Some(grants) => Some(placement::worth(grants, &self.cards)),
+                None => self.worth_on_vacant_host(request),
             };
-            let wanted = grants.clone().or_else(vacant).map(|grants| placement::worth(&grants, &self.cards));
             if let Some(wanted) = wanted.filter(|wanted| !placement::within(Some(quota), held + wanted)) {
                 return Err(Denial::Quota { quota, held, wanted });
             }
         }
         grants.ok_or(Denial::NoRoom)
+    }
+
+    fn worth_on_vacant_host(&self, request: &Request) -> Option<f64> {
+        let vacant: Vec<Card> = self.cards.iter().map(Card::vacant).collect();
+        let grants = placement::place(request, &vacant, &[], &self.rules)?;
+        Some(placement::worth(&grants, &vacant))
     }
 
     /// Whether waiting could ever help.

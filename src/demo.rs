@@ -143,7 +143,7 @@ fn simulated() -> Hardware {
         Node { source: path.clone().into(), path, major, minor }
     };
     Hardware::Simulated(
-        Inventory { driver_version: SIMULATED_DRIVER.into(), count: 3, gpus, links: Vec::new() },
+        Inventory { driver_version: SIMULATED_DRIVER.into(), count: 3, gpus, ..Inventory::default() },
         Files { libraries, smi: Some("/usr/bin/nvidia-smi".into()), sockets: Vec::new() },
         numbers.map(node).into(),
     )

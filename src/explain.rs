@@ -1,4 +1,4 @@
-//! `tfgpu explain`: what a request would get now, card by card. It takes no lock and writes nothing.
+//! `tfgpu explain`: what a request would get now, card by card. It takes no lock and reserves nothing.
 
 use crate::books::{self, Books, Reading};
 use crate::config::Config;
@@ -12,12 +12,11 @@ use crate::text::join;
 
 /// The answer, and the exit code that the request would meet.
 pub fn run(config: &Config, request: &Request) -> Result<(String, u8)> {
-    let scope = Scope { links: request.count > 1, ..Scope::default() };
-    let inventory = Hardware::find(config)?.inventory(config, scope)?;
+    let inventory = Hardware::find(config)?.inventory(config, Scope::of(request))?;
     let ledger = Ledger::at(&config.state_dir);
     let (snapshot, uid) = (ledger.snapshot()?, ledger.me.uid());
     let reading = Reading::new(config, inventory, &snapshot)?;
-    reading.check_devices(request)?;
+    reading.check_devices(request, &snapshot)?;
     let books = Books::new(&reading, &snapshot, Rules::of(config), None).after_waiters(u64::MAX);
     Ok(match books.decide(request, uid, books::quota_of(&config.quota, uid)) {
         Ok(grants) => {

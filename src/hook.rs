@@ -3,13 +3,13 @@
 use crate::allocate::{self, Origin};
 use crate::driver::Driver;
 use crate::error::{Context, Error, Result};
-use crate::inventory::survey;
+use crate::inventory::cap::{self, Change};
 use crate::ledger::{Lease, LeaseId, Ledger, Limit, State};
 use crate::spec::{self, Subject};
 use crate::{container_name, files, process, report, text, units};
 use oci_spec::runtime::State as ContainerState;
 use std::path::{Path, PathBuf};
-use std::{ffi::CString, io, time::Duration};
+use std::{io, time::Duration};
 
 #[derive(clap::Subcommand)]
 pub enum Hook {
@@ -149,10 +149,13 @@ fn bind(target: &Target) -> Result<()> {
 /// The container's env and files already assume the cap, so it must not start without one.
 fn cap(lease: &Lease, target: &Target) -> Result<()> {
     let set = || {
-        let cgroup = lease.cgroup.as_ref().and_then(|own| CString::new(format!("/sys/fs/cgroup{own}")).ok());
-        let cgroup = cgroup.ok_or_else(|| Error::host("the container has no cgroup of its own"))?;
-        let caps: Vec<_> = lease.gpus.iter().map(|holding| (&holding.uuid, holding.share)).collect();
-        survey::cap(&Driver::find(&target.driver_root)?.nvml, target.nvml_timeout, &cgroup, &caps)
+        let cgroup =
+            lease.cgroup.as_ref().ok_or_else(|| Error::host("the container has no cgroup of its own"))?;
+        let cgroup = files::under("/sys/fs/cgroup".as_ref(), cgroup);
+        let caps: Vec<_> =
+            lease.gpus.iter().map(|holding| (&holding.uuid, Change::Set(holding.share))).collect();
+        let rejection = cap::apply(&Driver::find(&target.driver_root)?, target.nvml_timeout, &cgroup, &caps)?;
+        rejection.map_or(Ok(()), |rejection| Err(Error::host(rejection.why)))
     };
     set().map_err(|why| {
         Error::host(format!(

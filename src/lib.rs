@@ -37,12 +37,13 @@ pub mod fuzzing;
 mod hardware;
 mod hook;
 mod install;
-// The only module with `unsafe` code: it forks, and makes two calls that nvml-wrapper lacks.
+// It forks, and makes calls that nvml-wrapper lacks.
 #[allow(unsafe_code)]
 mod inventory;
 mod job;
 mod ledger;
 mod limits;
+mod namespace;
 mod placement;
 mod process;
 mod refusal;

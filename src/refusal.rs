@@ -58,8 +58,8 @@ impl Case<'_> {
 
     pub fn headline(&self) -> String {
         let count = self.request.count;
-        let mut sizes: Vec<Bytes> =
-            self.suitable().map(|card| self.request.share.on(card.gpu.capacity)).collect();
+        let sized = self.suitable().filter(|card| card.gpu.capacity > Bytes::ZERO);
+        let mut sizes: Vec<Bytes> = sized.map(|card| self.request.share.on(card.gpu.capacity)).collect();
         sizes.dedup();
         let each = match (self.request.share, &sizes[..]) {
             (Share::Whole, _) => None,

@@ -73,8 +73,6 @@ impl Allocator<'_> {
         let sent_to_cpu = chosen.as_ref().is_some_and(Vec::is_empty);
         let request = &subject.request.pinned(chosen.unwrap_or_default());
         let uncappable = self.uncappable(subject);
-        // NVML answers in another process, while this one reads the spec, the ledger and the driver's files.
-        let mut probe = self.hardware.probe(self.config, self.scope(request, uncappable))?;
         let mut spec = Spec::parse(input)?;
         spec.undo_edits();
         let name =
@@ -91,10 +89,10 @@ impl Allocator<'_> {
             (lease.uid, lease.quota) = (place.uid, place.quota);
         }
         let mut ask = Ask { request, lease, uncappable, place: handed };
-        let snapshot = self.ledger.snapshot()?;
 
         // All that can fail for want of the driver does so before any room is taken.
-        let driver_version = probe.driver_version()?;
+        let inventory = self.inventory(request)?;
+        let driver_version = inventory.driver_version.clone();
         let (files, mut nodes) = self.hardware.shared(self.config, &driver_version)?;
         let mut gpus = Gpus {
             major: nodes.first().map(|control| control.major),
@@ -108,7 +106,7 @@ impl Allocator<'_> {
         let reservation = if sent_to_cpu {
             self.fall_back(&ask, Error::no_room("no GPU was set aside for this container: create it afresh"))
         } else {
-            self.reserve(&ask, probe.finish()?, snapshot)
+            self.reserve(&ask, inventory)
         }?;
         self.or_release(&reservation, || {
             let Reservation { lease, gpus: granted, limits } = &reservation;

@@ -93,21 +93,16 @@ impl<'a> Allocator<'a> {
     }
 
     /// Asks NVML only what the request needs.
-    fn scope<'r>(&self, request: &'r Request, uncappable: Option<&str>) -> Scope<'r> {
-        let cappable = self.config.enforce != Enforce::Off && uncappable.is_none() && !request.is_whole();
-        Scope { devices: &request.devices, links: request.count > 1, cappable }
+    pub fn inventory(&self, request: &Request) -> Result<Inventory> {
+        self.hardware.inventory(self.config, Scope { make_nodes: true, ..Scope::of(request) })
     }
 
-    pub fn inventory(&self, ask: &Ask) -> Result<Inventory> {
-        self.hardware.inventory(self.config, self.scope(ask.request, ask.uncappable))
-    }
-
-    /// Takes room now, or refuses. `earlier` saves reading again what has not changed.
-    pub fn reserve(&self, ask: &Ask, inventory: Inventory, earlier: Snapshot) -> Result<Reservation> {
-        let mut attempt = self.attempt(ask, inventory, earlier)?;
+    /// Takes room now, or refuses.
+    pub fn reserve(&self, ask: &Ask, inventory: Inventory) -> Result<Reservation> {
+        let mut attempt = self.attempt(ask, inventory, Snapshot::default())?;
         if matches!(attempt, Attempt::Refused { settles: true, .. }) {
             std::thread::sleep(SETTLING);
-            attempt = self.attempt(ask, self.inventory(ask)?, Snapshot::default())?;
+            attempt = self.attempt(ask, self.inventory(ask.request)?, Snapshot::default())?;
         }
         match attempt {
             Attempt::Granted(reservation) => Ok(*reservation),
@@ -131,13 +126,11 @@ impl<'a> Allocator<'a> {
         let partial = inventory.gpus.len() < inventory.count as usize;
         let mut earlier = self.ledger.refresh(earlier)?;
         if partial && earlier.living().any(|entry| entry.lease.state == State::Waiting) {
-            inventory = self
-                .hardware
-                .inventory(self.config, Scope { devices: &[], ..self.scope(request, ask.uncappable) })?;
+            inventory = self.hardware.inventory(self.config, Scope { devices: &[], ..Scope::of(request) })?;
             earlier = self.ledger.refresh(earlier)?;
         }
         let reading = Reading::new(self.config, inventory, &earlier)?;
-        reading.check_devices(request)?;
+        reading.check_devices(request, &earlier)?;
 
         let mut locked = self.ledger.lock(self.config.lock_timeout, earlier)?;
         let snapshot: Snapshot = std::mem::take(&mut locked.snapshot);

@@ -18,7 +18,7 @@ impl Allocator<'_> {
     pub fn wait(&self, ask: &mut Ask, patience: Duration, show: impl FnMut(usize)) -> Result<Reservation> {
         // A limit that no card could give must not hold cards in the queue.
         self.limit(ask, std::iter::empty())?;
-        let inventory = self.inventory(ask)?;
+        let inventory = self.inventory(ask.request)?;
         let refusal = match self.attempt(ask, inventory.clone(), Snapshot::default())? {
             Attempt::Granted(reservation) => return Ok(*reservation),
             Attempt::Refused { error, may_pass: false, .. } => return self.fall_back(ask, error),
@@ -28,7 +28,7 @@ impl Allocator<'_> {
         let place = Lease { id: id.clone(), state: State::Waiting, ..ask.lease.clone() };
         self.ledger.lock_only(self.config.lock_timeout)?.rewrite(&place)?;
         ask.place = Some(place);
-        let outcome = self.queue(ask, &id, unused(inventory), (patience, refusal), show);
+        let outcome = self.queue(ask, &id, inventory, (patience, refusal), show);
         outcome.or_else(|error| self.ledger.end(&id).and_then(|()| self.fall_back(ask, error)))
     }
 
@@ -36,11 +36,11 @@ impl Allocator<'_> {
         &self,
         ask: &Ask,
         place: &LeaseId,
-        unused: Inventory,
+        inventory: Inventory,
         (patience, mut refusal): (Duration, Error),
         mut show: impl FnMut(usize),
     ) -> Result<Reservation> {
-        let hopeful = Reading { inventory: unused, ..Reading::default() };
+        let mut hopeful = Reading { inventory: unused(inventory), ..Reading::default() };
         let (start, mut surveyed) = (Instant::now(), Instant::now());
         let (mut shown, mut seen, mut tries) = (0, Vec::new(), 0);
         while start.elapsed() < patience {
@@ -61,7 +61,12 @@ impl Allocator<'_> {
                 tries = if books.decide(ask.request, ask.lease.uid, ask.lease.quota).is_ok() { 3 } else { 0 };
             }
             if tries > 0 || surveyed.elapsed() >= SURVEY {
-                match self.inventory(ask).and_then(|inventory| self.attempt(ask, inventory, snapshot)) {
+                let inventory = self.inventory(ask.request);
+                // A GPU that was cordoned when the wait began has not been read until now.
+                if let Ok(inventory) = &inventory {
+                    hopeful.inventory = unused(inventory.clone());
+                }
+                match inventory.and_then(|inventory| self.attempt(ask, inventory, snapshot)) {
                     Ok(Attempt::Granted(reservation)) => return Ok(*reservation),
                     // A passing fault of the host must not cost a place that took hours.
                     Ok(Attempt::Refused { error, .. }) | Err(error) => refusal = error,

@@ -46,7 +46,8 @@ impl Report {
 
     fn of_host(config: &Config) -> Result<Self> {
         let hardware = Hardware::find(config)?;
-        let inventory = hardware.inventory(config, Scope { links: true, ..Scope::default() })?;
+        let inventory =
+            hardware.inventory(config, Scope { links: true, make_nodes: true, ..Scope::default() })?;
         // Without these every start would fail, however much room there is.
         hardware.shared(config, &inventory.driver_version)?;
         let ledger = Ledger::at(&config.state_dir);

@@ -8,14 +8,16 @@ use crate::hardware::Hardware;
 use crate::inventory::{Gpu, survey::Scope};
 use crate::ledger::Ledger;
 use crate::process;
-use crate::text::{counted, join};
+use crate::status::Status;
+use crate::text::{counted, excerpt, join};
 use nix::unistd::{AccessFlags, access};
 use std::os::unix::fs::MetadataExt;
 
 impl Report {
     pub(super) fn driver(&mut self, config: &Config, root: &Root) {
-        let scope = Scope { cappable: true, ..Scope::default() };
-        let read = |driver: Driver| Ok((Hardware::Real(driver.clone()).inventory(config, scope)?, driver));
+        let read = |driver: Driver| {
+            Ok((Hardware::Real(driver.clone()).inventory(config, Scope::default())?, driver))
+        };
         let (inventory, driver) = match Driver::find(&config.driver_root).and_then(read) {
             Ok(found) => found,
             Err(error) => return self.fail("driver", &error),
@@ -24,6 +26,19 @@ impl Report {
         self.pass("driver", format!("{version}, with {}", counted(inventory.gpus.len(), "GPU")));
         for (index, fault) in inventory.gpus.iter().filter_map(|gpu| Some((gpu.index, gpu.fault.as_ref()?))) {
             self.flag(Verdict::Fail, "gpu", format!("GPU {index} {}", fault.reason), &fault.remedy);
+        }
+        // The ledger's own check says what is wrong with a ledger that cannot be read.
+        for uuid in Status::with(config, Ok(inventory.clone())).unwrap_or_default().vanished {
+            let detail = format!(
+                "{} is missing: a lease holds it, but the driver no longer lists it",
+                excerpt(&uuid.0)
+            );
+            self.flag(
+                Verdict::Fail,
+                "gpu",
+                detail,
+                "look for Xid errors in dmesg, end the lease's job, then reboot",
+            );
         }
         match driver.shared_nodes(None) {
             Ok(nodes) => self.pass("nodes", join(nodes.iter().map(|node| &node.path), " ")),

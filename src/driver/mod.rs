@@ -70,6 +70,12 @@ impl Driver {
         })
     }
 
+    /// NVML's file is `libnvidia-ml.so.VERSION`.
+    pub fn version_in_file_name(&self) -> String {
+        let name = self.nvml.file_name().unwrap_or_default().to_string_lossy();
+        name.trim_start_matches("libnvidia-ml.so.").to_owned()
+    }
+
     pub fn program(&self, name: &str) -> Option<PathBuf> {
         let mut folders = vec!["/usr/bin".to_owned()];
         folders.extend(self.debian_flavour().map(|flavour| format!("/usr/lib/nvidia/{flavour}")));
@@ -88,7 +94,7 @@ impl Driver {
     }
 
     /// A folder that the kernel fills, such as `/dev`. A driver under a prefix has none, and uses the host's.
-    fn kernel_folder(&self, folder: &str) -> PathBuf {
+    pub fn kernel_folder(&self, folder: &str) -> PathBuf {
         let own = under(&self.root, folder);
         if own.is_dir() { own } else { folder.into() }
     }

@@ -3,6 +3,10 @@
 use super::Driver;
 use crate::error::{Error, Result};
 use crate::inventory::{Fault, Gpu};
+use crate::namespace;
+use nix::unistd::{AccessFlags, access};
+use std::collections::BTreeSet;
+use std::io;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -26,7 +30,7 @@ pub fn gpu_path(minor: u32) -> String {
 
 impl Driver {
     /// Where this host has the node that a container knows as `path`.
-    pub fn node_source(&self, path: &str) -> PathBuf {
+    fn node_source(&self, path: &str) -> PathBuf {
         self.kernel_folder("/dev").join(path.trim_start_matches("/dev/"))
     }
 
@@ -52,15 +56,53 @@ impl Driver {
         Ok(vec![find(CONTROL, &["-c=255"])?, find(UVM[0], &["-u", "-c=0"])?, find(UVM[1], &["-u", "-c=0"])?])
     }
 
-    /// Gives a card whose node is missing a fault, so that the others still serve.
-    pub fn check_node(&self, gpu: &mut Gpu, timeout: Option<Duration>) {
-        let (path, argument) = (gpu_path(gpu.minor), format!("-c={}", gpu.minor));
-        if gpu.fault.is_none() && self.node_or_make(&path, &[&argument], timeout).is_none() {
-            gpu.fault = Some(Fault::new(
-                format!("has no {path}"),
-                format!("as root, run nvidia-modprobe {argument}"),
-            ));
+    /// Has `nvidia-modprobe` make a GPU's node if it is missing. That does not open the GPU.
+    pub fn make_gpu_node(&self, minor: u32, timeout: Duration) {
+        self.node_or_make(&gpu_path(minor), &[&format!("-c={minor}")], Some(timeout));
+    }
+
+    /// Gives a fault to a GPU that NVML opened, but whose node is not where a container would get it from.
+    pub fn check_node(&self, gpu: &mut Gpu) {
+        if gpu.fault.is_none() && self.node(&gpu_path(gpu.minor)).is_none() {
+            gpu.fault = Some(self.why_missing(gpu.minor));
         }
+    }
+
+    /// Why NVML leaves out a GPU that the kernel module lists.
+    pub fn why_missing(&self, minor: u32) -> Fault {
+        let path = gpu_path(minor);
+        let Some(node) = self.node(&path) else {
+            return Fault::new(
+                format!("is missing: there is no {path}"),
+                format!("as root, run nvidia-modprobe -c={minor}"),
+            );
+        };
+        if access(&node.source, AccessFlags::R_OK | AccessFlags::W_OK).is_err() {
+            return Fault::new(
+                format!("is missing: this user may not open {path}"),
+                "check the node's mode and group, and this process's device cgroup",
+            );
+        }
+        Fault::new(
+            "is missing: NVML cannot open it",
+            "look for NVRM errors in dmesg, then reset the GPU or reboot",
+        )
+    }
+
+    /// Keeps this process, which must have one thread, from opening these GPUs. NVML opens every GPU
+    /// that it can as it starts, and leaves out the rest.
+    pub fn hide_gpus(&self, minors: impl IntoIterator<Item = u32>) -> io::Result<()> {
+        // NVML uses the host's nodes, which may not be the ones under `driver_root`.
+        let mut nodes = BTreeSet::new();
+        for path in minors.into_iter().map(gpu_path) {
+            nodes.extend([self.node_source(&path), path.into()]);
+        }
+        nodes.retain(|node| node.exists());
+        if nodes.is_empty() {
+            return Ok(());
+        }
+        namespace::enter_private_mounts()?;
+        nodes.iter().try_for_each(|node| namespace::deny_node(node))
     }
 
     fn node_or_make(&self, path: &str, arguments: &[&str], timeout: Option<Duration>) -> Option<Node> {

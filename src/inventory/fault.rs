@@ -16,8 +16,12 @@ impl Fault {
         Self { reason: reason.into(), remedy: remedy.into() }
     }
 
-    pub(super) fn hung() -> Self {
-        Self::new("does not answer", "look for Xid errors in dmesg, then reset the card or reboot")
+    pub fn hung() -> Self {
+        Self::new("does not answer", "look for Xid errors in dmesg, then reset the GPU or reboot")
+    }
+
+    pub fn breaks_nvml() -> Self {
+        Self { reason: "makes NVML crash or fail".into(), ..Self::hung() }
     }
 
     pub(super) fn needs_reset() -> Self {

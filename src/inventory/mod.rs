@@ -1,9 +1,14 @@
 //! The host's GPUs, as NVML reports them.
 
+pub mod cap;
+pub mod child;
 mod fault;
 mod health;
-pub mod nvml;
+pub mod numbering;
+mod nvml;
+pub mod roster;
 pub mod survey;
+pub mod triage;
 
 pub use fault::Fault;
 
@@ -52,6 +57,9 @@ pub struct Gpu {
     /// `None` where the driver does not list them.
     pub processes: Option<Vec<GpuProcess>>,
     pub fault: Option<Fault>,
+    /// It is cordoned and so was not opened. Its capacity is a like GPU's, or zero.
+    #[serde(skip)]
+    pub unopened: bool,
 }
 
 impl Gpu {
@@ -72,6 +80,10 @@ pub struct Inventory {
     pub driver_version: String,
     /// How many the host has, read or not.
     pub count: u32,
+    /// Of them all, unless one does not tell its own.
+    pub uuids: Option<Vec<GpuUuid>>,
+    /// Whether NVML has the call that sets a hard limit.
+    pub has_cap_call: bool,
     /// In index order.
     pub gpus: Vec<Gpu>,
     pub links: Vec<Link>,

@@ -1,34 +1,19 @@
-//! Every call into NVML. They run only in a child process: see `survey`.
+//! Calls into NVML. They run only in a child process: see `child`.
 
 use super::{Fault, Gpu, GpuProcess, GpuUuid, Link, health};
 use crate::units::Bytes;
 use nvml_wrapper::enum_wrappers::device::{ComputeMode, P2pCapabilitiesIndex, P2pStatus, TopologyLevel};
 use nvml_wrapper::enums::device::UsedGpuMemory;
-use nvml_wrapper::error::{NvmlError, nvml_try};
+use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::struct_wrappers::device::ProcessInfo;
 use nvml_wrapper::{Device, Nvml};
-use std::ffi::{CStr, c_char, c_void};
 use std::{mem::ManuallyDrop, path::Path};
-
-/// Serves both directions: setting ignores `used`.
-#[repr(C)]
-struct MemoryLimits {
-    cgroup: *const c_char,
-    soft: u64,
-    hard: u64,
-    used: u64,
-}
-
-type LimitsCall = unsafe extern "C" fn(*mut c_void, *mut MemoryLimits) -> u32;
-
-const SET_LIMITS: &[u8] = b"nvmlDeviceSetMemoryLimits_v1\0";
-const GET_LIMITS: &[u8] = b"nvmlDeviceGetMemoryLimits_v1\0";
 
 /// Never shut down: the process ends instead, and `Nvml`'s `Drop` panics without `nvmlShutdown`.
 pub struct Session {
-    nvml: ManuallyDrop<Nvml>,
+    pub(super) nvml: ManuallyDrop<Nvml>,
     /// The same library again, for the calls that `nvml-wrapper` lacks.
-    raw: ManuallyDrop<Option<libloading::Library>>,
+    pub(super) raw: ManuallyDrop<Option<libloading::Library>>,
     pub driver_version: String,
     pub count: u32,
 }
@@ -46,17 +31,19 @@ impl Session {
         })
     }
 
-    /// Attaches one card, which can take seconds or hang.
-    pub fn gpu(&self, index: u32, ask_cappable: bool) -> Gpu {
+    /// A GPU that has a fault comes back with what could be read before it.
+    pub fn gpu(&self, index: u32) -> Gpu {
         let mut gpu = Gpu { index, ..Gpu::default() };
-        gpu.fault = self.fill(&mut gpu, ask_cappable).err();
+        gpu.fault = self.fill(&mut gpu).err();
         gpu
     }
 
-    fn fill(&self, gpu: &mut Gpu, ask_cappable: bool) -> Result<(), Fault> {
+    fn fill(&self, gpu: &mut Gpu) -> Result<(), Fault> {
         let device = needed("handle", self.nvml.device_by_index(gpu.index))?;
         gpu.uuid = GpuUuid(needed("UUID", device.uuid())?);
         gpu.name = needed("name", device.name())?;
+        let address = optional(device.pci_info())?;
+        gpu.pci = address.map(|at| format!("{:04x}:{:02x}:{:02x}.0", at.domain, at.bus, at.device));
         if optional(device.mig_mode())?.is_some_and(|mode| mode.current != 0) {
             return Err(Fault::new("is in MIG mode", "to share it by memory, run nvidia-smi -mig 0 on it"));
         }
@@ -67,12 +54,9 @@ impl Session {
         if gpu.capacity == Bytes::ZERO {
             return Err(Fault::of_card("memory", &NvmlError::NotSupported));
         }
-        let address = optional(device.pci_info())?;
-        gpu.pci = address.map(|at| format!("{:04x}:{:02x}:{:02x}.0", at.domain, at.bus, at.device));
         gpu.utilization = optional(device.utilization_rates())?.map(|rates| rates.gpu);
         gpu.persistent = optional(device.is_in_persistent_mode())?;
         gpu.processes = self.processes(&device)?;
-        gpu.cappable = ask_cappable && self.cappable(&device);
         match optional(device.compute_mode())? {
             Some(ComputeMode::Prohibited) => {
                 return Err(Fault::new("is in prohibited mode", "run nvidia-smi -c DEFAULT on it"));
@@ -116,44 +100,6 @@ impl Session {
             .iter()
             .filter_map(|other| Some(Link { indices: [index, *other], distance: distance(index, *other)? }))
             .collect()
-    }
-
-    fn cappable(&self, device: &Device) -> bool {
-        // The root cgroup may have no limits to read, so only a plain "no" counts as one.
-        self.symbol(SET_LIMITS).is_ok()
-            && !matches!(
-                self.limits(GET_LIMITS, device, c"/sys/fs/cgroup", Bytes::ZERO),
-                Err(NvmlError::NotSupported | NvmlError::NoPermission | NvmlError::FunctionNotFound)
-            )
-    }
-
-    /// Caps the memory that `cgroup` may use on a card, and reads the cap back.
-    pub fn cap(&self, uuid: &GpuUuid, cgroup: &CStr, bytes: Bytes) -> Result<(), String> {
-        let read_back = self.nvml.device_by_uuid(uuid.0.as_str()).and_then(|device| {
-            self.limits(SET_LIMITS, &device, cgroup, bytes)?;
-            self.limits(GET_LIMITS, &device, cgroup, Bytes::ZERO)
-        });
-        // The driver may round to its 2 MiB pages.
-        match read_back.map_err(|error| error.to_string())? {
-            found if found.0.abs_diff(bytes.0) < Bytes::mib(2).0 => Ok(()),
-            found => Err(format!("{} bytes were set, and {} were read back", bytes.0, found.0)),
-        }
-    }
-
-    fn symbol(&self, name: &[u8]) -> Result<LimitsCall, NvmlError> {
-        // SAFETY: both names that are passed have this type in nvml.h.
-        let symbol = self.raw.as_ref().and_then(|library| unsafe { library.get::<LimitsCall>(name) }.ok());
-        symbol.map(|symbol| *symbol).ok_or(NvmlError::FunctionNotFound)
-    }
-
-    /// Returns the hard limit as the call left it.
-    fn limits(&self, name: &[u8], device: &Device, cgroup: &CStr, hard: Bytes) -> Result<Bytes, NvmlError> {
-        // A soft limit would stay on the parent cgroups after the container ends.
-        let mut limits = MemoryLimits { cgroup: cgroup.as_ptr(), soft: 0, hard: hard.0, used: 0 };
-        let call = self.symbol(name)?;
-        // SAFETY: the handle is NVML's own, and `limits` and its string outlive the call.
-        nvml_try(unsafe { call(device.handle().cast(), &raw mut limits) })?;
-        Ok(Bytes(limits.hard))
     }
 }
 

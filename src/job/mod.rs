@@ -7,7 +7,7 @@ use crate::allocate::{self, Allocator, Ask, Reservation};
 use crate::config::{Config, Enforce};
 use crate::edits::{CONFIG_PROTO_VARIABLE, Edits, Env, loader};
 use crate::error::{Error, Result};
-use crate::ledger::{Lease, Snapshot, State};
+use crate::ledger::{Lease, State};
 use crate::request::{Flags, Request};
 use crate::{process, report, text, units};
 use engine::Engine;
@@ -85,7 +85,7 @@ impl Job {
         }
         let mut ask = Ask { request, lease, uncappable: Some(UNCAPPABLE), place: None };
         let Some(patience) = self.wait else {
-            return allocator.reserve(&ask, allocator.inventory(&ask)?, Snapshot::default());
+            return allocator.reserve(&ask, allocator.inventory(request)?);
         };
 
         let (mut terminal, mut shown) = (std::io::stderr(), false);

@@ -95,6 +95,12 @@ impl Card {
 
     /// This card at its best: unused and open.
     pub fn vacant(&self) -> Self {
-        Self { gpu: Gpu { used: Bytes::ZERO, ..self.gpu.clone() }, ..Self::default() }
+        const AMPLE: Bytes = Bytes::mib(1 << 20);
+        let mut gpu = Gpu { used: Bytes::ZERO, unopened: false, ..self.gpu.clone() };
+        // A GPU of unknown size might hold any share.
+        if self.gpu.unopened && gpu.capacity == Bytes::ZERO {
+            gpu.capacity = AMPLE;
+        }
+        Self { gpu, ..Self::default() }
     }
 }

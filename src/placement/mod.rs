@@ -83,6 +83,8 @@ pub fn judge(request: &Request, card: &Card, rules: &Rules) -> Verdict {
         Verdict::Faulty
     } else if request.model.as_ref().is_some_and(|model| !gpu.name.to_lowercase().contains(model)) {
         Verdict::OtherModel
+    } else if gpu.unopened {
+        Verdict::Cordoned
     } else if share.max(request.min_free.unwrap_or_default()) > gpu.capacity {
         Verdict::CardTooSmall
     } else if share < rules.least_share() && !request.is_whole() {

@@ -66,6 +66,11 @@ pub fn render(status: &Status) -> String {
             "How long the first in the queue has waited.",
             status.waiters.first().map_or(0, |first| first.age_seconds),
         ),
+        host(
+            "vanished_gpus",
+            "GPUs that a lease holds and the driver no longer lists.",
+            status.vanished.len() as u64,
+        ),
         cards("gpu_healthy", "Whether the card has no fault.", &|gpu| {
             Some((gpu.state != GpuState::Unusable).into())
         }),

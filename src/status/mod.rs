@@ -14,7 +14,7 @@ use crate::placement::{Card, Rules};
 use crate::process::{Me, user_name};
 use crate::units::Bytes;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -25,6 +25,8 @@ pub struct Status {
     pub largest_share_bytes: Bytes,
     pub whole_gpus: usize,
     pub gpus: Vec<GpuStatus>,
+    /// GPUs that a lease holds and that the driver no longer lists.
+    pub vanished: BTreeSet<GpuUuid>,
     pub leases: Vec<LeaseStatus>,
     pub waiters: Vec<WaiterStatus>,
     /// Files in the ledger that are not records.
@@ -87,9 +89,10 @@ pub struct LeaseStatus {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct HoldingStatus {
     pub uuid: GpuUuid,
-    /// `None`, as is the use, where the card could not be read.
+    /// `None` where the driver does not list the GPU.
     pub index: Option<u32>,
     pub share_bytes: Bytes,
+    /// `None` where the GPU could not be read.
     pub used_bytes: Option<Bytes>,
 }
 
@@ -106,7 +109,7 @@ pub struct WaiterStatus {
 }
 
 impl Status {
-    /// Takes no lock and writes nothing.
+    /// Takes no lock and changes no lease.
     pub fn read(config: &Config) -> Result<Self> {
         Self::with(config, Hardware::find(config).and_then(|found| found.inventory(config, Scope::default())))
     }
@@ -139,6 +142,7 @@ impl Status {
             driver: Some(books.reading.inventory.driver_version.clone())
                 .filter(|version| !version.is_empty()),
             gpus: books.cards.iter().map(|card| GpuStatus::of(card, &books.rules, me)).collect(),
+            vanished: holding.iter().flat_map(|(_, lease)| books.reading.vanished(lease)).cloned().collect(),
             leases: holding
                 .into_iter()
                 .map(|(holder, lease)| LeaseStatus::of(holder, lease, &books))
@@ -200,11 +204,12 @@ impl LeaseStatus {
         let holding = |holding: &Holding| {
             let card = books.cards.iter().find(|card| card.gpu.uuid == holding.uuid);
             let claim = card.and_then(|card| card.claims.iter().find(|claim| claim.holder == holder));
+            let was_read = card.is_some_and(|card| card.gpu.capacity > Bytes::ZERO);
             HoldingStatus {
                 uuid: holding.uuid.clone(),
                 index: card.map(|card| card.gpu.index),
                 share_bytes: claim.map_or(Bytes::ZERO, |claim| claim.share).max(holding.share),
-                used_bytes: claim.map(|claim| claim.used),
+                used_bytes: if was_read { claim.map(|claim| claim.used) } else { None },
             }
         };
         let gpus: Vec<HoldingStatus> = lease.gpus.iter().map(holding).collect();

@@ -79,6 +79,10 @@ pub fn render(status: &Status, style: Style) -> String {
             style.paint(BOLD, &format!("GPU {:17} {:22} {heads}", "MODEL", "MEMORY")),
         ]);
         lines.extend(status.gpus.iter().flat_map(|gpu| gpu_lines(gpu, style)));
+        for uuid in &status.vanished {
+            let text = format!("{uuid} is missing: a lease holds it, but the driver no longer lists it");
+            lines.extend(wrapped(4, &text).iter().map(|line| style.paint(RED, line)));
+        }
         let key =
             [(GREEN, "#", "used by leases"), (BLUE, "=", "promised"), (YELLOW, "!", "used outside tfgpu")];
         lines.push(format!(

@@ -127,6 +127,7 @@ fn a_cordon_follows_its_card_across_reboots() {
     }
     states("cordon --all");
     host.quirk(2, "fail Handle 15");
+    host.change(|scenario| scenario.cards[2].uuid_cached = false);
     assert_has(&host.tfgpu("uncordon 0").run().exits(1), "GPU 2 does not tell its UUID");
     host.change(|scenario| scenario.quirks = vec!["fail Init 999".into()]);
     host.tfgpu("cordon").arg(host.uuid(0)).ok();

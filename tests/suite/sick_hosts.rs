@@ -30,7 +30,6 @@ fn a_sick_card_is_skipped_with_its_reason_and_remedy() {
         ("fail Minor 3", "has no device node, as under WSL2", "Linux host"),
         ("fail Handle 4", "may not be opened by this user", "/dev/nvidia*"),
         ("fail Name 999", "did not report its name", "nvidia-smi"),
-        ("minor 9", "has no /dev/nvidia9", "nvidia-modprobe -c=9"),
     ] {
         let mut host = Host::new(2);
         host.configure(if quirk.starts_with("delay") { "nvml_timeout = '2s'" } else { "" });
@@ -41,6 +40,19 @@ fn a_sick_card_is_skipped_with_its_reason_and_remedy() {
         assert_has(&refusal, remedy);
         assert_has(&host.tfgpu("status").ok(), reason);
     }
+}
+
+#[test]
+fn a_gpu_with_no_node_is_skipped_with_its_remedy() {
+    let mut host = Host::new(2);
+    host.change(|scenario| scenario.cards[0].minor = 99);
+    assert_eq!(host.chosen("fraction=0.25"), [1]);
+    let reason = "is missing: there is no /dev/nvidia99";
+    assert_has(
+        &host.ask("devices=0").exits(1),
+        &format!("GPU 0 {reason}: as root, run nvidia-modprobe -c=99"),
+    );
+    assert_has(&host.tfgpu("status").ok(), reason);
 }
 
 #[test]

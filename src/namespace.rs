@@ -1,0 +1,35 @@
+//! Private mount namespaces, for child processes that must see less of the host.
+
+use nix::mount::{MsFlags, mount};
+use nix::sched::{CloneFlags, unshare};
+use nix::unistd::{getegid, geteuid};
+use std::{fs, io, path::Path};
+
+const NONE: Option<&str> = None;
+
+/// Gives this process, which must have one thread, mounts of its own. A user who is not root gets a
+/// user namespace for that, where the host allows one.
+pub fn enter_private_mounts() -> io::Result<()> {
+    if unshare(CloneFlags::CLONE_NEWNS).is_err() {
+        let uid = geteuid();
+        let gid = getegid();
+        unshare(CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWNS)?;
+        fs::write("/proc/self/setgroups", "deny")?;
+        fs::write("/proc/self/uid_map", format!("{uid} {uid} 1"))?;
+        fs::write("/proc/self/gid_map", format!("{gid} {gid} 1"))?;
+    }
+    // Our mounts must not reach the host. Its unmounts must reach us, or a stuck process would pin them.
+    Ok(mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_SLAVE, NONE)?)
+}
+
+pub fn bind(source: &Path, destination: &Path) -> io::Result<()> {
+    Ok(mount(Some(source), destination, NONE, MsFlags::MS_BIND | MsFlags::MS_REC, NONE)?)
+}
+
+/// Makes a device node impossible to open or replace. Call `enter_private_mounts` first.
+pub fn deny_node(node: &Path) -> io::Result<()> {
+    bind(node, node)?;
+    // In a user namespace a remount may add these flags but not drop them, so it sets them all.
+    let denied = MsFlags::MS_NODEV | MsFlags::MS_NOSUID | MsFlags::MS_NOEXEC | MsFlags::MS_RDONLY;
+    Ok(mount(NONE, node, NONE, MsFlags::MS_REMOUNT | MsFlags::MS_BIND | denied, NONE)?)
+}
