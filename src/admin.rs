@@ -90,7 +90,7 @@ impl Cards {
     }
 
     pub fn uncordon(&self, config: &Config) -> Result<String> {
-        let retried = self.retry_sick(config)?;
+        let mut retried = self.retry_sick(config)?;
         let Cordons(mut cordons) = Cordons::read(&config.data_dir)?;
         let names = if self.all { cordons.keys().cloned().collect() } else { uuids(config, &self.gpus)? };
         if let Some(reason) = cordons.get(cordon::ALL).cloned().filter(|_| !self.all) {
@@ -106,6 +106,10 @@ impl Cards {
                 cordon::add(&config.data_dir, &uuid, cordons.entry(uuid.clone()).or_insert(reason.clone()))?;
             }
             cordon::remove(&config.data_dir, cordon::ALL)?;
+        }
+        let ledger = Ledger::at(&config.state_dir);
+        if ledger.forget(|noted| self.all || names.iter().any(|name| name == noted))? {
+            retried += "hard limits will be tried again\n";
         }
         let one = |name: &String| match cordons.remove(name) {
             Some(_) => {

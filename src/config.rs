@@ -13,10 +13,11 @@ pub const DEFAULT_PATH: &str = "/etc/tfgpu/config.toml";
 pub const PATH_VARIABLE: &str = "TFGPU_CONFIG";
 const MAX_BYTES: u64 = 1 << 20;
 
-pub const KEYS: [&str; 14] = [
+pub const KEYS: [&str; 15] = [
     "state_dir",
     "data_dir",
     "driver_root",
+    "cgroup_root",
     "runtime",
     "policy",
     "min_free",
@@ -50,6 +51,7 @@ pub struct Config {
     pub state_dir: PathBuf,
     pub data_dir: PathBuf,
     pub driver_root: PathBuf,
+    pub cgroup_root: PathBuf,
     pub runtime: Option<PathBuf>,
     pub policy: Policy,
     pub min_free: Bytes,
@@ -69,6 +71,7 @@ impl Default for Config {
             state_dir: "/run/tfgpu".into(),
             data_dir: "/var/lib/tfgpu".into(),
             driver_root: "/".into(),
+            cgroup_root: crate::cgroups::DEFAULT_ROOT.into(),
             runtime: None,
             policy: Policy::Spread,
             min_free: Bytes::mib(1024),
@@ -144,6 +147,7 @@ impl Config {
             ("state_dir", []) => self.state_dir = absolute(value)?,
             ("data_dir", []) => self.data_dir = absolute(value)?,
             ("driver_root", []) => self.driver_root = absolute(value)?,
+            ("cgroup_root", []) => self.cgroup_root = absolute(value)?,
             ("runtime", []) if value.is_empty() || value.contains('/') => {
                 self.runtime = Some(absolute(value)?)
             }

@@ -58,8 +58,9 @@ impl ConfigProto {
             if limits.limit == Limit::Whole {
                 return options;
             }
-            // TensorFlow has one fraction for all GPUs, and refuses it beside virtual devices.
-            if gpus.iter().any(|gpu| gpu.fraction != first.fraction) {
+            // TensorFlow has one fraction for all GPUs, and refuses it beside virtual devices. Under a cap
+            // the fraction is near 1, which would be the whole GPU if the cap were lost.
+            if limits.limit == Limit::Hard || gpus.iter().any(|gpu| gpu.fraction != first.fraction) {
                 let device = |mib: u64| VirtualDevices { memory_limit_mb: vec![mib as f32] };
                 let virtual_devices = gpus.iter().map(|gpu| device(gpu.usable.whole_mib())).collect();
                 options.experimental = Some(Experimental { virtual_devices });

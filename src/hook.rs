@@ -3,10 +3,11 @@
 use crate::allocate::{self, Origin};
 use crate::driver::Driver;
 use crate::error::{Context, Error, Result};
-use crate::inventory::cap::{self, Change};
-use crate::ledger::{Lease, LeaseId, Ledger, Limit, State};
+use crate::hard_limit::Cgroup;
+use crate::inventory::cap::Rejection;
+use crate::ledger::{Lease, LeaseId, Ledger, Limit, State, Trouble};
 use crate::spec::{self, Subject};
-use crate::{container_name, files, process, report, text, units};
+use crate::{cgroups, container_name, files, process, report, text, units};
 use oci_spec::runtime::State as ContainerState;
 use std::path::{Path, PathBuf};
 use std::{io, time::Duration};
@@ -58,6 +59,12 @@ pub struct Target {
     /// Where the driver is, for a hard limit
     #[arg(long, value_name = "DIR", default_value = "/")]
     driver_root: PathBuf,
+    /// Where cgroup v2 is mounted, for a hard limit
+    #[arg(long, value_name = "DIR", default_value = cgroups::DEFAULT_ROOT)]
+    cgroup_root: PathBuf,
+    /// Lift a hard limit that an earlier container has left on the cgroup
+    #[arg(long)]
+    clear_cap: bool,
     /// How long to wait for NVML, for a hard limit
     #[arg(long, value_name = "TIME", value_parser = units::duration, default_value = "30s")]
     nvml_timeout: Duration,
@@ -139,7 +146,10 @@ fn bind(target: &Target) -> Result<()> {
         lease.name = name.map_or(lease.name, |name| text::clip(&name, 256));
     }
     if lease.limit == Limit::Hard {
-        cap(&lease, target)?;
+        cap(&lease, target, &ledger)?;
+    } else if target.clear_cap {
+        // If this fails, the container has at worst a smaller limit than its share.
+        let _ = on_cgroup(&lease, target, |cgroup| cgroup.uncap(&lease.gpus));
     }
     let locked = ledger.lock_only(target.lock_timeout)?;
     pending()?;
@@ -147,22 +157,24 @@ fn bind(target: &Target) -> Result<()> {
 }
 
 /// The container's env and files already assume the cap, so it must not start without one.
-fn cap(lease: &Lease, target: &Target) -> Result<()> {
-    let set = || {
-        let cgroup =
-            lease.cgroup.as_ref().ok_or_else(|| Error::host("the container has no cgroup of its own"))?;
-        let cgroup = files::under("/sys/fs/cgroup".as_ref(), cgroup);
-        let caps: Vec<_> =
-            lease.gpus.iter().map(|holding| (&holding.uuid, Change::Set(holding.share))).collect();
-        let rejection = cap::apply(&Driver::find(&target.driver_root)?, target.nvml_timeout, &cgroup, &caps)?;
-        rejection.map_or(Ok(()), |rejection| Err(Error::host(rejection.why)))
+fn cap(lease: &Lease, target: &Target, ledger: &Ledger) -> Result<()> {
+    let (why, remedy) = match on_cgroup(lease, target, |cgroup| cgroup.cap(&lease.gpus)) {
+        Ok(None) => return Ok(()),
+        Ok(Some(Rejection { gpu, why })) => {
+            ledger.note(&gpu.0, Trouble::CapFailed(why.clone()));
+            (format!("{why}, on {gpu}"), "start the container again, as no cap will be tried on that GPU")
+        }
+        Err(error) => (error.message, "run tfgpu doctor"),
     };
-    set().map_err(|why| {
-        Error::host(format!(
-            "cannot set the hard limit ({}): enable the dmem cgroup controller, or set enforce = \"off\" in the config file",
-            why.message
-        ))
-    })
+    Err(Error::host(format!(
+        "cannot set the hard limit ({why}): {remedy}, or set enforce = \"off\" in the config file"
+    )))
+}
+
+fn on_cgroup<T>(lease: &Lease, target: &Target, work: impl FnOnce(&Cgroup) -> Result<T>) -> Result<T> {
+    let path = lease.cgroup.as_ref().ok_or_else(|| Error::host("the container has no cgroup of its own"))?;
+    let driver = Driver::find(&target.driver_root)?;
+    work(&Cgroup { driver: &driver, nvml_timeout: target.nvml_timeout, root: &target.cgroup_root, path })
 }
 
 fn release(target: &Target) -> Result<()> {

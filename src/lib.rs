@@ -17,6 +17,7 @@ mod admin;
 mod allocate;
 mod attribution;
 mod books;
+mod cgroups;
 mod cli;
 #[cfg(feature = "cluster")]
 mod cluster;
@@ -34,6 +35,7 @@ mod explain;
 mod files;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
+mod hard_limit;
 mod hardware;
 mod hook;
 mod install;

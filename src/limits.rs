@@ -49,6 +49,7 @@ impl ContextReserve {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct GpuLimit {
     pub uuid: GpuUuid,
+    pub capacity: Bytes,
     pub share: Bytes,
     /// The share less the CUDA context, which lies outside every framework's own limit.
     pub usable: Bytes,
@@ -78,7 +79,7 @@ impl Limits {
                 (_, Share::Fraction(fraction)) => fraction.to_f64() - reserve.over(capacity),
                 _ => usable.over(capacity),
             };
-            GpuLimit { uuid: card.gpu.uuid.clone(), share, usable, fraction }
+            GpuLimit { uuid: card.gpu.uuid.clone(), capacity, share, usable, fraction }
         };
         Self { limit, allow_growth: request.allow_growth, gpus: grants.iter().map(one).collect() }
     }

@@ -93,7 +93,7 @@ pub fn group_carries(group: u32, entry: &str) -> bool {
     })
 }
 
-pub fn on_cgroup_v2() -> bool {
+fn on_cgroup_v2() -> bool {
     use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
     statfs("/sys/fs/cgroup").is_ok_and(|found| found.filesystem_type() == CGROUP2_SUPER_MAGIC)
 }

@@ -92,6 +92,7 @@ impl Allocator<'_> {
 
         // All that can fail for want of the driver does so before any room is taken.
         let inventory = self.inventory(request)?;
+        let may_inherit_cap = inventory.caps_outlive_cgroups && uncappable.is_none();
         let driver_version = inventory.driver_version.clone();
         let (files, mut nodes) = self.hardware.shared(self.config, &driver_version)?;
         let mut gpus = Gpus {
@@ -118,7 +119,7 @@ impl Allocator<'_> {
             let mut edits =
                 Edits::for_container(&lease.id, limits, request.autoload, &folder, &target, (&files, nodes));
             self.write_folder(&reservation, &mut edits, spec.mount_label())?;
-            spec.apply(&edits, &gpus, &self.hooks(lease)?)?;
+            spec.apply(&edits, &gpus, &self.hooks(lease, may_inherit_cap)?)?;
             deliver(&spec)
         })?;
         // Thousands of small frees, just before the process ends or execs.
@@ -129,8 +130,6 @@ impl Allocator<'_> {
     fn uncappable(&self, subject: &Subject) -> Option<&'static str> {
         if !self.ledger.me.is_root() {
             Some("only root's containers can have one")
-        } else if !crate::process::on_cgroup_v2() {
-            Some("that takes cgroup v2")
         } else if !subject.has_cgroup {
             Some("this container has no cgroup of its own")
         } else {
@@ -138,21 +137,28 @@ impl Allocator<'_> {
         }
     }
 
-    fn hooks(&self, lease: &Lease) -> Result<Hooks> {
+    fn hooks(&self, lease: &Lease, may_inherit_cap: bool) -> Result<Hooks> {
         let config = self.config;
         let time = |duration| humantime::format_duration(duration).to_string();
         let mut flags = vec![
             ("--state-dir", config.state_dir.display().to_string()),
             ("--lock-timeout", time(config.lock_timeout)),
         ];
-        if lease.limit == Limit::Hard {
+        let clears_cap = may_inherit_cap && lease.limit != Limit::Hard && !lease.gpus.is_empty();
+        if lease.limit == Limit::Hard || clears_cap {
             flags.push(("--driver-root", config.driver_root.display().to_string()));
+            flags.push(("--cgroup-root", config.cgroup_root.display().to_string()));
             flags.push(("--nvml-timeout", time(config.nvml_timeout)));
+        }
+        let mut arguments: Vec<String> =
+            flags.into_iter().flat_map(|(flag, value)| [flag.to_owned(), value]).collect();
+        if clears_cap {
+            arguments.push("--clear-cap".into());
         }
         Ok(Hooks {
             program: files::own_program().context(|| "find this program's path".into())?,
             lease: lease.id.clone(),
-            arguments: flags.into_iter().flat_map(|(flag, value)| [flag.to_owned(), value]).collect(),
+            arguments,
             // Long enough for the hook's own deadlines to speak first.
             timeout_seconds: (config.lock_timeout + config.nvml_timeout).as_secs().cast_signed() + 10,
         })

@@ -12,7 +12,7 @@ use crate::edits::{CONFIG_PROTO, Content, Edits};
 use crate::error::{Context, Error, Kind, Result};
 use crate::hardware::Hardware;
 use crate::inventory::survey::Scope;
-use crate::inventory::{Gpu, Inventory};
+use crate::inventory::{Fault, Gpu, Inventory};
 use crate::ledger::{Holding, Lease, LeaseId, Ledger, Limit, Locked, Snapshot, State};
 use crate::limits::Limits;
 use crate::placement::{self, Card, Grant, Rules};
@@ -154,17 +154,19 @@ impl<'a> Allocator<'a> {
     }
 
     fn limit<'g>(&self, ask: &Ask, mut gpus: impl Iterator<Item = &'g Gpu>) -> Result<Limit> {
-        let lacking = || {
-            (!gpus.all(|gpu| gpu.cappable))
-                .then_some("the driver cannot cap memory on this GPU (it takes release 615 or later)")
+        if ask.request.is_whole() {
+            return Ok(Limit::Whole);
+        }
+        let obstacle = match ask.uncappable {
+            Some(why) => Some(Fault::new(why, "ask for a whole GPU")),
+            None => gpus.find_map(|gpu| gpu.uncappable.clone()),
         };
-        match (self.config.enforce, ask.uncappable.or_else(lacking)) {
-            _ if ask.request.is_whole() => Ok(Limit::Whole),
-            (Enforce::Require, Some(why)) => Err(Error::host(format!(
-                "this host requires a hard limit, but {why}: ask for a whole GPU, or set enforce = \"auto\""
-            ))),
+        match (self.config.enforce, obstacle) {
             (Enforce::Off, _) | (Enforce::Auto, Some(_)) => Ok(Limit::Advisory),
-            (_, None) => Ok(Limit::Hard),
+            (Enforce::Require, Some(obstacle)) => Err(Error::host(format!(
+                "this host requires a hard limit, but {obstacle}, or set enforce = \"auto\""
+            ))),
+            (Enforce::Auto | Enforce::Require, None) => Ok(Limit::Hard),
         }
     }
 

@@ -75,7 +75,9 @@ impl Host {
         let named =
             self.config.clone().or_else(config::path_from_env).map(|path| under(&path)).or_else(default);
         let mut config = named.map_or_else(|| Ok(Config::default()), |path| Config::load(Some(&path)))?;
-        for path in [&mut config.state_dir, &mut config.data_dir, &mut config.driver_root] {
+        for path in
+            [&mut config.state_dir, &mut config.data_dir, &mut config.driver_root, &mut config.cgroup_root]
+        {
             *path = under(path);
         }
         Ok(config)

@@ -9,7 +9,7 @@ use crate::text::join;
 use std::process::Command;
 
 /// The first dotted number in `text`.
-pub(super) fn numbers(text: &str) -> Vec<u32> {
+fn numbers(text: &str) -> Vec<u32> {
     let mut words = text.split(|c: char| !c.is_ascii_digit() && c != '.');
     let dotted = words.find(|word| word.trim_matches('.').contains('.')).unwrap_or_default();
     dotted.split('.').map_while(|part| part.parse().ok()).collect()

@@ -5,16 +5,15 @@ use crate::config::{Config, Enforce};
 use crate::driver::Driver;
 use crate::engines::Root;
 use crate::hardware::Hardware;
-use crate::inventory::{Gpu, survey::Scope};
+use crate::inventory::{Fault, Gpu, Inventory, survey::Scope};
 use crate::ledger::Ledger;
-use crate::process;
 use crate::status::Status;
 use crate::text::{counted, excerpt, join};
 use nix::unistd::{AccessFlags, access};
 use std::os::unix::fs::MetadataExt;
 
 impl Report {
-    pub(super) fn driver(&mut self, config: &Config, root: &Root) {
+    pub(super) fn driver(&mut self, config: &Config) {
         let read = |driver: Driver| {
             Ok((Hardware::Real(driver.clone()).inventory(config, Scope::default())?, driver))
         };
@@ -60,41 +59,27 @@ impl Report {
                 "systemctl enable --now nvidia-persistenced, or nvidia-smi -pm 1",
             ),
         }
-        self.limits(config, root, &healthy);
+        self.limits(config, &inventory, &healthy);
     }
 
-    fn limits(&mut self, config: &Config, root: &Root, gpus: &[&Gpu]) {
-        let read = |path| root.read(path).ok().flatten().unwrap_or_default();
-        let lacking = if !process::Me::find().is_root() {
-            return self.flag(
-                Verdict::Warn,
-                "limits",
-                "only root can tell whether they are hard",
-                "run this as root",
-            );
-        } else if !process::on_cgroup_v2() {
-            Some("this host is not on cgroup v2")
-        } else {
-            (!gpus.iter().all(|gpu| gpu.cappable))
-                .then_some("the driver cannot cap memory before release 615")
-        };
-        let needs_dmem = super::engines::numbers(&read("/proc/sys/kernel/osrelease")) >= vec![6, 14];
-        match (config.enforce, lacking) {
-            (Enforce::Off, _) => self.pass("limits", "advisory: enforce is off"),
-            (Enforce::Auto, Some(why)) => self.pass("limits", format!("advisory: {why}")),
-            (Enforce::Require, Some(why)) => self.flag(
-                Verdict::Fail,
-                "limits",
-                format!("hard ones are required, but {why}"),
-                "upgrade the host, or set enforce = \"auto\"",
-            ),
-            _ if needs_dmem && !read("/sys/fs/cgroup/cgroup.controllers").contains("dmem") => self.flag(
-                Verdict::Fail,
-                "limits",
-                "the driver offers hard ones, but the kernel has no dmem cgroup controller to set them with",
-                "use a kernel with CONFIG_CGROUP_DMEM, or set enforce = \"off\"",
-            ),
-            _ => self.pass("limits", "hard for root's containers, advisory for the rest"),
+    fn limits(&mut self, config: &Config, inventory: &Inventory, gpus: &[&Gpu]) {
+        if config.enforce == Enforce::Off {
+            return self.pass("limits", "advisory: enforce is off");
+        }
+        let mut obstacles: Vec<&Fault> = gpus.iter().filter_map(|gpu| gpu.uncappable.as_ref()).collect();
+        obstacles.dedup();
+        if obstacles.is_empty() && !gpus.is_empty() {
+            self.pass("limits", "hard for root's containers, advisory for the rest");
+        }
+        for Fault { reason, remedy } in obstacles {
+            if config.enforce == Enforce::Require {
+                let remedy = format!("{remedy}, or set enforce = \"auto\"");
+                self.flag(Verdict::Fail, "limits", format!("hard ones are required, but {reason}"), remedy);
+            } else if inventory.has_cap_call {
+                self.flag(Verdict::Warn, "limits", format!("advisory: {reason}"), remedy);
+            } else {
+                self.pass("limits", format!("advisory: {reason}"));
+            }
         }
     }
 

@@ -46,7 +46,7 @@ impl Report {
             ),
         }
         let config = Config::salvage(config);
-        report.driver(&config, root);
+        report.driver(&config);
         report.ledger(&config);
         report.engines(&config, root);
         report.stray_hooks(root);

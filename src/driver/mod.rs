@@ -93,8 +93,13 @@ impl Driver {
         (is_debian_flavour(name) && folder.parent()?.ends_with("nvidia")).then_some(name)
     }
 
+    /// Where the kernel module describes itself.
+    pub fn module_folder(&self) -> PathBuf {
+        self.kernel_folder("/proc/driver/nvidia")
+    }
+
     /// A folder that the kernel fills, such as `/dev`. A driver under a prefix has none, and uses the host's.
-    pub fn kernel_folder(&self, folder: &str) -> PathBuf {
+    fn kernel_folder(&self, folder: &str) -> PathBuf {
         let own = under(&self.root, folder);
         if own.is_dir() { own } else { folder.into() }
     }

@@ -4,6 +4,7 @@ use crate::config::Config;
 use crate::cordon::Cordons;
 use crate::driver::Driver;
 use crate::error::{Error, Result};
+use crate::hard_limit;
 use crate::inventory::child::Silence;
 use crate::inventory::roster::{self, Listed};
 use crate::inventory::survey::{Answers, Failure, Opened, Plan, Scope, Survey};
@@ -38,7 +39,9 @@ pub fn inventory(driver: &Driver, config: &Config, scope: Scope) -> Result<Inven
         }
         answers = survey(&plan, timeout)?;
     }
-    assemble(&plan, answers, &notes, timeout)
+    let mut inventory = assemble(&plan, answers, &notes, timeout)?;
+    hard_limit::assess(&mut inventory, driver, config, &notes);
+    Ok(inventory)
 }
 
 fn survey(plan: &Plan, timeout: Duration) -> Result<Answers> {
@@ -89,6 +92,7 @@ fn assemble(plan: &Plan, answers: Answers, notes: &[Note], timeout: Duration) ->
         has_cap_call: opened.has_cap_call,
         gpus,
         links,
+        ..Inventory::default()
     })
 }
 

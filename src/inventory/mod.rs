@@ -52,8 +52,11 @@ pub struct Gpu {
     pub utilization: Option<u32>,
     pub exclusive: bool,
     pub persistent: Option<bool>,
-    /// Whether the driver can cap a cgroup's memory on it. Asked only where that matters.
+    /// Whether a container that root starts would get a hard limit on it.
     pub cappable: bool,
+    /// Why the driver cannot cap memory on it, whatever `enforce` says.
+    #[serde(skip)]
+    pub uncappable: Option<Fault>,
     /// `None` where the driver does not list them.
     pub processes: Option<Vec<GpuProcess>>,
     pub fault: Option<Fault>,
@@ -84,6 +87,8 @@ pub struct Inventory {
     pub uuids: Option<Vec<GpuUuid>>,
     /// Whether NVML has the call that sets a hard limit.
     pub has_cap_call: bool,
+    /// Whether a new cgroup can start with the hard limit of one that has ended.
+    pub caps_outlive_cgroups: bool,
     /// In index order.
     pub gpus: Vec<Gpu>,
     pub links: Vec<Link>,

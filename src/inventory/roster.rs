@@ -35,7 +35,7 @@ impl Listed {
 
 /// In PCI order. It is empty where the module is not loaded, or its part of `/proc` is masked.
 pub fn read(driver: &Driver, timeout: Duration) -> Result<Vec<Listed>> {
-    let folder = driver.kernel_folder("/proc/driver/nvidia").join("gpus");
+    let folder = driver.module_folder().join("gpus");
     if !folder.exists() {
         return Ok(Vec::new());
     }

@@ -44,9 +44,9 @@ impl Job {
                 "setsid would end the process that holds the room: write setsid tfgpu run …",
             ));
         }
-        if engine.is_some() {
+        if engine.is_some() && config.enforce == Enforce::Require {
             // The container's own allocation decides on its limit.
-            config.enforce = Enforce::Off;
+            config.enforce = Enforce::Auto;
         }
         // A misspelt command must not wait for hours first.
         if !exists(self.command[0].as_ref()) {

@@ -117,6 +117,10 @@ pub fn place(request: &Request, cards: &[Card], links: &[Link], rules: &Rules) -
     if fitting.len() < request.count {
         return None;
     }
+    // A share goes where the driver can cap it, if it has the choice.
+    if !request.is_whole() && fitting.iter().filter(|(_, card)| card.gpu.cappable).count() >= request.count {
+        fitting.retain(|(_, card)| card.gpu.cappable);
+    }
     fitting.sort_by_cached_key(|(_, card)| {
         let room = i128::from(card.room(rules).0);
         let by_policy = if request.policy.unwrap_or(rules.policy) == Policy::Spread { -room } else { room };

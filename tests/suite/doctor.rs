@@ -17,15 +17,13 @@ fn healthy() -> Host {
     host
 }
 
-/// Each check that is not ok, as `name status remedy`. Only root can judge the limits.
+/// Each check that is not ok, as `name status remedy`.
 #[track_caller]
 fn findings(doctor: &mut std::process::Command) -> Vec<String> {
     let outcome = doctor.arg("--json").run();
     let report = json(&outcome.stdout);
     outcome.exits(column(&report["checks"], "status").contains(&"fail").into());
-    let flagged = items(&report["checks"])
-        .iter()
-        .filter(|check| check["status"] != "ok" && check["remedy"] != "run this as root");
+    let flagged = items(&report["checks"]).iter().filter(|check| check["status"] != "ok");
     flagged
         .map(|check| ["name", "status", "remedy"].map(|key| check[key].as_str().unwrap()).join(" "))
         .collect()
@@ -99,9 +97,9 @@ fn each_fault_is_found_with_its_remedy() {
 }
 
 #[test]
-#[ignore = "needs root and cgroup v2"]
-fn versions_runtimes_and_hard_limits_are_judged_on_the_live_host() {
-    isolated_on("v2", || {
+#[ignore = "needs root"]
+fn versions_and_runtimes_are_judged_on_the_live_host() {
+    isolated(|| {
         let host = Host::installed(1);
         let doctor = || findings(&mut host.tfgpu("doctor")).join("\n");
         write_program("/usr/bin/dockerd", "#!/bin/sh\necho Docker version 20.10.24+dfsg1, build 5d6db84");
@@ -113,16 +111,28 @@ fn versions_runtimes_and_hard_limits_are_judged_on_the_live_host() {
         );
         write("/etc/docker/daemon.json", r#"{"default-runtime": "nvidia"}"#);
         assert_has(&doctor(), "nvidia fail make runc or tfgpu the default runtime of docker");
-
-        host.configure("enforce = 'require'");
-        write(host.path("root/proc/sys/kernel/osrelease"), "6.14.0");
-        let limits = |controllers| {
-            write(host.path("root/sys/fs/cgroup/cgroup.controllers"), controllers);
-            host.tfgpu("doctor --root").arg(host.path("root")).run().stdout
-        };
-        assert_has(&limits("cpu dmem"), "ok   limits       hard for root's containers");
-        assert_has(&limits("cpu"), "CONFIG_CGROUP_DMEM");
-        host.withhold("nvmlDeviceSetMemoryLimits_v1");
-        assert_has(&limits("cpu dmem"), "FAIL limits       hard ones are required, but the driver");
     });
+}
+
+#[test]
+fn the_kind_of_limit_is_named_with_what_keeps_it_from_being_hard() {
+    let mut host = Host::new(2);
+    let limits = |host: &Host, enforce: &str| {
+        host.configure(&format!("enforce = '{enforce}'"));
+        let report = json(&host.tfgpu("doctor --json").run().stdout);
+        let checks = items(&report["checks"]).iter().filter(|check| check["name"] == "limits");
+        checks
+            .map(|check| format!("{} {} {}", check["status"], check["detail"], check["remedy"]))
+            .collect::<String>()
+    };
+    assert_has(&limits(&host, "auto"), r#""warn" "advisory: this host is not on cgroup v2""#);
+    host.make_cgroup("", "cpu");
+    assert_has(&limits(&host, "require"), "CONFIG_CGROUP_DMEM");
+    host.offer_caps("dmem");
+    assert_has(&limits(&host, "require"), r#""ok" "hard for root's containers"#);
+    host.quirk(1, "persistent 0");
+    assert_has(&limits(&host, "auto"), r#""warn" "advisory: GPU 1 is not in persistence mode""#);
+    host.withhold("nvmlDeviceSetMemoryLimits_v1");
+    assert_has(&limits(&host, "require"), r#""fail" "hard ones are required, but the driver"#);
+    assert_has(&limits(&host, "auto"), r#""ok" "advisory: the driver cannot cap memory before release 615""#);
 }

@@ -1,48 +1,160 @@
 //! The driver's cap on a container's cgroup.
+//!
+//! The containers' cgroups are real. The controllers are simulated, in a tree of files that mirrors them.
 
 use crate::support::engines::*;
 use crate::support::*;
+use serde_json::Value;
+use std::path::PathBuf;
 
 const QUARTER: &str = "--annotation tfgpu.fraction=0.25";
+const QUARTER_MIB: u64 = 20_270;
+
+fn capping_host(gpus: u32, back_end: &str) -> Host {
+    let mut host = Host::installed(gpus);
+    host.offer_caps(back_end);
+    host
+}
+
+/// Runs a script in a new container, whose cgroup gets `controllers` once they are enabled.
+fn run(host: &Host, podman: &Podman, flags: &str, controllers: &str, script: &str) -> (Outcome, PathBuf) {
+    let id = podman.command(&format!("create --network none {flags} {IMAGE} sh -c")).arg(script).ok();
+    let cgroup = host.make_cgroup(&format!("/libpod_parent/libpod-{}", id.trim()), controllers);
+    (podman.command("start -a").arg(id.trim()).run(), cgroup)
+}
+
+/// A granted request, with a process in a cgroup of its own that stands in for its container.
+pub struct Created {
+    pub spec: Value,
+    pub cgroup: PathBuf,
+    process: Background,
+}
+
+impl Created {
+    pub fn new(host: &Host, request: &str) -> Self {
+        let (spec, process) = (host.grant(request), command("sleep 600").start(""));
+        let name = format!("/machine/container-{}", process.pid());
+        write(format!("/sys/fs/cgroup{name}/cgroup.procs"), process.pid().to_string());
+        Self { spec, cgroup: host.make_cgroup(&name, "misc"), process }
+    }
+
+    pub fn bind(&self, host: &Host) -> Outcome {
+        host.run_hook(&self.spec, "createRuntime", "container", self.process.pid())
+    }
+}
 
 #[test]
 #[ignore = "needs root, Podman and cgroup v2"]
 fn the_cap_is_the_share_on_the_containers_own_cgroup() {
     isolated_on("v2", || {
-        let (host, podman) = (Host::installed(2), Podman::new(4, "runc"));
-        podman.detached("train", &format!("{QUARTER} --annotation tfgpu.count=2")).ok();
-        let lease = &host.leases()[0];
-        assert_eq!(lease["limit"], "hard");
-        let cgroup = read(format!("/proc/{}/cgroup", lease["pid"]));
-        let cgroup = cgroup.lines().find_map(|line| line.strip_prefix("0::")).unwrap();
-        assert_has(cgroup, lease["container"].as_str().unwrap());
-        let caps =
-            [0, 1].map(|gpu| format!("{} /sys/fs/cgroup{cgroup} 0 {}\n", host.uuid(gpu), 20_270 * MIB));
-        assert_eq!(read(host.nvml_folder.join("nvml.caps")), caps.concat());
-
-        // CUDA reports the cap as the card's size.
-        let fraction = podman.shell(QUARTER, "echo $TFGPU_FRACTION").ok();
-        assert_eq!((fraction.trim().parse::<f64>().unwrap() * 20_270.0).round(), 20_270.0 - 512.0);
+        let podman = Podman::new(4, "runc");
+        for back_end in ["misc", "dmem"] {
+            let host = capping_host(2, back_end);
+            let flags = format!("{QUARTER} --annotation tfgpu.count=2");
+            let (fraction, cgroup) = run(&host, &podman, &flags, back_end, "echo $TFGPU_FRACTION");
+            let caps =
+                [0, 1].map(|gpu| format!("{} {} 0 {}", host.uuid(gpu), cgroup.display(), QUARTER_MIB * MIB));
+            // CUDA reports the cap as the GPU's size.
+            assert_eq!((fraction.ok().trim().parse::<f64>().unwrap() * 20_270.0).round(), 20_270.0 - 1024.0);
+            assert_eq!(host.caps(), caps);
+            for ancestor in cgroup.ancestors().skip(1).take(2) {
+                assert_eq!(read(ancestor.join("cgroup.subtree_control")), format!("+{back_end}"));
+            }
+        }
     });
 }
 
 #[test]
 #[ignore = "needs root, Podman and cgroup v2"]
-fn a_planned_cap_that_cannot_be_set_fails_the_start() {
+fn a_cgroup_that_does_not_get_the_controller_fails_the_start() {
     isolated_on("v2", || {
-        let (mut host, podman) = (Host::installed(1), Podman::new(4, "runc"));
+        let (host, podman) = (capping_host(1, "misc"), Podman::new(4, "runc"));
+        let said = run(&host, &podman, QUARTER, "cpu", "true").0.fails();
+        assert_has(&said, "lacks the misc controller");
+        assert_has(&said, "enforce = ");
+        assert!(host.leases().is_empty());
+        host.configure("enforce = 'off'");
+        assert_has(&run(&host, &podman, QUARTER, "cpu", "echo $TFGPU_FRACTION").0.ok(), "0.237");
+    });
+}
+
+#[test]
+#[ignore = "needs root, Podman and cgroup v2"]
+fn a_gpu_on_which_the_cap_fails_is_not_picked_again() {
+    isolated_on("v2", || {
+        let podman = Podman::new(4, "runc");
         for (quirk, why) in [
             ("fail SetMemoryLimits 999", "cannot set the hard limit"),
+            ("fail SetMemoryLimits -1", "NVML crashed"),
             ("cap_error 9000000", "were read back"),
         ] {
-            host.change(|scenario| scenario.cards[0].quirks = vec![quirk.into()]);
-            let said = podman.shell(QUARTER, "true").run().fails();
+            let mut host = capping_host(2, "misc");
+            host.quirk(0, quirk);
+            let start = || run(&host, &podman, QUARTER, "misc", "echo $TFGPU_GPUS").0;
+            let said = start().fails();
             assert_has(&said, why);
             assert_has(&said, "enforce = ");
             assert!(host.leases().is_empty());
+            assert_eq!(start().ok().trim(), host.uuid(1));
+            assert_has(&host.tfgpu("doctor").run().stdout, "advisory: a cap has failed on GPU 0");
+
+            host.grant("fraction=0.25;devices=0");
+            assert_eq!(column(&host.status()["leases"], "limit"), ["advisory"]);
+            host.configure("enforce = 'require'");
+            assert_has(&host.ask("fraction=0.25;devices=0").exits(1), "run tfgpu uncordon 0");
+            assert_has(&host.tfgpu("uncordon 0").ok(), "hard limits will be tried again");
+            host.grant("fraction=0.25;devices=0");
         }
-        host.configure("enforce = 'off'");
-        assert_has(&podman.shell(QUARTER, "echo $TFGPU_FRACTION").ok(), "0.243");
+    });
+}
+
+#[test]
+#[ignore = "needs root and cgroup v2"]
+fn a_gpu_without_persistence_mode_is_never_capped() {
+    isolated_on("v2", || {
+        let mut host = capping_host(2, "misc");
+        let planned = Created::new(&host, "fraction=0.25;devices=0");
+        host.quirk(0, "persistent 0");
+        assert!(
+            env_of(&host.grant("fraction=0.25;devices=0"), "TFGPU_FRACTION").unwrap().starts_with("0.237")
+        );
+        host.configure("enforce = 'require'");
+        assert_has(&host.ask("fraction=0.25;devices=0").exits(1), "GPU 0 is not in persistence mode");
+        assert_eq!(host.chosen("fraction=0.25;policy=pack"), [1]);
+        assert_eq!(column(&host.status()["leases"], "limit"), ["hard", "advisory", "hard"]);
+        assert_has(&planned.bind(&host).exits(1), "persistence mode is off");
+        assert_eq!(host.caps(), [""; 0]);
+    });
+}
+
+#[test]
+#[ignore = "needs root and cgroup v2"]
+fn a_stale_cap_is_lifted_from_a_lease_that_should_have_none() {
+    isolated_on("v2", || {
+        for (enforce, request) in [("auto", "count=1"), ("off", "fraction=0.5")] {
+            let host = capping_host(2, "misc");
+            host.configure(&format!("enforce = '{enforce}'"));
+            Created::new(&host, &format!("{request};devices=0")).bind(&host).ok();
+            assert_eq!(host.caps(), [""; 0]);
+
+            let heir = Created::new(&host, &format!("{request};devices=1"));
+            let cap = |bytes: u64| format!("{} {} 0 {bytes}", host.uuid(1), heir.cgroup.display());
+            write(host.nvml_folder.join("nvml.caps"), cap(1024 * MIB) + "\n");
+            heir.bind(&host).ok();
+            assert_eq!(host.caps(), [cap(1024 * MIB), cap(u64::MAX)]);
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs root and cgroup v2"]
+fn setting_a_cap_opens_no_other_gpu() {
+    isolated_on("v2", || {
+        let mut host = capping_host(2, "misc");
+        let created = Created::new(&host, "fraction=0.25;devices=1");
+        host.quirk(0, "fail open -1");
+        created.bind(&host).ok();
+        assert_eq!(host.caps().len(), 1);
     });
 }
 
@@ -50,7 +162,7 @@ fn a_planned_cap_that_cannot_be_set_fails_the_start() {
 #[ignore = "needs root and cgroup v2"]
 fn without_the_call_a_lease_is_advisory_or_refused() {
     isolated_on("v2", || {
-        let host = Host::new(2);
+        let host = capping_host(2, "misc");
         host.withhold("nvmlDeviceSetMemoryLimits_v1");
         host.grant("fraction=0.25");
         host.configure("enforce = 'require'");

@@ -82,8 +82,13 @@ impl Host {
 
     /// Writes the config file, ending with `extra`.
     pub fn configure(&self, extra: &str) {
-        let paths =
-            [("state_dir", "state"), ("data_dir", "data"), ("driver_root", "driver"), ("syslog", "syslog")];
+        let paths = [
+            ("state_dir", "state"),
+            ("data_dir", "data"),
+            ("driver_root", "driver"),
+            ("cgroup_root", "cgroup"),
+            ("syslog", "syslog"),
+        ];
         let lines = paths.map(|(key, path)| format!("{key} = {:?}\n", self.path(path)));
         write(&self.config, lines.concat() + extra);
     }
@@ -121,6 +126,36 @@ impl Host {
 
     pub fn quirk(&mut self, index: usize, line: &str) {
         self.change(|scenario| scenario.cards[index].quirks.push(line.into()));
+    }
+
+    /// Gives the host cgroup v2, as a plain tree of files, with the driver on the back end `misc` or `dmem`.
+    pub fn offer_caps(&mut self, back_end: &str) {
+        self.change(|scenario| scenario.quirks.push(format!("memacct {back_end}")));
+        self.make_cgroup("", &format!("cpu {back_end}"));
+        if back_end == "dmem" {
+            write(self.path("cgroup/dmem.capacity"), "nvidia/0000:10:00.0/vidmem 85899345920\n");
+        }
+    }
+
+    /// A cgroup and its ancestors as crun leaves them, with no controller enabled. A plain tree cannot
+    /// react to a write, so `controllers` is what the cgroup is to have once they are enabled.
+    pub fn make_cgroup(&self, cgroup: &str, controllers: &str) -> PathBuf {
+        let (root, leaf) = (self.path("cgroup"), self.path(format!("cgroup{cgroup}").as_str()));
+        for folder in leaf.ancestors().take_while(|folder| folder.starts_with(&root)) {
+            for (name, text) in [("controllers", controllers), ("subtree_control", ""), ("procs", "")] {
+                let file = folder.join(format!("cgroup.{name}"));
+                if !file.exists() {
+                    write(file, text);
+                }
+            }
+        }
+        leaf
+    }
+
+    /// Each cap that was set, as `UUID CGROUP SOFT HARD`.
+    pub fn caps(&self) -> Vec<String> {
+        let caps = fs::read_to_string(self.nvml_folder.join("nvml.caps")).unwrap_or_default();
+        caps.lines().map(str::to_owned).collect()
     }
 
     /// Makes NVML lack a symbol, as an older driver's does.
