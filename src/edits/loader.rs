@@ -6,10 +6,12 @@ use crate::limits::Limits;
 
 pub const FOLDER: &str = "python";
 
-const FILES: [(&str, &[u8]); 5] = [
+const FILES: [(&str, &[u8]); 7] = [
     ("sitecustomize.py", include_bytes!("../../hooks/python/sitecustomize.py")),
     ("_tfgpu/frameworks.py", include_bytes!("../../hooks/python/_tfgpu/frameworks.py")),
     ("_tfgpu/importing.py", include_bytes!("../../hooks/python/_tfgpu/importing.py")),
+    ("_tfgpu/nvml.py", include_bytes!("../../hooks/python/_tfgpu/nvml.py")),
+    ("_tfgpu/pytorch.py", include_bytes!("../../hooks/python/_tfgpu/pytorch.py")),
     ("_tfgpu/share.py", include_bytes!("../../hooks/python/_tfgpu/share.py")),
     ("_tfgpu/tensorflow.py", include_bytes!("../../hooks/python/_tfgpu/tensorflow.py")),
 ];

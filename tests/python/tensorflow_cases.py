@@ -87,6 +87,10 @@ def picked_in_code():
     with_session()
 
 
+def async_allocator():
+    with_session(experimental={"use_cuda_malloc_async": True})
+
+
 def as_the_file():
     eager()
     with open(os.environ["TFGPU_CONFIG_PROTO"], "rb") as file:
@@ -112,6 +116,7 @@ CASES = {
     "server": lambda: tf.distribute.Server.create_local_server(start=False),
     "server_def": server_def,
     "list_local_devices": device_lib.list_local_devices,
+    "async_allocator": async_allocator,
     "picked_in_code": picked_in_code,
 }
 

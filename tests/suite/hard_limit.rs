@@ -38,6 +38,20 @@ impl Created {
         Self { spec, cgroup: host.make_cgroup(&name, "misc"), process }
     }
 
+    /// A program that counts as in the container's cgroup, and has its env and files.
+    pub fn command(&self, host: &Host, program: PathBuf) -> std::process::Command {
+        let mut command = command("sh -c");
+        command.arg(r#"echo $$ >"$0/cgroup.procs" && exec "$@""#).arg(&self.cgroup).arg(program);
+        for key in ["CUDA_VISIBLE_DEVICES", "TFGPU_GPUS"] {
+            command.env(key, env_of(&self.spec, key).unwrap());
+        }
+        command
+            .env("PYTHONPATH", host.mounted(&self.spec, "python"))
+            .env("LD_LIBRARY_PATH", &host.nvml_folder);
+        command.env("TFGPU_CONFIG_PROTO", host.mounted(&self.spec, "config.pb"));
+        command
+    }
+
     pub fn bind(&self, host: &Host) -> Outcome {
         host.run_hook(&self.spec, "createRuntime", "container", self.process.pid())
     }

@@ -1,5 +1,6 @@
 //! The Python loader, under real interpreters and frameworks.
 
+use crate::hard_limit::Created;
 use crate::support::engines::*;
 use crate::support::*;
 use std::process::Command;
@@ -99,13 +100,124 @@ fn an_unmodified_keras_script_in_a_container_keeps_to_its_share() {
     });
 }
 
+/// What a case of `torch_case.py` says, under this release's way of setting a limit.
+fn torch_case(mut python: Command, release: &str, case: &str) -> String {
+    python.arg(repo("tests/python/torch_case.py")).args([release, case]).run().exits(0)
+}
+
 #[test]
 #[ignore = "needs PyTorch"]
 fn pytorch_is_limited_on_every_gpu_once_cuda_starts() {
-    let said = python(&host(2), "--fraction 0.25 --count 2", "pytorch")
-        .arg(repo("tests/python/torch_case.py"))
-        .run();
-    assert_eq!(said.exits(0), "{0: 0.25, 1: 0.25} [0]\n{0: 0.125, 1: 0.25}\n");
+    assert_eq!(
+        torch_case(python(&host(2), "--fraction 0.25 --count 2", "pytorch"), "2.10.0", "own_limits"),
+        "limits {0: 0.25, 1: 0.25} contexts [] current 0\nlimits {0: 0.125, 1: 0.25} contexts [] current 0\n"
+    );
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
+fn older_pytorch_gets_no_context_on_a_gpu_that_it_does_not_use() {
+    for (count, case, expected) in [
+        (4, "rank_2", "limits {2: 0.25} contexts [2] current 2\n"),
+        (4, "tensor_on_3", "limits {3: 0.25} contexts [3] current 0\n"),
+        (1, "start", "limits {0: 0.25} contexts [0] current 0\n"),
+        (
+            2,
+            "own_limits",
+            "limits {} contexts [] current 0\nlimits {0: 0.125, 1: 0.25} contexts [0, 1] current 1\n",
+        ),
+    ] {
+        let host = host(4);
+        let python = python(&host, &format!("--fraction 0.25 --count {count}"), "pytorch");
+        assert_eq!(torch_case(python, "2.9.1+cu128", case), expected, "{case}");
+    }
+}
+
+#[test]
+#[ignore = "needs TensorFlow, JAX, PyTorch and CuPy"]
+fn an_allocator_that_ignores_the_limit_is_named_once() {
+    let host = host(1);
+    let assert_one_warning = |python: &mut Command, expected: &str| {
+        let said = python.run().exits(0);
+        assert_eq!(said.matches("tfgpu:").count(), 1, "{said}");
+        assert_has(&said, &format!("tfgpu: with {expected} may ignore its share"));
+    };
+    let tensorflow = || python(&host, "--fraction 0.25", "tensorflow");
+    let pytorch = || python(&host, "--fraction 0.25", "pytorch");
+    let (tensorflow_cases, torch_cases) =
+        (repo("tests/python/tensorflow_cases.py"), repo("tests/python/torch_case.py"));
+    assert_one_warning(
+        tensorflow().env("TF_GPU_ALLOCATOR", "cuda_malloc_async").arg(&tensorflow_cases).arg("keras"),
+        "TF_GPU_ALLOCATOR=cuda_malloc_async, TensorFlow",
+    );
+    assert_one_warning(
+        tensorflow().arg(&tensorflow_cases).arg("async_allocator"),
+        "use_cuda_malloc_async, TensorFlow",
+    );
+    let twice = "from jaxlib import xla_client as x; x.generate_pjrt_gpu_plugin_options(); x.generate_pjrt_gpu_plugin_options()";
+    assert_one_warning(
+        tensorflow().env("XLA_PYTHON_CLIENT_ALLOCATOR", "Platform").args(["-c", twice]),
+        "XLA_PYTHON_CLIENT_ALLOCATOR=platform, JAX",
+    );
+    assert_one_warning(
+        pytorch().env("PYTORCH_NO_CUDA_MEMORY_CACHING", "1").arg(&torch_cases).words("2.10.0 start"),
+        "PYTORCH_NO_CUDA_MEMORY_CACHING, PyTorch",
+    );
+    assert_one_warning(
+        pytorch().arg(&torch_cases).words("2.10.0 own_allocator"),
+        "change_current_allocator, PyTorch",
+    );
+    assert_one_warning(
+        pytorch().args(["-c", "import cupy; cupy.cuda.set_allocator(None); cupy.cuda.set_allocator(None)"]),
+        "an allocator that is not a MemoryPool's, CuPy",
+    );
+    let pooled = "import cupy; cupy.cuda.set_allocator(cupy.cuda.MemoryPool().malloc)";
+    assert_eq!(pytorch().args(["-c", pooled]).run().exits(0), "");
+}
+
+#[test]
+#[ignore = "needs root, cgroup v2, TensorFlow, JAX, PyTorch and CuPy"]
+fn a_lost_cap_is_never_the_whole_gpu() {
+    isolated_on("v2", || {
+        let mut host = host(2);
+        host.offer_caps("misc");
+        let container = Created::new(&host, "fraction=0.25;count=2");
+        container.bind(&host).ok();
+        let python = |environment: &str| {
+            let mut python = container.command(&host, tool(environment).join("bin/python"));
+            python.env("CONDA_PREFIX", tool(environment));
+            python
+        };
+        let jax = || {
+            let script = "from jaxlib import xla_client as x; print(x.generate_pjrt_gpu_plugin_options()['memory_fraction'])";
+            python("tensorflow").args(["-c", script]).run().exits(0)
+        };
+        for environment in ["tensorflow", "tensorflow1"] {
+            assert_cases(
+                python(environment),
+                "eager: 0 growth [[20270], [20270]]
+                 keras: 0 growth [[20270], [20270]]
+                 growth_on: 0 growth [[20270], [20270]]
+                 one_visible: 0 growth [[20270]]
+                 none_visible: no GPU
+                 session_larger: 0 growth [[18243], [18243]]
+                 list_local_devices: 0 growth [[20270], [20270]]",
+            );
+        }
+        let script = "import cupy; print(cupy.cuda.memory._parse_limit_string()['size'] >> 20)";
+        assert_eq!(
+            python("pytorch").env("CUPY_GPU_MEMORY_LIMIT", "50%").args(["-c", script]).ok(),
+            "10135\n"
+        );
+        assert_eq!(jax(), "1.0\n");
+
+        write(host.nvml_folder.join("nvml.caps"), "");
+        let torch = torch_case(python("pytorch"), "2.10.0", "start");
+        for (said, expected) in [(jax(), "\n0.25\n"), (torch, "{0: 0.25, 1: 0.25}")] {
+            assert!(said.starts_with("tfgpu: the driver's cap on this container is gone"), "{said}");
+            assert_has(&said, expected);
+        }
+    });
 }
 
 #[test]

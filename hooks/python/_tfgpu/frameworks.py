@@ -1,38 +1,10 @@
-"""Limits PyTorch, JAX and CuPy. A smaller limit that the user set stays."""
+"""Limits JAX and CuPy. A smaller limit that the user set stays."""
 
 import functools
 import os
 from typing import Any, Callable
 
 from . import share
-
-
-def torch(module: Any) -> None:
-    cuda = module.cuda
-    real = cuda.set_per_process_memory_fraction
-
-    def limit_all() -> None:
-        with share.or_warn("PyTorch"):
-            current = cuda.current_device()
-            # From 2.10, PYTORCH_CUDA_ALLOC_CONF may have set one.
-            earlier = getattr(cuda, "get_per_process_memory_fraction", lambda _: 1.0)
-            for ordinal in range(cuda.device_count()):
-                real(min(share.on(ordinal).fraction, earlier(ordinal) or 1.0), ordinal)
-            # Some releases switch to the device that they limit.
-            if cuda.current_device() != current:
-                cuda.set_device(current)
-
-    @functools.wraps(real)
-    def limited(fraction: Any, device: Any = None) -> None:
-        real(fraction, device)
-        with share.or_warn("PyTorch"):
-            ours = share.on(cuda._get_device_index(device, optional=True)).fraction
-            if fraction > ours:
-                real(ours, device)
-
-    # Starting CUDA now would break forked workers.
-    cuda._lazy_call(limit_all)
-    cuda.set_per_process_memory_fraction = cuda.memory.set_per_process_memory_fraction = limited
 
 
 def _limit_jax() -> None:
@@ -42,6 +14,9 @@ def _limit_jax() -> None:
         name = "XLA_PYTHON_CLIENT_MEM_FRACTION"
     own, ours = float(os.environ.get(name) or 0), share.tightest().fraction
     os.environ[name] = repr(own if 0 < own < ours else ours)
+    allocator = os.environ.get("XLA_PYTHON_CLIENT_ALLOCATOR", "").lower()
+    if allocator in ("platform", "cuda_async"):
+        share.warn_of_allocator("JAX", "XLA_PYTHON_CLIENT_ALLOCATOR=" + allocator)
     if share.allow_growth():
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
@@ -65,9 +40,27 @@ def jax(module: Any) -> None:
         _limit_jax()
 
 
-def cupy() -> None:
+def before_cupy() -> None:
+    """CuPy reads its variable as it is imported."""
     name, ours = "CUPY_GPU_MEMORY_LIMIT", share.tightest()
     own = os.environ.get(name, "").strip() or "0"
-    smaller = 0 < float(own[:-1]) / 100 < ours.fraction if own.endswith("%") else 0 < int(own) < ours.usable
-    if not smaller:
-        os.environ[name] = str(ours.usable)
+    if not own.endswith("%"):
+        os.environ[name] = str(min(int(own) or ours.usable, ours.usable))
+    elif share.is_capped() or not 0 < float(own[:-1]) / 100 < ours.fraction:
+        os.environ[name] = str(ours.in_bytes(float(own[:-1]) / 100))
+
+
+def cupy(module: Any) -> None:
+    """Only CuPy's own pools read the variable."""
+    cuda = module.cuda
+    real = cuda.set_allocator
+
+    @functools.wraps(real)
+    def set_allocator(allocator: Any = None) -> None:
+        real(allocator)
+        with share.or_warn("CuPy"):
+            pools = (cuda.MemoryPool, getattr(cuda, "MemoryAsyncPool", cuda.MemoryPool))
+            if not isinstance(getattr(allocator, "__self__", None), pools):
+                share.warn_of_allocator("CuPy", "an allocator that is not a MemoryPool's")
+
+    cuda.set_allocator = set_allocator

@@ -4,12 +4,12 @@ import sys
 from importlib.machinery import ModuleSpec
 from typing import Any, Callable, Dict, Optional, Tuple
 
-from . import frameworks, share, tensorflow
+from . import frameworks, pytorch, share, tensorflow
 
-# By module: the framework's name, and what limits it once the module has run. CuPy's runs beforehand.
+# By module: the framework's name, and what limits it once the module has run.
 LIMITS: Dict[str, Tuple[str, Callable[[Any], None]]] = {
-    "cupy": ("CuPy", lambda _: frameworks.cupy()),
-    "torch": ("PyTorch", frameworks.torch),
+    "cupy": ("CuPy", frameworks.cupy),
+    "torch": ("PyTorch", pytorch.limit),
     "jaxlib.xla_client": ("JAX", frameworks.jax),
 }
 for root in ("tensorflow", "tensorflow_core"):
@@ -43,9 +43,9 @@ class Loader:
     def exec_module(self, module: Any) -> None:
         module.__loader__ = self.spec.loader = self.real
         framework, limit = LIMITS[self.spec.name]
-        if framework != "CuPy":
-            self.real.exec_module(module)
+        if framework == "CuPy":
+            with share.or_warn(framework):
+                frameworks.before_cupy()
+        self.real.exec_module(module)
         with share.or_warn(framework):
             limit(module)
-        if framework == "CuPy":
-            self.real.exec_module(module)

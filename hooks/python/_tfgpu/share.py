@@ -5,13 +5,7 @@ import functools
 import json
 import os
 import sys
-from typing import Any, Iterator, NamedTuple, Sequence
-
-
-class Limit(NamedTuple):
-    # Bytes, and the same as a part of what CUDA reports as the card's size.
-    usable: int
-    fraction: float
+from typing import Any, Iterator, Sequence, Set
 
 
 @functools.lru_cache(maxsize=None)
@@ -24,12 +18,56 @@ def allow_growth() -> bool:
     return bool(_record()["allow_growth"])
 
 
-def granted() -> Sequence[Limit]:
-    return [Limit(gpu["usable"], gpu["fraction"]) for gpu in _record()["gpus"]]
+def is_capped() -> bool:
+    """Whether the driver was to cap the container. CUDA then reports the share as the GPU's size."""
+    return bool(_record()["limit"] == "hard")
+
+
+@functools.lru_cache(maxsize=None)
+def _cap_is_lost(uuid: str, capacity: int) -> bool:
+    """The driver drops a cap when the GPU is reset, or is closed without persistence mode."""
+    from . import nvml
+
+    try:
+        if nvml.capacity(uuid) != capacity:
+            return False
+        cause = "the driver's cap on this container is gone"
+    except (OSError, AttributeError) as error:
+        cause = f"cannot check the driver's cap on this container ({error})"
+    _warn_once("cap", f"{cause}, so the limit is set as a part of the whole GPU: restart the container")
+    return True
+
+
+def _fraction(gpu: Any) -> float:
+    if is_capped() and _cap_is_lost(gpu["uuid"], gpu["capacity"]):
+        return float(gpu["usable"] / gpu["capacity"])
+    return float(gpu["fraction"])
+
+
+class Limit:
+    """The tightest limit of some of the lease's GPUs."""
+
+    def __init__(self, gpus: Sequence[Any]) -> None:
+        self._gpus = gpus
+        self.usable: int = min(gpu["usable"] for gpu in gpus)
+
+    @property
+    def fraction(self) -> float:
+        """`usable` as a part of what CUDA reports as the GPU's size, for frameworks that take no bytes."""
+        return min(_fraction(gpu) for gpu in self._gpus)
+
+    def in_bytes(self, own_fraction: float) -> int:
+        """The smaller of this limit and a program's own fraction, in which 0 means none."""
+        size: int = min(gpu["share" if is_capped() else "capacity"] for gpu in self._gpus)
+        return min(self.usable, int(own_fraction * size)) if own_fraction > 0 else self.usable
+
+
+def count() -> int:
+    return len(_record()["gpus"])
 
 
 def tightest() -> Limit:
-    return Limit(min(gpu.usable for gpu in granted()), min(gpu.fraction for gpu in granted()))
+    return Limit(_record()["gpus"])
 
 
 def in_granted_order() -> bool:
@@ -39,23 +77,34 @@ def in_granted_order() -> bool:
 
 
 def on(ordinal: int) -> Limit:
-    return granted()[ordinal] if in_granted_order() and 0 <= ordinal < len(granted()) else tightest()
+    return Limit([_record()["gpus"][ordinal]]) if in_granted_order() and 0 <= ordinal < count() else tightest()
 
 
-_warned = False
+_warned: Set[str] = set()
+
+
+def _warn_once(topic: str, message: str) -> None:
+    if topic not in _warned:
+        _warned.add(topic)
+        with contextlib.suppress(Exception):
+            sys.stderr.write(f"tfgpu: {message}\n")
+
+
+def warn_of_allocator(framework: str, setting: str) -> None:
+    """The driver's cap holds every allocator, so only an advisory limit needs the warning."""
+    if not is_capped():
+        message = f"with {setting}, {framework} may ignore its share of the GPU: use its default allocator"
+        _warn_once(framework + " allocator", message)
 
 
 @contextlib.contextmanager
 def or_warn(framework: str) -> Iterator[None]:
     """A failure of ours must not stop the user's program."""
-    global _warned
     try:
         yield
     except Exception as error:
-        if not _warned:
-            _warned = True
-            with contextlib.suppress(Exception):
-                sys.stderr.write(
-                    f"tfgpu: cannot limit {framework}'s GPU memory ({error!r}): "
-                    "limit it to $TFGPU_FRACTION yourself, and set tfgpu.autoload=false\n"
-                )
+        _warn_once(
+            "failure",
+            f"cannot limit {framework}'s GPU memory ({error!r}): "
+            "limit it to $TFGPU_FRACTION yourself, and set tfgpu.autoload=false",
+        )

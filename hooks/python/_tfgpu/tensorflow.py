@@ -5,12 +5,29 @@ Setting logical devices, or seeding the context's config, would make the user's 
 
 import functools
 import inspect
+import os
 import sys
-from typing import Any
+from typing import Any, Sequence
 
 from . import share
 
 MIB = 1 << 20
+
+
+def _warn_of_allocator(options: Any) -> None:
+    allocator = os.environ.get("TF_GPU_ALLOCATOR")
+    if allocator in ("cuda_malloc_async", "cuda_malloc", "memory_guard"):
+        share.warn_of_allocator("TensorFlow", f"TF_GPU_ALLOCATOR={allocator}")
+    elif getattr(options.experimental, "use_cuda_malloc_async", False):
+        share.warn_of_allocator("TensorFlow", "use_cuda_malloc_async")
+
+
+def _needs_bytes(limits: Sequence[share.Limit], own_fraction: float) -> bool:
+    # Under a cap the fraction is near 1, which would be the whole GPU if the cap were lost.
+    if share.is_capped():
+        return True
+    # One fraction serves all GPUs, so it cannot limit unlike ones.
+    return not own_fraction and len({limit.fraction for limit in limits}) > 1
 
 
 def _clamp(config: Any) -> None:
@@ -19,15 +36,17 @@ def _clamp(config: Any) -> None:
     if count == 0:
         return
     listed = [int(ordinal) for ordinal in options.visible_device_list.split(",") if ordinal.strip()]
-    limits = [share.on(ordinal) for ordinal in listed or range(len(share.granted()))]
+    limits = [share.on(ordinal) for ordinal in listed or range(share.count())]
     devices = options.experimental.virtual_devices
     options.allow_growth = options.allow_growth or share.allow_growth()
+    _warn_of_allocator(options)
 
     own = options.per_process_gpu_memory_fraction
-    # One fraction serves all GPUs, so unlike ones each get a logical device, as in config.pb.
-    if len({limit.fraction for limit in limits}) > 1 and count >= len(limits) and not own and not devices:
-        for _ in limits:
-            devices.add()
+    # Logical devices take bytes, as in config.pb, but there must be exactly one list for each GPU.
+    gpus_are_known = (bool(listed) or share.in_granted_order()) and count >= len(limits)
+    if gpus_are_known and not devices and _needs_bytes(limits, own):
+        for limit in limits:
+            devices.add().memory_limit_mb.append(max(1, limit.in_bytes(own) // MIB))
     if not devices:
         ours = min(limit.fraction for limit in limits)
         options.per_process_gpu_memory_fraction = own if 0 < own < ours else ours
