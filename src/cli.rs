@@ -6,7 +6,9 @@ use crate::error::{Context, Result};
 use crate::files::{self, Durability};
 use crate::status::table::{self, Style};
 use crate::status::{Status, metrics};
-use crate::{demo, doctor, engines::Root, explain, hook::Hook, install, job::Job, report, request, units};
+use crate::{
+    demo, doctor, engines::Root, explain, hook::Hook, install, job::Job, report, request, selftest, units,
+};
 use clap::{CommandFactory, Parser, Subcommand};
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
@@ -56,6 +58,10 @@ enum Command {
         #[arg(long, value_name = "DIR", default_value = "/")]
         root: PathBuf,
     },
+    /// Prove on a GPU of this host that a share works; needs no engine
+    Selftest(selftest::Options),
+    #[command(subcommand, name = selftest::probe::COMMAND, hide = true)]
+    SelftestProbe(selftest::probe::Probe),
     /// Give no new leases on these GPUs; running ones carry on
     Cordon {
         #[command(flatten)]
@@ -110,6 +116,8 @@ impl Command {
         let config = || Config::load(named);
         match self {
             Self::Hook(hook) => return Ok(hook.run(named)),
+            Self::Selftest(options) => return options.run(named),
+            Self::SelftestProbe(probe) => probe.run(named),
             Self::Run(job) => return job.run(config()?),
             Self::Status { json, watch: None } => {
                 let status = Status::read(&config()?)?;
@@ -230,8 +238,9 @@ mod tests {
     #[test]
     fn the_docs_list_every_command_with_its_flags() {
         let (cli, rows) = (Cli::command(), rows(include_str!("../docs/commands.md")));
-        assert_eq!(cli.get_subcommands().count(), rows.len());
-        for (command, (usage, _)) in cli.get_subcommands().zip(rows) {
+        let commands: Vec<_> = cli.get_subcommands().filter(|command| !command.is_hide_set()).collect();
+        assert_eq!(commands.len(), rows.len());
+        for (command, (usage, _)) in commands.into_iter().zip(rows) {
             assert_eq!(usage.split(' ').next(), Some(command.get_name()));
             let documented: BTreeSet<&str> = usage
                 .split([' ', '[', ']'])

@@ -4,11 +4,11 @@ use crate::allocate::{Allocator, Origin, Reservation};
 use crate::config::{Config, Enforce};
 use crate::config_proto::ConfigProto;
 use crate::driver::{Files, HostFile, nodes::Node};
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Result};
 use crate::hardware::Hardware;
 use crate::inventory::{Gpu, GpuUuid, Inventory, survey::Scope};
 use crate::ledger::Ledger;
-use crate::spec::{Spec, Subject};
+use crate::spec::Spec;
 use crate::status::{Status, table};
 use crate::units::Bytes;
 use crate::{edits, report, text};
@@ -72,15 +72,7 @@ fn start(allocator: &Allocator, name: &str, annotation: &str) -> Result<(Spec, R
         "annotations": {format!("tfgpu.{key}"): value},
         "linux": {"resources": {"devices": [{"allow": false, "access": "rwm"}]}},
     });
-    let bytes = spec.to_string().into_bytes();
-    let subject = Subject::of(&bytes)?.ok_or_else(|| Error::host("the demo's spec asks for nothing"))?;
-    let mut edited = None;
-    let deliver = |spec: &Spec| {
-        edited = Some(spec.clone());
-        Ok(())
-    };
-    let reservation = allocator.container(&bytes, &subject, Origin::default(), deliver)?;
-    edited.zip(reservation).ok_or_else(|| Error::host("the demo's spec was served before"))
+    allocator.edit_own_spec(&spec, Origin::default())
 }
 
 /// What the edited spec and the written `config.pb` hold.

@@ -52,6 +52,7 @@ mod refusal;
 mod report;
 mod request;
 mod runtime;
+mod selftest;
 mod spec;
 mod status;
 #[cfg(any(test, fuzzing))]

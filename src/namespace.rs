@@ -26,10 +26,19 @@ pub fn bind(source: &Path, destination: &Path) -> io::Result<()> {
     Ok(mount(Some(source), destination, NONE, MsFlags::MS_BIND | MsFlags::MS_REC, NONE)?)
 }
 
+pub fn mount_tmpfs(folder: &Path) -> io::Result<()> {
+    Ok(mount(Some("tmpfs"), folder, Some("tmpfs"), MsFlags::MS_NODEV, NONE)?)
+}
+
+/// Makes one mount read-only, with no device that can be opened. The mounts below it stay as they are.
+pub fn seal(point: &Path) -> io::Result<()> {
+    // In a user namespace a remount may add these flags but not drop them, so it sets them all.
+    let sealed = MsFlags::MS_NODEV | MsFlags::MS_NOSUID | MsFlags::MS_NOEXEC | MsFlags::MS_RDONLY;
+    Ok(mount(NONE, point, NONE, MsFlags::MS_REMOUNT | MsFlags::MS_BIND | sealed, NONE)?)
+}
+
 /// Makes a device node impossible to open or replace. Call `enter_private_mounts` first.
 pub fn deny_node(node: &Path) -> io::Result<()> {
     bind(node, node)?;
-    // In a user namespace a remount may add these flags but not drop them, so it sets them all.
-    let denied = MsFlags::MS_NODEV | MsFlags::MS_NOSUID | MsFlags::MS_NOEXEC | MsFlags::MS_RDONLY;
-    Ok(mount(NONE, node, NONE, MsFlags::MS_REMOUNT | MsFlags::MS_BIND | denied, NONE)?)
+    seal(node)
 }

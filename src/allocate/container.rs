@@ -7,6 +7,7 @@ use crate::error::{Context, Error, Result};
 use crate::ledger::{Lease, LeaseId, Limit, State};
 use crate::spec::{Gpus, Hooks, Spec, Subject};
 use crate::{container_name, files};
+use serde_json::Value;
 use std::path::Path;
 
 /// What a way in knows that the spec does not.
@@ -49,7 +50,7 @@ impl Allocator<'_> {
     }
 
     /// `None` if an earlier way in has just served this spec, so that it must be left alone.
-    pub fn container(
+    fn container(
         &self,
         input: &[u8],
         subject: &Subject,
@@ -125,6 +126,19 @@ impl Allocator<'_> {
         // Thousands of small frees, just before the process ends or execs.
         std::mem::forget(spec);
         Ok(Some(reservation))
+    }
+
+    /// Serves a spec that tfgpu has written itself, and that no engine will start.
+    pub fn edit_own_spec(&self, spec: &Value, origin: Origin) -> Result<(Spec, Reservation)> {
+        let bytes = spec.to_string().into_bytes();
+        let subject = Subject::of(&bytes)?.ok_or_else(|| Error::host("tfgpu's own spec asks for nothing"))?;
+        let mut edited = None;
+        let deliver = |spec: &Spec| {
+            edited = Some(spec.clone());
+            Ok(())
+        };
+        let reservation = self.container(&bytes, &subject, origin, deliver)?;
+        edited.zip(reservation).ok_or_else(|| Error::host("tfgpu's own spec was served before"))
     }
 
     fn uncappable(&self, subject: &Subject) -> Option<&'static str> {

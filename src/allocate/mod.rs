@@ -92,6 +92,15 @@ impl<'a> Allocator<'a> {
         })
     }
 
+    /// A lease that ends with this process.
+    pub fn new_job(&self, request: &Request, name: &str, state: State) -> Result<Lease> {
+        let mut lease = Lease { state, job: true, ..self.new_lease(request, name)? };
+        if !lease.follow(std::process::id()) {
+            return Err(Error::host("cannot find this process in /proc: mount it"));
+        }
+        Ok(lease)
+    }
+
     /// Asks NVML only what the request needs.
     pub fn inventory(&self, request: &Request) -> Result<Inventory> {
         self.hardware.inventory(self.config, Scope { make_nodes: true, ..Scope::of(request) })

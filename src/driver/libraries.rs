@@ -10,7 +10,7 @@ use std::{fs, path::Path};
 pub const CUDA: &str = "libcuda.so.1";
 
 pub(super) fn find(driver: &Driver, version: &str) -> Result<Vec<HostFile>> {
-    let beside = driver.nvml.parent().unwrap_or(&driver.root);
+    let beside = driver.library_folder();
     // Debian splits them between `nvidia/FLAVOUR` and the folder above that.
     let above = driver.debian_flavour().and(beside.ancestors().nth(2));
     let suffix = format!(".so.{version}");

@@ -70,6 +70,10 @@ impl Driver {
         })
     }
 
+    pub fn library_folder(&self) -> &Path {
+        self.nvml.parent().unwrap_or(&self.root)
+    }
+
     /// NVML's file is `libnvidia-ml.so.VERSION`.
     pub fn version_in_file_name(&self) -> String {
         let name = self.nvml.file_name().unwrap_or_default().to_string_lossy();
@@ -88,7 +92,7 @@ impl Driver {
 
     /// The name of NVML's folder, if that is one of Debian's `nvidia/FLAVOUR`.
     fn debian_flavour(&self) -> Option<&str> {
-        let folder = self.nvml.parent()?;
+        let folder = self.library_folder();
         let name = folder.file_name()?.to_str()?;
         (is_debian_flavour(name) && folder.parent()?.ends_with("nvidia")).then_some(name)
     }

@@ -7,7 +7,7 @@ use crate::allocate::{self, Allocator, Ask, Reservation};
 use crate::config::{Config, Enforce};
 use crate::edits::{CONFIG_PROTO_VARIABLE, Edits, Env, loader};
 use crate::error::{Error, Result};
-use crate::ledger::{Lease, State};
+use crate::ledger::State;
 use crate::request::{Flags, Request};
 use crate::{process, report, text, units};
 use engine::Engine;
@@ -79,10 +79,7 @@ impl Job {
     fn reserve(&self, allocator: &Allocator, request: &Request, state: State) -> Result<Reservation> {
         let program = Path::new(&self.command[0]).file_name().unwrap_or_default().to_string_lossy();
         let name = self.name.as_deref().unwrap_or(&program);
-        let mut lease = Lease { state, job: true, ..allocator.new_lease(request, name)? };
-        if !lease.follow(std::process::id()) {
-            return Err(Error::host("cannot find this process in /proc: mount it"));
-        }
+        let lease = allocator.new_job(request, name, state)?;
         let mut ask = Ask { request, lease, uncappable: Some(UNCAPPABLE), place: None };
         let Some(patience) = self.wait else {
             return allocator.reserve(&ask, allocator.inventory(request)?);
@@ -103,7 +100,7 @@ impl Job {
 }
 
 /// Whether exec will find `program`. Its own answer is "permission denied" if any folder of the path is closed.
-fn exists(program: &Path) -> bool {
+pub fn exists(program: &Path) -> bool {
     match env::var_os("PATH") {
         _ if program.as_os_str().as_encoded_bytes().contains(&b'/') => program.try_exists().unwrap_or(true),
         Some(path) => env::split_paths(&path).any(|folder| folder.join(program).is_file()),

@@ -145,15 +145,26 @@ static inline int has_controller(const char *cgroup) {
     return 1;
 }
 
+/* A plain file does not gain a member's children as cgroup.procs does, so the parent counts too. */
+static inline int is_member(const char *cgroup) {
+    char path[PATH_MAX];
+    int member = 0;
+    snprintf(path, sizeof path, "%s/cgroup.procs", cgroup);
+    FILE *file = fopen(path, "re");
+    if (!file) return 0;
+    int listed = fscanf(file, "%d", &member) == 1;
+    fclose(file);
+    return listed && (member == getpid() || member == getppid());
+}
+
 /* The cap that binds this process on a GPU, or ULLONG_MAX. "nvml.caps" has a line for each that was
  * set. Without the controller, memory is charged to an ancestor, and the cgroup's cap binds nothing. */
 static inline u64 own_cap(struct gpu *gpu) {
-    char path[PATH_MAX], uuid[96], cgroup[1024], pid[16];
+    char path[PATH_MAX], uuid[96], cgroup[1024];
     u64 soft, hard, cap = ULLONG_MAX;
-    snprintf(pid, sizeof pid, "%d", getpid());
     FILE *caps = fopen(in_folder(path, "nvml.caps"), "re");
     while (caps && fscanf(caps, "%95s %1023s %llu %llu", uuid, cgroup, &soft, &hard) == 4)
-        if (!strcmp(uuid, gpu->uuid) && file_has(cgroup, "cgroup.procs", pid) && has_controller(cgroup)) cap = hard;
+        if (!strcmp(uuid, gpu->uuid) && is_member(cgroup) && has_controller(cgroup)) cap = hard;
     if (caps) fclose(caps);
     /* The last close of a GPU drops its caps, and only persistence mode keeps it open. */
     return gpu->persistent ? cap : ULLONG_MAX;

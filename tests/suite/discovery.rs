@@ -95,20 +95,15 @@ fn optional_nvml_symbols_may_be_missing() {
     assert_has(&host.ask("fraction=0.5").exits(1), "install driver 510 or later");
 }
 
-fn host_with_real_libcuda() -> (Host, std::path::PathBuf) {
+#[test]
+#[ignore = "needs Debian's NVIDIA packages, unpacked, and no GPU"]
+fn debians_real_libraries_are_read() {
     let mut host = Host::with_layout(1, Layout::Debian("current"));
     let real = tool(&format!("nvidia/usr/lib/{TRIPLET}/nvidia/current"));
     let cuda = real.join("libcuda.so.1").read_link().unwrap();
     fs::copy(real.join(&cuda), host.nvml_folder.join(&cuda)).unwrap();
     let version = cuda.to_str().unwrap().trim_start_matches("libcuda.so.");
     host.change(|scenario| scenario.quirks.push(format!("driver {version}")));
-    (host, cuda)
-}
-
-#[test]
-#[ignore = "needs Debian's NVIDIA packages, unpacked, and no GPU"]
-fn debians_real_libraries_are_read() {
-    let (host, cuda) = host_with_real_libcuda();
     assert!(source_of(&host.grant("count=1"), "/run/tfgpu/lib/libcuda.so.1").unwrap().ends_with(&cuda));
 
     write(
@@ -116,16 +111,4 @@ fn debians_real_libraries_are_read() {
         format!("driver_root = {:?}\nstate_dir = {:?}", tool("nvidia"), host.path("state")),
     );
     assert_has(&host.tfgpu("status").run().exits(1), "the NVIDIA driver is not loaded");
-}
-
-#[test]
-#[ignore = "needs root and Debian's NVIDIA packages, unpacked"]
-fn the_real_libcuda_runs_on_what_is_mounted() {
-    let (host, _) = host_with_real_libcuda();
-    let edited = json(&host.precreate(&crate::hardware::bare_spec()).ok());
-    // With no kernel module it loads, starts, and finds no device.
-    assert_has(
-        &crate::hardware::run_confined(&edited, &driver::compile("cuda.c", "")).fails(),
-        "cuInit: error",
-    );
 }

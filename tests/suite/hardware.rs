@@ -1,88 +1,98 @@
-//! For a machine with a real GPU: `cargo test -- --ignored hardware::`.
+//! For a machine with a real GPU: `cargo test -- --ignored hardware::`, or `tests/hardware/build`.
+//!
+//! They use nothing of the source tree, and no compiler, so that they can be carried to such a machine.
 
-use crate::support::driver::compile;
 use crate::support::*;
-use serde_json::Value;
-use std::path::Path;
+use serde_json::{Value, json};
+use std::process::Command;
 
-/// A throwaway ledger, on the machine's own driver.
-fn real_host() -> Host {
-    let host = Host::new(0);
-    let paths =
-        format!("state_dir = {:?}\ndata_dir = {:?}\nsyslog = false", host.path("state"), host.path("data"));
-    write(host.config_path(), paths);
-    host
-}
+/// A throwaway ledger on the machine's own driver, or on the one under `TFGPU_TEST_DRIVER_ROOT`.
+struct RealHost(tempfile::TempDir);
 
-#[test]
-#[ignore = "needs an NVIDIA GPU"]
-fn the_inventory_agrees_with_nvidia_smi() {
-    let status = json(&real_host().tfgpu("status --json").ok());
-    let query = "--query-gpu=index,uuid,name,driver_version,memory.total,memory.reserved,memory.used";
-    let listed = command("nvidia-smi --format=csv,noheader,nounits").arg(query).ok();
-    assert_eq!(items(&status["gpus"]).len(), listed.lines().count());
-    for (gpu, line) in items(&status["gpus"]).iter().zip(listed.lines()) {
-        let fields: Vec<&str> = line.split(", ").collect();
-        let number = |at: usize| fields[at].parse::<u64>().unwrap();
-        let mib = |key: &str| gpu[key].as_u64().unwrap() / MIB;
-        assert_eq!(gpu["index"], number(0));
-        assert_eq!([&gpu["uuid"], &gpu["name"], &status["driver"]], fields[1..4]);
-        assert!(mib("capacity_bytes").abs_diff(number(4) - number(5)) <= 2, "{gpu} against {line}");
-        assert!(mib("used_bytes").abs_diff(number(6)) <= 256, "{gpu} against {line}");
+impl RealHost {
+    fn new() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let driver_root = std::env::var("TFGPU_TEST_DRIVER_ROOT").unwrap_or("/".into());
+        let [state, data] = ["state", "data"].map(|name| folder.path().join(name));
+        let config = format!(
+            "state_dir = {state:?}\ndata_dir = {data:?}\ndriver_root = {driver_root:?}\nsyslog = false"
+        );
+        write(folder.path().join("config.toml"), config);
+        Self(folder)
     }
-}
 
-/// Runs `program` under a root that holds only libc and what tfgpu put into `spec`.
-pub fn run_confined(spec: &Value, program: &Path) -> Outcome {
-    let root = tempfile::tempdir().unwrap();
-    let mut script = "set -e; mount -t tmpfs none \"$0\"; cd \"$0\"; mkdir proc sys tmp
-        bind() { [ -e \".$2\" ] || if [ -d \"$1\" ]; then mkdir -p \".$2\"; else install -D /dev/null \".$2\"; fi; mount --rbind \"$1\" \".$2\"; }
-        bind /proc /proc; bind /sys /sys; bind /dev/null /dev/null; bind \"$1\" /program
-        libc=$(ldd \"$1\" | grep -o '/[^ ]*/libc\\.so[^ ]*'); libc=${libc%/*}
-        for file in $(ldd \"$1\" | grep -o '/[^ ]*') $libc/libm.so.6 $libc/libdl.so.2 $libc/libpthread.so.0 $libc/librt.so.1; do bind $file $file; done\n"
-        .to_owned();
-    for mount in items(&spec["mounts"]) {
-        script += &format!("bind {} {}\n", mount["source"], mount["destination"]);
+    fn tfgpu(&self, words: &str) -> Command {
+        let mut command = Command::new(std::env::var_os("TFGPU_TEST_PROGRAM").unwrap_or(TFGPU.into()));
+        command.env("TFGPU_CONFIG", self.0.path().join("config.toml")).words(words);
+        command
     }
-    for node in items(&spec["linux"]["devices"]) {
-        script += &format!("mknod .{} c {} {}\n", node["path"], node["major"], node["minor"]);
-    }
-    let env: Vec<String> = items(&spec["process"]["env"]).iter().map(Value::to_string).collect();
-    script +=
-        &format!("exec env -i {} \"$(PATH=$PATH:/usr/sbin command -v chroot)\" . /program", env.join(" "));
-    let flags = if nix::unistd::geteuid().is_root() { "-m" } else { "-mr" };
-    command("unshare").args([flags, "sh", "-c", &script]).arg(root.path()).arg(program).run()
-}
 
-pub fn bare_spec() -> Value {
-    let mut bare = spec("podman-5", "memory=1GiB");
-    bare["mounts"] = Value::Array(Vec::new());
-    bare
+    /// The status of each step. The findings are printed for the docs.
+    fn selftest(&self, python: &str) -> Vec<String> {
+        let findings = json(&self.tfgpu(&format!("selftest --json -- {python}")).run().stdout);
+        println!("{findings:#}");
+        column(&findings["steps"], "status").into_iter().map(str::to_owned).collect()
+    }
 }
 
 #[test]
 #[ignore = "needs an NVIDIA GPU, and root or user namespaces"]
-fn cuda_runs_with_only_the_chosen_nodes_and_libraries() {
-    let host = real_host();
-    let edited = json(&host.precreate(&bare_spec()).ok());
-    assert_eq!(
-        run_confined(&edited, &compile("cuda.c", "")).ok().trim(),
-        env_of(&edited, "TFGPU_GPUS").unwrap()
-    );
+fn the_inventory_confinement_attribution_and_any_hard_limit_hold() {
+    // The frameworks have a test of their own.
+    let steps = RealHost::new().selftest("false");
+    assert_eq!(steps[..3], ["passed"; 3]);
+    assert_ne!(steps[3], "failed");
 }
 
 #[test]
-#[ignore = "needs an NVIDIA GPU, and a python3 with CUDA builds of PyTorch, JAX and CuPy"]
+#[ignore = "needs an NVIDIA GPU, and a python3 with a CUDA build of TensorFlow, PyTorch, JAX or CuPy"]
 fn frameworks_fit_just_under_the_share_and_fail_just_over_it() {
-    let host = real_host();
-    let job = || host.tfgpu("run --fraction 0.25 --wait 1m --");
-    let share: u64 = job().words("printenv TFGPU_MEMORY_MIB").ok().trim().parse().unwrap();
-    for framework in ["torch", "jax", "cupy"] {
-        // Under the share less the context's 512 MiB, and a little for the allocator.
-        for (mib, expected) in [(share - 768, "fits"), (share + 64, "out of memory")] {
-            let mut python = job();
-            python.arg("python3").arg(repo("tests/python/allocate.py")).args([framework, &mib.to_string()]);
-            assert_eq!(python.ok().trim(), expected, "{framework}, {mib} MiB");
-        }
+    let steps = RealHost::new().selftest("python3");
+    assert!(steps[4..].contains(&"passed".into()) && !steps[4..].contains(&"failed".into()), "{steps:?}");
+}
+
+/// Without this, the self-test's pass could mean that CUDA had helped itself to what it lacked.
+#[test]
+#[ignore = "needs an NVIDIA GPU, and root or user namespaces"]
+fn cuda_fails_in_the_container_without_any_one_node_or_library_that_it_needs() {
+    let host = RealHost::new();
+    let unedited = json!({
+        "annotations": {"tfgpu.memory": "1GiB"},
+        "process": {"env": ["LD_LIBRARY_PATH=/image"]},
+        "linux": {"namespaces": [{"type": "user"}]},
+    });
+    let spec = json(&host.tfgpu("hook precreate").feed(&unedited.to_string()).ok());
+    let run = |spec: &Value| {
+        let path = host.0.path().join("config.json");
+        write(&path, spec.to_string());
+        host.tfgpu("selftest-probe confined").arg(path).ok()
+    };
+    assert_has(&run(&spec), env_of(&spec, "TFGPU_GPUS").unwrap());
+
+    let gpu =
+        column(&spec["mounts"], "destination").into_iter().find(|at| at.starts_with("/dev/nvidia")).unwrap();
+    for needed in [gpu, "/dev/nvidiactl", "/dev/nvidia-uvm", "libcuda.so.1", "libnvidia-ptxjitcompiler.so.1"]
+    {
+        let mut lacking = spec.clone();
+        let mounts = lacking["mounts"].as_array_mut().unwrap();
+        mounts.retain(|mount| !mount["destination"].as_str().unwrap().ends_with(needed));
+        let answer = run(&lacking);
+        assert!(answer.contains(r#"{"Err":"#), "without {needed}: {answer}");
+    }
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU, and root or user namespaces"]
+fn hiding_a_cordoned_gpu_from_nvml_leaves_the_others_as_they_were() {
+    let host = RealHost::new();
+    let status = json(&host.tfgpu("status --json").ok());
+    let ready: Vec<&Value> = items(&status["gpus"]).iter().filter(|gpu| gpu["state"] == "ready").collect();
+    let run = |gpu: &Value| {
+        host.tfgpu(&format!("run --memory 1GiB --devices {} printenv TFGPU_GPUS", gpu["index"])).run()
+    };
+    host.tfgpu(&format!("cordon {}", ready[0]["index"])).ok();
+    assert_has(&run(ready[0]).exits(3), "cordoned");
+    for gpu in &ready[1..] {
+        assert_eq!(run(gpu).ok().trim(), gpu["uuid"]);
     }
 }

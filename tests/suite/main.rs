@@ -24,6 +24,7 @@ mod queue;
 mod runtime;
 #[cfg(feature = "cluster")]
 mod scheduler;
+mod selftest;
 mod sick_gpus;
 mod sick_hosts;
 mod stress;

@@ -127,6 +127,12 @@ pub struct Card {
     pub quirks: Vec<String>,
 }
 
+impl Card {
+    fn used(&self) -> u64 {
+        (self.ownerless + self.processes.iter().map(|(_, mib)| mib).sum::<u64>()).min(self.capacity)
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Scenario {
     pub cards: Vec<Card>,
@@ -151,10 +157,8 @@ impl Scenario {
 
     pub fn text(&self) -> String {
         let mut lines = [vec![format!("driver {VERSION}")], self.quirks.clone()].concat();
-        for (index, Card { uuid, name, minor, capacity, ownerless, processes, quirks, .. }) in
-            self.cards.iter().enumerate()
-        {
-            let used = (ownerless + processes.iter().map(|(_, mib)| mib).sum::<u64>()).min(*capacity);
+        for (index, card) in self.cards.iter().enumerate() {
+            let Card { uuid, name, minor, capacity, processes, quirks, .. } = card;
             lines.push(format!(
                 "gpu\nuuid {uuid}\nname {name}\nminor {minor}\nbus {}\npersistent 1",
                 FIRST_BUS + index
@@ -163,12 +167,25 @@ impl Scenario {
                 "total {}\nreserved {}\nused {}",
                 (capacity + RESERVED) * MIB,
                 RESERVED * MIB,
-                used * MIB
+                card.used() * MIB
             ));
             lines.extend(processes.iter().map(|(pid, mib)| format!("process {pid} {}", mib * MIB)));
             lines.extend(quirks.iter().cloned());
         }
         lines.join("\n") + "\n"
+    }
+
+    /// What `nvidia-smi` prints for the self-test's query.
+    pub fn smi_listing(&self) -> String {
+        let line = |(index, card): (usize, &Card)| {
+            let Card { uuid, name, capacity, .. } = card;
+            format!(
+                "{index}, {uuid}, {VERSION}, {}, {RESERVED}, {}, {name}\n",
+                capacity + RESERVED,
+                card.used()
+            )
+        };
+        self.cards.iter().enumerate().map(line).collect()
     }
 
     /// Each GPU's PCI address, and its `information` file as the kernel module's nv-procfs.c writes it.

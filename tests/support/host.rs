@@ -1,7 +1,7 @@
 //! A simulated host in a temporary folder: driver, nodes, config and ledger.
 
-use super::driver::VERSION;
-use super::{Layout, Outcome, Run, Scenario, TFGPU, env_of, items, json, read, spec, write};
+use super::driver::{VERSION, compile};
+use super::{Layout, Outcome, Run, Scenario, TFGPU, env_of, items, json, read, spec, write, write_program};
 use nix::sys::stat::{Mode, SFlag, makedev, mknod};
 use serde_json::Value;
 use std::fs::{self, Permissions};
@@ -17,6 +17,7 @@ pub struct Host {
     pub nvml_folder: PathBuf,
     pub scenario: Scenario,
     config: PathBuf,
+    has_cuda: bool,
     /// Without root, links to these terminals stand in for nodes.
     terminals: Vec<nix::pty::OpenptyResult>,
 }
@@ -31,8 +32,14 @@ impl Host {
         fs::set_permissions(&folder, Permissions::from_mode(0o755)).unwrap();
         let (nvml_folder, config) =
             (layout.install(&folder.path().join("driver")), folder.path().join("config.toml"));
-        let mut host =
-            Self { folder, nvml_folder, scenario: Scenario::idle(gpus), config, terminals: Vec::new() };
+        let mut host = Self {
+            folder,
+            nvml_folder,
+            scenario: Scenario::idle(gpus),
+            config,
+            has_cuda: false,
+            terminals: Vec::new(),
+        };
         fs::create_dir(host.path("driver/dev")).unwrap();
         host.make_node("nvidiactl", MAJOR, 255);
         host.make_node("nvidia-uvm", MAJOR + 1, 0);
@@ -42,6 +49,18 @@ impl Host {
         }
         host.change(|_| {});
         host.configure("");
+        host
+    }
+
+    /// A host whose libcuda and `nvidia-smi` play the scenario too.
+    pub fn with_cuda(gpus: u32) -> Self {
+        let mut host = Self { has_cuda: true, ..Self::new(gpus) };
+        let listing = host.nvml_folder.join("nvidia-smi.csv");
+        write_program(
+            host.path("driver/usr/bin/nvidia-smi"),
+            &format!("#!/bin/sh\nexec /bin/cat {listing:?}"),
+        );
+        host.change(|_| {});
         host
     }
 
@@ -97,6 +116,12 @@ impl Host {
         change(&mut self.scenario);
         self.replace(&self.nvml_folder.join("nvml.scenario"), &self.scenario_text());
         self.list_in_kernel();
+        if self.has_cuda {
+            let library = fs::read(compile("libcuda.c", "-shared -fPIC -Wl,-soname,libcuda.so.1")).unwrap();
+            let with_scenario = [library, vec![0], self.scenario_text().into_bytes()].concat();
+            write(self.nvml_folder.join(format!("libcuda.so.{VERSION}")), with_scenario);
+            write(self.nvml_folder.join("nvidia-smi.csv"), self.scenario.smi_listing());
+        }
     }
 
     pub fn scenario_text(&self) -> String {

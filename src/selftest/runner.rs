@@ -1,0 +1,102 @@
+//! Runs a step's child under a deadline, and reads what it says.
+
+use crate::error::{Context, Error, Result};
+use crate::text::clip;
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+use serde::de::DeserializeOwned;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+use tempfile::NamedTempFile;
+
+/// Starts the line that holds a child's answer, since frameworks print much else.
+pub const ANSWER: &str = "tfgpu-answer:";
+const POLL: Duration = Duration::from_millis(10);
+
+/// Dropping it ends the child and all that the child started.
+pub struct Running {
+    child: Child,
+    stdout: NamedTempFile,
+    stderr: NamedTempFile,
+    started: Instant,
+    timeout: Duration,
+}
+
+impl Running {
+    pub fn start(command: &mut Command, timeout: Duration) -> Result<Self> {
+        let program = command.get_program().to_string_lossy().into_owned();
+        let doing = || format!("run {program}");
+        let stdout = NamedTempFile::new().context(doing)?;
+        let stderr = NamedTempFile::new().context(doing)?;
+        command.stdin(Stdio::piped()).process_group(0);
+        command.stdout(stdout.reopen().context(doing)?).stderr(stderr.reopen().context(doing)?);
+        Ok(Self { child: command.spawn().context(doing)?, stdout, stderr, started: Instant::now(), timeout })
+    }
+
+    /// Waits for the child's answer. It may go on running after that.
+    pub fn answer<T: DeserializeOwned>(&mut self) -> Result<T> {
+        loop {
+            let ended = self.poll()?;
+            let said = text_of(&self.stdout);
+            let mut lines = said.lines().filter_map(|line| line.strip_prefix(ANSWER));
+            if let Some(answer) =
+                lines.find_map(|line| serde_json::from_str::<std::result::Result<T, String>>(line).ok())
+            {
+                return answer.map_err(Error::host);
+            }
+            if let Some(status) = ended {
+                return Err(self.failure(status));
+            }
+        }
+    }
+
+    /// Waits for the child to succeed, and returns all that it printed.
+    pub fn output(mut self) -> Result<String> {
+        self.child.stdin = None;
+        loop {
+            match self.poll()? {
+                Some(status) if status.success() => return Ok(text_of(&self.stdout)),
+                Some(status) => return Err(self.failure(status)),
+                None => {}
+            }
+        }
+    }
+
+    fn poll(&mut self) -> Result<Option<ExitStatus>> {
+        std::thread::sleep(POLL);
+        let status = self.child.try_wait().context(|| "wait for a child".into())?;
+        if status.is_none() && self.started.elapsed() > self.timeout {
+            return Err(Error::host(format!(
+                "it did not finish within {}",
+                humantime::format_duration(self.timeout)
+            )));
+        }
+        Ok(status)
+    }
+
+    fn failure(&self, status: ExitStatus) -> Error {
+        let said = text_of(&self.stdout) + &text_of(&self.stderr);
+        let last_line = said.lines().rfind(|line| !line.trim().is_empty()).unwrap_or("it said nothing");
+        Error::host(format!("{} ({status})", clip(last_line, 300)))
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        // Until the child is reaped, its group's ID cannot be another's.
+        if !matches!(self.child.try_wait(), Ok(None)) {
+            return;
+        }
+        let _ = killpg(Pid::from_raw(self.child.id().cast_signed()), Signal::SIGKILL);
+        // Its memory must be back before the next step, but one that is stuck in the driver never ends.
+        let killed = Instant::now();
+        while matches!(self.child.try_wait(), Ok(None)) && killed.elapsed() < Duration::from_secs(5) {
+            std::thread::sleep(POLL);
+        }
+    }
+}
+
+fn text_of(file: &NamedTempFile) -> String {
+    String::from_utf8_lossy(&std::fs::read(file).unwrap_or_default()).into_owned()
+}
