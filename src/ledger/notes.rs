@@ -3,7 +3,7 @@
 //! A note lasts until `tfgpu uncordon` or a reboot.
 
 use super::{LeaseId, Ledger};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::files::unmasked;
 use serde::{Deserialize, Serialize};
 use std::fs::{self, File};
@@ -60,9 +60,11 @@ impl Ledger {
             if !named(&note.gpu) || !(self.trusts(owner) || self.me.is_root()) {
                 continue;
             }
-            fs::remove_file(self.path(&id, NOTE)).map_err(|error| {
-                crate::error::Error::host(format!("cannot remove the note {id} ({error}): run this as root"))
-            })?;
+            if let Err(error) = fs::remove_file(self.path(&id, NOTE))
+                && error.kind() != io::ErrorKind::NotFound
+            {
+                return Err(Error::host(format!("cannot remove the note {id} ({error}): run this as root")));
+            }
             any = true;
         }
         Ok(any)

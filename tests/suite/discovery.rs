@@ -3,7 +3,10 @@
 use crate::support::driver::{LIBRARIES, TRIPLET, VERSION, library};
 use crate::support::*;
 use serde_json::{Value, json};
+use std::os::unix::process::CommandExt;
 use std::{fs, path::Path};
+
+const NOBODY: u32 = 65534;
 
 fn source_of<'a>(spec: &'a Value, destination: &str) -> Option<&'a Path> {
     let mount = items(&spec["mounts"]).iter().find(|mount| mount["destination"] == destination)?;
@@ -110,5 +113,11 @@ fn debians_real_libraries_are_read() {
         host.config_path(),
         format!("driver_root = {:?}\nstate_dir = {:?}", tool("nvidia"), host.path("state")),
     );
-    assert_has(&host.tfgpu("status").run().exits(1), "the NVIDIA driver is not loaded");
+    command("cp").arg(TFGPU).arg(host.path("tfgpu")).ok();
+    let mut status = host.program(host.path("tfgpu"), "status");
+    // As root, NVIDIA's NVML would leave /dev/nvidiactl on this machine.
+    if nix::unistd::geteuid().is_root() {
+        status.uid(NOBODY).gid(NOBODY);
+    }
+    assert_has(&status.run().exits(1), "the NVIDIA driver is not loaded");
 }
