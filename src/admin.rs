@@ -4,10 +4,11 @@ use crate::config::Config;
 use crate::cordon::{self, Cordons};
 use crate::driver::Driver;
 use crate::error::{Error, Result};
-use crate::hardware::Hardware;
-use crate::inventory::roster::{self, Listed};
+use crate::hardware::{self, Hardware};
+use crate::inventory::roster::{Listed, Roster};
 use crate::inventory::{Gpu, survey::Scope};
 use crate::ledger::{Ledger, Life, State};
+use crate::notes::Topic;
 use crate::request::Selector;
 use crate::text::{clip, excerpt};
 
@@ -22,16 +23,17 @@ pub struct Cards {
 }
 
 /// Empty where the driver cannot tell.
-fn roster(config: &Config) -> Vec<Listed> {
+fn roster(config: &Config) -> Roster {
     let driver = Driver::find(&config.driver_root);
-    driver.and_then(|driver| roster::read(&driver, config.nvml_timeout)).unwrap_or_default()
+    driver.and_then(|driver| hardware::roster(&driver, config, &config.notes())).unwrap_or_default()
 }
 
 /// Each GPU's index and UUID. NVML opens every GPU, so it is asked only if the kernel module cannot tell.
 fn cards(config: &Config) -> Result<Vec<Gpu>> {
     let roster = roster(config);
+    let roster = roster.all();
     if !roster.is_empty() && roster.iter().all(|gpu| gpu.uuid.is_some()) {
-        return Ok(roster.iter().map(Listed::unread).collect());
+        return Ok(roster.iter().map(|gpu| gpu.unread()).collect());
     }
     Ok(Hardware::find(config)?.inventory(config, Scope::default())?.gpus)
 }
@@ -75,22 +77,45 @@ impl Cards {
         names.iter().map(one).collect()
     }
 
-    /// Lets NVML open these GPUs again, if they were noted for stopping it.
-    fn retry_sick(&self, config: &Config) -> Result<String> {
-        let ledger = Ledger::at(&config.state_dir);
+    fn names(&self, gpu: &Listed) -> bool {
+        let uuid = gpu.uuid.clone().unwrap_or_default();
+        self.all || self.gpus.iter().any(|selector| selector.matches(gpu.index, &uuid.0))
+    }
+
+    /// Drops what was noted against these GPUs, and says so.
+    fn forget_trouble(&self, config: &Config, roster: &Roster) -> Result<String> {
+        let notes = config.notes();
         let mut said = String::new();
-        for gpu in roster(config) {
-            let uuid = gpu.uuid.unwrap_or_default().0;
-            let named = self.all || self.gpus.iter().any(|selector| selector.matches(gpu.index, &uuid));
-            if named && ledger.forget(|noted| noted == gpu.pci)? {
+        let mut caps_failed = notes.remove(Topic::FailedController)?;
+        for gpu in roster.present.iter().filter(|gpu| self.names(gpu)) {
+            if notes.remove(Topic::Sick(&gpu.pci))? {
                 said += &format!("GPU {} will be tried again\n", gpu.index);
             }
+            caps_failed |= notes.remove(Topic::FailedCap(&gpu.uuid.clone().unwrap_or_default()))?;
+        }
+        if caps_failed {
+            said += "hard limits will be tried again\n";
         }
         Ok(said)
     }
 
+    /// Gives up the indices of those of these GPUs that have left the host, and says so.
+    fn forget_gone(&self, config: &Config, roster: &Roster) -> Result<String> {
+        let forgotten: Vec<&Listed> = roster.gone.iter().filter(|gpu| self.names(gpu)).collect();
+        let mut kept = roster.all();
+        kept.retain(|gpu| !forgotten.contains(gpu));
+        if !forgotten.is_empty() && !config.notes().write_as_root(Topic::Roster, &kept) {
+            return Err(Error::host("cannot change the list of this host's GPUs: run this as root"));
+        }
+        Ok(forgotten
+            .iter()
+            .map(|gpu| format!("GPU {} is forgotten, and later GPUs move up\n", gpu.index))
+            .collect())
+    }
+
     pub fn uncordon(&self, config: &Config) -> Result<String> {
-        let mut retried = self.retry_sick(config)?;
+        let roster = roster(config);
+        let retried = self.forget_trouble(config, &roster)?;
         let Cordons(mut cordons) = Cordons::read(&config.data_dir)?;
         let names = if self.all { cordons.keys().cloned().collect() } else { uuids(config, &self.gpus)? };
         if let Some(reason) = cordons.get(cordon::ALL).cloned().filter(|_| !self.all) {
@@ -107,10 +132,6 @@ impl Cards {
             }
             cordon::remove(&config.data_dir, cordon::ALL)?;
         }
-        let ledger = Ledger::at(&config.state_dir);
-        if ledger.forget(|noted| self.all || names.iter().any(|name| name == noted))? {
-            retried += "hard limits will be tried again\n";
-        }
         let one = |name: &String| match cordons.remove(name) {
             Some(_) => {
                 cordon::remove(&config.data_dir, name).map(|()| format!("uncordoned {}\n", excerpt(name)))
@@ -118,7 +139,7 @@ impl Cards {
             None => Ok(format!("{name} was not cordoned\n")),
         };
         let uncordoned: Result<String> = names.iter().map(one).collect();
-        Ok(retried + &uncordoned?)
+        Ok(retried + &uncordoned? + &self.forget_gone(config, &roster)?)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use crate::error::{Error, Result};
 use crate::limits::ContextReserve;
+use crate::notes::Notes;
 use crate::request::Policy;
 use crate::text::{self, excerpt};
 use crate::units::{self, Bytes, Parsed, Ratio};
@@ -10,6 +11,7 @@ use std::{collections::BTreeMap, io, time::Duration};
 use toml::de::{DeTable, DeValue};
 
 pub const DEFAULT_PATH: &str = "/etc/tfgpu/config.toml";
+pub const DEFAULT_DATA_DIR: &str = "/var/lib/tfgpu";
 pub const PATH_VARIABLE: &str = "TFGPU_CONFIG";
 const MAX_BYTES: u64 = 1 << 20;
 
@@ -69,7 +71,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             state_dir: "/run/tfgpu".into(),
-            data_dir: "/var/lib/tfgpu".into(),
+            data_dir: DEFAULT_DATA_DIR.into(),
             driver_root: "/".into(),
             cgroup_root: crate::cgroups::DEFAULT_ROOT.into(),
             runtime: None,
@@ -97,6 +99,10 @@ impl Config {
         Self::parse(&text).map_err(|(at, flaw)| {
             Error::host(format!("{} line {}: {flaw}", path.display(), text::line_at(&text, at)))
         })
+    }
+
+    pub fn notes(&self) -> Notes {
+        Notes::at(&self.data_dir, &self.state_dir)
     }
 
     /// Whatever still reads from a broken file, so that running containers can be found and stopped.

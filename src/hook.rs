@@ -3,9 +3,9 @@
 use crate::allocate::{self, Origin};
 use crate::driver::Driver;
 use crate::error::{Context, Error, Result};
-use crate::hard_limit::Cgroup;
-use crate::inventory::cap::Rejection;
-use crate::ledger::{Lease, LeaseId, Ledger, Limit, State, Trouble};
+use crate::hard_limit::{Cgroup, Failure};
+use crate::ledger::{Lease, LeaseId, Ledger, Limit, State};
+use crate::notes::{Notes, Topic};
 use crate::spec::{self, Subject};
 use crate::{cgroups, container_name, files, process, report, text, units};
 use oci_spec::runtime::State as ContainerState;
@@ -62,6 +62,9 @@ pub struct Target {
     /// Where cgroup v2 is mounted, for a hard limit
     #[arg(long, value_name = "DIR", default_value = cgroups::DEFAULT_ROOT)]
     cgroup_root: PathBuf,
+    /// Where to note that a hard limit has failed
+    #[arg(long, value_name = "DIR", default_value = crate::config::DEFAULT_DATA_DIR)]
+    data_dir: PathBuf,
     /// Lift a hard limit that an earlier container has left on the cgroup
     #[arg(long)]
     clear_cap: bool,
@@ -146,7 +149,7 @@ fn bind(target: &Target) -> Result<()> {
         lease.name = name.map_or(lease.name, |name| text::clip(&name, 256));
     }
     if lease.limit == Limit::Hard {
-        cap(&lease, target, &ledger)?;
+        cap(&lease, target, pid)?;
     } else if target.clear_cap {
         // If this fails, the container has at worst a smaller limit than its share.
         let _ = on_cgroup(&lease, target, |cgroup| cgroup.uncap(&lease.gpus));
@@ -157,23 +160,29 @@ fn bind(target: &Target) -> Result<()> {
 }
 
 /// The container's env and files already assume the cap, so it must not start without one.
-fn cap(lease: &Lease, target: &Target, ledger: &Ledger) -> Result<()> {
-    let (why, remedy) = match on_cgroup(lease, target, |cgroup| cgroup.cap(&lease.gpus)) {
-        Ok(None) => return Ok(()),
-        Ok(Some(Rejection { gpu, why })) => {
-            ledger.note(&gpu.0, Trouble::CapFailed(why.clone()));
-            (format!("{why}, on {gpu}"), "start the container again, as no cap will be tried on that GPU")
-        }
-        Err(error) => (error.message, "run tfgpu doctor"),
+fn cap(lease: &Lease, target: &Target, pid: u32) -> Result<()> {
+    let Err(failure) = on_cgroup(lease, target, |cgroup| cgroup.cap(&lease.gpus)) else { return Ok(()) };
+    let topic = match &failure {
+        // A container that was killed meanwhile has taken its cgroup along, which says nothing of the host.
+        _ if process::stat(pid).is_none_or(|stat| stat.ended) => None,
+        Failure::Gpu(rejection) => Some(Topic::FailedCap(&rejection.gpu)),
+        Failure::Controller(_) => Some(Topic::FailedController),
+        Failure::Driver(_) => None,
     };
+    if let Some(topic) = topic {
+        Notes::at(&target.data_dir, &target.state_dir).write(topic, &failure.to_string());
+    }
     Err(Error::host(format!(
-        "cannot set the hard limit ({why}): {remedy}, or set enforce = \"off\" in the config file"
+        "cannot set the hard limit ({failure}): start the container again, or set enforce = \"off\" in the config file"
     )))
 }
 
-fn on_cgroup<T>(lease: &Lease, target: &Target, work: impl FnOnce(&Cgroup) -> Result<T>) -> Result<T> {
-    let path = lease.cgroup.as_ref().ok_or_else(|| Error::host("the container has no cgroup of its own"))?;
-    let driver = Driver::find(&target.driver_root)?;
+type Changed = std::result::Result<(), Failure>;
+
+fn on_cgroup(lease: &Lease, target: &Target, work: impl FnOnce(&Cgroup) -> Changed) -> Changed {
+    let no_cgroup = || Failure::Controller(Error::host("the container has no cgroup of its own"));
+    let path = lease.cgroup.as_ref().ok_or_else(no_cgroup)?;
+    let driver = Driver::find(&target.driver_root).map_err(Failure::Driver)?;
     work(&Cgroup { driver: &driver, nvml_timeout: target.nvml_timeout, root: &target.cgroup_root, path })
 }
 

@@ -46,6 +46,7 @@ mod job;
 mod ledger;
 mod limits;
 mod namespace;
+mod notes;
 mod placement;
 mod process;
 mod refusal;

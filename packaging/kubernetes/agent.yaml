@@ -28,6 +28,10 @@ spec:
             requests: {cpu: 20m, memory: 64Mi}
           volumeMounts:
             - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
+            # Here it remembers a GPU that hangs NVML. This is the default data_dir.
+            - {name: notes, mountPath: /host/var/lib/tfgpu/notes}
       volumes:
         - name: host
           hostPath: {path: /}
+        - name: notes
+          hostPath: {path: /var/lib/tfgpu/notes, type: DirectoryOrCreate}

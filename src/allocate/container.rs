@@ -162,6 +162,7 @@ impl Allocator<'_> {
         if lease.limit == Limit::Hard || clears_cap {
             flags.push(("--driver-root", config.driver_root.display().to_string()));
             flags.push(("--cgroup-root", config.cgroup_root.display().to_string()));
+            flags.push(("--data-dir", config.data_dir.display().to_string()));
             flags.push(("--nvml-timeout", time(config.nvml_timeout)));
         }
         let mut arguments: Vec<String> =

@@ -1,6 +1,9 @@
 //! The GPUs and driver that an allocation draws on.
 
+mod assembly;
 mod reading;
+
+pub use reading::roster;
 
 use crate::config::Config;
 use crate::driver::nodes::{self, Node};

@@ -2,8 +2,9 @@
 
 use super::child::{Child, Silence};
 use super::nvml::Session;
+use super::roster::{self, Listed};
 use super::survey::Failure;
-use super::{Fault, GpuUuid, roster};
+use super::{Fault, GpuUuid};
 use crate::driver::Driver;
 use crate::error::{self, Context, Error};
 use crate::units::Bytes;
@@ -58,13 +59,7 @@ pub fn apply(
 ) -> error::Result<Option<Rejection>> {
     let deadline = Instant::now() + timeout;
     let cgroup = CString::new(cgroup.as_os_str().as_encoded_bytes()).context(|| "name the cgroup".into())?;
-    let mut others = roster::read(driver, timeout)?;
-    let listed = others.len();
-    others.retain(|gpu| changes.iter().all(|(uuid, _)| gpu.uuid.as_ref() != Some(uuid)));
-    // Where the roster lacks a UUID, one of the others may be ours.
-    if others.len() + changes.len() != listed {
-        others.retain(|gpu| gpu.uuid.is_some());
-    }
+    let others = others(roster::read(driver, timeout)?, changes);
 
     let mut child = Child::spawn(|send| {
         // A sick GPU that cannot be hidden shows as a timeout.
@@ -95,6 +90,16 @@ pub fn apply(
         return Ok(Some(Rejection { gpu: (*uuid).clone(), why }));
     }
     Ok(None)
+}
+
+/// The GPUs that are certainly not among those to be changed.
+fn others(mut roster: Vec<Listed>, changes: &[(&GpuUuid, Change)]) -> Vec<Listed> {
+    let all_named = changes.iter().all(|(uuid, _)| roster.iter().any(|gpu| gpu.uuid.as_ref() == Some(uuid)));
+    roster.retain(|gpu| match &gpu.uuid {
+        Some(uuid) => changes.iter().all(|(changed, _)| *changed != uuid),
+        None => all_named,
+    });
+    roster
 }
 
 impl Session {

@@ -16,12 +16,9 @@ impl Fault {
         Self { reason: reason.into(), remedy: remedy.into() }
     }
 
-    pub fn hung() -> Self {
-        Self::new("does not answer", "look for Xid errors in dmesg, then reset the GPU or reboot")
-    }
-
-    pub fn breaks_nvml() -> Self {
-        Self { reason: "makes NVML crash or fail".into(), ..Self::hung() }
+    pub fn stops_nvml(hangs: bool) -> Self {
+        let reason = if hangs { "does not answer" } else { "makes NVML crash or fail" };
+        Self::new(reason, "look for Xid errors in dmesg, then reset the GPU or reboot")
     }
 
     pub(super) fn needs_reset() -> Self {

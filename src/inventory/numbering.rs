@@ -7,19 +7,16 @@ use super::roster::Listed;
 use super::{Gpu, Link};
 
 /// Changes NVML's indices in `gpus` and `links` to the roster's. NVML counted `count` GPUs, and was
-/// allowed to open those in `visible`.
+/// allowed to open those in `visible`. The host has `listed` GPUs in all.
 pub fn renumber(
     gpus: &mut Vec<Gpu>,
     links: &mut Vec<Link>,
     count: usize,
-    roster: &[Listed],
     visible: &[&Listed],
+    listed: usize,
 ) {
-    if count >= roster.len() {
-        return;
-    }
     let mut renumbered = Vec::new();
-    let mut unlisted = (0..).skip(roster.len());
+    let mut unlisted = (0..).skip(listed);
     gpus.sort_by_key(|gpu| gpu.index);
     gpus.retain_mut(|gpu| {
         let index = match listed_as(gpu, count, visible) {
@@ -66,13 +63,14 @@ mod tests {
         let gpu = |(index, letter)| Gpu { index, uuid: uuid(letter), ..Gpu::default() };
         let mut gpus: Vec<Gpu> = (0..).zip(read.chars()).map(gpu).collect();
         let mut links = vec![Link { indices: [1, 0], distance: 0 }];
-        renumber(&mut gpus, &mut links, read.len(), &roster, &visible);
+        renumber(&mut gpus, &mut links, read.len(), &visible, roster.len());
         (gpus.iter().map(|gpu| gpu.index).collect(), links.iter().map(|link| link.indices).collect())
     }
 
     #[test]
     fn a_gpu_keeps_its_index_whichever_others_are_left_out() {
         assert_eq!(host_indices("abcd", "abcd"), (vec![0, 1, 2, 3], vec![[1, 0]]));
+        assert_eq!(host_indices("abcd", "dcba"), (vec![3, 2, 1, 0], vec![[2, 3]]));
         assert_eq!(host_indices("abcd", "acd"), (vec![0, 2, 3], vec![[2, 0]]));
         assert_eq!(host_indices("bcd", "bd"), (vec![1, 3], vec![[3, 1]]));
     }

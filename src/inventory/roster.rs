@@ -33,7 +33,44 @@ impl Listed {
     }
 }
 
-/// In PCI order. It is empty where the module is not loaded, or its part of `/proc` is masked.
+#[derive(Debug, Default)]
+pub struct Roster {
+    /// In index order.
+    pub present: Vec<Listed>,
+    /// Those that the kernel module listed earlier. They keep their indices, so that no other GPU moves up.
+    pub gone: Vec<Listed>,
+    /// Whether it differs from the earlier list.
+    pub is_news: bool,
+}
+
+impl Roster {
+    pub fn new(listed: Vec<Listed>, earlier: Vec<Listed>) -> Self {
+        // An empty list is more likely to be masked, or an unloaded module's, than a host with no GPU left.
+        if listed.is_empty() {
+            return Self::default();
+        }
+        let is_present = |gpu: &Listed| listed.iter().any(|present| present.pci == gpu.pci);
+        let mut all = listed.clone();
+        all.extend(earlier.iter().filter(|gpu| !is_present(gpu)).cloned());
+        // A PCI domain can have more than four digits.
+        all.sort_by_key(|gpu| (gpu.pci.len(), gpu.pci.clone()));
+        for (index, gpu) in (0..).zip(&mut all) {
+            gpu.index = index;
+        }
+        let is_news = all != earlier;
+        let (present, gone) = all.into_iter().partition(is_present);
+        Self { present, gone, is_news }
+    }
+
+    /// In index order.
+    pub fn all(&self) -> Vec<&Listed> {
+        let mut all: Vec<&Listed> = self.present.iter().chain(&self.gone).collect();
+        all.sort_by_key(|gpu| gpu.index);
+        all
+    }
+}
+
+/// With no indices yet. It is empty where the module is not loaded, or its part of `/proc` is masked.
 pub fn read(driver: &Driver, timeout: Duration) -> Result<Vec<Listed>> {
     let folder = driver.module_folder().join("gpus");
     if !folder.exists() {
@@ -55,9 +92,7 @@ fn list(folder: &Path) -> Vec<Listed> {
         let information = fs::read_to_string(entry.path().join("information")).unwrap_or_default();
         roster.extend(parse(&entry.file_name().to_string_lossy(), &information));
     }
-    // A PCI domain can have more than four digits.
-    roster.sort_by_key(|gpu| (gpu.pci.len(), gpu.pci.clone()));
-    (0..).zip(roster).map(|(index, gpu)| Listed { index, ..gpu }).collect()
+    roster
 }
 
 /// `None` for a GPU that the admin has excluded from the driver, which NVML never counts.
@@ -101,6 +136,9 @@ mod tests {
             uuid: Some(GpuUuid("GPU-aa".into())),
             ..listed(0, "0000:3b:00.0", 2)
         };
-        assert_eq!(list(folder.path()), [first, listed(1, "2000:01:00.0", 3), listed(2, "10000:01:00.0", 0)]);
+        assert_eq!(
+            Roster::new(list(folder.path()), Vec::new()).present,
+            [first, listed(1, "2000:01:00.0", 3), listed(2, "10000:01:00.0", 0)]
+        );
     }
 }

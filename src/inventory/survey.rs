@@ -8,8 +8,9 @@ use crate::driver::Driver;
 use crate::error::{Error, Result};
 use crate::request::{MAX_GPUS, Request, Selector};
 use serde::{Deserialize, Serialize};
+use std::cmp::Ordering;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -25,7 +26,8 @@ pub struct Scope<'a> {
     /// Empty means every GPU.
     pub devices: &'a [Selector],
     pub links: bool,
-    pub skip_cordoned: bool,
+    /// A request never opens a cordoned GPU, nor waits to test a sick one again.
+    pub for_request: bool,
     /// Whether `nvidia-modprobe` may be run for a GPU that has no node.
     pub make_nodes: bool,
 }
@@ -33,7 +35,7 @@ pub struct Scope<'a> {
 impl<'a> Scope<'a> {
     /// What it takes to decide on `request`, with nothing on the host changed.
     pub fn of(request: &'a Request) -> Self {
-        Self { devices: &request.devices, links: request.count > 1, skip_cordoned: true, make_nodes: false }
+        Self { devices: &request.devices, links: request.count > 1, for_request: true, make_nodes: false }
     }
 }
 
@@ -51,20 +53,39 @@ impl<'a> Plan<'a> {
         self.roster.iter().filter(|gpu| !self.hidden.contains(gpu)).collect()
     }
 
-    /// Which of NVML's `count` GPUs to read.
-    fn indices(&self, count: u32) -> Vec<u32> {
-        let mut indices: Vec<u32> = (0..count).take(MAX_GPUS).collect();
-        // With a GPU left out, NVML's indices are not the host's, and only a reading tells which is which.
-        if (count as usize) < self.roster.len() {
-            return indices;
+    pub fn coverage(&self, nvml_count: u32) -> Coverage {
+        match (nvml_count as usize).cmp(&self.roster.len()) {
+            Ordering::Less => Coverage::Some,
+            Ordering::Equal => Coverage::All,
+            Ordering::Greater => Coverage::Unlisted,
         }
-        // Here NVML has opened every GPU, so any that were to be hidden could not be.
-        indices.retain(|index| self.hidden.iter().all(|gpu| gpu.index != *index));
-        if !self.scope.devices.is_empty() {
-            indices.retain(|index| self.scope.devices.iter().any(|selector| selector.may_match(*index)));
-        }
-        indices
     }
+
+    /// Which of NVML's GPUs to read.
+    fn indices(&self, nvml_count: u32) -> Vec<u32> {
+        let devices = self.scope.devices;
+        let in_scope =
+            |index: u32| devices.is_empty() || devices.iter().any(|selector| selector.may_match(index));
+        let wanted =
+            |nvml_index: &u32| match (self.coverage(nvml_count), self.roster.get(*nvml_index as usize)) {
+                // Only a reading tells which GPU is which.
+                (Coverage::Some, _) => true,
+                (Coverage::All, Some(gpu)) => in_scope(gpu.index) && !self.hidden.contains(&gpu),
+                _ => in_scope(*nvml_index),
+            };
+        (0..nvml_count).take(MAX_GPUS).filter(wanted).collect()
+    }
+}
+
+/// How much of the roster NVML has opened.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Coverage {
+    /// Any GPUs that were to be hidden could not be.
+    All,
+    /// The others are hidden or missing.
+    Some,
+    /// NVML has more GPUs than the roster, which is then not the host's whole list and is not used.
+    Unlisted,
 }
 
 /// What is known before any GPU is read.
@@ -108,6 +129,12 @@ pub struct Answers {
     pub failure: Option<Failure>,
 }
 
+impl Answers {
+    fn are_complete(&self) -> bool {
+        self.opened.as_ref().is_some_and(|opened| self.gpus.len() >= opened.reading.len())
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 enum Message {
     Unhidden(String),
@@ -134,11 +161,11 @@ impl Survey {
     }
 
     /// Takes in answers until the survey is finished, or sets its failure. One that has only hung so
-    /// far can be listened to again.
+    /// far goes on when it is listened to again.
     pub fn listen(&mut self, deadline: Instant) {
         let answers = &mut self.answers;
-        answers.failure = None;
-        while answers.opened.as_ref().is_none_or(|opened| answers.gpus.len() < opened.reading.len()) {
+        answers.failure.take_if(|failure| *failure == Failure::Silent(Silence::Hung));
+        while answers.failure.is_none() && !answers.are_complete() {
             let one_works = answers.gpus.iter().any(|gpu| gpu.fault.is_none());
             let deadline = if one_works { deadline.min(Instant::now() + PATIENCE) } else { deadline };
             match self.child.receive(deadline) {
@@ -148,9 +175,6 @@ impl Survey {
                 Ok(Message::Links(links)) => answers.links.extend(links),
                 Ok(Message::Refused(fault)) => answers.failure = Some(Failure::Refused(fault)),
                 Err(silence) => answers.failure = Some(Failure::Silent(silence)),
-            }
-            if answers.failure.is_some() {
-                return;
             }
         }
     }
@@ -180,7 +204,7 @@ fn read_gpus(session: &Session, indices: &[u32], links: bool, send: Sender<Messa
     let taken = AtomicUsize::new(0);
     let healthy = Mutex::new(Vec::new());
     let work = || {
-        while let Some(index) = indices.get(taken.fetch_add(1, Ordering::Relaxed)) {
+        while let Some(index) = indices.get(taken.fetch_add(1, Relaxed)) {
             let gpu = session.gpu(*index);
             let mut healthy = healthy.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
             // Links go out card by card, so that a hung card withholds only its own.
@@ -194,7 +218,7 @@ fn read_gpus(session: &Session, indices: &[u32], links: bool, send: Sender<Messa
     thread::scope(|threads| {
         let help = || {
             thread::park_timeout(HEAD_START);
-            for _ in taken.load(Ordering::Relaxed)..indices.len() {
+            for _ in taken.load(Relaxed)..indices.len() {
                 let _ = thread::Builder::new().spawn_scoped(threads, work);
             }
         };

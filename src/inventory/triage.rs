@@ -2,9 +2,11 @@
 
 use super::child::Silence;
 use super::roster::Listed;
-use super::survey::{Failure, PATIENCE, Plan, Scope, Survey};
+use super::survey::{Answers, Failure, PATIENCE, Plan, Scope, Survey};
 use crate::error::Result;
 use std::time::{Duration, Instant};
+
+const HUNG: Option<Failure> = Some(Failure::Silent(Silence::Hung));
 
 pub enum Diagnosis<'a> {
     /// No GPU works alone either, so the fault may be the driver's.
@@ -13,19 +15,30 @@ pub enum Diagnosis<'a> {
     Gpus(Vec<(&'a Listed, Failure)>),
 }
 
-pub fn diagnose<'a>(plan: &Plan<'a>, timeout: Duration) -> Result<Diagnosis<'a>> {
+/// `began` is when the reading that failed began. No GPU counts as hung until `timeout` after that.
+pub fn diagnose<'a>(plan: &Plan<'a>, began: Instant, timeout: Duration) -> Result<Diagnosis<'a>> {
     let suspects = plan.visible();
     if suspects.len() < 2 {
         return Ok(Diagnosis::Driver);
     }
-    let mut surveys = Vec::new();
-    for suspect in &suspects {
-        let hidden = plan.roster.iter().filter(|other| other != suspect).collect();
-        surveys.push(Survey::start(&Plan { hidden, scope: Scope::default(), ..*plan })?);
+    let mut surveys = suspects.iter().map(|gpu| start_alone(plan, gpu)).collect::<Result<Vec<_>>>()?;
+    let first_answer_due = Instant::now() + timeout;
+    let mut hung = surveys.len();
+    // The driver may open GPUs one at a time, so the wait goes on while each round brings an answer.
+    loop {
+        let round_ends = Instant::now() + PATIENCE.min(timeout);
+        for survey in &mut surveys {
+            survey.listen(round_ends);
+        }
+        let still_hung = surveys.iter().filter(|survey| survey.answers.failure == HUNG).count();
+        let due = if still_hung == surveys.len() { first_answer_due } else { began + timeout };
+        if still_hung == 0 || (still_hung == hung && Instant::now() >= due) {
+            break;
+        }
+        hung = still_hung;
     }
-    wait_while_any_answers(surveys.iter_mut().collect(), PATIENCE.min(timeout));
 
-    if surveys.iter().all(|survey| survey.answers.failure.is_some() || survey.answers.gpus.is_empty()) {
+    if !surveys.iter().any(|survey| works(&survey.answers)) {
         return Ok(Diagnosis::Driver);
     }
     let failed =
@@ -33,18 +46,18 @@ pub fn diagnose<'a>(plan: &Plan<'a>, timeout: Duration) -> Result<Diagnosis<'a>>
     Ok(Diagnosis::Gpus(failed.collect()))
 }
 
-/// The driver may open GPUs one at a time, so a GPU counts as hung only after a whole round in which
-/// no other has answered.
-fn wait_while_any_answers(mut waiting: Vec<&mut Survey>, round: Duration) {
-    loop {
-        let deadline = Instant::now() + round;
-        let before = waiting.len();
-        for survey in &mut waiting {
-            survey.listen(deadline);
-        }
-        waiting.retain(|survey| survey.answers.failure == Some(Failure::Silent(Silence::Hung)));
-        if waiting.len() == before {
-            return;
-        }
-    }
+/// Whether a GPU that was found to stop NVML answers now.
+pub fn has_recovered(plan: &Plan, gpu: &Listed, timeout: Duration) -> Result<bool> {
+    let mut survey = start_alone(plan, gpu)?;
+    survey.listen(Instant::now() + PATIENCE.min(timeout));
+    Ok(works(&survey.answers))
+}
+
+fn start_alone(plan: &Plan, gpu: &Listed) -> Result<Survey> {
+    let hidden = plan.roster.iter().filter(|other| *other != gpu).collect();
+    Survey::start(&Plan { hidden, scope: Scope::default(), ..*plan })
+}
+
+fn works(answers: &Answers) -> bool {
+    answers.failure.is_none() && !answers.gpus.is_empty()
 }

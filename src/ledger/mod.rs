@@ -4,13 +4,11 @@
 
 mod lease;
 mod lock;
-mod notes;
 mod snapshot;
 #[cfg(test)]
 mod tests;
 
 pub use lease::{Holding, ID_VARIABLE, Lease, LeaseId, Life, Limit, State};
-pub use notes::{Note, Trouble};
 pub use snapshot::{Entry, Snapshot};
 
 use crate::error::{Error, Result};
@@ -56,19 +54,16 @@ impl Ledger {
 
     pub fn check(&self) -> Result<()> {
         let found = self.dir.metadata().map_err(|error| self.failure("read", &error))?;
+        let trusted_owner =
+            [0, self.me.euid].contains(&found.uid()) || self.me.host_uid(found.uid()).is_none();
         let shared_without_sticky = found.mode() & 0o022 != 0 && found.mode() & 0o1000 == 0;
-        if found.is_dir() && self.trusts(found.uid()) && !shared_without_sticky {
+        if found.is_dir() && trusted_owner && !shared_without_sticky {
             return Ok(());
         }
         let dir = self.dir.display();
         Err(Error::host(format!(
             "the ledger {dir} must be a sticky folder that root owns: run install -d -o root -m 1777 {dir}"
         )))
-    }
-
-    /// Whether a file's owner is root or this user. A user namespace cannot tell root from strangers.
-    fn trusts(&self, owner: u32) -> bool {
-        [0, self.me.euid].contains(&owner) || self.me.host_uid(owner).is_none()
     }
 
     fn path(&self, id: &LeaseId, kind: &str) -> PathBuf {

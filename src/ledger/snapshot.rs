@@ -6,7 +6,7 @@ use crate::error::Result;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, File, Metadata};
+use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::{DirEntryExt, MetadataExt};
@@ -112,42 +112,30 @@ impl Ledger {
     }
 
     /// Spares a walk down the folder's path for each record.
-    pub(super) fn handle(&self) -> io::Result<OwnedFd> {
+    fn handle(&self) -> io::Result<OwnedFd> {
         Ok(rustix::fs::open(&self.dir, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?)
     }
 
     /// The outer error is the host's, and might hide a real lease. The inner one is the file's.
     fn entry(&self, folder: &OwnedFd, id: &LeaseId) -> io::Result<std::result::Result<Entry, String>> {
-        let (bytes, found) = match read_untrusted(folder, &format!("{id}.{RECORD}"))? {
-            Ok(read) => read,
-            Err(why) => return Ok(Err(why)),
+        let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+        let file = match rustix::fs::openat(folder, format!("{id}.{RECORD}"), flags, Mode::empty()) {
+            Ok(file) => File::from(file),
+            Err(ours @ (Errno::NOENT | Errno::MFILE | Errno::NFILE | Errno::NOMEM | Errno::IO)) => {
+                return Err(ours.into());
+            }
+            Err(error) => return Ok(Err(error.to_string())),
         };
+        let found = file.metadata()?;
+        if !found.is_file() || found.len() > MAX_RECORD_BYTES {
+            return Ok(Err(format!("it is not a regular file of at most {MAX_RECORD_BYTES} bytes")));
+        }
+        let mut bytes = Vec::with_capacity(usize::try_from(found.len()).unwrap_or(0));
+        file.take(found.len()).read_to_end(&mut bytes)?;
         Ok(Lease::parse(id, &bytes).map(Box::new).map(|mut lease| {
             // Only root may book a lease to someone else.
             lease.uid = self.me.host_uid(found.uid()).filter(|owner| *owner != 0).unwrap_or(lease.uid);
             Entry { life: lease.life(&self.me), own: found.uid() == self.me.euid, inode: found.ino(), lease }
         }))
     }
-}
-
-/// Reads a file that anyone could have made. The outer error is the host's, and the inner one the file's.
-pub(super) fn read_untrusted(
-    folder: &OwnedFd,
-    name: &str,
-) -> io::Result<std::result::Result<(Vec<u8>, Metadata), String>> {
-    let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-    let file = match rustix::fs::openat(folder, name, flags, Mode::empty()) {
-        Ok(file) => File::from(file),
-        Err(ours @ (Errno::NOENT | Errno::MFILE | Errno::NFILE | Errno::NOMEM | Errno::IO)) => {
-            return Err(ours.into());
-        }
-        Err(error) => return Ok(Err(error.to_string())),
-    };
-    let found = file.metadata()?;
-    if !found.is_file() || found.len() > MAX_RECORD_BYTES {
-        return Ok(Err(format!("it is not a regular file of at most {MAX_RECORD_BYTES} bytes")));
-    }
-    let mut bytes = Vec::with_capacity(usize::try_from(found.len()).unwrap_or(0));
-    file.take(found.len()).read_to_end(&mut bytes)?;
-    Ok(Ok((bytes, found)))
 }

@@ -41,9 +41,7 @@ pub fn check(bench: &Bench, enforce: Enforce) -> Result<Outcome> {
 }
 
 fn allocate_in(bench: &Bench, held: &Held, cgroup: &Cgroup, folder: &Path) -> Result<UnderCap> {
-    if let Some(rejection) = cgroup.cap(&held.reservation.lease.gpus)? {
-        return Err(Error::host(format!("cannot set it: {}", rejection.why)));
-    }
+    cgroup.cap(&held.reservation.lease.gpus).map_err(|why| Error::host(format!("cannot set it: {why}")))?;
     let mut command = bench.probe("capped")?;
     command.arg(folder).arg(held.share().0.to_string());
     held.equip(&mut command)?;

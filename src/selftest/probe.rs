@@ -73,7 +73,7 @@ fn capped(config: Option<&Path>, cgroup: &Path, cap: Bytes) -> Result<UnderCap, 
     let joined = std::fs::write(cgroup.join("cgroup.procs"), std::process::id().to_string());
     joined.map_err(|error| format!("cannot join {}: {error}", cgroup.display()))?;
     // Reading NVML forks, so it comes before CUDA starts its threads.
-    let scope = Scope { skip_cordoned: true, ..Scope::default() };
+    let scope = Scope { for_request: true, ..Scope::default() };
     let inventory =
         Config::load(config).and_then(|config| Hardware::find(&config)?.inventory(&config, scope));
     let gpus = inventory.map_err(|error| error.message)?.gpus;

@@ -80,13 +80,19 @@ fn the_cap_is_the_share_on_the_containers_own_cgroup() {
 
 #[test]
 #[ignore = "needs root, Podman and cgroup v2"]
-fn a_cgroup_that_does_not_get_the_controller_fails_the_start() {
+fn a_cgroup_that_does_not_get_the_controller_fails_one_start() {
     isolated_on("v2", || {
         let (host, podman) = (capping_host(1, "misc"), Podman::new(4, "runc"));
         let said = run(&host, &podman, QUARTER, "cpu", "true").0.fails();
         assert_has(&said, "lacks the misc controller");
         assert_has(&said, "enforce = ");
         assert!(host.leases().is_empty());
+        assert_has(&run(&host, &podman, QUARTER, "cpu", "echo $TFGPU_FRACTION").0.ok(), "0.237");
+        assert_has(&host.tfgpu("doctor").run().stdout, "advisory: a cap has failed");
+
+        host.configure("enforce = 'require'");
+        run(&host, &podman, QUARTER, "misc", "true").0.ok();
+        host.tfgpu("uncordon 0").ok();
         host.configure("enforce = 'off'");
         assert_has(&run(&host, &podman, QUARTER, "cpu", "echo $TFGPU_FRACTION").0.ok(), "0.237");
     });

@@ -203,7 +203,7 @@ fn each_failure_has_its_exit_code_and_leaves_no_lease() {
     std::fs::remove_dir_all(host.path("driver")).unwrap();
     assert_has(&host.ask("count=1").exits(1), "no NVIDIA driver");
     host.configure("polcy = 'pack'");
-    assert_has(&host.ask("count=1").exits(1), "config.toml line 5: unknown key polcy");
+    assert_has(&host.ask("count=1").exits(1), "config.toml line 6: unknown key polcy");
     assert_eq!(host.ledger_files(), 0);
 }
 

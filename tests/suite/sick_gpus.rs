@@ -61,6 +61,57 @@ fn a_gpu_that_crashes_nvml_after_it_opens_is_left_out_even_where_it_cannot_be_hi
 }
 
 #[test]
+fn a_gpu_that_stalls_for_less_than_the_timeout_is_not_held_against() {
+    let mut host = sick_host("delay Utilization 7000");
+    host.configure("");
+    // The stall outlasts the first reading and the GPU's own, and is over by the last.
+    let start = host.tfgpu("run --count 4 true").start("");
+    until("each GPU is read alone", || read_calls(&host).matches("nvmlInit").count() == 5);
+    host.change(|scenario| scenario.cards[1].quirks.clear());
+    start.finish().ok();
+}
+
+fn read_calls(host: &Host) -> String {
+    fs::read_to_string(host.nvml_folder.join("nvml.calls")).unwrap_or_default()
+}
+
+#[test]
+#[ignore = "needs root or user namespaces"]
+fn a_hung_gpu_is_found_among_others_that_are_slow_to_open() {
+    let mut host = sick_host(HANGS_IN_INIT);
+    host.change(|scenario| scenario.cards.truncate(2));
+    host.configure("nvml_timeout = '8s'");
+    host.quirk(0, "delay open 6000");
+    assert_eq!(host.chosen("count=1"), [0]);
+}
+
+#[test]
+fn status_tries_a_sick_gpu_again_after_a_while_and_a_start_never_does() {
+    let mut host = sick_host("fail Memory -1");
+    host.grant("fraction=0.1");
+    let note = host.path("data/notes/sick-0000:11:00.0");
+    let backdate = || {
+        let mut record = json(&read(&note));
+        record["note"]["since"] = 0.into();
+        record["note"]["tested"] = 0.into();
+        write(&note, record.to_string());
+    };
+    let state = |host: &Host| host.status()["gpus"][1]["state"].clone();
+    until("the machine has been up for a minute", || {
+        read("/proc/uptime").split('.').next().unwrap().parse::<u64>().unwrap() > 60
+    });
+    backdate();
+    assert_eq!(state(&host), "unusable");
+
+    host.change(|scenario| scenario.cards[1].quirks.clear());
+    assert_eq!(state(&host), "unusable");
+    backdate();
+    host.ask("devices=1").exits(1);
+    assert_eq!(state(&host), "ready");
+    host.grant("devices=1");
+}
+
+#[test]
 fn a_fault_of_the_whole_driver_is_held_against_no_gpu() {
     let mut host = sick_host("");
     host.grant("fraction=0.1");
@@ -121,18 +172,32 @@ fn a_gpu_that_cannot_be_opened_is_missing_and_keeps_its_index() {
 }
 
 #[test]
+fn a_gpu_that_leaves_the_bus_keeps_its_index_until_it_is_forgotten() {
+    let mut host = Host::new(3);
+    host.tfgpu("run true").ok();
+    host.change(|scenario| scenario.cards[1].removed = true);
+    assert_has(&host.ask("devices=1").exits(1), "GPU 1 is missing: the driver no longer lists it");
+    assert_eq!(host.chosen("fraction=0.1;devices=2"), [2]);
+    assert_eq!(column(&host.status()["gpus"], "state"), ["ready", "unusable", "ready"]);
+    assert_has(&host.tfgpu("uncordon 1").ok(), "GPU 1 is forgotten");
+    assert_eq!(host.chosen("fraction=0.1;devices=1"), [2]);
+}
+
+#[test]
 fn a_gpu_that_a_lease_holds_and_the_driver_has_lost_is_reported() {
     let mut host = Host::new(3);
     let _running = host.start("devices=1");
     let lost = host.uuid(1).to_owned();
-    host.change(|scenario| drop(scenario.cards.remove(1)));
+    host.change(|scenario| scenario.cards[1].removed = true);
+    // No list of the GPUs is kept until root has read them.
+    fs::remove_file(host.path("data/notes/roster")).unwrap();
 
     assert_eq!(host.status()["vanished"], serde_json::json!([lost]));
     assert_has(&host.tfgpu("status").ok(), &format!("{lost} is missing"));
     assert_has(&host.tfgpu("doctor").run().exits(1), &format!("FAIL gpu          {lost} is missing"));
     assert_has(&host.tfgpu("metrics").ok(), "tfgpu_vanished_gpus 1\n");
     assert_has(&host.ask("devices=1").exits(1), &format!("{lost} has vanished"));
-    assert_eq!(host.chosen(&format!("devices={}", host.uuid(1))), [1]);
+    assert_eq!(host.chosen(&format!("devices={}", host.uuid(2))), [2]);
     assert_eq!(host.chosen("count=1"), [0]);
 }
 
@@ -176,7 +241,7 @@ fn podman_starts_on_a_healthy_gpu_while_another_hangs_and_waits_only_once() {
 
 #[test]
 #[ignore = "needs root and Podman"]
-fn users_heed_roots_notes_and_root_heeds_none_of_theirs() {
+fn users_heed_roots_notes_and_nobody_heeds_another_users() {
     isolated(|| {
         let mut host = sicken(Host::installed(4), HANGS_IN_INIT);
         let rootless = Podman::of_user(4, "runc", Some("ann"));
@@ -195,6 +260,7 @@ fn users_heed_roots_notes_and_root_heeds_none_of_theirs() {
         host.change(|scenario| scenario.cards[1].quirks.clear());
         assert_has(&as_ann("run --devices 1 true").exits(1), "does not answer");
         host.tfgpu("run --devices 1 true").ok();
+        Podman::of_user(4, "runc", Some("bob")).shell("--annotation tfgpu.devices=1", "true").ok();
         host.tfgpu("uncordon 1").ok();
         as_ann("run --devices 1 true").ok();
     });

@@ -123,6 +123,8 @@ pub struct Card {
     pub processes: Vec<(u32, u64)>,
     /// Whether the kernel module knows its UUID, which some GPUs tell only once they have been opened.
     pub uuid_cached: bool,
+    /// It has left the bus, so that neither NVML nor the kernel module lists it.
+    pub removed: bool,
     /// Further lines of the scenario.
     pub quirks: Vec<String>,
 }
@@ -150,14 +152,19 @@ impl Scenario {
             ownerless: 0,
             processes: Vec::new(),
             uuid_cached: true,
+            removed: false,
             quirks: Vec::new(),
         };
         Self { cards: (0..count).map(card).collect(), quirks: Vec::new() }
     }
 
+    fn present(&self) -> impl Iterator<Item = (usize, &Card)> {
+        self.cards.iter().enumerate().filter(|(_, card)| !card.removed)
+    }
+
     pub fn text(&self) -> String {
         let mut lines = [vec![format!("driver {VERSION}")], self.quirks.clone()].concat();
-        for (index, card) in self.cards.iter().enumerate() {
+        for (index, card) in self.present() {
             let Card { uuid, name, minor, capacity, processes, quirks, .. } = card;
             lines.push(format!(
                 "gpu\nuuid {uuid}\nname {name}\nminor {minor}\nbus {}\npersistent 1",
@@ -191,7 +198,7 @@ impl Scenario {
     /// Each GPU's PCI address, and its `information` file as the kernel module's nv-procfs.c writes it.
     pub fn kernel_list(&self) -> Vec<(String, String)> {
         let mut list = Vec::new();
-        for (index, Card { uuid, name, minor, uuid_cached, .. }) in self.cards.iter().enumerate() {
+        for (index, Card { uuid, name, minor, uuid_cached, .. }) in self.present() {
             let address = format!("0000:{:02x}:00.0", FIRST_BUS + index);
             let uuid = if *uuid_cached { format!("GPU UUID: \t {uuid}\n") } else { String::new() };
             let text = format!(
