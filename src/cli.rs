@@ -118,7 +118,7 @@ impl Command {
             Self::Hook(hook) => return Ok(hook.run(named)),
             Self::Selftest(options) => return options.run(named),
             Self::SelftestProbe(probe) => probe.run(named),
-            Self::Run(job) => return job.run(config()?),
+            Self::Run(job) => return job.run(&config()?),
             Self::Status { json, watch: None } => {
                 let status = Status::read(&config()?)?;
                 report::stdout(if json {

@@ -1,6 +1,7 @@
 //! Says why a request does not fit, card by card, and what would.
 
 use crate::error::Error;
+use crate::inventory::Fault;
 use crate::placement::{self, Card, Rules, Verdict, judge};
 use crate::request::{Request, Share};
 use crate::text::{self, counted, excerpt};
@@ -20,6 +21,17 @@ pub struct Case<'a> {
     pub names: Names<'a>,
 }
 
+pub fn cap_required(obstacle: &Fault) -> Error {
+    Error::host(format!("this host requires a hard limit, but {obstacle}, or set enforce = \"auto\""))
+}
+
+/// A node's report does not carry the reason.
+fn why_uncappable(card: &Card) -> Fault {
+    let unknown =
+        || Fault::new(format!("GPU {} cannot be capped", card.gpu.index), "run tfgpu doctor on its host");
+    card.gpu.uncappable.clone().unwrap_or_else(unknown)
+}
+
 impl Case<'_> {
     fn with(&self, verdict: Verdict) -> impl Iterator<Item = &Card> {
         self.cards.iter().filter(move |card| judge(self.request, card, self.rules) == verdict)
@@ -31,7 +43,7 @@ impl Case<'_> {
 
     /// The cards that could serve the request, at this size or a smaller one.
     fn suitable(&self) -> impl Iterator<Item = &Card> {
-        let unsuitable = [Verdict::Faulty, Verdict::OtherModel];
+        let unsuitable = [Verdict::Faulty, Verdict::OtherModel, Verdict::Uncappable];
         self.asked_for().filter(move |card| !unsuitable.contains(&judge(self.request, card, self.rules)))
     }
 
@@ -52,6 +64,11 @@ impl Case<'_> {
         {
             let rows = if asked > 1 { self.rows() } else { String::new() };
             return Error::host(format!("no GPU can serve: GPU {} {fault}{rows}", card.gpu.index));
+        }
+        if let Some(card) = self.with(Verdict::Uncappable).next()
+            && self.suitable().next().is_none()
+        {
+            return cap_required(&why_uncappable(card));
         }
         Error::no_room(format!("{}{}\n{}", self.headline(), self.rows(), self.remedy()))
     }
@@ -152,6 +169,7 @@ impl Case<'_> {
             Verdict::NotAskedFor => ("not asked for", String::new()),
             Verdict::Faulty => ("unusable", gpu.fault.as_ref().map(ToString::to_string).unwrap_or_default()),
             Verdict::OtherModel => ("other model", excerpt(&gpu.name)),
+            Verdict::Uncappable => ("no hard limit", why_uncappable(card).reason),
             Verdict::CardTooSmall => ("too small", format!("it has {} in all", gpu.capacity)),
             Verdict::ShareTooSmall => {
                 ("share too small", format!("the least is {}", self.rules.least_share()))

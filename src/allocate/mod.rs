@@ -17,7 +17,7 @@ use crate::ledger::{Holding, Lease, LeaseId, Ledger, Limit, Locked, Snapshot, St
 use crate::limits::Limits;
 use crate::placement::{self, Card, Grant, Rules};
 use crate::request::Request;
-use crate::{report, text};
+use crate::{refusal, report, text};
 use prost::Message;
 use std::time::Duration;
 
@@ -51,6 +51,16 @@ impl Ask<'_> {
     fn record(&self, locked: &mut Locked, lease: &Lease) -> Result<()> {
         locked.add(lease)?;
         self.place.as_ref().map_or(Ok(()), |place| locked.remove(&place.id))
+    }
+
+    fn limit<'g>(&self, mut gpus: impl Iterator<Item = &'g Gpu>) -> Limit {
+        if self.request.is_whole() {
+            Limit::Whole
+        } else if self.uncappable.is_none() && !self.lease.job && gpus.all(|gpu| gpu.cappable) {
+            Limit::Hard
+        } else {
+            Limit::Advisory
+        }
     }
 
     /// The books as this asker finds them, after those who wait ahead of it.
@@ -131,6 +141,7 @@ impl<'a> Allocator<'a> {
 
     fn attempt(&self, ask: &Ask, mut inventory: Inventory, earlier: Snapshot) -> Result<Attempt> {
         let (request, lease) = (ask.request, &ask.lease);
+        self.check_cap_is_possible(ask)?;
         // What those who wait hold depends on cards that this request leaves out.
         let partial = inventory.gpus.len() < inventory.count as usize;
         let mut earlier = self.ledger.refresh(earlier)?;
@@ -156,26 +167,19 @@ impl<'a> Allocator<'a> {
                 });
             }
         };
-        let limit = self.limit(ask, grants.iter().map(|grant| &books.cards[grant.card].gpu))?;
+        let limit = ask.limit(grants.iter().map(|grant| &books.cards[grant.card].gpu));
         let reservation = self.reservation(ask, &grants, &books.cards, limit);
         ask.record(&mut locked, &reservation.lease)?;
         Ok(Attempt::Granted(Box::new(reservation)))
     }
 
-    fn limit<'g>(&self, ask: &Ask, mut gpus: impl Iterator<Item = &'g Gpu>) -> Result<Limit> {
-        if ask.request.is_whole() {
-            return Ok(Limit::Whole);
-        }
-        let obstacle = match ask.uncappable {
-            Some(why) => Some(Fault::new(why, "ask for a whole GPU")),
-            None => gpus.find_map(|gpu| gpu.uncappable.clone()),
-        };
-        match (self.config.enforce, obstacle) {
-            (Enforce::Off, _) | (Enforce::Auto, Some(_)) => Ok(Limit::Advisory),
-            (Enforce::Require, Some(obstacle)) => Err(Error::host(format!(
-                "this host requires a hard limit, but {obstacle}, or set enforce = \"auto\""
-            ))),
-            (Enforce::Auto | Enforce::Require, None) => Ok(Limit::Hard),
+    /// Refuses a share that must have a hard limit and could have none, whatever the GPU.
+    fn check_cap_is_possible(&self, ask: &Ask) -> Result<()> {
+        match ask.uncappable {
+            Some(why) if self.config.enforce == Enforce::Require && !ask.request.is_whole() => {
+                Err(refusal::cap_required(&Fault::new(why, "ask for a whole GPU")))
+            }
+            _ => Ok(()),
         }
     }
 

@@ -16,8 +16,6 @@ const SURVEY: Duration = Duration::from_secs(5);
 impl Allocator<'_> {
     /// Takes room within `patience`, or refuses. `show` is told each new place in the queue, from 1.
     pub fn wait(&self, ask: &mut Ask, patience: Duration, show: impl FnMut(usize)) -> Result<Reservation> {
-        // A limit that no card could give must not hold cards in the queue.
-        self.limit(ask, std::iter::empty())?;
         let inventory = self.inventory(ask.request)?;
         let refusal = match self.attempt(ask, inventory.clone(), Snapshot::default())? {
             Attempt::Granted(reservation) => return Ok(*reservation),

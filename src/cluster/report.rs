@@ -85,6 +85,7 @@ impl Report {
                 card.gpu.fault.clone(),
                 card.cordon.clone(),
                 card.held_for.is_some(),
+                card.gpu.cappable,
                 card.is_taken(&self.rules),
                 sizes,
             )

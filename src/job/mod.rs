@@ -4,7 +4,7 @@
 mod engine;
 
 use crate::allocate::{self, Allocator, Ask, Reservation};
-use crate::config::{Config, Enforce};
+use crate::config::Config;
 use crate::edits::{CONFIG_PROTO_VARIABLE, Edits, Env, loader};
 use crate::error::{Error, Result};
 use crate::ledger::State;
@@ -36,7 +36,7 @@ pub struct Job {
 
 impl Job {
     /// Returns only if the command did not start: with a shell's exit code, if that is the command's fault.
-    pub fn run(&self, mut config: Config) -> Result<u8> {
+    pub fn run(&self, config: &Config) -> Result<u8> {
         let engine = Engine::find(&self.command);
         let request = self.request.request(&engine.as_ref().map(Engine::annotations).unwrap_or_default())?;
         if engine.as_ref().is_some_and(Engine::is_detached) {
@@ -44,18 +44,14 @@ impl Job {
                 "setsid would end the process that holds the room: write setsid tfgpu run …",
             ));
         }
-        if engine.is_some() && config.enforce == Enforce::Require {
-            // The container's own allocation decides on its limit.
-            config.enforce = Enforce::Auto;
-        }
         // A misspelt command must not wait for hours first.
         if !exists(self.command[0].as_ref()) {
             return Ok(self.cannot_run(Errno::ENOENT));
         }
-        let allocator = Allocator::new(&config)?;
+        let allocator = Allocator::new(config)?;
         let state = if engine.is_some() { State::Pending } else { State::Bound };
         let reservation = self.reserve(&allocator, &request, state);
-        allocate::log(&config, reservation.as_ref());
+        allocate::log(config, reservation.as_ref());
         let reservation = reservation?;
         let Reservation { lease, limits, .. } = &reservation;
 
@@ -80,7 +76,9 @@ impl Job {
         let program = Path::new(&self.command[0]).file_name().unwrap_or_default().to_string_lossy();
         let name = self.name.as_deref().unwrap_or(&program);
         let lease = allocator.new_job(request, name, state)?;
-        let mut ask = Ask { request, lease, uncappable: Some(UNCAPPABLE), place: None };
+        // Room that is pending goes to a container, whose own allocation decides on its limit.
+        let uncappable = if state == State::Pending { None } else { Some(UNCAPPABLE) };
+        let mut ask = Ask { request, lease, uncappable, place: None };
         let Some(patience) = self.wait else {
             return allocator.reserve(&ask, allocator.inventory(request)?);
         };

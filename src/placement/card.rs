@@ -97,7 +97,8 @@ impl Card {
     pub fn vacant(&self) -> Self {
         const AMPLE: Bytes = Bytes::mib(1 << 20);
         let mut gpu = Gpu { used: Bytes::ZERO, unopened: false, ..self.gpu.clone() };
-        // A GPU of unknown size might hold any share.
+        // A GPU that was not opened might be cappable, and one of unknown size might hold any share.
+        gpu.cappable |= self.gpu.unopened;
         if self.gpu.unopened && gpu.capacity == Bytes::ZERO {
             gpu.capacity = AMPLE;
         }

@@ -8,7 +8,7 @@ mod topology;
 
 pub use card::{Card, Claim};
 
-use crate::config::Config;
+use crate::config::{Config, Enforce};
 use crate::inventory::Link;
 use crate::request::{Policy, Request};
 use crate::units::Bytes;
@@ -26,6 +26,9 @@ pub struct Rules {
     pub idle_below: Bytes,
     /// That of the smallest share.
     pub context_reserve: Bytes,
+    /// Whether a share may go only where the driver can cap it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub require_cap: bool,
 }
 
 impl Default for Rules {
@@ -37,7 +40,13 @@ impl Default for Rules {
 impl Rules {
     pub fn of(config: &Config) -> Self {
         let Config { policy, min_free, idle_below, context_reserve, .. } = *config;
-        Self { policy, min_free, idle_below, context_reserve: context_reserve.least() }
+        Self {
+            policy,
+            min_free,
+            idle_below,
+            context_reserve: context_reserve.least(),
+            require_cap: config.enforce == Enforce::Require,
+        }
     }
 
     pub fn least_share(&self) -> Bytes {
@@ -52,6 +61,8 @@ pub enum Verdict {
     NotAskedFor,
     Faulty,
     OtherModel,
+    /// The host requires a hard limit, and this GPU cannot have one.
+    Uncappable,
     CardTooSmall,
     ShareTooSmall,
     Cordoned,
@@ -85,6 +96,8 @@ pub fn judge(request: &Request, card: &Card, rules: &Rules) -> Verdict {
         Verdict::OtherModel
     } else if gpu.unopened {
         Verdict::Cordoned
+    } else if rules.require_cap && !gpu.cappable && !request.is_whole() {
+        Verdict::Uncappable
     } else if share.max(request.min_free.unwrap_or_default()) > gpu.capacity {
         Verdict::CardTooSmall
     } else if share < rules.least_share() && !request.is_whole() {

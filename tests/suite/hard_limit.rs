@@ -148,6 +148,28 @@ fn a_gpu_without_persistence_mode_is_never_capped() {
 }
 
 #[test]
+fn where_a_cap_is_required_a_gpu_that_can_have_none_has_no_room_for_a_share() {
+    let mut host = Host::new(2);
+    host.offer_caps("misc");
+    host.configure("enforce = 'require'");
+    host.quirk(0, "persistent 0");
+    let whole = host.job("--devices 1");
+    assert_has(
+        &host.tfgpu("explain --fraction 0.25").run().exits(3),
+        "no hard limit  GPU 0 is not in persistence mode",
+    );
+    assert_has(&host.tfgpu("explain --fraction 0.25 --devices 0").run().exits(1), "requires a hard limit");
+    assert_has(&host.tfgpu("explain --count 1").ok(), "of GPU 0");
+
+    write_program(host.path("podman"), "#!/bin/sh\ncat \"${0%/*}\"/state/*.lease");
+    let waiter =
+        host.tfgpu("run --fraction 0.25 --wait 5m --").arg(host.path("podman")).words("run IMAGE").start("");
+    until("it is in the queue", || items(&host.status()["waiters"]).len() == 1);
+    drop(whole);
+    assert_has(&waiter.finish().ok(), host.uuid(1));
+}
+
+#[test]
 #[ignore = "needs root and cgroup v2"]
 fn a_stale_cap_is_lifted_from_a_lease_that_should_have_none() {
     isolated_on("v2", || {
