@@ -38,6 +38,17 @@ static void add_cuda_use(void) {
     if (use) fclose(use);
 }
 
+/* The cluster's agent sees the whole simulated host under a prefix, this library included. */
+static void find_host_under(const char *library) {
+    const char *unprefixed = strstr(library, folder);
+    char nodes[sizeof dev];
+    if (!unprefixed) return;
+    strcpy(nodes, dev);
+    strcpy(dev, library);
+    strcpy(dev + (unprefixed - library), nodes);
+    *strrchr(strcpy(folder, library), '/') = 0;
+}
+
 int nvmlInit_v2(void) {
     Dl_info self;
     char path[PATH_MAX], next[PATH_MAX];
@@ -46,6 +57,7 @@ int nvmlInit_v2(void) {
     FILE *scenario = fopen(in_folder(path, "nvml.scenario"), "re");
     if (!scenario) return NOT_LOADED;
     read_scenario(scenario);
+    find_host_under(self.dli_fname);
     rename(in_folder(next, "nvml.scenario.next"), path);
     add_cuda_use();
     ENTER(NULL);
