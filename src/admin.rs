@@ -86,11 +86,12 @@ impl Cards {
     fn forget_trouble(&self, config: &Config, roster: &Roster) -> Result<String> {
         let notes = config.notes();
         let mut said = String::new();
-        let mut caps_failed = notes.remove(Topic::FailedController)?;
+        let mut caps_failed = false;
         for gpu in roster.present.iter().filter(|gpu| self.names(gpu)) {
             if notes.remove(Topic::Sick(&gpu.pci))? {
                 said += &format!("GPU {} will be tried again\n", gpu.index);
             }
+            caps_failed |= notes.remove(Topic::FailedController)?;
             caps_failed |= notes.remove(Topic::FailedCap(&gpu.uuid.clone().unwrap_or_default()))?;
         }
         if caps_failed {

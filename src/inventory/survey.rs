@@ -33,7 +33,7 @@ pub struct Scope<'a> {
 }
 
 impl<'a> Scope<'a> {
-    /// What it takes to decide on `request`, with nothing on the host changed.
+    /// What it takes to decide on `request`. A real start makes nodes as well.
     pub fn of(request: &'a Request) -> Self {
         Self { devices: &request.devices, links: request.count > 1, for_request: true, make_nodes: false }
     }

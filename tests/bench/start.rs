@@ -186,9 +186,9 @@ fn slow_cards() {
         idle
     });
     row(
-        "8 cards that take 200 ms each to attach",
+        "8 GPUs that take 200 ms each to answer",
         medians(7, [&mut || all.precreate(), &mut || one.precreate()]),
-        "one such card",
+        "one such GPU",
     );
 }
 
