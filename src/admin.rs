@@ -78,7 +78,7 @@ impl Cards {
     }
 
     fn names(&self, gpu: &Listed) -> bool {
-        let uuid = gpu.uuid.clone().unwrap_or_default();
+        let uuid = gpu.uuid_or_empty();
         self.all || self.gpus.iter().any(|selector| selector.matches(gpu.index, &uuid.0))
     }
 
@@ -92,7 +92,7 @@ impl Cards {
                 said += &format!("GPU {} will be tried again\n", gpu.index);
             }
             caps_failed |= notes.remove(Topic::FailedController)?;
-            caps_failed |= notes.remove(Topic::FailedCap(&gpu.uuid.clone().unwrap_or_default()))?;
+            caps_failed |= notes.remove(Topic::FailedCap(&gpu.uuid_or_empty()))?;
         }
         if caps_failed {
             said += "hard limits will be tried again\n";

@@ -1,5 +1,6 @@
 //! Bounded reads, and writes that are whole or absent.
 
+use crate::error::Context;
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, fchown};
@@ -69,7 +70,7 @@ pub fn is_program(path: &Path) -> bool {
 }
 
 /// This program's own path, which an upgrade may just have replaced.
-pub fn own_program() -> io::Result<PathBuf> {
-    let path = std::env::current_exe()?;
+pub fn own_program() -> crate::error::Result<PathBuf> {
+    let path = std::env::current_exe().context(|| "find this program's path".into())?;
     Ok(path.to_str().and_then(|path| path.strip_suffix(" (deleted)")).map_or(path.clone(), PathBuf::from))
 }

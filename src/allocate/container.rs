@@ -3,7 +3,7 @@
 use super::{Allocator, Ask, Reservation};
 use crate::config::Config;
 use crate::edits::Edits;
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result};
 use crate::ledger::{Lease, LeaseId, Limit, State};
 use crate::spec::{Gpus, Hooks, Spec, Subject};
 use crate::{container_name, files};
@@ -171,7 +171,7 @@ impl Allocator<'_> {
             arguments.push("--clear-cap".into());
         }
         Ok(Hooks {
-            program: files::own_program().context(|| "find this program's path".into())?,
+            program: files::own_program()?,
             lease: lease.id.clone(),
             arguments,
             // Long enough for the hook's own deadlines to speak first.

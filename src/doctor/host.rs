@@ -7,8 +7,8 @@ use crate::engines::Root;
 use crate::hardware::Hardware;
 use crate::inventory::{Fault, Gpu, Inventory, survey::Scope};
 use crate::ledger::Ledger;
-use crate::status::Status;
-use crate::text::{counted, excerpt, join};
+use crate::status::{Status, describe_vanished};
+use crate::text::{counted, join};
 use nix::unistd::{AccessFlags, access};
 use std::os::unix::fs::MetadataExt;
 
@@ -28,16 +28,8 @@ impl Report {
         }
         // The ledger's own check says what is wrong with a ledger that cannot be read.
         for uuid in Status::with(config, Ok(inventory.clone())).unwrap_or_default().vanished {
-            let detail = format!(
-                "{} is missing: a lease holds it, but the driver no longer lists it",
-                excerpt(&uuid.0)
-            );
-            self.flag(
-                Verdict::Fail,
-                "gpu",
-                detail,
-                "look for Xid errors in dmesg, end the lease's job, then reboot",
-            );
+            let remedy = "look for Xid errors in dmesg, end the lease's job, then reboot";
+            self.flag(Verdict::Fail, "gpu", describe_vanished(&uuid), remedy);
         }
         match driver.shared_nodes(None) {
             Ok(nodes) => self.pass("nodes", join(nodes.iter().map(|node| &node.path), " ")),

@@ -36,7 +36,7 @@ pub fn inventory(driver: &Driver, config: &Config, scope: Scope) -> Result<Inven
     let mut plan = Plan { driver, roster: &roster.present, hidden: Vec::new(), scope };
     let mut sick = BTreeMap::new();
     for gpu in &roster.present {
-        let is_cordoned = cordons.reason(&gpu.uuid.clone().unwrap_or_default()).is_some();
+        let is_cordoned = cordons.reason(&gpu.uuid_or_empty()).is_some();
         let mut sickness = notes.read(Topic::Sick(&gpu.pci));
         if !scope.for_request && !is_cordoned {
             sickness = retest(&plan, gpu, sickness, &notes, timeout)?;

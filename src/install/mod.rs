@@ -174,7 +174,7 @@ impl Options {
 /// which root must not trust and other users cannot read, so from anywhere else they are copied.
 fn place_programs(plan: &mut Plan) -> Result<&'static str> {
     let root = plan.root;
-    let own = files::own_program().context(|| "find this program's path".into())?;
+    let own = files::own_program()?;
     let in_place = PROGRAMS.iter().all(|name| files::is_program(&root.path(format!("{PACKAGED}/{name}"))));
     if in_place && (is_packaged(root) || !root.is_live() || own.starts_with(PACKAGED)) {
         return Ok(PACKAGED);

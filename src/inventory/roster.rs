@@ -20,11 +20,16 @@ pub struct Listed {
 }
 
 impl Listed {
+    /// Empty where it is unknown, as a `Gpu`'s is.
+    pub fn uuid_or_empty(&self) -> GpuUuid {
+        self.uuid.clone().unwrap_or_default()
+    }
+
     /// This GPU as far as it is known without NVML.
     pub fn unread(&self) -> Gpu {
         Gpu {
             index: self.index,
-            uuid: self.uuid.clone().unwrap_or_default(),
+            uuid: self.uuid_or_empty(),
             name: self.name.clone(),
             minor: self.minor,
             pci: Some(self.pci.clone()),

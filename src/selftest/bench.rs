@@ -5,13 +5,13 @@ use crate::allocate::{self, Allocator, Ask, Reservation};
 use crate::config::Config;
 use crate::driver::Driver;
 use crate::edits::Edits;
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result};
 use crate::inventory::{Gpu, Inventory};
 use crate::ledger::State;
 use crate::request::Request;
 use crate::units::Bytes;
 use crate::{files, job, text};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
 pub const LEASE_NAME: &str = "selftest";
@@ -60,7 +60,7 @@ impl<'a> Bench<'a> {
 
     /// This program as a probe, which finds CUDA beside NVML.
     pub fn probe(&self, name: &str) -> Result<Command> {
-        let mut command = Command::new(own_program()?);
+        let mut command = Command::new(files::own_program()?);
         if let Some(file) = self.config_file {
             command.arg("--config").arg(file);
         }
@@ -87,10 +87,6 @@ impl Held<'_> {
         }
         Ok(())
     }
-}
-
-pub fn own_program() -> Result<PathBuf> {
-    files::own_program().context(|| "find this program's path".into())
 }
 
 /// 2 GiB with the default reserve, and always enough beside the reserve to measure with.

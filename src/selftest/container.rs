@@ -135,8 +135,8 @@ fn image() -> Result<Vec<(PathBuf, String)>> {
         found.ok_or_else(|| Error::host("cannot find glibc in /proc/self/maps"))
     };
     let libc = named(&["libc.so", "libc-2"])?;
-    let mut files = vec![(bench::own_program()?, "tfgpu"), (named(&["ld-"])?.to_path_buf(), "ld.so")];
-    files.extend(GLIBC.map(|name| (libc.with_file_name(name), name)));
-    files.retain(|(source, _)| source.exists());
-    Ok(files.into_iter().map(|(source, name)| (source, format!("{IMAGE}/{name}"))).collect())
+    let mut image = vec![(files::own_program()?, "tfgpu"), (named(&["ld-"])?.to_path_buf(), "ld.so")];
+    image.extend(GLIBC.map(|name| (libc.with_file_name(name), name)));
+    image.retain(|(source, _)| source.exists());
+    Ok(image.into_iter().map(|(source, name)| (source, format!("{IMAGE}/{name}"))).collect())
 }

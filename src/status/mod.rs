@@ -12,6 +12,7 @@ use crate::inventory::{GpuUuid, Inventory};
 use crate::ledger::{Holding, Lease, LeaseId, Ledger, Limit, State};
 use crate::placement::{Card, Rules};
 use crate::process::{Me, user_name};
+use crate::text::excerpt;
 use crate::units::Bytes;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
@@ -106,6 +107,11 @@ pub struct WaiterStatus {
     pub pid: Option<u32>,
     pub request: BTreeMap<String, String>,
     pub age_seconds: u64,
+}
+
+/// What `status` and `doctor` say of a GPU in `Status::vanished`.
+pub fn describe_vanished(uuid: &GpuUuid) -> String {
+    format!("{} is missing: a lease holds it, but the driver no longer lists it", excerpt(&uuid.0))
 }
 
 impl Status {

@@ -1,6 +1,6 @@
 //! The status as people read it, in 80 columns.
 
-use super::{GpuState, GpuStatus, LeaseStatus, Status, WaiterStatus};
+use super::{GpuState, GpuStatus, LeaseStatus, Status, WaiterStatus, describe_vanished};
 use crate::ledger::State;
 use crate::text::{self, age, counted, plain};
 use crate::units::Bytes;
@@ -80,8 +80,7 @@ pub fn render(status: &Status, style: Style) -> String {
         ]);
         lines.extend(status.gpus.iter().flat_map(|gpu| gpu_lines(gpu, style)));
         for uuid in &status.vanished {
-            let text = format!("{uuid} is missing: a lease holds it, but the driver no longer lists it");
-            lines.extend(wrapped(4, &text).iter().map(|line| style.paint(RED, line)));
+            lines.extend(wrapped(4, &describe_vanished(uuid)).iter().map(|line| style.paint(RED, line)));
         }
         let key =
             [(GREEN, "#", "used by leases"), (BLUE, "=", "promised"), (YELLOW, "!", "used outside tfgpu")];
