@@ -1,7 +1,6 @@
 //! The cgroup v2 controller through which the driver counts a container's GPU memory.
 
 use crate::error::{Context, Error, Result};
-use crate::files::under;
 use crate::inventory::Fault;
 use std::fs::{self, File};
 use std::io::Write;
@@ -62,7 +61,7 @@ impl Controller {
     /// driver accepts a cap and then charges the memory to an ancestor.
     pub fn enable(self, root: &Path, cgroup: &str) -> Result<PathBuf> {
         let mut folder = root.to_owned();
-        for child in under("".as_ref(), cgroup).components() {
+        for child in Path::new(cgroup.trim_start_matches('/')).components() {
             self.enable_for_children(&folder)?;
             folder.push(child);
         }

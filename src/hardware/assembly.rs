@@ -31,16 +31,15 @@ pub fn assemble(
 
     let nvml_count = opened.count as usize;
     let coverage = plan.coverage(opened.count);
+    let roster = if coverage == Coverage::Unlisted { &[] } else { plan.roster };
     let mut count = nvml_count;
-    let mut known: &[Listed] = &[];
     if coverage != Coverage::Unlisted {
-        let opened = if coverage == Coverage::All { plan.roster.iter().collect() } else { plan.visible() };
-        let listed_count = plan.roster.len() + gone.len();
-        numbering::renumber(&mut gpus, &mut links, nvml_count, &opened, listed_count);
+        let seen_by_nvml = if coverage == Coverage::All { roster.iter().collect() } else { plan.visible() };
+        let listed_count = roster.len() + gone.len();
+        numbering::renumber(&mut gpus, &mut links, nvml_count, &seen_by_nvml, listed_count);
         add_unread(&mut gpus, plan, coverage, sick);
         gpus.extend(gone.iter().map(|listed| Gpu { fault: Some(left_the_bus(listed)), ..listed.unread() }));
         count = listed_count.max(gpus.len());
-        known = plan.roster;
     }
     if count == 0 {
         return Err(Error::host("the NVIDIA driver finds no GPU: check nvidia-smi -L and dmesg"));
@@ -50,7 +49,7 @@ pub fn assemble(
     Ok(Inventory {
         driver_version: opened.driver_version,
         count,
-        uuids: (0..count).map(|index| uuid_at(index, &gpus, known)).collect(),
+        uuids: (0..count).map(|index| uuid_at(index, &gpus, roster)).collect(),
         has_cap_call: opened.has_cap_call,
         gpus,
         links,

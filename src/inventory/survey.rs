@@ -37,9 +37,12 @@ impl<'a> Scope<'a> {
     pub fn of(request: &'a Request) -> Self {
         Self { devices: &request.devices, links: request.count > 1, for_request: true, make_nodes: false }
     }
+
+    fn may_include(&self, index: u32) -> bool {
+        self.devices.is_empty() || self.devices.iter().any(|selector| selector.may_match(index))
+    }
 }
 
-#[derive(Clone)]
 pub struct Plan<'a> {
     pub driver: &'a Driver,
     pub roster: &'a [Listed],
@@ -63,17 +66,20 @@ impl<'a> Plan<'a> {
 
     /// Which of NVML's GPUs to read.
     fn indices(&self, nvml_count: u32) -> Vec<u32> {
-        let devices = self.scope.devices;
-        let in_scope =
-            |index: u32| devices.is_empty() || devices.iter().any(|selector| selector.may_match(index));
-        let wanted =
-            |nvml_index: &u32| match (self.coverage(nvml_count), self.roster.get(*nvml_index as usize)) {
-                // Only a reading tells which GPU is which.
-                (Coverage::Some, _) => true,
-                (Coverage::All, Some(gpu)) => in_scope(gpu.index) && !self.hidden.contains(&gpu),
-                _ => in_scope(*nvml_index),
-            };
-        (0..nvml_count).take(MAX_GPUS).filter(wanted).collect()
+        let coverage = self.coverage(nvml_count);
+        (0..nvml_count).take(MAX_GPUS).filter(|index| self.must_read(*index, coverage)).collect()
+    }
+
+    fn must_read(&self, nvml_index: u32, coverage: Coverage) -> bool {
+        match coverage {
+            Coverage::All => {
+                let listed = self.roster.get(nvml_index as usize);
+                listed.is_some_and(|gpu| self.scope.may_include(gpu.index) && !self.hidden.contains(&gpu))
+            }
+            // Only a reading tells which GPU is which.
+            Coverage::Some => true,
+            Coverage::Unlisted => self.scope.may_include(nvml_index),
+        }
     }
 }
 
@@ -119,7 +125,7 @@ impl Failure {
 }
 
 /// All that NVML has said, by its own indices.
-#[derive(Clone, Debug, Default)]
+#[derive(Debug, Default)]
 pub struct Answers {
     /// Why the plan's GPUs could not be hidden.
     pub unhidden: Option<String>,

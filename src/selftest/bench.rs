@@ -36,12 +36,9 @@ impl Drop for Held<'_> {
 }
 
 impl<'a> Bench<'a> {
-    /// Prefers a GPU that is not the first, which a mistake in numbering would give too.
     pub fn new(config: &'a Config, config_file: Option<&'a Path>, inventory: &Inventory) -> Result<Self> {
         let allocator = Allocator::new(config)?;
-        let later = inventory.gpus.iter().filter(|gpu| gpu.fault.is_none()).skip(1);
-        let later = text::join(later.map(|gpu| &gpu.uuid), " ");
-        let gpu = take(&allocator, &later).or_else(|_| take(&allocator, "all"))?.reservation.gpus[0].clone();
+        let gpu = choose(&allocator, inventory)?;
         Ok(Self { allocator, driver: Driver::find(&config.driver_root)?, gpu, config_file })
     }
 
@@ -87,6 +84,18 @@ impl Held<'_> {
         }
         Ok(())
     }
+}
+
+/// Prefers a GPU that is not the first, which a mistake in numbering would give too.
+fn choose(allocator: &Allocator, inventory: &Inventory) -> Result<Gpu> {
+    let healthy = inventory.gpus.iter().filter(|gpu| gpu.fault.is_none());
+    let later = text::join(healthy.skip(1).map(|gpu| &gpu.uuid), " ");
+    if !later.is_empty()
+        && let Ok(held) = take(allocator, &later)
+    {
+        return Ok(held.reservation.gpus[0].clone());
+    }
+    Ok(take(allocator, "all")?.reservation.gpus[0].clone())
 }
 
 /// 2 GiB with the default reserve, and always enough beside the reserve to measure with.
