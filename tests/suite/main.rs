@@ -29,4 +29,5 @@ mod sick_gpus;
 mod sick_hosts;
 mod stress;
 mod untrusted;
+mod upgrade;
 mod users;

@@ -1,7 +1,8 @@
 //! A simulated host in a temporary folder: driver, nodes, config and ledger.
 
 use super::driver::{VERSION, compile};
-use super::{Layout, Outcome, Run, Scenario, TFGPU, env_of, items, json, read, spec, write, write_program};
+use super::{Layout, Outcome, Run, Scenario, TFGPU, Version};
+use super::{env_of, items, json, read, spec, write, write_program};
 use nix::sys::stat::{Mode, SFlag, makedev, mknod};
 use serde_json::Value;
 use std::fs::{self, Permissions};
@@ -17,6 +18,10 @@ pub struct Host {
     pub nvml_folder: PathBuf,
     pub scenario: Scenario,
     config: PathBuf,
+    /// The program that `tfgpu` runs.
+    program: PathBuf,
+    /// The released program rejects the config key `cgroup_root`.
+    sets_cgroup_root: bool,
     has_cuda: bool,
     /// Without root, links to these terminals stand in for nodes.
     terminals: Vec<nix::pty::OpenptyResult>,
@@ -37,6 +42,8 @@ impl Host {
             nvml_folder,
             scenario: Scenario::idle(gpus),
             config,
+            program: TFGPU.into(),
+            sets_cgroup_root: true,
             has_cuda: false,
             terminals: Vec::new(),
         };
@@ -69,9 +76,20 @@ impl Host {
         assert!(super::engines::is_isolated());
         let host = Self { config: "/etc/tfgpu/config.toml".into(), ..Self::new(gpus) };
         host.configure("");
-        for program in [TFGPU, super::RUNTIME].map(Path::new) {
-            fs::copy(program, Path::new("/usr/bin").join(program.file_name().unwrap())).unwrap();
-        }
+        Version::New.install();
+        host
+    }
+
+    /// Like `installed`, but its config suits either version, and it runs whichever is installed.
+    pub fn upgradable(gpus: u32, version: Version) -> Self {
+        let host = Self {
+            config: "/etc/tfgpu/config.toml".into(),
+            program: "/usr/bin/tfgpu".into(),
+            sets_cgroup_root: false,
+            ..Self::new(gpus)
+        };
+        version.install();
+        host.configure("");
         host
     }
 
@@ -101,15 +119,18 @@ impl Host {
 
     /// Writes the config file, ending with `extra`.
     pub fn configure(&self, extra: &str) {
-        let paths = [
+        let mut paths = vec![
             ("state_dir", "state"),
             ("data_dir", "data"),
             ("driver_root", "driver"),
-            ("cgroup_root", "cgroup"),
             ("syslog", "syslog"),
         ];
-        let lines = paths.map(|(key, path)| format!("{key} = {:?}\n", self.path(path)));
-        write(&self.config, lines.concat() + extra);
+        if self.sets_cgroup_root {
+            paths.push(("cgroup_root", "cgroup"));
+        }
+        let lines: String =
+            paths.iter().map(|(key, path)| format!("{key} = {:?}\n", self.path(path))).collect();
+        write(&self.config, lines + extra);
     }
 
     pub fn change(&mut self, change: impl FnOnce(&mut Scenario)) {
@@ -220,7 +241,7 @@ impl Host {
     }
 
     pub fn tfgpu(&self, words: &str) -> Command {
-        self.program(TFGPU, words)
+        self.program(&self.program, words)
     }
 
     pub fn precreate(&self, spec: &Value) -> Outcome {

@@ -4,14 +4,17 @@ pub mod cluster;
 pub mod docker;
 pub mod driver;
 pub mod engines;
+pub mod exit;
 pub mod host;
 pub mod process;
 #[cfg(feature = "cluster")]
 pub mod scheduling;
+mod version;
 
 pub use driver::{Layout, Scenario};
 pub use host::Host;
 pub use process::{Background, Outcome, Run, command, until};
+pub use version::Version;
 
 use serde_json::Value;
 use std::path::{Path, PathBuf};

@@ -1,0 +1,78 @@
+//! Both versions use one ledger at once, and each heeds the other's records.
+
+use super::names_in;
+use crate::support::engines::isolated;
+use crate::support::*;
+
+fn does_not_overbook(writer: Version, reader: Version) {
+    let host = Host::upgradable(2, writer);
+    let _container = host.start("fraction=0.25;devices=0");
+    let _job = host.job("--fraction 0.25 --devices 0");
+    let _pending = host.grant("fraction=0.25;devices=0");
+    let _whole = host.job("--devices 1");
+
+    reader.install();
+    assert_eq!(items(&host.status()["ignored"]), [] as [serde_json::Value; 0]);
+    host.ask("fraction=0.26").exits(exit::NO_ROOM);
+    assert_eq!(host.chosen("fraction=0.25"), [0]);
+    host.ask("fraction=0.01").exits(exit::NO_ROOM);
+
+    // The reader's allocations have swept none of the writer's records.
+    writer.install();
+    assert_eq!(host.leases().len(), 5);
+    host.ask("fraction=0.01").exits(exit::NO_ROOM);
+}
+
+#[test]
+#[ignore = "needs root and the released programs"]
+fn the_new_program_does_not_overbook_beside_released_leases() {
+    isolated(|| does_not_overbook(Version::Released, Version::New));
+}
+
+#[test]
+#[ignore = "needs root and the released programs"]
+fn the_released_program_does_not_overbook_beside_new_leases() {
+    isolated(|| does_not_overbook(Version::New, Version::Released));
+}
+
+fn keeps_the_order_of_the_queue(earlier: Version, later: Version) {
+    let host = Host::upgradable(1, earlier);
+    let running = host.job("--fraction 0.5");
+    let first = host.job("--fraction 0.75 --policy pack --wait 5m --name first");
+
+    // Half of the GPU is free, but the first waiter is waiting for it.
+    later.install();
+    assert_has(&host.ask("fraction=0.25").exits(exit::NO_ROOM), "waiting in the queue");
+    let _second = host.job("--fraction 0.5 --wait 5m --name second");
+    assert_eq!(names_in(&host, "waiters"), ["first", "second"]);
+
+    drop(running);
+    until("the first waiter runs", || names_in(&host, "leases") == ["first"]);
+    assert_eq!(names_in(&host, "waiters"), ["second"]);
+    drop(first);
+    until("the second waiter runs", || names_in(&host, "leases") == ["second"]);
+}
+
+#[test]
+#[ignore = "needs root and the released programs"]
+fn a_released_waiter_gets_its_turn_before_new_requests() {
+    isolated(|| keeps_the_order_of_the_queue(Version::Released, Version::New));
+}
+
+#[test]
+#[ignore = "needs root and the released programs"]
+fn a_new_waiter_gets_its_turn_before_released_requests() {
+    isolated(|| keeps_the_order_of_the_queue(Version::New, Version::Released));
+}
+
+#[test]
+#[ignore = "needs root and the released programs"]
+fn the_released_program_heeds_a_new_cordon() {
+    isolated(|| {
+        let host = Host::upgradable(2, Version::New);
+        host.tfgpu("cordon 0 --reason repair").ok();
+
+        Version::Released.install();
+        assert_has(&host.ask("devices=0").exits(exit::NO_ROOM), "repair");
+    });
+}
