@@ -26,21 +26,39 @@ pub struct Reading {
 impl Reading {
     pub fn new(config: &Config, inventory: Inventory, snapshot: &Snapshot) -> Result<Self> {
         let owners = attribution::owners(&inventory.gpus, snapshot);
-        Ok(Self { inventory, cordons: Cordons::read(&config.data_dir)?, owners })
+        Ok(Self {
+            inventory,
+            cordons: Cordons::read(&config.data_dir)?,
+            owners,
+        })
     }
 
     /// The GPUs that a lease holds and that the driver no longer lists at all.
     pub fn vanished<'a>(&self, lease: &'a Lease) -> Vec<&'a GpuUuid> {
-        let Some(present) = &self.inventory.uuids else { return Vec::new() };
+        let Some(present) = &self.inventory.uuids else {
+            return Vec::new();
+        };
         // The GPUs of a record of a newer format are only a guess, and have no capacity.
-        let certain = lease.gpus.iter().filter(|holding| holding.capacity > Bytes::ZERO);
-        certain.map(|holding| &holding.uuid).filter(|uuid| !present.contains(uuid)).collect()
+        let certain = lease
+            .gpus
+            .iter()
+            .filter(|holding| holding.capacity > Bytes::ZERO);
+        certain
+            .map(|holding| &holding.uuid)
+            .filter(|uuid| !present.contains(uuid))
+            .collect()
     }
 
     /// Refuses a request that names a GPU which the host does not have, or an index that may have moved.
     pub fn check_devices(&self, request: &Request, snapshot: &Snapshot) -> Result<()> {
-        if request.devices.iter().any(|selector| matches!(selector, Selector::Indices(..))) {
-            let mut trusted = snapshot.living().filter(|entry| entry.own || entry.lease.uid == 0);
+        if request
+            .devices
+            .iter()
+            .any(|selector| matches!(selector, Selector::Indices(..)))
+        {
+            let mut trusted = snapshot
+                .living()
+                .filter(|entry| entry.own || entry.lease.uid == 0);
             if let Some(uuid) = trusted.find_map(|entry| self.vanished(&entry.lease).pop()) {
                 return Err(Error::host(format!(
                     "{} has vanished, so the other GPUs' indices may have changed: give tfgpu.devices a UUID from \
@@ -51,9 +69,13 @@ impl Reading {
         }
         // A card that gave no UUID could be the one meant.
         let exists = |selector: &&Selector| {
-            let unknown =
-                |gpu: &crate::inventory::Gpu| gpu.uuid.0.is_empty() && selector.may_match(gpu.index);
-            self.inventory.gpus.iter().any(|gpu| selector.matches(gpu.index, &gpu.uuid.0) || unknown(gpu))
+            let unknown = |gpu: &crate::inventory::Gpu| {
+                gpu.uuid.0.is_empty() && selector.may_match(gpu.index)
+            };
+            self.inventory
+                .gpus
+                .iter()
+                .any(|gpu| selector.matches(gpu.index, &gpu.uuid.0) || unknown(gpu))
         };
         request.devices.iter().find(|selector| !exists(selector)).map_or(Ok(()), |selector| {
             let has = counted(self.inventory.count as usize, "GPU");
@@ -87,8 +109,10 @@ impl<'a> Books<'a> {
         rules: Rules,
         without: Option<&LeaseId>,
     ) -> Self {
-        let leases: Vec<&Entry> =
-            snapshot.living().filter(|entry| Some(&entry.lease.id) != without).collect();
+        let leases: Vec<&Entry> = snapshot
+            .living()
+            .filter(|entry| Some(&entry.lease.id) != without)
+            .collect();
         let card = |gpu: &crate::inventory::Gpu| Card {
             cordon: reading.cordons.reason(&gpu.uuid).cloned(),
             ..attribution::account(gpu, &leases, &reading.owners)
@@ -98,14 +122,28 @@ impl<'a> Books<'a> {
         for entry in &leases {
             *held.entry(entry.lease.uid).or_default() += entry.lease.worth();
         }
-        Self { reading, leases, cards, rules, held }
+        Self {
+            reading,
+            leases,
+            cards,
+            rules,
+            held,
+        }
     }
 
     /// Lets those go first who joined the queue before `since`. A suspended one could not take its turn.
     pub fn after_waiters(mut self, since: u64) -> Self {
         let waiter = |(holder, entry): (usize, &&Entry)| {
-            let Lease { state, uid, quota, request, .. } = &*entry.lease;
-            let ahead = *state == State::Waiting && entry.lease.since < since && entry.life != Life::Stopped;
+            let Lease {
+                state,
+                uid,
+                quota,
+                request,
+                ..
+            } = &*entry.lease;
+            let ahead = *state == State::Waiting
+                && entry.lease.since < since
+                && entry.life != Life::Stopped;
             Some(Waiter {
                 holder,
                 request: ahead.then(|| Request::from_typed(request.clone()))?.ok()?,
@@ -116,7 +154,14 @@ impl<'a> Books<'a> {
         let waiters: Vec<Waiter> = self.leases.iter().enumerate().filter_map(waiter).collect();
         let inventory = &self.reading.inventory;
         let whole_host = inventory.gpus.len() == inventory.count as usize;
-        queue::serve(&waiters, &mut self.cards, &inventory.links, &self.rules, &mut self.held, whole_host);
+        queue::serve(
+            &waiters,
+            &mut self.cards,
+            &inventory.links,
+            &self.rules,
+            &mut self.held,
+            whole_host,
+        );
         self
     }
 
@@ -126,15 +171,26 @@ impl<'a> Books<'a> {
         uid: u32,
         quota: Option<f64>,
     ) -> std::result::Result<Vec<Grant>, Denial> {
-        let grants = placement::place(request, &self.cards, &self.reading.inventory.links, &self.rules);
+        let grants = placement::place(
+            request,
+            &self.cards,
+            &self.reading.inventory.links,
+            &self.rules,
+        );
         let held = self.held.get(&uid).copied().unwrap_or(0.0);
         if let Some(quota) = quota {
             let wanted = match &grants {
                 Some(grants) => Some(placement::worth(grants, &self.cards)),
                 None => self.worth_on_vacant_host(request),
             };
-            if let Some(wanted) = wanted.filter(|wanted| !placement::within(Some(quota), held + wanted)) {
-                return Err(Denial::Quota { quota, held, wanted });
+            if let Some(wanted) =
+                wanted.filter(|wanted| !placement::within(Some(quota), held + wanted))
+            {
+                return Err(Denial::Quota {
+                    quota,
+                    held,
+                    wanted,
+                });
             }
         }
         grants.ok_or(Denial::NoRoom)
@@ -156,8 +212,12 @@ impl<'a> Books<'a> {
 
     /// Looks names up, which can be slow, so it belongs outside the lock.
     pub fn with_case<T>(&self, request: &Request, me: &Me, read: impl FnOnce(&Case) -> T) -> T {
-        let holder =
-            |at: usize| self.leases.get(at).map(|e| (e.lease.label(), e.lease.age())).unwrap_or_default();
+        let holder = |at: usize| {
+            self.leases
+                .get(at)
+                .map(|e| (e.lease.label(), e.lease.age()))
+                .unwrap_or_default()
+        };
         let outsider = |pid| {
             let (user, command) = process_names(pid, me);
             format!("{} (pid {pid}, {})", excerpt(&user), excerpt(&command))
@@ -166,15 +226,24 @@ impl<'a> Books<'a> {
             request,
             cards: &self.cards,
             rules: &self.rules,
-            names: Names { holder: &holder, outsider: &outsider },
+            names: Names {
+                holder: &holder,
+                outsider: &outsider,
+            },
         })
     }
 
     pub fn refusal(&self, request: &Request, uid: u32, me: &Me, denial: &Denial) -> Error {
-        let Denial::Quota { quota, held, wanted } = denial else {
+        let Denial::Quota {
+            quota,
+            held,
+            wanted,
+        } = denial
+        else {
             return self.with_case(request, me, |case| case.error());
         };
-        let [quota, held, wanted] = [quota, held, wanted].map(|worth| (worth * 100.0).round() / 100.0 + 0.0);
+        let [quota, held, wanted] =
+            [quota, held, wanted].map(|worth| (worth * 100.0).round() / 100.0 + 0.0);
         let remedy = if self.may_pass(request, denial) {
             "end a job, or queue with tfgpu run --wait 2h"
         } else {
@@ -190,14 +259,18 @@ impl<'a> Books<'a> {
 
 /// A process's user and command.
 pub fn process_names(pid: u32, me: &Me) -> (String, String) {
-    let user =
-        process::uid(pid).and_then(|uid| me.host_uid(uid)).map_or("another user".into(), process::user_name);
+    let user = process::uid(pid)
+        .and_then(|uid| me.host_uid(uid))
+        .map_or("another user".into(), process::user_name);
     (user, process::command(pid).unwrap_or_else(|| "?".into()))
 }
 
 /// Root has no quota unless it is named, because every Docker container and pod counts against it.
 pub fn quota_of(quotas: &Quotas, uid: u32) -> Option<f64> {
-    let by_name = || (!quotas.users.is_empty()).then(|| quotas.users.get(&process::user_name(uid)))?;
+    let by_name =
+        || (!quotas.users.is_empty()).then(|| quotas.users.get(&process::user_name(uid)))?;
     let named = quotas.users.get(&uid.to_string()).or_else(by_name);
-    named.copied().unwrap_or(quotas.default.filter(|_| uid != 0))
+    named
+        .copied()
+        .unwrap_or(quotas.default.filter(|_| uid != 0))
 }

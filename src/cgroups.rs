@@ -69,7 +69,11 @@ impl Controller {
         if self.is_in(&fs::read_to_string(&path).context(|| format!("read {}", path.display()))?) {
             return Ok(folder);
         }
-        Err(Error::host(format!("{} lacks the {} controller", folder.display(), self.name())))
+        Err(Error::host(format!(
+            "{} lacks the {} controller",
+            folder.display(),
+            self.name()
+        )))
     }
 
     fn enable_for_children(self, folder: &Path) -> Result<()> {
@@ -79,15 +83,22 @@ impl Controller {
             return Ok(());
         }
         let mut file = File::options().append(true).open(&path).context(doing)?;
-        file.write_all(format!("+{}", self.name()).as_bytes()).context(doing)
+        file.write_all(format!("+{}", self.name()).as_bytes())
+            .context(doing)
     }
 }
 
 /// The setting is a line of its own, or a part of `RegistryDwords: "A=1;RmMemacctMode=0x0"`.
 fn memacct_mode(parameters: &str) -> Option<u32> {
     let (_, rest) = parameters.rsplit_once("RmMemacctMode")?;
-    let value = rest.trim_start_matches([':', '=', ' ']).trim_start_matches("0x");
-    value.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
+    let value = rest
+        .trim_start_matches([':', '=', ' '])
+        .trim_start_matches("0x");
+    value
+        .split(|c: char| !c.is_ascii_digit())
+        .next()?
+        .parse()
+        .ok()
 }
 
 #[cfg(test)]
@@ -109,19 +120,47 @@ mod tests {
         const ANOTHERS: &str = "drm/0000:03:00.0/vram 1024\n";
         for (controllers, capacity, parameters, expected) in [
             ("cpu misc dmem\n", OURS, "", Ok(Controller::Dmem)),
-            ("cpu misc dmem\n", ANOTHERS, "RegistryDwords: \"RmMemacctMode=1\"\n", Ok(Controller::Misc)),
-            ("cpu misc\n", "", "ResmanDebugLevel: 0\n", Ok(Controller::Misc)),
+            (
+                "cpu misc dmem\n",
+                ANOTHERS,
+                "RegistryDwords: \"RmMemacctMode=1\"\n",
+                Ok(Controller::Misc),
+            ),
+            (
+                "cpu misc\n",
+                "",
+                "ResmanDebugLevel: 0\n",
+                Ok(Controller::Misc),
+            ),
             ("cpu dmem\n", ANOTHERS, "", Err("no cgroup controller")),
-            ("cpu misc\n", "", "RmMemacctMode: 0\n", Err("accounting is off")),
-            ("cpu misc\n", "", "RegistryDwords: \"A=1; RmMemacctMode=0x0;B=2\"\n", Err("accounting is off")),
+            (
+                "cpu misc\n",
+                "",
+                "RmMemacctMode: 0\n",
+                Err("accounting is off"),
+            ),
+            (
+                "cpu misc\n",
+                "",
+                "RegistryDwords: \"A=1; RmMemacctMode=0x0;B=2\"\n",
+                Err("accounting is off"),
+            ),
         ] {
-            let root = tree(&[("cgroup.controllers", controllers), ("dmem.capacity", capacity)]);
+            let root = tree(&[
+                ("cgroup.controllers", controllers),
+                ("dmem.capacity", capacity),
+            ]);
             match (Controller::find(root.path(), parameters), expected) {
                 (Err(fault), Err(expected)) => assert!(fault.reason.contains(expected), "{fault}"),
                 (found, _) => assert_eq!(found.ok(), expected.ok(), "{controllers} {parameters}"),
             }
         }
-        assert!(Controller::find(tree(&[]).path(), "").unwrap_err().reason.contains("not on cgroup v2"));
+        assert!(
+            Controller::find(tree(&[]).path(), "")
+                .unwrap_err()
+                .reason
+                .contains("not on cgroup v2")
+        );
     }
 
     #[test]
@@ -133,7 +172,10 @@ mod tests {
             ("a/b/c/cgroup.subtree_control", ""),
             ("a/b/c/cgroup.controllers", "cpu misc\n"),
         ]);
-        assert_eq!(Controller::Misc.enable(root.path(), "/a/b/c"), Ok(root.path().join("a/b/c")));
+        assert_eq!(
+            Controller::Misc.enable(root.path(), "/a/b/c"),
+            Ok(root.path().join("a/b/c"))
+        );
         let written = ["", "a", "a/b", "a/b/c"].map(|folder| {
             fs::read_to_string(root.path().join(folder).join("cgroup.subtree_control")).unwrap()
         });

@@ -7,7 +7,8 @@ use crate::files::{self, Durability};
 use crate::status::table::{self, Style};
 use crate::status::{Status, metrics};
 use crate::{
-    demo, doctor, engines::Root, explain, hook::Hook, install, job::Job, report, request, selftest, units,
+    demo, doctor, engines::Root, explain, hook::Hook, install, job::Job, report, request, selftest,
+    units,
 };
 use clap::{CommandFactory, Parser, Subcommand};
 use std::io::IsTerminal;
@@ -19,7 +20,12 @@ use std::time::Duration;
 #[command(name = "tfgpu", version, after_help = EXIT_CODES)]
 pub struct Cli {
     /// The host's settings [default: $TFGPU_CONFIG, else /etc/tfgpu/config.toml]
-    #[arg(long, global = true, value_name = "FILE", help_heading = "Global options")]
+    #[arg(
+        long,
+        global = true,
+        value_name = "FILE",
+        help_heading = "Global options"
+    )]
     config: Option<PathBuf>,
     #[command(subcommand)]
     command: Command,
@@ -99,7 +105,10 @@ enum Command {
 }
 
 pub fn main() -> u8 {
-    if std::env::args_os().nth(1).is_some_and(|first| first == "hook") {
+    if std::env::args_os()
+        .nth(1)
+        .is_some_and(|first| first == "hook")
+    {
         return crate::hook::main();
     }
     let cli = match Cli::try_parse() {
@@ -134,10 +143,17 @@ impl Command {
             }
             Self::Doctor { json, root } => {
                 let found = doctor::Report::new(named, &Root::at(&root)?);
-                report::stdout(if json { report::json(&found) } else { found.render(Style::for_stdout()) })?;
+                report::stdout(if json {
+                    report::json(&found)
+                } else {
+                    found.render(Style::for_stdout())
+                })?;
                 return Ok((!found.ok).into());
             }
-            Self::Status { json, watch: Some(pause) } => watch(&config()?, json, pause),
+            Self::Status {
+                json,
+                watch: Some(pause),
+            } => watch(&config()?, json, pause),
             Self::Demo => demo::run(Config::salvage(named)),
             Self::Install(options) => options.install(named),
             Self::Uninstall(options) => options.uninstall(),
@@ -145,7 +161,9 @@ impl Command {
                 report::stdout(cards.cordon(&config()?, &reason.unwrap_or_default())?)
             }
             Self::Uncordon(cards) => report::stdout(cards.uncordon(&config()?)?),
-            Self::Release { lease, force } => report::stdout(admin::release(&config()?, &lease, force)?),
+            Self::Release { lease, force } => {
+                report::stdout(admin::release(&config()?, &lease, force)?)
+            }
             Self::Metrics { output } => {
                 let text = metrics::render(&Status::read(&config()?)?);
                 match output {
@@ -153,8 +171,10 @@ impl Command {
                     Some(path) if path.exists() && !path.is_file() => {
                         std::fs::write(&path, text).context(|| format!("write {}", path.display()))
                     }
-                    Some(path) => files::replace(&path, text.as_bytes(), Durability::Volatile, 0o644)
-                        .context(|| format!("write {}", path.display())),
+                    Some(path) => {
+                        files::replace(&path, text.as_bytes(), Durability::Volatile, 0o644)
+                            .context(|| format!("write {}", path.display()))
+                    }
                     None => report::stdout(text),
                 }
             }
@@ -177,10 +197,18 @@ fn watch(config: &Config, json: bool, pause: Duration) -> Result<()> {
     loop {
         let status = Status::read(config)?;
         report::stdout(if json {
-            report::json(&status).lines().map(str::trim_start).collect::<String>() + "\n"
+            report::json(&status)
+                .lines()
+                .map(str::trim_start)
+                .collect::<String>()
+                + "\n"
         } else {
             let table = table::render(&status, Style::for_stdout());
-            if on_terminal { format!("\x1b[H\x1b[2J{table}") } else { table + "\n" }
+            if on_terminal {
+                format!("\x1b[H\x1b[2J{table}")
+            } else {
+                table + "\n"
+            }
         })?;
         std::thread::sleep(pause);
     }
@@ -198,7 +226,9 @@ mod tests {
             .skip_while(|line| !line.starts_with("|-"))
             .skip(1)
             .take_while(|line| line.starts_with('|'));
-        table.map(|row| (row.split('`').nth(1).unwrap(), row)).collect()
+        table
+            .map(|row| (row.split('`').nth(1).unwrap(), row))
+            .collect()
     }
 
     fn names(page: &str) -> Vec<&str> {
@@ -218,11 +248,18 @@ mod tests {
         let page = include_str!("../docs/configuration.md");
         assert_eq!(names(page), config::KEYS);
         let default = |(key, row): (&str, &str)| {
-            Some(format!("{key} = {}\n", row.strip_suffix("` |")?.rsplit('`').next()?))
+            Some(format!(
+                "{key} = {}\n",
+                row.strip_suffix("` |")?.rsplit('`').next()?
+            ))
         };
         let documented: String = rows(page).into_iter().filter_map(default).collect();
         let packaged = include_str!("../packaging/config.toml");
-        assert!(documented.lines().all(|line| packaged.contains(&format!("#{line}\n"))));
+        assert!(
+            documented
+                .lines()
+                .all(|line| packaged.contains(&format!("#{line}\n")))
+        );
         assert_eq!(
             documented.lines().count(),
             config::KEYS.len() - 2,
@@ -238,7 +275,10 @@ mod tests {
     #[test]
     fn the_docs_list_every_command_with_its_flags() {
         let (cli, rows) = (Cli::command(), rows(include_str!("../docs/commands.md")));
-        let commands: Vec<_> = cli.get_subcommands().filter(|command| !command.is_hide_set()).collect();
+        let commands: Vec<_> = cli
+            .get_subcommands()
+            .filter(|command| !command.is_hide_set())
+            .collect();
         assert_eq!(commands.len(), rows.len());
         for (command, (usage, _)) in commands.into_iter().zip(rows) {
             assert_eq!(usage.split(' ').next(), Some(command.get_name()));
@@ -247,10 +287,16 @@ mod tests {
                 .filter_map(|word| word.strip_prefix("--"))
                 .filter(|flag| !flag.is_empty())
                 .collect();
-            let flags = command.get_arguments().filter_map(|argument| argument.get_long());
+            let flags = command
+                .get_arguments()
+                .filter_map(|argument| argument.get_long());
             let (request, own): (BTreeSet<&str>, BTreeSet<&str>) =
                 flags.partition(|flag| request::KEYS.contains(flag));
-            assert_eq!((documented, usage.contains("REQUEST")), (own, !request.is_empty()), "{usage}");
+            assert_eq!(
+                (documented, usage.contains("REQUEST")),
+                (own, !request.is_empty()),
+                "{usage}"
+            );
         }
     }
 }

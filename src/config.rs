@@ -97,7 +97,11 @@ impl Config {
     pub fn load(named: Option<&Path>) -> Result<Self> {
         let (path, text) = read(named)?;
         Self::parse(&text).map_err(|(at, flaw)| {
-            Error::host(format!("{} line {}: {flaw}", path.display(), text::line_at(&text, at)))
+            Error::host(format!(
+                "{} line {}: {flaw}",
+                path.display(),
+                text::line_at(&text, at)
+            ))
         })
     }
 
@@ -125,7 +129,10 @@ impl Config {
     fn merge(&mut self, text: &str) -> std::result::Result<(), Flaw> {
         let table = DeTable::parse(text).map_err(|error| {
             let at = error.span().map_or(0, |span| span.start);
-            (at, format!("{}: each line is key = \"value\"", error.message().trim()))
+            (
+                at,
+                format!("{}: each line is key = \"value\"", error.message().trim()),
+            )
         })?;
         let mut seen = Vec::new();
         visit(table.get_ref(), &mut Vec::new(), &mut |path, value| {
@@ -140,7 +147,10 @@ impl Config {
                 Ok(false) if name == "quota" => Err(format!(
                     "unknown key {full}: [quota] takes default, [quota.users] takes names, and other keys go above both"
                 )),
-                Ok(false) => Err(format!("unknown key {full}: did you mean {}?", text::nearest(&name, KEYS))),
+                Ok(false) => Err(format!(
+                    "unknown key {full}: did you mean {}?",
+                    text::nearest(&name, KEYS)
+                )),
                 Err(why) => Err(format!("{full} = \"{}\" {why}", excerpt(value))),
             }
         })
@@ -166,7 +176,11 @@ impl Config {
             ("idle_below", []) => self.idle_below = Bytes::parse(value)?,
             ("context_reserve", []) => self.context_reserve = ContextReserve::parse(value)?,
             ("enforce", []) => {
-                let options = [("auto", Enforce::Auto), ("require", Enforce::Require), ("off", Enforce::Off)];
+                let options = [
+                    ("auto", Enforce::Auto),
+                    ("require", Enforce::Require),
+                    ("off", Enforce::Off),
+                ];
                 self.enforce = units::choice(value, &options)?;
             }
             ("nvml_timeout", []) => self.nvml_timeout = units::duration(value)?,
@@ -185,14 +199,18 @@ impl Config {
 }
 
 pub fn path_from_env() -> Option<PathBuf> {
-    std::env::var_os(PATH_VARIABLE).filter(|path| !path.is_empty()).map(PathBuf::from)
+    std::env::var_os(PATH_VARIABLE)
+        .filter(|path| !path.is_empty())
+        .map(PathBuf::from)
 }
 
 fn read(named: Option<&Path>) -> Result<(&Path, String)> {
     let path = named.unwrap_or(Path::new(DEFAULT_PATH));
     match crate::files::read_at_most(path, MAX_BYTES) {
         Ok(bytes) => Ok((path, String::from_utf8_lossy(&bytes).into_owned())),
-        Err(error) if named.is_none() && error.kind() == io::ErrorKind::NotFound => Ok((path, String::new())),
+        Err(error) if named.is_none() && error.kind() == io::ErrorKind::NotFound => {
+            Ok((path, String::new()))
+        }
         Err(error) => Err(Error::host(format!(
             "cannot read the config file {}: {error}; every user of tfgpu must be able to read it",
             path.display()
@@ -240,7 +258,8 @@ fn quota(text: &str) -> Parsed<Option<f64>> {
     if text.eq_ignore_ascii_case("unlimited") {
         return Ok(None);
     }
-    let worth = Ratio::parse(text).ok_or("is not a number of GPUs: write it like 2, 0.5 or \"unlimited\"")?;
+    let worth = Ratio::parse(text)
+        .ok_or("is not a number of GPUs: write it like 2, 0.5 or \"unlimited\"")?;
     Ok(Some(worth.to_f64()))
 }
 
@@ -275,14 +294,26 @@ mod tests {
     #[test]
     fn a_flaw_is_named_with_its_line() {
         for (text, expected) in [
-            ("\u{feff}\r\n\r\npolcy = 'pack'", "line 3: unknown key polcy: did you mean policy?"),
+            (
+                "\u{feff}\r\n\r\npolcy = 'pack'",
+                "line 3: unknown key polcy: did you mean policy?",
+            ),
             ("\nmin_free = 2", "line 2: min_free = \"2\" has no unit"),
             ("\npolicy = pack", "line 2: string values must be quoted"),
-            ("state_dir = 'run'", "line 1: state_dir = \"run\" is not an absolute path"),
+            (
+                "state_dir = 'run'",
+                "line 1: state_dir = \"run\" is not an absolute path",
+            ),
             ("policy = ['pack']", "line 1: policy is of type array"),
             ("min_free = '1G'\nmin-free = '2G'", "min_free is set twice"),
-            ("[quota]\npolicy = 'pack'", "line 2: unknown key quota.policy: [quota] takes default"),
-            ("[quota]\ndefault = -1", "line 2: quota.default = \"-1\" is not a number of GPUs"),
+            (
+                "[quota]\npolicy = 'pack'",
+                "line 2: unknown key quota.policy: [quota] takes default",
+            ),
+            (
+                "[quota]\ndefault = -1",
+                "line 2: quota.default = \"-1\" is not a number of GPUs",
+            ),
         ] {
             let message = with_file(text, Config::load).unwrap_err().message;
             assert!(message.contains(expected), "{message} lacks {expected}");
@@ -296,7 +327,13 @@ mod tests {
 
     #[test]
     fn sound_lines_survive_broken_ones() {
-        let config = with_file("policy = \"\"\"\n[[[\nruntime = 'crun'\nstate_dir = '/s'", Config::salvage);
-        assert_eq!((config.runtime, config.state_dir), (Some("crun".into()), "/s".into()));
+        let config = with_file(
+            "policy = \"\"\"\n[[[\nruntime = 'crun'\nstate_dir = '/s'",
+            Config::salvage,
+        );
+        assert_eq!(
+            (config.runtime, config.state_dir),
+            (Some("crun".into()), "/s".into())
+        );
     }
 }

@@ -60,32 +60,59 @@ impl ConfigProto {
             }
             // TensorFlow has one fraction for all GPUs, and refuses it beside virtual devices. Under a cap
             // the fraction is near 1, which would be the whole GPU if the cap were lost.
-            if limits.limit == Limit::Hard || gpus.iter().any(|gpu| gpu.fraction != first.fraction) {
-                let device = |mib: u64| VirtualDevices { memory_limit_mb: vec![mib as f32] };
-                let virtual_devices = gpus.iter().map(|gpu| device(gpu.usable.whole_mib())).collect();
+            if limits.limit == Limit::Hard || gpus.iter().any(|gpu| gpu.fraction != first.fraction)
+            {
+                let device = |mib: u64| VirtualDevices {
+                    memory_limit_mb: vec![mib as f32],
+                };
+                let virtual_devices = gpus
+                    .iter()
+                    .map(|gpu| device(gpu.usable.whole_mib()))
+                    .collect();
                 options.experimental = Some(Experimental { virtual_devices });
             } else if first.fraction < 1.0 {
                 options.per_process_gpu_memory_fraction = first.fraction;
             }
             options
         });
-        let count = DeviceCount { key: "GPU".into(), value: gpus.len().try_into().ok() };
-        Self { device_count: vec![count], gpu_options }
+        let count = DeviceCount {
+            key: "GPU".into(),
+            value: gpus.len().try_into().ok(),
+        };
+        Self {
+            device_count: vec![count],
+            gpu_options,
+        }
     }
 
     /// In protobuf's text format, on one line.
     pub fn text(&self) -> String {
-        let count = |c: &DeviceCount| format!("device_count {{ key: {:?} value: {} }}", c.key, c.value());
+        let count =
+            |c: &DeviceCount| format!("device_count {{ key: {:?} value: {} }}", c.key, c.value());
         let mut parts: Vec<String> = self.device_count.iter().map(count).collect();
         if let Some(options) = &self.gpu_options {
-            let fraction = Some(options.per_process_gpu_memory_fraction).filter(|fraction| *fraction > 0.0);
-            let devices = options.experimental.iter().flat_map(|inner| &inner.virtual_devices);
+            let fraction =
+                Some(options.per_process_gpu_memory_fraction).filter(|fraction| *fraction > 0.0);
+            let devices = options
+                .experimental
+                .iter()
+                .flat_map(|inner| &inner.virtual_devices);
             let limit = |mib| format!("virtual_devices {{ memory_limit_mb: {mib} }}");
-            let limits = join(devices.flat_map(|device| &device.memory_limit_mb).map(limit), " ");
+            let limits = join(
+                devices
+                    .flat_map(|device| &device.memory_limit_mb)
+                    .map(limit),
+                " ",
+            );
             parts.push("gpu_options {".into());
-            parts.extend(fraction.map(|fraction| format!("per_process_gpu_memory_fraction: {fraction}")));
+            parts.extend(
+                fraction.map(|fraction| format!("per_process_gpu_memory_fraction: {fraction}")),
+            );
             parts.extend(options.allow_growth.then(|| "allow_growth: true".into()));
-            parts.push(format!("visible_device_list: {:?}", options.visible_device_list));
+            parts.push(format!(
+                "visible_device_list: {:?}",
+                options.visible_device_list
+            ));
             parts.extend((!limits.is_empty()).then(|| format!("experimental {{ {limits} }}")));
             parts.push("}".into());
         }

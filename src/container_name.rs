@@ -6,7 +6,12 @@ use std::path::Path;
 
 fn read<T: DeserializeOwned>(path: &Path) -> Option<T> {
     let regular = path.symlink_metadata().ok()?.is_file();
-    serde_json::from_slice(&regular.then(|| crate::files::read_at_most(path, 4 << 20))?.ok()?).ok()
+    serde_json::from_slice(
+        &regular
+            .then(|| crate::files::read_at_most(path, 4 << 20))?
+            .ok()?,
+    )
+    .ok()
 }
 
 /// `hostname` is the source of the container's `/etc/hostname`: `…/containers/ID/hostname`.
@@ -30,9 +35,19 @@ pub fn podman(bundle: &Path, id: &str) -> Option<String> {
         #[serde(default)]
         names: Vec<String>,
     }
-    let store = bundle.ancestors().nth(2).filter(|_| bundle.ends_with(format!("{id}/userdata")))?;
-    ["volatile-containers.json", "containers.json"].iter().find_map(|list| {
-        let containers: Vec<Container> = read(&store.join(list))?;
-        containers.into_iter().find(|container| container.id == id)?.names.into_iter().next()
-    })
+    let store = bundle
+        .ancestors()
+        .nth(2)
+        .filter(|_| bundle.ends_with(format!("{id}/userdata")))?;
+    ["volatile-containers.json", "containers.json"]
+        .iter()
+        .find_map(|list| {
+            let containers: Vec<Container> = read(&store.join(list))?;
+            containers
+                .into_iter()
+                .find(|container| container.id == id)?
+                .names
+                .into_iter()
+                .next()
+        })
 }

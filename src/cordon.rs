@@ -28,7 +28,12 @@ fn folder(data_dir: &Path) -> PathBuf {
 impl Cordons {
     pub fn read(data_dir: &Path) -> Result<Self> {
         let folder = folder(data_dir);
-        let doing = || format!("read the cordons in {}, which every user must be able to", folder.display());
+        let doing = || {
+            format!(
+                "read the cordons in {}, which every user must be able to",
+                folder.display()
+            )
+        };
         let mut cordons = Self::default();
         let listing = match fs::read_dir(&folder) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(cordons),
@@ -39,7 +44,10 @@ impl Cordons {
             // The name alone cordons, so a damaged file loses only its reason.
             let bytes = files::read_at_most(&file.path(), 64 << 10).unwrap_or_default();
             let record: Record = serde_json::from_slice(&bytes).unwrap_or_default();
-            cordons.0.insert(file.file_name().to_string_lossy().into_owned(), record.reason);
+            cordons.0.insert(
+                file.file_name().to_string_lossy().into_owned(),
+                record.reason,
+            );
         }
         Ok(cordons)
     }
@@ -53,8 +61,16 @@ impl Cordons {
 pub fn add(data_dir: &Path, name: &str, reason: &str) -> Result<()> {
     let write = || {
         files::make_folders(&folder(data_dir))?;
-        let record = serde_json::to_vec(&Record { version: 1, reason: reason.into() })?;
-        files::replace(&folder(data_dir).join(name), &record, Durability::Synced, 0o644)
+        let record = serde_json::to_vec(&Record {
+            version: 1,
+            reason: reason.into(),
+        })?;
+        files::replace(
+            &folder(data_dir).join(name),
+            &record,
+            Durability::Synced,
+            0o644,
+        )
     };
     write().map_err(|error| unwritable(data_dir, &error))
 }
@@ -69,5 +85,8 @@ fn unwritable(data_dir: &Path, error: &std::io::Error) -> Error {
     } else {
         "check data_dir in the config file"
     };
-    Error::host(format!("cannot write {} ({error}): {remedy}", folder(data_dir).display()))
+    Error::host(format!(
+        "cannot write {} ({error}): {remedy}",
+        folder(data_dir).display()
+    ))
 }

@@ -20,15 +20,24 @@ pub struct Error {
 
 impl Error {
     pub fn host(message: impl Into<String>) -> Self {
-        Self { kind: Kind::Host, message: message.into() }
+        Self {
+            kind: Kind::Host,
+            message: message.into(),
+        }
     }
 
     pub fn request(message: impl Into<String>) -> Self {
-        Self { kind: Kind::Request, message: message.into() }
+        Self {
+            kind: Kind::Request,
+            message: message.into(),
+        }
     }
 
     pub fn no_room(message: impl Into<String>) -> Self {
-        Self { kind: Kind::NoRoom, message: message.into() }
+        Self {
+            kind: Kind::NoRoom,
+            message: message.into(),
+        }
     }
 }
 

@@ -18,19 +18,33 @@ pub fn run(config: &Config, request: &Request) -> Result<(String, u8)> {
     let reading = Reading::new(config, inventory, &snapshot)?;
     reading.check_devices(request, &snapshot)?;
     let books = Books::new(&reading, &snapshot, Rules::of(config), None).after_waiters(u64::MAX);
-    Ok(match books.decide(request, uid, books::quota_of(&config.quota, uid)) {
-        Ok(grants) => {
-            let each =
-                |grant: &Grant| format!("{} of GPU {}", grant.share, books.cards[grant.card].gpu.index);
-            let rows = books.with_case(request, &ledger.me, |case| case.rows());
-            (format!("{} would get {}{rows}\n", request.summary(), join(grants.iter().map(each), ", ")), 0)
-        }
-        Err(denial) => match books.refusal(request, uid, &ledger.me, &denial) {
-            refusal if refusal.kind != Kind::NoRoom => return Err(refusal),
-            refusal if request.cpu_fallback => {
-                (format!("{refusal}\nso it would start with no GPU (fallback=cpu)\n"), 0)
+    Ok(
+        match books.decide(request, uid, books::quota_of(&config.quota, uid)) {
+            Ok(grants) => {
+                let each = |grant: &Grant| {
+                    format!(
+                        "{} of GPU {}",
+                        grant.share, books.cards[grant.card].gpu.index
+                    )
+                };
+                let rows = books.with_case(request, &ledger.me, |case| case.rows());
+                (
+                    format!(
+                        "{} would get {}{rows}\n",
+                        request.summary(),
+                        join(grants.iter().map(each), ", ")
+                    ),
+                    0,
+                )
             }
-            refusal => (format!("{refusal}\n"), refusal.kind as u8),
+            Err(denial) => match books.refusal(request, uid, &ledger.me, &denial) {
+                refusal if refusal.kind != Kind::NoRoom => return Err(refusal),
+                refusal if request.cpu_fallback => (
+                    format!("{refusal}\nso it would start with no GPU (fallback=cpu)\n"),
+                    0,
+                ),
+                refusal => (format!("{refusal}\n"), refusal.kind as u8),
+            },
         },
-    })
+    )
 }

@@ -11,7 +11,10 @@ pub fn read_limited(source: impl Read, limit: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(32 << 10);
     source.take(limit + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > limit {
-        return Err(io::Error::new(io::ErrorKind::FileTooLarge, format!("it is over {limit} bytes long")));
+        return Err(io::Error::new(
+            io::ErrorKind::FileTooLarge,
+            format!("it is over {limit} bytes long"),
+        ));
     }
     Ok(bytes)
 }
@@ -30,21 +33,35 @@ pub enum Durability {
 /// Writes `path` by renaming a new file over it. `mode` is for a new file: an existing one keeps its mode and
 /// owner, and a link stays a link. For folders that only their owner can write.
 pub fn replace(path: &Path, content: &[u8], durability: Durability, mode: u32) -> io::Result<()> {
-    let path = if path.is_symlink() { path.canonicalize()? } else { path.to_owned() };
-    let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
-    let mut new = tempfile::Builder::new().prefix(".tfgpu").tempfile_in(folder)?;
+    let path = if path.is_symlink() {
+        path.canonicalize()?
+    } else {
+        path.to_owned()
+    };
+    let folder = path
+        .parent()
+        .filter(|folder| *folder != Path::new(""))
+        .unwrap_or(Path::new("."));
+    let mut new = tempfile::Builder::new()
+        .prefix(".tfgpu")
+        .tempfile_in(folder)?;
     new.write_all(content)?;
     let old = fs::metadata(&path).ok();
     if let Some(old) = &old {
         // Fails only for a caller who may not give files away, and then the file is theirs.
         let _ = fchown(new.as_file(), Some(old.uid()), Some(old.gid()));
     }
-    new.as_file().set_permissions(old.map_or(Permissions::from_mode(mode), |old| old.permissions()))?;
+    new.as_file()
+        .set_permissions(old.map_or(Permissions::from_mode(mode), |old| old.permissions()))?;
     if durability == Durability::Synced {
         new.as_file().sync_all()?;
     }
     new.persist(&path)?;
-    if durability == Durability::Synced { File::open(folder)?.sync_all() } else { Ok(()) }
+    if durability == Durability::Synced {
+        File::open(folder)?.sync_all()
+    } else {
+        Ok(())
+    }
 }
 
 /// Runs `work` with no umask, so that the modes it asks for are the modes it gets.
@@ -72,5 +89,8 @@ pub fn is_program(path: &Path) -> bool {
 /// This program's own path, which an upgrade may just have replaced.
 pub fn own_program() -> crate::error::Result<PathBuf> {
     let path = std::env::current_exe().context(|| "find this program's path".into())?;
-    Ok(path.to_str().and_then(|path| path.strip_suffix(" (deleted)")).map_or(path.clone(), PathBuf::from))
+    Ok(path
+        .to_str()
+        .and_then(|path| path.strip_suffix(" (deleted)"))
+        .map_or(path.clone(), PathBuf::from))
 }

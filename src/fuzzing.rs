@@ -19,7 +19,10 @@ pub fn request(input: &[u8]) {
             let capacity = Bytes::mib(81_080);
             assert!(read.typed.contains_key("memory") || read.share.on(capacity) <= capacity);
             assert!(!read.summary().contains(char::is_control));
-            assert_eq!(read.pinned(read.assigned("main").unwrap_or_default()).share, read.share);
+            assert_eq!(
+                read.pinned(read.assigned("main").unwrap_or_default()).share,
+                read.share
+            );
             assert_eq!(Request::from_typed(read.typed.clone()), Ok(read));
         }
         Err(error) => assert!(!error.message.contains(char::is_control), "{error:?}"),
@@ -28,11 +31,17 @@ pub fn request(input: &[u8]) {
 
 /// Arguments with a space between them.
 pub fn argv(input: &[u8]) {
-    let arguments: Vec<OsString> =
-        input.split(|byte| *byte == b' ').map(|word| OsString::from_vec(word.into())).collect();
+    let arguments: Vec<OsString> = input
+        .split(|byte| *byte == b' ')
+        .map(|word| OsString::from_vec(word.into()))
+        .collect();
     let call = Call::parse(&arguments);
-    let flags =
-        [call.global("config"), call.global("root"), call.flag("bundle", "b"), call.flag("resources", "r")];
+    let flags = [
+        call.global("config"),
+        call.global("root"),
+        call.flag("bundle", "b"),
+        call.flag("resources", "r"),
+    ];
     for flag in flags.into_iter().flatten() {
         assert!(
             arguments[flag.span.clone()]
@@ -46,7 +55,9 @@ pub fn argv(input: &[u8]) {
 
 pub fn lease(input: &[u8]) {
     let id = LeaseId::parse("0123456789abcdef").unwrap();
-    let Ok(lease) = Lease::parse(&id, input) else { return };
+    let Ok(lease) = Lease::parse(&id, input) else {
+        return;
+    };
     assert_eq!(lease.id, id);
     assert!(lease.worth().is_finite() && !lease.label().contains(char::is_control));
     // From another PID namespace, so that no made-up PID is looked at.

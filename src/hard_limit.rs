@@ -15,10 +15,15 @@ pub fn assess(inventory: &mut Inventory, driver: &Driver, config: &Config, notes
     let controller = if inventory.has_cap_call {
         controller(driver, &config.cgroup_root)
     } else {
-        Err(Fault::new("the driver cannot cap memory before release 615", "upgrade it"))
+        Err(Fault::new(
+            "the driver cannot cap memory before release 615",
+            "upgrade it",
+        ))
     };
     inventory.caps_outlive_cgroups = controller == Ok(Controller::Misc);
-    let hosts_obstacle = controller.err().or_else(|| failed_controller(config, notes));
+    let hosts_obstacle = controller
+        .err()
+        .or_else(|| failed_controller(config, notes));
     for gpu in &mut inventory.gpus {
         gpu.uncappable = hosts_obstacle.clone().or_else(|| obstacle(gpu, notes));
         gpu.cappable = gpu.uncappable.is_none() && config.enforce != Enforce::Off;
@@ -36,7 +41,10 @@ fn failed_controller(config: &Config, notes: &Notes) -> Option<Fault> {
         return None;
     }
     let why: String = notes.read(Topic::FailedController)?;
-    Some(Fault::new(format!("a cap has failed ({why})"), "mend that, and run tfgpu uncordon on any GPU"))
+    Some(Fault::new(
+        format!("a cap has failed ({why})"),
+        "mend that, and run tfgpu uncordon on any GPU",
+    ))
 }
 
 fn obstacle(gpu: &Gpu, notes: &Notes) -> Option<Fault> {
@@ -92,11 +100,18 @@ impl Cgroup<'_> {
     }
 
     fn change(&self, gpus: &[Holding], change: fn(&Holding) -> Change) -> Result<(), Failure> {
-        let controller =
-            controller(self.driver, self.root).map_err(|fault| Failure::Driver(Error::host(fault.reason)))?;
-        let folder = controller.enable(self.root, self.path).map_err(Failure::Controller)?;
-        let changes: Vec<_> = gpus.iter().map(|holding| (&holding.uuid, change(holding))).collect();
-        match cap::apply(self.driver, self.nvml_timeout, &folder, &changes).map_err(Failure::Driver)? {
+        let controller = controller(self.driver, self.root)
+            .map_err(|fault| Failure::Driver(Error::host(fault.reason)))?;
+        let folder = controller
+            .enable(self.root, self.path)
+            .map_err(Failure::Controller)?;
+        let changes: Vec<_> = gpus
+            .iter()
+            .map(|holding| (&holding.uuid, change(holding)))
+            .collect();
+        match cap::apply(self.driver, self.nvml_timeout, &folder, &changes)
+            .map_err(Failure::Driver)?
+        {
             Some(rejection) => Err(Failure::Gpu(rejection)),
             None => Ok(()),
         }

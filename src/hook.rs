@@ -40,7 +40,9 @@ pub fn main() -> u8 {
         return Hook::Precreate.run(crate::config::path_from_env().as_deref());
     }
     match <Alone as clap::Parser>::try_parse_from(std::env::args_os().skip(1)) {
-        Ok(Alone { config, hook }) => hook.run(config.or_else(crate::config::path_from_env).as_deref()),
+        Ok(Alone { config, hook }) => {
+            hook.run(config.or_else(crate::config::path_from_env).as_deref())
+        }
         Err(error) => report::usage(&error),
     }
 }
@@ -84,7 +86,9 @@ impl Hook {
             Self::Release(target) => release(target),
             Self::Guard => guard(),
         };
-        outcome.inspect_err(report::from_hook).map_or_else(|error| error.kind as u8, |()| 0)
+        outcome
+            .inspect_err(report::from_hook)
+            .map_or_else(|error| error.kind as u8, |()| 0)
     }
 }
 
@@ -97,8 +101,14 @@ fn read_input() -> Result<Vec<u8>> {
 
 fn precreate(config: Option<&Path>) -> Result<()> {
     let input = read_input()?;
-    let edited = allocate::edit_spec(&input, config, origin, |spec| report::stdout(spec.to_bytes()))?;
-    if edited { Ok(()) } else { report::stdout(&input) }
+    let edited = allocate::edit_spec(&input, config, origin, |spec| {
+        report::stdout(spec.to_bytes())
+    })?;
+    if edited {
+        Ok(())
+    } else {
+        report::stdout(&input)
+    }
 }
 
 fn origin() -> Origin {
@@ -136,7 +146,10 @@ fn bind(target: &Target) -> Result<()> {
         container: Some(text::clip(state.id(), 1024)),
         ..pending()?
     };
-    let pid = state.pid().and_then(|pid| u32::try_from(pid).ok()).filter(|pid| lease.follow(*pid));
+    let pid = state
+        .pid()
+        .and_then(|pid| u32::try_from(pid).ok())
+        .filter(|pid| lease.follow(*pid));
     let pid = pid.ok_or_else(|| {
         Error::host("the container's process is not there: look at the runtime's own error")
     })?;
@@ -161,7 +174,9 @@ fn bind(target: &Target) -> Result<()> {
 
 /// The container's env and files already assume the cap, so it must not start without one.
 fn cap(lease: &Lease, target: &Target, pid: u32) -> Result<()> {
-    let Err(failure) = on_cgroup(lease, target, |cgroup| cgroup.cap(&lease.gpus)) else { return Ok(()) };
+    let Err(failure) = on_cgroup(lease, target, |cgroup| cgroup.cap(&lease.gpus)) else {
+        return Ok(());
+    };
     let topic = match &failure {
         // A container that was killed meanwhile has taken its cgroup along, which says nothing of the host.
         _ if process::stat(pid).is_none_or(|stat| stat.ended) => None,
@@ -183,22 +198,34 @@ fn on_cgroup(lease: &Lease, target: &Target, work: impl FnOnce(&Cgroup) -> Chang
     let no_cgroup = || Failure::Controller(Error::host("the container has no cgroup of its own"));
     let path = lease.cgroup.as_ref().ok_or_else(no_cgroup)?;
     let driver = Driver::find(&target.driver_root).map_err(Failure::Driver)?;
-    work(&Cgroup { driver: &driver, nvml_timeout: target.nvml_timeout, root: &target.cgroup_root, path })
+    work(&Cgroup {
+        driver: &driver,
+        nvml_timeout: target.nvml_timeout,
+        root: &target.cgroup_root,
+        path,
+    })
 }
 
 fn release(target: &Target) -> Result<()> {
     let ledger = Ledger::at(&target.state_dir);
     let container = read_state().ok().map(|state| text::clip(state.id(), 1024));
     // Two containers of one bundle name the same lease, and only the one that bound it may end it.
-    let anothers =
-        |lease: Lease| lease.state == State::Bound && container.is_some() && lease.container != container;
-    if ledger.own(&target.lease).is_some_and(anothers) { Ok(()) } else { ledger.end(&target.lease) }
+    let anothers = |lease: Lease| {
+        lease.state == State::Bound && container.is_some() && lease.container != container
+    };
+    if ledger.own(&target.lease).is_some_and(anothers) {
+        Ok(())
+    } else {
+        ledger.end(&target.lease)
+    }
 }
 
 fn guard() -> Result<()> {
     let path = read_state()?.bundle().join("config.json");
     let bytes = std::fs::read(&path).context(|| format!("read {}", path.display()))?;
-    let Some(subject) = Subject::of(&bytes)? else { return Ok(()) };
+    let Some(subject) = Subject::of(&bytes)? else {
+        return Ok(());
+    };
     if subject.lease.is_some() {
         return Ok(());
     }
@@ -207,5 +234,7 @@ fn guard() -> Result<()> {
     } else {
         "run tfgpu install podman, or pass podman --hooks-dir /usr/share/tfgpu/hooks.d"
     };
-    Err(Error::request(format!("this container asks for a GPU but did not pass through tfgpu: {remedy}")))
+    Err(Error::request(format!(
+        "this container asks for a GPU but did not pass through tfgpu: {remedy}"
+    )))
 }

@@ -26,7 +26,9 @@ impl ContextReserve {
         if text.eq_ignore_ascii_case("auto") {
             return Ok(Self::Auto);
         }
-        Bytes::parse(text).map(Self::Fixed).map_err(|why| format!("{why}, or \"auto\""))
+        Bytes::parse(text)
+            .map(Self::Fixed)
+            .map_err(|why| format!("{why}, or \"auto\""))
     }
 
     /// The reserve of the smallest share.
@@ -66,22 +68,42 @@ pub struct Limits {
 }
 
 impl Limits {
-    pub fn new(request: &Request, grants: &[Grant], cards: &[Card], config: &Config, limit: Limit) -> Self {
+    pub fn new(
+        request: &Request,
+        grants: &[Grant],
+        cards: &[Card],
+        config: &Config,
+        limit: Limit,
+    ) -> Self {
         let rules = &Rules::of(config);
         let one = |grant: &Grant| {
             let (card, share) = (&cards[grant.card], grant.share);
             let capacity = card.gpu.capacity;
             let reserve = config.context_reserve.of(share, capacity);
-            let usable = if limit == Limit::Whole { card.room(rules) } else { share } - reserve;
+            let usable = if limit == Limit::Whole {
+                card.room(rules)
+            } else {
+                share
+            } - reserve;
             let fraction = match (limit, request.share) {
                 // Under the driver's cap, CUDA reports the cap as the card's size.
                 (Limit::Hard, _) => usable.over(share),
                 (_, Share::Fraction(fraction)) => fraction.to_f64() - reserve.over(capacity),
                 _ => usable.over(capacity),
             };
-            GpuLimit { uuid: card.gpu.uuid.clone(), capacity, share, usable, fraction }
+            GpuLimit {
+                uuid: card.gpu.uuid.clone(),
+                capacity,
+                share,
+                usable,
+                fraction,
+            }
         };
-        Self { limit, allow_growth: request.allow_growth, gpus: grants.iter().map(one).collect() }
+        Self {
+            limit,
+            allow_growth: request.allow_growth,
+            gpus: grants.iter().map(one).collect(),
+        }
     }
 }
 

@@ -19,22 +19,46 @@ pub fn enter_private_mounts() -> io::Result<()> {
         fs::write("/proc/self/gid_map", format!("{gid} {gid} 1"))?;
     }
     // Our mounts must not reach the host. Its unmounts must reach us, or a stuck process would pin them.
-    Ok(mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_SLAVE, NONE)?)
+    Ok(mount(
+        NONE,
+        "/",
+        NONE,
+        MsFlags::MS_REC | MsFlags::MS_SLAVE,
+        NONE,
+    )?)
 }
 
 pub fn bind(source: &Path, destination: &Path) -> io::Result<()> {
-    Ok(mount(Some(source), destination, NONE, MsFlags::MS_BIND | MsFlags::MS_REC, NONE)?)
+    Ok(mount(
+        Some(source),
+        destination,
+        NONE,
+        MsFlags::MS_BIND | MsFlags::MS_REC,
+        NONE,
+    )?)
 }
 
 pub fn mount_tmpfs(folder: &Path) -> io::Result<()> {
-    Ok(mount(Some("tmpfs"), folder, Some("tmpfs"), MsFlags::MS_NODEV, NONE)?)
+    Ok(mount(
+        Some("tmpfs"),
+        folder,
+        Some("tmpfs"),
+        MsFlags::MS_NODEV,
+        NONE,
+    )?)
 }
 
 /// Makes one mount read-only, with no device that can be opened. The mounts below it stay as they are.
 pub fn seal(point: &Path) -> io::Result<()> {
     // In a user namespace a remount may add these flags but not drop them, so it sets them all.
     let sealed = MsFlags::MS_NODEV | MsFlags::MS_NOSUID | MsFlags::MS_NOEXEC | MsFlags::MS_RDONLY;
-    Ok(mount(NONE, point, NONE, MsFlags::MS_REMOUNT | MsFlags::MS_BIND | sealed, NONE)?)
+    Ok(mount(
+        NONE,
+        point,
+        NONE,
+        MsFlags::MS_REMOUNT | MsFlags::MS_BIND | sealed,
+        NONE,
+    )?)
 }
 
 /// Makes a device node impossible to open or replace. Call `enter_private_mounts` first.

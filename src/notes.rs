@@ -52,7 +52,11 @@ pub struct Sickness {
 impl Sickness {
     pub fn new(hangs: bool) -> Self {
         let now = process::uptime_micros();
-        Self { hangs, since: now, tested: now }
+        Self {
+            hangs,
+            since: now,
+            tested: now,
+        }
     }
 
     /// Each test can leave a process stuck in the driver, so the pause between them doubles.
@@ -62,7 +66,10 @@ impl Sickness {
     }
 
     pub fn tested_now(self) -> Self {
-        Self { tested: process::uptime_micros(), ..self }
+        Self {
+            tested: process::uptime_micros(),
+            ..self
+        }
     }
 }
 
@@ -81,7 +88,11 @@ pub struct Notes {
 
 impl Notes {
     pub fn at(data_dir: &Path, state_dir: &Path) -> Self {
-        Self { roots: data_dir.join("notes"), ledger: state_dir.to_owned(), me: Me::find() }
+        Self {
+            roots: data_dir.join("notes"),
+            ledger: state_dir.to_owned(),
+            me: Me::find(),
+        }
     }
 
     fn own_name(&self, topic: Topic) -> String {
@@ -132,10 +143,17 @@ impl Notes {
 
     /// Unlike `files::replace`, it follows no link, so it is safe in the ledger.
     fn put(&self, folder: &Path, name: &str, note: &impl Serialize) -> io::Result<()> {
-        let record = Record { version: VERSION, boot_id: self.me.boot_id.clone(), note };
-        let mut file = tempfile::Builder::new().prefix(".tfgpu").tempfile_in(folder)?;
+        let record = Record {
+            version: VERSION,
+            boot_id: self.me.boot_id.clone(),
+            note,
+        };
+        let mut file = tempfile::Builder::new()
+            .prefix(".tfgpu")
+            .tempfile_in(folder)?;
         file.write_all(&serde_json::to_vec(&record)?)?;
-        file.as_file().set_permissions(Permissions::from_mode(0o644))?;
+        file.as_file()
+            .set_permissions(Permissions::from_mode(0o644))?;
         file.persist(folder.join(name))?;
         Ok(())
     }
@@ -150,7 +168,9 @@ impl Notes {
             let ending = format!(".{}.note", topic.file_name());
             let files = fs::read_dir(&self.ledger).into_iter().flatten().flatten();
             paths.extend(
-                files.map(|file| file.path()).filter(|path| path.to_string_lossy().ends_with(&ending)),
+                files
+                    .map(|file| file.path())
+                    .filter(|path| path.to_string_lossy().ends_with(&ending)),
             );
         }
         let mut any = false;
@@ -158,7 +178,9 @@ impl Notes {
             match fs::remove_file(&path) {
                 Ok(()) => any = true,
                 // Anyone can put anything in the ledger, so only root's note must go.
-                Err(error) if error.kind() != io::ErrorKind::NotFound && path.starts_with(&self.roots) => {
+                Err(error)
+                    if error.kind() != io::ErrorKind::NotFound && path.starts_with(&self.roots) =>
+                {
                     return Err(Error::host(format!(
                         "cannot remove {} ({error}): run this as root",
                         path.display()

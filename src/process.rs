@@ -56,7 +56,10 @@ pub fn stat(pid: u32) -> Option<Stat> {
 
 /// Probes with signal 0: a process, or with `sign` -1 a process group.
 fn probe(id: u32, sign: i32) -> nix::Result<()> {
-    let id = i32::try_from(id).ok().filter(|id| *id > 0).ok_or(Errno::ESRCH)?;
+    let id = i32::try_from(id)
+        .ok()
+        .filter(|id| *id > 0)
+        .ok_or(Errno::ESRCH)?;
     kill(Pid::from_raw(id * sign), None)
 }
 
@@ -82,15 +85,21 @@ pub fn group_carries(group: u32, entry: &str) -> bool {
     if members.is_empty() {
         return answer == Err(Errno::EPERM);
     }
-    members.iter().filter(|(_, stat)| !stat.ended).any(|(pid, _)| {
-        match fs::read(format!("/proc/{pid}/environ")) {
-            // It reads as empty for a moment during exec.
-            Ok(environ) => {
-                environ.is_empty() || environ.split(|byte| *byte == 0).any(|e| e == entry.as_bytes())
+    members
+        .iter()
+        .filter(|(_, stat)| !stat.ended)
+        .any(|(pid, _)| {
+            match fs::read(format!("/proc/{pid}/environ")) {
+                // It reads as empty for a moment during exec.
+                Ok(environ) => {
+                    environ.is_empty()
+                        || environ
+                            .split(|byte| *byte == 0)
+                            .any(|e| e == entry.as_bytes())
+                }
+                Err(error) => error.kind() == std::io::ErrorKind::PermissionDenied,
             }
-            Err(error) => error.kind() == std::io::ErrorKind::PermissionDenied,
-        }
-    })
+        })
 }
 
 fn on_cgroup_v2() -> bool {
@@ -104,34 +113,57 @@ pub fn cgroup(pid: u32) -> Option<String> {
     let path_in = |controller: &str| {
         text.lines().find_map(|line| {
             let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
-            controllers.split(',').any(|name| name == controller).then(|| path.to_owned())
+            controllers
+                .split(',')
+                .any(|name| name == controller)
+                .then(|| path.to_owned())
         })
     };
-    path_in("devices").filter(|_| !on_cgroup_v2()).or_else(|| path_in(""))
+    path_in("devices")
+        .filter(|_| !on_cgroup_v2())
+        .or_else(|| path_in(""))
 }
 
 /// The last part of the source of what the process has mounted at `point`. Anyone may read this.
 pub fn mounted_at(pid: u32, point: &str) -> Option<String> {
-    let table = crate::files::read_at_most(format!("/proc/{pid}/mountinfo").as_ref(), 1 << 20).ok()?;
-    String::from_utf8_lossy(&table).lines().rev().find_map(|line| {
-        let mut fields = line.split(' ').skip(3);
-        let source = fields.next()?;
-        (fields.next()? == point).then(|| source.rsplit('/').next().map(str::to_owned))?
-    })
+    let table =
+        crate::files::read_at_most(format!("/proc/{pid}/mountinfo").as_ref(), 1 << 20).ok()?;
+    String::from_utf8_lossy(&table)
+        .lines()
+        .rev()
+        .find_map(|line| {
+            let mut fields = line.split(' ').skip(3);
+            let source = fields.next()?;
+            (fields.next()? == point).then(|| source.rsplit('/').next().map(str::to_owned))?
+        })
 }
 
 pub fn command(pid: u32) -> Option<String> {
-    Some(peek(&format!("/proc/{pid}/comm"))?.trim_end_matches('\n').to_owned())
+    Some(
+        peek(&format!("/proc/{pid}/comm"))?
+            .trim_end_matches('\n')
+            .to_owned(),
+    )
 }
 
 pub fn arguments(pid: u32) -> Vec<OsString> {
-    peek(&format!("/proc/{pid}/cmdline")).unwrap_or_default().split_terminator('\0').map(Into::into).collect()
+    peek(&format!("/proc/{pid}/cmdline"))
+        .unwrap_or_default()
+        .split_terminator('\0')
+        .map(Into::into)
+        .collect()
 }
 
 /// The real user of a process, as this user namespace sees it.
 pub fn uid(pid: u32) -> Option<u32> {
     let status = peek(&format!("/proc/{pid}/status"))?;
-    status.lines().find_map(|line| line.strip_prefix("Uid:"))?.split_whitespace().next()?.parse().ok()
+    status
+        .lines()
+        .find_map(|line| line.strip_prefix("Uid:"))?
+        .split_whitespace()
+        .next()?
+        .parse()
+        .ok()
 }
 
 pub fn user_name(uid: u32) -> String {
@@ -146,13 +178,21 @@ pub fn uptime_micros() -> u64 {
 }
 
 pub fn unix_seconds() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs())
+    SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .map_or(0, |since| since.as_secs())
 }
 
 /// Becomes `arguments[0]`, found as a shell would. Unlike `Command::exec`, it leaves signals as they are.
-pub fn exec(arguments: &[OsString], env: Option<&[OsString]>) -> nix::Result<std::convert::Infallible> {
+pub fn exec(
+    arguments: &[OsString],
+    env: Option<&[OsString]>,
+) -> nix::Result<std::convert::Infallible> {
     let c_strings = |words: &[OsString]| -> nix::Result<Vec<CString>> {
-        words.iter().map(|word| CString::new(word.as_encoded_bytes()).or(Err(Errno::EINVAL))).collect()
+        words
+            .iter()
+            .map(|word| CString::new(word.as_encoded_bytes()).or(Err(Errno::EINVAL)))
+            .collect()
     };
     let words = c_strings(arguments)?;
     let program = words.first().ok_or(Errno::EINVAL)?;
@@ -176,11 +216,19 @@ pub struct Me {
 impl Me {
     pub fn find() -> Self {
         let map = peek("/proc/self/uid_map").unwrap_or_else(|| format!("0 0 {}", u32::MAX));
-        let range =
-            |line: &str| line.split_whitespace().flat_map(str::parse).collect::<Vec<u32>>().try_into().ok();
+        let range = |line: &str| {
+            line.split_whitespace()
+                .flat_map(str::parse)
+                .collect::<Vec<u32>>()
+                .try_into()
+                .ok()
+        };
         Self {
             euid: nix::unistd::geteuid().as_raw(),
-            boot_id: peek("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().to_owned(),
+            boot_id: peek("/proc/sys/kernel/random/boot_id")
+                .unwrap_or_default()
+                .trim()
+                .to_owned(),
             pid_namespace: fs::metadata("/proc/self/ns/pid").map_or(0, |link| link.ino()),
             uid_map: map.lines().filter_map(range).collect(),
         }
@@ -217,14 +265,23 @@ mod tests {
     #[test]
     fn a_command_name_cannot_forge_fields() {
         let line = "7 (x) Z 9 9) S 3 5 5 0 -1 0 0 0 0 0 0 0 0 0 20 0 1 0 4242 0 0";
-        let expected = Stat { parent: 3, group: 5, start_time: 4242, stopped: false, ended: false };
+        let expected = Stat {
+            parent: 3,
+            group: 5,
+            start_time: 4242,
+            stopped: false,
+            ended: false,
+        };
         assert_eq!(parse_stat(line), Some(expected));
     }
 
     #[test]
     fn a_zombie_has_ended_only_with_its_last_thread() {
-        let ended =
-            |threads| parse_stat(&format!("7 (x) Z 3 5 5 0 -1 0 0 0 0 0 0 0 0 0 20 0 {threads} 0 1 0"));
+        let ended = |threads| {
+            parse_stat(&format!(
+                "7 (x) Z 3 5 5 0 -1 0 0 0 0 0 0 0 0 0 20 0 {threads} 0 1 0"
+            ))
+        };
         assert!(ended(1).unwrap().ended);
         assert!(!ended(3).unwrap().ended);
     }
@@ -236,8 +293,15 @@ mod tests {
 
     #[test]
     fn rootless_ids_map_to_the_hosts() {
-        let me = Me { euid: 0, uid_map: vec![[0, 1001, 1], [1, 100_000, 65536]], ..Me::find() };
-        assert_eq!((me.uid(), me.host_uid(2), me.host_uid(65534)), (1001, Some(100_001), None));
+        let me = Me {
+            euid: 0,
+            uid_map: vec![[0, 1001, 1], [1, 100_000, 65536]],
+            ..Me::find()
+        };
+        assert_eq!(
+            (me.uid(), me.host_uid(2), me.host_uid(65534)),
+            (1001, Some(100_001), None)
+        );
         assert!(!me.is_root());
     }
 }

@@ -20,7 +20,10 @@ pub fn clip(text: &str, most: usize) -> String {
     if text.chars().nth(most).is_none() {
         return text.to_owned();
     }
-    text.chars().take(most.saturating_sub(1)).chain(['…']).collect()
+    text.chars()
+        .take(most.saturating_sub(1))
+        .chain(['…'])
+        .collect()
 }
 
 /// Someone's text, short and safe, for the middle of a message.
@@ -36,11 +39,18 @@ pub fn shell_quote(text: &str) -> String {
 pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> &'a str {
     let typed = clip(typed, 64);
     let likeness = |word: &str| strsim::jaro_winkler(&typed, word);
-    known.into_iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).unwrap_or_default()
+    known
+        .into_iter()
+        .max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
+        .unwrap_or_default()
 }
 
 pub fn join<T: ToString>(items: impl IntoIterator<Item = T>, separator: &str) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
+    items
+        .into_iter()
+        .map(|item| item.to_string())
+        .collect::<Vec<_>>()
+        .join(separator)
 }
 
 /// The line, counted from 1, that holds byte `at`.
@@ -69,7 +79,10 @@ mod tests {
 
     #[test]
     fn control_characters_become_text() {
-        assert_eq!(plain("a\n\u{1b}[2J\u{202e}é\u{9b}"), r"a\n\u{1b}[2J\u{202e}é\u{9b}");
+        assert_eq!(
+            plain("a\n\u{1b}[2J\u{202e}é\u{9b}"),
+            r"a\n\u{1b}[2J\u{202e}é\u{9b}"
+        );
     }
 
     #[test]
@@ -82,7 +95,10 @@ mod tests {
     fn the_shell_reads_a_quoted_value_back() {
         let nasty = "it's $(true) `x` \"y\"\n\\";
         let script = format!("printf %s {}", shell_quote(nasty));
-        let output = std::process::Command::new("sh").args(["-c", &script]).output().unwrap();
+        let output = std::process::Command::new("sh")
+            .args(["-c", &script])
+            .output()
+            .unwrap();
         assert_eq!(output.stdout, nasty.as_bytes());
     }
 }

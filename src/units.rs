@@ -33,7 +33,9 @@ impl Bytes {
 
     pub fn parse(text: &str) -> Parsed<Self> {
         let text = text.trim();
-        let end = text.find(|c: char| !matches!(c, '0'..='9' | '.' | ',')).unwrap_or(text.len());
+        let end = text
+            .find(|c: char| !matches!(c, '0'..='9' | '.' | ','))
+            .unwrap_or(text.len());
         let (number, unit) = text.split_at(end);
         let not_a_size = || "is not a size: write it like 8GiB or 512MiB".to_owned();
         let value = Ratio::decimal(number).ok_or_else(not_a_size)?;
@@ -52,7 +54,9 @@ impl Bytes {
             && part.len() == 3
             && whole.bytes().any(|digit| digit != b'0')
         {
-            return Err(format!("is ambiguous: write {whole}{part}{unit} or {whole}.{part}{unit}"));
+            return Err(format!(
+                "is ambiguous: write {whole}{part}{unit} or {whole}.{part}{unit}"
+            ));
         }
         Ok(value.of(Self(1 << shift)))
     }
@@ -106,17 +110,27 @@ impl Ratio {
         while rest != 0 {
             (divisor, rest) = (rest, divisor % rest);
         }
-        Some(Self { over: (over / divisor).try_into().ok()?, under: (under / divisor).try_into().ok()? })
+        Some(Self {
+            over: (over / divisor).try_into().ok()?,
+            under: (under / divisor).try_into().ok()?,
+        })
     }
 
     fn decimal(text: &str) -> Option<Self> {
         let (whole, part) = text.split_once(['.', ',']).unwrap_or((text, ""));
-        if !whole.bytes().chain(part.bytes()).all(|digit| digit.is_ascii_digit()) {
+        if !whole
+            .bytes()
+            .chain(part.bytes())
+            .all(|digit| digit.is_ascii_digit())
+        {
             return None;
         }
         // Further places are worth less than a byte of any card.
         let part = part.get(..16).unwrap_or(part);
-        Self::new(format!("{whole}{part}").parse().ok()?, 10u128.pow(part.len().try_into().ok()?))
+        Self::new(
+            format!("{whole}{part}").parse().ok()?,
+            10u128.pow(part.len().try_into().ok()?),
+        )
     }
 
     /// `0.25`, `.25`, `0,25`, `25%` or `1/4`.
@@ -126,7 +140,10 @@ impl Ratio {
             None => text.split_once('/').unwrap_or((text, "1")),
         };
         let (a, b) = (Self::decimal(over.trim())?, Self::decimal(under.trim())?);
-        Self::new(u128::from(a.over) * u128::from(b.under), u128::from(a.under) * u128::from(b.over))
+        Self::new(
+            u128::from(a.over) * u128::from(b.under),
+            u128::from(a.under) * u128::from(b.over),
+        )
     }
 
     /// This much of `whole`, rounded down.
@@ -168,9 +185,14 @@ pub fn boolean(text: &str) -> Parsed<bool> {
 
 /// One of a few named values, in any letter case.
 pub fn choice<T: Copy>(text: &str, options: &[(&str, T)]) -> Parsed<T> {
-    let found = options.iter().find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
+    let found = options
+        .iter()
+        .find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
     found.map(|(_, value)| *value).ok_or_else(|| {
-        format!("is not a choice: write {}", crate::text::join(options.iter().map(|(name, _)| name), " or "))
+        format!(
+            "is not a choice: write {}",
+            crate::text::join(options.iter().map(|(name, _)| name), " or ")
+        )
     })
 }
 
@@ -180,13 +202,30 @@ mod tests {
 
     #[test]
     fn only_a_known_unit_is_repeated_in_a_refusal() {
-        assert_eq!(Bytes::parse("1,024\nMiB"), Err("is ambiguous: write 1024MiB or 1.024MiB".into()));
-        assert!(Bytes::parse("1,024x\ny").unwrap_err().starts_with("is not a size"));
+        assert_eq!(
+            Bytes::parse("1,024\nMiB"),
+            Err("is ambiguous: write 1024MiB or 1.024MiB".into())
+        );
+        assert!(
+            Bytes::parse("1,024x\ny")
+                .unwrap_err()
+                .starts_with("is not a size")
+        );
     }
 
     #[test]
     fn sizes_are_binary_in_every_spelling() {
-        for text in ["8GiB", "8Gi", "8G", "8 gb", "8192MiB", "8192m", " 8.0 GIB ", "8,0g", "8589934592B"] {
+        for text in [
+            "8GiB",
+            "8Gi",
+            "8G",
+            "8 gb",
+            "8192MiB",
+            "8192m",
+            " 8.0 GIB ",
+            "8,0g",
+            "8589934592B",
+        ] {
             assert_eq!(Bytes::parse(text), Ok(Bytes::mib(8192)), "{text}");
         }
         assert_eq!(Bytes::parse("1.5g"), Ok(Bytes::mib(1536)));
@@ -196,9 +235,24 @@ mod tests {
 
     #[test]
     fn doubtful_sizes_are_refused() {
-        assert_eq!(Bytes::parse("8").unwrap_err(), "has no unit: write 8GiB or 8MiB");
-        assert_eq!(Bytes::parse("1,024MiB").unwrap_err(), "is ambiguous: write 1024MiB or 1.024MiB");
-        for text in ["", "GiB", "-1G", "1.2.3G", "8 gigs", "1e3M", ".G", "99999999999999999999999G"] {
+        assert_eq!(
+            Bytes::parse("8").unwrap_err(),
+            "has no unit: write 8GiB or 8MiB"
+        );
+        assert_eq!(
+            Bytes::parse("1,024MiB").unwrap_err(),
+            "is ambiguous: write 1024MiB or 1.024MiB"
+        );
+        for text in [
+            "",
+            "GiB",
+            "-1G",
+            "1.2.3G",
+            "8 gigs",
+            "1e3M",
+            ".G",
+            "99999999999999999999999G",
+        ] {
             assert!(Bytes::parse(text).is_err(), "{text}");
         }
     }
@@ -211,7 +265,16 @@ mod tests {
 
     #[test]
     fn ratios_are_exact() {
-        for text in ["0.25", ".25", "0,25", "25%", "25 %", "1/4", "2 / 8", "0.25000000000000000000000"] {
+        for text in [
+            "0.25",
+            ".25",
+            "0,25",
+            "25%",
+            "25 %",
+            "1/4",
+            "2 / 8",
+            "0.25000000000000000000000",
+        ] {
             assert_eq!(Ratio::parse(text), Ratio::new(1, 4), "{text}");
         }
         for text in ["", "1/0", "nan", "inf", "-0.5", "1/2/3", "%", "0x1"] {
@@ -223,6 +286,10 @@ mod tests {
     fn durations_need_a_unit() {
         assert_eq!(duration("2M"), Ok(Duration::from_secs(120)));
         assert_eq!(duration("1h 30 min"), Ok(Duration::from_secs(5400)));
-        assert!(["30", "0s", "9999years"].iter().all(|text| duration(text).is_err()));
+        assert!(
+            ["30", "0s", "9999years"]
+                .iter()
+                .all(|text| duration(text).is_err())
+        );
     }
 }

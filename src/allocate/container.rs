@@ -26,7 +26,9 @@ pub fn edit_spec(
     origin: impl FnOnce() -> Origin,
     deliver: impl FnOnce(&Spec) -> Result<()>,
 ) -> Result<bool> {
-    let Some(subject) = Subject::of(input).transpose() else { return Ok(false) };
+    let Some(subject) = Subject::of(input).transpose() else {
+        return Ok(false);
+    };
     let config = Config::load(config)?;
     let serve = || {
         let (subject, allocator) = (subject?, Allocator::new(&config)?);
@@ -42,9 +44,19 @@ pub fn edit_spec(
 impl Allocator<'_> {
     /// The room that `tfgpu run` took for this very request. After a restart it is long gone.
     fn handed_over(&self, subject: &Subject) -> Option<Lease> {
-        let id = LeaseId::parse(subject.request.typed.get("lease").filter(|_| subject.pod_uid.is_none())?)?;
+        let id = LeaseId::parse(
+            subject
+                .request
+                .typed
+                .get("lease")
+                .filter(|_| subject.pod_uid.is_none())?,
+        )?;
         // Whoever can have root start a container, as under Docker, could do anything else too.
-        let place = self.ledger.living(&id).filter(|entry| entry.own || self.ledger.me.is_root())?.lease;
+        let place = self
+            .ledger
+            .living(&id)
+            .filter(|entry| entry.own || self.ledger.me.is_root())?
+            .lease;
         (place.job && place.state == State::Pending && place.request == subject.request.record())
             .then_some(*place)
     }
@@ -67,8 +79,17 @@ impl Allocator<'_> {
         }
         let handed = self.handed_over(subject);
         let chosen = match &handed {
-            Some(place) => Some(place.gpus.iter().map(|holding| holding.uuid.0.as_str()).collect()),
-            None => subject.container.as_ref().and_then(|name| subject.request.assigned(name)),
+            Some(place) => Some(
+                place
+                    .gpus
+                    .iter()
+                    .map(|holding| holding.uuid.0.as_str())
+                    .collect(),
+            ),
+            None => subject
+                .container
+                .as_ref()
+                .and_then(|name| subject.request.assigned(name)),
         };
         // Whoever chose no GPU for it knew that what room there is belongs to others.
         let sent_to_cpu = chosen.as_ref().is_some_and(Vec::is_empty);
@@ -76,10 +97,15 @@ impl Allocator<'_> {
         let uncappable = self.uncappable(subject);
         let mut spec = Spec::parse(input)?;
         spec.undo_edits();
-        let name =
-            subject.pod_path.clone().or_else(|| container_name::docker(spec.source_of("/etc/hostname")?));
+        let name = subject
+            .pod_path
+            .clone()
+            .or_else(|| container_name::docker(spec.source_of("/etc/hostname")?));
         let mut lease = Lease {
-            pod: subject.pod_uid.as_ref().map(|uid| crate::text::clip(uid, 64)),
+            pod: subject
+                .pod_uid
+                .as_ref()
+                .map(|uid| crate::text::clip(uid, 64)),
             runtime_root: origin.runtime_root,
             ..self.new_lease(request, name.as_deref().unwrap_or(spec.hostname()))?
         };
@@ -89,7 +115,12 @@ impl Allocator<'_> {
         if let Some(place) = &handed {
             (lease.uid, lease.quota) = (place.uid, place.quota);
         }
-        let mut ask = Ask { request, lease, uncappable, place: handed };
+        let mut ask = Ask {
+            request,
+            lease,
+            uncappable,
+            place: handed,
+        };
 
         // All that can fail for want of the driver does so before any room is taken.
         let inventory = self.inventory(request)?;
@@ -106,19 +137,41 @@ impl Allocator<'_> {
         ask.lease.confined = target.confined;
 
         let reservation = if sent_to_cpu {
-            self.fall_back(&ask, Error::no_room("no GPU was set aside for this container: create it afresh"))
+            self.fall_back(
+                &ask,
+                Error::no_room("no GPU was set aside for this container: create it afresh"),
+            )
         } else {
             self.reserve(&ask, inventory)
         }?;
         self.or_release(&reservation, || {
-            let Reservation { lease, gpus: granted, limits } = &reservation;
-            let own = granted.iter().map(|gpu| self.hardware.node(gpu)).collect::<Result<Vec<_>>>()?;
-            nodes = if own.is_empty() { own } else { [own, std::mem::take(&mut nodes)].concat() };
-            let foreign = spec.device_paths().filter(|path| self.hardware.is_foreign_drm(path, granted));
+            let Reservation {
+                lease,
+                gpus: granted,
+                limits,
+            } = &reservation;
+            let own = granted
+                .iter()
+                .map(|gpu| self.hardware.node(gpu))
+                .collect::<Result<Vec<_>>>()?;
+            nodes = if own.is_empty() {
+                own
+            } else {
+                [own, std::mem::take(&mut nodes)].concat()
+            };
+            let foreign = spec
+                .device_paths()
+                .filter(|path| self.hardware.is_foreign_drm(path, granted));
             gpus.foreign_drm = foreign.map(str::to_owned).collect();
             let folder = self.ledger.folder(&lease.id);
-            let mut edits =
-                Edits::for_container(&lease.id, limits, request.autoload, &folder, &target, (&files, nodes));
+            let mut edits = Edits::for_container(
+                &lease.id,
+                limits,
+                request.autoload,
+                &folder,
+                &target,
+                (&files, nodes),
+            );
             self.write_folder(&reservation, &mut edits, spec.mount_label())?;
             spec.apply(&edits, &gpus, &self.hooks(lease, may_inherit_cap)?)?;
             deliver(&spec)
@@ -131,14 +184,17 @@ impl Allocator<'_> {
     /// Serves a spec that tfgpu has written itself, and that no engine will start.
     pub fn edit_own_spec(&self, spec: &Value, origin: Origin) -> Result<(Spec, Reservation)> {
         let bytes = spec.to_string().into_bytes();
-        let subject = Subject::of(&bytes)?.ok_or_else(|| Error::host("tfgpu's own spec asks for nothing"))?;
+        let subject =
+            Subject::of(&bytes)?.ok_or_else(|| Error::host("tfgpu's own spec asks for nothing"))?;
         let mut edited = None;
         let deliver = |spec: &Spec| {
             edited = Some(spec.clone());
             Ok(())
         };
         let reservation = self.container(&bytes, &subject, origin, deliver)?;
-        edited.zip(reservation).ok_or_else(|| Error::host("tfgpu's own spec was served before"))
+        edited
+            .zip(reservation)
+            .ok_or_else(|| Error::host("tfgpu's own spec was served before"))
     }
 
     fn uncappable(&self, subject: &Subject) -> Option<&'static str> {
@@ -165,8 +221,10 @@ impl Allocator<'_> {
             flags.push(("--data-dir", config.data_dir.display().to_string()));
             flags.push(("--nvml-timeout", time(config.nvml_timeout)));
         }
-        let mut arguments: Vec<String> =
-            flags.into_iter().flat_map(|(flag, value)| [flag.to_owned(), value]).collect();
+        let mut arguments: Vec<String> = flags
+            .into_iter()
+            .flat_map(|(flag, value)| [flag.to_owned(), value])
+            .collect();
         if clears_cap {
             arguments.push("--clear-cap".into());
         }
@@ -175,7 +233,10 @@ impl Allocator<'_> {
             lease: lease.id.clone(),
             arguments,
             // Long enough for the hook's own deadlines to speak first.
-            timeout_seconds: (config.lock_timeout + config.nvml_timeout).as_secs().cast_signed() + 10,
+            timeout_seconds: (config.lock_timeout + config.nvml_timeout)
+                .as_secs()
+                .cast_signed()
+                + 10,
         })
     }
 }

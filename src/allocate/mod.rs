@@ -50,7 +50,9 @@ pub struct Ask<'a> {
 impl Ask<'_> {
     fn record(&self, locked: &mut Locked, lease: &Lease) -> Result<()> {
         locked.add(lease)?;
-        self.place.as_ref().map_or(Ok(()), |place| locked.remove(&place.id))
+        self.place
+            .as_ref()
+            .map_or(Ok(()), |place| locked.remove(&place.id))
     }
 
     fn limit<'g>(&self, mut gpus: impl Iterator<Item = &'g Gpu>) -> Limit {
@@ -64,9 +66,18 @@ impl Ask<'_> {
     }
 
     /// The books as this asker finds them, after those who wait ahead of it.
-    fn books<'b>(&self, reading: &'b Reading, snapshot: &'b Snapshot, config: &Config) -> Books<'b> {
-        let books =
-            Books::new(reading, snapshot, Rules::of(config), self.place.as_ref().map(|place| &place.id));
+    fn books<'b>(
+        &self,
+        reading: &'b Reading,
+        snapshot: &'b Snapshot,
+        config: &Config,
+    ) -> Books<'b> {
+        let books = Books::new(
+            reading,
+            snapshot,
+            Rules::of(config),
+            self.place.as_ref().map(|place| &place.id),
+        );
         match &self.place {
             None => books.after_waiters(u64::MAX),
             Some(place) if place.state == State::Waiting => books.after_waiters(place.since),
@@ -88,7 +99,11 @@ enum Attempt {
 impl<'a> Allocator<'a> {
     pub fn new(config: &'a Config) -> Result<Self> {
         let hardware = Hardware::find(config)?;
-        Ok(Self { config, ledger: Ledger::open(&config.state_dir)?, hardware })
+        Ok(Self {
+            config,
+            ledger: Ledger::open(&config.state_dir)?,
+            hardware,
+        })
     }
 
     pub fn new_lease(&self, request: &Request, name: &str) -> Result<Lease> {
@@ -104,7 +119,11 @@ impl<'a> Allocator<'a> {
 
     /// A lease that ends with this process.
     pub fn new_job(&self, request: &Request, name: &str, state: State) -> Result<Lease> {
-        let mut lease = Lease { state, job: true, ..self.new_lease(request, name)? };
+        let mut lease = Lease {
+            state,
+            job: true,
+            ..self.new_lease(request, name)?
+        };
         if !lease.follow(std::process::id()) {
             return Err(Error::host("cannot find this process in /proc: mount it"));
         }
@@ -113,7 +132,13 @@ impl<'a> Allocator<'a> {
 
     /// Asks NVML only what the request needs.
     pub fn inventory(&self, request: &Request) -> Result<Inventory> {
-        self.hardware.inventory(self.config, Scope { make_nodes: true, ..Scope::of(request) })
+        self.hardware.inventory(
+            self.config,
+            Scope {
+                make_nodes: true,
+                ..Scope::of(request)
+            },
+        )
     }
 
     /// Takes room now, or refuses.
@@ -135,7 +160,10 @@ impl<'a> Allocator<'a> {
             return Err(refusal);
         }
         let reservation = self.reservation(ask, &[], &[], Limit::Advisory);
-        ask.record(&mut self.ledger.lock_only(self.config.lock_timeout)?, &reservation.lease)?;
+        ask.record(
+            &mut self.ledger.lock_only(self.config.lock_timeout)?,
+            &reservation.lease,
+        )?;
         Ok(reservation)
     }
 
@@ -145,8 +173,18 @@ impl<'a> Allocator<'a> {
         // What those who wait hold depends on cards that this request leaves out.
         let partial = inventory.gpus.len() < inventory.count as usize;
         let mut earlier = self.ledger.refresh(earlier)?;
-        if partial && earlier.living().any(|entry| entry.lease.state == State::Waiting) {
-            inventory = self.hardware.inventory(self.config, Scope { devices: &[], ..Scope::of(request) })?;
+        if partial
+            && earlier
+                .living()
+                .any(|entry| entry.lease.state == State::Waiting)
+        {
+            inventory = self.hardware.inventory(
+                self.config,
+                Scope {
+                    devices: &[],
+                    ..Scope::of(request)
+                },
+            )?;
             earlier = self.ledger.refresh(earlier)?;
         }
         let reading = Reading::new(self.config, inventory, &earlier)?;
@@ -176,27 +214,43 @@ impl<'a> Allocator<'a> {
     /// Refuses a share that must have a hard limit and could have none, whatever the GPU.
     fn check_cap_is_possible(&self, ask: &Ask) -> Result<()> {
         match ask.uncappable {
-            Some(why) if self.config.enforce == Enforce::Require && !ask.request.is_whole() => {
-                Err(refusal::cap_required(&Fault::new(why, "ask for a whole GPU")))
-            }
+            Some(why) if self.config.enforce == Enforce::Require && !ask.request.is_whole() => Err(
+                refusal::cap_required(&Fault::new(why, "ask for a whole GPU")),
+            ),
             _ => Ok(()),
         }
     }
 
-    fn reservation(&self, ask: &Ask, grants: &[Grant], cards: &[Card], limit: Limit) -> Reservation {
-        let gpus: Vec<Gpu> = grants.iter().map(|grant| cards[grant.card].gpu.clone()).collect();
+    fn reservation(
+        &self,
+        ask: &Ask,
+        grants: &[Grant],
+        cards: &[Card],
+        limit: Limit,
+    ) -> Reservation {
+        let gpus: Vec<Gpu> = grants
+            .iter()
+            .map(|grant| cards[grant.card].gpu.clone())
+            .collect();
         let holding = |(grant, gpu): (&Grant, &Gpu)| Holding {
             uuid: gpu.uuid.clone(),
             share: grant.share,
             capacity: gpu.capacity,
         };
-        let mut lease =
-            Lease { gpus: grants.iter().zip(&gpus).map(holding).collect(), limit, ..ask.lease.clone() };
+        let mut lease = Lease {
+            gpus: grants.iter().zip(&gpus).map(holding).collect(),
+            limit,
+            ..ask.lease.clone()
+        };
         // Room that is handed over lasts as long as the engine's client does, through a pull of any length.
         if !lease.job {
             lease.expire_in(self.config.pending_timeout);
         }
-        Reservation { lease, gpus, limits: Limits::new(ask.request, grants, cards, self.config, limit) }
+        Reservation {
+            lease,
+            gpus,
+            limits: Limits::new(ask.request, grants, cards, self.config, limit),
+        }
     }
 
     pub fn write_folder(
@@ -205,15 +259,22 @@ impl<'a> Allocator<'a> {
         edits: &mut Edits,
         label: Option<&str>,
     ) -> Result<()> {
-        edits
+        edits.folder.add(
+            CONFIG_PROTO,
+            Content::Bytes(ConfigProto::new(&reservation.limits).encode_to_vec().into()),
+        );
+        let written = edits
             .folder
-            .add(CONFIG_PROTO, Content::Bytes(ConfigProto::new(&reservation.limits).encode_to_vec().into()));
-        let written = edits.folder.write(&self.ledger.folder(&reservation.lease.id), label);
+            .write(&self.ledger.folder(&reservation.lease.id), label);
         written.map_err(|error| self.ledger.failure("write", &error))
     }
 
     /// Runs the rest of a start, and gives the room back if that fails.
-    pub fn or_release<T>(&self, reservation: &Reservation, rest: impl FnOnce() -> Result<T>) -> Result<T> {
+    pub fn or_release<T>(
+        &self,
+        reservation: &Reservation,
+        rest: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
         rest().inspect_err(|_| drop(self.ledger.end(&reservation.lease.id)))
     }
 }
@@ -226,8 +287,15 @@ pub fn log(config: &Config, outcome: std::result::Result<&Reservation, &Error>) 
                 .iter()
                 .zip(&lease.gpus)
                 .map(|(gpu, held)| format!("{} of GPU {} ({})", held.share, gpu.index, gpu.uuid));
-            let what = if gpus.is_empty() { "no GPU (fallback=cpu)".into() } else { text::join(each, ", ") };
-            format!("granted lease {} to uid {} for {}: {what}", lease.id, lease.uid, lease.name)
+            let what = if gpus.is_empty() {
+                "no GPU (fallback=cpu)".into()
+            } else {
+                text::join(each, ", ")
+            };
+            format!(
+                "granted lease {} to uid {} for {}: {what}",
+                lease.id, lease.uid, lease.name
+            )
         }
         Err(error) => {
             format!(

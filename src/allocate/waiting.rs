@@ -15,19 +15,38 @@ const SURVEY: Duration = Duration::from_secs(5);
 
 impl Allocator<'_> {
     /// Takes room within `patience`, or refuses. `show` is told each new place in the queue, from 1.
-    pub fn wait(&self, ask: &mut Ask, patience: Duration, show: impl FnMut(usize)) -> Result<Reservation> {
+    pub fn wait(
+        &self,
+        ask: &mut Ask,
+        patience: Duration,
+        show: impl FnMut(usize),
+    ) -> Result<Reservation> {
         let inventory = self.inventory(ask.request)?;
         let refusal = match self.attempt(ask, inventory.clone(), Snapshot::default())? {
             Attempt::Granted(reservation) => return Ok(*reservation),
-            Attempt::Refused { error, may_pass: false, .. } => return self.fall_back(ask, error),
+            Attempt::Refused {
+                error,
+                may_pass: false,
+                ..
+            } => return self.fall_back(ask, error),
             Attempt::Refused { error, .. } => error,
         };
         let id = LeaseId::random().context(|| "get random bytes".into())?;
-        let place = Lease { id: id.clone(), state: State::Waiting, ..ask.lease.clone() };
-        self.ledger.lock_only(self.config.lock_timeout)?.rewrite(&place)?;
+        let place = Lease {
+            id: id.clone(),
+            state: State::Waiting,
+            ..ask.lease.clone()
+        };
+        self.ledger
+            .lock_only(self.config.lock_timeout)?
+            .rewrite(&place)?;
         ask.place = Some(place);
         let outcome = self.queue(ask, &id, inventory, (patience, refusal), show);
-        outcome.or_else(|error| self.ledger.end(&id).and_then(|()| self.fall_back(ask, error)))
+        outcome.or_else(|error| {
+            self.ledger
+                .end(&id)
+                .and_then(|()| self.fall_back(ask, error))
+        })
     }
 
     fn queue(
@@ -38,15 +57,26 @@ impl Allocator<'_> {
         (patience, mut refusal): (Duration, Error),
         mut show: impl FnMut(usize),
     ) -> Result<Reservation> {
-        let mut hopeful = Reading { inventory: unused(inventory), ..Reading::default() };
+        let mut hopeful = Reading {
+            inventory: unused(inventory),
+            ..Reading::default()
+        };
         let (start, mut surveyed) = (Instant::now(), Instant::now());
         let (mut shown, mut seen, mut tries) = (0, Vec::new(), 0);
         while start.elapsed() < patience {
             let snapshot = self.ledger.snapshot()?;
-            let waiters = || snapshot.living().filter(|entry| entry.lease.state == State::Waiting);
-            let number = 1 + waiters().position(|entry| entry.lease.id == *place).ok_or_else(|| {
-                Error::no_room("this job's place in the queue was released: run it again to queue afresh")
-            })?;
+            let waiters = || {
+                snapshot
+                    .living()
+                    .filter(|entry| entry.lease.state == State::Waiting)
+            };
+            let number = 1 + waiters()
+                .position(|entry| entry.lease.id == *place)
+                .ok_or_else(|| {
+                    Error::no_room(
+                        "this job's place in the queue was released: run it again to queue afresh",
+                    )
+                })?;
             if std::mem::replace(&mut shown, number) != number {
                 show(number);
             }
@@ -56,7 +86,14 @@ impl Allocator<'_> {
             if now != seen {
                 seen = now;
                 let books = ask.books(&hopeful, &snapshot, self.config);
-                tries = if books.decide(ask.request, ask.lease.uid, ask.lease.quota).is_ok() { 3 } else { 0 };
+                tries = if books
+                    .decide(ask.request, ask.lease.uid, ask.lease.quota)
+                    .is_ok()
+                {
+                    3
+                } else {
+                    0
+                };
             }
             if tries > 0 || surveyed.elapsed() >= SURVEY {
                 let inventory = self.inventory(ask.request);
@@ -71,20 +108,35 @@ impl Allocator<'_> {
                 }
                 (surveyed, tries) = (Instant::now(), tries.max(1) - 1);
             }
-            let pause = POLL[0].saturating_mul(number.try_into().unwrap_or(u32::MAX)).min(POLL[1]);
+            let pause = POLL[0]
+                .saturating_mul(number.try_into().unwrap_or(u32::MAX))
+                .min(POLL[1]);
             std::thread::sleep(pause.min(patience.saturating_sub(start.elapsed())));
         }
         let waited = humantime::format_duration(patience);
-        Err(Error { message: format!("gave up after {waited}: {}", refusal.message), ..refusal })
+        Err(Error {
+            message: format!("gave up after {waited}: {}", refusal.message),
+            ..refusal
+        })
     }
 }
 
 /// The same cards with no memory in use.
 fn unused(inventory: Inventory) -> Inventory {
-    let idle = |gpu| Gpu { used: Bytes::ZERO, processes: Some(Vec::new()), ..gpu };
-    Inventory { gpus: inventory.gpus.into_iter().map(idle).collect(), ..inventory }
+    let idle = |gpu| Gpu {
+        used: Bytes::ZERO,
+        processes: Some(Vec::new()),
+        ..gpu
+    };
+    Inventory {
+        gpus: inventory.gpus.into_iter().map(idle).collect(),
+        ..inventory
+    }
 }
 
 fn outline(snapshot: &Snapshot) -> Vec<(LeaseId, Life)> {
-    snapshot.living().map(|entry| (entry.lease.id.clone(), entry.life)).collect()
+    snapshot
+        .living()
+        .map(|entry| (entry.lease.id.clone(), entry.life))
+        .collect()
 }

@@ -28,9 +28,14 @@ pub async fn run(
     let leases = Api::<Lease>::namespaced(client, namespace);
     let mut sent = None;
     loop {
-        let report = survey(host).await.unwrap_or_else(|error| Report::failed(error.message));
+        let report = survey(host)
+            .await
+            .unwrap_or_else(|error| Report::failed(error.message));
         let gist = report.gist();
-        if sent.as_ref().is_none_or(|(last, at): &(_, Instant)| *last != gist || at.elapsed() >= HEARTBEAT) {
+        if sent
+            .as_ref()
+            .is_none_or(|(last, at): &(_, Instant)| *last != gist || at.elapsed() >= HEARTBEAT)
+        {
             let lease = json!({
                 "apiVersion": "coordination.k8s.io/v1", "kind": "Lease",
                 "metadata": {
@@ -45,8 +50,13 @@ pub async fn run(
                     "renewTime": MicroTime(Timestamp::now()),
                 },
             });
-            let (options, patch) = (PatchParams::apply("tfgpu-agent").force(), Patch::Apply(lease));
-            match tokio::time::timeout(HEARTBEAT, leases.patch_metadata(node, &options, &patch)).await {
+            let (options, patch) = (
+                PatchParams::apply("tfgpu-agent").force(),
+                Patch::Apply(lease),
+            );
+            match tokio::time::timeout(HEARTBEAT, leases.patch_metadata(node, &options, &patch))
+                .await
+            {
                 Ok(Ok(_)) => sent = Some((gist, Instant::now())),
                 Ok(Err(error)) => log(format_args!("cannot publish the report: {error}")),
                 Err(_) => log("cannot publish the report: the API server does not answer"),
@@ -60,8 +70,16 @@ pub async fn run(
 /// In a process of its own, because reading NVML forks, and this one has threads.
 async fn survey(host: &Host) -> Result<Report> {
     let mut command = tokio::process::Command::new("/proc/self/exe");
-    command.arg("report").arg("--host-root").arg(&host.host_root).kill_on_drop(true);
-    command.args(host.config.iter().flat_map(|path| ["--config".as_ref(), path.as_os_str()]));
+    command
+        .arg("report")
+        .arg("--host-root")
+        .arg(&host.host_root)
+        .kill_on_drop(true);
+    command.args(
+        host.config
+            .iter()
+            .flat_map(|path| ["--config".as_ref(), path.as_os_str()]),
+    );
     let doing = || "read the node".to_owned();
     serde_json::from_slice(&command.output().await.context(doing)?.stdout).context(doing)
 }

@@ -23,18 +23,28 @@ pub struct Demand {
 impl Demand {
     /// `None` for a pod that asks for no GPU.
     pub fn of(pod: &Pod) -> Result<Option<Self>> {
-        let (Some(request), Some(spec)) = (Request::from_annotations(pod.annotations())?, &pod.spec) else {
+        let (Some(request), Some(spec)) =
+            (Request::from_annotations(pod.annotations())?, &pod.spec)
+        else {
             return Ok(None);
         };
         let default = pod.annotations().get(DEFAULT_CONTAINER).map(String::as_str);
         let inits = spec.init_containers.as_deref().unwrap_or_default();
-        let names = || spec.containers.iter().chain(inits).map(|container| container.name.as_str());
+        let names = || {
+            spec.containers
+                .iter()
+                .chain(inits)
+                .map(|container| container.name.as_str())
+        };
         let named = if request.containers.is_empty() {
             Vec::from_iter(default)
         } else {
             request.containers.iter().map(String::as_str).collect()
         };
-        if let Some(stranger) = named.into_iter().find(|name| !names().any(|own| own == *name)) {
+        if let Some(stranger) = named
+            .into_iter()
+            .find(|name| !names().any(|own| own == *name))
+        {
             return Err(Error::request(format!(
                 "the pod has no container {} to give the GPU to: set tfgpu.containers to one of {}",
                 excerpt(stranger),
@@ -42,8 +52,10 @@ impl Demand {
             )));
         }
         let covered = |container: &&Container| request.covers(&container.name, default);
-        let (sidecars, inits): (Vec<_>, Vec<_>) =
-            inits.iter().filter(covered).partition(|init| init.restart_policy.as_deref() == Some("Always"));
+        let (sidecars, inits): (Vec<_>, Vec<_>) = inits
+            .iter()
+            .filter(covered)
+            .partition(|init| init.restart_policy.as_deref() == Some("Always"));
         // Init containers run one at a time, and before any main one, so they borrow the first one's share.
         let mut mains = spec.containers.iter().filter(covered);
         let shared: Vec<&Container> = mains.next().into_iter().chain(inits).collect();
@@ -51,7 +63,13 @@ impl Demand {
             .into_iter()
             .chain(mains.chain(sidecars).map(|container| vec![container]))
             .filter(|slot| !slot.is_empty());
-        let slots = slots.map(|slot| slot.iter().map(|container| container.name.clone()).collect()).collect();
+        let slots = slots
+            .map(|slot| {
+                slot.iter()
+                    .map(|container| container.name.clone())
+                    .collect()
+            })
+            .collect();
         Ok(Some(Self { request, slots }))
     }
 
@@ -70,14 +88,22 @@ impl Demand {
             let Some(grants) = placement::place(&self.request, &cards, links, rules) else {
                 return Err(cards);
             };
-            choice.push(grants.iter().map(|grant| cards[grant.card].gpu.uuid.clone()).collect());
+            choice.push(
+                grants
+                    .iter()
+                    .map(|grant| cards[grant.card].gpu.uuid.clone())
+                    .collect(),
+            );
         }
         Ok(choice)
     }
 
     /// Books one slot's share on `gpus`.
     pub fn claim(&self, gpus: &[GpuUuid], cards: &mut [Card]) {
-        for card in cards.iter_mut().filter(|card| gpus.contains(&card.gpu.uuid)) {
+        for card in cards
+            .iter_mut()
+            .filter(|card| gpus.contains(&card.gpu.uuid))
+        {
             card.claims.push(Claim::unused(
                 usize::MAX,
                 self.request.share.on(card.gpu.capacity),
@@ -88,10 +114,11 @@ impl Demand {
 
     /// The value of `tfgpu.assigned` that records `choice`.
     pub fn assignment(&self, choice: &Choice) -> String {
-        let each =
-            self.slots.iter().zip(choice).flat_map(|(names, gpus)| {
-                names.iter().map(move |name| format!("{name}={}", join(gpus, ",")))
-            });
+        let each = self.slots.iter().zip(choice).flat_map(|(names, gpus)| {
+            names
+                .iter()
+                .map(move |name| format!("{name}={}", join(gpus, ",")))
+        });
         join(each, " ")
     }
 
@@ -101,7 +128,11 @@ impl Demand {
         self.slots
             .iter()
             .map(|names| {
-                gpus(names).unwrap_or_default().into_iter().map(|uuid| GpuUuid(uuid.into())).collect()
+                gpus(names)
+                    .unwrap_or_default()
+                    .into_iter()
+                    .map(|uuid| GpuUuid(uuid.into()))
+                    .collect()
             })
             .collect()
     }

@@ -41,7 +41,14 @@ pub struct Candidate {
 impl Candidate {
     pub fn new(pod: &Pod, demand: Demand) -> Self {
         let (namespace, name) = (pod.namespace().unwrap_or_default(), pod.name_any());
-        Self { namespace, name, demand, parked: false, offered: Vec::new(), filtered: Instant::now() }
+        Self {
+            namespace,
+            name,
+            demand,
+            parked: false,
+            offered: Vec::new(),
+            filtered: Instant::now(),
+        }
     }
 }
 
@@ -73,10 +80,15 @@ impl Shared {
 }
 
 pub async fn run(client: kube::Client, namespace: &str, port: u16) -> Result<()> {
-    let shared = Arc::new(Shared { client, state: Mutex::default() });
+    let shared = Arc::new(Shared {
+        client,
+        state: Mutex::default(),
+    });
     // Bound first: calls that come early wait in the backlog, and a second extender fails at once.
     let listening = || format!("listen on 127.0.0.1:{port}");
-    let listener = tokio::net::TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await.context(listening)?;
+    let listener = tokio::net::TcpListener::bind((Ipv4Addr::LOCALHOST, port))
+        .await
+        .context(listening)?;
     let routes = Router::new()
         .route("/filter", post(filter))
         .route("/prioritize", post(prioritize))
@@ -87,7 +99,9 @@ pub async fn run(client: kube::Client, namespace: &str, port: u16) -> Result<()>
         }
         tokio::time::sleep(SETTLING).await;
         log(format_args!("serving on 127.0.0.1:{port}"));
-        let routes = routes.layer(DefaultBodyLimit::max(16 << 20)).with_state(shared.clone());
+        let routes = routes
+            .layer(DefaultBodyLimit::max(16 << 20))
+            .with_state(shared.clone());
         tokio::select! {
             outcome = axum::serve(listener, routes).into_future() => outcome.context(listening),
             never = wake_parked(&shared) => match never {},
@@ -113,8 +127,10 @@ async fn filter(
 ) -> Json<Value> {
     // As unresolvable, because preemption knows nothing of shares and would evict pods to no end.
     let refuse = |why: &dyn Fn(&str) -> String| {
-        let reasons: BTreeMap<_, _> =
-            node_names.iter().map(|node| (node, Error::no_room(why(node)).to_string())).collect();
+        let reasons: BTreeMap<_, _> = node_names
+            .iter()
+            .map(|node| (node, Error::no_room(why(node)).to_string()))
+            .collect();
         Json(json!({"NodeNames": [], "FailedAndUnresolvableNodes": reasons}))
     };
     let demand = match Demand::of(&pod) {
@@ -124,8 +140,11 @@ async fn filter(
     };
     let mut state = shared.state();
     let fleet = &mut state.fleet;
-    let mut fitting: Vec<&String> =
-        fleet.scores(&node_names, &demand).into_iter().map(|(node, _)| node).collect();
+    let mut fitting: Vec<&String> = fleet
+        .scores(&node_names, &demand)
+        .into_iter()
+        .map(|(node, _)| node)
+        .collect();
     let parked = fitting.is_empty();
     if parked && demand.request.cpu_fallback {
         fitting.extend(node_names.iter().filter(|node| fleet.is_serving(node)));
@@ -136,20 +155,33 @@ async fn filter(
         Json(json!({"NodeNames": fitting}))
     };
     let offered = if parked { node_names } else { Vec::new() };
-    state
-        .candidates
-        .insert(pod.uid().unwrap_or_default(), Candidate { parked, offered, ..Candidate::new(&pod, demand) });
+    state.candidates.insert(
+        pod.uid().unwrap_or_default(),
+        Candidate {
+            parked,
+            offered,
+            ..Candidate::new(&pod, demand)
+        },
+    );
     answer
 }
 
-async fn prioritize(Extract(shared): Extract<Arc<Shared>>, Json(offer): Json<Offer>) -> Json<Value> {
+async fn prioritize(
+    Extract(shared): Extract<Arc<Shared>>,
+    Json(offer): Json<Offer>,
+) -> Json<Value> {
     let demand = Demand::of(&offer.pod).ok().flatten();
-    let scores =
-        demand.map(|demand| shared.state().fleet.scores(&offer.node_names, &demand)).unwrap_or_default();
+    let scores = demand
+        .map(|demand| shared.state().fleet.scores(&offer.node_names, &demand))
+        .unwrap_or_default();
     // Only differences count, and a node that is left out scores 0.
     let least = scores.iter().map(|(_, score)| *score).min().unwrap_or(0);
     let above = scores.into_iter().filter(|(_, score)| *score > least);
-    Json(above.map(|(node, score)| json!({"Host": node, "Score": score - least})).collect())
+    Json(
+        above
+            .map(|(node, score)| json!({"Host": node, "Score": score - least}))
+            .collect(),
+    )
 }
 
 #[derive(Deserialize)]
@@ -164,29 +196,49 @@ struct Binding {
 
 async fn bind(Extract(shared): Extract<Arc<Shared>>, Json(binding): Json<Binding>) -> Json<Value> {
     // In a task of its own, so that a scheduler that hangs up cannot leave it half done.
-    let outcome = tokio::spawn(try_bind(shared, binding)).await.context(|| "bind".into()).flatten();
+    let outcome = tokio::spawn(try_bind(shared, binding))
+        .await
+        .context(|| "bind".into())
+        .flatten();
     Json(json!({"Error": outcome.err().map(|error| error.to_string()).unwrap_or_default()}))
 }
 
 async fn try_bind(
     shared: Arc<Shared>,
-    Binding { pod_name, pod_namespace, pod_uid: uid, node }: Binding,
+    Binding {
+        pod_name,
+        pod_namespace,
+        pod_uid: uid,
+        node,
+    }: Binding,
 ) -> Result<()> {
     let pods = Api::<Pod>::namespaced(shared.client.clone(), &pod_namespace);
-    let known =
-        shared.state().candidates.get(&uid).map(|candidate| (candidate.demand.clone(), candidate.parked));
+    let known = shared
+        .state()
+        .candidates
+        .get(&uid)
+        .map(|candidate| (candidate.demand.clone(), candidate.parked));
     let demand = match known {
         Some(known) => Some(known),
-        None => Demand::of(&pods.get(&pod_name).await.context(|| "read the pod".into())?)?
-            .map(|demand| (demand, false)),
+        None => Demand::of(
+            &pods
+                .get(&pod_name)
+                .await
+                .context(|| "read the pod".into())?,
+        )?
+        .map(|demand| (demand, false)),
     };
     let mut annotations = BTreeMap::new();
     if let Some((demand, parked)) = demand {
         let fleet = &mut shared.state().fleet;
         if fleet.is_held(&uid) {
-            return Err(Error::host("an earlier binding of this pod is not settled yet"));
+            return Err(Error::host(
+                "an earlier binding of this pod is not settled yet",
+            ));
         }
-        let on_cpu = || (parked && demand.request.cpu_fallback).then(|| vec![Vec::new(); demand.slots.len()]);
+        let on_cpu = || {
+            (parked && demand.request.cpu_fallback).then(|| vec![Vec::new(); demand.slots.len()])
+        };
         let choice = fleet
             .place(&node, &demand)
             .or_else(on_cpu)
@@ -195,7 +247,12 @@ async fn try_bind(
         fleet.hold(
             &node,
             &uid,
-            Hold { name: format!("{pod_namespace}/{pod_name}"), demand, choice, since: Instant::now() },
+            Hold {
+                name: format!("{pod_namespace}/{pod_name}"),
+                demand,
+                choice,
+                since: Instant::now(),
+            },
         );
     }
     // The API server sets the node and the annotation together, so no bound pod lacks its record.
@@ -203,11 +260,19 @@ async fn try_bind(
         "apiVersion": "v1", "kind": "Binding", "target": {"kind": "Node", "name": node},
         "metadata": {"name": pod_name, "uid": uid, "annotations": annotations},
     });
-    let outcome =
-        pods.create_subresource::<_, Value>("binding", &pod_name, &PostParams::default(), &body).await;
+    let outcome = pods
+        .create_subresource::<_, Value>("binding", &pod_name, &PostParams::default(), &body)
+        .await;
     if let Err(error) = &outcome {
-        let refused = matches!(error, kube::Error::Api(status) if status.code < 500 && status.code != 409);
-        tokio::spawn(settle(shared, pods, pod_name, uid, if refused { Duration::ZERO } else { UNANSWERED }));
+        let refused =
+            matches!(error, kube::Error::Api(status) if status.code < 500 && status.code != 409);
+        tokio::spawn(settle(
+            shared,
+            pods,
+            pod_name,
+            uid,
+            if refused { Duration::ZERO } else { UNANSWERED },
+        ));
     }
     outcome.map(drop).context(|| "bind the pod".into())
 }
@@ -232,13 +297,18 @@ async fn wake_parked(shared: &Shared) -> std::convert::Infallible {
         tokio::time::sleep(TICK).await;
         let mut woken = Vec::new();
         {
-            let State { fleet, candidates, .. } = &mut *shared.state();
+            let State {
+                fleet, candidates, ..
+            } = &mut *shared.state();
             let eased = std::mem::take(&mut fleet.eased);
             candidates.retain(|_, candidate| candidate.filtered.elapsed() < FORGOTTEN);
-            for candidate in candidates.values_mut().filter(|candidate| candidate.parked && !eased.is_empty())
+            for candidate in candidates
+                .values_mut()
+                .filter(|candidate| candidate.parked && !eased.is_empty())
             {
-                let fits =
-                    |node: &String| eased.contains(node) && fleet.place(node, &candidate.demand).is_some();
+                let fits = |node: &String| {
+                    eased.contains(node) && fleet.place(node, &candidate.demand).is_some()
+                };
                 if candidate.offered.iter().any(fits)
                     || (candidate.offered.is_empty() && eased.iter().any(fits))
                 {
@@ -251,7 +321,9 @@ async fn wake_parked(shared: &Shared) -> std::convert::Infallible {
             // Through the status, which a scheduler may patch. The key is not one of a request's.
             let patch = json!({"metadata": {"annotations": {"tfgpu-scheduler/woken": k8s_openapi::jiff::Timestamp::now().to_string()}}});
             let pods = Api::<Pod>::namespaced(shared.client.clone(), &namespace);
-            if let Err(error) = pods.patch_status(&name, &PatchParams::default(), &Patch::Merge(patch)).await
+            if let Err(error) = pods
+                .patch_status(&name, &PatchParams::default(), &Patch::Merge(patch))
+                .await
             {
                 log(format_args!("cannot wake {namespace}/{name}: {error}"));
             }

@@ -40,14 +40,25 @@ impl Node {
         self.cards.clone_from(&self.report.cards);
         for card in &mut self.cards {
             let held_here = |holder: usize| {
-                let hold = self.report.pods.get(holder).and_then(|uid| self.holds.get(uid.as_ref()?));
-                hold.is_some_and(|hold| hold.choice.iter().flatten().any(|uuid| *uuid == card.gpu.uuid))
+                let hold = self
+                    .report
+                    .pods
+                    .get(holder)
+                    .and_then(|uid| self.holds.get(uid.as_ref()?));
+                hold.is_some_and(|hold| {
+                    hold.choice
+                        .iter()
+                        .flatten()
+                        .any(|uuid| *uuid == card.gpu.uuid)
+                })
             };
             let replaced = card.claims.extract_if(.., |claim| held_here(claim.holder));
             card.outside = card.outside + replaced.map(|claim| claim.used - claim.share).sum();
         }
         for hold in self.holds.values() {
-            hold.choice.iter().for_each(|gpus| hold.demand.claim(gpus, &mut self.cards));
+            hold.choice
+                .iter()
+                .for_each(|gpus| hold.demand.claim(gpus, &mut self.cards));
         }
     }
 
@@ -61,22 +72,31 @@ impl Node {
     }
 
     fn place(&self, demand: &Demand) -> Option<Choice> {
-        demand.place(&self.cards, &self.report.links, &self.report.rules).ok()
+        demand
+            .place(&self.cards, &self.report.links, &self.report.rules)
+            .ok()
     }
 
     /// From 0 to 10, by the room of the cards that the pod would get.
     fn score(&self, demand: &Demand) -> Option<usize> {
         let (rules, choice) = (&self.report.rules, self.place(demand)?);
-        let cards =
-            || self.cards.iter().filter(|card| choice.iter().any(|gpus| gpus.contains(&card.gpu.uuid)));
+        let cards = || {
+            self.cards
+                .iter()
+                .filter(|card| choice.iter().any(|gpus| gpus.contains(&card.gpu.uuid)))
+        };
         let room: Bytes = cards().map(|card| card.room(rules)).sum();
         let part = room.over(cards().map(|card| card.gpu.capacity).sum());
-        let tenths = (1..=10u8).filter(|tenth| part * 10.0 >= f64::from(*tenth)).count();
-        Some(if demand.request.policy.unwrap_or(rules.policy) == Policy::Spread {
-            tenths
-        } else {
-            10 - tenths
-        })
+        let tenths = (1..=10u8)
+            .filter(|tenth| part * 10.0 >= f64::from(*tenth))
+            .count();
+        Some(
+            if demand.request.policy.unwrap_or(rules.policy) == Policy::Spread {
+                tenths
+            } else {
+                10 - tenths
+            },
+        )
     }
 }
 
@@ -120,13 +140,24 @@ impl Fleet {
             return;
         };
         if matches!(
-            pod.status.as_ref().and_then(|status| status.phase.as_deref()),
+            pod.status
+                .as_ref()
+                .and_then(|status| status.phase.as_deref()),
             Some("Succeeded" | "Failed")
         ) {
             self.release(&uid);
         } else if let Ok(Some(demand)) = Demand::of(pod) {
             let name = format!("{}/{}", pod.namespace().unwrap_or_default(), pod.name_any());
-            self.hold(node, &uid, Hold { name, choice: demand.assigned(), demand, since: Instant::now() });
+            self.hold(
+                node,
+                &uid,
+                Hold {
+                    name,
+                    choice: demand.assigned(),
+                    demand,
+                    since: Instant::now(),
+                },
+            );
         }
     }
 
@@ -141,7 +172,9 @@ impl Fleet {
     }
 
     pub fn release(&mut self, uid: &str) {
-        let Some(name) = self.homes.remove(uid) else { return };
+        let Some(name) = self.homes.remove(uid) else {
+            return;
+        };
         if let Some(node) = self.nodes.get_mut(&name) {
             node.holds.remove(uid);
             node.merge();
@@ -156,15 +189,23 @@ impl Fleet {
     /// The pods whose hold has not been heard of since `time`.
     pub fn held_before(&self, time: Instant) -> Vec<String> {
         let holds = self.nodes.values().flat_map(|node| &node.holds);
-        holds.filter(|(_, hold)| hold.since < time).map(|(uid, _)| uid.clone()).collect()
+        holds
+            .filter(|(_, hold)| hold.since < time)
+            .map(|(uid, _)| uid.clone())
+            .collect()
     }
 
     pub fn is_serving(&self, name: &str) -> bool {
-        self.nodes.get(name).is_some_and(|node| node.trouble(now()).is_none())
+        self.nodes
+            .get(name)
+            .is_some_and(|node| node.trouble(now()).is_none())
     }
 
     pub fn place(&self, name: &str, demand: &Demand) -> Option<Choice> {
-        self.nodes.get(name).filter(|node| node.trouble(now()).is_none())?.place(demand)
+        self.nodes
+            .get(name)
+            .filter(|node| node.trouble(now()).is_none())?
+            .place(demand)
     }
 
     /// The nodes that the pod fits on, each with its score. Pods come in runs of one kind, and between
@@ -175,9 +216,14 @@ impl Fleet {
         }
         let (number, now) = (self.asked.1, now());
         let score = |name: &'a String| {
-            let node = self.nodes.get_mut(name).filter(|node| node.trouble(now).is_none())?;
-            let scored =
-                node.scored.filter(|(of, _)| *of == number).unwrap_or_else(|| (number, node.score(demand)));
+            let node = self
+                .nodes
+                .get_mut(name)
+                .filter(|node| node.trouble(now).is_none())?;
+            let scored = node
+                .scored
+                .filter(|(of, _)| *of == number)
+                .unwrap_or_else(|| (number, node.score(demand)));
             Some((name, node.scored.insert(scored).1?))
         };
         names.iter().filter_map(score).collect()
@@ -185,16 +231,34 @@ impl Fleet {
 
     /// Why the pod does not fit on the node, in one line.
     pub fn refusal(&self, name: &str, demand: &Demand) -> String {
-        let Some(node) = self.nodes.get(name) else { return NO_REPORT.into() };
+        let Some(node) = self.nodes.get(name) else {
+            return NO_REPORT.into();
+        };
         let (request, rules) = (&demand.request, &node.report.rules);
-        match (node.trouble(now()), demand.place(&node.cards, &node.report.links, rules)) {
+        match (
+            node.trouble(now()),
+            demand.place(&node.cards, &node.report.links, rules),
+        ) {
             (Some(why), _) => why.into(),
             (None, Ok(_)) => "room has just appeared".into(),
             (None, Err(cards)) => {
-                let names = Names { holder: &|_| Default::default(), outsider: &|_| String::new() };
-                let whole = Case { request, cards: &cards, rules, names }.error().message;
+                let names = Names {
+                    holder: &|_| Default::default(),
+                    outsider: &|_| String::new(),
+                };
+                let whole = Case {
+                    request,
+                    cards: &cards,
+                    rules,
+                    names,
+                }
+                .error()
+                .message;
                 let each = if demand.slots.len() > 1 {
-                    format!(" ({} containers each take a share: see tfgpu.containers)", demand.slots.len())
+                    format!(
+                        " ({} containers each take a share: see tfgpu.containers)",
+                        demand.slots.len()
+                    )
                 } else {
                     String::new()
                 };

@@ -69,15 +69,27 @@ enum Command {
 impl Host {
     fn config(&self) -> Result<Config> {
         let under = |path: &std::path::Path| {
-            if path.is_absolute() { files::under(&self.host_root, path) } else { path.into() }
+            if path.is_absolute() {
+                files::under(&self.host_root, path)
+            } else {
+                path.into()
+            }
         };
         let default = || Some(under(config::DEFAULT_PATH.as_ref())).filter(|path| path.exists());
-        let named =
-            self.config.clone().or_else(config::path_from_env).map(|path| under(&path)).or_else(default);
-        let mut config = named.map_or_else(|| Ok(Config::default()), |path| Config::load(Some(&path)))?;
-        for path in
-            [&mut config.state_dir, &mut config.data_dir, &mut config.driver_root, &mut config.cgroup_root]
-        {
+        let named = self
+            .config
+            .clone()
+            .or_else(config::path_from_env)
+            .map(|path| under(&path))
+            .or_else(default);
+        let mut config =
+            named.map_or_else(|| Ok(Config::default()), |path| Config::load(Some(&path)))?;
+        for path in [
+            &mut config.state_dir,
+            &mut config.data_dir,
+            &mut config.driver_root,
+            &mut config.cgroup_root,
+        ] {
             *path = under(path);
         }
         Ok(config)
@@ -93,18 +105,26 @@ pub fn main() -> u8 {
         Command::Report(host) => {
             crate::report::stdout(crate::report::json(&report::Report::read(host.config())))
         }
-        Command::Agent { node, interval, host } => {
-            connected(async |client| agent::run(client, &namespace, &node, interval, &host).await)
+        Command::Agent {
+            node,
+            interval,
+            host,
+        } => connected(async |client| agent::run(client, &namespace, &node, interval, &host).await),
+        Command::Extender { port } => {
+            connected(async |client| extender::run(client, &namespace, port).await)
         }
-        Command::Extender { port } => connected(async |client| extender::run(client, &namespace, port).await),
-        Command::Status { json } => connected(async |client| overview::print(client, &namespace, json).await),
+        Command::Status { json } => {
+            connected(async |client| overview::print(client, &namespace, json).await)
+        }
     };
     crate::report::exit_code(outcome.map(|()| 0))
 }
 
 fn connected(work: impl AsyncFnOnce(kube::Client) -> Result<()>) -> Result<()> {
-    let runtime =
-        tokio::runtime::Builder::new_current_thread().enable_all().build().context(|| "start".into())?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .context(|| "start".into())?;
     runtime.block_on(async {
         let client = kube::Client::try_default()
             .await
@@ -119,5 +139,8 @@ fn connected(work: impl AsyncFnOnce(kube::Client) -> Result<()>) -> Result<()> {
 }
 
 fn log(line: impl std::fmt::Display) {
-    crate::report::stderr(format_args!("tfgpu: {}", crate::text::plain(&line.to_string())));
+    crate::report::stderr(format_args!(
+        "tfgpu: {}",
+        crate::text::plain(&line.to_string())
+    ));
 }

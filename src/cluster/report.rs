@@ -37,31 +37,56 @@ pub struct Report {
 
 impl Report {
     pub fn failed(why: impl Into<String>) -> Self {
-        Self { version: VERSION, error: Some(why.into()), ..Self::default() }
+        Self {
+            version: VERSION,
+            error: Some(why.into()),
+            ..Self::default()
+        }
     }
 
     pub fn read(config: Result<Config>) -> Self {
-        config.and_then(|config| Self::of_host(&config)).unwrap_or_else(|error| Self::failed(error.message))
+        config
+            .and_then(|config| Self::of_host(&config))
+            .unwrap_or_else(|error| Self::failed(error.message))
     }
 
     fn of_host(config: &Config) -> Result<Self> {
         let hardware = Hardware::find(config)?;
-        let inventory =
-            hardware.inventory(config, Scope { links: true, make_nodes: true, ..Scope::default() })?;
+        let inventory = hardware.inventory(
+            config,
+            Scope {
+                links: true,
+                make_nodes: true,
+                ..Scope::default()
+            },
+        )?;
         // Without these every start would fail, however much room there is.
         hardware.shared(config, &inventory.driver_version)?;
         let ledger = Ledger::at(&config.state_dir);
         let snapshot = ledger.snapshot()?;
         let reading = Reading::new(config, inventory, &snapshot)?;
         let books = || Books::new(&reading, &snapshot, Rules::of(config), None);
-        let Status { driver, mut leases, mut waiters, .. } = Status::of(books(), &ledger.me);
+        let Status {
+            driver,
+            mut leases,
+            mut waiters,
+            ..
+        } = Status::of(books(), &ledger.me);
         leases.truncate(MOST_LISTED);
         waiters.truncate(MOST_LISTED / 4);
-        let Books { mut cards, leases: holders, rules, .. } = books().after_waiters(u64::MAX);
+        let Books {
+            mut cards,
+            leases: holders,
+            rules,
+            ..
+        } = books().after_waiters(u64::MAX);
         for card in &mut cards {
             (card.gpu.processes, card.outsiders) = (None, Vec::new());
         }
-        let pods = holders.iter().map(|entry| entry.lease.pod.clone()).collect();
+        let pods = holders
+            .iter()
+            .map(|entry| entry.lease.pod.clone())
+            .collect();
         Ok(Self {
             version: VERSION,
             error: None,
@@ -79,7 +104,11 @@ impl Report {
     pub fn gist(&self) -> impl PartialEq + use<> {
         let steps = |bytes: Bytes, mib: u64| bytes.whole_mib().div_ceil(mib);
         let card = |card: &Card| {
-            let sizes = (card.promised(), steps(card.extra(&self.rules), 256), steps(card.gpu.free(), 4096));
+            let sizes = (
+                card.promised(),
+                steps(card.extra(&self.rules), 256),
+                steps(card.gpu.free(), 4096),
+            );
             (
                 card.gpu.uuid.clone(),
                 card.gpu.fault.clone(),
@@ -90,7 +119,12 @@ impl Report {
                 sizes,
             )
         };
-        (self.error.clone(), self.rules, self.pods.clone(), self.cards.iter().map(card).collect::<Vec<_>>())
+        (
+            self.error.clone(),
+            self.rules,
+            self.pods.clone(),
+            self.cards.iter().map(card).collect::<Vec<_>>(),
+        )
     }
 
     /// The report in `lease`, and the Unix second at which it goes stale.
@@ -100,6 +134,9 @@ impl Report {
             _ => Self::failed("its report is of another format: upgrade the scheduler"),
         };
         let spec = lease.spec.as_ref()?;
-        Some((report, spec.renew_time.as_ref()?.0.as_second() + i64::from(spec.lease_duration_seconds?)))
+        Some((
+            report,
+            spec.renew_time.as_ref()?.0.as_second() + i64::from(spec.lease_duration_seconds?),
+        ))
     }
 }

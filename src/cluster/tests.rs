@@ -11,8 +11,10 @@ fn pod(annotations: Value) -> Pod {
         "initContainers": [{"name": "side", "restartPolicy": "Always"}, {"name": "init"}, {"name": "fetch"}],
         "containers": [{"name": "main"}, {"name": "logs"}],
     });
-    serde_json::from_value(json!({"metadata": {"uid": "u", "annotations": annotations}, "spec": spec}))
-        .unwrap()
+    serde_json::from_value(
+        json!({"metadata": {"uid": "u", "annotations": annotations}, "spec": spec}),
+    )
+    .unwrap()
 }
 
 #[test]
@@ -23,11 +25,24 @@ fn a_pod_needs_a_share_for_each_container_that_can_run_at_once() {
         ("init fetch side", "init+fetch side"),
         ("main", "main"),
     ] {
-        let demand =
-            Demand::of(&pod(json!({"tfgpu.count": "1", "tfgpu.containers": containers}))).unwrap().unwrap();
-        assert_eq!(demand.slots.iter().map(|slot| slot.join("+")).collect::<Vec<_>>().join(" "), expected);
+        let demand = Demand::of(&pod(
+            json!({"tfgpu.count": "1", "tfgpu.containers": containers}),
+        ))
+        .unwrap()
+        .unwrap();
+        assert_eq!(
+            demand
+                .slots
+                .iter()
+                .map(|slot| slot.join("+"))
+                .collect::<Vec<_>>()
+                .join(" "),
+            expected
+        );
     }
-    let misspelt = Demand::of(&pod(json!({"tfgpu.count": "1", "tfgpu.containers": "Main"})));
+    let misspelt = Demand::of(&pod(
+        json!({"tfgpu.count": "1", "tfgpu.containers": "Main"}),
+    ));
     assert!(misspelt.unwrap_err().message.contains("no container Main"));
 }
 
@@ -39,7 +54,10 @@ fn a_pods_lease_and_its_hold_count_once_and_its_overrun_counts_too() {
         ..Report::default()
     };
     report.cards[0].claims = vec![
-        Claim { used: Bytes::mib(3000), ..Claim::unused(0, Bytes::mib(2000), false) },
+        Claim {
+            used: Bytes::mib(3000),
+            ..Claim::unused(0, Bytes::mib(2000), false)
+        },
         Claim::unused(1, Bytes::mib(1000), false),
     ];
     let (mut fleet, rules) = (Fleet::default(), report.rules);
@@ -72,8 +90,14 @@ fn a_report_of_format_1_reads_whole() {
 
 #[test]
 fn scores_follow_the_policy_and_each_change() {
-    let (mut fleet, names) = (Fleet::default(), ["n", "idle", "stale", "unknown"].map(String::from));
-    let report = Report { cards: cards(&[8000]), ..Report::default() };
+    let (mut fleet, names) = (
+        Fleet::default(),
+        ["n", "idle", "stale", "unknown"].map(String::from),
+    );
+    let report = Report {
+        cards: cards(&[8000]),
+        ..Report::default()
+    };
     for (name, stale_at) in names.iter().zip([i64::MAX, i64::MAX, 1]) {
         fleet.publish(name, Some((report.clone(), stale_at)));
     }
@@ -83,7 +107,10 @@ fn scores_follow_the_policy_and_each_change() {
         )
     };
     let scores = |fleet: &mut Fleet, policy| {
-        format!("{:?}", fleet.scores(&names, &Demand::of(&half(policy)).unwrap().unwrap()))
+        format!(
+            "{:?}",
+            fleet.scores(&names, &Demand::of(&half(policy)).unwrap().unwrap())
+        )
     };
     assert_eq!(scores(&mut fleet, "spread"), r#"[("n", 10), ("idle", 10)]"#);
     fleet.observe(&half("spread"));

@@ -25,7 +25,9 @@ async fn follow<K>(
     while let Some(event) = events.next().await {
         match event {
             Ok(event) => take(&mut shared.state(), event),
-            Err(error) => log(format_args!("cannot follow the API, and will try again: {error}")),
+            Err(error) => log(format_args!(
+                "cannot follow the API, and will try again: {error}"
+            )),
         }
     }
 }
@@ -36,15 +38,25 @@ pub async fn reports(shared: &Shared, namespace: &str) {
         Event::Init => unlisted = state.fleet.nodes.keys().cloned().collect(),
         Event::InitApply(lease) | Event::Apply(lease) => {
             unlisted.remove(&lease.name_any());
-            state.fleet.publish(&lease.name_any(), Report::published(&lease));
+            state
+                .fleet
+                .publish(&lease.name_any(), Report::published(&lease));
         }
         Event::Delete(lease) => state.fleet.publish(&lease.name_any(), None),
         Event::InitDone => {
-            unlisted.drain().for_each(|node| state.fleet.publish(&node, None));
+            unlisted
+                .drain()
+                .for_each(|node| state.fleet.publish(&node, None));
             state.listed[0] = true;
         }
     };
-    follow(Api::namespaced(shared.client.clone(), namespace), watcher::Config::default(), shared, take).await;
+    follow(
+        Api::namespaced(shared.client.clone(), namespace),
+        watcher::Config::default(),
+        shared,
+        take,
+    )
+    .await;
 }
 
 pub async fn pods(shared: &Shared) {
@@ -55,22 +67,34 @@ pub async fn pods(shared: &Shared) {
             seen.extend(pod.uid());
             observe(state, &pod);
             // An earlier extender may have refused it, and the scheduler would not try it again for minutes.
-            if let (None, Some(uid), Ok(Some(demand))) = (node_of(&pod), pod.uid(), Demand::of(&pod)) {
-                state
-                    .candidates
-                    .entry(uid)
-                    .or_insert(Candidate { parked: true, ..Candidate::new(&pod, demand) });
+            if let (None, Some(uid), Ok(Some(demand))) =
+                (node_of(&pod), pod.uid(), Demand::of(&pod))
+            {
+                state.candidates.entry(uid).or_insert(Candidate {
+                    parked: true,
+                    ..Candidate::new(&pod, demand)
+                });
             }
         }
         Event::Apply(pod) => observe(state, &pod),
         Event::Delete(pod) => state.forget(&pod.uid().unwrap_or_default()),
         Event::InitDone => {
-            let gone = state.fleet.held_before(listing).into_iter().filter(|uid| !seen.contains(uid));
+            let gone = state
+                .fleet
+                .held_before(listing)
+                .into_iter()
+                .filter(|uid| !seen.contains(uid));
             gone.for_each(|uid| state.forget(&uid));
             state.listed[1] = true;
         }
     };
-    follow(Api::all(shared.client.clone()), watcher::Config::default().fields(OUR_PODS), shared, take).await;
+    follow(
+        Api::all(shared.client.clone()),
+        watcher::Config::default().fields(OUR_PODS),
+        shared,
+        take,
+    )
+    .await;
 }
 
 fn observe(state: &mut State, pod: &Pod) {

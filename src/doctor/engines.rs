@@ -11,20 +11,30 @@ use std::process::Command;
 /// The first dotted number in `text`.
 fn numbers(text: &str) -> Vec<u32> {
     let mut words = text.split(|c: char| !c.is_ascii_digit() && c != '.');
-    let dotted = words.find(|word| word.trim_matches('.').contains('.')).unwrap_or_default();
-    dotted.split('.').map_while(|part| part.parse().ok()).collect()
+    let dotted = words
+        .find(|word| word.trim_matches('.').contains('.'))
+        .unwrap_or_default();
+    dotted
+        .split('.')
+        .map_while(|part| part.parse().ok())
+        .collect()
 }
 
 fn version(root: &Root, engine: Engine) -> Vec<u32> {
     // Another system's programs are not ours to run.
     let program = root.program(engine.program()).filter(|_| root.is_live());
     let said = program.and_then(|program| Command::new(program).arg("--version").output().ok());
-    numbers(&String::from_utf8_lossy(&said.map(|said| said.stdout).unwrap_or_default()))
+    numbers(&String::from_utf8_lossy(
+        &said.map(|said| said.stdout).unwrap_or_default(),
+    ))
 }
 
 impl Report {
     pub(super) fn engines(&mut self, config: &Config, root: &Root) {
-        let found: Vec<Engine> = Engine::ALL.into_iter().filter(|engine| engine.is_found(root)).collect();
+        let found: Vec<Engine> = Engine::ALL
+            .into_iter()
+            .filter(|engine| engine.is_found(root))
+            .collect();
         if found.is_empty() {
             self.flag(
                 Verdict::Warn,
@@ -48,16 +58,24 @@ impl Report {
                     format!("upgrade it to {} or later", join(least, ".")),
                 ),
                 Err(error) => self.fail(name, &error),
-                Ok(None) if for_docker => self.pass(name, "not wired, and it seems to serve only Docker"),
+                Ok(None) if for_docker => {
+                    self.pass(name, "not wired, and it seems to serve only Docker")
+                }
                 Ok(None) => self.flag(Verdict::Fail, name, "not wired to tfgpu", install),
                 Ok(Some(program))
                     if !is_program(&root.path(&program)) && root.program(&program).is_none() =>
                 {
-                    self.flag(Verdict::Fail, name, format!("wired to {program}, which is missing"), install);
+                    self.flag(
+                        Verdict::Fail,
+                        name,
+                        format!("wired to {program}, which is missing"),
+                        install,
+                    );
                 }
-                Ok(Some(program)) => {
-                    self.pass(name, format!("{} wired to {program}", join(&version, ".")).trim_start())
-                }
+                Ok(Some(program)) => self.pass(
+                    name,
+                    format!("{} wired to {program}", join(&version, ".")).trim_start(),
+                ),
             }
         }
         if root.is_live() && found.iter().any(|engine| *engine != Engine::Podman) {
@@ -66,7 +84,11 @@ impl Report {
                 (Some(named), Ok(used)) if real::locate(named).is_none() => self.flag(
                     Verdict::Fail,
                     "runtime",
-                    format!("{} cannot be run, so {} is used", named.display(), used.display()),
+                    format!(
+                        "{} cannot be run, so {} is used",
+                        named.display(),
+                        used.display()
+                    ),
                     "install it, or change runtime in the config file",
                 ),
                 (_, Ok(used)) => self.pass("runtime", used.display().to_string()),
@@ -77,13 +99,18 @@ impl Report {
     pub(super) fn stray_hooks(&mut self, root: &Root) {
         let has_cri_o = Engine::CriO.is_found(root);
         let folders = cri_o::hooks_dir(root).unwrap_or_else(|_| vec![SHARED_HOOKS.into()]);
-        let mut hooks = folders.iter().flat_map(|folder| podman::precreate_hooks(root, folder));
+        let mut hooks = folders
+            .iter()
+            .flat_map(|folder| podman::precreate_hooks(root, folder));
         match hooks.find(|(_, program)| has_cri_o || program.ends_with("/tfgpu")) {
             Some((file, _)) => self.flag(
                 Verdict::Fail,
                 "hooks",
                 format!("{file} is a precreate hook, and would stop CRI-O from starting"),
-                format!("keep it in a folder that only Podman reads, such as {}", podman::HOOKS),
+                format!(
+                    "keep it in a folder that only Podman reads, such as {}",
+                    podman::HOOKS
+                ),
             ),
             None => self.pass("hooks", "no precreate hook is in CRI-O's way"),
         }
@@ -93,17 +120,22 @@ impl Report {
         let defaults = [
             (
                 Engine::Docker,
-                docker::settings(root).map(|settings| settings["default-runtime"].as_str().map(String::from)),
+                docker::settings(root)
+                    .map(|settings| settings["default-runtime"].as_str().map(String::from)),
             ),
             (Engine::CriO, cri_o::default_runtime(root)),
             (Engine::Containerd, containerd::default_runtime(root)),
         ];
-        let mut hook_folders =
-            [podman::hooks_in_force(root), cri_o::hooks_dir(root)].into_iter().flatten().flatten();
+        let mut hook_folders = [podman::hooks_in_force(root), cri_o::hooks_dir(root)]
+            .into_iter()
+            .flatten()
+            .flatten();
         let nvidias = |folder: &str, suffix| {
-            root.list(folder, suffix)
-                .into_iter()
-                .find(|path| path.rsplit('/').next().is_some_and(|name| name.contains("nvidia")))
+            root.list(folder, suffix).into_iter().find(|path| {
+                path.rsplit('/')
+                    .next()
+                    .is_some_and(|name| name.contains("nvidia"))
+            })
         };
         if let Some(socket) = nvidias("/var/lib/kubelet/device-plugins", ".sock") {
             let detail = format!("NVIDIA's device plugin ({socket}) hands out the same cards");
@@ -113,10 +145,14 @@ impl Report {
                 detail,
                 "keep the plugin off this node, or tfgpu cordon its cards",
             );
-        } else if let Some((engine, _)) =
-            defaults.into_iter().find(|(_, name)| matches!(name, Ok(Some(name)) if name == "nvidia"))
+        } else if let Some((engine, _)) = defaults
+            .into_iter()
+            .find(|(_, name)| matches!(name, Ok(Some(name)) if name == "nvidia"))
         {
-            let remedy = format!("make runc or tfgpu the default runtime of {}", engine.name());
+            let remedy = format!(
+                "make runc or tfgpu the default runtime of {}",
+                engine.name()
+            );
             self.flag(
                 Verdict::Fail,
                 "nvidia",
@@ -131,13 +167,22 @@ impl Report {
                 format!("remove {hook}"),
             );
         } else if root.program("nvidia-container-runtime-hook").is_some()
-            || ["/etc/cdi", "/run/cdi"].into_iter().any(|at| nvidias(at, "").is_some())
+            || ["/etc/cdi", "/run/cdi"]
+                .into_iter()
+                .any(|at| nvidias(at, "").is_some())
         {
-            let detail =
-                "its toolkit is installed: what --gpus or CDI hands out counts only once it is in use";
-            self.flag(Verdict::Warn, "nvidia", detail, "ask with tfgpu's annotations instead");
+            let detail = "its toolkit is installed: what --gpus or CDI hands out counts only once it is in use";
+            self.flag(
+                Verdict::Warn,
+                "nvidia",
+                detail,
+                "ask with tfgpu's annotations instead",
+            );
         } else {
-            self.pass("nvidia", "neither its toolkit nor its device plugin is here");
+            self.pass(
+                "nvidia",
+                "neither its toolkit nor its device plugin is here",
+            );
         }
     }
 }

@@ -35,7 +35,10 @@ pub struct Report {
 
 impl Report {
     pub fn new(config: Option<&Path>, root: &Root) -> Self {
-        let mut report = Self { ok: true, checks: Vec::new() };
+        let mut report = Self {
+            ok: true,
+            checks: Vec::new(),
+        };
         match Config::load(config) {
             Ok(_) => report.pass("config", "it is valid, or absent"),
             Err(error) => report.flag(
@@ -56,7 +59,12 @@ impl Report {
     }
 
     fn pass(&mut self, name: &'static str, detail: impl Into<String>) {
-        self.checks.push(Check { name, status: Verdict::Ok, detail: detail.into(), remedy: None });
+        self.checks.push(Check {
+            name,
+            status: Verdict::Ok,
+            detail: detail.into(),
+            remedy: None,
+        });
     }
 
     fn flag(
@@ -67,21 +75,38 @@ impl Report {
         remedy: impl Into<String>,
     ) {
         self.ok &= status != Verdict::Fail;
-        self.checks.push(Check { name, status, detail: detail.into(), remedy: Some(remedy.into()) });
+        self.checks.push(Check {
+            name,
+            status,
+            detail: detail.into(),
+            remedy: Some(remedy.into()),
+        });
     }
 
     /// The host's errors end in their remedy.
     fn fail(&mut self, name: &'static str, error: &Error) {
-        let (detail, remedy) = error.message.rsplit_once(": ").unwrap_or((&error.message, "mend that"));
+        let (detail, remedy) = error
+            .message
+            .rsplit_once(": ")
+            .unwrap_or((&error.message, "mend that"));
         self.flag(Verdict::Fail, name, detail, remedy);
     }
 
     pub fn render(&self, style: Style) -> String {
         const INDENT: usize = 18;
         let mut out = String::new();
-        for Check { name, status, detail, remedy } in &self.checks {
-            let (colour, word) =
-                [(table::GREEN, "ok  "), (table::YELLOW, "warn"), (table::RED, "FAIL")][*status as usize];
+        for Check {
+            name,
+            status,
+            detail,
+            remedy,
+        } in &self.checks
+        {
+            let (colour, word) = [
+                (table::GREEN, "ok  "),
+                (table::YELLOW, "warn"),
+                (table::RED, "FAIL"),
+            ][*status as usize];
             out += &format!(
                 "{} {name:12} {}\n",
                 style.paint(colour, word),
@@ -89,7 +114,9 @@ impl Report {
             );
             // Unbroken, so that a command can be copied.
             out.extend(
-                remedy.iter().map(|remedy| format!("{:INDENT$}-> {}\n", "", crate::text::plain(remedy))),
+                remedy
+                    .iter()
+                    .map(|remedy| format!("{:INDENT$}-> {}\n", "", crate::text::plain(remedy))),
             );
         }
         out

@@ -16,7 +16,10 @@ pub(super) fn find(driver: &Driver, version: &str) -> Result<Vec<HostFile>> {
     let suffix = format!(".so.{version}");
     let mut found = Vec::new();
     for folder in [beside].into_iter().chain(above) {
-        for entry in fs::read_dir(folder).context(|| format!("list {}", folder.display()))?.flatten() {
+        for entry in fs::read_dir(folder)
+            .context(|| format!("list {}", folder.display()))?
+            .flatten()
+        {
             let name = entry.file_name();
             let Some(name) = name.to_str() else { continue };
             if name.ends_with(&suffix) || name.starts_with("libnvidia-nvvm70.so.") {
@@ -51,23 +54,36 @@ fn soname(path: &Path, file_name: &str) -> Option<String> {
     let start = read(0, 2048)?;
     let (ident, rest) = start.split_at_checked(abi::EI_NIDENT)?;
     let header = FileHeader::parse_tail(parse_ident::<AnyEndian>(ident).ok()?, rest).ok()?;
-    let (order, class) = (header.endianness, Some(header.class).filter(|class| *class == Class::ELF64)?);
+    let (order, class) = (
+        header.endianness,
+        Some(header.class).filter(|class| *class == Class::ELF64)?,
+    );
     let length = u64::from(header.e_phnum) * u64::from(header.e_phentsize);
-    let near = || start.get(header.e_phoff.try_into().ok()?..)?.get(..length.try_into().ok()?).map(Vec::from);
+    let near = || {
+        start
+            .get(header.e_phoff.try_into().ok()?..)?
+            .get(..length.try_into().ok()?)
+            .map(Vec::from)
+    };
     let segments = near().or_else(|| read(header.e_phoff, length))?;
     let segments = |kind| {
-        SegmentTable::new(order, class, &segments).into_iter().filter(move |segment| segment.p_type == kind)
+        SegmentTable::new(order, class, &segments)
+            .into_iter()
+            .filter(move |segment| segment.p_type == kind)
     };
 
-    let dynamic =
-        segments(abi::PT_DYNAMIC).next().and_then(|dynamic| read(dynamic.p_offset, dynamic.p_filesz))?;
+    let dynamic = segments(abi::PT_DYNAMIC)
+        .next()
+        .and_then(|dynamic| read(dynamic.p_offset, dynamic.p_filesz))?;
     let entry = |tag| {
         DynamicTable::new(order, class, &dynamic)
             .iter()
             .find(|entry| entry.d_tag == tag)
             .map(|entry| entry.d_val())
     };
-    let Some(name) = entry(abi::DT_SONAME) else { return Some(file_name.to_owned()) };
+    let Some(name) = entry(abi::DT_SONAME) else {
+        return Some(file_name.to_owned());
+    };
     let address = entry(abi::DT_STRTAB)?.checked_add(name)?;
     let offset = segments(abi::PT_LOAD).find_map(|loaded| {
         address

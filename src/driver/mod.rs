@@ -7,10 +7,16 @@ use crate::error::{Error, Result};
 use crate::files::{is_program, under};
 use std::path::{Path, PathBuf};
 
-pub const TRIPLET: &str =
-    if cfg!(target_arch = "aarch64") { "aarch64-linux-gnu" } else { "x86_64-linux-gnu" };
+pub const TRIPLET: &str = if cfg!(target_arch = "aarch64") {
+    "aarch64-linux-gnu"
+} else {
+    "x86_64-linux-gnu"
+};
 
-pub const SOCKETS: [&str; 2] = ["/run/nvidia-persistenced/socket", "/run/nvidia-fabricmanager/socket"];
+pub const SOCKETS: [&str; 2] = [
+    "/run/nvidia-persistenced/socket",
+    "/run/nvidia-fabricmanager/socket",
+];
 
 const OTHER_LIBRARY_FOLDERS: [&str; 6] = [
     "/usr/lib64",
@@ -20,7 +26,12 @@ const OTHER_LIBRARY_FOLDERS: [&str; 6] = [
     "/run/opengl-driver/lib",
     "/usr/lib/wsl/lib",
 ];
-const OTHER_PROGRAM_FOLDERS: [&str; 4] = ["/usr/sbin", "/usr/local/bin", "/usr/local/nvidia/bin", "/bin"];
+const OTHER_PROGRAM_FOLDERS: [&str; 4] = [
+    "/usr/sbin",
+    "/usr/local/bin",
+    "/usr/local/nvidia/bin",
+    "/bin",
+];
 
 /// A file of the host, and the name or path that it has in a container.
 #[derive(Clone, Debug, PartialEq)]
@@ -50,19 +61,28 @@ impl Driver {
         let mut folders = vec![format!("/usr/lib/{TRIPLET}")];
         folders.extend(debian_flavours(root, &format!("/usr/lib/{TRIPLET}/nvidia")));
         folders.extend(OTHER_LIBRARY_FOLDERS.map(String::from));
-        let nvml = folders.iter().find_map(|folder| resolve(root, &format!("{folder}/libnvidia-ml.so.1")));
+        let nvml = folders
+            .iter()
+            .find_map(|folder| resolve(root, &format!("{folder}/libnvidia-ml.so.1")));
         let nvml = nvml.ok_or_else(|| {
             Error::host(format!(
                 "no NVIDIA driver (libnvidia-ml.so.1) under {}: install it, or set driver_root in the config file",
                 root.display()
             ))
         })?;
-        Ok(Self { root: root.to_owned(), nvml })
+        Ok(Self {
+            root: root.to_owned(),
+            nvml,
+        })
     }
 
     pub fn files(&self, version: &str) -> Result<Files> {
-        let socket =
-            |path: &&str| Some(HostFile { source: resolve(&self.root, path)?, name: (*path).into() });
+        let socket = |path: &&str| {
+            Some(HostFile {
+                source: resolve(&self.root, path)?,
+                name: (*path).into(),
+            })
+        };
         Ok(Files {
             libraries: libraries::find(self, version)?,
             smi: self.program("nvidia-smi"),
@@ -82,7 +102,10 @@ impl Driver {
 
     pub fn program(&self, name: &str) -> Option<PathBuf> {
         let mut folders = vec!["/usr/bin".to_owned()];
-        folders.extend(self.debian_flavour().map(|flavour| format!("/usr/lib/nvidia/{flavour}")));
+        folders.extend(
+            self.debian_flavour()
+                .map(|flavour| format!("/usr/lib/nvidia/{flavour}")),
+        );
         folders.extend(OTHER_PROGRAM_FOLDERS.map(String::from));
         folders
             .iter()
@@ -115,11 +138,20 @@ fn is_debian_flavour(name: &str) -> bool {
 
 /// The flavours' folders in `parent`: `current` first, and then the newest.
 fn debian_flavours(root: &Path, parent: &str) -> Vec<String> {
-    let entries = std::fs::read_dir(under(root, parent)).into_iter().flatten().flatten();
-    let mut names: Vec<String> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    let entries = std::fs::read_dir(under(root, parent))
+        .into_iter()
+        .flatten()
+        .flatten();
+    let mut names: Vec<String> = entries
+        .filter_map(|entry| entry.file_name().into_string().ok())
+        .collect();
     names.retain(|name| is_debian_flavour(name));
     names.sort_by_key(|name| (name == "current", name.clone()));
-    names.iter().rev().map(|name| format!("{parent}/{name}")).collect()
+    names
+        .iter()
+        .rev()
+        .map(|name| format!("{parent}/{name}"))
+        .collect()
 }
 
 /// Follows `path`'s links as if `root` were `/`: Debian's alternatives are absolute.
@@ -129,7 +161,9 @@ fn resolve(root: &Path, path: &str) -> Option<PathBuf> {
         path = match path.read_link() {
             Ok(target) if target.is_absolute() => under(root, target),
             Ok(target) => path.parent()?.join(target),
-            Err(error) => return (error.kind() == std::io::ErrorKind::InvalidInput).then_some(path),
+            Err(error) => {
+                return (error.kind() == std::io::ErrorKind::InvalidInput).then_some(path);
+            }
         };
     }
     None

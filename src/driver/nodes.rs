@@ -31,14 +31,27 @@ pub fn gpu_path(minor: u32) -> String {
 impl Driver {
     /// Where this host has the node that a container knows as `path`.
     fn node_source(&self, path: &str) -> PathBuf {
-        self.kernel_folder("/dev").join(path.trim_start_matches("/dev/"))
+        self.kernel_folder("/dev")
+            .join(path.trim_start_matches("/dev/"))
     }
 
     pub fn node(&self, path: &str) -> Option<Node> {
         let source = self.node_source(path);
-        let number = source.metadata().ok().filter(|found| found.file_type().is_char_device())?.rdev();
-        let (major, minor) = (rustix::fs::major(number).into(), rustix::fs::minor(number).into());
-        Some(Node { path: path.to_owned(), source, major, minor })
+        let number = source
+            .metadata()
+            .ok()
+            .filter(|found| found.file_type().is_char_device())?
+            .rdev();
+        let (major, minor) = (
+            rustix::fs::major(number).into(),
+            rustix::fs::minor(number).into(),
+        );
+        Some(Node {
+            path: path.to_owned(),
+            source,
+            major,
+            minor,
+        })
     }
 
     /// The nodes that every GPU's user needs, `nvidiactl` first. They are often missing after boot,
@@ -53,7 +66,11 @@ impl Driver {
                 ))
             })
         };
-        Ok(vec![find(CONTROL, &["-c=255"])?, find(UVM[0], &["-u", "-c=0"])?, find(UVM[1], &["-u", "-c=0"])?])
+        Ok(vec![
+            find(CONTROL, &["-c=255"])?,
+            find(UVM[0], &["-u", "-c=0"])?,
+            find(UVM[1], &["-u", "-c=0"])?,
+        ])
     }
 
     /// Has `nvidia-modprobe` make a GPU's node if it is missing. That does not open the GPU.
@@ -105,13 +122,25 @@ impl Driver {
         nodes.iter().try_for_each(|node| namespace::deny_node(node))
     }
 
-    fn node_or_make(&self, path: &str, arguments: &[&str], timeout: Option<Duration>) -> Option<Node> {
+    fn node_or_make(
+        &self,
+        path: &str,
+        arguments: &[&str],
+        timeout: Option<Duration>,
+    ) -> Option<Node> {
         self.node(path).or_else(|| {
             let deadline = Instant::now() + timeout?;
             let mut command = Command::new(self.program("nvidia-modprobe")?);
-            command.args(arguments).env_clear().env("PATH", crate::SYSTEM_PATH);
-            let mut child =
-                command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().ok()?;
+            command
+                .args(arguments)
+                .env_clear()
+                .env("PATH", crate::SYSTEM_PATH);
+            let mut child = command
+                .stdin(Stdio::null())
+                .stdout(Stdio::null())
+                .stderr(Stdio::null())
+                .spawn()
+                .ok()?;
             while child.try_wait().ok()?.is_none() && Instant::now() < deadline {
                 std::thread::sleep(Duration::from_millis(2));
             }
@@ -122,8 +151,9 @@ impl Driver {
 
     /// The PCI address of the NVIDIA card behind a node in `/dev/dri`, if there is one.
     pub fn drm_card(&self, path: &str) -> Option<String> {
-        let device =
-            self.kernel_folder("/sys/class/drm").join(format!("{}/device", path.strip_prefix("/dev/dri/")?));
+        let device = self
+            .kernel_folder("/sys/class/drm")
+            .join(format!("{}/device", path.strip_prefix("/dev/dri/")?));
         let nvidia = std::fs::read_to_string(device.join("vendor")).ok()?.trim() == "0x10de";
         nvidia.then(|| Some(device.read_link().ok()?.file_name()?.to_str()?.to_owned()))?
     }

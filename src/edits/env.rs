@@ -26,21 +26,46 @@ impl Env {
         let gpus = &limits.gpus;
         let uuids = join(gpus.iter().map(|gpu| &gpu.uuid), ",");
         // On unlike cards, the smallest is the number that is safe on all.
-        let share = gpus.iter().map(|gpu| gpu.share.whole_mib()).min().unwrap_or(0);
-        let fraction = gpus.iter().map(|gpu| gpu.fraction).reduce(f64::min).unwrap_or(0.0);
+        let share = gpus
+            .iter()
+            .map(|gpu| gpu.share.whole_mib())
+            .min()
+            .unwrap_or(0);
+        let fraction = gpus
+            .iter()
+            .map(|gpu| gpu.fraction)
+            .reduce(f64::min)
+            .unwrap_or(0.0);
         let set = [
-            ("CUDA_VISIBLE_DEVICES", if confined { join(0..gpus.len(), ",") } else { uuids.clone() }),
+            (
+                "CUDA_VISIBLE_DEVICES",
+                if confined {
+                    join(0..gpus.len(), ",")
+                } else {
+                    uuids.clone()
+                },
+            ),
             ("CUDA_DEVICE_ORDER", "PCI_BUS_ID".into()),
             ("NVIDIA_VISIBLE_DEVICES", "void".into()),
             ("TF_FORCE_GPU_ALLOW_GROWTH", limits.allow_growth.to_string()),
             ("TFGPU_GPUS", uuids),
             ("TFGPU_MEMORY_MIB", share.to_string()),
             ("TFGPU_FRACTION", fraction.to_string()),
-            (super::CONFIG_PROTO_VARIABLE, format!("{folder}/{}", super::CONFIG_PROTO)),
+            (
+                super::CONFIG_PROTO_VARIABLE,
+                format!("{folder}/{}", super::CONFIG_PROTO),
+            ),
             (ID_VARIABLE, id.to_string()),
         ];
-        let set = set.into_iter().map(|(key, value)| (key.to_owned(), value)).collect();
-        Self { set, unset: vec![OVERRIDING.into()], ..Self::default() }
+        let set = set
+            .into_iter()
+            .map(|(key, value)| (key.to_owned(), value))
+            .collect();
+        Self {
+            set,
+            unset: vec![OVERRIDING.into()],
+            ..Self::default()
+        }
     }
 
     /// Each variable's new value, or `None` to remove it. Applying them twice changes nothing.
@@ -48,31 +73,47 @@ impl Env {
         let extended = |key: &str, folder: &str, first: bool| {
             let old = current(key).unwrap_or_default();
             // An empty variable has no entries, but an empty entry is the working directory.
-            let mut entries: Vec<&str> =
-                old.split(':').filter(|entry| *entry != folder && !old.is_empty()).collect();
+            let mut entries: Vec<&str> = old
+                .split(':')
+                .filter(|entry| *entry != folder && !old.is_empty())
+                .collect();
             entries.insert(if first { 0 } else { entries.len() }, folder);
             Some(entries.join(":"))
         };
-        let set = self.set.iter().map(|(key, value)| (key.as_str(), Some(value.clone())));
+        let set = self
+            .set
+            .iter()
+            .map(|(key, value)| (key.as_str(), Some(value.clone())));
         set.chain(self.unset.iter().map(|key| (key.as_str(), None)))
-            .chain(self.prepend.iter().map(|(key, folder)| (key.as_str(), extended(key, folder, true))))
-            .chain(self.append.iter().map(|(key, folder)| (key.as_str(), extended(key, folder, false))))
+            .chain(
+                self.prepend
+                    .iter()
+                    .map(|(key, folder)| (key.as_str(), extended(key, folder, true))),
+            )
+            .chain(
+                self.append
+                    .iter()
+                    .map(|(key, folder)| (key.as_str(), extended(key, folder, false))),
+            )
             .collect()
     }
 
     /// The same changes, for a POSIX shell to source.
     pub fn script(&self) -> String {
-        let set = self.set.iter().map(|(key, value)| format!("export {key}={}\n", shell_quote(value)));
+        let set = self
+            .set
+            .iter()
+            .map(|(key, value)| format!("export {key}={}\n", shell_quote(value)));
         set.chain(self.unset.iter().map(|key| format!("unset {key}\n")))
             .chain(
-                self.prepend
-                    .iter()
-                    .map(|(k, dir)| format!("export {k}={}\"${{{k}:+:${k}}}\"\n", shell_quote(dir))),
+                self.prepend.iter().map(|(k, dir)| {
+                    format!("export {k}={}\"${{{k}:+:${k}}}\"\n", shell_quote(dir))
+                }),
             )
             .chain(
-                self.append
-                    .iter()
-                    .map(|(k, dir)| format!("export {k}=\"${{{k}:+${k}:}}\"{}\n", shell_quote(dir))),
+                self.append.iter().map(|(k, dir)| {
+                    format!("export {k}=\"${{{k}:+${k}:}}\"{}\n", shell_quote(dir))
+                }),
             )
             .collect()
     }

@@ -24,7 +24,11 @@ impl Folder {
 
     /// Fills `path`, which is empty and ours, for any user of a container with this SELinux label.
     pub fn write(&self, path: &Path, label: Option<&str>) -> io::Result<()> {
-        let folder = fs::open(path, OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?;
+        let folder = fs::open(
+            path,
+            OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC,
+            Mode::empty(),
+        )?;
         // Were ours swept meanwhile, another user could have taken its name.
         if fs::fstat(&folder)?.st_uid != nix::unistd::geteuid().as_raw() {
             return Err(io::ErrorKind::PermissionDenied.into());
@@ -45,14 +49,17 @@ impl Folder {
         let (mut made, mut empty) = (Vec::new(), None);
         unmasked(|| {
             for (name, content) in &self.0 {
-                if let Some((parent, _)) = name.rsplit_once('/').filter(|(parent, _)| !made.contains(parent))
+                if let Some((parent, _)) = name
+                    .rsplit_once('/')
+                    .filter(|(parent, _)| !made.contains(parent))
                 {
                     fs::mkdirat(&folder, parent, Mode::from_raw_mode(0o755))?;
                     relabel(parent)?;
                     made.push(parent);
                 }
                 let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-                let create = || fs::openat(&folder, name, flags, Mode::from_raw_mode(0o644)).map(File::from);
+                let create =
+                    || fs::openat(&folder, name, flags, Mode::from_raw_mode(0o644)).map(File::from);
                 match content {
                     Content::Bytes(bytes) => create()?.write_all(bytes)?,
                     // One empty file under many names is much cheaper than many.

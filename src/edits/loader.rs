@@ -7,13 +7,34 @@ use crate::limits::Limits;
 pub const FOLDER: &str = "python";
 
 const FILES: [(&str, &[u8]); 7] = [
-    ("sitecustomize.py", include_bytes!("../../hooks/python/sitecustomize.py")),
-    ("_tfgpu/frameworks.py", include_bytes!("../../hooks/python/_tfgpu/frameworks.py")),
-    ("_tfgpu/importing.py", include_bytes!("../../hooks/python/_tfgpu/importing.py")),
-    ("_tfgpu/nvml.py", include_bytes!("../../hooks/python/_tfgpu/nvml.py")),
-    ("_tfgpu/pytorch.py", include_bytes!("../../hooks/python/_tfgpu/pytorch.py")),
-    ("_tfgpu/share.py", include_bytes!("../../hooks/python/_tfgpu/share.py")),
-    ("_tfgpu/tensorflow.py", include_bytes!("../../hooks/python/_tfgpu/tensorflow.py")),
+    (
+        "sitecustomize.py",
+        include_bytes!("../../hooks/python/sitecustomize.py"),
+    ),
+    (
+        "_tfgpu/frameworks.py",
+        include_bytes!("../../hooks/python/_tfgpu/frameworks.py"),
+    ),
+    (
+        "_tfgpu/importing.py",
+        include_bytes!("../../hooks/python/_tfgpu/importing.py"),
+    ),
+    (
+        "_tfgpu/nvml.py",
+        include_bytes!("../../hooks/python/_tfgpu/nvml.py"),
+    ),
+    (
+        "_tfgpu/pytorch.py",
+        include_bytes!("../../hooks/python/_tfgpu/pytorch.py"),
+    ),
+    (
+        "_tfgpu/share.py",
+        include_bytes!("../../hooks/python/_tfgpu/share.py"),
+    ),
+    (
+        "_tfgpu/tensorflow.py",
+        include_bytes!("../../hooks/python/_tfgpu/tensorflow.py"),
+    ),
 ];
 
 impl Edits {
@@ -23,10 +44,16 @@ impl Edits {
             return;
         }
         for (name, bytes) in FILES {
-            self.folder.add(format!("{FOLDER}/{name}"), Content::Bytes(bytes.into()));
+            self.folder
+                .add(format!("{FOLDER}/{name}"), Content::Bytes(bytes.into()));
         }
         let record = serde_json::to_vec(limits).unwrap_or_default();
-        self.folder.add(format!("{FOLDER}/_tfgpu/limits.json"), Content::Bytes(record.into()));
-        self.env.prepend.push(("PYTHONPATH".into(), format!("{folder}/{FOLDER}")));
+        self.folder.add(
+            format!("{FOLDER}/_tfgpu/limits.json"),
+            Content::Bytes(record.into()),
+        );
+        self.env
+            .prepend
+            .push(("PYTHONPATH".into(), format!("{folder}/{FOLDER}")));
     }
 }

@@ -20,8 +20,12 @@ pub const CONFIG_PROTO_VARIABLE: &str = "TFGPU_CONFIG_PROTO";
 pub const ENV_RECORD: &str = ".env.json";
 
 /// What compute needs, and so is also put where a program without our env will look.
-const COMPUTE: [&str; 4] =
-    [CUDA, "libnvidia-ml.so.1", "libnvidia-ptxjitcompiler.so.1", "libnvidia-nvvm.so.4"];
+const COMPUTE: [&str; 4] = [
+    CUDA,
+    "libnvidia-ml.so.1",
+    "libnvidia-ptxjitcompiler.so.1",
+    "libnvidia-nvvm.so.4",
+];
 
 /// What the edits must know of the container as it stands.
 #[derive(Clone, Debug, Default)]
@@ -35,7 +39,10 @@ pub struct Target {
 
 impl Target {
     fn is_free(&self, path: &str) -> bool {
-        !self.mounted.iter().any(|mount| mount != Path::new("/") && Path::new(path).starts_with(mount))
+        !self
+            .mounted
+            .iter()
+            .any(|mount| mount != Path::new("/") && Path::new(path).starts_with(mount))
     }
 }
 
@@ -68,7 +75,10 @@ impl Edits {
         target: &Target,
         (files, nodes): (&driver::Files, Vec<Node>),
     ) -> Self {
-        let mut edits = Self { nodes, ..Self::common(id, limits, autoload, target.confined, MOUNT_POINT) };
+        let mut edits = Self {
+            nodes,
+            ..Self::common(id, limits, autoload, target.confined, MOUNT_POINT)
+        };
         edits.binds.push(Bind {
             source: folder.to_owned(),
             destination: MOUNT_POINT.into(),
@@ -81,7 +91,10 @@ impl Edits {
     }
 
     fn common(id: &LeaseId, limits: &Limits, autoload: bool, confined: bool, folder: &str) -> Self {
-        let mut edits = Self { env: Env::new(id, limits, confined, folder), ..Self::default() };
+        let mut edits = Self {
+            env: Env::new(id, limits, confined, folder),
+            ..Self::default()
+        };
         if autoload {
             edits.add_loader(limits, folder);
         }
@@ -90,12 +103,21 @@ impl Edits {
 
     fn add_driver(&mut self, files: &driver::Files, target: &Target) {
         let mut bind = |source: &Path, destination: String, executable| {
-            self.binds.push(Bind { source: source.to_owned(), destination, executable });
+            self.binds.push(Bind {
+                source: source.to_owned(),
+                destination,
+                executable,
+            });
         };
         for library in &files.libraries {
             // The folder is read-only in the container, so its mount points must exist beforehand.
-            self.folder.add(format!("lib/{}", library.name), Content::MountPoint);
-            bind(&library.source, format!("{MOUNT_POINT}/lib/{}", library.name), true);
+            self.folder
+                .add(format!("lib/{}", library.name), Content::MountPoint);
+            bind(
+                &library.source,
+                format!("{MOUNT_POINT}/lib/{}", library.name),
+                true,
+            );
             if COMPUTE.contains(&library.name.as_str()) {
                 let places = [&format!("lib/{}", driver::TRIPLET), "lib64"]
                     .map(|at| format!("/usr/{at}/{}", library.name));
@@ -106,20 +128,28 @@ impl Edits {
             }
         }
         self.folder.add("lib/libcuda.so", Content::Link(CUDA));
-        self.env.append.push(("LD_LIBRARY_PATH".into(), format!("{MOUNT_POINT}/lib")));
+        self.env
+            .append
+            .push(("LD_LIBRARY_PATH".into(), format!("{MOUNT_POINT}/lib")));
         if let Some(smi) = files.smi.as_ref().filter(|_| target.is_free(SMI)) {
             bind(smi, SMI.into(), true);
         }
-        for socket in
-            files.sockets.iter().filter(|socket| !target.mounted.contains(&socket.name.as_str().into()))
+        for socket in files
+            .sockets
+            .iter()
+            .filter(|socket| !target.mounted.contains(&socket.name.as_str().into()))
         {
             bind(&socket.source, socket.name.clone(), false);
         }
     }
 
     fn with_env_files(mut self) -> Self {
-        self.folder.add("env", Content::Bytes(self.env.script().into_bytes().into()));
-        self.folder.add(ENV_RECORD, Content::Bytes(serde_json::to_vec(&self.env).unwrap_or_default().into()));
+        self.folder
+            .add("env", Content::Bytes(self.env.script().into_bytes().into()));
+        self.folder.add(
+            ENV_RECORD,
+            Content::Bytes(serde_json::to_vec(&self.env).unwrap_or_default().into()),
+        );
         self
     }
 }

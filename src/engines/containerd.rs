@@ -8,10 +8,17 @@ use toml_edit::{Array, DocumentMut, Item, Table, TableLike, value};
 pub const FILE: &str = "/etc/containerd/config.toml";
 const SHIM: &str = "io.containerd.runc.v2";
 /// Others are dropped before the runtime sees them. The patterns heed letter case.
-const ANNOTATIONS: [&str; 3] = ["tfgpu.*", "[Tt][Ff][Gg][Pp][Uu].*", crate::spec::DEFAULT_CONTAINER];
+const ANNOTATIONS: [&str; 3] = [
+    "tfgpu.*",
+    "[Tt][Ff][Gg][Pp][Uu].*",
+    crate::spec::DEFAULT_CONTAINER,
+];
 
 fn version(document: &DocumentMut) -> i64 {
-    document.get("version").and_then(Item::as_integer).unwrap_or(1)
+    document
+        .get("version")
+        .and_then(Item::as_integer)
+        .unwrap_or(1)
 }
 
 /// The path of something in the table that holds the runtimes.
@@ -30,14 +37,20 @@ fn get<'a>(document: &'a DocumentMut, rest: &[&str]) -> Option<&'a Item> {
 
 /// The table at `rest`, made if it is absent.
 fn table<'a>(document: &'a mut DocumentMut, rest: &[&str]) -> Parsed<&'a mut dyn TableLike> {
-    path(document, rest).into_iter().try_fold(document.as_table_mut() as &mut dyn TableLike, |table, key| {
-        if !table.contains_key(key) {
-            let mut new = Table::new();
-            new.set_implicit(true);
-            table.insert(key, Item::Table(new));
-        }
-        table.get_mut(key).and_then(Item::as_table_like_mut).ok_or_else(|| format!("{key} is not a table"))
-    })
+    path(document, rest).into_iter().try_fold(
+        document.as_table_mut() as &mut dyn TableLike,
+        |table, key| {
+            if !table.contains_key(key) {
+                let mut new = Table::new();
+                new.set_implicit(true);
+                table.insert(key, Item::Table(new));
+            }
+            table
+                .get_mut(key)
+                .and_then(Item::as_table_like_mut)
+                .ok_or_else(|| format!("{key} is not a table"))
+        },
+    )
 }
 
 fn cri_is_off(document: &DocumentMut) -> bool {
@@ -52,11 +65,20 @@ pub fn has_cri_off(root: &Root) -> bool {
 pub fn imports(root: &Root) -> Result<Vec<(String, DocumentMut)>> {
     let (main, mut files) = (root.toml(FILE)?, Vec::new());
     for pattern in strings(main.get("imports")) {
-        let pattern = std::path::Path::new(FILE).with_file_name("").join(pattern).display().to_string();
-        match pattern.split_once('*').and_then(|(start, end)| Some((start, start.rsplit_once('/')?.0, end))) {
-            Some((start, folder, end)) => {
-                files.extend(root.list(folder, end).into_iter().filter(|file| file.starts_with(start)))
-            }
+        let pattern = std::path::Path::new(FILE)
+            .with_file_name("")
+            .join(pattern)
+            .display()
+            .to_string();
+        match pattern
+            .split_once('*')
+            .and_then(|(start, end)| Some((start, start.rsplit_once('/')?.0, end)))
+        {
+            Some((start, folder, end)) => files.extend(
+                root.list(folder, end)
+                    .into_iter()
+                    .filter(|file| file.starts_with(start)),
+            ),
             None => files.push(pattern),
         }
     }
@@ -68,7 +90,11 @@ pub fn imports(root: &Root) -> Result<Vec<(String, DocumentMut)>> {
 }
 
 /// A setting of the last file that has it.
-fn last<'a>(main: &'a DocumentMut, imports: &'a [(String, DocumentMut)], rest: &[&str]) -> Option<&'a Item> {
+fn last<'a>(
+    main: &'a DocumentMut,
+    imports: &'a [(String, DocumentMut)],
+    rest: &[&str],
+) -> Option<&'a Item> {
     imports
         .iter()
         .rev()
@@ -82,15 +108,19 @@ fn replacement<'a>(
     main: &DocumentMut,
     imports: &'a [(String, DocumentMut)],
 ) -> Option<&'a (String, DocumentMut)> {
-    imports
-        .iter()
-        .rfind(|(_, document)| version(main) < 3 && lookup(document, &path(main, &[])[..2]).is_some())
+    imports.iter().rfind(|(_, document)| {
+        version(main) < 3 && lookup(document, &path(main, &[])[..2]).is_some()
+    })
 }
 
 pub fn default_runtime(root: &Root) -> Result<Option<String>> {
-    Ok(last(&root.toml(FILE)?, &imports(root)?, &["default_runtime_name"])
-        .and_then(Item::as_str)
-        .map(String::from))
+    Ok(last(
+        &root.toml(FILE)?,
+        &imports(root)?,
+        &["default_runtime_name"],
+    )
+    .and_then(Item::as_str)
+    .map(String::from))
 }
 
 pub fn wired(text: &str, imports: &[(String, DocumentMut)], runtime: &str) -> Parsed<String> {
@@ -120,11 +150,18 @@ pub fn wired(text: &str, imports: &[(String, DocumentMut)], runtime: &str) -> Pa
     if version(document) < 3 && get(document, &["runtimes"]).is_none() {
         table(document, &["runtimes", "runc"])?.insert("runtime_type", value(SHIM));
     }
-    let systemd =
-        last(document, imports, &["runtimes", &default, "options", "SystemdCgroup"]).and_then(Item::as_bool);
-    let listed: Vec<String> =
-        strings(get(document, &["runtimes", NAME, "pod_annotations"])).map(String::from).collect();
-    let missing = ANNOTATIONS.into_iter().filter(|needed| !listed.iter().any(|has| has == needed));
+    let systemd = last(
+        document,
+        imports,
+        &["runtimes", &default, "options", "SystemdCgroup"],
+    )
+    .and_then(Item::as_bool);
+    let listed: Vec<String> = strings(get(document, &["runtimes", NAME, "pod_annotations"]))
+        .map(String::from)
+        .collect();
+    let missing = ANNOTATIONS
+        .into_iter()
+        .filter(|needed| !listed.iter().any(|has| has == needed));
     let annotations: Array = listed.iter().map(String::as_str).chain(missing).collect();
 
     let ours = table(document, &["runtimes", NAME])?;

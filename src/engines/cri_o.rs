@@ -10,7 +10,11 @@ pub const PRIVATE_PROGRAMS: &str = "/usr/libexec/crio";
 
 /// Its files, in order.
 pub fn settings(root: &Root) -> Vec<String> {
-    [vec!["/etc/crio/crio.conf".into()], root.list("/etc/crio/crio.conf.d", "")].concat()
+    [
+        vec!["/etc/crio/crio.conf".into()],
+        root.list("/etc/crio/crio.conf.d", ""),
+    ]
+    .concat()
 }
 
 /// What the last file that has it says.
@@ -27,11 +31,15 @@ fn runtime_table(document: &mut DocumentMut) -> Option<&mut dyn TableLike> {
 /// `None` if nothing else is set there.
 pub fn unwired(root: &Root) -> Result<Option<String>> {
     fn is_bare(item: &Item) -> bool {
-        item.as_table_like().is_some_and(|table| table.iter().all(|(_, item)| is_bare(item)))
+        item.as_table_like()
+            .is_some_and(|table| table.iter().all(|(_, item)| is_bare(item)))
     }
     let mut document = root.toml(FILE)?;
     if let Some(runtime) = runtime_table(&mut document) {
-        runtime.get_mut("runtimes").and_then(Item::as_table_like_mut).map(|runtimes| runtimes.remove(NAME));
+        runtime
+            .get_mut("runtimes")
+            .and_then(Item::as_table_like_mut)
+            .map(|runtimes| runtimes.remove(NAME));
         if runtime.get("default_runtime").and_then(Item::as_str) == Some(NAME) {
             runtime.remove("default_runtime");
         }
@@ -42,7 +50,11 @@ pub fn unwired(root: &Root) -> Result<Option<String>> {
 pub fn wired(root: &Root, current: &str, folder: &str) -> Result<String> {
     let (mut document, program) = (root.toml(FILE)?, format!("{folder}/tfgpu-runtime"));
     let handler = runtime_table(&mut document).and_then(|runtime| {
-        runtime.get_mut("runtimes")?.as_table_like_mut()?.get_mut(NAME)?.as_table_like_mut()
+        runtime
+            .get_mut("runtimes")?
+            .as_table_like_mut()?
+            .get_mut(NAME)?
+            .as_table_like_mut()
     });
     if let Some(handler) = handler {
         if handler.get("runtime_path").and_then(Item::as_str) != Some(&program) {
@@ -52,18 +64,31 @@ pub fn wired(root: &Root, current: &str, folder: &str) -> Result<String> {
     }
     let monitor = last(root, FILE, |document| {
         let runtimes = lookup(document, &["crio", "runtime", "runtimes"])?.as_table_like()?;
-        runtimes.iter().find_map(|(_, runtime)| runtime.get("monitor_path")?.as_str().map(String::from))
+        runtimes
+            .iter()
+            .find_map(|(_, runtime)| runtime.get("monitor_path")?.as_str().map(String::from))
     })?;
-    let private = Some(format!("{PRIVATE_PROGRAMS}/conmon")).filter(|path| root.path(path).exists());
+    let private =
+        Some(format!("{PRIVATE_PROGRAMS}/conmon")).filter(|path| root.path(path).exists());
     let monitor = toml_edit::Value::from(monitor.or(private).unwrap_or_default());
     let text = relocated(include_str!("../../packaging/cri-o/50-tfgpu.conf"), folder);
     let gap = if current.is_empty() { "" } else { "\n" };
-    Ok([current, gap, &text.replace("monitor_path = \"\"", &format!("monitor_path = {monitor}"))].concat())
+    Ok([
+        current,
+        gap,
+        &text.replace("monitor_path = \"\"", &format!("monitor_path = {monitor}")),
+    ]
+    .concat())
 }
 
 pub fn wiring(root: &Root) -> Result<Option<String>> {
     last(root, "", |document| {
-        lookup(document, &["crio", "runtime", "runtimes", NAME, "runtime_path"])?.as_str().map(String::from)
+        lookup(
+            document,
+            &["crio", "runtime", "runtimes", NAME, "runtime_path"],
+        )?
+        .as_str()
+        .map(String::from)
     })
 }
 
@@ -77,6 +102,8 @@ pub fn hooks_dir(root: &Root) -> Result<Vec<String>> {
 
 pub fn default_runtime(root: &Root) -> Result<Option<String>> {
     last(root, "", |document| {
-        lookup(document, &["crio", "runtime", "default_runtime"])?.as_str().map(String::from)
+        lookup(document, &["crio", "runtime", "default_runtime"])?
+            .as_str()
+            .map(String::from)
     })
 }

@@ -23,11 +23,16 @@ fn edit(text: &str, change: impl FnOnce(&mut Map<String, Value>) -> Parsed<()>) 
     if after == before {
         return Ok(text.to_owned());
     }
-    let indent = text.lines().find_map(|line| line.split_once('"').map(|(indent, _)| indent));
-    let indent = indent.filter(|indent| !indent.is_empty() && indent.bytes().all(|c| b" \t".contains(&c)));
+    let indent = text
+        .lines()
+        .find_map(|line| line.split_once('"').map(|(indent, _)| indent));
+    let indent =
+        indent.filter(|indent| !indent.is_empty() && indent.bytes().all(|c| b" \t".contains(&c)));
     let formatter = PrettyFormatter::with_indent(indent.unwrap_or("  ").as_bytes());
     let mut out = serde_json::Serializer::with_formatter(Vec::new(), formatter);
-    after.serialize(&mut out).map_err(|error| error.to_string())?;
+    after
+        .serialize(&mut out)
+        .map_err(|error| error.to_string())?;
     Ok(String::from_utf8_lossy(&out.into_inner()).into_owned() + "\n")
 }
 
@@ -47,11 +52,16 @@ pub fn wired(text: &str, runtime: &str) -> Parsed<String> {
 
 pub fn unwired(text: &str) -> Parsed<String> {
     edit(text, |settings| {
-        if settings.get("default-runtime").is_some_and(|name| name == NAME) {
+        if settings
+            .get("default-runtime")
+            .is_some_and(|name| name == NAME)
+        {
             settings.shift_remove("default-runtime");
         }
         let runtimes = settings.get_mut("runtimes").and_then(Value::as_object_mut);
-        if runtimes.is_some_and(|runtimes| runtimes.shift_remove(NAME).is_some() && runtimes.is_empty()) {
+        if runtimes
+            .is_some_and(|runtimes| runtimes.shift_remove(NAME).is_some() && runtimes.is_empty())
+        {
             settings.shift_remove("runtimes");
         }
         Ok(())
@@ -59,9 +69,13 @@ pub fn unwired(text: &str) -> Parsed<String> {
 }
 
 pub fn settings(root: &Root) -> Result<Value> {
-    parse(&root.read(FILE)?.unwrap_or_default()).map(Value::Object).map_err(|why| root.unusable(FILE, &why))
+    parse(&root.read(FILE)?.unwrap_or_default())
+        .map(Value::Object)
+        .map_err(|why| root.unusable(FILE, &why))
 }
 
 pub fn wiring(root: &Root) -> Result<Option<String>> {
-    Ok(settings(root)?["runtimes"][NAME]["path"].as_str().map(String::from))
+    Ok(settings(root)?["runtimes"][NAME]["path"]
+        .as_str()
+        .map(String::from))
 }

@@ -33,7 +33,10 @@ impl Root {
     pub fn at(folder: &Path) -> Result<Self> {
         let found = folder.canonicalize().ok().filter(|root| root.is_dir());
         found.map(Self).ok_or_else(|| {
-            Error::request(format!("--root {} is not a folder: name one that exists", folder.display()))
+            Error::request(format!(
+                "--root {} is not a folder: name one that exists",
+                folder.display()
+            ))
         })
     }
 
@@ -57,7 +60,11 @@ impl Root {
                 continue;
             }
             at.push(part);
-            if let Some(target) = under(&self.0, &at).read_link().ok().filter(|_| *links_left > 0) {
+            if let Some(target) = under(&self.0, &at)
+                .read_link()
+                .ok()
+                .filter(|_| *links_left > 0)
+            {
                 *links_left -= 1;
                 at.pop();
                 at = self.follow(at, &target, links_left);
@@ -72,18 +79,25 @@ impl Root {
         let doing = || format!("read {}", path.display());
         match read_at_most(&path, 16 << 20) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            bytes => String::from_utf8(bytes.context(doing)?).map(Some).context(doing),
+            bytes => String::from_utf8(bytes.context(doing)?)
+                .map(Some)
+                .context(doing),
         }
     }
 
     /// The files of a folder, in the order that engines read them.
     pub fn list(&self, folder: &str, suffix: &str) -> Vec<String> {
-        let listing = std::fs::read_dir(self.path(folder)).into_iter().flatten().flatten();
+        let listing = std::fs::read_dir(self.path(folder))
+            .into_iter()
+            .flatten()
+            .flatten();
         let names = listing
             .filter(|file| !file.path().is_dir())
             .filter_map(|file| file.file_name().into_string().ok());
-        let mut paths: Vec<String> =
-            names.filter(|name| name.ends_with(suffix)).map(|name| format!("{folder}/{name}")).collect();
+        let mut paths: Vec<String> = names
+            .filter(|name| name.ends_with(suffix))
+            .map(|name| format!("{folder}/{name}"))
+            .collect();
         paths.sort();
         paths
     }
@@ -157,7 +171,9 @@ impl Engine {
         match self {
             Self::Podman => podman::wired(root),
             Self::CriO => cri_o::wired(root, current, folder),
-            Self::Docker => docker::wired(current, &runtime).map_err(|why| root.unusable(self.file(), &why)),
+            Self::Docker => {
+                docker::wired(current, &runtime).map_err(|why| root.unusable(self.file(), &why))
+            }
             Self::Containerd => containerd::wired(current, &containerd::imports(root)?, &runtime)
                 .map_err(|why| root.unusable(self.file(), &why)),
         }
@@ -172,7 +188,9 @@ impl Engine {
             Self::Docker => docker::unwired(current),
             Self::Containerd => containerd::unwired(current),
         };
-        edited.map(Some).map_err(|why| root.unusable(self.file(), &why))
+        edited
+            .map(Some)
+            .map_err(|why| root.unusable(self.file(), &why))
     }
 
     /// The program of ours that its settings have it run, however they came to.
@@ -188,9 +206,13 @@ impl Engine {
 
 /// The item at `path` in a TOML document.
 fn lookup<'a>(document: &'a DocumentMut, path: &[&str]) -> Option<&'a toml_edit::Item> {
-    path.iter().try_fold(document.as_item(), |item, key| item.get(key))
+    path.iter()
+        .try_fold(document.as_item(), |item, key| item.get(key))
 }
 
 fn strings(item: Option<&toml_edit::Item>) -> impl Iterator<Item = &str> {
-    item.and_then(|item| item.as_array()).into_iter().flatten().filter_map(|value| value.as_str())
+    item.and_then(|item| item.as_array())
+        .into_iter()
+        .flatten()
+        .filter_map(|value| value.as_str())
 }

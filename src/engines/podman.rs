@@ -9,9 +9,16 @@ pub const HOOKS: &str = "/usr/share/tfgpu/hooks.d";
 
 /// Its files, in order.
 pub fn settings(root: &Root) -> Vec<String> {
-    let fixed =
-        ["/usr/share/containers/containers.conf", "/etc/containers/containers.conf"].map(String::from);
-    [fixed.into(), root.list("/etc/containers/containers.conf.d", ".conf")].concat()
+    let fixed = [
+        "/usr/share/containers/containers.conf",
+        "/etc/containers/containers.conf",
+    ]
+    .map(String::from);
+    [
+        fixed.into(),
+        root.list("/etc/containers/containers.conf.d", ".conf"),
+    ]
+    .concat()
 }
 
 /// `folders` once `files` have had their say.
@@ -19,9 +26,14 @@ fn hooks_dir(root: &Root, files: &[String], mut folders: Vec<String>) -> Result<
     for file in files {
         let document = root.toml(file)?;
         let listed = lookup(&document, &["engine", "hooks_dir"]);
-        let Some(array) = listed.and_then(|item| item.as_array()) else { continue };
+        let Some(array) = listed.and_then(|item| item.as_array()) else {
+            continue;
+        };
         if !array.iter().any(|value| {
-            value.as_inline_table().and_then(|flags| flags.get("append")?.as_bool()) == Some(true)
+            value
+                .as_inline_table()
+                .and_then(|flags| flags.get("append")?.as_bool())
+                == Some(true)
         }) {
             folders.clear();
         }
@@ -39,8 +51,14 @@ pub fn wired(root: &Root) -> Result<String> {
     folders.retain(|folder| folder != HOOKS);
     folders.push(HOOKS.into());
     for file in later.chunks(1) {
-        if !hooks_dir(root, file, folders.clone())?.iter().any(|folder| folder == HOOKS) {
-            return Err(root.unusable(&file[0], &format!("it sets hooks_dir last, so it must list {HOOKS}")));
+        if !hooks_dir(root, file, folders.clone())?
+            .iter()
+            .any(|folder| folder == HOOKS)
+        {
+            return Err(root.unusable(
+                &file[0],
+                &format!("it sets hooks_dir last, so it must list {HOOKS}"),
+            ));
         }
     }
     Ok(format!(
@@ -55,9 +73,15 @@ pub fn precreate_hooks(root: &Root, folder: &str) -> Vec<(String, String)> {
     let read = |file: String| {
         let hook: Value = serde_json::from_str(&root.read(&file).ok()??).ok()?;
         let program = hook["hook"]["path"].as_str()?.to_owned();
-        hook["stages"].as_array()?.contains(&"precreate".into()).then_some((file, program))
+        hook["stages"]
+            .as_array()?
+            .contains(&"precreate".into())
+            .then_some((file, program))
     };
-    root.list(folder, ".json").into_iter().filter_map(read).collect()
+    root.list(folder, ".json")
+        .into_iter()
+        .filter_map(read)
+        .collect()
 }
 
 pub fn hooks_in_force(root: &Root) -> Result<Vec<String>> {
@@ -66,7 +90,9 @@ pub fn hooks_in_force(root: &Root) -> Result<Vec<String>> {
 
 pub fn wiring(root: &Root) -> Result<Option<String>> {
     let folders = hooks_in_force(root)?;
-    let mut programs =
-        folders.iter().flat_map(|folder| precreate_hooks(root, folder)).map(|(_, program)| program);
+    let mut programs = folders
+        .iter()
+        .flat_map(|folder| precreate_hooks(root, folder))
+        .map(|(_, program)| program);
     Ok(programs.find(|program| program.ends_with("/tfgpu")))
 }

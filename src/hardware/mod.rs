@@ -33,10 +33,13 @@ impl Hardware {
     /// The driver's files, and the nodes that every GPU's user needs, `nvidiactl` first.
     pub fn shared(&self, config: &Config, version: &str) -> Result<(Files, Vec<Node>)> {
         match self {
-            Self::Real(driver) => {
-                Ok((driver.files(version)?, driver.shared_nodes(Some(config.nvml_timeout))?))
+            Self::Real(driver) => Ok((
+                driver.files(version)?,
+                driver.shared_nodes(Some(config.nvml_timeout))?,
+            )),
+            Self::Simulated(_, files, nodes) => {
+                Ok((files.clone(), nodes.iter().take(3).cloned().collect()))
             }
-            Self::Simulated(_, files, nodes) => Ok((files.clone(), nodes.iter().take(3).cloned().collect())),
         }
     }
 
@@ -51,7 +54,11 @@ impl Hardware {
 
     /// Whether `path` is a node in `/dev/dri` of an NVIDIA card other than `granted`.
     pub fn is_foreign_drm(&self, path: &str, granted: &[Gpu]) -> bool {
-        let card = if let Self::Real(driver) = self { driver.drm_card(path) } else { None };
+        let card = if let Self::Real(driver) = self {
+            driver.drm_card(path)
+        } else {
+            None
+        };
         card.is_some() && granted.iter().all(|gpu| gpu.pci != card)
     }
 }

@@ -18,7 +18,10 @@ use std::time::{Duration, Instant};
 /// The kernel module's list, with a place kept for each GPU that has left it since the host booted.
 pub fn roster(driver: &Driver, config: &Config, notes: &Notes) -> Result<Roster> {
     let earlier: Vec<Listed> = notes.read(Topic::Roster).unwrap_or_default();
-    Ok(Roster::new(roster::read(driver, config.nvml_timeout)?, earlier))
+    Ok(Roster::new(
+        roster::read(driver, config.nvml_timeout)?,
+        earlier,
+    ))
 }
 
 pub fn inventory(driver: &Driver, config: &Config, scope: Scope) -> Result<Inventory> {
@@ -29,11 +32,19 @@ pub fn inventory(driver: &Driver, config: &Config, scope: Scope) -> Result<Inven
         notes.write_as_root(Topic::Roster, &roster.all());
     }
     if scope.make_nodes {
-        roster.present.iter().for_each(|gpu| driver.make_gpu_node(gpu.minor, timeout));
+        roster
+            .present
+            .iter()
+            .for_each(|gpu| driver.make_gpu_node(gpu.minor, timeout));
     }
 
     let cordons = Cordons::read(&config.data_dir)?;
-    let mut plan = Plan { driver, roster: &roster.present, hidden: Vec::new(), scope };
+    let mut plan = Plan {
+        driver,
+        roster: &roster.present,
+        hidden: Vec::new(),
+        scope,
+    };
     let mut sick = BTreeMap::new();
     for gpu in &roster.present {
         let is_cordoned = cordons.reason(&gpu.uuid_or_empty()).is_some();
@@ -74,7 +85,9 @@ fn retest(
     timeout: Duration,
 ) -> Result<Option<Sickness>> {
     let topic = Topic::Sick(&gpu.pci);
-    let Some(sickness) = noted else { return Ok(None) };
+    let Some(sickness) = noted else {
+        return Ok(None);
+    };
     if !sickness.is_due_for_test() || !notes.may_change(topic) {
         return Ok(noted);
     }
@@ -92,6 +105,12 @@ fn survey(plan: &Plan, timeout: Duration) -> Result<Answers> {
         return Survey::run(plan, timeout);
     }
     // With every GPU hidden, NVML has only its version to give, and its file's name has that too.
-    let opened = Opened { driver_version: plan.driver.version_in_file_name(), ..Opened::default() };
-    Ok(Answers { opened: Some(opened), ..Answers::default() })
+    let opened = Opened {
+        driver_version: plan.driver.version_in_file_name(),
+        ..Opened::default()
+    };
+    Ok(Answers {
+        opened: Some(opened),
+        ..Answers::default()
+    })
 }

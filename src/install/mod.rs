@@ -16,7 +16,11 @@ const LOCAL: &str = "/usr/local/bin";
 
 /// What a package holds beside the programs: where it goes without one, its text, and who needs it.
 const SUPPORT: [(&str, &str, &[Engine]); 4] = [
-    ("/usr/share/tfgpu/hooks.d/tfgpu.json", include_str!("../../hooks/podman/tfgpu.json"), &[Engine::Podman]),
+    (
+        "/usr/share/tfgpu/hooks.d/tfgpu.json",
+        include_str!("../../hooks/podman/tfgpu.json"),
+        &[Engine::Podman],
+    ),
     (
         "/usr/share/containers/oci/hooks.d/tfgpu-guard.json",
         include_str!("../../hooks/guard/tfgpu-guard.json"),
@@ -61,9 +65,14 @@ fn undo_path(engine: Engine) -> String {
 
 /// The engine's file without tfgpu. Changes that were made since `install` stay.
 fn original(root: &Root, engine: Engine) -> Result<Option<String>> {
-    let Some(current) = root.read(engine.file())? else { return Ok(None) };
-    let undo =
-        root.read(undo_path(engine)).ok().flatten().and_then(|text| serde_json::from_str::<Undo>(&text).ok());
+    let Some(current) = root.read(engine.file())? else {
+        return Ok(None);
+    };
+    let undo = root
+        .read(undo_path(engine))
+        .ok()
+        .flatten()
+        .and_then(|text| serde_json::from_str::<Undo>(&text).ok());
     match undo.filter(|undo| undo.after == current) {
         Some(undo) => Ok(undo.before),
         None => engine.unwired(root, &current),
@@ -78,7 +87,11 @@ impl Options {
     /// The engines that were named, else those that `otherwise` picks.
     fn engines(&self, otherwise: impl Fn(Engine) -> bool) -> Vec<Engine> {
         let wanted = |engine: &Engine| {
-            if self.engines.is_empty() { otherwise(*engine) } else { self.engines.contains(engine) }
+            if self.engines.is_empty() {
+                otherwise(*engine)
+            } else {
+                self.engines.contains(engine)
+            }
         };
         Engine::ALL.into_iter().filter(wanted).collect()
     }
@@ -87,7 +100,9 @@ impl Options {
         let root = &Root::at(&self.root)?;
         let engines = self.engines(|engine| engine.is_found(root));
         if engines.is_empty() {
-            return Err(Error::host("found no Podman, Docker, CRI-O or containerd: install one, or name it"));
+            return Err(Error::host(
+                "found no Podman, Docker, CRI-O or containerd: install one, or name it",
+            ));
         }
         let mut plan = Plan::new(root);
         let folder = place_programs(&mut plan)?;
@@ -102,8 +117,13 @@ impl Options {
             }
         }
         for engine in engines {
-            let after = engine.wired(root, &root.read(engine.file())?.unwrap_or_default(), folder)?;
-            let undo = Undo { version: 1, before: original(root, engine)?, after };
+            let after =
+                engine.wired(root, &root.read(engine.file())?.unwrap_or_default(), folder)?;
+            let undo = Undo {
+                version: 1,
+                before: original(root, engine)?,
+                after,
+            };
             if plan.set(engine.file(), Some(undo.after.clone().into()), PUBLIC)? {
                 plan.set(&undo_path(engine), serde_json::to_vec(&undo).ok(), PRIVATE)?;
                 steps.extend(engine.restart());
@@ -122,7 +142,11 @@ impl Options {
         let root = &Root::at(&self.root)?;
         let (engines, mut plan, mut steps) = (self.engines(|_| true), Plan::new(root), Vec::new());
         for engine in &engines {
-            if plan.set(engine.file(), original(root, *engine)?.map(Vec::from), PUBLIC)? {
+            if plan.set(
+                engine.file(),
+                original(root, *engine)?.map(Vec::from),
+                PUBLIC,
+            )? {
                 steps.extend(engine.restart());
             }
             plan.set(&undo_path(*engine), None, PRIVATE)?;
@@ -135,15 +159,22 @@ impl Options {
         }
         self.finish(&plan, &steps)?;
         // What the admin wrote is theirs to change.
-        let imported = containerd::imports(root).unwrap_or_default().into_iter().map(|(file, _)| file);
+        let imported = containerd::imports(root)
+            .unwrap_or_default()
+            .into_iter()
+            .map(|(file, _)| file);
         let others = [
             (Engine::Podman, podman::settings(root)),
             (Engine::CriO, cri_o::settings(root)),
             (Engine::Containerd, imported.collect()),
         ];
-        for (engine, files) in others.into_iter().filter(|(engine, _)| engines.contains(engine)) {
+        for (engine, files) in others
+            .into_iter()
+            .filter(|(engine, _)| engines.contains(engine))
+        {
             let names_us = |text: String| {
-                text.lines().any(|line| line.contains("tfgpu") && !line.trim().starts_with('#'))
+                text.lines()
+                    .any(|line| line.contains("tfgpu") && !line.trim().starts_with('#'))
             };
             for file in files.iter().filter(|file| *file != engine.file()) {
                 if root.read(file).ok().flatten().is_some_and(names_us) {
@@ -160,7 +191,11 @@ impl Options {
         if !self.dry_run {
             plan.apply()?;
         }
-        let done = if self.dry_run { plan.diff() } else { plan.summary() };
+        let done = if self.dry_run {
+            plan.diff()
+        } else {
+            plan.summary()
+        };
         report::stdout(match steps {
             _ if done.is_empty() => "Nothing to change.\n".into(),
             [] => done,
@@ -175,7 +210,9 @@ impl Options {
 fn place_programs(plan: &mut Plan) -> Result<&'static str> {
     let root = plan.root;
     let own = files::own_program()?;
-    let in_place = PROGRAMS.iter().all(|name| files::is_program(&root.path(format!("{PACKAGED}/{name}"))));
+    let in_place = PROGRAMS
+        .iter()
+        .all(|name| files::is_program(&root.path(format!("{PACKAGED}/{name}"))));
     if in_place && (is_packaged(root) || !root.is_live() || own.starts_with(PACKAGED)) {
         return Ok(PACKAGED);
     }

@@ -28,7 +28,10 @@ pub struct Plan<'a> {
 
 impl<'a> Plan<'a> {
     pub fn new(root: &'a Root) -> Self {
-        Self { root, changes: Vec::new() }
+        Self {
+            root,
+            changes: Vec::new(),
+        }
     }
 
     /// Whether that is a change. `mode` is for a file that is new.
@@ -41,7 +44,12 @@ impl<'a> Plan<'a> {
             Err(error) => return Err(failure("read", &path, &error)),
         };
         let differs = before != content;
-        self.changes.extend(differs.then_some(Change { path, before, after: content, mode }));
+        self.changes.extend(differs.then_some(Change {
+            path,
+            before,
+            after: content,
+            mode,
+        }));
         Ok(differs)
     }
 
@@ -53,7 +61,11 @@ impl<'a> Plan<'a> {
         let line = |change: &Change| {
             format!(
                 "{} {}\n",
-                if change.after.is_some() { "wrote" } else { "removed" },
+                if change.after.is_some() {
+                    "wrote"
+                } else {
+                    "removed"
+                },
                 change.path.display()
             )
         };
@@ -61,18 +73,32 @@ impl<'a> Plan<'a> {
     }
 
     pub fn diff(&self) -> String {
-        let one = |Change { path, before, after, mode }: &Change| {
+        let one = |Change {
+                       path,
+                       before,
+                       after,
+                       mode,
+                   }: &Change| {
             let path = path.display().to_string();
             if *mode == PROGRAM {
                 return format!("Copy this program to {path}\n");
             }
-            let [old, new] =
-                [before, after].map(|side| String::from_utf8_lossy(side.as_deref().unwrap_or_default()));
-            let [from, to] =
-                [before, after].map(|side| if side.is_some() { path.as_str() } else { "/dev/null" });
-            let diff =
-                similar::TextDiff::from_lines(&*old, &*new).unified_diff().header(from, to).to_string();
-            diff.lines().map(|line| text::join(line.split('\t').map(text::plain), "\t") + "\n").collect()
+            let [old, new] = [before, after]
+                .map(|side| String::from_utf8_lossy(side.as_deref().unwrap_or_default()));
+            let [from, to] = [before, after].map(|side| {
+                if side.is_some() {
+                    path.as_str()
+                } else {
+                    "/dev/null"
+                }
+            });
+            let diff = similar::TextDiff::from_lines(&*old, &*new)
+                .unified_diff()
+                .header(from, to)
+                .to_string();
+            diff.lines()
+                .map(|line| text::join(line.split('\t').map(text::plain), "\t") + "\n")
+                .collect()
         };
         self.shown().map(one).collect()
     }
@@ -97,7 +123,10 @@ fn put(Change { path, mode, .. }: &Change, content: Option<&[u8]>) -> io::Result
         fs::remove_file(path)?;
         // Folders of our own go with their last file.
         let ours = path.ancestors().skip(1).take(2).take_while(|folder| {
-            folder.ends_with("tfgpu") || folder.parent().is_some_and(|parent| parent.ends_with("tfgpu"))
+            folder.ends_with("tfgpu")
+                || folder
+                    .parent()
+                    .is_some_and(|parent| parent.ends_with("tfgpu"))
         });
         ours.for_each(|folder| drop(fs::remove_dir(folder)));
         return Ok(());
@@ -112,5 +141,8 @@ fn failure(verb: &str, path: &Path, error: &io::Error) -> Error {
     } else {
         "mend that, and run this again"
     };
-    Error::host(format!("cannot {verb} {} ({error}), so nothing was changed: {remedy}", path.display()))
+    Error::host(format!(
+        "cannot {verb} {} ({error}), so nothing was changed: {remedy}",
+        path.display()
+    ))
 }

@@ -58,7 +58,8 @@ pub fn apply(
     changes: &[(&GpuUuid, Change)],
 ) -> error::Result<Option<Rejection>> {
     let deadline = Instant::now() + timeout;
-    let cgroup = CString::new(cgroup.as_os_str().as_encoded_bytes()).context(|| "name the cgroup".into())?;
+    let cgroup =
+        CString::new(cgroup.as_os_str().as_encoded_bytes()).context(|| "name the cgroup".into())?;
     let others = others(roster::read(driver, timeout)?, changes);
 
     let mut child = Child::spawn(|send| {
@@ -71,7 +72,9 @@ pub fn apply(
         send(&Message::Opened);
         for (uuid, change) in changes {
             send(
-                &session.change(uuid, &cgroup, *change).map_or_else(Message::Rejected, |()| Message::Changed),
+                &session
+                    .change(uuid, &cgroup, *change)
+                    .map_or_else(Message::Rejected, |()| Message::Changed),
             );
         }
     })?;
@@ -87,14 +90,19 @@ pub fn apply(
             Err(Silence::Crashed) => "NVML crashed".into(),
             Ok(_) => continue,
         };
-        return Ok(Some(Rejection { gpu: (*uuid).clone(), why }));
+        return Ok(Some(Rejection {
+            gpu: (*uuid).clone(),
+            why,
+        }));
     }
     Ok(None)
 }
 
 /// The GPUs that are certainly not among those to be changed.
 fn others(mut roster: Vec<Listed>, changes: &[(&GpuUuid, Change)]) -> Vec<Listed> {
-    let all_named = changes.iter().all(|(uuid, _)| roster.iter().any(|gpu| gpu.uuid.as_ref() == Some(uuid)));
+    let all_named = changes
+        .iter()
+        .all(|(uuid, _)| roster.iter().any(|gpu| gpu.uuid.as_ref() == Some(uuid)));
     roster.retain(|gpu| match &gpu.uuid {
         Some(uuid) => changes.iter().all(|(changed, _)| *changed != uuid),
         None => all_named,
@@ -109,10 +117,15 @@ impl Session {
     }
 
     fn change(&self, uuid: &GpuUuid, cgroup: &CStr, change: Change) -> Result<(), String> {
-        let device = self.nvml.device_by_uuid(uuid.0.as_str()).map_err(|error| error.to_string())?;
+        let device = self
+            .nvml
+            .device_by_uuid(uuid.0.as_str())
+            .map_err(|error| error.to_string())?;
         match change {
             Change::Set(bytes) => self.set(&device, cgroup, bytes),
-            Change::Clear => self.clear(&device, cgroup).map_err(|error| error.to_string()),
+            Change::Clear => self
+                .clear(&device, cgroup)
+                .map_err(|error| error.to_string()),
         }
     }
 
@@ -121,12 +134,17 @@ impl Session {
         if !device.is_in_persistent_mode().unwrap_or(false) {
             return Err("persistence mode is off".into());
         }
-        self.limits(SET_LIMITS, device, cgroup, bytes).map_err(|error| error.to_string())?;
-        let found =
-            self.limits(GET_LIMITS, device, cgroup, Bytes::ZERO).map_err(|error| error.to_string())?;
+        self.limits(SET_LIMITS, device, cgroup, bytes)
+            .map_err(|error| error.to_string())?;
+        let found = self
+            .limits(GET_LIMITS, device, cgroup, Bytes::ZERO)
+            .map_err(|error| error.to_string())?;
         // The driver may round to its 2 MiB pages.
         if found.0.abs_diff(bytes.0) >= Bytes::mib(2).0 {
-            return Err(format!("{} bytes were set, and {} were read back", bytes.0, found.0));
+            return Err(format!(
+                "{} bytes were set, and {} were read back",
+                bytes.0, found.0
+            ));
         }
         Ok(())
     }
@@ -142,14 +160,30 @@ impl Session {
 
     fn symbol(&self, name: &[u8]) -> Result<LimitsCall, NvmlError> {
         // SAFETY: both names that are passed have this type in nvml.h.
-        let symbol = self.raw.as_ref().and_then(|library| unsafe { library.get::<LimitsCall>(name) }.ok());
-        symbol.map(|symbol| *symbol).ok_or(NvmlError::FunctionNotFound)
+        let symbol = self
+            .raw
+            .as_ref()
+            .and_then(|library| unsafe { library.get::<LimitsCall>(name) }.ok());
+        symbol
+            .map(|symbol| *symbol)
+            .ok_or(NvmlError::FunctionNotFound)
     }
 
     /// Returns the hard limit as the call left it.
-    fn limits(&self, name: &[u8], device: &Device, cgroup: &CStr, hard: Bytes) -> Result<Bytes, NvmlError> {
+    fn limits(
+        &self,
+        name: &[u8],
+        device: &Device,
+        cgroup: &CStr,
+        hard: Bytes,
+    ) -> Result<Bytes, NvmlError> {
         // A soft limit would stay on the parent cgroups after the container ends.
-        let mut limits = MemoryLimits { cgroup: cgroup.as_ptr(), soft: 0, hard: hard.0, used: 0 };
+        let mut limits = MemoryLimits {
+            cgroup: cgroup.as_ptr(),
+            soft: 0,
+            hard: hard.0,
+            used: 0,
+        };
         let call = self.symbol(name)?;
         // SAFETY: the handle is NVML's own, and `limits` and its string outlive the call.
         nvml_try(unsafe { call(device.handle().cast(), &raw mut limits) })?;

@@ -37,9 +37,11 @@ impl<Message: Serialize + DeserializeOwned> Child<Message> {
         // SAFETY: callers have no other thread that could hold a lock which the child needs, and the
         // child ends in `_exit`.
         match unsafe { fork() }.context(doing)? {
-            ForkResult::Parent { child } => {
-                Ok(Self { pid: child, pipe: BufReader::new(reader), messages: PhantomData })
-            }
+            ForkResult::Parent { child } => Ok(Self {
+                pid: child,
+                pipe: BufReader::new(reader),
+                messages: PhantomData,
+            }),
             ForkResult::Child => {
                 serve(&writer, work);
                 // SAFETY: ends the child without running the parent's exit handlers.
@@ -53,14 +55,19 @@ impl<Message: Serialize + DeserializeOwned> Child<Message> {
         while self.pipe.buffer().is_empty() {
             let left = deadline.saturating_duration_since(Instant::now());
             let mut pipe = [PollFd::new(self.pipe.get_ref().as_fd(), PollFlags::POLLIN)];
-            match poll(&mut pipe, PollTimeout::try_from(left).unwrap_or(PollTimeout::MAX)) {
+            match poll(
+                &mut pipe,
+                PollTimeout::try_from(left).unwrap_or(PollTimeout::MAX),
+            ) {
                 Ok(1) => break,
                 Err(Errno::EINTR) => {}
                 _ => return Err(Silence::Hung),
             }
         }
         let mut line = Vec::new();
-        self.pipe.read_until(b'\n', &mut line).or(Err(Silence::Crashed))?;
+        self.pipe
+            .read_until(b'\n', &mut line)
+            .or(Err(Silence::Crashed))?;
         serde_json::from_slice(&line).or(Err(Silence::Crashed))
     }
 }
@@ -68,7 +75,8 @@ impl<Message: Serialize + DeserializeOwned> Child<Message> {
 /// Reaps the child, which a program that we exec must not inherit, unless it is stuck in the driver.
 impl<Message> Drop for Child<Message> {
     fn drop(&mut self) {
-        let running = || waitpid(self.pid, Some(WaitPidFlag::WNOHANG)) == Ok(WaitStatus::StillAlive);
+        let running =
+            || waitpid(self.pid, Some(WaitPidFlag::WNOHANG)) == Ok(WaitStatus::StillAlive);
         let mut pause = Duration::from_micros(20);
         while running() && pause < Duration::from_secs(1) {
             let _ = kill(self.pid, Signal::SIGKILL);

@@ -13,12 +13,22 @@ pub struct Fault {
 
 impl Fault {
     pub fn new(reason: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self { reason: reason.into(), remedy: remedy.into() }
+        Self {
+            reason: reason.into(),
+            remedy: remedy.into(),
+        }
     }
 
     pub fn stops_nvml(hangs: bool) -> Self {
-        let reason = if hangs { "does not answer" } else { "makes NVML crash or fail" };
-        Self::new(reason, "look for Xid errors in dmesg, then reset the GPU or reboot")
+        let reason = if hangs {
+            "does not answer"
+        } else {
+            "makes NVML crash or fail"
+        };
+        Self::new(
+            reason,
+            "look for Xid errors in dmesg, then reset the GPU or reboot",
+        )
     }
 
     pub(super) fn needs_reset() -> Self {
@@ -28,13 +38,15 @@ impl Fault {
     /// A call about one card failed. `wanted` is what it asked for.
     pub(super) fn of_card(wanted: &str, error: &NvmlError) -> Self {
         match error {
-            NvmlError::GpuLost => {
-                Self::new("has fallen off the bus", "check its power and cooling, then reboot")
-            }
+            NvmlError::GpuLost => Self::new(
+                "has fallen off the bus",
+                "check its power and cooling, then reboot",
+            ),
             NvmlError::ResetRequired => Self::needs_reset(),
-            NvmlError::NoPermission | NvmlError::OperatingSystem => {
-                Self::new("may not be opened by this user", "check the mode and group of /dev/nvidia*")
-            }
+            NvmlError::NoPermission | NvmlError::OperatingSystem => Self::new(
+                "may not be opened by this user",
+                "check the mode and group of /dev/nvidia*",
+            ),
             NvmlError::FailedToLoadSymbol(_) => Self::new(
                 format!("has a driver too old to report its {wanted}"),
                 "install driver 510 or later",
@@ -57,9 +69,10 @@ impl Fault {
     /// NVML could not start.
     pub(super) fn of_driver(error: &NvmlError) -> Self {
         match error {
-            NvmlError::DriverNotLoaded => {
-                Self::new("the NVIDIA driver is not loaded", "run modprobe nvidia, or install the driver")
-            }
+            NvmlError::DriverNotLoaded => Self::new(
+                "the NVIDIA driver is not loaded",
+                "run modprobe nvidia, or install the driver",
+            ),
             NvmlError::LibRmVersionMismatch => Self::new(
                 "the NVIDIA driver was upgraded, and the old kernel module is still loaded",
                 "reboot; jobs that are running carry on until then",
@@ -68,10 +81,14 @@ impl Fault {
                 "this user may not open the NVIDIA driver",
                 "check the mode and group of /dev/nvidiactl",
             ),
-            NvmlError::LibloadingError(_) | NvmlError::FailedToLoadSymbol(_) => {
-                Self::new(format!("NVML does not load ({error})"), "install NVIDIA driver 510 or later")
-            }
-            other => Self::new(format!("NVML failed ({other})"), "run nvidia-smi, and look at dmesg"),
+            NvmlError::LibloadingError(_) | NvmlError::FailedToLoadSymbol(_) => Self::new(
+                format!("NVML does not load ({error})"),
+                "install NVIDIA driver 510 or later",
+            ),
+            other => Self::new(
+                format!("NVML failed ({other})"),
+                "run nvidia-smi, and look at dmesg",
+            ),
         }
     }
 }

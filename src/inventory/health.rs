@@ -28,14 +28,21 @@ fn check_recovery_action(device: &Device) -> Result<(), Fault> {
 
     let field = FieldId(sys::field_id::NVML_FI_DEV_GET_GPU_RECOVERY_ACTION);
     let samples = optional(device.field_values_for(&[field]))?.unwrap_or_default();
-    let action = match samples.into_iter().flatten().find_map(|sample| sample.value.ok()) {
+    let action = match samples
+        .into_iter()
+        .flatten()
+        .find_map(|sample| sample.value.ok())
+    {
         Some(SampleValue::U32(action)) => action.into(),
         Some(SampleValue::U64(action)) => action,
         _ => NONE,
     };
     match action {
         NONE | DRAIN_P2P | RECOVER_IMEX_DOMAIN => Ok(()),
-        NODE_REBOOT | SYSTEM_REBOOT => Err(Fault::new("needs a reboot", "end its jobs and reboot the host")),
+        NODE_REBOOT | SYSTEM_REBOOT => Err(Fault::new(
+            "needs a reboot",
+            "end its jobs and reboot the host",
+        )),
         BUS_RESET => Err(Fault::new("needs a reset of its PCIe bus", RESET)),
         _ => Err(Fault::needs_reset()),
     }
@@ -44,18 +51,30 @@ fn check_recovery_action(device: &Device) -> Result<(), Fault> {
 fn check_memory(device: &Device) -> Result<(), Fault> {
     let rows = optional(remapped_rows(device))?.unwrap_or_default();
     if rows.failed {
-        return Err(Fault::new("has failed to remap a faulty memory row", "have the GPU replaced"));
+        return Err(Fault::new(
+            "has failed to remap a faulty memory row",
+            "have the GPU replaced",
+        ));
     }
     if rows.pending {
-        return Err(Fault::new("needs a reset to remap a faulty memory row", RESET));
+        return Err(Fault::new(
+            "needs a reset to remap a faulty memory row",
+            RESET,
+        ));
     }
     // GPUs before Ampere retire pages instead.
     if optional(device.are_pages_pending_retired())? == Some(true) {
-        return Err(Fault::new("needs a reset to retire a faulty memory page", RESET));
+        return Err(Fault::new(
+            "needs a reset to retire a faulty memory page",
+            RESET,
+        ));
     }
     match optional(device.total_ecc_errors(MemoryError::Uncorrected, EccCounter::Volatile))? {
         None | Some(0) => Ok(()),
-        Some(count) => Err(Fault::new(format!("has had uncorrectable ECC errors ({count})"), RESET)),
+        Some(count) => Err(Fault::new(
+            format!("has had uncorrectable ECC errors ({count})"),
+            RESET,
+        )),
     }
 }
 
@@ -70,9 +89,18 @@ fn remapped_rows(device: &Device) -> Result<RemappedRows, NvmlError> {
     let [mut corrected, mut uncorrected, mut pending, mut failed] = [0; 4];
     // SAFETY: the handle is NVML's own, and the four numbers outlive the call.
     nvml_try(unsafe {
-        call(device.handle(), &raw mut corrected, &raw mut uncorrected, &raw mut pending, &raw mut failed)
+        call(
+            device.handle(),
+            &raw mut corrected,
+            &raw mut uncorrected,
+            &raw mut pending,
+            &raw mut failed,
+        )
     })?;
-    Ok(RemappedRows { pending: pending != 0, failed: failed != 0 })
+    Ok(RemappedRows {
+        pending: pending != 0,
+        failed: failed != 0,
+    })
 }
 
 /// On a board with NVSwitches, CUDA fails with error 802 until the fabric manager has registered the GPU.
@@ -115,13 +143,24 @@ fn fabric(device: &Device) -> Result<Fabric, NvmlError> {
     };
     // SAFETY: the handle is NVML's own, and `version` tells it which structure it is given.
     nvml_try(unsafe { call(device.handle(), (&raw mut info).cast()) })?;
-    Ok(Fabric { state: info.state.into(), outcome: nvml_try(info.status) })
+    Ok(Fabric {
+        state: info.state.into(),
+        outcome: nvml_try(info.status),
+    })
 }
 
 fn fabric_of_older_driver(device: &Device) -> Result<Fabric, NvmlError> {
     let call = nvml_sym(device.nvml().lib().nvmlDeviceGetGpuFabricInfo.as_ref())?;
-    let mut info = sys::nvmlGpuFabricInfo_t { clusterUuid: [0; 16], status: 0, cliqueId: 0, state: 0 };
+    let mut info = sys::nvmlGpuFabricInfo_t {
+        clusterUuid: [0; 16],
+        status: 0,
+        cliqueId: 0,
+        state: 0,
+    };
     // SAFETY: the handle is NVML's own, and `info` outlives the call.
     nvml_try(unsafe { call(device.handle(), &raw mut info) })?;
-    Ok(Fabric { state: info.state.into(), outcome: nvml_try(info.status) })
+    Ok(Fabric {
+        state: info.state.into(),
+        outcome: nvml_try(info.status),
+    })
 }

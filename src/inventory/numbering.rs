@@ -30,22 +30,34 @@ pub fn renumber(
         gpu.index = index;
         true
     });
-    let host_index = |old: u32| renumbered.iter().find(|(nvml, _)| *nvml == old).map(|(_, host)| *host);
+    let host_index = |old: u32| {
+        renumbered
+            .iter()
+            .find(|(nvml, _)| *nvml == old)
+            .map(|(_, host)| *host)
+    };
     links.retain_mut(|link| {
-        let [Some(first), Some(second)] = link.indices.map(host_index) else { return false };
+        let [Some(first), Some(second)] = link.indices.map(host_index) else {
+            return false;
+        };
         link.indices = [first, second];
         true
     });
 }
 
 fn listed_as<'a>(gpu: &Gpu, count: usize, visible: &[&'a Listed]) -> Option<&'a Listed> {
-    let same =
-        |listed: &&&Listed| listed.uuid.as_ref() == Some(&gpu.uuid) || gpu.pci.as_ref() == Some(&listed.pci);
+    let same = |listed: &&&Listed| {
+        listed.uuid.as_ref() == Some(&gpu.uuid) || gpu.pci.as_ref() == Some(&listed.pci)
+    };
     if let Some(listed) = visible.iter().find(same) {
         return Some(listed);
     }
     // A GPU that failed before it gave its name is known by its place, if NVML left out no other.
-    if count == visible.len() { visible.get(gpu.index as usize).copied() } else { None }
+    if count == visible.len() {
+        visible.get(gpu.index as usize).copied()
+    } else {
+        None
+    }
 }
 
 #[cfg(test)]
@@ -56,21 +68,43 @@ mod tests {
     /// On a host with the GPUs a, b, c and d. NVML's reading of each is its letter, or `?` if it failed.
     fn host_indices(visible: &str, read: &str) -> (Vec<u32>, Vec<[u32; 2]>) {
         let uuid = |letter: char| GpuUuid(letter.to_string().replace('?', ""));
-        let listed = |(index, letter)| Listed { index, uuid: Some(uuid(letter)), ..Listed::default() };
+        let listed = |(index, letter)| Listed {
+            index,
+            uuid: Some(uuid(letter)),
+            ..Listed::default()
+        };
         let roster: Vec<Listed> = (0..).zip("abcd".chars()).map(listed).collect();
-        let visible: Vec<&Listed> =
-            roster.iter().filter(|gpu| visible.contains(&gpu.uuid.as_ref().unwrap().0)).collect();
-        let gpu = |(index, letter)| Gpu { index, uuid: uuid(letter), ..Gpu::default() };
+        let visible: Vec<&Listed> = roster
+            .iter()
+            .filter(|gpu| visible.contains(&gpu.uuid.as_ref().unwrap().0))
+            .collect();
+        let gpu = |(index, letter)| Gpu {
+            index,
+            uuid: uuid(letter),
+            ..Gpu::default()
+        };
         let mut gpus: Vec<Gpu> = (0..).zip(read.chars()).map(gpu).collect();
-        let mut links = vec![Link { indices: [1, 0], distance: 0 }];
+        let mut links = vec![Link {
+            indices: [1, 0],
+            distance: 0,
+        }];
         renumber(&mut gpus, &mut links, read.len(), &visible, roster.len());
-        (gpus.iter().map(|gpu| gpu.index).collect(), links.iter().map(|link| link.indices).collect())
+        (
+            gpus.iter().map(|gpu| gpu.index).collect(),
+            links.iter().map(|link| link.indices).collect(),
+        )
     }
 
     #[test]
     fn a_gpu_keeps_its_index_whichever_others_are_left_out() {
-        assert_eq!(host_indices("abcd", "abcd"), (vec![0, 1, 2, 3], vec![[1, 0]]));
-        assert_eq!(host_indices("abcd", "dcba"), (vec![3, 2, 1, 0], vec![[2, 3]]));
+        assert_eq!(
+            host_indices("abcd", "abcd"),
+            (vec![0, 1, 2, 3], vec![[1, 0]])
+        );
+        assert_eq!(
+            host_indices("abcd", "dcba"),
+            (vec![3, 2, 1, 0], vec![[2, 3]])
+        );
         assert_eq!(host_indices("abcd", "acd"), (vec![0, 2, 3], vec![[2, 0]]));
         assert_eq!(host_indices("bcd", "bd"), (vec![1, 3], vec![[3, 1]]));
     }

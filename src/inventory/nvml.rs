@@ -2,7 +2,9 @@
 
 use super::{Fault, Gpu, GpuProcess, GpuUuid, Link, health};
 use crate::units::Bytes;
-use nvml_wrapper::enum_wrappers::device::{ComputeMode, P2pCapabilitiesIndex, P2pStatus, TopologyLevel};
+use nvml_wrapper::enum_wrappers::device::{
+    ComputeMode, P2pCapabilitiesIndex, P2pStatus, TopologyLevel,
+};
 use nvml_wrapper::enums::device::UsedGpuMemory;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::struct_wrappers::device::ProcessInfo;
@@ -21,7 +23,12 @@ pub struct Session {
 impl Session {
     pub fn open(library: &Path) -> Result<Self, Fault> {
         let fault = |error| Fault::of_driver(&error);
-        let nvml = ManuallyDrop::new(Nvml::builder().lib_path(library.as_os_str()).init().map_err(fault)?);
+        let nvml = ManuallyDrop::new(
+            Nvml::builder()
+                .lib_path(library.as_os_str())
+                .init()
+                .map_err(fault)?,
+        );
         Ok(Self {
             driver_version: nvml.sys_driver_version().map_err(fault)?,
             count: nvml.device_count().map_err(fault)?,
@@ -33,7 +40,10 @@ impl Session {
 
     /// A GPU that has a fault comes back with what could be read before it.
     pub fn gpu(&self, index: u32) -> Gpu {
-        let mut gpu = Gpu { index, ..Gpu::default() };
+        let mut gpu = Gpu {
+            index,
+            ..Gpu::default()
+        };
         gpu.fault = self.fill(&mut gpu).err();
         gpu
     }
@@ -45,7 +55,10 @@ impl Session {
         let address = optional(device.pci_info())?;
         gpu.pci = address.map(|at| format!("{:04x}:{:02x}:{:02x}.0", at.domain, at.bus, at.device));
         if optional(device.mig_mode())?.is_some_and(|mode| mode.current != 0) {
-            return Err(Fault::new("is in MIG mode", "to share it by memory, run nvidia-smi -mig 0 on it"));
+            return Err(Fault::new(
+                "is in MIG mode",
+                "to share it by memory, run nvidia-smi -mig 0 on it",
+            ));
         }
         gpu.minor = needed("device node", device.minor_number())?;
         let memory = needed("memory", device.memory_info())?;
@@ -59,7 +72,10 @@ impl Session {
         gpu.processes = self.processes(&device)?;
         match optional(device.compute_mode())? {
             Some(ComputeMode::Prohibited) => {
-                return Err(Fault::new("is in prohibited mode", "run nvidia-smi -c DEFAULT on it"));
+                return Err(Fault::new(
+                    "is in prohibited mode",
+                    "run nvidia-smi -c DEFAULT on it",
+                ));
             }
             mode => gpu.exclusive = mode.is_some_and(|mode| mode != ComputeMode::Default),
         }
@@ -70,9 +86,12 @@ impl Session {
         if has_oversized_process_records(&self.driver_version) {
             return Ok(None);
         }
-        let Some(computing) = optional(device.running_compute_processes())? else { return Ok(None) };
+        let Some(computing) = optional(device.running_compute_processes())? else {
+            return Ok(None);
+        };
         let drawing = optional(device.running_graphics_processes())?.unwrap_or_default();
-        let mut listed: Vec<GpuProcess> = computing.iter().map(|info| process(info, true)).collect();
+        let mut listed: Vec<GpuProcess> =
+            computing.iter().map(|info| process(info, true)).collect();
         listed.extend(drawing.iter().map(|info| process(info, false)));
         // A process that computes and draws is in both lists, with the same memory. The first is kept.
         listed.sort_by_key(|process| process.pid);
@@ -83,8 +102,14 @@ impl Session {
     /// The distance from the card at `index` to each of `others`, where the driver knows it.
     pub fn links(&self, index: u32, others: &[u32]) -> Vec<Link> {
         let distance = |a, b| {
-            let (a, b) = (self.nvml.device_by_index(a).ok()?, self.nvml.device_by_index(b).ok()?);
-            if matches!(a.p2p_status(&b, P2pCapabilitiesIndex::NvLink), Ok(P2pStatus::Ok)) {
+            let (a, b) = (
+                self.nvml.device_by_index(a).ok()?,
+                self.nvml.device_by_index(b).ok()?,
+            );
+            if matches!(
+                a.p2p_status(&b, P2pCapabilitiesIndex::NvLink),
+                Ok(P2pStatus::Ok)
+            ) {
                 return Some(0);
             }
             Some(match self.nvml.topology_common_ancestor(&a, &b).ok()? {
@@ -98,7 +123,12 @@ impl Session {
         };
         others
             .iter()
-            .filter_map(|other| Some(Link { indices: [index, *other], distance: distance(index, *other)? }))
+            .filter_map(|other| {
+                Some(Link {
+                    indices: [index, *other],
+                    distance: distance(index, *other)?,
+                })
+            })
             .collect()
     }
 }
@@ -108,7 +138,11 @@ fn process(info: &ProcessInfo, computes: bool) -> GpuProcess {
         UsedGpuMemory::Used(bytes) => Some(Bytes(bytes)),
         UsedGpuMemory::Unavailable => None,
     };
-    GpuProcess { pid: info.pid, used, computes }
+    GpuProcess {
+        pid: info.pid,
+        used,
+        computes,
+    }
 }
 
 fn needed<T>(wanted: &str, answer: Result<T, NvmlError>) -> Result<T, Fault> {
@@ -118,13 +152,17 @@ fn needed<T>(wanted: &str, answer: Result<T, NvmlError>) -> Result<T, Fault> {
 /// For calls that a healthy card need not support.
 pub(super) fn optional<T>(answer: Result<T, NvmlError>) -> Result<Option<T>, Fault> {
     match answer {
-        Err(error @ (NvmlError::GpuLost | NvmlError::ResetRequired)) => Err(Fault::of_card("state", &error)),
+        Err(error @ (NvmlError::GpuLost | NvmlError::ResetRequired)) => {
+            Err(Fault::of_card("state", &error))
+        }
         other => Ok(other.ok()),
     }
 }
 
 /// Drivers 535.43 to 535.86 fill the process list with larger records than its type says.
 fn has_oversized_process_records(version: &str) -> bool {
-    let minor = version.strip_prefix("535.").and_then(|rest| rest.split('.').next()?.parse().ok());
+    let minor = version
+        .strip_prefix("535.")
+        .and_then(|rest| rest.split('.').next()?.parse().ok());
     minor.is_some_and(|minor: u32| (43..=86).contains(&minor))
 }

@@ -64,7 +64,11 @@ impl Roster {
         }
         let is_news = all != earlier;
         let (present, gone) = all.into_iter().partition(is_present);
-        Self { present, gone, is_news }
+        Self {
+            present,
+            gone,
+            is_news,
+        }
     }
 
     /// In index order.
@@ -103,7 +107,9 @@ fn list(folder: &Path) -> Vec<Listed> {
 /// `None` for a GPU that the admin has excluded from the driver, which NVML never counts.
 fn parse(pci: &str, information: &str) -> Option<Listed> {
     let field = |name: &str| {
-        information.lines().find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim()))
+        information
+            .lines()
+            .find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim()))
     };
     if field("GPU Excluded") == Some("Yes") {
         return None;
@@ -127,15 +133,26 @@ mod tests {
     fn gpus_are_numbered_in_pci_order_without_the_excluded() {
         let folder = tempfile::tempdir().unwrap();
         for (pci, lines) in [
-            ("10000:01:00.0", "GPU UUID: \t GPU-????????-????-????-????-????????????\nDevice Minor: \t 0\n"),
+            (
+                "10000:01:00.0",
+                "GPU UUID: \t GPU-????????-????-????-????-????????????\nDevice Minor: \t 0\n",
+            ),
             ("2000:01:00.0", "Device Minor: \t 3\nGPU Excluded:\t No\n"),
-            ("0000:3b:00.0", "Model: \t\t Tesla T4\nGPU UUID: \t GPU-aa\nDevice Minor: \t 2\n"),
+            (
+                "0000:3b:00.0",
+                "Model: \t\t Tesla T4\nGPU UUID: \t GPU-aa\nDevice Minor: \t 2\n",
+            ),
             ("0000:01:00.0", "Device Minor: \t 1\nGPU Excluded:\t Yes\n"),
         ] {
             fs::create_dir(folder.path().join(pci)).unwrap();
             fs::write(folder.path().join(pci).join("information"), lines).unwrap();
         }
-        let listed = |index, pci: &str, minor| Listed { index, pci: pci.into(), minor, ..Listed::default() };
+        let listed = |index, pci: &str, minor| Listed {
+            index,
+            pci: pci.into(),
+            minor,
+            ..Listed::default()
+        };
         let first = Listed {
             name: "Tesla T4".into(),
             uuid: Some(GpuUuid("GPU-aa".into())),
@@ -143,7 +160,11 @@ mod tests {
         };
         assert_eq!(
             Roster::new(list(folder.path()), Vec::new()).present,
-            [first, listed(1, "2000:01:00.0", 3), listed(2, "10000:01:00.0", 0)]
+            [
+                first,
+                listed(1, "2000:01:00.0", 3),
+                listed(2, "10000:01:00.0", 0)
+            ]
         );
     }
 }

@@ -35,11 +35,20 @@ pub struct Scope<'a> {
 impl<'a> Scope<'a> {
     /// What it takes to decide on `request`. A real start makes nodes as well.
     pub fn of(request: &'a Request) -> Self {
-        Self { devices: &request.devices, links: request.count > 1, for_request: true, make_nodes: false }
+        Self {
+            devices: &request.devices,
+            links: request.count > 1,
+            for_request: true,
+            make_nodes: false,
+        }
     }
 
     fn may_include(&self, index: u32) -> bool {
-        self.devices.is_empty() || self.devices.iter().any(|selector| selector.may_match(index))
+        self.devices.is_empty()
+            || self
+                .devices
+                .iter()
+                .any(|selector| selector.may_match(index))
     }
 }
 
@@ -53,7 +62,10 @@ pub struct Plan<'a> {
 
 impl<'a> Plan<'a> {
     pub fn visible(&self) -> Vec<&'a Listed> {
-        self.roster.iter().filter(|gpu| !self.hidden.contains(gpu)).collect()
+        self.roster
+            .iter()
+            .filter(|gpu| !self.hidden.contains(gpu))
+            .collect()
     }
 
     pub fn coverage(&self, nvml_count: u32) -> Coverage {
@@ -67,14 +79,19 @@ impl<'a> Plan<'a> {
     /// Which of NVML's GPUs to read.
     fn indices(&self, nvml_count: u32) -> Vec<u32> {
         let coverage = self.coverage(nvml_count);
-        (0..nvml_count).take(MAX_GPUS).filter(|index| self.must_read(*index, coverage)).collect()
+        (0..nvml_count)
+            .take(MAX_GPUS)
+            .filter(|index| self.must_read(*index, coverage))
+            .collect()
     }
 
     fn must_read(&self, nvml_index: u32, coverage: Coverage) -> bool {
         match coverage {
             Coverage::All => {
                 let listed = self.roster.get(nvml_index as usize);
-                listed.is_some_and(|gpu| self.scope.may_include(gpu.index) && !self.hidden.contains(&gpu))
+                listed.is_some_and(|gpu| {
+                    self.scope.may_include(gpu.index) && !self.hidden.contains(&gpu)
+                })
             }
             // Only a reading tells which GPU is which.
             Coverage::Some => true,
@@ -137,7 +154,9 @@ pub struct Answers {
 
 impl Answers {
     fn are_complete(&self) -> bool {
-        self.opened.as_ref().is_some_and(|opened| self.gpus.len() >= opened.reading.len())
+        self.opened
+            .as_ref()
+            .is_some_and(|opened| self.gpus.len() >= opened.reading.len())
     }
 }
 
@@ -163,17 +182,26 @@ impl Survey {
     }
 
     pub fn start(plan: &Plan) -> Result<Self> {
-        Ok(Self { child: Child::spawn(|send| read(plan, send))?, answers: Answers::default() })
+        Ok(Self {
+            child: Child::spawn(|send| read(plan, send))?,
+            answers: Answers::default(),
+        })
     }
 
     /// Takes in answers until the survey is finished, or sets its failure. One that has only hung so
     /// far goes on when it is listened to again.
     pub fn listen(&mut self, deadline: Instant) {
         let answers = &mut self.answers;
-        answers.failure.take_if(|failure| *failure == Failure::Silent(Silence::Hung));
+        answers
+            .failure
+            .take_if(|failure| *failure == Failure::Silent(Silence::Hung));
         while answers.failure.is_none() && !answers.are_complete() {
             let one_works = answers.gpus.iter().any(|gpu| gpu.fault.is_none());
-            let deadline = if one_works { deadline.min(Instant::now() + PATIENCE) } else { deadline };
+            let deadline = if one_works {
+                deadline.min(Instant::now() + PATIENCE)
+            } else {
+                deadline
+            };
             match self.child.receive(deadline) {
                 Ok(Message::Unhidden(why)) => answers.unhidden = Some(why),
                 Ok(Message::Opened(opened)) => answers.opened = Some(opened),
@@ -188,7 +216,10 @@ impl Survey {
 
 /// The child's work.
 fn read(plan: &Plan, send: Sender<Message>) {
-    if let Err(why) = plan.driver.hide_gpus(plan.hidden.iter().map(|gpu| gpu.minor)) {
+    if let Err(why) = plan
+        .driver
+        .hide_gpus(plan.hidden.iter().map(|gpu| gpu.minor))
+    {
         send(&Message::Unhidden(why.to_string()));
     }
     let session = match Session::open(&plan.driver.nvml) {
@@ -212,7 +243,9 @@ fn read_gpus(session: &Session, indices: &[u32], links: bool, send: Sender<Messa
     let work = || {
         while let Some(index) = indices.get(taken.fetch_add(1, Relaxed)) {
             let gpu = session.gpu(*index);
-            let mut healthy = healthy.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+            let mut healthy = healthy
+                .lock()
+                .unwrap_or_else(std::sync::PoisonError::into_inner);
             // Links go out card by card, so that a hung card withholds only its own.
             if links && gpu.fault.is_none() {
                 send(&Message::Links(session.links(*index, &healthy)));
@@ -228,8 +261,12 @@ fn read_gpus(session: &Session, indices: &[u32], links: bool, send: Sender<Messa
                 let _ = thread::Builder::new().spawn_scoped(threads, work);
             }
         };
-        let helper = (indices.len() > 1).then(|| thread::Builder::new().spawn_scoped(threads, help));
+        let helper =
+            (indices.len() > 1).then(|| thread::Builder::new().spawn_scoped(threads, help));
         work();
-        helper.into_iter().flatten().for_each(|helper| helper.thread().unpark());
+        helper
+            .into_iter()
+            .flatten()
+            .for_each(|helper| helper.thread().unpark());
     });
 }

@@ -21,7 +21,10 @@ pub fn diagnose<'a>(plan: &Plan<'a>, began: Instant, timeout: Duration) -> Resul
     if suspects.len() < 2 {
         return Ok(Diagnosis::Driver);
     }
-    let mut surveys = suspects.iter().map(|gpu| start_alone(plan, gpu)).collect::<Result<Vec<_>>>()?;
+    let mut surveys = suspects
+        .iter()
+        .map(|gpu| start_alone(plan, gpu))
+        .collect::<Result<Vec<_>>>()?;
     let first_answer_due = Instant::now() + timeout;
     let mut hung = surveys.len();
     // The driver may open GPUs one at a time, so the wait goes on while each round brings an answer.
@@ -30,8 +33,15 @@ pub fn diagnose<'a>(plan: &Plan<'a>, began: Instant, timeout: Duration) -> Resul
         for survey in &mut surveys {
             survey.listen(round_ends);
         }
-        let still_hung = surveys.iter().filter(|survey| survey.answers.failure == HUNG).count();
-        let due = if still_hung == surveys.len() { first_answer_due } else { began + timeout };
+        let still_hung = surveys
+            .iter()
+            .filter(|survey| survey.answers.failure == HUNG)
+            .count();
+        let due = if still_hung == surveys.len() {
+            first_answer_due
+        } else {
+            began + timeout
+        };
         if still_hung == 0 || (still_hung == hung && Instant::now() >= due) {
             break;
         }
@@ -41,8 +51,10 @@ pub fn diagnose<'a>(plan: &Plan<'a>, began: Instant, timeout: Duration) -> Resul
     if !surveys.iter().any(|survey| works(&survey.answers)) {
         return Ok(Diagnosis::Driver);
     }
-    let failed =
-        suspects.into_iter().zip(surveys).filter_map(|(gpu, survey)| Some((gpu, survey.answers.failure?)));
+    let failed = suspects
+        .into_iter()
+        .zip(surveys)
+        .filter_map(|(gpu, survey)| Some((gpu, survey.answers.failure?)));
     Ok(Diagnosis::Gpus(failed.collect()))
 }
 
@@ -55,7 +67,11 @@ pub fn has_recovered(plan: &Plan, gpu: &Listed, timeout: Duration) -> Result<boo
 
 fn start_alone(plan: &Plan, gpu: &Listed) -> Result<Survey> {
     let hidden = plan.roster.iter().filter(|other| *other != gpu).collect();
-    Survey::start(&Plan { hidden, scope: Scope::default(), ..*plan })
+    Survey::start(&Plan {
+        hidden,
+        scope: Scope::default(),
+        ..*plan
+    })
 }
 
 fn works(answers: &Answers) -> bool {

@@ -38,7 +38,9 @@ impl Job {
     /// Returns only if the command did not start: with a shell's exit code, if that is the command's fault.
     pub fn run(&self, config: &Config) -> Result<u8> {
         let engine = Engine::find(&self.command);
-        let request = self.request.request(&engine.as_ref().map(Engine::annotations).unwrap_or_default())?;
+        let request = self
+            .request
+            .request(&engine.as_ref().map(Engine::annotations).unwrap_or_default())?;
         if engine.as_ref().is_some_and(Engine::is_detached) {
             return Err(Error::request(
                 "setsid would end the process that holds the room: write setsid tfgpu run …",
@@ -49,7 +51,11 @@ impl Job {
             return Ok(self.cannot_run(Errno::ENOENT));
         }
         let allocator = Allocator::new(config)?;
-        let state = if engine.is_some() { State::Pending } else { State::Bound };
+        let state = if engine.is_some() {
+            State::Pending
+        } else {
+            State::Bound
+        };
         let reservation = self.reserve(&allocator, &request, state);
         allocate::log(config, reservation.as_ref());
         let reservation = reservation?;
@@ -58,27 +64,56 @@ impl Job {
         let Err(cause) = if let Some(engine) = engine {
             process::exec(&engine.handing_over(&request, &lease.id), None)
         } else {
-            let mut edits =
-                Edits::for_job(&lease.id, limits, request.autoload, &allocator.ledger.folder(&lease.id));
-            allocator.or_release(&reservation, || allocator.write_folder(&reservation, &mut edits, None))?;
+            let mut edits = Edits::for_job(
+                &lease.id,
+                limits,
+                request.autoload,
+                &allocator.ledger.folder(&lease.id),
+            );
+            allocator.or_release(&reservation, || {
+                allocator.write_folder(&reservation, &mut edits, None)
+            })?;
             process::exec(&self.command, Some(&environment(&edits.env)))
         };
-        allocator.ledger.end(&lease.id).map(|()| self.cannot_run(cause))
+        allocator
+            .ledger
+            .end(&lease.id)
+            .map(|()| self.cannot_run(cause))
     }
 
     fn cannot_run(&self, cause: Errno) -> u8 {
         let program = text::excerpt(&self.command[0].to_string_lossy());
-        report::stderr(Error::request(format!("cannot run {program}: {}", cause.desc())));
+        report::stderr(Error::request(format!(
+            "cannot run {program}: {}",
+            cause.desc()
+        )));
         if cause == Errno::ENOENT { 127 } else { 126 }
     }
 
-    fn reserve(&self, allocator: &Allocator, request: &Request, state: State) -> Result<Reservation> {
-        let program = Path::new(&self.command[0]).file_name().unwrap_or_default().to_string_lossy();
+    fn reserve(
+        &self,
+        allocator: &Allocator,
+        request: &Request,
+        state: State,
+    ) -> Result<Reservation> {
+        let program = Path::new(&self.command[0])
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy();
         let name = self.name.as_deref().unwrap_or(&program);
         let lease = allocator.new_job(request, name, state)?;
         // Room that is pending goes to a container, whose own allocation decides on its limit.
-        let uncappable = if state == State::Pending { None } else { Some(UNCAPPABLE) };
-        let mut ask = Ask { request, lease, uncappable, place: None };
+        let uncappable = if state == State::Pending {
+            None
+        } else {
+            Some(UNCAPPABLE)
+        };
+        let mut ask = Ask {
+            request,
+            lease,
+            uncappable,
+            place: None,
+        };
         let Some(patience) = self.wait else {
             return allocator.reserve(&ask, allocator.inventory(request)?);
         };
@@ -86,8 +121,11 @@ impl Job {
         let (mut terminal, mut shown) = (std::io::stderr(), false);
         let outcome = allocator.wait(&mut ask, patience, |place| {
             if terminal.is_terminal() {
-                shown = write!(terminal, "\r\x1b[Ktfgpu: number {place} in the queue (Ctrl-C leaves it) ")
-                    .is_ok();
+                shown = write!(
+                    terminal,
+                    "\r\x1b[Ktfgpu: number {place} in the queue (Ctrl-C leaves it) "
+                )
+                .is_ok();
             }
         });
         if shown {
@@ -100,7 +138,9 @@ impl Job {
 /// Whether exec will find `program`. Its own answer is "permission denied" if any folder of the path is closed.
 pub fn exists(program: &Path) -> bool {
     match env::var_os("PATH") {
-        _ if program.as_os_str().as_encoded_bytes().contains(&b'/') => program.try_exists().unwrap_or(true),
+        _ if program.as_os_str().as_encoded_bytes().contains(&b'/') => {
+            program.try_exists().unwrap_or(true)
+        }
         Some(path) => env::split_paths(&path).any(|folder| folder.join(program).is_file()),
         None => true,
     }
@@ -110,17 +150,30 @@ pub fn exists(program: &Path) -> bool {
 fn environment(edits: &Env) -> Vec<OsString> {
     let mut variables: BTreeMap<OsString, OsString> = env::vars_os().collect();
     // Inside another job, that job's loader would apply its limits as well.
-    if let (Some(proto), Some(path)) = (env::var_os(CONFIG_PROTO_VARIABLE), env::var_os("PYTHONPATH")) {
+    if let (Some(proto), Some(path)) = (
+        env::var_os(CONFIG_PROTO_VARIABLE),
+        env::var_os("PYTHONPATH"),
+    ) {
         let outer = Path::new(&proto).with_file_name(loader::FOLDER);
         let rest = env::join_paths(env::split_paths(&path).filter(|entry| *entry != outer));
         variables.insert("PYTHONPATH".into(), rest.unwrap_or(path));
     }
-    let current = |key: &str| Some(variables.get(OsStr::new(key))?.to_string_lossy().into_owned());
+    let current = |key: &str| {
+        Some(
+            variables
+                .get(OsStr::new(key))?
+                .to_string_lossy()
+                .into_owned(),
+        )
+    };
     for (key, value) in edits.changes(current) {
         match value {
             Some(value) => variables.insert(key.into(), value.into()),
             None => variables.remove(OsStr::new(key)),
         };
     }
-    variables.into_iter().map(|(key, value)| [key, value].join(OsStr::new("="))).collect()
+    variables
+        .into_iter()
+        .map(|(key, value)| [key, value].join(OsStr::new("=")))
+        .collect()
 }

@@ -24,7 +24,10 @@ impl LeaseId {
     }
 
     pub fn parse(text: &str) -> Option<Self> {
-        let valid = text.len() == 16 && text.bytes().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'));
+        let valid = text.len() == 16
+            && text
+                .bytes()
+                .all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'));
         valid.then(|| Self(text.to_owned()))
     }
 }
@@ -140,12 +143,18 @@ impl Lease {
             Ok(lease) if lease.version == VERSION => lease,
             other => match serde_json::from_slice::<Core>(bytes) {
                 Ok(core) if core.version > VERSION => return Ok(Self::from_newer(id, core, bytes)),
-                _ => return Err(other.map_or_else(|error| error.to_string(), |_| "its version is 0".into())),
+                _ => {
+                    return Err(
+                        other.map_or_else(|error| error.to_string(), |_| "its version is 0".into())
+                    );
+                }
             },
         };
         let ends = lease.pid.zip(lease.start_time).is_some() || lease.expires.is_some();
         if lease.id != *id || !ends || lease.gpus.len() > MAX_GPUS {
-            return Err("it has another ID than its file, too many GPUs, or nothing that ends it".into());
+            return Err(
+                "it has another ID than its file, too many GPUs, or nothing that ends it".into(),
+            );
         }
         Ok(lease)
     }
@@ -154,9 +163,13 @@ impl Lease {
     fn from_newer(id: &LeaseId, core: Core, bytes: &[u8]) -> Self {
         let text = String::from_utf8_lossy(bytes);
         let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '-');
-        let uuids: std::collections::BTreeSet<&str> = words.filter(|word| word.starts_with("GPU-")).collect();
-        let holding =
-            |uuid: &str| Holding { uuid: GpuUuid(uuid.into()), share: Bytes::ZERO, capacity: Bytes::ZERO };
+        let uuids: std::collections::BTreeSet<&str> =
+            words.filter(|word| word.starts_with("GPU-")).collect();
+        let holding = |uuid: &str| Holding {
+            uuid: GpuUuid(uuid.into()),
+            share: Bytes::ZERO,
+            capacity: Bytes::ZERO,
+        };
         Self {
             version: core.version,
             id: id.clone(),
@@ -176,22 +189,33 @@ impl Lease {
 
     /// Makes the lease end when `pid` does. `false` if that process cannot be seen.
     pub fn follow(&mut self, pid: u32) -> bool {
-        let Some(stat) = process::stat(pid) else { return false };
+        let Some(stat) = process::stat(pid) else {
+            return false;
+        };
         (self.pid, self.start_time) = (Some(pid), Some(stat.start_time));
         true
     }
 
     pub fn expire_in(&mut self, time: std::time::Duration) {
-        self.expires =
-            Some(process::uptime_micros().saturating_add(time.as_micros().try_into().unwrap_or(u64::MAX)));
+        self.expires = Some(
+            process::uptime_micros()
+                .saturating_add(time.as_micros().try_into().unwrap_or(u64::MAX)),
+        );
     }
 
     pub fn life(&self, me: &Me) -> Life {
-        let rebooted = self.boot_id != me.boot_id && !self.boot_id.is_empty() && !me.boot_id.is_empty();
-        if rebooted || self.expires.is_some_and(|end| process::uptime_micros() >= end) {
+        let rebooted =
+            self.boot_id != me.boot_id && !self.boot_id.is_empty() && !me.boot_id.is_empty();
+        if rebooted
+            || self
+                .expires
+                .is_some_and(|end| process::uptime_micros() >= end)
+        {
             return Life::Dead;
         }
-        let Some((pid, start_time)) = self.pid.zip(self.start_time) else { return Life::Unseen };
+        let Some((pid, start_time)) = self.pid.zip(self.start_time) else {
+            return Life::Unseen;
+        };
         if self.pid_namespace != me.pid_namespace {
             return Life::Unseen;
         }
@@ -210,7 +234,10 @@ impl Lease {
 
     /// How many GPUs it amounts to.
     pub fn worth(&self) -> f64 {
-        self.gpus.iter().map(|holding| holding.share.over(holding.capacity)).sum()
+        self.gpus
+            .iter()
+            .map(|holding| holding.share.over(holding.capacity))
+            .sum()
     }
 
     pub fn age(&self) -> u64 {

@@ -16,23 +16,37 @@ pub struct Lock {
 impl Lock {
     pub fn take(folder: &Path, timeout: Duration) -> Result<Self> {
         // Ctrl-Z with the lock held would stop the whole host.
-        let signals = SigSet::from(Signal::SIGTSTP).thread_swap_mask(SigmaskHow::SIG_BLOCK).ok();
-        let mut lock = Self { held: None, signals };
+        let signals = SigSet::from(Signal::SIGTSTP)
+            .thread_swap_mask(SigmaskHow::SIG_BLOCK)
+            .ok();
+        let mut lock = Self {
+            held: None,
+            signals,
+        };
         let doing = || format!("lock {}", folder.display());
-        lock.held =
-            Some(match Flock::lock(File::open(folder).context(doing)?, FlockArg::LockExclusiveNonblock) {
+        lock.held = Some(
+            match Flock::lock(
+                File::open(folder).context(doing)?,
+                FlockArg::LockExclusiveNonblock,
+            ) {
                 Ok(held) => held,
                 Err((file, Errno::EWOULDBLOCK)) => {
                     // The kernel's queue is fairer and cheaper than polling, and a thread gives it a deadline.
                     let (sender, receiver) = mpsc::channel();
                     let wait = move || {
-                        sender.send(Flock::lock(file, FlockArg::LockExclusive).map_err(|(_, why)| why))
+                        sender.send(
+                            Flock::lock(file, FlockArg::LockExclusive).map_err(|(_, why)| why),
+                        )
                     };
                     thread::Builder::new().spawn(wait).context(doing)?;
-                    receiver.recv_timeout(timeout).map_err(|_| stuck(folder, timeout))?.context(doing)?
+                    receiver
+                        .recv_timeout(timeout)
+                        .map_err(|_| stuck(folder, timeout))?
+                        .context(doing)?
                 }
                 Err((_, why)) => return Err(why).context(doing),
-            });
+            },
+        );
         Ok(lock)
     }
 }
@@ -49,7 +63,11 @@ impl Drop for Lock {
 fn stuck(folder: &Path, timeout: Duration) -> Error {
     let who = holder(folder).map_or("another process".to_owned(), |pid| {
         let user = process::uid(pid).map_or("someone".into(), process::user_name);
-        format!("{} (pid {pid}, {})", excerpt(&user), excerpt(&process::command(pid).unwrap_or_default()))
+        format!(
+            "{} (pid {pid}, {})",
+            excerpt(&user),
+            excerpt(&process::command(pid).unwrap_or_default())
+        )
     });
     Error::host(format!(
         "{who} has kept the ledger {} locked for {}: end that process",
@@ -60,11 +78,16 @@ fn stuck(folder: &Path, timeout: Duration) -> Error {
 
 fn holder(folder: &Path) -> Option<u32> {
     let found = folder.metadata().ok()?;
-    let (major, minor) = (rustix::fs::major(found.dev()), rustix::fs::minor(found.dev()));
+    let (major, minor) = (
+        rustix::fs::major(found.dev()),
+        rustix::fs::minor(found.dev()),
+    );
     let place = format!("{major:02x}:{minor:02x}:{}", found.ino());
     let locks = std::fs::read_to_string("/proc/locks").ok()?;
-    locks.lines().find_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
-        [_, "FLOCK", _, _, pid, at, ..] if at == place => pid.parse().ok(),
-        _ => None,
-    })
+    locks.lines().find_map(
+        |line| match line.split_whitespace().collect::<Vec<_>>()[..] {
+            [_, "FLOCK", _, _, pid, at, ..] if at == place => pid.parse().ok(),
+            _ => None,
+        },
+    )
 }

@@ -33,7 +33,10 @@ pub struct Ledger {
 impl Ledger {
     /// For reading, and for ending leases. A missing folder is an empty ledger.
     pub fn at(dir: &Path) -> Self {
-        Self { dir: dir.to_owned(), me: Me::find() }
+        Self {
+            dir: dir.to_owned(),
+            me: Me::find(),
+        }
     }
 
     /// For writing: creates the folder if it can, and refuses one in which others could swap our files.
@@ -41,8 +44,12 @@ impl Ledger {
         let ledger = Self::at(dir);
         if !dir.exists() {
             let parents = dir.parent().map_or(Ok(()), make_folders);
-            let made = parents.and_then(|()| unmasked(|| DirBuilder::new().mode(0o1777).create(dir)));
-            if let Some(error) = made.err().filter(|error| error.kind() != ErrorKind::AlreadyExists) {
+            let made =
+                parents.and_then(|()| unmasked(|| DirBuilder::new().mode(0o1777).create(dir)));
+            if let Some(error) = made
+                .err()
+                .filter(|error| error.kind() != ErrorKind::AlreadyExists)
+            {
                 let dir = dir.display();
                 return Err(Error::host(format!(
                     "cannot create the ledger {dir} ({error}): as root, run install -d -m 1777 {dir}"
@@ -53,7 +60,10 @@ impl Ledger {
     }
 
     pub fn check(&self) -> Result<()> {
-        let found = self.dir.metadata().map_err(|error| self.failure("read", &error))?;
+        let found = self
+            .dir
+            .metadata()
+            .map_err(|error| self.failure("read", &error))?;
         let trusted_owner =
             [0, self.me.euid].contains(&found.uid()) || self.me.host_uid(found.uid()).is_none();
         let shared_without_sticky = found.mode() & 0o022 != 0 && found.mode() & 0o1000 == 0;
@@ -79,7 +89,11 @@ impl Ledger {
     pub fn lock(&self, timeout: Duration, earlier: Snapshot) -> Result<Locked<'_>> {
         let mut locked = self.lock_only(timeout)?;
         let (snapshot, leftovers) = self.scan(earlier)?;
-        for entry in snapshot.entries.iter().filter(|entry| entry.life == Life::Dead) {
+        for entry in snapshot
+            .entries
+            .iter()
+            .filter(|entry| entry.life == Life::Dead)
+        {
             // A newer format's record is left to its writer, and another user's may refuse to go.
             if entry.lease.version == lease::VERSION {
                 let _ = locked.remove(&entry.lease.id);
@@ -96,7 +110,12 @@ impl Ledger {
     /// Locks without reading any lease.
     pub fn lock_only(&self, timeout: Duration) -> Result<Locked<'_>> {
         let lock = Some(Lock::take(&self.dir, timeout)?);
-        Ok(Locked { ledger: self, lock, snapshot: Snapshot::default(), ended: Vec::new() })
+        Ok(Locked {
+            ledger: self,
+            lock,
+            snapshot: Snapshot::default(),
+            ended: Vec::new(),
+        })
     }
 
     /// Ends a lease. It needs no lock, so nothing can keep a container from stopping.
@@ -116,7 +135,10 @@ impl Ledger {
     /// Only our own: another user's could be made endless.
     fn remove_folder(&self, id: &LeaseId) {
         let folder = self.folder(id);
-        if folder.symlink_metadata().is_ok_and(|found| found.is_dir() && found.uid() == self.me.euid) {
+        if folder
+            .symlink_metadata()
+            .is_ok_and(|found| found.is_dir() && found.uid() == self.me.euid)
+        {
             let _ = fs::remove_dir_all(folder);
         }
     }
@@ -125,11 +147,18 @@ impl Ledger {
     pub fn failure(&self, verb: &str, error: &io::Error) -> Error {
         let remedy = match error.kind() {
             ErrorKind::StorageFull | ErrorKind::QuotaExceeded => "free some space there",
-            ErrorKind::ReadOnlyFilesystem => "remount it writable, or set state_dir in the config file",
-            ErrorKind::PermissionDenied => "ask root to give it mode 1777, or to add you to its group",
+            ErrorKind::ReadOnlyFilesystem => {
+                "remount it writable, or set state_dir in the config file"
+            }
+            ErrorKind::PermissionDenied => {
+                "ask root to give it mode 1777, or to add you to its group"
+            }
             _ => "check state_dir in the config file",
         };
-        Error::host(format!("cannot {verb} the ledger {} ({error}): {remedy}", self.dir.display()))
+        Error::host(format!(
+            "cannot {verb} the ledger {} ({error}): {remedy}",
+            self.dir.display()
+        ))
     }
 }
 
@@ -148,7 +177,8 @@ impl Locked<'_> {
         let folder = self.ledger.folder(&lease.id);
         unmasked(|| DirBuilder::new().mode(0o755).create(folder))
             .map_err(|e| self.ledger.failure("write", &e))?;
-        self.rewrite(lease).inspect_err(|_| self.ended.push(lease.id.clone()))
+        self.rewrite(lease)
+            .inspect_err(|_| self.ended.push(lease.id.clone()))
     }
 
     pub fn rewrite(&self, lease: &Lease) -> Result<()> {
@@ -157,10 +187,17 @@ impl Locked<'_> {
             let unfinished = self.ledger.path(&LeaseId::random()?, UNFINISHED);
             let bytes = serde_json::to_vec(lease)?;
             if bytes.len() as u64 > lease::MAX_RECORD_BYTES {
-                return Err(io::Error::other("the record is too large for readers to accept"));
+                return Err(io::Error::other(
+                    "the record is too large for readers to accept",
+                ));
             }
-            let mut file =
-                unmasked(|| File::options().write(true).create_new(true).mode(0o644).open(&unfinished))?;
+            let mut file = unmasked(|| {
+                File::options()
+                    .write(true)
+                    .create_new(true)
+                    .mode(0o644)
+                    .open(&unfinished)
+            })?;
             let done = file
                 .write_all(&bytes)
                 .and_then(|()| fs::rename(&unfinished, self.ledger.path(&lease.id, RECORD)));
@@ -177,6 +214,8 @@ impl Locked<'_> {
 impl Drop for Locked<'_> {
     fn drop(&mut self) {
         self.lock = None;
-        self.ended.iter().for_each(|id| self.ledger.remove_folder(id));
+        self.ended
+            .iter()
+            .for_each(|id| self.ledger.remove_folder(id));
     }
 }

@@ -57,18 +57,29 @@ impl Ledger {
         if earlier.taken.is_some_and(|taken| taken.elapsed() < FRESH) {
             return Ok(earlier);
         }
-        earlier.entries.iter_mut().for_each(|entry| entry.life = entry.lease.life(&self.me));
+        earlier
+            .entries
+            .iter_mut()
+            .for_each(|entry| entry.life = entry.lease.life(&self.me));
         let (snapshot, _) = self.scan(earlier)?;
-        Ok(Snapshot { taken: Some(Instant::now()), ..snapshot })
+        Ok(Snapshot {
+            taken: Some(Instant::now()),
+            ..snapshot
+        })
     }
 
     pub fn living(&self, id: &LeaseId) -> Option<Entry> {
-        self.entry(&self.handle().ok()?, id).ok()?.ok().filter(|entry| entry.life != Life::Dead)
+        self.entry(&self.handle().ok()?, id)
+            .ok()?
+            .ok()
+            .filter(|entry| entry.life != Life::Dead)
     }
 
     /// One living record, if this user wrote it.
     pub fn own(&self, id: &LeaseId) -> Option<Lease> {
-        self.living(id).filter(|entry| entry.own).map(|entry| *entry.lease)
+        self.living(id)
+            .filter(|entry| entry.own)
+            .map(|entry| *entry.lease)
     }
 
     /// Reads only what has changed since `earlier`: a record changes by rename, so its inode tells.
@@ -80,13 +91,18 @@ impl Ledger {
             listing => listing.map_err(fail)?,
         };
         let folder = self.handle().map_err(fail)?;
-        let mut known: BTreeMap<LeaseId, Entry> =
-            earlier.entries.into_iter().map(|entry| (entry.lease.id.clone(), entry)).collect();
+        let mut known: BTreeMap<LeaseId, Entry> = earlier
+            .entries
+            .into_iter()
+            .map(|entry| (entry.lease.id.clone(), entry))
+            .collect();
         let mut recorded = BTreeSet::new();
         for file in listing {
             let file = file.map_err(fail)?;
             let name = file.file_name();
-            let Some((stem, kind)) = name.to_str().and_then(|name| name.split_once('.')) else { continue };
+            let Some((stem, kind)) = name.to_str().and_then(|name| name.split_once('.')) else {
+                continue;
+            };
             match (LeaseId::parse(stem), kind) {
                 (Some(id), FOLDER) => leftovers.orphaned.push(id),
                 (Some(id), UNFINISHED) => leftovers.unfinished.push(id),
@@ -107,19 +123,30 @@ impl Ledger {
             }
         }
         leftovers.orphaned.retain(|id| !recorded.contains(id));
-        snapshot.entries.sort_by(|a, b| (a.lease.since, &a.lease.id).cmp(&(b.lease.since, &b.lease.id)));
+        snapshot
+            .entries
+            .sort_by(|a, b| (a.lease.since, &a.lease.id).cmp(&(b.lease.since, &b.lease.id)));
         Ok((snapshot, leftovers))
     }
 
     /// Spares a walk down the folder's path for each record.
     fn handle(&self) -> io::Result<OwnedFd> {
-        Ok(rustix::fs::open(&self.dir, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?)
+        Ok(rustix::fs::open(
+            &self.dir,
+            OFlags::PATH | OFlags::CLOEXEC,
+            Mode::empty(),
+        )?)
     }
 
     /// The outer error is the host's, and might hide a real lease. The inner one is the file's.
-    fn entry(&self, folder: &OwnedFd, id: &LeaseId) -> io::Result<std::result::Result<Entry, String>> {
+    fn entry(
+        &self,
+        folder: &OwnedFd,
+        id: &LeaseId,
+    ) -> io::Result<std::result::Result<Entry, String>> {
         let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-        let file = match rustix::fs::openat(folder, format!("{id}.{RECORD}"), flags, Mode::empty()) {
+        let file = match rustix::fs::openat(folder, format!("{id}.{RECORD}"), flags, Mode::empty())
+        {
             Ok(file) => File::from(file),
             Err(ours @ (Errno::NOENT | Errno::MFILE | Errno::NFILE | Errno::NOMEM | Errno::IO)) => {
                 return Err(ours.into());
@@ -128,14 +155,25 @@ impl Ledger {
         };
         let found = file.metadata()?;
         if !found.is_file() || found.len() > MAX_RECORD_BYTES {
-            return Ok(Err(format!("it is not a regular file of at most {MAX_RECORD_BYTES} bytes")));
+            return Ok(Err(format!(
+                "it is not a regular file of at most {MAX_RECORD_BYTES} bytes"
+            )));
         }
         let mut bytes = Vec::with_capacity(usize::try_from(found.len()).unwrap_or(0));
         file.take(found.len()).read_to_end(&mut bytes)?;
         Ok(Lease::parse(id, &bytes).map(Box::new).map(|mut lease| {
             // Only root may book a lease to someone else.
-            lease.uid = self.me.host_uid(found.uid()).filter(|owner| *owner != 0).unwrap_or(lease.uid);
-            Entry { life: lease.life(&self.me), own: found.uid() == self.me.euid, inode: found.ino(), lease }
+            lease.uid = self
+                .me
+                .host_uid(found.uid())
+                .filter(|owner| *owner != 0)
+                .unwrap_or(lease.uid);
+            Entry {
+                life: lease.life(&self.me),
+                own: found.uid() == self.me.euid,
+                inode: found.ino(),
+                lease,
+            }
         }))
     }
 }

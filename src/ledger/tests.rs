@@ -28,12 +28,36 @@ fn format_1_reads_whole() {
 fn a_lease_ends_with_its_process_its_boot_or_its_deadline() {
     let me = Me::find();
     let lease = own_lease(&me);
-    let reused_pid = Lease { start_time: Some(1), ..lease.clone() };
+    let reused_pid = Lease {
+        start_time: Some(1),
+        ..lease.clone()
+    };
     assert_eq!(lease.life(&me), Life::Running);
     assert_eq!(reused_pid.life(&me), Life::Dead);
-    assert_eq!(Lease { boot_id: "another".into(), ..lease.clone() }.life(&me), Life::Dead);
-    assert_eq!(Lease { expires: Some(1), ..lease }.life(&me), Life::Dead);
-    assert_eq!(Lease { pid_namespace: 1, ..reused_pid }.life(&me), Life::Unseen);
+    assert_eq!(
+        Lease {
+            boot_id: "another".into(),
+            ..lease.clone()
+        }
+        .life(&me),
+        Life::Dead
+    );
+    assert_eq!(
+        Lease {
+            expires: Some(1),
+            ..lease
+        }
+        .life(&me),
+        Life::Dead
+    );
+    assert_eq!(
+        Lease {
+            pid_namespace: 1,
+            ..reused_pid
+        }
+        .life(&me),
+        Life::Unseen
+    );
 }
 
 #[test]
@@ -41,15 +65,28 @@ fn what_a_killed_writer_left_is_swept() {
     let parent = tempfile::tempdir().unwrap();
     let ledger = Ledger::open(&parent.path().join("ledger")).unwrap();
     let lease = own_lease(&ledger.me);
-    ledger.lock_only(Duration::from_secs(5)).unwrap().add(&lease).unwrap();
+    ledger
+        .lock_only(Duration::from_secs(5))
+        .unwrap()
+        .add(&lease)
+        .unwrap();
     fs::create_dir_all(ledger.folder(&id()).join("lib")).unwrap();
     fs::write(ledger.path(&id(), UNFINISHED), "{").unwrap();
 
-    drop(ledger.lock(Duration::from_secs(5), Snapshot::default()).unwrap());
-    let mut left: Vec<PathBuf> =
-        fs::read_dir(&ledger.dir).unwrap().map(|file| file.unwrap().path()).collect();
+    drop(
+        ledger
+            .lock(Duration::from_secs(5), Snapshot::default())
+            .unwrap(),
+    );
+    let mut left: Vec<PathBuf> = fs::read_dir(&ledger.dir)
+        .unwrap()
+        .map(|file| file.unwrap().path())
+        .collect();
     left.sort();
-    assert_eq!(left, [ledger.folder(&lease.id), ledger.path(&lease.id, RECORD)]);
+    assert_eq!(
+        left,
+        [ledger.folder(&lease.id), ledger.path(&lease.id, RECORD)]
+    );
 }
 
 proptest! {

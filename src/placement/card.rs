@@ -16,7 +16,12 @@ pub struct Claim {
 
 impl Claim {
     pub fn unused(holder: usize, share: Bytes, whole: bool) -> Self {
-        Self { holder, share, used: Bytes::ZERO, whole }
+        Self {
+            holder,
+            share,
+            used: Bytes::ZERO,
+            whole,
+        }
     }
 }
 
@@ -47,12 +52,22 @@ impl Card {
 
     /// Use that no share covers, unless it is slight.
     pub fn extra(&self, rules: &Rules) -> Bytes {
-        let extra = self.outside + self.claims.iter().map(|claim| claim.used - claim.share).sum();
-        if extra <= rules.idle_below { Bytes::ZERO } else { extra }
+        let extra = self.outside
+            + self
+                .claims
+                .iter()
+                .map(|claim| claim.used - claim.share)
+                .sum();
+        if extra <= rules.idle_below {
+            Bytes::ZERO
+        } else {
+            extra
+        }
     }
 
     pub fn is_taken(&self, rules: &Rules) -> bool {
-        let in_use = !self.claims.is_empty() || self.outside_context || self.extra(rules) > Bytes::ZERO;
+        let in_use =
+            !self.claims.is_empty() || self.outside_context || self.extra(rules) > Bytes::ZERO;
         self.claims.iter().any(|claim| claim.whole) || (self.gpu.exclusive && in_use)
     }
 
@@ -76,7 +91,10 @@ impl Card {
 
     /// This card once ended jobs' memory is back.
     pub fn settled(&self) -> Self {
-        let gpu = Gpu { used: self.gpu.used - self.lingering, ..self.gpu.clone() };
+        let gpu = Gpu {
+            used: self.gpu.used - self.lingering,
+            ..self.gpu.clone()
+        };
         Self {
             gpu,
             outside: self.outside - self.lingering,
@@ -88,7 +106,11 @@ impl Card {
 
     /// This card once every lease has ended.
     pub fn drained(&self) -> Self {
-        let mut card = Self { claims: Vec::new(), held_for: None, ..self.settled() };
+        let mut card = Self {
+            claims: Vec::new(),
+            held_for: None,
+            ..self.settled()
+        };
         card.gpu.used = card.outside;
         card
     }
@@ -96,12 +118,19 @@ impl Card {
     /// This card at its best: unused and open.
     pub fn vacant(&self) -> Self {
         const AMPLE: Bytes = Bytes::mib(1 << 20);
-        let mut gpu = Gpu { used: Bytes::ZERO, unopened: false, ..self.gpu.clone() };
+        let mut gpu = Gpu {
+            used: Bytes::ZERO,
+            unopened: false,
+            ..self.gpu.clone()
+        };
         // A GPU that was not opened might be cappable, and one of unknown size might hold any share.
         gpu.cappable |= self.gpu.unopened;
         if self.gpu.unopened && gpu.capacity == Bytes::ZERO {
             gpu.capacity = AMPLE;
         }
-        Self { gpu, ..Self::default() }
+        Self {
+            gpu,
+            ..Self::default()
+        }
     }
 }

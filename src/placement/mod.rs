@@ -39,7 +39,13 @@ impl Default for Rules {
 
 impl Rules {
     pub fn of(config: &Config) -> Self {
-        let Config { policy, min_free, idle_below, context_reserve, .. } = *config;
+        let Config {
+            policy,
+            min_free,
+            idle_below,
+            context_reserve,
+            ..
+        } = *config;
         Self {
             policy,
             min_free,
@@ -86,13 +92,21 @@ pub struct Grant {
 pub fn judge(request: &Request, card: &Card, rules: &Rules) -> Verdict {
     let gpu = &card.gpu;
     let share = request.share.on(gpu.capacity);
-    let named = request.devices.iter().any(|selector| selector.matches(gpu.index, &gpu.uuid.0));
-    let busy = !card.claims.is_empty() || (request.min_free.is_none() && card.extra(rules) > Bytes::ZERO);
+    let named = request
+        .devices
+        .iter()
+        .any(|selector| selector.matches(gpu.index, &gpu.uuid.0));
+    let busy =
+        !card.claims.is_empty() || (request.min_free.is_none() && card.extra(rules) > Bytes::ZERO);
     if !named && !request.devices.is_empty() {
         Verdict::NotAskedFor
     } else if gpu.fault.is_some() {
         Verdict::Faulty
-    } else if request.model.as_ref().is_some_and(|model| !gpu.name.to_lowercase().contains(model)) {
+    } else if request
+        .model
+        .as_ref()
+        .is_some_and(|model| !gpu.name.to_lowercase().contains(model))
+    {
         Verdict::OtherModel
     } else if gpu.unopened {
         Verdict::Cordoned
@@ -120,47 +134,80 @@ pub fn judge(request: &Request, card: &Card, rules: &Rules) -> Verdict {
 }
 
 pub fn free_needed(request: &Request, card: &Card, rules: &Rules) -> Bytes {
-    request.min_free.unwrap_or_else(|| rules.min_free.min(request.share.on(card.gpu.capacity)))
+    request
+        .min_free
+        .unwrap_or_else(|| rules.min_free.min(request.share.on(card.gpu.capacity)))
 }
 
 /// The chosen cards in PCI order, or `None` if too few fit.
-pub fn place(request: &Request, cards: &[Card], links: &[Link], rules: &Rules) -> Option<Vec<Grant>> {
-    let mut fitting: Vec<(usize, &Card)> =
-        cards.iter().enumerate().filter(|(_, card)| judge(request, card, rules) == Verdict::Fits).collect();
+pub fn place(
+    request: &Request,
+    cards: &[Card],
+    links: &[Link],
+    rules: &Rules,
+) -> Option<Vec<Grant>> {
+    let mut fitting: Vec<(usize, &Card)> = cards
+        .iter()
+        .enumerate()
+        .filter(|(_, card)| judge(request, card, rules) == Verdict::Fits)
+        .collect();
     if fitting.len() < request.count {
         return None;
     }
     // A share goes where the driver can cap it, if it has the choice.
-    if !request.is_whole() && fitting.iter().filter(|(_, card)| card.gpu.cappable).count() >= request.count {
+    if !request.is_whole()
+        && fitting.iter().filter(|(_, card)| card.gpu.cappable).count() >= request.count
+    {
         fitting.retain(|(_, card)| card.gpu.cappable);
     }
     fitting.sort_by_cached_key(|(_, card)| {
         let room = i128::from(card.room(rules).0);
-        let by_policy = if request.policy.unwrap_or(rules.policy) == Policy::Spread { -room } else { room };
+        let by_policy = if request.policy.unwrap_or(rules.policy) == Policy::Spread {
+            -room
+        } else {
+            room
+        };
         (by_policy, card.gpu.utilization.unwrap_or(0), card.gpu.index)
     });
     let ranked: Vec<u32> = fitting.iter().map(|(_, card)| card.gpu.index).collect();
-    let mut chosen: Vec<_> =
-        topology::closest(&ranked, request.count, links).iter().map(|at| fitting[*at]).collect();
+    let mut chosen: Vec<_> = topology::closest(&ranked, request.count, links)
+        .iter()
+        .map(|at| fitting[*at])
+        .collect();
     // NVML's indices follow PCI order too, so they stand in where an address is unknown.
     let addressed = chosen.iter().all(|(_, card)| card.gpu.pci.is_some());
     chosen.sort_by_key(|(_, card)| (card.gpu.pci.as_ref().filter(|_| addressed), card.gpu.index));
     Some(
         chosen
             .iter()
-            .map(|(at, card)| Grant { card: *at, share: request.share.on(card.gpu.capacity) })
+            .map(|(at, card)| Grant {
+                card: *at,
+                share: request.share.on(card.gpu.capacity),
+            })
             .collect(),
     )
 }
 
 /// Whether the request would fit if `change` were made to every card.
-pub fn fits_if(request: &Request, cards: &[Card], rules: &Rules, change: fn(&Card) -> Card) -> bool {
-    cards.iter().filter(|card| judge(request, &change(card), rules) == Verdict::Fits).count() >= request.count
+pub fn fits_if(
+    request: &Request,
+    cards: &[Card],
+    rules: &Rules,
+    change: fn(&Card) -> Card,
+) -> bool {
+    cards
+        .iter()
+        .filter(|card| judge(request, &change(card), rules) == Verdict::Fits)
+        .count()
+        >= request.count
 }
 
 /// How many GPUs the grants amount to.
 pub fn worth(grants: &[Grant], cards: &[Card]) -> f64 {
-    grants.iter().map(|grant| grant.share.over(cards[grant.card].gpu.capacity)).sum()
+    grants
+        .iter()
+        .map(|grant| grant.share.over(cards[grant.card].gpu.capacity))
+        .sum()
 }
 
 /// Whether `worth` is within `quota`, allowing for the rounding of its sum.

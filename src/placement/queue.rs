@@ -25,9 +25,18 @@ pub fn serve(
     held: &mut BTreeMap<u32, f64>,
     whole_host: bool,
 ) {
-    let drained: Vec<Card> =
-        if waiters.is_empty() { return } else { cards.iter().map(Card::drained).collect() };
-    for Waiter { holder, request, uid, quota } in waiters {
+    let drained: Vec<Card> = if waiters.is_empty() {
+        return;
+    } else {
+        cards.iter().map(Card::drained).collect()
+    };
+    for Waiter {
+        holder,
+        request,
+        uid,
+        quota,
+    } in waiters
+    {
         let held = held.entry(*uid).or_default();
         // One that ended leases cannot help, or that its own user's quota stops, keeps nobody waiting.
         match place(request, &drained, &[], rules) {
@@ -38,7 +47,11 @@ pub fn serve(
         if let Some(grants) = place(request, cards, links, rules) {
             *held += worth(&grants, cards);
             for grant in grants {
-                cards[grant.card].claims.push(Claim::unused(*holder, grant.share, request.is_whole()));
+                cards[grant.card].claims.push(Claim::unused(
+                    *holder,
+                    grant.share,
+                    request.is_whole(),
+                ));
             }
             continue;
         }

@@ -9,14 +9,21 @@ fn rules() -> Rules {
 }
 
 fn chosen(text: &str, cards: &[Card], links: &[Link]) -> Option<Vec<usize>> {
-    Some(place(&request(text), cards, links, &rules())?.iter().map(|grant| grant.card).collect())
+    Some(
+        place(&request(text), cards, links, &rules())?
+            .iter()
+            .map(|grant| grant.card)
+            .collect(),
+    )
 }
 
 fn take(text: &str, cards: &mut [Card]) -> Option<Vec<Grant>> {
     let request = request(text);
     let grants = place(&request, cards, &[], &rules())?;
     for grant in &grants {
-        cards[grant.card].claims.push(Claim::unused(0, grant.share, request.is_whole()));
+        cards[grant.card]
+            .claims
+            .push(Claim::unused(0, grant.share, request.is_whole()));
     }
     Some(grants)
 }
@@ -28,10 +35,19 @@ fn use_outside(card: &mut Card, mib: u64) {
 
 #[test]
 fn equal_parts_fill_a_card_exactly() {
-    for (text, fit) in [("fraction=0.25", 4), ("fraction=1/3", 3), ("fraction=0.1", 10), ("count=1", 1)] {
+    for (text, fit) in [
+        ("fraction=0.25", 4),
+        ("fraction=1/3", 3),
+        ("fraction=0.1", 10),
+        ("count=1", 1),
+    ] {
         let mut cards = cards(&[81_079]);
         use_outside(&mut cards[0], 200);
-        assert_eq!(std::iter::from_fn(|| take(text, &mut cards)).count(), fit, "{text}");
+        assert_eq!(
+            std::iter::from_fn(|| take(text, &mut cards)).count(),
+            fit,
+            "{text}"
+        );
     }
 }
 
@@ -41,7 +57,10 @@ fn policy_comes_before_utilisation_and_that_before_index() {
     use_outside(&mut cards[0], 8000);
     cards[1].gpu.utilization = Some(50);
     assert_eq!(chosen("fraction=0.25", &cards, &[]), Some(vec![2]));
-    assert_eq!(chosen("fraction=0.25 policy=pack", &cards, &[]), Some(vec![0]));
+    assert_eq!(
+        chosen("fraction=0.25 policy=pack", &cards, &[]),
+        Some(vec![0])
+    );
 }
 
 #[test]
@@ -51,26 +70,41 @@ fn a_whole_gpu_tolerates_outside_use_only_with_min_free() {
     assert_eq!(chosen("count=1", &cards, &[]), None);
     assert_eq!(chosen("min-free=12001MiB", &cards, &[]), None);
     assert!(take("min-free=12000MiB", &mut cards).is_some());
-    assert_eq!(judge(&request("memory=1G"), &cards[0], &rules()), Verdict::Taken);
+    assert_eq!(
+        judge(&request("memory=1G"), &cards[0], &rules()),
+        Verdict::Taken
+    );
 }
 
 #[test]
 fn a_share_must_outgrow_the_context_reserve() {
     let card = &cards(&[16_000])[0];
-    assert_eq!(judge(&request("memory=575M"), card, &rules()), Verdict::ShareTooSmall);
-    assert_eq!(judge(&request("memory=576M"), card, &rules()), Verdict::Fits);
+    assert_eq!(
+        judge(&request("memory=575M"), card, &rules()),
+        Verdict::ShareTooSmall
+    );
+    assert_eq!(
+        judge(&request("memory=576M"), card, &rules()),
+        Verdict::Fits
+    );
 }
 
 #[test]
 fn the_containers_order_is_pci_order() {
     let mut cards = cards(&[16_000; 2]);
-    (cards[0].gpu.pci, cards[1].gpu.pci) = (Some("0000:b1:00.0".into()), Some("0000:3b:00.0".into()));
+    (cards[0].gpu.pci, cards[1].gpu.pci) =
+        (Some("0000:b1:00.0".into()), Some("0000:3b:00.0".into()));
     assert_eq!(chosen("count=2", &cards, &[]), Some(vec![1, 0]));
 }
 
 fn links(count: u32, distance: impl Fn(u32, u32) -> u8) -> Vec<Link> {
     let pairs = (0..count).flat_map(|a| (0..a).map(move |b| [a, b]));
-    pairs.map(|[a, b]| Link { indices: [a, b], distance: distance(a, b) }).collect()
+    pairs
+        .map(|[a, b]| Link {
+            indices: [a, b],
+            distance: distance(a, b),
+        })
+        .collect()
 }
 
 #[test]
@@ -78,14 +112,25 @@ fn islands_are_kept_whole_on_large_hosts() {
     for count in [16, 64] {
         let mut cards = cards(&vec![16_000; count as usize]);
         take("devices=0", &mut cards).unwrap();
-        let links = links(count, |a, b| if a % (count / 8) == b % (count / 8) { 0 } else { 6 });
+        let links = links(count, |a, b| {
+            if a % (count / 8) == b % (count / 8) {
+                0
+            } else {
+                6
+            }
+        });
         let island: Vec<usize> = (0..8).map(|step| 1 + step * count as usize / 8).collect();
         assert_eq!(chosen("count=8", &cards, &links), Some(island));
     }
 }
 
 fn after_waiters(texts: &[&str], cards: &mut [Card], quota: Option<f64>) {
-    let waiter = |(holder, text): (usize, &&str)| Waiter { holder, request: request(text), uid: 1, quota };
+    let waiter = |(holder, text): (usize, &&str)| Waiter {
+        holder,
+        request: request(text),
+        uid: 1,
+        quota,
+    };
     let waiters: Vec<Waiter> = texts.iter().enumerate().map(waiter).collect();
     serve(&waiters, cards, &[], &rules(), &mut [(1, 1.0)].into(), true);
 }
@@ -130,30 +175,41 @@ struct ModelCard {
 
 impl ModelCard {
     fn admits(&self, share: Option<u64>) -> bool {
-        let over: u64 = self.leases.iter().map(|lease| lease.1.saturating_sub(lease.0)).sum();
-        let extra = Some(self.outside + over).filter(|extra| *extra > 256).unwrap_or(0);
+        let over: u64 = self
+            .leases
+            .iter()
+            .map(|lease| lease.1.saturating_sub(lease.0))
+            .sum();
+        let extra = Some(self.outside + over)
+            .filter(|extra| *extra > 256)
+            .unwrap_or(0);
         let used = self.outside + self.leases.iter().map(|lease| lease.1).sum::<u64>();
         let promised: u64 = self.leases.iter().map(|lease| lease.0).sum();
         let idle = self.leases.is_empty() && extra == 0;
         let shareable = !self.exclusive && !self.leases.iter().any(|lease| lease.2);
         !self.sick
             && used + share.unwrap_or(1024).min(1024) <= self.capacity
-            && share
-                .map_or(idle, |s| s >= 576 && (idle || shareable) && promised + extra + s <= self.capacity)
+            && share.map_or(idle, |s| {
+                s >= 576 && (idle || shareable) && promised + extra + s <= self.capacity
+            })
     }
 }
 
 fn model_card() -> impl Strategy<Value = ModelCard> {
     let outside = prop_oneof![3 => Just(0), 1 => 250..260u64, 1 => 0..8000u64];
-    (8000..90_000u64, outside, prop::bool::weighted(0.1), prop::bool::weighted(0.1)).prop_map(
-        |(capacity, outside, sick, exclusive)| ModelCard {
+    (
+        8000..90_000u64,
+        outside,
+        prop::bool::weighted(0.1),
+        prop::bool::weighted(0.1),
+    )
+        .prop_map(|(capacity, outside, sick, exclusive)| ModelCard {
             capacity,
             outside,
             sick,
             exclusive,
             leases: vec![],
-        },
-    )
+        })
 }
 
 proptest! {

@@ -16,11 +16,18 @@ impl Distances {
     /// The cost of `set` with `next` added.
     fn extend(&self, set: &[usize], cost: Cost, next: usize) -> Cost {
         let links = set.iter().map(|member| self.0[*member][next]);
-        links
-            .fold(Cost(cost.0, cost.1, cost.2 + next), |sum, link| Cost(sum.0.max(link), sum.1 + link, sum.2))
+        links.fold(Cost(cost.0, cost.1, cost.2 + next), |sum, link| {
+            Cost(sum.0.max(link), sum.1 + link, sum.2)
+        })
     }
 
-    fn search(&self, set: &mut Vec<usize>, cost: Cost, count: usize, best: &mut (Cost, Vec<usize>)) {
+    fn search(
+        &self,
+        set: &mut Vec<usize>,
+        cost: Cost,
+        count: usize,
+        best: &mut (Cost, Vec<usize>),
+    ) {
         // Costs only grow, so a part that is no better than the best cannot lead to a better whole.
         if cost >= best.0 {
             return;
@@ -42,7 +49,10 @@ impl Distances {
         let (mut cost, mut set) = (Cost(0, 0, seed), vec![seed]);
         while set.len() < count {
             let others = (0..self.0.len()).filter(|next| !set.contains(next));
-            let Some((lowest, next)) = others.map(|next| (self.extend(&set, cost, next), next)).min() else {
+            let Some((lowest, next)) = others
+                .map(|next| (self.extend(&set, cost, next), next))
+                .min()
+            else {
                 break;
             };
             cost = lowest;
@@ -59,14 +69,19 @@ pub(super) fn closest(ranked: &[u32], count: usize, links: &[Link]) -> Vec<usize
     }
     let mut distances = Distances(vec![vec![UNKNOWN; ranked.len()]; ranked.len()]);
     for link in links {
-        if let [Some(a), Some(b)] = link.indices.map(|index| ranked.iter().position(|other| *other == index))
+        if let [Some(a), Some(b)] = link
+            .indices
+            .map(|index| ranked.iter().position(|other| *other == index))
         {
             distances.0[a][b] = link.distance.into();
             distances.0[b][a] = link.distance.into();
         }
     }
     let seeds = 0..ranked.len().min(EXHAUSTIVE_UP_TO);
-    let mut best = seeds.map(|seed| distances.grow(seed, count)).min().unwrap_or_default();
+    let mut best = seeds
+        .map(|seed| distances.grow(seed, count))
+        .min()
+        .unwrap_or_default();
     if ranked.len() <= EXHAUSTIVE_UP_TO {
         distances.search(&mut Vec::new(), Cost::default(), count, &mut best);
     }

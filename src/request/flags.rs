@@ -54,17 +54,34 @@ impl Flags {
             autoload,
             fallback,
         } = self;
-        let in_key_order =
-            [fraction, memory, count, min_free, devices, model, policy, allow_growth, autoload, fallback];
-        let flags =
-            KEYS.into_iter().zip(in_key_order).filter_map(|(key, value)| Some((key, value.as_deref()?)));
+        let in_key_order = [
+            fraction,
+            memory,
+            count,
+            min_free,
+            devices,
+            model,
+            policy,
+            allow_growth,
+            autoload,
+            fallback,
+        ];
+        let flags = KEYS
+            .into_iter()
+            .zip(in_key_order)
+            .filter_map(|(key, value)| Some((key, value.as_deref()?)));
         let mut typed = BTreeMap::new();
-        for (key, value) in
-            flags.chain(annotations.iter().filter_map(|(key, value)| Some((own_key(key)?, *value))))
-        {
+        for (key, value) in flags.chain(
+            annotations
+                .iter()
+                .filter_map(|(key, value)| Some((own_key(key)?, *value))),
+        ) {
             note(&mut typed, key, value)?;
         }
-        if !KEYS[..ASKING_KEYS].iter().any(|key| typed.contains_key(*key)) {
+        if !KEYS[..ASKING_KEYS]
+            .iter()
+            .any(|key| typed.contains_key(*key))
+        {
             typed.insert("count".into(), "1".into());
         }
         let mut request = Request::from_typed(typed)?;
@@ -84,6 +101,8 @@ impl Flags {
 impl Request {
     /// Each setting as `tfgpu.KEY=VALUE`.
     pub fn annotations(&self) -> impl Iterator<Item = String> {
-        self.typed.iter().map(|(key, value)| format!("{PREFIX}{key}={value}"))
+        self.typed
+            .iter()
+            .map(|(key, value)| format!("{PREFIX}{key}={value}"))
     }
 }

@@ -102,19 +102,33 @@ impl Request {
                 note(&mut typed, key, value.as_ref())?;
             }
         }
-        if typed.is_empty() { Ok(None) } else { Self::from_typed(typed).map(Some) }
+        if typed.is_empty() {
+            Ok(None)
+        } else {
+            Self::from_typed(typed).map(Some)
+        }
     }
 
     pub fn from_typed(typed: BTreeMap<String, String>) -> Result<Self> {
-        let mut request = Self { count: 1, allow_growth: true, autoload: true, ..Self::default() };
+        let mut request = Self {
+            count: 1,
+            allow_growth: true,
+            autoload: true,
+            ..Self::default()
+        };
         for (key, value) in &typed {
             let refuse = |why| Error::request(format!("{PREFIX}{key}={} {why}", excerpt(value)));
             request.set(key, value).map_err(refuse)?;
         }
         if typed.contains_key("fraction") && typed.contains_key("memory") {
-            return Err(Error::request("tfgpu.fraction and tfgpu.memory both set the share: keep one"));
+            return Err(Error::request(
+                "tfgpu.fraction and tfgpu.memory both set the share: keep one",
+            ));
         }
-        if !KEYS[..ASKING_KEYS].iter().any(|key| typed.contains_key(*key)) {
+        if !KEYS[..ASKING_KEYS]
+            .iter()
+            .any(|key| typed.contains_key(*key))
+        {
             return Err(Error::request(format!(
                 "tfgpu.{} asks for no GPU: add tfgpu.fraction=0.25 for a share, or tfgpu.count=1 for a whole GPU",
                 text::join(typed.keys(), " with tfgpu.")
@@ -131,19 +145,28 @@ impl Request {
             "fraction" => self.share = fraction(value)?,
             "memory" => self.share = Share::Memory(Bytes::parse(value)?),
             "count" => {
-                let count = value.parse().ok().filter(|count| (1..=MAX_GPUS).contains(count));
-                self.count = count.ok_or_else(|| format!("is not a whole number from 1 to {MAX_GPUS}"))?;
+                let count = value
+                    .parse()
+                    .ok()
+                    .filter(|count| (1..=MAX_GPUS).contains(count));
+                self.count =
+                    count.ok_or_else(|| format!("is not a whole number from 1 to {MAX_GPUS}"))?;
             }
             "min-free" => self.min_free = Some(Bytes::parse(value)?),
             "devices" if value.eq_ignore_ascii_case("all") => {}
             "devices" => {
-                self.devices = list(value)?.into_iter().map(Selector::parse).collect::<Parsed<_>>()?
+                self.devices = list(value)?
+                    .into_iter()
+                    .map(Selector::parse)
+                    .collect::<Parsed<_>>()?
             }
             "model" => self.model = Some(value.to_lowercase()),
             "policy" => self.policy = Some(Policy::parse(value)?),
             "allow-growth" => self.allow_growth = units::boolean(value)?,
             "autoload" => self.autoload = units::boolean(value)?,
-            "fallback" => self.cpu_fallback = units::choice(value, &[("refuse", false), ("cpu", true)])?,
+            "fallback" => {
+                self.cpu_fallback = units::choice(value, &[("refuse", false), ("cpu", true)])?
+            }
             "containers" => self.containers = list(value)?.into_iter().map(str::to_owned).collect(),
             // tfgpu writes these itself, and their readers take them from `typed`.
             "lease" | "assigned" => {}
@@ -167,30 +190,50 @@ impl Request {
 
     /// The settings that decide what fits, as typed.
     pub fn asking(&self) -> impl Iterator<Item = (&'static str, &str)> {
-        KEYS[..ASKING_KEYS].iter().filter_map(|key| Some((*key, self.typed.get(*key)?.as_str())))
+        KEYS[..ASKING_KEYS]
+            .iter()
+            .filter_map(|key| Some((*key, self.typed.get(*key)?.as_str())))
     }
 
     /// `asking`, as a lease records it.
     pub fn record(&self) -> BTreeMap<String, String> {
-        self.asking().map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
+        self.asking()
+            .map(|(key, value)| (key.to_owned(), value.to_owned()))
+            .collect()
     }
 
     /// This request on GPUs that were chosen for it earlier.
     pub fn pinned<'a>(&self, uuids: impl IntoIterator<Item = &'a str>) -> Self {
         let devices: Vec<Selector> = uuids.into_iter().map(Selector::uuid).collect();
-        if devices.is_empty() { self.clone() } else { Self { devices, ..self.clone() } }
+        if devices.is_empty() {
+            self.clone()
+        } else {
+            Self {
+                devices,
+                ..self.clone()
+            }
+        }
     }
 
     /// The UUIDs that the scheduler chose for `container`: `tfgpu.assigned` reads `main=GPU-a,GPU-b side=GPU-c`.
     pub fn assigned(&self, container: &str) -> Option<Vec<&str>> {
-        let mut parts =
-            self.typed.get("assigned")?.split_whitespace().filter_map(|part| part.split_once('='));
-        parts.find(|(name, _)| *name == container).map(|(_, uuids)| uuids.split_terminator(',').collect())
+        let mut parts = self
+            .typed
+            .get("assigned")?
+            .split_whitespace()
+            .filter_map(|part| part.split_once('='));
+        parts
+            .find(|(name, _)| *name == container)
+            .map(|(_, uuids)| uuids.split_terminator(',').collect())
     }
 
     /// `fraction=0.25 count=2`
     pub fn summary(&self) -> String {
-        text::join(self.asking().map(|(key, value)| format!("{key}={}", excerpt(value))), " ")
+        text::join(
+            self.asking()
+                .map(|(key, value)| format!("{key}={}", excerpt(value))),
+            " ",
+        )
     }
 }
 
@@ -227,7 +270,11 @@ fn unquote(text: &str) -> &str {
 fn list(text: &str) -> Parsed<Vec<&str>> {
     let parts = text.split(|c: char| c.is_whitespace() || ",;[]".contains(c));
     let items: Vec<&str> = parts.map(unquote).filter(|item| !item.is_empty()).collect();
-    if items.is_empty() { Err("is an empty list: name something, or leave it out".into()) } else { Ok(items) }
+    if items.is_empty() {
+        Err("is an empty list: name something, or leave it out".into())
+    } else {
+        Ok(items)
+    }
 }
 
 fn fraction(text: &str) -> Parsed<Share> {
@@ -238,12 +285,17 @@ fn fraction(text: &str) -> Parsed<Share> {
         });
     };
     match ratio.cmp_one() {
-        Ordering::Less if ratio.is_zero() => Err("must be above 0: for no GPU, leave it out".into()),
+        Ordering::Less if ratio.is_zero() => {
+            Err("must be above 0: for no GPU, leave it out".into())
+        }
         Ordering::Less => Ok(Share::Fraction(ratio)),
         Ordering::Equal => Ok(Share::Whole),
-        Ordering::Greater if ratio.to_f64() <= 100.0 && !text.contains(['%', '/']) => {
-            Err(format!("is above 1: did you mean {}%? For several GPUs, use {PREFIX}count", excerpt(text)))
-        }
-        Ordering::Greater => Err(format!("is more than one GPU: for several, use {PREFIX}count")),
+        Ordering::Greater if ratio.to_f64() <= 100.0 && !text.contains(['%', '/']) => Err(format!(
+            "is above 1: did you mean {}%? For several GPUs, use {PREFIX}count",
+            excerpt(text)
+        )),
+        Ordering::Greater => Err(format!(
+            "is more than one GPU: for several, use {PREFIX}count"
+        )),
     }
 }

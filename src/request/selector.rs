@@ -26,7 +26,10 @@ impl Selector {
             {
                 Ok(Self::Uuid(hex))
             }
-            _ => Err(format!("has {}, which is not a GPU's index or UUID: see nvidia-smi -L", excerpt(text))),
+            _ => Err(format!(
+                "has {}, which is not a GPU's index or UUID: see nvidia-smi -L",
+                excerpt(text)
+            )),
         }
     }
 

@@ -9,7 +9,10 @@ fn parse(pairs: &[(&str, &str)]) -> Result<Option<Request>> {
 
 #[test]
 fn other_annotations_are_no_request() {
-    assert_eq!(parse(&[("tfgpu", "1"), ("io.tfgpu.fraction", "1"), ("tfgpué", "1")]), Ok(None));
+    assert_eq!(
+        parse(&[("tfgpu", "1"), ("io.tfgpu.fraction", "1"), ("tfgpué", "1")]),
+        Ok(None)
+    );
 }
 
 #[test]
@@ -28,15 +31,29 @@ fn keys_and_values_are_read_as_typed() {
     assert_eq!(got.min_free, Some(Bytes::mib(2048)));
     assert_eq!(
         got.devices,
-        [Selector::Indices(0, 0), Selector::Indices(2, 3), Selector::Uuid("ab12".into())]
+        [
+            Selector::Indices(0, 0),
+            Selector::Indices(2, 3),
+            Selector::Uuid("ab12".into())
+        ]
     );
-    assert_eq!((got.policy, got.allow_growth, got.cpu_fallback), (Some(Policy::Pack), false, true));
+    assert_eq!(
+        (got.policy, got.allow_growth, got.cpu_fallback),
+        (Some(Policy::Pack), false, true)
+    );
     assert_eq!((got.model.as_deref(), got.count), (Some("a100"), 1));
 }
 
 #[test]
 fn no_share_or_all_of_one_is_a_whole_gpu() {
-    for text in ["count=1", "fraction=1", "fraction=100%", "fraction=2/2", "devices=all", "model=x"] {
+    for text in [
+        "count=1",
+        "fraction=1",
+        "fraction=100%",
+        "fraction=2/2",
+        "devices=all",
+        "model=x",
+    ] {
         assert!(request(text).is_whole(), "{text}");
     }
 }
@@ -46,14 +63,20 @@ fn mistakes_are_named_with_a_remedy() {
     let long = "0 ".repeat(3000);
     let cases: &[(&[(&str, &str)], &str)] = &[
         (&[("tfgpu.fraction", "25")], "did you mean 25%"),
-        (&[("tfgpu.fraction", "8GiB")], "did you mean tfgpu.memory=8GiB"),
+        (
+            &[("tfgpu.fraction", "8GiB")],
+            "did you mean tfgpu.memory=8GiB",
+        ),
         (&[("tfgpu.fraction", "0")], "must be above 0"),
         (&[("tfgpu.fraction", "150%")], "use tfgpu.count"),
         (&[("tfgpu.fraction", " ")], "has no value"),
         (&[("tfgpu.fracton", "0.5")], "did you mean tfgpu.fraction?"),
         (&[("tfgpu.mem", "8G")], "did you mean tfgpu.memory?"),
         (&[("tfgpu.memory", "8")], "write 8GiB or 8MiB"),
-        (&[("tfgpu.memory", "8G"), ("tfgpu.fraction", "1")], "keep one"),
+        (
+            &[("tfgpu.memory", "8G"), ("tfgpu.fraction", "1")],
+            "keep one",
+        ),
         (&[("tfgpu.count", "1"), ("TFGPU.count", "2")], "given twice"),
         (&[("tfgpu.count", "0")], "from 1 to 256"),
         (&[("tfgpu.devices", "3-1")], "not a GPU's index or UUID"),
@@ -61,12 +84,19 @@ fn mistakes_are_named_with_a_remedy() {
         (&[("tfgpu.devices", ",")], "empty list"),
         (&[("tfgpu.devices", &long)], "over 4096 bytes"),
         (&[("tfgpu.policy", "pack")], "asks for no GPU"),
-        (&[("tfgpu.count", "1"), ("tfgpu.policy", "best")], "write spread or pack"),
+        (
+            &[("tfgpu.count", "1"), ("tfgpu.policy", "best")],
+            "write spread or pack",
+        ),
     ];
     for (pairs, expected) in cases {
         let error = parse(pairs).unwrap_err();
         assert_eq!(error.kind, Kind::Request);
-        assert!(error.message.contains(expected), "{} lacks {expected}", error.message);
+        assert!(
+            error.message.contains(expected),
+            "{} lacks {expected}",
+            error.message
+        );
     }
 }
 

@@ -3,8 +3,16 @@
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
-const GLOBAL: &[&str] =
-    &["root", "log", "log-format", "log-level", "rootless", "criu", "cgroup-manager", "config"];
+const GLOBAL: &[&str] = &[
+    "root",
+    "log",
+    "log-format",
+    "log-level",
+    "rootless",
+    "criu",
+    "cgroup-manager",
+    "config",
+];
 
 /// Whether `flag` takes a value after `command`.
 fn takes_value(command: &str, flag: &str) -> bool {
@@ -19,7 +27,9 @@ fn takes_value(command: &str, flag: &str) -> bool {
         }
         "ps" => "format f",
         "events" => "interval",
-        "checkpoint" => "image-path work-path parent-path page-server status-fd manage-cgroups-mode empty-ns",
+        "checkpoint" => {
+            "image-path work-path parent-path page-server status-fd manage-cgroups-mode empty-ns"
+        }
         "update" => return !["help", "h"].contains(&flag),
         _ => "",
     };
@@ -46,7 +56,8 @@ pub struct Call<'a> {
 impl<'a> Call<'a> {
     /// `arguments` leaves out the program's name.
     pub fn parse(arguments: &'a [OsString]) -> Self {
-        let (mut call, mut at, mut has_command, mut flags_ended) = (Self::default(), 0, false, false);
+        let (mut call, mut at, mut has_command, mut flags_ended) =
+            (Self::default(), 0, false, false);
         while let Some(argument) = arguments.get(at) {
             let start = at;
             at += 1;
@@ -65,14 +76,26 @@ impl<'a> Call<'a> {
                 }
             } else {
                 let known = |name: &str| {
-                    if has_command { takes_value(call.command, name) } else { GLOBAL.contains(&name) }
+                    if has_command {
+                        takes_value(call.command, name)
+                    } else {
+                        GLOBAL.contains(&name)
+                    }
                 };
-                let Some((name, attached)) = split_flag(bytes, known) else { continue };
+                let Some((name, attached)) = split_flag(bytes, known) else {
+                    continue;
+                };
                 at += usize::from(attached.is_none());
-                let Some(value) = attached.or(arguments.get(start + 1).map(OsString::as_os_str)) else {
+                let Some(value) = attached.or(arguments.get(start + 1).map(OsString::as_os_str))
+                else {
                     break;
                 };
-                (if has_command { &mut call.flags } else { &mut call.globals }).push(Flag {
+                (if has_command {
+                    &mut call.flags
+                } else {
+                    &mut call.globals
+                })
+                .push(Flag {
                     name,
                     value,
                     span: start..at,
@@ -87,7 +110,9 @@ impl<'a> Call<'a> {
     }
 
     pub fn flag(&self, long: &str, short: &str) -> Option<&Flag<'a>> {
-        self.flags.iter().rfind(|flag| flag.name == long || flag.name == short)
+        self.flags
+            .iter()
+            .rfind(|flag| flag.name == long || flag.name == short)
     }
 }
 
@@ -97,14 +122,21 @@ fn split_flag(argument: &[u8], known: impl Fn(&str) -> bool) -> Option<(&str, Op
     let long = argument.strip_prefix(b"--");
     let body = long.or(argument.get(1..))?;
     let mut halves = body.splitn(2, |byte| *byte == b'=');
-    let name = str::from_utf8(halves.next()?).ok().filter(|name| known(name) && !name.contains('/'));
+    let name = str::from_utf8(halves.next()?)
+        .ok()
+        .filter(|name| known(name) && !name.contains('/'));
     // crun takes `-bPATH`. Only paths are told from runc's one-dash flags.
     let joined = || {
-        let (letter, value) =
-            body.split_at_checked(1).filter(|(_, value)| long.is_none() && value.contains(&b'/'))?;
-        Some((str::from_utf8(letter).ok().filter(|letter| known(letter))?, Some(OsStr::from_bytes(value))))
+        let (letter, value) = body
+            .split_at_checked(1)
+            .filter(|(_, value)| long.is_none() && value.contains(&b'/'))?;
+        Some((
+            str::from_utf8(letter).ok().filter(|letter| known(letter))?,
+            Some(OsStr::from_bytes(value)),
+        ))
     };
-    name.map(|name| (name, halves.next().map(OsStr::from_bytes))).or_else(joined)
+    name.map(|name| (name, halves.next().map(OsStr::from_bytes)))
+        .or_else(joined)
 }
 
 #[cfg(test)]
@@ -116,7 +148,9 @@ mod tests {
     fn read(line: &str, long: &str, short: &str) -> String {
         let arguments: Vec<OsString> = line.split(' ').map(Into::into).collect();
         let call = Call::parse(&arguments);
-        let value = call.flag(long, short).map_or("-", |flag| flag.value.to_str().unwrap());
+        let value = call
+            .flag(long, short)
+            .map_or("-", |flag| flag.value.to_str().unwrap());
         format!("{} {} {value}", call.command, call.container.unwrap_or("-"))
     }
 
@@ -132,10 +166,23 @@ mod tests {
         ] {
             assert_eq!(read(line, "bundle", "b"), "create c /b", "{line}");
         }
-        assert_eq!(read("exec --detach -e A=/b --process /f --pid-file p c", "process", "p"), "exec c /f");
+        assert_eq!(
+            read(
+                "exec --detach -e A=/b --process /f --pid-file p c",
+                "process",
+                "p"
+            ),
+            "exec c /f"
+        );
         assert_eq!(read("exec c grep -p create", "process", "p"), "exec c -");
-        assert_eq!(read("update --resources=- c", "resources", "r"), "update c -");
-        assert_eq!(read("update --memory 5 -r/f c", "resources", "r"), "update c /f");
+        assert_eq!(
+            read("update --resources=- c", "resources", "r"),
+            "update c -"
+        );
+        assert_eq!(
+            read("update --memory 5 -r/f c", "resources", "r"),
+            "update c /f"
+        );
         assert_eq!(read("delete -f create", "", ""), "delete create -");
         assert_eq!(read("--version", "", ""), " - -");
     }

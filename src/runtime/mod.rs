@@ -34,12 +34,16 @@ pub fn main() -> u8 {
 fn run(call: &Call, arguments: &[OsString]) -> Result<Infallible> {
     // Ours alone: Podman clears a runtime's env, but passes `--runtime-flag`.
     let own_flag = call.global("config");
-    let named = own_flag.map(|flag| PathBuf::from(flag.value)).or_else(config::path_from_env);
+    let named = own_flag
+        .map(|flag| PathBuf::from(flag.value))
+        .or_else(config::path_from_env);
     let config = Config::salvage(named.as_deref());
     let creates = matches!(call.command, "create" | "run" | "restore");
     let root = call.global("root").map(|flag| Path::new(flag.value));
-    let runtime =
-        real::find(config.runtime.as_deref(), call.container.filter(|_| !creates).map(|id| (root, id)))?;
+    let runtime = real::find(
+        config.runtime.as_deref(),
+        call.container.filter(|_| !creates).map(|id| (root, id)),
+    )?;
 
     let mut passed = arguments.to_vec();
     match call.command {
@@ -56,15 +60,22 @@ fn run(call: &Call, arguments: &[OsString]) -> Result<Infallible> {
 }
 
 fn runtime_root(call: &Call) -> Option<String> {
-    call.global("root").map(|flag| text::clip(flag.value.to_string_lossy().trim_end_matches('/'), 1024))
+    call.global("root")
+        .map(|flag| text::clip(flag.value.to_string_lossy().trim_end_matches('/'), 1024))
 }
 
 fn create(call: &Call, config: Option<&Path>) -> Result<()> {
-    let bundle = call.flag("bundle", "b").map_or(Path::new("."), |flag| flag.value.as_ref());
+    let bundle = call
+        .flag("bundle", "b")
+        .map_or(Path::new("."), |flag| flag.value.as_ref());
     // crun alone lets the spec have another name, and takes it from the working directory.
-    let path = call.flag("config", "f").map_or(bundle.join("config.json"), |flag| flag.value.into());
+    let path = call
+        .flag("config", "f")
+        .map_or(bundle.join("config.json"), |flag| flag.value.into());
     // A spec that cannot be read is the runtime's to complain of.
-    let Ok(input) = fs::read(&path) else { return Ok(()) };
+    let Ok(input) = fs::read(&path) else {
+        return Ok(());
+    };
     if call.command == "restore" {
         return Subject::of(&input)?.map_or(Ok(()), |_| {
             Err(Error::request(
@@ -73,7 +84,10 @@ fn create(call: &Call, config: Option<&Path>) -> Result<()> {
         });
     }
     // This process becomes the runtime, so a create that fails ends the lease by ending.
-    let origin = || Origin { creator: Some(std::process::id()), runtime_root: runtime_root(call) };
+    let origin = || Origin {
+        creator: Some(std::process::id()),
+        runtime_root: runtime_root(call),
+    };
     let deliver = |edited: &spec::Spec| replace(&path, &edited.to_bytes());
     allocate::edit_spec(&input, config, origin, deliver).map(drop)
 }
@@ -87,18 +101,26 @@ fn replace(path: &Path, content: &[u8]) -> Result<()> {
 fn lease(call: &Call, ledger: &Ledger) -> Option<Lease> {
     let (id, root) = (call.container?, runtime_root(call));
     let snapshot = ledger.snapshot().ok()?;
-    let mut own = snapshot.living().filter(|entry| entry.own).map(|entry| &*entry.lease);
+    let mut own = snapshot
+        .living()
+        .filter(|entry| entry.own)
+        .map(|entry| &*entry.lease);
     // Under the precreate hook the root is not known, but Podman's IDs are random.
     let same_root = |lease: &Lease| lease.runtime_root.is_none() || lease.runtime_root == root;
-    own.find(|lease| lease.container.as_deref() == Some(id) && same_root(lease)).cloned()
+    own.find(|lease| lease.container.as_deref() == Some(id) && same_root(lease))
+        .cloned()
 }
 
 /// Engines build an exec's env from their own records, which lack our edits. Without `--process`
 /// the runtime takes it from the spec.
 fn exec(call: &Call, config: &Config) -> Result<()> {
-    let Some(path) = call.flag("process", "p").map(|flag| Path::new(flag.value)) else { return Ok(()) };
+    let Some(path) = call.flag("process", "p").map(|flag| Path::new(flag.value)) else {
+        return Ok(());
+    };
     let ledger = Ledger::at(&config.state_dir);
-    let Some(lease) = lease(call, &ledger) else { return Ok(()) };
+    let Some(lease) = lease(call, &ledger) else {
+        return Ok(());
+    };
     let env: Env = read_json(&ledger.folder(&lease.id).join(ENV_RECORD))?;
     let mut process: Value = read_json(path)?;
     spec::apply_env(&mut process, &env)?;
@@ -107,24 +129,33 @@ fn exec(call: &Call, config: &Config) -> Result<()> {
 
 fn read_json<T: serde::de::DeserializeOwned>(path: &Path) -> Result<T> {
     let doing = || format!("read {}", path.display());
-    serde_json::from_slice(&files::read_at_most(path, spec::MAX_BYTES).context(doing)?).context(doing)
+    serde_json::from_slice(&files::read_at_most(path, spec::MAX_BYTES).context(doing)?)
+        .context(doing)
 }
 
 /// Engines resend device rules that lack ours, and crun acts on them. runc never does, so dropping
 /// them makes the two alike.
 fn update(call: &Call, config: &Config, passed: &mut Vec<OsString>) -> Result<()> {
-    let Some(flag) = call.flag("resources", "r") else { return Ok(()) };
+    let Some(flag) = call.flag("resources", "r") else {
+        return Ok(());
+    };
     if lease(call, &Ledger::at(&config.state_dir)).is_none() {
         return Ok(());
     }
     let mut resources: Value = if flag.value == "-" {
-        serde_json::from_reader(io::stdin().lock()).context(|| "read the update on standard input".into())?
+        serde_json::from_reader(io::stdin().lock())
+            .context(|| "read the update on standard input".into())?
     } else {
         read_json(flag.value.as_ref())?
     };
-    resources.as_object_mut().map(|fields| fields.shift_remove("devices"));
+    resources
+        .as_object_mut()
+        .map(|fields| fields.shift_remove("devices"));
     let as_stdin = || -> io::Result<()> {
-        let mut file = File::from(rustix::fs::memfd_create("update", rustix::fs::MemfdFlags::CLOEXEC)?);
+        let mut file = File::from(rustix::fs::memfd_create(
+            "update",
+            rustix::fs::MemfdFlags::CLOEXEC,
+        )?);
         file.write_all(resources.to_string().as_bytes())?;
         file.rewind()?;
         Ok(nix::unistd::dup2_stdin(file)?)

@@ -36,10 +36,19 @@ impl Drop for Held<'_> {
 }
 
 impl<'a> Bench<'a> {
-    pub fn new(config: &'a Config, config_file: Option<&'a Path>, inventory: &Inventory) -> Result<Self> {
+    pub fn new(
+        config: &'a Config,
+        config_file: Option<&'a Path>,
+        inventory: &Inventory,
+    ) -> Result<Self> {
         let allocator = Allocator::new(config)?;
         let gpu = choose(&allocator, inventory)?;
-        Ok(Self { allocator, driver: Driver::find(&config.driver_root)?, gpu, config_file })
+        Ok(Self {
+            allocator,
+            driver: Driver::find(&config.driver_root)?,
+            gpu,
+            config_file,
+        })
     }
 
     pub fn config(&self) -> &Config {
@@ -61,7 +70,9 @@ impl<'a> Bench<'a> {
         if let Some(file) = self.config_file {
             command.arg("--config").arg(file);
         }
-        command.args([probe::COMMAND, name]).env("LD_LIBRARY_PATH", self.driver.library_folder());
+        command
+            .args([probe::COMMAND, name])
+            .env("LD_LIBRARY_PATH", self.driver.library_folder());
         Ok(command)
     }
 }
@@ -74,8 +85,14 @@ impl Held<'_> {
     /// Gives `command` the env and files of a job.
     pub fn equip(&self, command: &mut Command) -> Result<()> {
         let Reservation { lease, limits, .. } = &self.reservation;
-        let mut edits = Edits::for_job(&lease.id, limits, true, &self.allocator.ledger.folder(&lease.id));
-        self.allocator.write_folder(&self.reservation, &mut edits, None)?;
+        let mut edits = Edits::for_job(
+            &lease.id,
+            limits,
+            true,
+            &self.allocator.ledger.folder(&lease.id),
+        );
+        self.allocator
+            .write_folder(&self.reservation, &mut edits, None)?;
         for (key, value) in edits.env.changes(|key| std::env::var(key).ok()) {
             match value {
                 Some(value) => command.env(key, value),
@@ -101,15 +118,26 @@ fn choose(allocator: &Allocator, inventory: &Inventory) -> Result<Gpu> {
 /// 2 GiB with the default reserve, and always enough beside the reserve to measure with.
 fn annotations(config: &Config, devices: &str) -> [(&'static str, String); 2] {
     let share = config.context_reserve.least() + Bytes::mib(1536);
-    [("tfgpu.memory", format!("{}MiB", share.whole_mib())), ("tfgpu.devices", devices.to_owned())]
+    [
+        ("tfgpu.memory", format!("{}MiB", share.whole_mib())),
+        ("tfgpu.devices", devices.to_owned()),
+    ]
 }
 
 fn take<'a>(allocator: &'a Allocator<'a>, devices: &str) -> Result<Held<'a>> {
     let request = Request::from_annotations(annotations(allocator.config, devices))?;
     let request = request.ok_or_else(|| Error::host("the self-test's request asks for nothing"))?;
     let lease = allocator.new_job(&request, LEASE_NAME, State::Bound)?;
-    let ask = Ask { request: &request, lease, uncappable: Some(job::UNCAPPABLE), place: None };
+    let ask = Ask {
+        request: &request,
+        lease,
+        uncappable: Some(job::UNCAPPABLE),
+        place: None,
+    };
     let reservation = allocator.reserve(&ask, allocator.inventory(&request)?);
     allocate::log(allocator.config, reservation.as_ref());
-    Ok(Held { allocator, reservation: reservation? })
+    Ok(Held {
+        allocator,
+        reservation: reservation?,
+    })
 }

@@ -19,7 +19,9 @@ pub fn check(bench: &Bench, enforce: Enforce) -> Result<Outcome> {
         return Ok(Outcome::Skipped("enforce is off".into()));
     }
     if !bench.allocator.ledger.me.is_root() {
-        return Ok(Outcome::Skipped("only root can set one: run this as root".into()));
+        return Ok(Outcome::Skipped(
+            "only root can set one: run this as root".into(),
+        ));
     }
     let config = bench.config();
     let held = bench.lease()?;
@@ -41,7 +43,9 @@ pub fn check(bench: &Bench, enforce: Enforce) -> Result<Outcome> {
 }
 
 fn allocate_in(bench: &Bench, held: &Held, cgroup: &Cgroup, folder: &Path) -> Result<UnderCap> {
-    cgroup.cap(&held.reservation.lease.gpus).map_err(|why| Error::host(format!("cannot set it: {why}")))?;
+    cgroup
+        .cap(&held.reservation.lease.gpus)
+        .map_err(|why| Error::host(format!("cannot set it: {why}")))?;
     let mut command = bench.probe("capped")?;
     command.arg(folder).arg(held.share().0.to_string());
     held.equip(&mut command)?;
@@ -53,8 +57,14 @@ fn judge(bench: &Bench, cap: Bytes, found: &UnderCap) -> Result<Outcome> {
         format!("a process allocated more than its cap of {cap}")
     } else if found.cuda_total.0.abs_diff(cap.0) > cap.0 / 100 {
         // `TFGPU_FRACTION` depends on this.
-        format!("CUDA gives {} as the GPU's size, not the cap of {cap}", found.cuda_total)
-    } else if found.nvml_capacities.contains(&(bench.gpu.uuid.clone(), bench.gpu.capacity)) {
+        format!(
+            "CUDA gives {} as the GPU's size, not the cap of {cap}",
+            found.cuda_total
+        )
+    } else if found
+        .nvml_capacities
+        .contains(&(bench.gpu.uuid.clone(), bench.gpu.capacity))
+    {
         // The Python loader would take the cap for lost.
         "NVML gives the GPU's whole size under the cap".to_owned()
     } else {
@@ -62,5 +72,7 @@ fn judge(bench: &Bench, cap: Bytes, found: &UnderCap) -> Result<Outcome> {
             "under a cap of {cap}, {BLOCK} fits and more than {cap} does not"
         )));
     };
-    Err(Error::host(format!("{fault}: set enforce = \"off\" in the config file")))
+    Err(Error::host(format!(
+        "{fault}: set enforce = \"off\" in the config file"
+    )))
 }

@@ -17,8 +17,14 @@ use std::{fs, io};
 
 /// Where the container has what an image would bring: this program and glibc.
 const IMAGE: &str = "/image";
-const GLIBC: [&str; 6] =
-    ["libc.so.6", "libm.so.6", "libdl.so.2", "libpthread.so.0", "librt.so.1", "libgcc_s.so.1"];
+const GLIBC: [&str; 6] = [
+    "libc.so.6",
+    "libm.so.6",
+    "libdl.so.2",
+    "libpthread.so.0",
+    "librt.so.1",
+    "libgcc_s.so.1",
+];
 /// What a runtime gives every container.
 const FROM_HOST: [&str; 5] = ["/proc", "/sys", "/dev/null", "/dev/zero", "/dev/urandom"];
 
@@ -30,8 +36,11 @@ pub enum Sight {
 }
 
 pub fn check(bench: &Bench) -> Result<Outcome> {
-    let annotations: Map<String, Value> =
-        bench.annotations().into_iter().map(|(key, value)| (key.into(), value.into())).collect();
+    let annotations: Map<String, Value> = bench
+        .annotations()
+        .into_iter()
+        .map(|(key, value)| (key.into(), value.into()))
+        .collect();
     let unedited = json!({
         "hostname": bench::LEASE_NAME,
         "annotations": annotations,
@@ -39,9 +48,15 @@ pub fn check(bench: &Bench) -> Result<Outcome> {
         // In a user namespace the nodes are mounts, which any user can make.
         "linux": {"namespaces": [{"type": "user"}]},
     });
-    let origin = Origin { creator: Some(std::process::id()), runtime_root: None };
+    let origin = Origin {
+        creator: Some(std::process::id()),
+        runtime_root: None,
+    };
     let (spec, reservation) = bench.allocator.edit_own_spec(&unedited, origin)?;
-    let _lease = Held { allocator: &bench.allocator, reservation };
+    let _lease = Held {
+        allocator: &bench.allocator,
+        reservation,
+    };
 
     // The variable alone would hide the other GPUs, so the second run goes without it.
     let with_variable = spec.to_bytes();
@@ -57,7 +72,10 @@ pub fn check(bench: &Bench) -> Result<Outcome> {
             Sight::Gpus(seen) if seen == [bench.gpu.uuid.clone()] => {}
             Sight::Gpus(seen) => {
                 let seen = text::join(seen, " and ");
-                return Err(Error::host(format!("{} was granted, but CUDA sees {seen}", bench.gpu.uuid)));
+                return Err(Error::host(format!(
+                    "{} was granted, but CUDA sees {seen}",
+                    bench.gpu.uuid
+                )));
             }
         }
     }
@@ -72,7 +90,11 @@ fn run(bench: &Bench, spec: &[u8]) -> Result<Sight> {
     let bundle = tempfile::tempdir().context(doing)?;
     let path = bundle.path().join("config.json");
     fs::write(&path, spec).context(doing)?;
-    Running::start(bench.probe("confined")?.arg(path), bench.config().nvml_timeout)?.answer()
+    Running::start(
+        bench.probe("confined")?.arg(path),
+        bench.config().nvml_timeout,
+    )?
+    .answer()
 }
 
 /// Becomes the kernel probe, in a root beside `spec` that has only its mounts. It returns only if it cannot.
@@ -81,21 +103,32 @@ pub fn enter(spec: &Path) -> std::result::Result<Sight, String> {
         return Ok(Sight::NoNamespace(why.to_string()));
     }
     let root = spec.with_file_name("rootfs");
-    let spec =
-        Spec::parse(&fs::read(spec).map_err(|error| error.to_string())?).map_err(|error| error.message)?;
+    let spec = Spec::parse(&fs::read(spec).map_err(|error| error.to_string())?)
+        .map_err(|error| error.message)?;
     build_root(&root, &spec).map_err(|error| error.message)?;
 
-    let env = spec.items("/process/env").iter().filter_map(|entry| entry.as_str()?.split_once('='));
+    let env = spec
+        .items("/process/env")
+        .iter()
+        .filter_map(|entry| entry.as_str()?.split_once('='));
     let mut command = Command::new(format!("{IMAGE}/ld.so"));
-    command.args([&format!("{IMAGE}/tfgpu"), probe::COMMAND, "kernel"]).env_clear().envs(env);
-    Err(format!("cannot run the probe in the container: {}", command.exec()))
+    command
+        .args([&format!("{IMAGE}/tfgpu"), probe::COMMAND, "kernel"])
+        .env_clear()
+        .envs(env);
+    Err(format!(
+        "cannot run the probe in the container: {}",
+        command.exec()
+    ))
 }
 
 fn build_root(root: &Path, spec: &Spec) -> Result<()> {
     let mut mounts = image()?;
     mounts.extend(FROM_HOST.map(|path| (PathBuf::from(path), path.to_owned())));
     for mount in spec.items("/mounts") {
-        if let (Some(source), Some(destination)) = (mount["source"].as_str(), mount["destination"].as_str()) {
+        if let (Some(source), Some(destination)) =
+            (mount["source"].as_str(), mount["destination"].as_str())
+        {
             mounts.push((source.into(), destination.into()));
         }
     }
@@ -103,14 +136,19 @@ fn build_root(root: &Path, spec: &Spec) -> Result<()> {
     let doing = || format!("make a root in {}", root.display());
     for folder in ["/", "/tmp", "/dev/shm"] {
         let folder = files::under(root, folder);
-        fs::create_dir_all(&folder).and_then(|()| namespace::mount_tmpfs(&folder)).context(doing)?;
+        fs::create_dir_all(&folder)
+            .and_then(|()| namespace::mount_tmpfs(&folder))
+            .context(doing)?;
     }
     for (source, destination) in mounts {
-        mount(&source, &files::under(root, destination)).context(|| format!("mount {}", source.display()))?;
+        mount(&source, &files::under(root, destination))
+            .context(|| format!("mount {}", source.display()))?;
     }
     // As root, CUDA would make any node that is missing, and the test could not fail.
     namespace::seal(root).context(doing)?;
-    std::os::unix::fs::chroot(root).and_then(|()| std::env::set_current_dir("/")).context(doing)
+    std::os::unix::fs::chroot(root)
+        .and_then(|()| std::env::set_current_dir("/"))
+        .context(doing)
 }
 
 fn mount(source: &Path, point: &Path) -> io::Result<()> {
@@ -126,17 +164,26 @@ fn mount(source: &Path, point: &Path) -> io::Result<()> {
 /// This program, with the glibc that it runs on.
 fn image() -> Result<Vec<(PathBuf, String)>> {
     let maps = fs::read_to_string("/proc/self/maps").context(|| "read /proc/self/maps".into())?;
-    let mapped: Vec<&Path> =
-        maps.lines().filter_map(|line| Some(Path::new(&line[line.find('/')?..]))).collect();
+    let mapped: Vec<&Path> = maps
+        .lines()
+        .filter_map(|line| Some(Path::new(&line[line.find('/')?..])))
+        .collect();
     let named = |starts: &[&str]| {
         let matches = |name: &str| starts.iter().any(|start| name.starts_with(start));
-        let found =
-            mapped.iter().find(|path| matches(&path.file_name().unwrap_or_default().to_string_lossy()));
+        let found = mapped
+            .iter()
+            .find(|path| matches(&path.file_name().unwrap_or_default().to_string_lossy()));
         found.ok_or_else(|| Error::host("cannot find glibc in /proc/self/maps"))
     };
     let libc = named(&["libc.so", "libc-2"])?;
-    let mut image = vec![(files::own_program()?, "tfgpu"), (named(&["ld-"])?.to_path_buf(), "ld.so")];
+    let mut image = vec![
+        (files::own_program()?, "tfgpu"),
+        (named(&["ld-"])?.to_path_buf(), "ld.so"),
+    ];
     image.extend(GLIBC.map(|name| (libc.with_file_name(name), name)));
     image.retain(|(source, _)| source.exists());
-    Ok(image.into_iter().map(|(source, name)| (source, format!("{IMAGE}/{name}"))).collect())
+    Ok(image
+        .into_iter()
+        .map(|(source, name)| (source, format!("{IMAGE}/{name}")))
+        .collect())
 }

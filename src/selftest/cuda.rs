@@ -46,7 +46,9 @@ impl Cuda {
     pub fn start() -> Result<Self> {
         // SAFETY: the driver's initialisers are those that every CUDA program runs.
         let library = unsafe { Library::new(CUDA) }.map_err(|error| error.to_string())?;
-        let cuda = Self { library: Box::leak(Box::new(library)) };
+        let cuda = Self {
+            library: Box::leak(Box::new(library)),
+        };
         checked!(cuda, cuInit(0 => c_uint));
         Ok(cuda)
     }
@@ -74,7 +76,9 @@ impl Cuda {
     pub fn gpus(&self) -> Result<Vec<GpuUuid>> {
         let mut count = 0;
         checked!(self, cuDeviceGetCount(&raw mut count => *mut c_int));
-        (0..count).map(|ordinal| self.uuid(self.device(ordinal)?)).collect()
+        (0..count)
+            .map(|ordinal| self.uuid(self.device(ordinal)?))
+            .collect()
     }
 
     /// As NVML spells it.
@@ -112,7 +116,9 @@ impl Cuda {
         let mut address = 0;
         match call!(self, cuMemAlloc_v2(&raw mut address => *mut u64, size.0 => u64)) {
             OUT_OF_MEMORY => Ok(None),
-            code => self.check("cuMemAlloc_v2", code).map(|()| Some(Allocation(address))),
+            code => self
+                .check("cuMemAlloc_v2", code)
+                .map(|()| Some(Allocation(address))),
         }
     }
 

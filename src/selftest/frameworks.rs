@@ -34,24 +34,40 @@ pub fn check(bench: &Bench, python: &[OsString], framework: &str) -> Result<Outc
             command
         }
         None if job::exists(DEFAULT_PYTHON.as_ref()) => Command::new(DEFAULT_PYTHON),
-        None => return Ok(Outcome::Skipped(format!("there is no {DEFAULT_PYTHON}: name a Python after --"))),
+        None => {
+            return Ok(Outcome::Skipped(format!(
+                "there is no {DEFAULT_PYTHON}: name a Python after --"
+            )));
+        }
     };
     let held = bench.lease()?;
     let share = held.share();
     let limit = held.reservation.limits.gpus[0].usable;
-    command.args(["-c", include_str!("allocate.py"), framework, &share.0.to_string()]);
+    command.args([
+        "-c",
+        include_str!("allocate.py"),
+        framework,
+        &share.0.to_string(),
+    ]);
     held.equip(&mut command)?;
 
-    let reached = match Running::start(&mut command, bench.config().nvml_timeout * SLOWNESS)?.answer()? {
-        Filled::Skipped(why) => return Ok(Outcome::Skipped(why)),
-        Filled::Reached(reached) => reached,
-    };
+    let reached =
+        match Running::start(&mut command, bench.config().nvml_timeout * SLOWNESS)?.answer()? {
+            Filled::Skipped(why) => return Ok(Outcome::Skipped(why)),
+            Filled::Reached(reached) => reached,
+        };
     let of_limit = format!("its limit is {limit} of a share of {share}");
     if reached > share.min(limit + MARGIN) {
-        return Err(Error::host(format!("it allocated {reached}, though {of_limit}")));
+        return Err(Error::host(format!(
+            "it allocated {reached}, though {of_limit}"
+        )));
     }
     if reached < limit - MARGIN {
-        return Err(Error::host(format!("it ran out of memory at {reached}, though {of_limit}")));
+        return Err(Error::host(format!(
+            "it ran out of memory at {reached}, though {of_limit}"
+        )));
     }
-    Ok(Outcome::Passed(format!("it ran out of memory at {reached}, and {of_limit}")))
+    Ok(Outcome::Passed(format!(
+        "it ran out of memory at {reached}, and {of_limit}"
+    )))
 }

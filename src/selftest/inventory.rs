@@ -12,12 +12,19 @@ use crate::units::Bytes;
 use std::process::Command;
 
 /// The name is last, because it may hold a comma.
-const QUERY: &str = "--query-gpu=index,uuid,driver_version,memory.total,memory.reserved,memory.used,name";
+const QUERY: &str =
+    "--query-gpu=index,uuid,driver_version,memory.total,memory.reserved,memory.used,name";
 /// Other people's use can change between the two readings.
 const ATTEMPTS: usize = 3;
 
 pub fn read(config: &Config) -> error::Result<Inventory> {
-    Hardware::find(config)?.inventory(config, Scope { make_nodes: true, ..Scope::default() })
+    Hardware::find(config)?.inventory(
+        config,
+        Scope {
+            make_nodes: true,
+            ..Scope::default()
+        },
+    )
 }
 
 pub fn check(config: &Config, inventory: &Inventory) -> error::Result<Outcome> {
@@ -41,7 +48,12 @@ pub fn check(config: &Config, inventory: &Inventory) -> error::Result<Outcome> {
     }
     agreement.map_err(Error::host)?;
     let gpus = counted(inventory.gpus.len(), "GPU");
-    let unusable = match inventory.gpus.iter().filter(|gpu| gpu.fault.is_some()).count() {
+    let unusable = match inventory
+        .gpus
+        .iter()
+        .filter(|gpu| gpu.fault.is_some())
+        .count()
+    {
         0 => String::new(),
         count => format!(" ({count} unusable: see tfgpu doctor)"),
     };
@@ -60,7 +72,10 @@ fn compare(inventory: &Inventory, listing: &str) -> Result<(), String> {
             return Err(format!("nvidia-smi printed {}", excerpt(line)));
         };
         let Some(gpu) = inventory.gpus.iter().find(|gpu| gpu.uuid.0 == uuid) else {
-            return Err(format!("nvidia-smi lists {}, and tfgpu does not", excerpt(uuid)));
+            return Err(format!(
+                "nvidia-smi lists {}, and tfgpu does not",
+                excerpt(uuid)
+            ));
         };
         same(gpu, "driver", &inventory.driver_version, version)?;
         if same_indices {
@@ -68,30 +83,50 @@ fn compare(inventory: &Inventory, listing: &str) -> Result<(), String> {
         }
         if gpu.fault.is_none() {
             same(gpu, "name", &gpu.name, name)?;
-            near(gpu, "capacity", gpu.capacity, mib(total)? - mib(reserved)?, Bytes::mib(2))?;
+            near(
+                gpu,
+                "capacity",
+                gpu.capacity,
+                mib(total)? - mib(reserved)?,
+                Bytes::mib(2),
+            )?;
             near(gpu, "memory in use", gpu.used, mib(used)?, Bytes::mib(256))?;
         }
     }
-    match inventory.gpus.iter().find(|gpu| gpu.fault.is_none() && !listing.contains(&gpu.uuid.0)) {
+    match inventory
+        .gpus
+        .iter()
+        .find(|gpu| gpu.fault.is_none() && !listing.contains(&gpu.uuid.0))
+    {
         Some(gpu) => Err(format!("tfgpu lists {}, and nvidia-smi does not", gpu.uuid)),
         None => Ok(()),
     }
 }
 
 fn mib(text: &str) -> Result<Bytes, String> {
-    Bytes::parse(&format!("{text}MiB")).map_err(|_| format!("nvidia-smi gave {} as a size", excerpt(text)))
+    Bytes::parse(&format!("{text}MiB"))
+        .map_err(|_| format!("nvidia-smi gave {} as a size", excerpt(text)))
 }
 
 fn same(gpu: &Gpu, what: &str, ours: &str, theirs: &str) -> Result<(), String> {
     if ours == theirs {
         return Ok(());
     }
-    Err(format!("GPU {}'s {what} is {ours}, but nvidia-smi says {}", gpu.index, excerpt(theirs)))
+    Err(format!(
+        "GPU {}'s {what} is {ours}, but nvidia-smi says {}",
+        gpu.index,
+        excerpt(theirs)
+    ))
 }
 
 fn near(gpu: &Gpu, what: &str, ours: Bytes, theirs: Bytes, margin: Bytes) -> Result<(), String> {
     if ours.0.abs_diff(theirs.0) <= margin.0 {
         return Ok(());
     }
-    same(gpu, what, &format!("{}MiB", ours.whole_mib()), &format!("{}MiB", theirs.whole_mib()))
+    same(
+        gpu,
+        what,
+        &format!("{}MiB", ours.whole_mib()),
+        &format!("{}MiB", theirs.whole_mib()),
+    )
 }

@@ -40,8 +40,13 @@ fn measure_context(bench: &Bench) -> Result<Bytes> {
     probe.answer::<()>()?;
 
     let status = status(bench)?;
-    let lease = status.leases.iter().find(|lease| lease.id == held.reservation.lease.id);
-    let used = lease.and_then(|lease| lease.gpus.first()?.used_bytes).unwrap_or_default();
+    let lease = status
+        .leases
+        .iter()
+        .find(|lease| lease.id == held.reservation.lease.id);
+    let used = lease
+        .and_then(|lease| lease.gpus.first()?.used_bytes)
+        .unwrap_or_default();
     if used < BLOCK {
         return Err(Error::host(format!(
             "{BLOCK} was allocated, but tfgpu counts {used} against the lease: run this in the host's PID namespace"
@@ -52,11 +57,16 @@ fn measure_context(bench: &Bench) -> Result<Bytes> {
 
 fn status(bench: &Bench) -> Result<Status> {
     let status = Status::read(bench.config())?;
-    status.error.clone().map_or(Ok(status), |why| Err(Error::host(why)))
+    status
+        .error
+        .clone()
+        .map_or(Ok(status), |why| Err(Error::host(why)))
 }
 
 fn outside_use(bench: &Bench) -> Result<Bytes> {
     let is_ours = |gpu: &GpuStatus| gpu.uuid == bench.gpu.uuid;
     let gpu = status(bench)?.gpus.into_iter().find(is_ours);
-    Ok(gpu.ok_or_else(|| Error::host(format!("{} has vanished", bench.gpu.uuid)))?.outside_bytes)
+    Ok(gpu
+        .ok_or_else(|| Error::host(format!("{} has vanished", bench.gpu.uuid)))?
+        .outside_bytes)
 }

@@ -76,14 +76,19 @@ impl Options {
     /// Returns the exit code.
     pub fn run(&self, config_file: Option<&Path>) -> Result<u8> {
         let config = Config::load(config_file)?;
-        let mut findings = Findings { live: !self.json, ..Findings::default() };
+        let mut findings = Findings {
+            live: !self.json,
+            ..Findings::default()
+        };
         self.run_steps(&config, config_file, &mut findings)?;
 
-        let failed = findings.steps.iter().any(|step| matches!(step.outcome, Outcome::Failed(_)));
-        let cuda_ran = findings
+        let failed = findings
             .steps
             .iter()
-            .any(|step| CUDA_STEPS.contains(&step.name) && matches!(step.outcome, Outcome::Passed(_)));
+            .any(|step| matches!(step.outcome, Outcome::Failed(_)));
+        let cuda_ran = findings.steps.iter().any(|step| {
+            CUDA_STEPS.contains(&step.name) && matches!(step.outcome, Outcome::Passed(_))
+        });
         findings.ok = cuda_ran && !failed;
         if self.json {
             report::stdout(report::json(&findings))?;
@@ -97,7 +102,12 @@ impl Options {
         Ok((!findings.ok).into())
     }
 
-    fn run_steps(&self, config: &Config, config_file: Option<&Path>, findings: &mut Findings) -> Result<()> {
+    fn run_steps(
+        &self,
+        config: &Config,
+        config_file: Option<&Path>,
+        findings: &mut Findings,
+    ) -> Result<()> {
         let start = Instant::now();
         let inventory = match inventory::read(config) {
             Ok(inventory) => inventory,
@@ -112,13 +122,22 @@ impl Options {
         findings.add("inventory", inventory::check(config, &inventory))?;
 
         // The steps' leases are advisory, like a job's, even on a host that requires hard limits.
-        let advisory = Config { enforce: Enforce::Off, ..config.clone() };
+        let advisory = Config {
+            enforce: Enforce::Off,
+            ..config.clone()
+        };
         let bench = match Bench::new(&advisory, config_file, &inventory) {
             Ok(bench) => bench,
-            Err(error) => return findings.skip_the_rest(error.message.lines().next().unwrap_or_default()),
+            Err(error) => {
+                return findings.skip_the_rest(error.message.lines().next().unwrap_or_default());
+            }
         };
         let gpu = &bench.gpu;
-        findings.gpu = Some(TestedGpu { index: gpu.index, uuid: gpu.uuid.clone(), name: gpu.name.clone() });
+        findings.gpu = Some(TestedGpu {
+            index: gpu.index,
+            uuid: gpu.uuid.clone(),
+            name: gpu.name.clone(),
+        });
         findings.add("container", container::check(&bench))?;
 
         let context = memory::check(&bench);
@@ -134,7 +153,10 @@ impl Options {
         findings.add("memory", context.map(measured))?;
         findings.add("hard-limit", cap::check(&bench, config.enforce))?;
         for framework in FRAMEWORKS {
-            findings.add(framework, frameworks::check(&bench, &self.python, framework))?;
+            findings.add(
+                framework,
+                frameworks::check(&bench, &self.python, framework),
+            )?;
         }
         Ok(())
     }
@@ -143,7 +165,10 @@ impl Options {
 impl Findings {
     /// An error is the step's failure.
     fn add(&mut self, name: &'static str, outcome: Result<Outcome>) -> Result<()> {
-        let step = Step { name, outcome: outcome.unwrap_or_else(|error| Outcome::Failed(error.message)) };
+        let step = Step {
+            name,
+            outcome: outcome.unwrap_or_else(|error| Outcome::Failed(error.message)),
+        };
         if self.live {
             report::stdout(step.render(Style::for_stdout()))?;
         }
@@ -168,6 +193,11 @@ impl Step {
             Outcome::Skipped(detail) => (table::YELLOW, "skipped", detail),
         };
         let detail = table::wrapped(INDENT, &detail.replace('\n', " ")).join("\n");
-        format!("{} {:10} {}\n", style.paint(colour, word), self.name, detail.trim_start())
+        format!(
+            "{} {:10} {}\n",
+            style.paint(colour, word),
+            self.name,
+            detail.trim_start()
+        )
     }
 }

@@ -56,7 +56,10 @@ fn kernel() -> Result<Vec<GpuUuid>, String> {
     let cuda = Cuda::start()?;
     cuda.use_first_gpu()?;
     let squares = cuda.run_kernel(include_str!("squares.ptx"), c"squares", THREADS)?;
-    match (0..).zip(squares).find(|(number, square)| number * number != *square) {
+    match (0..)
+        .zip(squares)
+        .find(|(number, square)| number * number != *square)
+    {
         Some((number, wrong)) => Err(format!("the kernel gave {wrong} as the square of {number}")),
         None => cuda.gpus(),
     }
@@ -73,7 +76,10 @@ fn capped(config: Option<&Path>, cgroup: &Path, cap: Bytes) -> Result<UnderCap, 
     let joined = std::fs::write(cgroup.join("cgroup.procs"), std::process::id().to_string());
     joined.map_err(|error| format!("cannot join {}: {error}", cgroup.display()))?;
     // Reading NVML forks, so it comes before CUDA starts its threads.
-    let scope = Scope { for_request: true, ..Scope::default() };
+    let scope = Scope {
+        for_request: true,
+        ..Scope::default()
+    };
     let inventory =
         Config::load(config).and_then(|config| Hardware::find(&config)?.inventory(&config, scope));
     let gpus = inventory.map_err(|error| error.message)?.gpus;
@@ -81,7 +87,10 @@ fn capped(config: Option<&Path>, cgroup: &Path, cap: Bytes) -> Result<UnderCap, 
     let cuda = allocate_block()?;
     Ok(UnderCap {
         cuda_total: cuda.total_memory()?,
-        nvml_capacities: gpus.into_iter().map(|gpu| (gpu.uuid, gpu.capacity)).collect(),
+        nvml_capacities: gpus
+            .into_iter()
+            .map(|gpu| (gpu.uuid, gpu.capacity))
+            .collect(),
         exceeded: cuda.try_allocate(cap - BLOCK + Bytes::mib(2))?.is_some(),
     })
 }

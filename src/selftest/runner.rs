@@ -30,8 +30,16 @@ impl Running {
         let stdout = NamedTempFile::new().context(doing)?;
         let stderr = NamedTempFile::new().context(doing)?;
         command.stdin(Stdio::piped()).process_group(0);
-        command.stdout(stdout.reopen().context(doing)?).stderr(stderr.reopen().context(doing)?);
-        Ok(Self { child: command.spawn().context(doing)?, stdout, stderr, started: Instant::now(), timeout })
+        command
+            .stdout(stdout.reopen().context(doing)?)
+            .stderr(stderr.reopen().context(doing)?);
+        Ok(Self {
+            child: command.spawn().context(doing)?,
+            stdout,
+            stderr,
+            started: Instant::now(),
+            timeout,
+        })
     }
 
     /// Waits for the child's answer. It may go on running after that.
@@ -40,8 +48,8 @@ impl Running {
             let ended = self.poll()?;
             let said = text_of(&self.stdout);
             let mut lines = said.lines().filter_map(|line| line.strip_prefix(ANSWER));
-            if let Some(answer) =
-                lines.find_map(|line| serde_json::from_str::<std::result::Result<T, String>>(line).ok())
+            if let Some(answer) = lines
+                .find_map(|line| serde_json::from_str::<std::result::Result<T, String>>(line).ok())
             {
                 return answer.map_err(Error::host);
             }
@@ -65,7 +73,10 @@ impl Running {
 
     fn poll(&mut self) -> Result<Option<ExitStatus>> {
         std::thread::sleep(POLL);
-        let status = self.child.try_wait().context(|| "wait for a child".into())?;
+        let status = self
+            .child
+            .try_wait()
+            .context(|| "wait for a child".into())?;
         if status.is_none() && self.started.elapsed() > self.timeout {
             return Err(Error::host(format!(
                 "it did not finish within {}",
@@ -77,7 +88,10 @@ impl Running {
 
     fn failure(&self, status: ExitStatus) -> Error {
         let said = text_of(&self.stdout) + &text_of(&self.stderr);
-        let last_line = said.lines().rfind(|line| !line.trim().is_empty()).unwrap_or("it said nothing");
+        let last_line = said
+            .lines()
+            .rfind(|line| !line.trim().is_empty())
+            .unwrap_or("it said nothing");
         Error::host(format!("{} ({status})", clip(last_line, 300)))
     }
 }
@@ -88,10 +102,14 @@ impl Drop for Running {
         if !matches!(self.child.try_wait(), Ok(None)) {
             return;
         }
-        let _ = killpg(Pid::from_raw(self.child.id().cast_signed()), Signal::SIGKILL);
+        let _ = killpg(
+            Pid::from_raw(self.child.id().cast_signed()),
+            Signal::SIGKILL,
+        );
         // Its memory must be back before the next step, but one that is stuck in the driver never ends.
         let killed = Instant::now();
-        while matches!(self.child.try_wait(), Ok(None)) && killed.elapsed() < Duration::from_secs(5) {
+        while matches!(self.child.try_wait(), Ok(None)) && killed.elapsed() < Duration::from_secs(5)
+        {
             std::thread::sleep(POLL);
         }
     }

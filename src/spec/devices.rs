@@ -38,18 +38,30 @@ fn numbers(item: &Value) -> Option<(i64, i64)> {
 impl Spec {
     /// The paths of its devices, and of mounts that may be devices.
     pub fn device_paths(&self) -> impl Iterator<Item = &str> {
-        let devices = self.items("/linux/devices").iter().map(|device| text(device, "path"));
-        devices.chain(self.items("/mounts").iter().map(|mount| text(mount, "source")))
+        let devices = self
+            .items("/linux/devices")
+            .iter()
+            .map(|device| text(device, "path"));
+        devices.chain(
+            self.items("/mounts")
+                .iter()
+                .map(|mount| text(mount, "source")),
+        )
     }
 
     fn has_user_namespace(&self) -> bool {
-        self.items("/linux/namespaces").iter().any(|namespace| text(namespace, "type") == "user")
+        self.items("/linux/namespaces")
+            .iter()
+            .any(|namespace| text(namespace, "type") == "user")
     }
 
     /// Whether, once edited, the container can reach no GPU but its own.
     pub(super) fn is_confined(&self, gpus: &Gpus) -> bool {
-        let has_host_dev =
-            |mount| ["/dev", "/"].iter().any(|whole| Path::new(text(mount, "source")) == Path::new(whole));
+        let has_host_dev = |mount| {
+            ["/dev", "/"]
+                .iter()
+                .any(|whole| Path::new(text(mount, "source")) == Path::new(whole))
+        };
         if self.items("/mounts").iter().any(has_host_dev) {
             return false;
         }
@@ -58,15 +70,23 @@ impl Spec {
             return true;
         }
         let any = |number: Option<i64>| number.is_none_or(|number| number < 0);
-        let rules = self.items(RULES).iter().filter_map(|rule| LinuxDeviceCgroup::deserialize(rule).ok());
+        let rules = self
+            .items(RULES)
+            .iter()
+            .filter_map(|rule| LinuxDeviceCgroup::deserialize(rule).ok());
         let mut wildcards = rules.filter(|rule| {
-            let access = rule.access().as_deref().filter(|access| !access.is_empty()).unwrap_or("rwm");
+            let access = rule
+                .access()
+                .as_deref()
+                .filter(|access| !access.is_empty())
+                .unwrap_or("rwm");
             let opens = if rule.allow() {
                 access.contains(['r', 'w'])
             } else {
                 access.contains('r') && access.contains('w')
             };
-            let covers_gpus = any(rule.minor()) && (any(rule.major()) || rule.major() == gpus.major);
+            let covers_gpus =
+                any(rule.minor()) && (any(rule.major()) || rule.major() == gpus.major);
             opens && covers_gpus && rule.typ() != Some(LinuxDeviceType::B)
         });
         wildcards.next_back().is_some_and(|last| !last.allow())
@@ -79,7 +99,10 @@ impl Spec {
                 || nodes.iter().any(|n| n.path == path)
                 || gpus.foreign_drm.iter().any(|p| p == path)
         };
-        let devices = self.items("/linux/devices").iter().filter(|device| goes_by_path(text(device, "path")));
+        let devices = self
+            .items("/linux/devices")
+            .iter()
+            .filter(|device| goes_by_path(text(device, "path")));
         let mut going: Vec<(i64, i64)> = devices.filter_map(numbers).collect();
         going.extend(nodes.iter().map(|node| (node.major, node.minor)));
         let goes_by_number = |item: &Value| {
@@ -100,11 +123,20 @@ impl Spec {
         let bound = gpus.rootless || self.has_user_namespace();
         for node in nodes {
             let mut device = LinuxDevice::default();
-            device.set_path(node.path.clone().into()).set_typ(LinuxDeviceType::C);
+            device
+                .set_path(node.path.clone().into())
+                .set_typ(LinuxDeviceType::C);
             device.set_major(node.major).set_minor(node.minor);
-            device.set_file_mode(Some(0o666)).set_uid(Some(0)).set_gid(Some(0));
+            device
+                .set_file_mode(Some(0o666))
+                .set_uid(Some(0))
+                .set_gid(Some(0));
             if bound {
-                self.bind(&node.source, &node.path, &["bind", "rprivate", "rw", "nosuid", "noexec"])?;
+                self.bind(
+                    &node.source,
+                    &node.path,
+                    &["bind", "rprivate", "rw", "nosuid", "noexec"],
+                )?;
             } else {
                 array(&mut self.0, &["linux", "devices"])?.push(fragment(&device)?);
             }

@@ -43,14 +43,23 @@ impl Spec {
     pub(super) fn add_hooks(&mut self, hooks: &Hooks) -> Result<()> {
         for stage in ["/hooks/prestart", "/hooks/createRuntime"] {
             self.retain(stage, |hook| {
-                !NVIDIA_HOOKS.iter().any(|name| Path::new(text(hook, "path")).ends_with(name))
+                !NVIDIA_HOOKS
+                    .iter()
+                    .any(|name| Path::new(text(hook, "path")).ends_with(name))
             });
         }
         for (stage, verb) in STAGES {
-            let start = ["tfgpu", "hook", verb, "--lease", &hooks.lease.to_string()].map(str::to_owned);
+            let start =
+                ["tfgpu", "hook", verb, "--lease", &hooks.lease.to_string()].map(str::to_owned);
             let mut hook = Hook::default();
-            hook.set_path(hooks.program.clone()).set_timeout(Some(hooks.timeout_seconds));
-            hook.set_args(Some(start.into_iter().chain(hooks.arguments.iter().cloned()).collect()));
+            hook.set_path(hooks.program.clone())
+                .set_timeout(Some(hooks.timeout_seconds));
+            hook.set_args(Some(
+                start
+                    .into_iter()
+                    .chain(hooks.arguments.iter().cloned())
+                    .collect(),
+            ));
             // With no env of its own, a hook would run as root with the image's.
             hook.set_env(Some(vec![format!("PATH={}", crate::SYSTEM_PATH)]));
             array(&mut self.0, &["hooks", stage])?.push(fragment(&hook)?);

@@ -26,7 +26,9 @@ pub const MAX_BYTES: u64 = 16 << 20;
 pub struct Spec(Value);
 
 fn invalid(why: impl std::fmt::Display) -> Error {
-    Error::request(format!("the container's spec is not valid ({why}): check what wrote its config.json"))
+    Error::request(format!(
+        "the container's spec is not valid ({why}): check what wrote its config.json"
+    ))
 }
 
 pub fn too_large() -> Error {
@@ -49,7 +51,11 @@ fn array<'a>(root: &'a mut Value, path: &[&str]) -> Result<&'a mut Vec<Value>> {
         if value.is_null() {
             *value = Map::new().into();
         }
-        value = value.as_object_mut().ok_or_else(wrong)?.entry(*key).or_insert(Value::Null);
+        value = value
+            .as_object_mut()
+            .ok_or_else(wrong)?
+            .entry(*key)
+            .or_insert(Value::Null);
     }
     if value.is_null() {
         *value = Value::Array(Vec::new());
@@ -65,10 +71,19 @@ fn fragment(typed: &impl Serialize) -> Result<Value> {
 /// Applies `env` to an OCI process.
 pub fn apply_env(process: &mut Value, env: &Env) -> Result<()> {
     let entries = array(process, &["env"])?;
-    let value_of =
-        |entry: &Value, key: &str| Some(entry.as_str()?.strip_prefix(key)?.strip_prefix('=')?.to_owned());
+    let value_of = |entry: &Value, key: &str| {
+        Some(
+            entry
+                .as_str()?
+                .strip_prefix(key)?
+                .strip_prefix('=')?
+                .to_owned(),
+        )
+    };
     // Of duplicates, runtimes take the last.
-    for (key, value) in env.changes(|key| entries.iter().rev().find_map(|entry| value_of(entry, key))) {
+    for (key, value) in
+        env.changes(|key| entries.iter().rev().find_map(|entry| value_of(entry, key)))
+    {
         entries.retain(|entry| value_of(entry, key).is_none());
         entries.extend(value.map(|value| format!("{key}={value}").into()));
     }
@@ -95,7 +110,10 @@ impl Spec {
     }
 
     pub fn items(&self, pointer: &str) -> &[Value] {
-        self.0.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
+        self.0
+            .pointer(pointer)
+            .and_then(Value::as_array)
+            .map_or(&[], Vec::as_slice)
     }
 
     /// Keeps some of an array's items. An absent array stays absent.
@@ -110,17 +128,26 @@ impl Spec {
     }
 
     pub fn mount_label(&self) -> Option<&str> {
-        self.0.pointer("/linux/mountLabel")?.as_str().filter(|label| !label.is_empty())
+        self.0
+            .pointer("/linux/mountLabel")?
+            .as_str()
+            .filter(|label| !label.is_empty())
     }
 
     pub fn source_of(&self, destination: &str) -> Option<&str> {
-        let mount = self.items("/mounts").iter().find(|mount| text(mount, "destination") == destination)?;
+        let mount = self
+            .items("/mounts")
+            .iter()
+            .find(|mount| text(mount, "destination") == destination)?;
         Some(text(mount, "source"))
     }
 
     pub fn target(&self, gpus: &Gpus) -> Target {
-        let mounted: Vec<PathBuf> =
-            self.items("/mounts").iter().map(|m| text(m, "destination").into()).collect();
+        let mounted: Vec<PathBuf> = self
+            .items("/mounts")
+            .iter()
+            .map(|m| text(m, "destination").into())
+            .collect();
         let cuda = format!("libcuda.so.{}", gpus.driver_version);
         Target {
             confined: self.is_confined(gpus),
@@ -136,22 +163,35 @@ impl Spec {
         }
         self.remove_own_hooks();
         let ours = |mount: &Value| Path::new(text(mount, "destination")).starts_with(MOUNT_POINT);
-        let sources: Vec<Value> =
-            self.items("/mounts").iter().filter(|m| ours(m)).map(|m| m["source"].clone()).collect();
+        let sources: Vec<Value> = self
+            .items("/mounts")
+            .iter()
+            .filter(|m| ours(m))
+            .map(|m| m["source"].clone())
+            .collect();
         self.retain("/mounts", |mount| {
             let destination = text(mount, "destination");
-            let extra = destination == crate::edits::SMI || crate::driver::SOCKETS.contains(&destination);
+            let extra =
+                destination == crate::edits::SMI || crate::driver::SOCKETS.contains(&destination);
             !ours(mount) && !(is_own_bind(mount) && (extra || sources.contains(&mount["source"])))
         });
-        let Some(entries) = self.0.pointer_mut("/process/env").and_then(Value::as_array_mut) else { return };
+        let Some(entries) = self
+            .0
+            .pointer_mut("/process/env")
+            .and_then(Value::as_array_mut)
+        else {
+            return;
+        };
         entries.retain_mut(|entry| {
             let Some((key @ ("PYTHONPATH" | "LD_LIBRARY_PATH"), list)) =
                 entry.as_str().and_then(|e| e.split_once('='))
             else {
                 return true;
             };
-            let kept: Vec<&str> =
-                list.split(':').filter(|at| !Path::new(at).starts_with(MOUNT_POINT)).collect();
+            let kept: Vec<&str> = list
+                .split(':')
+                .filter(|at| !Path::new(at).starts_with(MOUNT_POINT))
+                .collect();
             let any = !kept.is_empty();
             *entry = format!("{key}={}", kept.join(":")).into();
             any
@@ -167,7 +207,10 @@ impl Spec {
                 (!bind.executable).then_some("noexec"),
                 (bind.destination == MOUNT_POINT).then_some("rprivate"),
             ];
-            let options = &BIND_OPTIONS.into_iter().chain(extra.into_iter().flatten()).collect::<Vec<_>>();
+            let options = &BIND_OPTIONS
+                .into_iter()
+                .chain(extra.into_iter().flatten())
+                .collect::<Vec<_>>();
             self.bind(&bind.source, &bind.destination, options)?;
         }
         self.add_hooks(hooks)
@@ -179,7 +222,9 @@ impl Spec {
             .set_destination(destination.into())
             .set_typ(Some("bind".into()))
             .set_source(Some(source.into()));
-        mount.set_options(Some(options.iter().map(|option| (*option).into()).collect()));
+        mount.set_options(Some(
+            options.iter().map(|option| (*option).into()).collect(),
+        ));
         array(&mut self.0, &["mounts"])?.push(fragment(&mount)?);
         Ok(())
     }

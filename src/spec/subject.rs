@@ -8,11 +8,20 @@ use serde::Deserialize;
 use serde_json::Value;
 use std::collections::BTreeMap;
 
-const CONTAINER_TYPE: [&str; 2] = ["io.kubernetes.cri.container-type", "io.kubernetes.cri-o.ContainerType"];
-const CONTAINER_NAME: [&str; 2] = ["io.kubernetes.cri.container-name", "io.kubernetes.container.name"];
+const CONTAINER_TYPE: [&str; 2] = [
+    "io.kubernetes.cri.container-type",
+    "io.kubernetes.cri-o.ContainerType",
+];
+const CONTAINER_NAME: [&str; 2] = [
+    "io.kubernetes.cri.container-name",
+    "io.kubernetes.container.name",
+];
 const POD_UID: [&str; 2] = ["io.kubernetes.cri.sandbox-uid", "io.kubernetes.pod.uid"];
 const POD_NAME: [&str; 2] = ["io.kubernetes.cri.sandbox-name", "io.kubernetes.pod.name"];
-const POD_NAMESPACE: [&str; 2] = ["io.kubernetes.cri.sandbox-namespace", "io.kubernetes.pod.namespace"];
+const POD_NAMESPACE: [&str; 2] = [
+    "io.kubernetes.cri.sandbox-namespace",
+    "io.kubernetes.pod.namespace",
+];
 pub const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
 
 /// Everything else in the spec is skipped unread, however large or strange.
@@ -47,10 +56,20 @@ pub struct Subject {
 impl Subject {
     /// `None` for a container that must pass through untouched.
     pub fn of(spec: &[u8]) -> Result<Option<Self>> {
-        let Annotated { annotations, hooks, linux } = match serde_json::from_slice(spec) {
+        let Annotated {
+            annotations,
+            hooks,
+            linux,
+        } = match serde_json::from_slice(spec) {
             Ok(spec) => spec,
             // What does not concern us is the runtime's to reject.
-            Err(_) if !spec.windows(7).any(|text| text.eq_ignore_ascii_case(b"\"tfgpu.")) => return Ok(None),
+            Err(_)
+                if !spec
+                    .windows(7)
+                    .any(|text| text.eq_ignore_ascii_case(b"\"tfgpu.")) =>
+            {
+                return Ok(None);
+            }
             Err(error) => return Err(super::invalid(error)),
         };
         let annotations = annotations.unwrap_or_default();
@@ -58,16 +77,28 @@ impl Subject {
         if text(&CONTAINER_TYPE) == Some("sandbox") {
             return Ok(None);
         }
-        let ours = annotations.iter().filter(|(key, _)| request::own_key(key).is_some());
+        let ours = annotations
+            .iter()
+            .filter(|(key, _)| request::own_key(key).is_some());
         // A spec written by hand may hold a bare number.
-        let pairs =
-            ours.map(|(key, value)| (key, value.as_str().map_or_else(|| value.to_string(), str::to_owned)));
-        let Some(request) = Request::from_annotations(pairs)? else { return Ok(None) };
+        let pairs = ours.map(|(key, value)| {
+            (
+                key,
+                value
+                    .as_str()
+                    .map_or_else(|| value.to_string(), str::to_owned),
+            )
+        });
+        let Some(request) = Request::from_annotations(pairs)? else {
+            return Ok(None);
+        };
         let container = text(&CONTAINER_NAME);
         match container {
             Some(name) if !request.covers(name, text(&[DEFAULT_CONTAINER])) => return Ok(None),
             // One that joined the pod after it was scheduled, as `kubectl debug` adds.
-            Some(name) if request.typed.contains_key("assigned") && request.assigned(name).is_none() => {
+            Some(name)
+                if request.typed.contains_key("assigned") && request.assigned(name).is_none() =>
+            {
                 return Ok(None);
             }
             None if !request.containers.is_empty() => {
@@ -78,10 +109,21 @@ impl Subject {
             }
             _ => {}
         }
-        let path = || Some(format!("{}/{}/{}", text(&POD_NAMESPACE)?, text(&POD_NAME)?, container?));
+        let path = || {
+            Some(format!(
+                "{}/{}/{}",
+                text(&POD_NAMESPACE)?,
+                text(&POD_NAME)?,
+                container?
+            ))
+        };
         let (pod_path, pod_uid) = (path(), text(&POD_UID).map(str::to_owned));
-        let has_cgroup =
-            linux.is_some_and(|linux| linux.cgroups_path.as_str().is_some_and(|path| !path.is_empty()));
+        let has_cgroup = linux.is_some_and(|linux| {
+            linux
+                .cgroups_path
+                .as_str()
+                .is_some_and(|path| !path.is_empty())
+        });
         let lease = super::hooks::lease_in(&hooks);
         Ok(Some(Self {
             request,

@@ -6,24 +6,38 @@ use serde_json::json;
 const DOCKER: &str = include_str!("../../tests/fixtures/specs/docker-26.json");
 
 fn confined(rules: Value, mounts: Value) -> bool {
-    let spec = Spec(json!({"process": {}, "mounts": mounts, "linux": {"resources": {"devices": rules}}}));
-    spec.is_confined(&Gpus { major: Some(195), ..Gpus::default() })
+    let spec =
+        Spec(json!({"process": {}, "mounts": mounts, "linux": {"resources": {"devices": rules}}}));
+    spec.is_confined(&Gpus {
+        major: Some(195),
+        ..Gpus::default()
+    })
 }
 
 #[test]
 fn only_a_closed_cgroup_without_the_hosts_dev_confines() {
     let deny = json!({"allow": false, "access": "rwm"});
-    let allow =
-        |kind, major: i64, access| json!({"allow": true, "type": kind, "major": major, "access": access});
+    let allow = |kind, major: i64, access| json!({"allow": true, "type": kind, "major": major, "access": access});
     assert!(confined(
-        json!([deny, allow("c", -1, "m"), allow("b", -1, "rw"), allow("c", 136, "rw")]),
+        json!([
+            deny,
+            allow("c", -1, "m"),
+            allow("b", -1, "rw"),
+            allow("c", 136, "rw")
+        ]),
         json!([])
     ));
     assert!(confined(json!([allow("a", -1, "rwm"), deny]), json!([])));
     assert!(!confined(json!([deny, allow("c", 195, "rw")]), json!([])));
-    assert!(!confined(json!([{"allow": true, "access": "rwm"}]), json!([])));
+    assert!(!confined(
+        json!([{"allow": true, "access": "rwm"}]),
+        json!([])
+    ));
     assert!(!confined(json!([]), json!([])));
-    assert!(!confined(json!([deny]), json!([{"source": "/dev/", "destination": "/dev"}])));
+    assert!(!confined(
+        json!([deny]),
+        json!([{"source": "/dev/", "destination": "/dev"}])
+    ));
 }
 
 fn pointers(value: &Value, at: &str, all: &mut Vec<String>) {
@@ -33,9 +47,11 @@ fn pointers(value: &Value, at: &str, all: &mut Vec<String>) {
             .iter()
             .filter(|(key, _)| *key != "seccomp")
             .for_each(|(k, v)| pointers(v, &format!("{at}/{k}"), all)),
-        Value::Array(items) => {
-            items.iter().take(3).enumerate().for_each(|(i, v)| pointers(v, &format!("{at}/{i}"), all))
-        }
+        Value::Array(items) => items
+            .iter()
+            .take(3)
+            .enumerate()
+            .for_each(|(i, v)| pointers(v, &format!("{at}/{i}"), all)),
         _ => {}
     }
 }

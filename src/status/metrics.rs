@@ -5,9 +5,16 @@ use crate::text::{join, plain};
 
 type Labels = Vec<(&'static str, String)>;
 
-fn gauge(name: &str, help: &str, samples: impl IntoIterator<Item = (Labels, Option<u64>)>) -> String {
+fn gauge(
+    name: &str,
+    help: &str,
+    samples: impl IntoIterator<Item = (Labels, Option<u64>)>,
+) -> String {
     let label = |(key, value): &(&str, String)| {
-        format!("{key}=\"{}\"", plain(value).replace('\\', r"\\").replace('"', "\\\""))
+        format!(
+            "{key}=\"{}\"",
+            plain(value).replace('\\', r"\\").replace('"', "\\\"")
+        )
     };
     let sample = |(labels, value): (Labels, Option<u64>)| {
         let labels = if labels.is_empty() {
@@ -25,18 +32,31 @@ pub fn render(status: &Status) -> String {
     let host = |name, help, value: u64| gauge(name, help, [(Labels::new(), Some(value))]);
     let cards = |name, help, value: &dyn Fn(&GpuStatus) -> Option<u64>| {
         let labels = |gpu: &GpuStatus| {
-            vec![("gpu", gpu.index.to_string()), ("uuid", gpu.uuid.0.clone()), ("model", gpu.name.clone())]
+            vec![
+                ("gpu", gpu.index.to_string()),
+                ("uuid", gpu.uuid.0.clone()),
+                ("model", gpu.name.clone()),
+            ]
         };
-        gauge(name, help, status.gpus.iter().map(|gpu| (labels(gpu), value(gpu))))
+        gauge(
+            name,
+            help,
+            status.gpus.iter().map(|gpu| (labels(gpu), value(gpu))),
+        )
     };
     let memory = |name, help, value: fn(&GpuStatus) -> crate::units::Bytes| {
-        cards(name, help, &|gpu| (gpu.state != GpuState::Unusable).then(|| value(gpu).0))
+        cards(name, help, &|gpu| {
+            (gpu.state != GpuState::Unusable).then(|| value(gpu).0)
+        })
     };
     let leases = |name, help, value: fn(&HoldingStatus) -> Option<u64>| {
         let samples = status.leases.iter().flat_map(|lease| {
             // A forged record could name a card twice, and one repeated series spoils the whole file.
-            let distinct: std::collections::BTreeMap<_, _> =
-                lease.gpus.iter().map(|held| (plain(&held.uuid.0), held)).collect();
+            let distinct: std::collections::BTreeMap<_, _> = lease
+                .gpus
+                .iter()
+                .map(|held| (plain(&held.uuid.0), held))
+                .collect();
             distinct.into_iter().map(move |(uuid, held)| {
                 let (id, limit) = (lease.id.to_string(), lease.limit.name().into());
                 let labels = vec![
@@ -52,13 +72,21 @@ pub fn render(status: &Status) -> String {
         gauge(name, help, samples)
     };
     [
-        host("up", "Whether the driver answers.", status.error.is_none().into()),
+        host(
+            "up",
+            "Whether the driver answers.",
+            status.error.is_none().into(),
+        ),
         host(
             "largest_share_bytes",
             "The largest share that a new request could have.",
             status.largest_share_bytes.0,
         ),
-        host("whole_gpus", "GPUs that a new request could have whole.", status.whole_gpus as u64),
+        host(
+            "whole_gpus",
+            "GPUs that a new request could have whole.",
+            status.whole_gpus as u64,
+        ),
         host("leases", "Leases held.", status.leases.len() as u64),
         host("waiters", "Jobs in the queue.", status.waiters.len() as u64),
         host(
@@ -77,13 +105,33 @@ pub fn render(status: &Status) -> String {
         cards("gpu_cordoned", "Whether the card is cordoned.", &|gpu| {
             Some((gpu.state == GpuState::Cordoned).into())
         }),
-        memory("gpu_capacity_bytes", "Memory, less what the driver reserves.", |gpu| gpu.capacity_bytes),
-        memory("gpu_promised_bytes", "The sum of the shares.", |gpu| gpu.promised_bytes),
+        memory(
+            "gpu_capacity_bytes",
+            "Memory, less what the driver reserves.",
+            |gpu| gpu.capacity_bytes,
+        ),
+        memory("gpu_promised_bytes", "The sum of the shares.", |gpu| {
+            gpu.promised_bytes
+        }),
         memory("gpu_used_bytes", "Memory in use.", |gpu| gpu.used_bytes),
-        memory("gpu_outside_bytes", "Memory in use outside any lease.", |gpu| gpu.outside_bytes),
-        memory("gpu_room_bytes", "Memory that is neither promised nor used.", |gpu| gpu.room_bytes),
-        leases("lease_share_bytes", "A lease's share of one card.", |held| Some(held.share_bytes.0)),
-        leases("lease_used_bytes", "A lease's use of one card.", |held| Some(held.used_bytes?.0)),
+        memory(
+            "gpu_outside_bytes",
+            "Memory in use outside any lease.",
+            |gpu| gpu.outside_bytes,
+        ),
+        memory(
+            "gpu_room_bytes",
+            "Memory that is neither promised nor used.",
+            |gpu| gpu.room_bytes,
+        ),
+        leases(
+            "lease_share_bytes",
+            "A lease's share of one card.",
+            |held| Some(held.share_bytes.0),
+        ),
+        leases("lease_used_bytes", "A lease's use of one card.", |held| {
+            Some(held.used_bytes?.0)
+        }),
     ]
     .concat()
 }

@@ -111,13 +111,19 @@ pub struct WaiterStatus {
 
 /// What `status` and `doctor` say of a GPU in `Status::vanished`.
 pub fn describe_vanished(uuid: &GpuUuid) -> String {
-    format!("{} is missing: a lease holds it, but the driver no longer lists it", excerpt(&uuid.0))
+    format!(
+        "{} is missing: a lease holds it, but the driver no longer lists it",
+        excerpt(&uuid.0)
+    )
 }
 
 impl Status {
     /// Takes no lock and changes no lease.
     pub fn read(config: &Config) -> Result<Self> {
-        Self::with(config, Hardware::find(config).and_then(|found| found.inventory(config, Scope::default())))
+        Self::with(
+            config,
+            Hardware::find(config).and_then(|found| found.inventory(config, Scope::default())),
+        )
     }
 
     pub fn with(config: &Config, inventory: Result<Inventory>) -> Result<Self> {
@@ -126,8 +132,16 @@ impl Status {
         let error = inventory.as_ref().err().map(|error| error.message.clone());
         let reading = Reading::new(config, inventory.unwrap_or_default(), &snapshot)?;
         let books = Books::new(&reading, &snapshot, Rules::of(config), None);
-        let ignored = snapshot.ignored.iter().map(|(id, why)| format!("{id}.lease: {why}")).collect();
-        Ok(Self { error, ignored, ..Self::of(books, &ledger.me) })
+        let ignored = snapshot
+            .ignored
+            .iter()
+            .map(|(id, why)| format!("{id}.lease: {why}"))
+            .collect();
+        Ok(Self {
+            error,
+            ignored,
+            ..Self::of(books, &ledger.me)
+        })
     }
 
     pub fn of(books: Books, me: &Me) -> Self {
@@ -147,8 +161,16 @@ impl Status {
         let mut status = Self {
             driver: Some(books.reading.inventory.driver_version.clone())
                 .filter(|version| !version.is_empty()),
-            gpus: books.cards.iter().map(|card| GpuStatus::of(card, &books.rules, me)).collect(),
-            vanished: holding.iter().flat_map(|(_, lease)| books.reading.vanished(lease)).cloned().collect(),
+            gpus: books
+                .cards
+                .iter()
+                .map(|card| GpuStatus::of(card, &books.rules, me))
+                .collect(),
+            vanished: holding
+                .iter()
+                .flat_map(|(_, lease)| books.reading.vanished(lease))
+                .cloned()
+                .collect(),
             leases: holding
                 .into_iter()
                 .map(|(holder, lease)| LeaseStatus::of(holder, lease, &books))
@@ -163,10 +185,17 @@ impl Status {
     }
 
     pub fn offer(&mut self, cards: &[Card], rules: &Rules) {
-        self.largest_share_bytes = cards.iter().map(|card| card.on_offer(rules)).max().unwrap_or_default();
+        self.largest_share_bytes = cards
+            .iter()
+            .map(|card| card.on_offer(rules))
+            .max()
+            .unwrap_or_default();
         let is_idle = |card: &&Card| card.claims.is_empty() && card.extra(rules) == Bytes::ZERO;
-        self.whole_gpus =
-            cards.iter().filter(is_idle).filter(|card| card.on_offer(rules) > Bytes::ZERO).count();
+        self.whole_gpus = cards
+            .iter()
+            .filter(is_idle)
+            .filter(|card| card.on_offer(rules) > Bytes::ZERO)
+            .count();
     }
 }
 
@@ -180,7 +209,12 @@ impl GpuStatus {
         };
         let outsider = |process: &crate::inventory::GpuProcess| {
             let (user, command) = process_names(process.pid, me);
-            Outsider { pid: process.pid, user, command, used_bytes: process.used }
+            Outsider {
+                pid: process.pid,
+                user,
+                command,
+                used_bytes: process.used,
+            }
         };
         Self {
             index: gpu.index,
@@ -208,14 +242,24 @@ impl GpuStatus {
 impl LeaseStatus {
     fn of(holder: usize, lease: &Lease, books: &Books) -> Self {
         let holding = |holding: &Holding| {
-            let card = books.cards.iter().find(|card| card.gpu.uuid == holding.uuid);
-            let claim = card.and_then(|card| card.claims.iter().find(|claim| claim.holder == holder));
+            let card = books
+                .cards
+                .iter()
+                .find(|card| card.gpu.uuid == holding.uuid);
+            let claim =
+                card.and_then(|card| card.claims.iter().find(|claim| claim.holder == holder));
             let was_read = card.is_some_and(|card| card.gpu.capacity > Bytes::ZERO);
             HoldingStatus {
                 uuid: holding.uuid.clone(),
                 index: card.map(|card| card.gpu.index),
-                share_bytes: claim.map_or(Bytes::ZERO, |claim| claim.share).max(holding.share),
-                used_bytes: if was_read { claim.map(|claim| claim.used) } else { None },
+                share_bytes: claim
+                    .map_or(Bytes::ZERO, |claim| claim.share)
+                    .max(holding.share),
+                used_bytes: if was_read {
+                    claim.map(|claim| claim.used)
+                } else {
+                    None
+                },
             }
         };
         let gpus: Vec<HoldingStatus> = lease.gpus.iter().map(holding).collect();
@@ -231,7 +275,9 @@ impl LeaseStatus {
             job: lease.job,
             limit: lease.limit,
             confined: lease.confined,
-            over_share: gpus.iter().any(|gpu| gpu.used_bytes > Some(gpu.share_bytes)),
+            over_share: gpus
+                .iter()
+                .any(|gpu| gpu.used_bytes > Some(gpu.share_bytes)),
             age_seconds: lease.age(),
             gpus,
         }

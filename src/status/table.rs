@@ -26,7 +26,11 @@ impl Style {
     }
 
     pub fn paint(self, code: u8, text: &str) -> String {
-        if self.0 && !text.is_empty() { format!("\x1b[{code}m{text}\x1b[0m") } else { text.to_owned() }
+        if self.0 && !text.is_empty() {
+            format!("\x1b[{code}m{text}\x1b[0m")
+        } else {
+            text.to_owned()
+        }
     }
 }
 
@@ -52,42 +56,65 @@ pub fn wrapped(indent: usize, text: &str) -> Vec<String> {
     let mut lines: Vec<String> = Vec::new();
     for word in plain(text).split(' ') {
         match lines.last_mut() {
-            Some(line) if indent + line.len() + 1 + word.len() <= WIDTH => *line += &format!(" {word}"),
+            Some(line) if indent + line.len() + 1 + word.len() <= WIDTH => {
+                *line += &format!(" {word}")
+            }
             _ => lines.push(word.to_owned()),
         }
     }
-    lines.iter().map(|line| " ".repeat(indent) + cell(line, WIDTH - indent).trim_end()).collect()
+    lines
+        .iter()
+        .map(|line| " ".repeat(indent) + cell(line, WIDTH - indent).trim_end())
+        .collect()
 }
 
 pub fn render(status: &Status, style: Style) -> String {
     let mut lines = Vec::new();
     if let Some(error) = &status.error {
         lines.extend(
-            wrapped(0, &format!("The GPUs cannot be read: {error}")).iter().map(|l| style.paint(RED, l)),
+            wrapped(0, &format!("The GPUs cannot be read: {error}"))
+                .iter()
+                .map(|l| style.paint(RED, l)),
         );
     } else {
         lines.push(match (status.largest_share_bytes, status.whole_gpus) {
             (Bytes::ZERO, _) => "Available now: nothing".to_owned(),
             (share, 0) => format!("Available now: a share of up to {share}, and no whole GPU"),
             (share, whole) => {
-                format!("Available now: a share of up to {share}, or {}", counted(whole, "whole GPU"))
+                format!(
+                    "Available now: a share of up to {share}, or {}",
+                    counted(whole, "whole GPU")
+                )
             }
         });
-        let heads = format!("{:>8} {:>8} {:>8} {:>8}", "CAPACITY", "PROMISED", "USED", "ROOM");
+        let heads = format!(
+            "{:>8} {:>8} {:>8} {:>8}",
+            "CAPACITY", "PROMISED", "USED", "ROOM"
+        );
         lines.extend([
             String::new(),
             style.paint(BOLD, &format!("GPU {:17} {:22} {heads}", "MODEL", "MEMORY")),
         ]);
         lines.extend(status.gpus.iter().flat_map(|gpu| gpu_lines(gpu, style)));
         for uuid in &status.vanished {
-            lines.extend(wrapped(4, &describe_vanished(uuid)).iter().map(|line| style.paint(RED, line)));
+            lines.extend(
+                wrapped(4, &describe_vanished(uuid))
+                    .iter()
+                    .map(|line| style.paint(RED, line)),
+            );
         }
-        let key =
-            [(GREEN, "#", "used by leases"), (BLUE, "=", "promised"), (YELLOW, "!", "used outside tfgpu")];
+        let key = [
+            (GREEN, "#", "used by leases"),
+            (BLUE, "=", "promised"),
+            (YELLOW, "!", "used outside tfgpu"),
+        ];
         lines.push(format!(
             "{:22}{}",
             "",
-            text::join(key.map(|(code, mark, what)| format!("{} {what}", style.paint(code, mark))), "  ")
+            text::join(
+                key.map(|(code, mark, what)| format!("{} {what}", style.paint(code, mark))),
+                "  "
+            )
         ));
     }
     if !status.leases.is_empty() {
@@ -96,10 +123,18 @@ pub fn render(status: &Status, style: Style) -> String {
             "LEASE", "USER", "NAME", "GPU", "SHARE", "USED", "LIMIT", "AGE"
         );
         lines.extend([String::new(), style.paint(BOLD, &heads)]);
-        lines.extend(status.leases.iter().flat_map(|lease| lease_lines(lease, style)));
+        lines.extend(
+            status
+                .leases
+                .iter()
+                .flat_map(|lease| lease_lines(lease, style)),
+        );
     }
     if !status.waiters.is_empty() {
-        let heads = format!("{:8} {:10} {:20} {:34} {:>4}", "WAITING", "USER", "NAME", "FOR", "AGE");
+        let heads = format!(
+            "{:8} {:10} {:20} {:34} {:>4}",
+            "WAITING", "USER", "NAME", "FOR", "AGE"
+        );
         lines.extend([String::new(), style.paint(BOLD, &heads)]);
         lines.extend(status.waiters.iter().map(waiter_line));
     }
@@ -116,40 +151,78 @@ pub fn render(status: &Status, style: Style) -> String {
 fn bar(gpu: &GpuStatus, style: Style) -> String {
     // Rounding the running totals keeps the parts adding up.
     let cells = |bytes: Bytes| {
-        (1..=BAR).filter(|n| bytes.over(gpu.capacity_bytes) * BAR as f64 >= *n as f64 - 0.5).count()
+        (1..=BAR)
+            .filter(|n| bytes.over(gpu.capacity_bytes) * BAR as f64 >= *n as f64 - 0.5)
+            .count()
     };
     let leased = gpu.used_bytes - gpu.outside_bytes;
-    let booked = leased.max(gpu.promised_bytes).min(gpu.capacity_bytes - gpu.outside_bytes);
-    let ends = [cells(leased), cells(booked.max(leased)), cells(booked.max(leased) + gpu.outside_bytes)];
+    let booked = leased
+        .max(gpu.promised_bytes)
+        .min(gpu.capacity_bytes - gpu.outside_bytes);
+    let ends = [
+        cells(leased),
+        cells(booked.max(leased)),
+        cells(booked.max(leased) + gpu.outside_bytes),
+    ];
     let part = |code, mark: &str, count| style.paint(code, &mark.repeat(count));
-    let (used, promised) = (part(GREEN, "#", ends[0]), part(BLUE, "=", ends[1] - ends[0]));
-    format!("[{used}{promised}{}{}]", part(YELLOW, "!", ends[2] - ends[1]), ".".repeat(BAR - ends[2]))
+    let (used, promised) = (
+        part(GREEN, "#", ends[0]),
+        part(BLUE, "=", ends[1] - ends[0]),
+    );
+    format!(
+        "[{used}{promised}{}{}]",
+        part(YELLOW, "!", ends[2] - ends[1]),
+        ".".repeat(BAR - ends[2])
+    )
 }
 
 fn gpu_lines(gpu: &GpuStatus, style: Style) -> Vec<String> {
     let start = format!(
         "{:>3} {}",
         gpu.index,
-        cell(gpu.name.trim_start_matches("NVIDIA ").trim_start_matches("GeForce "), 17)
+        cell(
+            gpu.name
+                .trim_start_matches("NVIDIA ")
+                .trim_start_matches("GeForce "),
+            17
+        )
     );
     let reason = gpu.reason.as_deref().unwrap_or_default();
     if gpu.state == GpuState::Unusable {
         let first = format!("{start} {}", style.paint(RED, cell(reason, 58).trim_end()));
-        return [vec![first], wrapped(22, gpu.remedy.as_deref().unwrap_or_default())].concat();
+        return [
+            vec![first],
+            wrapped(22, gpu.remedy.as_deref().unwrap_or_default()),
+        ]
+        .concat();
     }
-    let sizes = [gpu.capacity_bytes, gpu.promised_bytes, gpu.used_bytes, gpu.room_bytes]
-        .map(|size| format!("{size:>8}"));
+    let sizes = [
+        gpu.capacity_bytes,
+        gpu.promised_bytes,
+        gpu.used_bytes,
+        gpu.room_bytes,
+    ]
+    .map(|size| format!("{size:>8}"));
     let mut lines = vec![format!("{start} {} {}", bar(gpu, style), sizes.join(" "))];
-    let mut note =
-        |code, text: &str| lines.extend(wrapped(22, text).iter().map(|line| style.paint(code, line)));
+    let mut note = |code, text: &str| {
+        lines.extend(wrapped(22, text).iter().map(|line| style.paint(code, line)))
+    };
     if gpu.state == GpuState::Cordoned {
-        note(RED, format!("cordoned: {reason}").trim_end_matches([':', ' ']));
+        note(
+            RED,
+            format!("cordoned: {reason}").trim_end_matches([':', ' ']),
+        );
     }
     if gpu.exclusive {
-        note(YELLOW, "exclusive mode: one lease at a time; nvidia-smi -c DEFAULT lets it be shared");
+        note(
+            YELLOW,
+            "exclusive mode: one lease at a time; nvidia-smi -c DEFAULT lets it be shared",
+        );
     }
     for outsider in gpu.outsiders.iter().take(MOST_OUTSIDERS) {
-        let used = outsider.used_bytes.map_or("some".into(), |used| used.to_string());
+        let used = outsider
+            .used_bytes
+            .map_or("some".into(), |used| used.to_string());
         note(
             YELLOW,
             &format!(
@@ -159,14 +232,22 @@ fn gpu_lines(gpu: &GpuStatus, style: Style) -> Vec<String> {
         );
     }
     if gpu.outsiders.len() > MOST_OUTSIDERS {
-        note(YELLOW, &format!("and {} more", gpu.outsiders.len() - MOST_OUTSIDERS));
+        note(
+            YELLOW,
+            &format!("and {} more", gpu.outsiders.len() - MOST_OUTSIDERS),
+        );
     }
     lines
 }
 
 fn lease_lines(lease: &LeaseStatus, style: Style) -> Vec<String> {
-    let indices =
-        text::join(lease.gpus.iter().map(|gpu| gpu.index.map_or("?".into(), |index| index.to_string())), ",");
+    let indices = text::join(
+        lease
+            .gpus
+            .iter()
+            .map(|gpu| gpu.index.map_or("?".into(), |index| index.to_string())),
+        ",",
+    );
     let share: Bytes = lease.gpus.iter().map(|gpu| gpu.share_bytes).sum();
     let used = lease
         .gpus
@@ -174,29 +255,54 @@ fn lease_lines(lease: &LeaseStatus, style: Style) -> Vec<String> {
         .map(|gpu| gpu.used_bytes)
         .sum::<Option<Bytes>>()
         .map_or("?".into(), |used| used.to_string());
-    let limit = if lease.gpus.is_empty() { "cpu" } else { lease.limit.name() };
+    let limit = if lease.gpus.is_empty() {
+        "cpu"
+    } else {
+        lease.limit.name()
+    };
     let mut lines = vec![format!(
         "{:.8} {} {} {} {share:>8} {:>8} {limit:8} {:>4}",
         lease.id,
         cell(&lease.user, 10),
         cell(&lease.name, 20),
         cell(if indices.is_empty() { "-" } else { &indices }, 7),
-        if lease.state == State::Pending { "starting" } else { &used },
+        if lease.state == State::Pending {
+            "starting"
+        } else {
+            &used
+        },
         age(lease.age_seconds),
     )];
     if lease.over_share {
-        let over: Bytes =
-            lease.gpus.iter().map(|gpu| gpu.used_bytes.unwrap_or_default() - gpu.share_bytes).sum();
+        let over: Bytes = lease
+            .gpus
+            .iter()
+            .map(|gpu| gpu.used_bytes.unwrap_or_default() - gpu.share_bytes)
+            .sum();
         lines.push(style.paint(RED, &format!("{:20}{over} over its share", "")));
     }
     if !lease.confined && !lease.job {
-        lines.push(style.paint(YELLOW, &format!("{:20}unconfined: it can open other GPUs", "")));
+        lines.push(style.paint(
+            YELLOW,
+            &format!("{:20}unconfined: it can open other GPUs", ""),
+        ));
     }
     lines
 }
 
 fn waiter_line(waiter: &WaiterStatus) -> String {
-    let request = text::join(waiter.request.iter().map(|(key, value)| format!("{key}={value}")), " ");
+    let request = text::join(
+        waiter
+            .request
+            .iter()
+            .map(|(key, value)| format!("{key}={value}")),
+        " ",
+    );
     let (user, name) = (cell(&waiter.user, 10), cell(&waiter.name, 20));
-    format!("{:<8} {user} {name} {} {:>4}", waiter.place, cell(&request, 34), age(waiter.age_seconds))
+    format!(
+        "{:<8} {user} {name} {} {:>4}",
+        waiter.place,
+        cell(&request, 34),
+        age(waiter.age_seconds)
+    )
 }

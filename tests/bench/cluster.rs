@@ -18,26 +18,41 @@ const ROUNDS: usize = 3;
 /// Seconds of processor time that a process has used.
 fn busy(process: &Background) -> f64 {
     let stat = read(format!("/proc/{}/stat", process.pid()));
-    stat.split(' ').skip(13).take(2).map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / 100.0
+    stat.split(' ')
+        .skip(13)
+        .take(2)
+        .map(|ticks| ticks.parse::<f64>().unwrap())
+        .sum::<f64>()
+        / 100.0
 }
 
 /// Pods a second, from the first binding to the last, of pods that were all waiting.
 fn rate(cluster: &Cluster, extended: bool) -> f64 {
-    cluster.create(&(0..PODS).map(|n| scheduled(&format!("p{n}"), "fraction=0.25")).collect::<Vec<_>>());
+    cluster.create(
+        &(0..PODS)
+            .map(|n| scheduled(&format!("p{n}"), "fraction=0.25"))
+            .collect::<Vec<_>>(),
+    );
     let scheduler = cluster.scheduler(|shipped| {
         let (before, extenders) = shipped.split_once("extenders:").unwrap();
         let config = if extended {
             shipped.into()
         } else {
-            format!("{before}{}", &extenders[extenders.find("clientConnection").unwrap()..])
+            format!(
+                "{before}{}",
+                &extenders[extenders.find("clientConnection").unwrap()..]
+            )
         };
         // The default of 50 calls a second would hold back only the baseline, which binds for itself.
         config.replace("leaderElect: true", "leaderElect: false") + "  qps: 5000\n  burst: 5000\n"
     });
     // Its log has each binding's time. A watch would cost the API server, and be cut off for lagging.
     let bindings = || -> Vec<f64> {
-        let seconds =
-            |clock: &str| clock.split(':').fold(0.0, |sum, part| sum * 60.0 + part.parse::<f64>().unwrap());
+        let seconds = |clock: &str| {
+            clock
+                .split(':')
+                .fold(0.0, |sum, part| sum * 60.0 + part.parse::<f64>().unwrap())
+        };
         let [_, log] = scheduler.said();
         log.lines()
             .filter(|line| line.contains("Successfully bound"))
@@ -47,7 +62,9 @@ fn rate(cluster: &Cluster, extended: bool) -> f64 {
     until("all are bound", || bindings().len() >= PODS);
     let times = bindings();
     drop(scheduler);
-    cluster.kubectl("delete --raw /api/v1/namespaces/default/pods?gracePeriodSeconds=0").ok();
+    cluster
+        .kubectl("delete --raw /api/v1/namespaces/default/pods?gracePeriodSeconds=0")
+        .ok();
     PODS as f64 / (times[PODS - 1] - times[0]).rem_euclid(86_400.0)
 }
 
@@ -66,7 +83,12 @@ fn main() {
             });
             [node(&name), lease]
         };
-        cluster.create(&range.clone().flat_map(|n| with_report(format!("n{n}"))).collect::<Vec<_>>());
+        cluster.create(
+            &range
+                .clone()
+                .flat_map(|n| with_report(format!("n{n}")))
+                .collect::<Vec<_>>(),
+        );
         let (mut rates, mut spent) = ([Vec::new(), Vec::new()], 0.0);
         for _ in 0..ROUNDS {
             let before = busy(&extender);
@@ -82,6 +104,10 @@ fn main() {
             rates[ROUNDS / 2]
         });
         let each = spent * 1000.0 / (ROUNDS * PODS) as f64;
-        println!("{:5}  {with:11.0}  {without:7.0}  {:5.2}  {each:.2} ms", range.end, with / without);
+        println!(
+            "{:5}  {with:11.0}  {without:7.0}  {:5.2}  {each:.2} ms",
+            range.end,
+            with / without
+        );
     }
 }

@@ -38,13 +38,19 @@ fn medians<const N: usize>(rounds: usize, contenders: [&mut dyn FnMut() -> f64; 
 }
 
 fn row(what: &str, [ours, baseline]: [f64; 2], against: &str) {
-    println!("{what:42} {ours:8.2} ms {:6.2}x  {against}, {baseline:.2} ms", ours / baseline);
+    println!(
+        "{what:42} {ours:8.2} ms {:6.2}x  {against}, {baseline:.2} ms",
+        ours / baseline
+    );
 }
 
 /// Cargo's own variables would slow every dynamic link down.
 fn bare(host: &Host, program: &str, words: &str) -> Command {
     let mut command = Command::new(program);
-    command.env_clear().env("TFGPU_CONFIG", host.config_path()).words(words);
+    command
+        .env_clear()
+        .env("TFGPU_CONFIG", host.config_path())
+        .words(words);
     command
 }
 
@@ -70,7 +76,11 @@ impl Busy {
             .flatten()
             .map(|file| file.unwrap().file_name())
             .collect();
-        Self { host, _containers: started.into_iter().map(|(_, process)| process).collect(), records }
+        Self {
+            host,
+            _containers: started.into_iter().map(|(_, process)| process).collect(),
+            records,
+        }
     }
 
     fn fed(&self, program: &str, words: &str) -> Command {
@@ -86,9 +96,14 @@ impl Busy {
     }
 
     fn reset(&self) {
-        for file in fs::read_dir(self.host.path("state")).unwrap().map(Result::unwrap) {
+        for file in fs::read_dir(self.host.path("state"))
+            .unwrap()
+            .map(Result::unwrap)
+        {
             if !self.records.contains(&file.file_name()) {
-                fs::remove_file(file.path()).or_else(|_| fs::remove_dir_all(file.path())).unwrap();
+                fs::remove_file(file.path())
+                    .or_else(|_| fs::remove_dir_all(file.path()))
+                    .unwrap();
             }
         }
     }
@@ -105,9 +120,17 @@ fn lifecycle() {
     spec["annotations"] = annotations("fraction=0.25").collect();
     let run = |runtime: &str| {
         write(host.path("config.json"), spec.to_string());
-        let call = |words| time(bare(&host, runtime, words).current_dir(host.path("")).stdin(Stdio::null()));
+        let call = |words| {
+            time(
+                bare(&host, runtime, words)
+                    .current_dir(host.path(""))
+                    .stdin(Stdio::null()),
+            )
+        };
         let started = call("create bench") + call("start bench");
-        until("it has stopped", || json(&command("runc state bench").ok())["status"] == "stopped");
+        until("it has stopped", || {
+            json(&command("runc state bench").ok())["status"] == "stopped"
+        });
         started + call("delete bench")
     };
     row(
@@ -143,25 +166,53 @@ fn precreate() {
     }
     let [few, many, long] =
         [(32, &usual), (320, &usual), (32, &large)].map(|(leases, spec)| Busy::new(leases, spec));
-    let [usual, cat] = medians(1001, [&mut || few.precreate(), &mut || time(&mut few.fed("/bin/cat", ""))]);
+    let [usual, cat] = medians(
+        1001,
+        [&mut || few.precreate(), &mut || {
+            time(&mut few.fed("/bin/cat", ""))
+        }],
+    );
     row("hook precreate, 8 GPUs, 32 leases", [usual, cat], "cat");
-    let [usual, crowded, longer] =
-        medians(201, [&mut || few.precreate(), &mut || many.precreate(), &mut || long.precreate()]);
+    let [usual, crowded, longer] = medians(
+        201,
+        [
+            &mut || few.precreate(),
+            &mut || many.precreate(),
+            &mut || long.precreate(),
+        ],
+    );
     row("  with 320 leases", [crowded, usual], "32 leases");
-    row("  with a spec ten times the size", [longer, usual], "the usual spec");
+    row(
+        "  with a spec ten times the size",
+        [longer, usual],
+        "the usual spec",
+    );
 
     // A small parent, because a child's peak starts from its parent's.
-    let peak = few.fed("/usr/bin/time", "-f %M").arg(TFGPU).words("hook precreate").output().unwrap();
-    let kib: f64 = String::from_utf8(peak.stderr).unwrap().trim().parse().unwrap();
+    let peak = few
+        .fed("/usr/bin/time", "-f %M")
+        .arg(TFGPU)
+        .words("hook precreate")
+        .output()
+        .unwrap();
+    let kib: f64 = String::from_utf8(peak.stderr)
+        .unwrap()
+        .trim()
+        .parse()
+        .unwrap();
     println!("{:42} {:8.2} MiB", "  its peak memory", kib / 1024.0);
 }
 
 fn burst() {
     let idle = Busy::new(0, &spec("podman-5", "memory=1GiB"));
     let run = |together: bool| {
-        let mut commands: Vec<Command> = (0..256).map(|_| idle.fed(TFGPU, "hook precreate")).collect();
+        let mut commands: Vec<Command> = (0..256)
+            .map(|_| idle.fed(TFGPU, "hook precreate"))
+            .collect();
         let start = Instant::now();
-        let started = commands.iter_mut().map(|command| command.stdout(Stdio::null()).spawn().unwrap());
+        let started = commands
+            .iter_mut()
+            .map(|command| command.stdout(Stdio::null()).spawn().unwrap());
         let finish = |mut child: std::process::Child| assert!(child.wait().unwrap().success());
         if together {
             started.collect::<Vec<_>>().into_iter().for_each(finish)
@@ -205,13 +256,26 @@ fn loader() {
     // With -B nothing is cached, as in a container, where the folder is read-only.
     for (what, flags, path) in [
         ("python -c pass, in a container", "-B -c pass", &loader),
-        ("  with an empty sitecustomize.py instead", "-B -c pass", &empty),
+        (
+            "  with an empty sitecustomize.py instead",
+            "-B -c pass",
+            &empty,
+        ),
         ("python -c pass, in a job", "-c pass", &cached),
     ] {
         // Differences of neighbouring runs, because Python's own time drifts by more than this.
-        let [added, base] =
-            medians(201, [&mut || python(flags, path) - python(flags, &none), &mut || python(flags, &none)]);
-        row(what, [base + added, base], &format!("{added:+.2} ms on no loader"));
+        let [added, base] = medians(
+            201,
+            [
+                &mut || python(flags, path) - python(flags, &none),
+                &mut || python(flags, &none),
+            ],
+        );
+        row(
+            what,
+            [base + added, base],
+            &format!("{added:+.2} ms on no loader"),
+        );
     }
 }
 
@@ -225,7 +289,10 @@ fn main() {
         ("slow-cards", slow_cards),
         ("loader", loader),
     ];
-    let named: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let named: Vec<String> = std::env::args()
+        .skip(1)
+        .filter(|word| !word.starts_with('-'))
+        .collect();
     rows.iter()
         .filter(|(name, _)| named.is_empty() || named.iter().any(|it| it == name))
         .for_each(|(_, run)| run());

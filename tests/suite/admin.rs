@@ -11,9 +11,15 @@ fn busy() -> (Host, [Background; 2]) {
     let mut host = Host::new(4);
     let mut named = spec("podman-5", "fraction=0.5");
     named["hostname"] = NASTY.into();
-    let (edited, container) = (json(&host.precreate(&named).ok()), command("sleep 600").start(""));
-    host.run_hook(&edited, "createRuntime", "container", container.pid()).ok();
-    host.change(|scenario| scenario.cards[0].processes = vec![(container.pid(), 20_270), (1, 8108)]);
+    let (edited, container) = (
+        json(&host.precreate(&named).ok()),
+        command("sleep 600").start(""),
+    );
+    host.run_hook(&edited, "createRuntime", "container", container.pid())
+        .ok();
+    host.change(|scenario| {
+        scenario.cards[0].processes = vec![(container.pid(), 20_270), (1, 8108)]
+    });
     host.quirk(3, "fail Memory 15");
     host.tfgpu("cordon 2 --reason").arg(NASTY).ok();
     let waiter = host.job("--count 2 --wait 5m");
@@ -24,7 +30,12 @@ fn busy() -> (Host, [Background; 2]) {
 fn status_fits_80_columns_and_keeps_names_as_text() {
     let (host, _running) = busy();
     let table = host.tfgpu("status").ok();
-    assert!(table.lines().all(|line| line.width() <= 80 && !line.contains(char::is_control)), "{table}");
+    assert!(
+        table
+            .lines()
+            .all(|line| line.width() <= 80 && !line.contains(char::is_control)),
+        "{table}"
+    );
     for expected in [
         "Available now: a share of up to 79.1GiB, or 1 whole GPU",
         "[#####=====!!........]",
@@ -34,7 +45,12 @@ fn status_fits_80_columns_and_keeps_names_as_text() {
         assert_has(&table, expected);
     }
     assert_eq!(host.leases()[0]["name"], NASTY);
-    assert!(!host.tfgpu("status --json").ok().contains(['\u{1b}', '\u{9b}']));
+    assert!(
+        !host
+            .tfgpu("status --json")
+            .ok()
+            .contains(['\u{1b}', '\u{9b}'])
+    );
 }
 
 #[test]
@@ -49,7 +65,9 @@ fn colour_is_for_a_terminal_that_does_not_refuse_it() {
             .stdout(terminal.slave)
             .status()
             .unwrap();
-        let length = std::fs::File::from(terminal.master).read(&mut shown).unwrap();
+        let length = std::fs::File::from(terminal.master)
+            .read(&mut shown)
+            .unwrap();
         assert_eq!(shown[..length].contains(&0x1b), coloured);
     }
 }
@@ -62,7 +80,12 @@ fn watch_repeats_and_ends_quietly_with_its_pipe() {
         .arg(format!("{TFGPU} status --json --watch 10ms | head -n 3"))
         .run()
         .exits(0);
-    assert_eq!(said.lines().map(|line| json(line)["whole_gpus"].clone()).collect::<Vec<_>>(), [1, 1, 1]);
+    assert_eq!(
+        said.lines()
+            .map(|line| json(line)["whole_gpus"].clone())
+            .collect::<Vec<_>>(),
+        [1, 1, 1]
+    );
 }
 
 #[test]
@@ -72,14 +95,26 @@ fn prometheus_reads_the_metrics_and_names_stay_text() {
     let script = "import sys; from prometheus_client.parser import text_string_to_metric_families as read\n\
                   for family in read(sys.stdin.read()):\n for s in family.samples: print(s.name, s.labels.get('name', s.labels.get('gpu')), int(s.value))";
     let parsed = |host: &Host| {
-        host.tfgpu("metrics --output").arg(host.path("tfgpu.prom")).ok();
+        host.tfgpu("metrics --output")
+            .arg(host.path("tfgpu.prom"))
+            .ok();
         let text = read(host.path("tfgpu.prom"));
-        host.program(tool("prometheus/usr/bin/promtool"), "check metrics").feed(&text).ok();
-        host.program(tool("linters/bin/python"), "-c").arg(script).feed(&text).ok()
+        host.program(tool("prometheus/usr/bin/promtool"), "check metrics")
+            .feed(&text)
+            .ok();
+        host.program(tool("linters/bin/python"), "-c")
+            .arg(script)
+            .feed(&text)
+            .ok()
     };
     let used = format!("tfgpu_lease_used_bytes {NASTY_AS_TEXT} {}\n", 20_270 * MIB);
     let samples = parsed(&host);
-    for expected in [&used, "tfgpu_gpu_cordoned 2 1\n", "tfgpu_gpu_healthy 3 0\n", "tfgpu_waiters None 1\n"] {
+    for expected in [
+        &used,
+        "tfgpu_gpu_cordoned 2 1\n",
+        "tfgpu_gpu_healthy 3 0\n",
+        "tfgpu_waiters None 1\n",
+    ] {
         assert_has(&samples, expected);
     }
     host.change(|scenario| scenario.quirks = vec!["fail Init 9".into()]);
@@ -94,8 +129,14 @@ fn explain_goes_card_by_card_and_reserves_nothing() {
         host.tfgpu("explain --fraction 0.25").ok(),
         "fraction=0.25 would get 19.7GiB of GPU 1\n  GPU 0    10.8GiB room  68.3GiB is in use outside tfgpu\n  GPU 1    fits          79.1GiB room\n"
     );
-    assert_has(&host.tfgpu("explain --count 2").run().exits(3), "no room for 2 whole GPUs");
-    assert_has(&host.tfgpu("explain --count 2 --fallback cpu").ok(), "would start with no GPU");
+    assert_has(
+        &host.tfgpu("explain --count 2").run().exits(3),
+        "no room for 2 whole GPUs",
+    );
+    assert_has(
+        &host.tfgpu("explain --count 2 --fallback cpu").ok(),
+        "would start with no GPU",
+    );
     host.tfgpu("explain --devices 7").run().exits(2);
     assert!(!host.path("state").exists());
 }
@@ -128,7 +169,10 @@ fn a_cordon_follows_its_card_across_reboots() {
     states("cordon --all");
     host.quirk(2, "fail Handle 15");
     host.change(|scenario| scenario.cards[2].uuid_cached = false);
-    assert_has(&host.tfgpu("uncordon 0").run().exits(1), "GPU 2 does not tell its UUID");
+    assert_has(
+        &host.tfgpu("uncordon 0").run().exits(1),
+        "GPU 2 does not tell its UUID",
+    );
     host.change(|scenario| scenario.quirks = vec!["fail Init 999".into()]);
     host.tfgpu("cordon").arg(host.uuid(0)).ok();
     assert_eq!(
@@ -144,15 +188,24 @@ fn release_ends_a_stuck_lease_and_a_running_one_only_by_force() {
     let (mut job, waiter) = (host.job(""), host.job("--count 2 --wait 5m"));
     let status = host.status();
     let release = |record: &serde_json::Value, flag| {
-        host.tfgpu("release").arg(&record["id"].as_str().unwrap()[..8]).words(flag).run()
+        host.tfgpu("release")
+            .arg(&record["id"].as_str().unwrap()[..8])
+            .words(flag)
+            .run()
     };
     release(&status["waiters"][0], "").ok();
     assert_has(&waiter.finish().exits(3), "place in the queue was released");
     release(&status["leases"][0], "").ok();
-    assert_has(&release(&status["leases"][1], "").exits(2), "is still running");
+    assert_has(
+        &release(&status["leases"][1], "").exits(2),
+        "is still running",
+    );
     release(&status["leases"][1], "--force").ok();
     assert!(job.is_running() && host.ledger_files() == 0);
-    assert_has(&release(&status["leases"][1], "").exits(2), "no lease's ID starts with");
+    assert_has(
+        &release(&status["leases"][1], "").exits(2),
+        "no lease's ID starts with",
+    );
 }
 
 #[test]

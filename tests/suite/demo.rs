@@ -27,7 +27,9 @@ fn the_demo_uses_the_hosts_gpus_but_not_its_ledger() {
         said
     };
     assert!(
-        said.contains("A100-SXM4") && said.contains("tfgpu: no room") && !said.contains("SIMULATED"),
+        said.contains("A100-SXM4")
+            && said.contains("tfgpu: no room")
+            && !said.contains("SIMULATED"),
         "{said}"
     );
 }

@@ -9,20 +9,36 @@ use std::{fs, path::Path};
 const NOBODY: u32 = 65534;
 
 fn source_of<'a>(spec: &'a Value, destination: &str) -> Option<&'a Path> {
-    let mount = items(&spec["mounts"]).iter().find(|mount| mount["destination"] == destination)?;
+    let mount = items(&spec["mounts"])
+        .iter()
+        .find(|mount| mount["destination"] == destination)?;
     mount["source"].as_str().map(Path::new)
 }
 
 #[test]
 fn each_distributions_layout_gives_every_library_by_soname() {
-    for layout in
-        [Layout::Debian("current"), Layout::Debian("tesla-535"), Layout::Ubuntu, Layout::Rhel, Layout::Prefix]
-    {
+    for layout in [
+        Layout::Debian("current"),
+        Layout::Debian("tesla-535"),
+        Layout::Ubuntu,
+        Layout::Rhel,
+        Layout::Prefix,
+    ] {
         let host = Host::with_layout(1, layout);
-        fs::copy(library("libcuda.so.1", "old"), host.nvml_folder.join("libcuda.so.470.1")).unwrap();
-        fs::copy(library("libnvidia-nvvm70.so.4", "host"), host.nvml_folder.join("libnvidia-nvvm70.so.4"))
-            .unwrap();
-        write(host.nvml_folder.join(format!("libbroken.so.{VERSION}")), "not ELF");
+        fs::copy(
+            library("libcuda.so.1", "old"),
+            host.nvml_folder.join("libcuda.so.470.1"),
+        )
+        .unwrap();
+        fs::copy(
+            library("libnvidia-nvvm70.so.4", "host"),
+            host.nvml_folder.join("libnvidia-nvvm70.so.4"),
+        )
+        .unwrap();
+        write(
+            host.nvml_folder.join(format!("libbroken.so.{VERSION}")),
+            "not ELF",
+        );
         let edited = host.grant("count=1");
         for (name, number) in LIBRARIES.into_iter().chain([("libnvidia-ml", "1")]) {
             let source = source_of(&edited, &format!("/run/tfgpu/lib/{name}.so.{number}")).unwrap();
@@ -35,7 +51,10 @@ fn each_distributions_layout_gives_every_library_by_soname() {
             .into_iter()
             .filter(|at| at.starts_with("/run/tfgpu/lib/"));
         assert_eq!(in_lib.count(), LIBRARIES.len() + 2, "{layout:?}");
-        assert_has(&read(source_of(&edited, "/usr/bin/nvidia-smi").unwrap()), "stand-in nvidia-smi");
+        assert_has(
+            &read(source_of(&edited, "/usr/bin/nvidia-smi").unwrap()),
+            "stand-in nvidia-smi",
+        );
     }
 }
 
@@ -44,8 +63,16 @@ fn a_tesla_flavour_is_found_without_debians_alternatives() {
     let host = Host::with_layout(1, Layout::Debian("tesla-535"));
     fs::remove_dir_all(host.path("driver/etc/alternatives")).unwrap();
     let edited = host.grant("count=1");
-    assert!(source_of(&edited, "/run/tfgpu/lib/libcuda.so.1").unwrap().starts_with(&host.nvml_folder));
-    assert!(source_of(&edited, "/usr/bin/nvidia-smi").unwrap().ends_with("tesla-535/nvidia-smi"));
+    assert!(
+        source_of(&edited, "/run/tfgpu/lib/libcuda.so.1")
+            .unwrap()
+            .starts_with(&host.nvml_folder)
+    );
+    assert!(
+        source_of(&edited, "/usr/bin/nvidia-smi")
+            .unwrap()
+            .ends_with("tesla-535/nvidia-smi")
+    );
 }
 
 #[test]
@@ -55,7 +82,10 @@ fn a_driver_root_with_no_dev_uses_the_hosts() {
         let host = Host::with_layout(2, Layout::Prefix);
         fs::rename(host.path("driver/dev"), host.path("dev")).unwrap();
         command("cp -a /dev/null").arg(host.path("dev")).ok();
-        command("mount --bind").arg(host.path("dev")).arg("/dev").ok();
+        command("mount --bind")
+            .arg(host.path("dev"))
+            .arg("/dev")
+            .ok();
         let edited = host.grant("devices=1");
         assert!(column(&edited["linux"]["devices"], "path").contains(&host.node(1).as_str()));
     });
@@ -75,7 +105,10 @@ fn nothing_is_bound_under_the_users_own_mounts() {
 fn a_driver_without_libcuda_is_refused() {
     let host = Host::new(1);
     fs::remove_file(host.nvml_folder.join(format!("libcuda.so.{VERSION}"))).unwrap();
-    assert_has(&host.ask("count=1").exits(1), "install the driver's CUDA library");
+    assert_has(
+        &host.ask("count=1").exits(1),
+        "install the driver's CUDA library",
+    );
 }
 
 #[test]
@@ -95,7 +128,10 @@ fn optional_nvml_symbols_may_be_missing() {
     host.withhold("nvmlShutdown");
     assert_eq!(host.chosen("count=2;fraction=0.5"), [0, 1]);
     host.withhold("nvmlDeviceGetMemoryInfo_v2");
-    assert_has(&host.ask("fraction=0.5").exits(1), "install driver 510 or later");
+    assert_has(
+        &host.ask("fraction=0.5").exits(1),
+        "install driver 510 or later",
+    );
 }
 
 #[test]
@@ -107,11 +143,19 @@ fn debians_real_libraries_are_read() {
     fs::copy(real.join(&cuda), host.nvml_folder.join(&cuda)).unwrap();
     let version = cuda.to_str().unwrap().trim_start_matches("libcuda.so.");
     host.change(|scenario| scenario.quirks.push(format!("driver {version}")));
-    assert!(source_of(&host.grant("count=1"), "/run/tfgpu/lib/libcuda.so.1").unwrap().ends_with(&cuda));
+    assert!(
+        source_of(&host.grant("count=1"), "/run/tfgpu/lib/libcuda.so.1")
+            .unwrap()
+            .ends_with(&cuda)
+    );
 
     write(
         host.config_path(),
-        format!("driver_root = {:?}\nstate_dir = {:?}", tool("nvidia"), host.path("state")),
+        format!(
+            "driver_root = {:?}\nstate_dir = {:?}",
+            tool("nvidia"),
+            host.path("state")
+        ),
     );
     command("cp").arg(TFGPU).arg(host.path("tfgpu")).ok();
     let mut status = host.program(host.path("tfgpu"), "status");

@@ -19,22 +19,31 @@ fn a_containers_whole_life(runtime: &str) {
             (leases.len(), &leases[0]["name"], &leases[0]["confined"]),
             (1, &"train".into(), &true.into())
         );
-        assert_has(&said, &format!("TFGPU_LEASE={}\n", leases[0]["id"].as_str().unwrap()));
+        assert_has(
+            &said,
+            &format!("TFGPU_LEASE={}\n", leases[0]["id"].as_str().unwrap()),
+        );
         assert_has(&said, &format!("TFGPU_GPUS={}\n", host.uuid(index)));
         assert_has(&said, "LD_LIBRARY_PATH=/own:/run/tfgpu/lib\n");
         assert_has(&said, "libcuda.so host");
         assert_reaches_only(&host, &said, index);
         leases[0].clone()
     };
-    let flags = "--name train --network none --restart always --stop-timeout 0 -e LD_LIBRARY_PATH=/own";
+    let flags =
+        "--name train --network none --restart always --stop-timeout 0 -e LD_LIBRARY_PATH=/own";
     docker
-        .command(&format!("run -d {flags} {QUARTER} --health-interval 100ms --health-cmd"))
+        .command(&format!(
+            "run -d {flags} {QUARTER} --health-interval 100ms --health-cmd"
+        ))
         .args(["test -n \"$TFGPU_GPUS\"", IMAGE])
         .ok();
     let first = holds(0);
     assert_eq!(docker.command("logs train").run().exits(0), "");
     until("it is healthy", || {
-        docker.command("inspect -f {{.State.Health.Status}} train").ok() == "healthy\n"
+        docker
+            .command("inspect -f {{.State.Health.Status}} train")
+            .ok()
+            == "healthy\n"
     });
 
     docker.command("update --cpu-shares 512 train").ok();
@@ -45,7 +54,9 @@ fn a_containers_whole_life(runtime: &str) {
 
     command(&format!("kill -9 {}", second["pid"])).ok();
     until("the policy restarts it", || {
-        host.leases().first().is_some_and(|lease| lease["id"] != second["id"])
+        host.leases()
+            .first()
+            .is_some_and(|lease| lease["id"] != second["id"])
             && docker.command("exec train true").run().status.success()
     });
     holds(0);
@@ -54,10 +65,21 @@ fn a_containers_whole_life(runtime: &str) {
     docker.command("start train").ok();
     holds(0);
 
-    let refusal = docker.shell("--runtime tfgpu --annotation tfgpu.count=2", "true").run().fails();
+    let refusal = docker
+        .shell("--runtime tfgpu --annotation tfgpu.count=2", "true")
+        .run()
+        .fails();
     assert_has(&refusal, "tfgpu: no room for 2 whole GPUs");
-    assert!(refusal.contains("root/train") && refusal.matches("tfgpu: ").count() == 1, "{refusal}");
-    docker.command(&format!("run --rm --network none {QUARTER} {IMAGE} /missing")).run().fails();
+    assert!(
+        refusal.contains("root/train") && refusal.matches("tfgpu: ").count() == 1,
+        "{refusal}"
+    );
+    docker
+        .command(&format!(
+            "run --rm --network none {QUARTER} {IMAGE} /missing"
+        ))
+        .run()
+        .fails();
     assert_eq!(host.leases().len(), 1);
 
     docker.command("rm -f train").ok();
@@ -88,12 +110,23 @@ fn two_compose_services_share_a_card() {
         };
         let compose = |words| {
             let mut compose = std::process::Command::new(tool("compose/bin/docker-compose"));
-            compose.env("DOCKER_HOST", "unix:///run/docker.sock").words("-p lab -f -").words(words);
-            compose.feed(&format!("services:\n{}{}", service("a"), service("b"))).ok()
+            compose
+                .env("DOCKER_HOST", "unix:///run/docker.sock")
+                .words("-p lab -f -")
+                .words(words);
+            compose
+                .feed(&format!("services:\n{}{}", service("a"), service("b")))
+                .ok()
         };
         compose("up -d");
-        assert_eq!(host.status()["gpus"][0]["promised_bytes"], driver::CAPACITY * MIB);
-        assert_has(&docker.command("exec lab-b-1 env").ok(), "TFGPU_MEMORY_MIB=40540");
+        assert_eq!(
+            host.status()["gpus"][0]["promised_bytes"],
+            driver::CAPACITY * MIB
+        );
+        assert_has(
+            &docker.command("exec lab-b-1 env").ok(),
+            "TFGPU_MEMORY_MIB=40540",
+        );
         compose("down -t 0");
         assert_eq!(host.ledger_files(), 0);
     });
@@ -103,12 +136,21 @@ fn two_compose_services_share_a_card() {
 #[ignore = "needs root and Docker"]
 fn nvidias_hook_and_privilege_leave_only_the_granted_gpu() {
     isolated(|| {
-        write_program("/usr/bin/nvidia-container-runtime-hook", "#!/bin/sh\ntouch /run/nvidia-hook-ran\n");
+        write_program(
+            "/usr/bin/nvidia-container-runtime-hook",
+            "#!/bin/sh\ntouch /run/nvidia-hook-ran\n",
+        );
         let (host, docker) = (Host::installed(2), Docker::new(""));
-        let other =
-            format!("--device {}:{}", host.path(&format!("driver{}", host.node(1))).display(), host.node(1));
+        let other = format!(
+            "--device {}:{}",
+            host.path(&format!("driver{}", host.node(1))).display(),
+            host.node(1)
+        );
         let said = docker
-            .shell(&format!("{QUARTER} --gpus all {other}"), &format!("env; {}", device_probe(&host)))
+            .shell(
+                &format!("{QUARTER} --gpus all {other}"),
+                &format!("env; {}", device_probe(&host)),
+            )
             .ok();
         assert_reaches_only(&host, &said, 0);
         assert_has(&said, "NVIDIA_VISIBLE_DEVICES=void");
@@ -116,7 +158,11 @@ fn nvidias_hook_and_privilege_leave_only_the_granted_gpu() {
         docker.shell("--gpus all", "true").ok();
         assert!(std::path::Path::new("/run/nvidia-hook-ran").exists());
 
-        docker.command(&format!("run -d --name open --network none --privileged {QUARTER} {IMAGE}")).ok();
+        docker
+            .command(&format!(
+                "run -d --name open --network none --privileged {QUARTER} {IMAGE}"
+            ))
+            .ok();
         assert_has(
             &docker.command("exec open env").ok(),
             &format!("CUDA_VISIBLE_DEVICES={}\n", host.uuid(0)),
@@ -132,13 +178,22 @@ fn as_the_default_runtime_a_broken_host_stops_only_gpu_starts() {
     isolated(|| {
         let (host, docker) = (Host::installed(1), Docker::new("--default-runtime tfgpu"));
         host.configure(&format!("runtime = {:?}", tool("podman5/bin/crun")));
-        docker.command(&format!("run -d --name gpu --network none {QUARTER} {IMAGE}")).ok();
+        docker
+            .command(&format!(
+                "run -d --name gpu --network none {QUARTER} {IMAGE}"
+            ))
+            .ok();
         write(host.config_path(), "runtime = \"");
         std::fs::remove_dir_all(host.path("driver")).unwrap();
-        command("mount -t tmpfs -o ro none").arg(host.path("state")).ok();
+        command("mount -t tmpfs -o ro none")
+            .arg(host.path("state"))
+            .ok();
 
         assert_eq!(docker.shell("", "echo plain").run().exits(0), "plain\n");
-        assert_has(&docker.shell(QUARTER, "true").run().fails(), "tfgpu: /etc/tfgpu/config.toml line 1");
+        assert_has(
+            &docker.shell(QUARTER, "true").run().fails(),
+            "tfgpu: /etc/tfgpu/config.toml line 1",
+        );
         docker.command("stop -t 0 gpu").ok();
         docker.command("rm gpu").ok();
     });

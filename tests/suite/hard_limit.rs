@@ -17,8 +17,17 @@ fn capping_host(gpus: u32, back_end: &str) -> Host {
 }
 
 /// Runs a script in a new container, whose cgroup gets `controllers` once they are enabled.
-fn run(host: &Host, podman: &Podman, flags: &str, controllers: &str, script: &str) -> (Outcome, PathBuf) {
-    let id = podman.command(&format!("create --network none {flags} {IMAGE} sh -c")).arg(script).ok();
+fn run(
+    host: &Host,
+    podman: &Podman,
+    flags: &str,
+    controllers: &str,
+    script: &str,
+) -> (Outcome, PathBuf) {
+    let id = podman
+        .command(&format!("create --network none {flags} {IMAGE} sh -c"))
+        .arg(script)
+        .ok();
     let cgroup = host.make_cgroup(&format!("/libpod_parent/libpod-{}", id.trim()), controllers);
     (podman.command("start -a").arg(id.trim()).run(), cgroup)
 }
@@ -34,14 +43,24 @@ impl Created {
     pub fn new(host: &Host, request: &str) -> Self {
         let (spec, process) = (host.grant(request), command("sleep 600").start(""));
         let name = format!("/machine/container-{}", process.pid());
-        write(format!("/sys/fs/cgroup{name}/cgroup.procs"), process.pid().to_string());
-        Self { spec, cgroup: host.make_cgroup(&name, "misc"), process }
+        write(
+            format!("/sys/fs/cgroup{name}/cgroup.procs"),
+            process.pid().to_string(),
+        );
+        Self {
+            spec,
+            cgroup: host.make_cgroup(&name, "misc"),
+            process,
+        }
     }
 
     /// A program that counts as in the container's cgroup, and has its env and files.
     pub fn command(&self, host: &Host, program: PathBuf) -> std::process::Command {
         let mut command = command("sh -c");
-        command.arg(r#"echo $$ >"$0/cgroup.procs" && exec "$@""#).arg(&self.cgroup).arg(program);
+        command
+            .arg(r#"echo $$ >"$0/cgroup.procs" && exec "$@""#)
+            .arg(&self.cgroup)
+            .arg(program);
         for key in ["CUDA_VISIBLE_DEVICES", "TFGPU_GPUS"] {
             command.env(key, env_of(&self.spec, key).unwrap());
         }
@@ -66,13 +85,25 @@ fn the_cap_is_the_share_on_the_containers_own_cgroup() {
             let host = capping_host(2, back_end);
             let flags = format!("{QUARTER} --annotation tfgpu.count=2");
             let (fraction, cgroup) = run(&host, &podman, &flags, back_end, "echo $TFGPU_FRACTION");
-            let caps =
-                [0, 1].map(|gpu| format!("{} {} 0 {}", host.uuid(gpu), cgroup.display(), QUARTER_MIB * MIB));
+            let caps = [0, 1].map(|gpu| {
+                format!(
+                    "{} {} 0 {}",
+                    host.uuid(gpu),
+                    cgroup.display(),
+                    QUARTER_MIB * MIB
+                )
+            });
             // CUDA reports the cap as the GPU's size.
-            assert_eq!((fraction.ok().trim().parse::<f64>().unwrap() * 20_270.0).round(), 20_270.0 - 1024.0);
+            assert_eq!(
+                (fraction.ok().trim().parse::<f64>().unwrap() * 20_270.0).round(),
+                20_270.0 - 1024.0
+            );
             assert_eq!(host.caps(), caps);
             for ancestor in cgroup.ancestors().skip(1).take(2) {
-                assert_eq!(read(ancestor.join("cgroup.subtree_control")), format!("+{back_end}"));
+                assert_eq!(
+                    read(ancestor.join("cgroup.subtree_control")),
+                    format!("+{back_end}")
+                );
             }
         }
     });
@@ -87,14 +118,27 @@ fn a_cgroup_that_does_not_get_the_controller_fails_one_start() {
         assert_has(&said, "lacks the misc controller");
         assert_has(&said, "enforce = ");
         assert!(host.leases().is_empty());
-        assert_has(&run(&host, &podman, QUARTER, "cpu", "echo $TFGPU_FRACTION").0.ok(), "0.237");
-        assert_has(&host.tfgpu("doctor").run().stdout, "advisory: a cap has failed");
+        assert_has(
+            &run(&host, &podman, QUARTER, "cpu", "echo $TFGPU_FRACTION")
+                .0
+                .ok(),
+            "0.237",
+        );
+        assert_has(
+            &host.tfgpu("doctor").run().stdout,
+            "advisory: a cap has failed",
+        );
 
         host.configure("enforce = 'require'");
         run(&host, &podman, QUARTER, "misc", "true").0.ok();
         host.tfgpu("uncordon 0").ok();
         host.configure("enforce = 'off'");
-        assert_has(&run(&host, &podman, QUARTER, "cpu", "echo $TFGPU_FRACTION").0.ok(), "0.237");
+        assert_has(
+            &run(&host, &podman, QUARTER, "cpu", "echo $TFGPU_FRACTION")
+                .0
+                .ok(),
+            "0.237",
+        );
     });
 }
 
@@ -116,13 +160,22 @@ fn a_gpu_on_which_the_cap_fails_is_not_picked_again() {
             assert_has(&said, "enforce = ");
             assert!(host.leases().is_empty());
             assert_eq!(start().ok().trim(), host.uuid(1));
-            assert_has(&host.tfgpu("doctor").run().stdout, "advisory: a cap has failed on GPU 0");
+            assert_has(
+                &host.tfgpu("doctor").run().stdout,
+                "advisory: a cap has failed on GPU 0",
+            );
 
             host.grant("fraction=0.25;devices=0");
             assert_eq!(column(&host.status()["leases"], "limit"), ["advisory"]);
             host.configure("enforce = 'require'");
-            assert_has(&host.ask("fraction=0.25;devices=0").exits(1), "run tfgpu uncordon 0");
-            assert_has(&host.tfgpu("uncordon 0").ok(), "hard limits will be tried again");
+            assert_has(
+                &host.ask("fraction=0.25;devices=0").exits(1),
+                "run tfgpu uncordon 0",
+            );
+            assert_has(
+                &host.tfgpu("uncordon 0").ok(),
+                "hard limits will be tried again",
+            );
             host.grant("fraction=0.25;devices=0");
         }
     });
@@ -136,12 +189,20 @@ fn a_gpu_without_persistence_mode_is_never_capped() {
         let planned = Created::new(&host, "fraction=0.25;devices=0");
         host.quirk(0, "persistent 0");
         assert!(
-            env_of(&host.grant("fraction=0.25;devices=0"), "TFGPU_FRACTION").unwrap().starts_with("0.237")
+            env_of(&host.grant("fraction=0.25;devices=0"), "TFGPU_FRACTION")
+                .unwrap()
+                .starts_with("0.237")
         );
         host.configure("enforce = 'require'");
-        assert_has(&host.ask("fraction=0.25;devices=0").exits(1), "GPU 0 is not in persistence mode");
+        assert_has(
+            &host.ask("fraction=0.25;devices=0").exits(1),
+            "GPU 0 is not in persistence mode",
+        );
         assert_eq!(host.chosen("fraction=0.25;policy=pack"), [1]);
-        assert_eq!(column(&host.status()["leases"], "limit"), ["hard", "advisory", "hard"]);
+        assert_eq!(
+            column(&host.status()["leases"], "limit"),
+            ["hard", "advisory", "hard"]
+        );
         assert_has(&planned.bind(&host).exits(1), "persistence mode is off");
         assert_eq!(host.caps(), [""; 0]);
     });
@@ -158,13 +219,27 @@ fn where_a_cap_is_required_a_gpu_that_can_have_none_has_no_room_for_a_share() {
         &host.tfgpu("explain --fraction 0.25").run().exits(3),
         "no hard limit  GPU 0 is not in persistence mode",
     );
-    assert_has(&host.tfgpu("explain --fraction 0.25 --devices 0").run().exits(1), "requires a hard limit");
+    assert_has(
+        &host
+            .tfgpu("explain --fraction 0.25 --devices 0")
+            .run()
+            .exits(1),
+        "requires a hard limit",
+    );
     assert_has(&host.tfgpu("explain --count 1").ok(), "of GPU 0");
 
-    write_program(host.path("podman"), "#!/bin/sh\ncat \"${0%/*}\"/state/*.lease");
-    let waiter =
-        host.tfgpu("run --fraction 0.25 --wait 5m --").arg(host.path("podman")).words("run IMAGE").start("");
-    until("it is in the queue", || items(&host.status()["waiters"]).len() == 1);
+    write_program(
+        host.path("podman"),
+        "#!/bin/sh\ncat \"${0%/*}\"/state/*.lease",
+    );
+    let waiter = host
+        .tfgpu("run --fraction 0.25 --wait 5m --")
+        .arg(host.path("podman"))
+        .words("run IMAGE")
+        .start("");
+    until("it is in the queue", || {
+        items(&host.status()["waiters"]).len() == 1
+    });
     drop(whole);
     assert_has(&waiter.finish().ok(), host.uuid(1));
 }
@@ -176,7 +251,9 @@ fn a_stale_cap_is_lifted_from_a_lease_that_should_have_none() {
         for (enforce, request) in [("auto", "count=1"), ("off", "fraction=0.5")] {
             let host = capping_host(2, "misc");
             host.configure(&format!("enforce = '{enforce}'"));
-            Created::new(&host, &format!("{request};devices=0")).bind(&host).ok();
+            Created::new(&host, &format!("{request};devices=0"))
+                .bind(&host)
+                .ok();
             assert_eq!(host.caps(), [""; 0]);
 
             let heir = Created::new(&host, &format!("{request};devices=1"));
@@ -213,6 +290,9 @@ fn without_the_call_a_lease_is_advisory_or_refused() {
             "requires a hard limit, but the driver cannot cap memory",
         );
         host.grant("count=1");
-        assert_eq!(column(&host.status()["leases"], "limit"), ["advisory", "whole"]);
+        assert_eq!(
+            column(&host.status()["leases"], "limit"),
+            ["advisory", "whole"]
+        );
     });
 }

@@ -22,16 +22,27 @@ impl RealHost {
     }
 
     fn tfgpu(&self, words: &str) -> Command {
-        let mut command = Command::new(std::env::var_os("TFGPU_TEST_PROGRAM").unwrap_or(TFGPU.into()));
-        command.env("TFGPU_CONFIG", self.0.path().join("config.toml")).words(words);
+        let mut command =
+            Command::new(std::env::var_os("TFGPU_TEST_PROGRAM").unwrap_or(TFGPU.into()));
+        command
+            .env("TFGPU_CONFIG", self.0.path().join("config.toml"))
+            .words(words);
         command
     }
 
     /// The status of each step. The findings are printed for the docs.
     fn selftest(&self, python: &str) -> Vec<String> {
-        let findings = json(&self.tfgpu(&format!("selftest --json -- {python}")).run().stdout);
+        let findings = json(
+            &self
+                .tfgpu(&format!("selftest --json -- {python}"))
+                .run()
+                .stdout,
+        );
         println!("{findings:#}");
-        column(&findings["steps"], "status").into_iter().map(str::to_owned).collect()
+        column(&findings["steps"], "status")
+            .into_iter()
+            .map(str::to_owned)
+            .collect()
     }
 }
 
@@ -48,7 +59,10 @@ fn the_inventory_confinement_attribution_and_any_hard_limit_hold() {
 #[ignore = "needs an NVIDIA GPU, and a python3 with a CUDA build of TensorFlow, PyTorch, JAX or CuPy"]
 fn frameworks_fit_just_under_the_share_and_fail_just_over_it() {
     let steps = RealHost::new().selftest("python3");
-    assert!(steps[4..].contains(&"passed".into()) && !steps[4..].contains(&"failed".into()), "{steps:?}");
+    assert!(
+        steps[4..].contains(&"passed".into()) && !steps[4..].contains(&"failed".into()),
+        "{steps:?}"
+    );
 }
 
 /// Without this, the self-test's pass could mean that CUDA had helped itself to what it lacked.
@@ -61,7 +75,12 @@ fn cuda_fails_in_the_container_without_any_one_node_or_library_that_it_needs() {
         "process": {"env": ["LD_LIBRARY_PATH=/image"]},
         "linux": {"namespaces": [{"type": "user"}]},
     });
-    let spec = json(&host.tfgpu("hook precreate").feed(&unedited.to_string()).ok());
+    let spec = json(
+        &host
+            .tfgpu("hook precreate")
+            .feed(&unedited.to_string())
+            .ok(),
+    );
     let run = |spec: &Value| {
         let path = host.0.path().join("config.json");
         write(&path, spec.to_string());
@@ -69,10 +88,17 @@ fn cuda_fails_in_the_container_without_any_one_node_or_library_that_it_needs() {
     };
     assert_has(&run(&spec), env_of(&spec, "TFGPU_GPUS").unwrap());
 
-    let gpu =
-        column(&spec["mounts"], "destination").into_iter().find(|at| at.starts_with("/dev/nvidia")).unwrap();
-    for needed in [gpu, "/dev/nvidiactl", "/dev/nvidia-uvm", "libcuda.so.1", "libnvidia-ptxjitcompiler.so.1"]
-    {
+    let gpu = column(&spec["mounts"], "destination")
+        .into_iter()
+        .find(|at| at.starts_with("/dev/nvidia"))
+        .unwrap();
+    for needed in [
+        gpu,
+        "/dev/nvidiactl",
+        "/dev/nvidia-uvm",
+        "libcuda.so.1",
+        "libnvidia-ptxjitcompiler.so.1",
+    ] {
         let mut lacking = spec.clone();
         let mounts = lacking["mounts"].as_array_mut().unwrap();
         mounts.retain(|mount| !mount["destination"].as_str().unwrap().ends_with(needed));
@@ -86,9 +112,16 @@ fn cuda_fails_in_the_container_without_any_one_node_or_library_that_it_needs() {
 fn hiding_a_cordoned_gpu_from_nvml_leaves_the_others_as_they_were() {
     let host = RealHost::new();
     let status = json(&host.tfgpu("status --json").ok());
-    let ready: Vec<&Value> = items(&status["gpus"]).iter().filter(|gpu| gpu["state"] == "ready").collect();
+    let ready: Vec<&Value> = items(&status["gpus"])
+        .iter()
+        .filter(|gpu| gpu["state"] == "ready")
+        .collect();
     let run = |gpu: &Value| {
-        host.tfgpu(&format!("run --memory 1GiB --devices {} printenv TFGPU_GPUS", gpu["index"])).run()
+        host.tfgpu(&format!(
+            "run --memory 1GiB --devices {} printenv TFGPU_GPUS",
+            gpu["index"]
+        ))
+        .run()
     };
     host.tfgpu(&format!("cordon {}", ready[0]["index"])).ok();
     assert_has(&run(ready[0]).exits(3), "cordoned");

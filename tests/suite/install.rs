@@ -24,7 +24,9 @@ fn system(files: &[(&str, &str)]) -> tempfile::TempDir {
     for program in ["tfgpu", "tfgpu-runtime"] {
         write_program(root.path().join("usr/bin").join(program), "#!/bin/sh");
     }
-    files.iter().for_each(|(path, text)| write(root.path().join(path), text));
+    files
+        .iter()
+        .for_each(|(path, text)| write(root.path().join(path), text));
     root
 }
 
@@ -44,12 +46,23 @@ fn other_settings_are_kept_and_come_back_byte_for_byte() {
     let root = system(&[
         ("etc/docker/daemon.json", DAEMON),
         ("etc/containerd/config.toml", CONTAINERD),
-        ("etc/containers/containers.conf", "[engine]\nhooks_dir = ['/opt/hooks']"),
-        ("etc/containers/containers.conf.d/5.conf", "[engine]\nhooks_dir = ['/opt/more', {append = true}]"),
-        ("etc/crio/crio.conf.d/10-crio.conf", "[crio.runtime.runtimes.crun]\nmonitor_path = '/opt/conmon'"),
+        (
+            "etc/containers/containers.conf",
+            "[engine]\nhooks_dir = ['/opt/hooks']",
+        ),
+        (
+            "etc/containers/containers.conf.d/5.conf",
+            "[engine]\nhooks_dir = ['/opt/more', {append = true}]",
+        ),
+        (
+            "etc/crio/crio.conf.d/10-crio.conf",
+            "[crio.runtime.runtimes.crun]\nmonitor_path = '/opt/conmon'",
+        ),
     ]);
     let (root, all) = (root.path(), "podman docker cri-o containerd");
-    command("chmod 600").arg(root.join("etc/docker/daemon.json")).ok();
+    command("chmod 600")
+        .arg(root.join("etc/docker/daemon.json"))
+        .ok();
     let before = contents(root);
     assert_has(
         &tfgpu(root, &format!("install --dry-run {all}")).ok(),
@@ -66,16 +79,32 @@ fn other_settings_are_kept_and_come_back_byte_for_byte() {
         json(&read(repo("packaging/docker/daemon.json")))["runtimes"]["tfgpu"].clone();
     assert_eq!(json(&read(root.join("etc/docker/daemon.json"))), expected);
     let containerd = read(root.join("etc/containerd/config.toml"));
-    assert!(CONTAINERD.lines().all(|line| containerd.contains(line)), "{containerd}");
-    assert_has(&containerd, "BinaryName = \"/usr/bin/tfgpu-runtime\"\nSystemdCgroup = true");
+    assert!(
+        CONTAINERD.lines().all(|line| containerd.contains(line)),
+        "{containerd}"
+    );
+    assert_has(
+        &containerd,
+        "BinaryName = \"/usr/bin/tfgpu-runtime\"\nSystemdCgroup = true",
+    );
     let drop_in = read(root.join("etc/containers/containers.conf.d/99-tfgpu.conf"));
-    assert_has(&drop_in, r#"["/opt/hooks", "/opt/more", "/usr/share/tfgpu/hooks.d"]"#);
-    assert_has(&read(root.join("etc/crio/crio.conf.d/50-tfgpu.conf")), "monitor_path = \"/opt/conmon\"");
+    assert_has(
+        &drop_in,
+        r#"["/opt/hooks", "/opt/more", "/usr/share/tfgpu/hooks.d"]"#,
+    );
+    assert_has(
+        &read(root.join("etc/crio/crio.conf.d/50-tfgpu.conf")),
+        "monitor_path = \"/opt/conmon\"",
+    );
     assert_has(&contents(root), "600 ./etc/docker/daemon.json");
 
     assert_eq!(tfgpu(root, "install").ok(), "Nothing to change.\n");
     tfgpu(root, "uninstall podman").ok();
-    assert!(root.join("usr/share/containers/oci/hooks.d/tfgpu-guard.json").exists(), "CRI-O still needs it");
+    assert!(
+        root.join("usr/share/containers/oci/hooks.d/tfgpu-guard.json")
+            .exists(),
+        "CRI-O still needs it"
+    );
     tfgpu(root, "uninstall").ok();
     assert_eq!(contents(root), before);
     assert_eq!(tfgpu(root, "uninstall").ok(), "Nothing to change.\n");
@@ -83,29 +112,72 @@ fn other_settings_are_kept_and_come_back_byte_for_byte() {
 
 #[test]
 fn uninstall_keeps_later_changes_but_no_default_that_names_tfgpu() {
-    let root = system(&[("etc/docker/daemon.json", "{}"), ("etc/containerd/config.toml", CONTAINERD)]);
+    let root = system(&[
+        ("etc/docker/daemon.json", "{}"),
+        ("etc/containerd/config.toml", CONTAINERD),
+    ]);
     let path = |path| root.path().join(path);
     tfgpu(root.path(), "install").ok();
     let change = |file, from, to| write(path(file), read(path(file)).replacen(from, to, 1));
-    change("etc/docker/daemon.json", "{", r#"{"default-runtime": "tfgpu", "debug": true,"#);
-    change("etc/containerd/config.toml", r#"name = "nvidia""#, r#"name = "tfgpu""#);
-    write(path("etc/crio/crio.conf"), "[crio.runtime]\ndefault_runtime = 'tfgpu'");
+    change(
+        "etc/docker/daemon.json",
+        "{",
+        r#"{"default-runtime": "tfgpu", "debug": true,"#,
+    );
+    change(
+        "etc/containerd/config.toml",
+        r#"name = "nvidia""#,
+        r#"name = "tfgpu""#,
+    );
+    write(
+        path("etc/crio/crio.conf"),
+        "[crio.runtime]\ndefault_runtime = 'tfgpu'",
+    );
 
-    assert_has(&tfgpu(root.path(), "uninstall").exits(0), "/etc/crio/crio.conf also names tfgpu");
-    assert_eq!(json(&read(path("etc/docker/daemon.json"))), json(r#"{"debug": true}"#));
-    let without_default: Vec<&str> =
-        CONTAINERD.lines().filter(|line| !line.contains("default_runtime")).collect();
-    assert_eq!(read(path("etc/containerd/config.toml")).lines().collect::<Vec<_>>(), without_default);
+    assert_has(
+        &tfgpu(root.path(), "uninstall").exits(0),
+        "/etc/crio/crio.conf also names tfgpu",
+    );
+    assert_eq!(
+        json(&read(path("etc/docker/daemon.json"))),
+        json(r#"{"debug": true}"#)
+    );
+    let without_default: Vec<&str> = CONTAINERD
+        .lines()
+        .filter(|line| !line.contains("default_runtime"))
+        .collect();
+    assert_eq!(
+        read(path("etc/containerd/config.toml"))
+            .lines()
+            .collect::<Vec<_>>(),
+        without_default
+    );
 }
 
 #[test]
 fn a_file_that_cannot_be_merged_stops_everything() {
     for (file, text, why) in [
         ("etc/docker/daemon.json", "{\n\"mtu\": 1450,\n}", "line 3"),
-        ("etc/docker/daemon.json", r#"{"runtimes": []}"#, "runtimes is not an object"),
-        ("etc/containerd/config.toml", "version = 2\n[plugins", "line 2"),
-        ("etc/containerd/config.toml", "plugins = 1", "plugins is not a table"),
-        ("etc/containerd/config.toml", "disabled_plugins = ['cri']", "runs no pods"),
+        (
+            "etc/docker/daemon.json",
+            r#"{"runtimes": []}"#,
+            "runtimes is not an object",
+        ),
+        (
+            "etc/containerd/config.toml",
+            "version = 2\n[plugins",
+            "line 2",
+        ),
+        (
+            "etc/containerd/config.toml",
+            "plugins = 1",
+            "plugins is not a table",
+        ),
+        (
+            "etc/containerd/config.toml",
+            "disabled_plugins = ['cri']",
+            "runs no pods",
+        ),
         ("etc/containers/containers.conf", "[engine", "line 1"),
         (
             "etc/containers/containers.conf.d/zz.conf",
@@ -120,27 +192,44 @@ fn a_file_that_cannot_be_merged_stops_everything() {
         assert_has(&said, why);
         assert_eq!(contents(root.path()), before);
     }
-    assert_has(&tfgpu(system(&[]).path(), "install").exits(1), "found no Podman");
+    assert_has(
+        &tfgpu(system(&[]).path(), "install").exits(1),
+        "found no Podman",
+    );
 }
 
 #[test]
 fn a_write_that_fails_undoes_the_earlier_ones() {
-    let root = system(&[("etc/docker/daemon.json", DAEMON), ("var/lib", "not a folder")]);
+    let root = system(&[
+        ("etc/docker/daemon.json", DAEMON),
+        ("var/lib", "not a folder"),
+    ]);
     let before = contents(root.path());
-    assert_has(&tfgpu(root.path(), "install docker").exits(1), "nothing was changed");
+    assert_has(
+        &tfgpu(root.path(), "install docker").exits(1),
+        "nothing was changed",
+    );
     assert_eq!(contents(root.path()), before);
 }
 
 #[test]
 fn containerd_gets_the_settings_in_packaging() {
     let settings = |text: &str| -> Vec<String> {
-        text.lines().filter(|line| !line.is_empty() && !line.starts_with('#')).map(Into::into).collect()
+        text.lines()
+            .filter(|line| !line.is_empty() && !line.starts_with('#'))
+            .map(Into::into)
+            .collect()
     };
     for (version, start) in [(2, ""), (3, "version = 3\n")] {
         let root = system(&[("etc/containerd/config.toml", start)]);
         tfgpu(root.path(), "install").ok();
-        let shipped = read(repo(&format!("packaging/containerd/config-v{version}.toml")));
-        assert_eq!(settings(&read(root.path().join("etc/containerd/config.toml"))), settings(&shipped));
+        let shipped = read(repo(&format!(
+            "packaging/containerd/config-v{version}.toml"
+        )));
+        assert_eq!(
+            settings(&read(root.path().join("etc/containerd/config.toml"))),
+            settings(&shipped)
+        );
     }
 }
 
@@ -150,12 +239,25 @@ fn the_engines_accept_what_install_wrote() {
     let default = with_docker_tools("containerd config default").ok();
     let inline = "version = 2\nplugins = { 'io.containerd.grpc.v1.cri' = { containerd = { snapshotter = 'native' } } }";
     for start in [CONTAINERD, &default, "", inline, "[debug]\nlevel = 'warn'"] {
-        let root = system(&[("etc/containerd/config.toml", start), ("etc/docker/daemon.json", DAEMON)]);
+        let root = system(&[
+            ("etc/containerd/config.toml", start),
+            ("etc/docker/daemon.json", DAEMON),
+        ]);
         tfgpu(root.path(), "install").ok();
         let mut containerd = with_docker_tools("containerd --config");
-        let dump = containerd.arg(root.path().join("etc/containerd/config.toml")).words("config dump").ok();
+        let dump = containerd
+            .arg(root.path().join("etc/containerd/config.toml"))
+            .words("config dump")
+            .ok();
         assert_has(&dump, "BinaryName = \"/usr/bin/tfgpu-runtime\"");
-        assert_has(&dump, if start == CONTAINERD { "runtimes.nvidia]" } else { "runtimes.runc]" });
+        assert_has(
+            &dump,
+            if start == CONTAINERD {
+                "runtimes.nvidia]"
+            } else {
+                "runtimes.runc]"
+            },
+        );
         with_docker_tools("dockerd --validate --config-file")
             .arg(root.path().join("etc/docker/daemon.json"))
             .ok();
@@ -165,7 +267,10 @@ fn the_engines_accept_what_install_wrote() {
 #[test]
 fn a_link_under_the_root_stays_under_it() {
     let (root, outside) = (system(&[]), tempfile::tempdir().unwrap());
-    let inside = root.path().join(outside.path().strip_prefix("/").unwrap()).join("daemon.json");
+    let inside = root
+        .path()
+        .join(outside.path().strip_prefix("/").unwrap())
+        .join("daemon.json");
     write(&inside, "{}");
     std::fs::create_dir(root.path().join("etc")).unwrap();
     std::os::unix::fs::symlink(outside.path(), root.path().join("etc/docker")).unwrap();
@@ -177,24 +282,39 @@ fn a_link_under_the_root_stays_under_it() {
 #[test]
 fn a_cri_o_drop_in_that_was_made_by_hand_keeps_its_settings() {
     let file = "etc/crio/crio.conf.d/50-tfgpu.conf";
-    let handler = "[crio.runtime.runtimes.tfgpu]\nruntime_path = \"/old\"\nmonitor_path = \"/opt/conmon\"\n";
-    let by_hand = format!("[crio.runtime]\ndefault_runtime = \"tfgpu\"\nlog_level = \"warn\"\n{handler}");
+    let handler =
+        "[crio.runtime.runtimes.tfgpu]\nruntime_path = \"/old\"\nmonitor_path = \"/opt/conmon\"\n";
+    let by_hand =
+        format!("[crio.runtime]\ndefault_runtime = \"tfgpu\"\nlog_level = \"warn\"\n{handler}");
     let root = system(&[(file, &by_hand)]);
     tfgpu(root.path(), "install").ok();
-    assert_eq!(read(root.path().join(file)), by_hand.replace("/old", "/usr/bin/tfgpu-runtime"));
+    assert_eq!(
+        read(root.path().join(file)),
+        by_hand.replace("/old", "/usr/bin/tfgpu-runtime")
+    );
     tfgpu(root.path(), "uninstall").ok();
-    assert_eq!(read(root.path().join(file)), "[crio.runtime]\nlog_level = \"warn\"\n");
+    assert_eq!(
+        read(root.path().join(file)),
+        "[crio.runtime]\nlog_level = \"warn\"\n"
+    );
 }
 
 #[test]
 fn containerds_imports_are_heeded() {
     let with_import = |version: u8, plugin: &str| {
-        let import = format!("plugins.'{plugin}'.containerd.runtimes.runc.options.SystemdCgroup = true");
+        let import =
+            format!("plugins.'{plugin}'.containerd.runtimes.runc.options.SystemdCgroup = true");
         let main = format!("version = {version}\nimports = ['conf.d/*.toml']\n");
-        system(&[("etc/containerd/config.toml", &main), ("etc/containerd/conf.d/a.toml", &import)])
+        system(&[
+            ("etc/containerd/config.toml", &main),
+            ("etc/containerd/conf.d/a.toml", &import),
+        ])
     };
     let merging = with_import(3, "io.containerd.cri.v1.runtime");
-    assert_has(&tfgpu(merging.path(), "install --dry-run").ok(), "+SystemdCgroup = true");
+    assert_has(
+        &tfgpu(merging.path(), "install --dry-run").ok(),
+        "+SystemdCgroup = true",
+    );
     let replacing = with_import(2, "io.containerd.grpc.v1.cri");
     assert_has(
         &tfgpu(replacing.path(), "install").exits(1),

@@ -9,15 +9,30 @@ fn a_job_gets_the_env_and_files_with_uuids() {
     let host = Host::new(2);
     let script = "env; cat $TFGPU_CONFIG_PROTO ${PYTHONPATH%%:*}/sitecustomize.py >/dev/null";
     let mut job = host.tfgpu("run --memory 8g --devices 1 sh -c");
-    let said = job.arg(script).env("PYTHONPATH", "/mine").env("TF_DEVICE_MIN_SYS_MEMORY_IN_MB", "1").ok();
-    for expected in
-        [&format!("CUDA_VISIBLE_DEVICES={}\n", host.uuid(1)), "TFGPU_MEMORY_MIB=8192\n", "/python:/mine\n"]
-    {
+    let said = job
+        .arg(script)
+        .env("PYTHONPATH", "/mine")
+        .env("TF_DEVICE_MIN_SYS_MEMORY_IN_MB", "1")
+        .ok();
+    for expected in [
+        &format!("CUDA_VISIBLE_DEVICES={}\n", host.uuid(1)),
+        "TFGPU_MEMORY_MIB=8192\n",
+        "/python:/mine\n",
+    ] {
         assert_has(&said, expected);
     }
     assert!(!said.contains("TF_DEVICE_MIN"));
-    let path = |flags| host.tfgpu(flags).env_remove("PYTHONPATH").words("printenv PYTHONPATH").run().stdout;
-    assert_eq!([path("run"), path("run --fraction 0.5 --autoload false")], ["", ""]);
+    let path = |flags| {
+        host.tfgpu(flags)
+            .env_remove("PYTHONPATH")
+            .words("printenv PYTHONPATH")
+            .run()
+            .stdout
+    };
+    assert_eq!(
+        [path("run"), path("run --fraction 0.5 --autoload false")],
+        ["", ""]
+    );
     assert!(!path(&format!("run --fraction 0.5 {TFGPU} run --fraction 0.25")).contains(':'));
 }
 
@@ -27,14 +42,23 @@ fn a_job_runs_as_if_tfgpu_were_not_there() {
     let look = "cat; grep -E 'Sig(Blk|Ign)' /proc/self/status; ls /proc/self/fd; umask; echo $PPID; exit 7";
     let through = |prefix: &str| {
         let script = format!("trap '' HUP; umask 027; exec {prefix} sh -c \"$0\" 5</dev/null");
-        host.program("sh", "-c").args([&script, look]).feed("input").exits(7)
+        host.program("sh", "-c")
+            .args([&script, look])
+            .feed("input")
+            .exits(7)
     };
-    assert_eq!(through(&format!("{TFGPU} run --fraction 0.25 --")), through(""));
+    assert_eq!(
+        through(&format!("{TFGPU} run --fraction 0.25 --")),
+        through("")
+    );
 
     let job = host.job("--fraction 0.25");
     job.signal(Signal::SIGTERM);
     assert_eq!(job.finish().status.signal(), Some(15));
-    assert_has(&host.tfgpu("run no-such-program").run().exits(127), "tfgpu: cannot run no-such-program");
+    assert_has(
+        &host.tfgpu("run no-such-program").run().exits(127),
+        "tfgpu: cannot run no-such-program",
+    );
     host.tfgpu("run /dev/null").run().exits(126);
     assert_eq!(host.ledger_files(), 0);
 }
@@ -42,10 +66,17 @@ fn a_job_runs_as_if_tfgpu_were_not_there() {
 #[test]
 fn jobs_and_containers_draw_on_the_same_room() {
     let host = Host::new(1);
-    let (_container, job) = (host.start("fraction=0.5"), host.job("--fraction 0.5 --name sweep"));
+    let (_container, job) = (
+        host.start("fraction=0.5"),
+        host.job("--fraction 0.5 --name sweep"),
+    );
     assert_has(&host.ask("fraction=0.1").exits(3), "/sweep");
     host.tfgpu("run --fraction 0.1 true").run().exits(3);
-    assert_eq!(host.tfgpu("run --fraction 0.1 --fallback cpu printenv CUDA_VISIBLE_DEVICES").ok(), "\n");
+    assert_eq!(
+        host.tfgpu("run --fraction 0.1 --fallback cpu printenv CUDA_VISIBLE_DEVICES")
+            .ok(),
+        "\n"
+    );
     drop(job);
     host.grant("fraction=0.5");
 }
@@ -54,7 +85,11 @@ fn jobs_and_containers_draw_on_the_same_room() {
 fn a_lease_lasts_while_what_the_job_left_running_does() {
     use std::os::unix::process::CommandExt;
     let host = Host::new(1);
-    let left = host.tfgpu("run sh -c").arg("sleep 600 & echo $!").process_group(0).ok();
+    let left = host
+        .tfgpu("run sh -c")
+        .arg("sleep 600 & echo $!")
+        .process_group(0)
+        .ok();
     let held = host.leases().len();
     command(&format!("kill {left}")).ok();
     assert_eq!(held, 1);
@@ -72,7 +107,10 @@ fn a_job_is_advisory_and_marked_when_over_its_share() {
     );
     assert_has(&host.tfgpu("status").ok(), "2GiB over its share");
     host.configure("enforce = 'require'");
-    assert_has(&host.tfgpu("run --memory 1GiB true").run().exits(1), "only a container can have one");
+    assert_has(
+        &host.tfgpu("run --memory 1GiB true").run().exits(1),
+        "only a container can have one",
+    );
 }
 
 #[test]

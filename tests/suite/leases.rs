@@ -8,10 +8,19 @@ fn a_lease_is_pending_then_bound_then_gone() {
     let host = Host::new(1);
     let (edited, process) = (host.grant("fraction=0.25"), command("sleep 600").start(""));
     assert_eq!(host.leases()[0]["state"], "pending");
-    host.run_hook(&edited, "createRuntime", "mine", process.pid()).ok();
-    assert_eq!([&host.leases()[0]["state"], &host.leases()[0]["container"]], ["bound", "mine"]);
+    host.run_hook(&edited, "createRuntime", "mine", process.pid())
+        .ok();
+    assert_eq!(
+        [&host.leases()[0]["state"], &host.leases()[0]["container"]],
+        ["bound", "mine"]
+    );
 
-    assert_has(&host.run_hook(&edited, "createRuntime", "twin", process.pid()).exits(1), "another container");
+    assert_has(
+        &host
+            .run_hook(&edited, "createRuntime", "twin", process.pid())
+            .exits(1),
+        "another container",
+    );
     host.run_hook(&edited, "poststop", "twin", 0).ok();
     assert_eq!(host.leases().len(), 1);
     host.run_hook(&edited, "poststop", "mine", 0).ok();
@@ -36,7 +45,12 @@ fn binding_an_expired_lease_fails_the_start() {
     host.configure("pending_timeout = '1ms'");
     let edited = host.grant("count=1");
     until("it has expired", || host.leases().is_empty());
-    assert_has(&host.run_hook(&edited, "createRuntime", "late", std::process::id()).exits(1), "expired");
+    assert_has(
+        &host
+            .run_hook(&edited, "createRuntime", "late", std::process::id())
+            .exits(1),
+        "expired",
+    );
 }
 
 #[test]
@@ -56,7 +70,10 @@ fn a_served_spec_is_left_alone_and_a_stale_one_is_served_afresh() {
         !text.contains(id(&first)) && !text.contains(&node_of(0)) && text.contains(&node_of(1)),
         "{text}"
     );
-    assert_eq!(items(&second["mounts"]).len(), items(&first["mounts"]).len());
+    assert_eq!(
+        items(&second["mounts"]).len(),
+        items(&first["mounts"]).len()
+    );
     assert_eq!(env_of(&second, "LD_LIBRARY_PATH"), Some("/run/tfgpu/lib"));
 }
 
@@ -64,18 +81,32 @@ fn a_served_spec_is_left_alone_and_a_stale_one_is_served_afresh() {
 fn status_sets_memory_against_leases_by_ancestry() {
     let mut host = Host::new(1);
     let edited = host.grant("fraction=0.25");
-    let container = command("sh -c").arg("timeout 60 tail -f /dev/null --pid=$$ & echo $!; wait").start("");
+    let container = command("sh -c")
+        .arg("timeout 60 tail -f /dev/null --pid=$$ & echo $!; wait")
+        .start("");
     until("its child runs", || container.said()[0].ends_with('\n'));
-    host.run_hook(&edited, "createRuntime", "c", container.pid()).ok();
-    let (child, stranger) = (container.said()[0].trim().parse().unwrap(), command("sleep 600").start(""));
-    host.change(|scenario| scenario.cards[0].processes = vec![(child, 21_270), (stranger.pid(), 5000)]);
+    host.run_hook(&edited, "createRuntime", "c", container.pid())
+        .ok();
+    let (child, stranger) = (
+        container.said()[0].trim().parse().unwrap(),
+        command("sleep 600").start(""),
+    );
+    host.change(|scenario| {
+        scenario.cards[0].processes = vec![(child, 21_270), (stranger.pid(), 5000)]
+    });
 
     let status = host.status();
     let sizes = ["capacity", "promised", "used", "outside", "room"]
         .map(|size| &status["gpus"][0][format!("{size}_bytes")]);
-    assert_eq!(sizes.map(|size| size.as_u64().unwrap() / MIB), [81_080, 20_270, 26_270, 5000, 54_810]);
+    assert_eq!(
+        sizes.map(|size| size.as_u64().unwrap() / MIB),
+        [81_080, 20_270, 26_270, 5000, 54_810]
+    );
     let lease = &status["leases"][0];
-    assert_eq!((&lease["gpus"][0]["used_bytes"], &lease["over_share"]), (&json!(21_270 * MIB), &json!(true)));
+    assert_eq!(
+        (&lease["gpus"][0]["used_bytes"], &lease["over_share"]),
+        (&json!(21_270 * MIB), &json!(true))
+    );
     assert_eq!(lease["user"], command("id -un").ok().trim());
     assert_eq!(status["gpus"][0]["outsiders"][0]["command"], "sleep");
     assert_has(&host.tfgpu("status").ok(), "1000MiB over its share");
@@ -83,12 +114,19 @@ fn status_sets_memory_against_leases_by_ancestry() {
 
 #[test]
 fn memory_with_no_known_owner_is_not_counted_twice() {
-    for quirk in ["fail RunningProcesses 3".to_owned(), format!("process PID {}", u64::MAX)] {
+    for quirk in [
+        "fail RunningProcesses 3".to_owned(),
+        format!("process PID {}", u64::MAX),
+    ] {
         let mut host = Host::new(1);
         let (_, process) = host.start("fraction=0.5");
         host.quirk(0, &quirk.replace("PID", &process.pid().to_string()));
         host.change(|scenario| scenario.cards[0].ownerless = 41_540);
-        assert_eq!(host.status()["gpus"][0]["room_bytes"], 39_540 * MIB, "{quirk}");
+        assert_eq!(
+            host.status()["gpus"][0]["room_bytes"],
+            39_540 * MIB,
+            "{quirk}"
+        );
     }
 }
 
@@ -97,7 +135,12 @@ fn memory_of_a_job_that_just_ended_gets_a_second_reading() {
     let mut host = Host::new(1);
     host.change(|scenario| scenario.quirks.push("log".into()));
     let settled = host.scenario_text();
-    let readings = |host: &Host| host.nvml_calls().iter().filter(|call| call.starts_with("nvmlInit")).count();
+    let readings = |host: &Host| {
+        host.nvml_calls()
+            .iter()
+            .filter(|call| call.starts_with("nvmlInit"))
+            .count()
+    };
 
     host.change(|scenario| scenario.cards[0].processes = vec![(1, 70_000)]);
     host.ask("fraction=0.5").exits(3);

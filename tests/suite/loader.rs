@@ -53,9 +53,15 @@ fn tensorflow_keeps_to_its_share(environment: &str) {
          list_local_devices: 0.25 growth",
     );
     let mut unlike = host(2);
-    unlike.change(|scenario| [scenario.cards[0].capacity, scenario.cards[1].capacity] = [40_960, 81_920]);
+    unlike.change(|scenario| {
+        [scenario.cards[0].capacity, scenario.cards[1].capacity] = [40_960, 81_920]
+    });
     assert_cases(
-        python(&unlike, "--memory 10GiB --count 2 --allow-growth no", environment),
+        python(
+            &unlike,
+            "--memory 10GiB --count 2 --allow-growth no",
+            environment,
+        ),
         "eager: 0 [[10240], [10240]]
          growth_on: 0 growth [[10240], [10240]]
          one_visible: 0.125
@@ -82,15 +88,24 @@ fn an_unmodified_keras_script_in_a_container_keeps_to_its_share() {
     isolated(|| {
         let (host, podman) = (Host::installed(1), Podman::new(4, "runc"));
         host.configure("context_reserve = '0MiB'\nenforce = 'off'");
-        let (python, scripts) = (tool("tensorflow").display().to_string(), repo("tests/python"));
-        let mounts = format!("-v {python}:{python}:ro -v /lib:/lib:ro -v {}:/scripts:ro", scripts.display());
+        let (python, scripts) = (
+            tool("tensorflow").display().to_string(),
+            repo("tests/python"),
+        );
+        let mounts = format!(
+            "-v {python}:{python}:ro -v /lib:/lib:ro -v {}:/scripts:ro",
+            scripts.display()
+        );
         let train = format!("{python}/bin/python /scripts/tensorflow_cases.py keras");
         for (autoload, expected) in [("true", "keras: 0.25 growth\n"), ("false", "keras: 0\n")] {
-            let request = format!("--annotation tfgpu.fraction=0.25 --annotation tfgpu.autoload={autoload}");
+            let request =
+                format!("--annotation tfgpu.fraction=0.25 --annotation tfgpu.autoload={autoload}");
             assert_eq!(
                 podman
                     .shell(
-                        &format!("{request} {mounts} --user 4321 -e HOME=/dev/shm -e TMPDIR=/dev/shm"),
+                        &format!(
+                            "{request} {mounts} --user 4321 -e HOME=/dev/shm -e TMPDIR=/dev/shm"
+                        ),
                         &train
                     )
                     .ok(),
@@ -102,14 +117,22 @@ fn an_unmodified_keras_script_in_a_container_keeps_to_its_share() {
 
 /// What a case of `torch_case.py` says, under this release's way of setting a limit.
 fn torch_case(mut python: Command, release: &str, case: &str) -> String {
-    python.arg(repo("tests/python/torch_case.py")).args([release, case]).run().exits(0)
+    python
+        .arg(repo("tests/python/torch_case.py"))
+        .args([release, case])
+        .run()
+        .exits(0)
 }
 
 #[test]
 #[ignore = "needs PyTorch"]
 fn pytorch_is_limited_on_every_gpu_once_cuda_starts() {
     assert_eq!(
-        torch_case(python(&host(2), "--fraction 0.25 --count 2", "pytorch"), "2.10.0", "own_limits"),
+        torch_case(
+            python(&host(2), "--fraction 0.25 --count 2", "pytorch"),
+            "2.10.0",
+            "own_limits"
+        ),
         "limits {0: 0.25, 1: 0.25} contexts [] current 0\nlimits {0: 0.125, 1: 0.25} contexts [] current 0\n"
     );
 }
@@ -119,7 +142,11 @@ fn pytorch_is_limited_on_every_gpu_once_cuda_starts() {
 fn older_pytorch_gets_no_context_on_a_gpu_that_it_does_not_use() {
     for (count, case, expected) in [
         (4, "rank_2", "limits {2: 0.25} contexts [2] current 2\n"),
-        (4, "tensor_on_3", "limits {3: 0.25} contexts [3] current 0\n"),
+        (
+            4,
+            "tensor_on_3",
+            "limits {3: 0.25} contexts [3] current 0\n",
+        ),
         (1, "start", "limits {0: 0.25} contexts [0] current 0\n"),
         (
             2,
@@ -128,7 +155,11 @@ fn older_pytorch_gets_no_context_on_a_gpu_that_it_does_not_use() {
         ),
     ] {
         let host = host(4);
-        let python = python(&host, &format!("--fraction 0.25 --count {count}"), "pytorch");
+        let python = python(
+            &host,
+            &format!("--fraction 0.25 --count {count}"),
+            "pytorch",
+        );
         assert_eq!(torch_case(python, "2.9.1+cu128", case), expected, "{case}");
     }
 }
@@ -140,14 +171,22 @@ fn an_allocator_that_ignores_the_limit_is_named_once() {
     let assert_one_warning = |python: &mut Command, expected: &str| {
         let said = python.run().exits(0);
         assert_eq!(said.matches("tfgpu:").count(), 1, "{said}");
-        assert_has(&said, &format!("tfgpu: with {expected} may ignore its share"));
+        assert_has(
+            &said,
+            &format!("tfgpu: with {expected} may ignore its share"),
+        );
     };
     let tensorflow = || python(&host, "--fraction 0.25", "tensorflow");
     let pytorch = || python(&host, "--fraction 0.25", "pytorch");
-    let (tensorflow_cases, torch_cases) =
-        (repo("tests/python/tensorflow_cases.py"), repo("tests/python/torch_case.py"));
+    let (tensorflow_cases, torch_cases) = (
+        repo("tests/python/tensorflow_cases.py"),
+        repo("tests/python/torch_case.py"),
+    );
     assert_one_warning(
-        tensorflow().env("TF_GPU_ALLOCATOR", "cuda_malloc_async").arg(&tensorflow_cases).arg("keras"),
+        tensorflow()
+            .env("TF_GPU_ALLOCATOR", "cuda_malloc_async")
+            .arg(&tensorflow_cases)
+            .arg("keras"),
         "TF_GPU_ALLOCATOR=cuda_malloc_async, TensorFlow",
     );
     assert_one_warning(
@@ -156,11 +195,16 @@ fn an_allocator_that_ignores_the_limit_is_named_once() {
     );
     let twice = "from jaxlib import xla_client as x; x.generate_pjrt_gpu_plugin_options(); x.generate_pjrt_gpu_plugin_options()";
     assert_one_warning(
-        tensorflow().env("XLA_PYTHON_CLIENT_ALLOCATOR", "Platform").args(["-c", twice]),
+        tensorflow()
+            .env("XLA_PYTHON_CLIENT_ALLOCATOR", "Platform")
+            .args(["-c", twice]),
         "XLA_PYTHON_CLIENT_ALLOCATOR=platform, JAX",
     );
     assert_one_warning(
-        pytorch().env("PYTORCH_NO_CUDA_MEMORY_CACHING", "1").arg(&torch_cases).words("2.10.0 start"),
+        pytorch()
+            .env("PYTORCH_NO_CUDA_MEMORY_CACHING", "1")
+            .arg(&torch_cases)
+            .words("2.10.0 start"),
         "PYTORCH_NO_CUDA_MEMORY_CACHING, PyTorch",
     );
     assert_one_warning(
@@ -168,7 +212,10 @@ fn an_allocator_that_ignores_the_limit_is_named_once() {
         "change_current_allocator, PyTorch",
     );
     assert_one_warning(
-        pytorch().args(["-c", "import cupy; cupy.cuda.set_allocator(None); cupy.cuda.set_allocator(None)"]),
+        pytorch().args([
+            "-c",
+            "import cupy; cupy.cuda.set_allocator(None); cupy.cuda.set_allocator(None)",
+        ]),
         "an allocator that is not a MemoryPool's, CuPy",
     );
     let pooled = "import cupy; cupy.cuda.set_allocator(cupy.cuda.MemoryPool().malloc)";
@@ -206,7 +253,10 @@ fn a_lost_cap_is_never_the_whole_gpu() {
         }
         let script = "import cupy; print(cupy.cuda.memory._parse_limit_string()['size'] >> 20)";
         assert_eq!(
-            python("pytorch").env("CUPY_GPU_MEMORY_LIMIT", "50%").args(["-c", script]).ok(),
+            python("pytorch")
+                .env("CUPY_GPU_MEMORY_LIMIT", "50%")
+                .args(["-c", script])
+                .ok(),
             "10135\n"
         );
         assert_eq!(jax(), "1.0\n");
@@ -214,7 +264,10 @@ fn a_lost_cap_is_never_the_whole_gpu() {
         write(host.nvml_folder.join("nvml.caps"), "");
         let torch = torch_case(python("pytorch"), "2.10.0", "start");
         for (said, expected) in [(jax(), "\n0.25\n"), (torch, "{0: 0.25, 1: 0.25}")] {
-            assert!(said.starts_with("tfgpu: the driver's cap on this container is gone"), "{said}");
+            assert!(
+                said.starts_with("tfgpu: the driver's cap on this container is gone"),
+                "{said}"
+            );
             assert_has(&said, expected);
         }
     });
@@ -228,7 +281,10 @@ fn jax_takes_the_smaller_limit() {
         ("", "0.25 False"),
         ("XLA_PYTHON_CLIENT_MEM_FRACTION='0.9'", "0.25 False"),
         ("XLA_CLIENT_MEM_FRACTION='0.9'", "0.25 False"),
-        ("XLA_CLIENT_MEM_FRACTION='.1', XLA_PYTHON_CLIENT_PREALLOCATE='true'", "0.1 True"),
+        (
+            "XLA_CLIENT_MEM_FRACTION='.1', XLA_PYTHON_CLIENT_PREALLOCATE='true'",
+            "0.1 True",
+        ),
     ] {
         let script = format!(
             "import jax, os; from jaxlib import xla_client; os.environ.update({own})\n\
@@ -236,7 +292,10 @@ fn jax_takes_the_smaller_limit() {
              print(options['memory_fraction'], options['preallocate'])"
         );
         assert_eq!(
-            python(&host, "--fraction 0.25", "tensorflow").args(["-c", &script]).ok().trim(),
+            python(&host, "--fraction 0.25", "tensorflow")
+                .args(["-c", &script])
+                .ok()
+                .trim(),
             expected
         );
     }
@@ -245,12 +304,31 @@ fn jax_takes_the_smaller_limit() {
 #[test]
 #[ignore = "needs CuPy"]
 fn cupy_takes_the_smaller_limit() {
-    let (host, share) = (host(1), format!("{{'size': {}, 'fraction': None}}", 20_270 * MIB));
-    let (tenth, small) = ("{'size': None, 'fraction': 0.1}", "{'size': 4096, 'fraction': None}");
-    for (own, expected) in [("", &*share), ("0", &share), ("90%", &share), ("10%", tenth), ("4096", small)] {
+    let (host, share) = (
+        host(1),
+        format!("{{'size': {}, 'fraction': None}}", 20_270 * MIB),
+    );
+    let (tenth, small) = (
+        "{'size': None, 'fraction': 0.1}",
+        "{'size': 4096, 'fraction': None}",
+    );
+    for (own, expected) in [
+        ("", &*share),
+        ("0", &share),
+        ("90%", &share),
+        ("10%", tenth),
+        ("4096", small),
+    ] {
         let script = "import cupy; print(cupy.cuda.memory._parse_limit_string())";
         let mut python = python(&host, "--fraction 0.25", "pytorch");
-        assert_eq!(python.env("CUPY_GPU_MEMORY_LIMIT", own).args(["-c", script]).ok().trim(), expected);
+        assert_eq!(
+            python
+                .env("CUPY_GPU_MEMORY_LIMIT", own)
+                .args(["-c", script])
+                .ok()
+                .trim(),
+            expected
+        );
     }
 }
 
@@ -259,7 +337,10 @@ fn cupy_takes_the_smaller_limit() {
 fn the_loader_stays_out_of_the_way() {
     let host = host(1);
     let own = host.path("image");
-    write(own.join("sitecustomize.py"), "import sys; sys.path.append('/added'); mine = True");
+    write(
+        own.join("sitecustomize.py"),
+        "import sys; sys.path.append('/added'); mine = True",
+    );
     // Not what they claim to be, so that no limit can be applied.
     write(own.join("torch.py"), "");
     write(own.join("jaxlib/xla_client.py"), "");
@@ -268,20 +349,35 @@ fn the_loader_stays_out_of_the_way() {
     for environment in ["python36", "tensorflow"] {
         let run = |script: &str| {
             let mut python = python(&host, "--fraction 0.25", environment);
-            python.env("PYTHONPATH", &own).env("CUPY_GPU_MEMORY_LIMIT", "lots").args(["-c", script]).run()
+            python
+                .env("PYTHONPATH", &own)
+                .env("CUPY_GPU_MEMORY_LIMIT", "lots")
+                .args(["-c", script])
+                .run()
         };
-        let look =
-            "import sys, sitecustomize as s; print(s.mine, sys.path, sorted(set(sys.modules) - {'_tfgpu'}))";
+        let look = "import sys, sitecustomize as s; print(s.mine, sys.path, sorted(set(sys.modules) - {'_tfgpu'}))";
         let mut bare = Command::new(tool(environment).join("bin/python"));
-        assert_eq!(run(look).exits(0), bare.env("PYTHONPATH", &own).args(["-c", look]).ok());
+        assert_eq!(
+            run(look).exits(0),
+            bare.env("PYTHONPATH", &own).args(["-c", look]).ok()
+        );
 
         let Outcome { stdout, stderr, .. } = run(
             "import torch, cupy, jaxlib.xla_client, os; print(os.environ['XLA_PYTHON_CLIENT_MEM_FRACTION'])",
         );
-        assert_eq!((&*stdout, stderr.lines().count()), ("0.25\n", 1), "{stderr}");
-        assert_has(&stderr, "tfgpu: cannot limit PyTorch's GPU memory (AttributeError");
-        let alone =
-            python(&host, "--fraction 0.25", environment).env_remove("PYTHONPATH").args(["-c", "pass"]).run();
+        assert_eq!(
+            (&*stdout, stderr.lines().count()),
+            ("0.25\n", 1),
+            "{stderr}"
+        );
+        assert_has(
+            &stderr,
+            "tfgpu: cannot limit PyTorch's GPU memory (AttributeError",
+        );
+        let alone = python(&host, "--fraction 0.25", environment)
+            .env_remove("PYTHONPATH")
+            .args(["-c", "pass"])
+            .run();
         assert_eq!(alone.exits(0), "");
     }
 }
@@ -291,12 +387,25 @@ fn the_loader_stays_out_of_the_way() {
 fn the_docs_load_the_file_by_hand() {
     let (host, library) = (host(1), tool("libtensorflow"));
     let script = doc_block("workloads.md", "python");
-    python(&host, "--fraction 0.25 --autoload no", "tensorflow").args(["-c", &script]).ok();
+    python(&host, "--fraction 0.25 --autoload no", "tensorflow")
+        .args(["-c", &script])
+        .ok();
 
     write(host.path("example.c"), doc_block("workloads.md", "c"));
-    let flags = format!("-I{0}/include -L{0}/lib -Wl,-rpath,{0}/lib -ltensorflow", library.display());
-    command("cc -Wall -Werror example.c -o example").words(&flags).current_dir(host.path("")).ok();
-    host.tfgpu("run --fraction 0.25").arg(host.path("example")).ok();
-    let garbage = host.program(host.path("example"), "").env("TFGPU_CONFIG_PROTO", host.config_path()).run();
+    let flags = format!(
+        "-I{0}/include -L{0}/lib -Wl,-rpath,{0}/lib -ltensorflow",
+        library.display()
+    );
+    command("cc -Wall -Werror example.c -o example")
+        .words(&flags)
+        .current_dir(host.path(""))
+        .ok();
+    host.tfgpu("run --fraction 0.25")
+        .arg(host.path("example"))
+        .ok();
+    let garbage = host
+        .program(host.path("example"), "")
+        .env("TFGPU_CONFIG_PROTO", host.config_path())
+        .run();
     assert_has(&garbage.exits(1), "Unparseable ConfigProto");
 }

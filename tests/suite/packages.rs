@@ -10,8 +10,13 @@ fn built(name: &str) -> PathBuf {
 }
 
 fn package(extension: &str) -> PathBuf {
-    let files = std::fs::read_dir(built("packages")).unwrap().map(|file| file.unwrap().path());
-    files.into_iter().find(|path| path.extension().unwrap() == extension).unwrap()
+    let files = std::fs::read_dir(built("packages"))
+        .unwrap()
+        .map(|file| file.unwrap().path());
+    files
+        .into_iter()
+        .find(|path| path.extension().unwrap() == extension)
+        .unwrap()
 }
 
 #[test]
@@ -19,33 +24,55 @@ fn package(extension: &str) -> PathBuf {
 fn the_deb_gives_a_working_host_and_leaves_none_of_itself() {
     if !is_isolated() {
         drop(std::fs::remove_dir_all(built("packages")));
-        std::process::Command::new(repo("packaging/build")).arg(built("packages")).ok();
+        std::process::Command::new(repo("packaging/build"))
+            .arg(built("packages"))
+            .ok();
     }
     isolated(|| {
-        command("lintian --allow-root --fail-on error").arg(package("deb")).ok();
+        command("lintian --allow-root --fail-on error")
+            .arg(package("deb"))
+            .ok();
         let host = Host::new(1);
         write("/etc/docker/daemon.json", "{\"mtu\":1450}");
         let mut podman = Podman::new(4, "crun");
         podman.flags.clear();
-        let settings =
-            || command("sh -c").arg("find /etc/containers /etc/docker -type f | sort | xargs tail").ok();
+        let settings = || {
+            command("sh -c")
+                .arg("find /etc/containers /etc/docker -type f | sort | xargs tail")
+                .ok()
+        };
         let before = settings();
 
         command("dpkg --path-include=* -i").arg(package("deb")).ok();
         let files = |listing: String| -> std::collections::BTreeSet<String> {
-            listing.lines().filter(|path| !Path::new(path).is_dir()).map(Into::into).collect()
+            listing
+                .lines()
+                .filter(|path| !Path::new(path).is_dir())
+                .map(Into::into)
+                .collect()
         };
         let installed = files(command("dpkg -L tfgpu").ok());
-        assert_eq!(installed, files(command("rpm -qpl").arg(package("rpm")).ok()));
+        assert_eq!(
+            installed,
+            files(command("rpm -qpl").arg(package("rpm")).ok())
+        );
         assert!(installed.contains("/usr/share/man/man1/tfgpu-run.1.gz"));
         std::fs::copy(host.config_path(), "/etc/tfgpu/config.toml").unwrap();
         let quarter = "--annotation tfgpu.fraction=0.25";
-        assert_has(&podman.shell(quarter, "true").run().fails(), "run tfgpu install podman");
+        assert_has(
+            &podman.shell(quarter, "true").run().fails(),
+            "run tfgpu install podman",
+        );
 
         command("tfgpu install").ok();
         assert_has(&command("tfgpu doctor").ok(), "ok   podman       4.");
         let (docker, share) = (Docker::as_configured(""), "echo $TFGPU_MEMORY_MIB");
-        assert_eq!(docker.shell(&format!("--runtime tfgpu {quarter}"), share).ok(), "20270\n");
+        assert_eq!(
+            docker
+                .shell(&format!("--runtime tfgpu {quarter}"), share)
+                .ok(),
+            "20270\n"
+        );
         let mut rootless = Podman::of_user(4, "crun", Some("ann"));
         rootless.flags.clear();
         for podman in [&podman, &rootless] {
@@ -55,8 +82,14 @@ fn the_deb_gives_a_working_host_and_leaves_none_of_itself() {
         podman.command("restart train").ok();
         assert_eq!(host.leases()[0]["name"], "train");
         podman.command("rm -f train").ok();
-        write(scratch("build/Containerfile"), format!("FROM {IMAGE}\nRUN true"));
-        podman.command("build --network none").arg(scratch("build")).ok();
+        write(
+            scratch("build/Containerfile"),
+            format!("FROM {IMAGE}\nRUN true"),
+        );
+        podman
+            .command("build --network none")
+            .arg(scratch("build"))
+            .ok();
 
         command("tfgpu uninstall").ok();
         assert_eq!(settings(), before);
@@ -72,7 +105,9 @@ fn the_deb_gives_a_working_host_and_leaves_none_of_itself() {
 #[ignore = "builds the crate twice"]
 fn cargo_install_gives_programs_that_need_no_checkout() {
     let folder = tempfile::tempdir().unwrap();
-    let (source, at) = (folder.path().join("source"), |name: &str| folder.path().join(name));
+    let (source, at) = (folder.path().join("source"), |name: &str| {
+        folder.path().join(name)
+    });
     let cargo = |words: &str| {
         let mut cargo = command(env!("CARGO"));
         cargo
@@ -85,22 +120,44 @@ fn cargo_install_gives_programs_that_need_no_checkout() {
     std::fs::create_dir(&source).unwrap();
     let copy = "git -C \"$0\" ls-files -co --exclude-standard | tar -C \"$0\" -cT - | tar -x && git init -q && git add -A && \
                 git -c user.name=test -c user.email=test@localhost commit -qm test";
-    command("sh -c").arg(copy).arg(repo("")).current_dir(&source).ok();
-    cargo(&format!("install --debug --root from-git --git file://{}", source.display())).ok();
+    command("sh -c")
+        .arg(copy)
+        .arg(repo(""))
+        .current_dir(&source)
+        .ok();
+    cargo(&format!(
+        "install --debug --root from-git --git file://{}",
+        source.display()
+    ))
+    .ok();
     cargo("package --no-verify").current_dir(&source).ok();
     let name = format!("tfgpu-{}", env!("CARGO_PKG_VERSION"));
-    command("tar -xf").arg(built(&format!("cargo-install/package/{name}.crate"))).current_dir(at("")).ok();
+    command("tar -xf")
+        .arg(built(&format!("cargo-install/package/{name}.crate")))
+        .current_dir(at(""))
+        .ok();
     cargo(&format!("install --debug --root from-crate --path {name}")).ok();
     command("rm -r source").arg(&name).current_dir(at("")).ok();
 
     for root in ["from-git", "from-crate"].map(at) {
         let tfgpu = |words: &str| {
-            command(root.join("bin/tfgpu").to_str().unwrap()).words(words).current_dir(&root).ok()
+            command(root.join("bin/tfgpu").to_str().unwrap())
+                .words(words)
+                .current_dir(&root)
+                .ok()
         };
         assert_has(&tfgpu("demo"), "$ tfgpu status");
         tfgpu("install podman docker --root .");
-        assert_has(&read(root.join("usr/share/tfgpu/hooks.d/tfgpu.json")), "\"/usr/local/bin/tfgpu\"");
-        assert_has(&read(root.join("etc/docker/daemon.json")), "\"/usr/local/bin/tfgpu-runtime\"");
-        std::process::Command::new(root.join("usr/local/bin/tfgpu")).arg("--version").ok();
+        assert_has(
+            &read(root.join("usr/share/tfgpu/hooks.d/tfgpu.json")),
+            "\"/usr/local/bin/tfgpu\"",
+        );
+        assert_has(
+            &read(root.join("etc/docker/daemon.json")),
+            "\"/usr/local/bin/tfgpu-runtime\"",
+        );
+        std::process::Command::new(root.join("usr/local/bin/tfgpu"))
+            .arg("--version")
+            .ok();
     }
 }

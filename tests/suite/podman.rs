@@ -11,8 +11,13 @@ fn gets_its_share_and_hears_refusals(version: u8, runtime: &str) {
     host.configure("context_reserve = '0MiB'");
     host.change(|scenario| scenario.cards[0].processes = vec![(1, 9000)]);
 
-    let script = format!("env; od -An -v -tx1 $TFGPU_CONFIG_PROTO | tr -d ' \n'; {}", device_probe(&host));
-    let said = podman.shell(&format!("{QUARTER} --cap-add mknod"), &script).ok();
+    let script = format!(
+        "env; od -An -v -tx1 $TFGPU_CONFIG_PROTO | tr -d ' \n'; {}",
+        device_probe(&host)
+    );
+    let said = podman
+        .shell(&format!("{QUARTER} --cap-add mknod"), &script)
+        .ok();
     assert_has(&said, &format!("TFGPU_GPUS={}\n", host.uuid(1)));
     assert_has(&said, "CUDA_VISIBLE_DEVICES=0\n");
     assert_has(&said, "0a070a034750551001320e09000000000000d03f20012a0130");
@@ -30,8 +35,14 @@ fn gets_its_share_and_hears_refusals(version: u8, runtime: &str) {
         assert_eq!(host.ledger_files(), 2);
         said
     };
-    assert_has(&refusal("--annotation tfgpu.fraction=25", 2), "did you mean 25%");
-    assert_has(&refusal("--annotation tfgpu.fraction=0.95", 3), "tfgpu: no room for 75.2GiB");
+    assert_has(
+        &refusal("--annotation tfgpu.fraction=25", 2),
+        "did you mean 25%",
+    );
+    assert_has(
+        &refusal("--annotation tfgpu.fraction=0.95", 3),
+        "tfgpu: no room for 75.2GiB",
+    );
     std::fs::remove_dir_all(host.path("driver/usr")).unwrap();
     assert_has(&refusal(QUARTER, 1), "tfgpu: no NVIDIA driver");
     assert_eq!(podman.shell("", "echo ${TFGPU_GPUS-none}").ok(), "none\n");
@@ -68,7 +79,12 @@ fn podman_5_with_crun() {
 fn devices_are_kept_apart_on_cgroup_v2() {
     isolated_on("v2", || {
         let (host, podman) = (Host::installed(2), Podman::new(4, "runc"));
-        let said = podman.shell("--annotation tfgpu.devices=1 --cap-add mknod", &device_probe(&host)).ok();
+        let said = podman
+            .shell(
+                "--annotation tfgpu.devices=1 --cap-add mknod",
+                &device_probe(&host),
+            )
+            .ok();
         assert_reaches_only(&host, &said, 1);
     });
 }
@@ -79,12 +95,18 @@ fn a_glibc_container_loads_the_hosts_libcuda() {
     isolated(|| {
         let _host = Host::installed(1);
         let root = rootfs("stale");
-        write(root.join("opt/old/libcuda.so.1"), std::fs::read(library("libcuda.so.1", "image")).unwrap());
+        write(
+            root.join("opt/old/libcuda.so.1"),
+            std::fs::read(library("libcuda.so.1", "image")).unwrap(),
+        );
         write(root.join("etc/ld.so.conf"), "/opt/old\n");
         command("ldconfig -r").arg(&root).ok();
         // As a CUDA image that was committed with NVIDIA's toolkit has.
-        std::os::unix::fs::symlink("libcuda.so.470", root.join(format!("usr/lib/{TRIPLET}/libcuda.so.1")))
-            .unwrap();
+        std::os::unix::fs::symlink(
+            "libcuda.so.470",
+            root.join(format!("usr/lib/{TRIPLET}/libcuda.so.1")),
+        )
+        .unwrap();
         for runtime in ["runc", "crun"] {
             let podman = Podman::new(4, runtime);
             let both = "load libcuda.so.1 libcuda.so";
@@ -100,16 +122,27 @@ fn a_glibc_container_loads_the_hosts_libcuda() {
                 .ok();
             assert_eq!(said, format!("{from_host}stand-in nvidia-smi\n25\n"));
             assert_eq!(
-                podman.shell(&locked_down, "env -i /bin/load libcuda.so.1").ok(),
+                podman
+                    .shell(&locked_down, "env -i /bin/load libcuda.so.1")
+                    .ok(),
                 "libcuda.so.1 host\n"
             );
             assert_has(
-                &podman.shell(QUARTER, "echo >$TFGPU_CONFIG_PROTO").run().fails(),
+                &podman
+                    .shell(QUARTER, "echo >$TFGPU_CONFIG_PROTO")
+                    .run()
+                    .fails(),
                 "Read-only file system",
             );
 
-            let stale =
-                |flags| podman.command(&format!("run --rm {flags} --rootfs {} {both}", root.display())).ok();
+            let stale = |flags| {
+                podman
+                    .command(&format!(
+                        "run --rm {flags} --rootfs {} {both}",
+                        root.display()
+                    ))
+                    .ok()
+            };
             assert_has(&stale(""), "libcuda.so.1 image");
             assert_eq!(stale(QUARTER), from_host);
         }
@@ -125,9 +158,16 @@ fn mounted_files_get_the_specs_selinux_label() {
     let edited = json(&host.precreate(&labelled).ok());
     for name in ["", "config.pb", "lib", "lib/libcuda.so"] {
         let mut value = [0; 128];
-        let length =
-            rustix::fs::lgetxattr(host.mounted(&edited, name), "security.selinux", &mut value[..]).unwrap();
-        assert_eq!(String::from_utf8_lossy(&value[..length]).trim_end_matches('\0'), label);
+        let length = rustix::fs::lgetxattr(
+            host.mounted(&edited, name),
+            "security.selinux",
+            &mut value[..],
+        )
+        .unwrap();
+        assert_eq!(
+            String::from_utf8_lossy(&value[..length]).trim_end_matches('\0'),
+            label
+        );
     }
 }
 
@@ -140,16 +180,26 @@ fn the_wrapper_serves_exec_and_takes_one_lease_beside_the_hook() {
         podman.runtime = "/usr/bin/tfgpu-runtime".into();
         for flags in [podman.flags.clone(), String::new()] {
             podman.flags = flags;
-            podman.detached("train", &format!("{QUARTER} --cap-add mknod")).ok();
+            podman
+                .detached("train", &format!("{QUARTER} --cap-add mknod"))
+                .ok();
             for _ in 0..2 {
-                let said =
-                    podman.command("exec train sh -c").arg(format!("env; {}", device_probe(&host))).ok();
+                let said = podman
+                    .command("exec train sh -c")
+                    .arg(format!("env; {}", device_probe(&host)))
+                    .ok();
                 assert_has(&said, "TFGPU_MEMORY_MIB=20270");
                 assert_reaches_only(&host, &said, 0);
                 assert_eq!(host.leases().len(), 1);
                 podman.command("restart train").ok();
             }
-            assert_has(&podman.shell("--annotation tfgpu.count=2", "true").run().fails(), "tfgpu: no room");
+            assert_has(
+                &podman
+                    .shell("--annotation tfgpu.count=2", "true")
+                    .run()
+                    .fails(),
+                "tfgpu: no room",
+            );
             podman.command("rm -f train").ok();
             assert_eq!(host.ledger_files(), 0);
         }
@@ -161,7 +211,10 @@ fn the_wrapper_serves_exec_and_takes_one_lease_beside_the_hook() {
 fn the_guard_fails_a_request_that_missed_tfgpu() {
     isolated(|| {
         let _host = Host::installed(1);
-        write(scratch("shared/guard.json"), read(repo("hooks/guard/tfgpu-guard.json")));
+        write(
+            scratch("shared/guard.json"),
+            read(repo("hooks/guard/tfgpu-guard.json")),
+        );
         for runtime in ["runc", "crun"] {
             let mut podman = Podman::new(4, runtime);
             let guard = format!("--hooks-dir {}", scratch("shared").display());
@@ -170,14 +223,20 @@ fn the_guard_fails_a_request_that_missed_tfgpu() {
             podman.flags = guard;
             podman.shell("", "true").ok();
             podman
-                .shell(&format!("{QUARTER} --annotation io.kubernetes.cri.container-type=sandbox"), "true")
+                .shell(
+                    &format!("{QUARTER} --annotation io.kubernetes.cri.container-type=sandbox"),
+                    "true",
+                )
                 .ok();
             assert_has(
                 &podman.shell(QUARTER, "true").run().fails(),
                 "did not pass through tfgpu: run tfgpu install podman",
             );
             let in_pod = format!("{QUARTER} --annotation io.kubernetes.pod.uid=1");
-            assert_has(&podman.shell(&in_pod, "true").run().fails(), "runtimeClassName: tfgpu");
+            assert_has(
+                &podman.shell(&in_pod, "true").run().fails(),
+                "runtimeClassName: tfgpu",
+            );
         }
     });
 }
@@ -187,7 +246,13 @@ fn the_guard_fails_a_request_that_missed_tfgpu() {
 fn a_create_that_fails_before_any_hook_frees_its_share() {
     isolated(|| {
         let (host, podman) = (Host::installed(1), Podman::new(4, "crun"));
-        podman.shell(&format!("{QUARTER} --mount type=tmpfs,destination=/bin/busybox"), "true").run().fails();
+        podman
+            .shell(
+                &format!("{QUARTER} --mount type=tmpfs,destination=/bin/busybox"),
+                "true",
+            )
+            .run()
+            .fails();
         assert!(host.leases().is_empty() && host.ledger_files() > 0);
     });
 }
@@ -203,8 +268,13 @@ fn kube_play_gives_a_share_to_each_container_and_none_to_the_infra_one() {
                 "/etc/containers/containers.conf.d/infra.conf",
                 format!("[engine]\ninfra_image = '{IMAGE}'"),
             );
-            let containers = ["main", "side"].map(|name| cluster::container(name, "exec sleep inf"));
-            let pod = cluster::pod("train", "fraction=0.25", serde_json::json!({"containers": containers}));
+            let containers =
+                ["main", "side"].map(|name| cluster::container(name, "exec sleep inf"));
+            let pod = cluster::pod(
+                "train",
+                "fraction=0.25",
+                serde_json::json!({"containers": containers}),
+            );
             podman.command("kube play -").feed(&pod.to_string()).ok();
             assert_eq!(host.leases().len(), 2, "Podman {version}");
             podman.command("pod rm -f -t 0 train").ok();

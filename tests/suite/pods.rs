@@ -10,10 +10,15 @@ use serde_json::json;
 fn a_pod_holds_one_lease_for_each_running_container_that_it_names() {
     isolated(|| {
         let (host, cluster) = (Host::installed(1), Cluster::control_plane().with_node());
-        cluster.kubectl("apply -f").arg(repo("packaging/kubernetes/runtimeclass.yaml")).ok();
+        cluster
+            .kubectl("apply -f")
+            .arg(repo("packaging/kubernetes/runtimeclass.yaml"))
+            .ok();
         let names = || {
-            let mut names: Vec<String> =
-                column(&host.status()["leases"], "name").into_iter().map(Into::into).collect();
+            let mut names: Vec<String> = column(&host.status()["leases"], "name")
+                .into_iter()
+                .map(Into::into)
+                .collect();
             names.sort();
             names
         };
@@ -23,33 +28,55 @@ fn a_pod_holds_one_lease_for_each_running_container_that_it_names() {
         let parts = json!({"nodeName": NODE, "initContainers": [sidecar, container("init", "env")], "containers": [sleeper("main")]});
 
         // On the one card, a lease that leaked or doubled would keep the next container from starting.
-        cluster.create(&[pod("named", "fraction=0.75;containers=init main", parts.clone())]);
-        until("main runs", || cluster.output("named", "main").contains("TFGPU_MEMORY_MIB=60810"));
+        cluster.create(&[pod(
+            "named",
+            "fraction=0.75;containers=init main",
+            parts.clone(),
+        )]);
+        until("main runs", || {
+            cluster
+                .output("named", "main")
+                .contains("TFGPU_MEMORY_MIB=60810")
+        });
         assert_has(&cluster.output("named", "init"), "TFGPU_MEMORY_MIB=60810");
         assert!(!cluster.output("named", "side").contains("TFGPU"));
         assert_eq!(names(), ["default/named/main"]);
 
         let before = host.leases()[0].clone();
         command(&format!("kill -9 {}", before["pid"])).ok();
-        until("main restarts", || host.leases().iter().any(|lease| lease["id"] != before["id"]));
+        until("main restarts", || {
+            host.leases()
+                .iter()
+                .any(|lease| lease["id"] != before["id"])
+        });
         assert_eq!(names(), ["default/named/main"]);
         assert!(!cluster.events("named").contains("tfgpu:"));
 
         let mut by_default = pod("default", "memory=1G", parts.clone());
-        by_default["metadata"]["annotations"]["kubectl.kubernetes.io/default-container"] = "main".into();
+        by_default["metadata"]["annotations"]["kubectl.kubernetes.io/default-container"] =
+            "main".into();
         cluster.create(&[
             pod("all", "fraction=0.1", parts),
             by_default,
             pod("big", "fraction=0.5", json!({"nodeName": NODE})),
         ]);
         until("both run", || {
-            ["all", "default"].iter().all(|pod| cluster.output(pod, "main").contains("TFGPU_GPUS"))
+            ["all", "default"]
+                .iter()
+                .all(|pod| cluster.output(pod, "main").contains("TFGPU_GPUS"))
         });
         assert_eq!(
             names(),
-            ["default/all/main", "default/all/side", "default/default/main", "default/named/main"]
+            [
+                "default/all/main",
+                "default/all/side",
+                "default/default/main",
+                "default/named/main"
+            ]
         );
-        until("the refusal is an event", || cluster.events("big").contains("tfgpu: no room for 39.5GiB"));
+        until("the refusal is an event", || {
+            cluster.events("big").contains("tfgpu: no room for 39.5GiB")
+        });
 
         cluster.kubectl("delete pod big --wait").ok();
         cluster.kubectl("delete pods --all --wait").ok();

@@ -3,15 +3,23 @@
 use crate::support::*;
 use serde_json::{Value, json};
 
-const SPECS: [&str; 5] =
-    ["podman-5", "podman-4-rootless", "docker-26", "cri-o-1.37", "containerd-1.7-container"];
+const SPECS: [&str; 5] = [
+    "podman-5",
+    "podman-4-rootless",
+    "docker-26",
+    "cri-o-1.37",
+    "containerd-1.7-container",
+];
 
 #[test]
 fn the_context_reserve_suits_the_gpu_and_leaves_small_shares_as_they_are() {
     let mut host = Host::new(2);
     host.change(|scenario| scenario.cards[1].capacity = 24_000);
     let usable = |request: &str, capacity: f64| {
-        let fraction: f64 = env_of(&host.grant(request), "TFGPU_FRACTION").unwrap().parse().unwrap();
+        let fraction: f64 = env_of(&host.grant(request), "TFGPU_FRACTION")
+            .unwrap()
+            .parse()
+            .unwrap();
         (fraction * capacity).round()
     };
     assert_eq!(usable("memory=8GiB;devices=0", 81_080.0), 7168.0);
@@ -27,7 +35,9 @@ fn the_context_reserve_suits_the_gpu_and_leaves_small_shares_as_they_are() {
 fn of_96_quarters_at_once_exactly_four_get_each_card() {
     let host = Host::new(8);
     let input = spec("podman-5", "fraction=0.25").to_string();
-    let running: Vec<Background> = (0..96).map(|_| host.tfgpu("hook precreate").start(&input)).collect();
+    let running: Vec<Background> = (0..96)
+        .map(|_| host.tfgpu("hook precreate").start(&input))
+        .collect();
     let mut on_card = [0; 8];
     for outcome in running.into_iter().map(Background::finish) {
         if outcome.status.success() {
@@ -43,9 +53,14 @@ fn of_96_quarters_at_once_exactly_four_get_each_card() {
 fn min_free_picks_cards_with_that_much_free() {
     let mut host = Host::new(4);
     for (index, free) in [1023, 1024, 500, 9000].into_iter().enumerate() {
-        host.change(|scenario| scenario.cards[index].processes = vec![(1, driver::CAPACITY - free)]);
+        host.change(|scenario| {
+            scenario.cards[index].processes = vec![(1, driver::CAPACITY - free)]
+        });
     }
-    assert_has(&host.ask("count=3;min-free=1024MiB").exits(3), "only 2 GPUs can take it");
+    assert_has(
+        &host.ask("count=3;min-free=1024MiB").exits(3),
+        "only 2 GPUs can take it",
+    );
     assert_eq!(host.chosen("count=2;min-free=1024MiB"), [1, 3]);
 }
 
@@ -55,12 +70,24 @@ fn named_devices_become_the_containers_0_and_1() {
     let edited = host.grant("devices=3 2;count=2");
     assert_eq!(env_of(&edited, "CUDA_VISIBLE_DEVICES"), Some("0,1"));
     assert_eq!(host.indices(env_of(&edited, "TFGPU_GPUS").unwrap()), [2, 3]);
-    let paths =
-        [column(&edited["linux"]["devices"], "path"), column(&edited["mounts"], "destination")].concat();
-    let nodes: Vec<&str> = paths.into_iter().filter(|path| path.starts_with("/dev/nvidia")).collect();
+    let paths = [
+        column(&edited["linux"]["devices"], "path"),
+        column(&edited["mounts"], "destination"),
+    ]
+    .concat();
+    let nodes: Vec<&str> = paths
+        .into_iter()
+        .filter(|path| path.starts_with("/dev/nvidia"))
+        .collect();
     assert_eq!(
         nodes,
-        ["/dev/nvidia3", "/dev/nvidia0", "/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools"]
+        [
+            "/dev/nvidia3",
+            "/dev/nvidia0",
+            "/dev/nvidiactl",
+            "/dev/nvidia-uvm",
+            "/dev/nvidia-uvm-tools"
+        ]
     );
 }
 
@@ -68,7 +95,13 @@ fn named_devices_become_the_containers_0_and_1() {
 fn cards_are_found_by_uuid_model_and_policy() {
     let mut host = Host::new(4);
     host.change(|scenario| scenario.cards[3].name = "NVIDIA RTX A6000".into());
-    assert_eq!(host.chosen(&format!("fraction=0.1;devices={}", &host.uuid(2)[..8].to_uppercase())), [2]);
+    assert_eq!(
+        host.chosen(&format!(
+            "fraction=0.1;devices={}",
+            &host.uuid(2)[..8].to_uppercase()
+        )),
+        [2]
+    );
     assert_eq!(host.chosen("fraction=0.2;model=rtx"), [3]);
     assert_eq!(host.chosen("fraction=0.1;policy=pack"), [3]);
     assert_eq!(host.chosen("fraction=0.1"), [0]);
@@ -127,7 +160,10 @@ fn what_asks_for_nothing_passes_byte_for_byte_on_a_broken_host() {
     host.configure("[[[");
     let recorded = |name| read(repo(&format!("tests/fixtures/specs/{name}.json")));
     let silent = SPECS.map(|name| recorded(name).replace("\"tfgpu.fraction\"", "\"other\""));
-    for input in silent.into_iter().chain([recorded("containerd-1.7-sandbox"), "not json".into()]) {
+    for input in silent
+        .into_iter()
+        .chain([recorded("containerd-1.7-sandbox"), "not json".into()])
+    {
         assert_eq!(host.tfgpu("hook precreate").feed(&input).ok(), input);
     }
     assert!(!host.path("state").exists());
@@ -159,14 +195,22 @@ fn env_is_replaced_and_a_shell_can_source_it() {
         "TFGPU_MEMORY_MIB=8192".into(),
         "TF_FORCE_GPU_ALLOW_GROWTH=false".to_owned(),
     ];
-    let mut got: Vec<&str> =
-        items(&edited["process"]["env"]).iter().map(|entry| entry.as_str().unwrap()).collect();
+    let mut got: Vec<&str> = items(&edited["process"]["env"])
+        .iter()
+        .map(|entry| entry.as_str().unwrap())
+        .collect();
     got.sort_unstable();
     assert_eq!(got, expected);
 
     let mut shell = command("sh -c");
-    shell.arg(". \"$0\"; /usr/bin/env").arg(host.mounted(&edited, "env")).env_clear();
-    let sourced = shell.env("LD_LIBRARY_PATH", "/cuda").env("CUDA_VISIBLE_DEVICES_2", "kept").ok();
+    shell
+        .arg(". \"$0\"; /usr/bin/env")
+        .arg(host.mounted(&edited, "env"))
+        .env_clear();
+    let sourced = shell
+        .env("LD_LIBRARY_PATH", "/cuda")
+        .env("CUDA_VISIBLE_DEVICES_2", "kept")
+        .ok();
     expected.retain(|entry| !sourced.lines().any(|line| line == entry));
     assert_eq!(expected, [""; 0]);
 }
@@ -176,8 +220,14 @@ fn added_hooks_have_an_absolute_path_and_a_fixed_env() {
     let edited = Host::new(1).grant("count=1");
     for stage in ["createRuntime", "poststop"] {
         let hook = &edited["hooks"][stage][0];
-        assert_eq!(hook["path"].as_str().map(Into::into), std::fs::canonicalize(TFGPU).ok());
-        assert_eq!(hook["env"], json!(["PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"]));
+        assert_eq!(
+            hook["path"].as_str().map(Into::into),
+            std::fs::canonicalize(TFGPU).ok()
+        );
+        assert_eq!(
+            hook["env"],
+            json!(["PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"])
+        );
     }
 }
 
@@ -185,10 +235,22 @@ fn added_hooks_have_an_absolute_path_and_a_fixed_env() {
 fn each_failure_has_its_exit_code_and_leaves_no_lease() {
     let mut host = Host::new(2);
     for (request, code, expected) in [
-        ("fraction=25", 2, "tfgpu: tfgpu.fraction=25 is above 1: did you mean 25%?"),
+        (
+            "fraction=25",
+            2,
+            "tfgpu: tfgpu.fraction=25 is above 1: did you mean 25%?",
+        ),
         ("fraction=0.001", 2, "ask for at least tfgpu.memory=576MiB"),
-        ("devices=5", 2, "tfgpu.devices names 5, but this host's 2 GPUs do not include it"),
-        ("count=3", 3, "no room for 3 whole GPUs (count=3): only 2 GPUs here could serve"),
+        (
+            "devices=5",
+            2,
+            "tfgpu.devices names 5, but this host's 2 GPUs do not include it",
+        ),
+        (
+            "count=3",
+            3,
+            "no room for 3 whole GPUs (count=3): only 2 GPUs here could serve",
+        ),
         ("model=H100", 3, "no GPU here matches"),
         ("memory=1T", 3, "start now with tfgpu.memory=79.1GiB"),
     ] {
@@ -199,11 +261,17 @@ fn each_failure_has_its_exit_code_and_leaves_no_lease() {
     misshapen["hooks"] = json!([]);
     assert_has(&host.precreate(&misshapen).exits(2), "has the wrong type");
     host.change(|scenario| scenario.quirks.push("fail nvmlInit 9".into()));
-    assert_has(&host.ask("count=1;fallback=cpu").exits(1), "the NVIDIA driver is not loaded");
+    assert_has(
+        &host.ask("count=1;fallback=cpu").exits(1),
+        "the NVIDIA driver is not loaded",
+    );
     std::fs::remove_dir_all(host.path("driver")).unwrap();
     assert_has(&host.ask("count=1").exits(1), "no NVIDIA driver");
     host.configure("polcy = 'pack'");
-    assert_has(&host.ask("count=1").exits(1), "config.toml line 6: unknown key polcy");
+    assert_has(
+        &host.ask("count=1").exits(1),
+        "config.toml line 6: unknown key polcy",
+    );
     assert_eq!(host.ledger_files(), 0);
 }
 
@@ -221,7 +289,10 @@ fn a_spec_that_cannot_be_delivered_gives_its_room_back() {
 #[test]
 fn a_refusal_says_who_has_each_card_and_what_would_fit() {
     let mut host = Host::new(5);
-    let ((_, greedy), outsider) = (host.start("fraction=0.5;devices=0"), command("sleep 600").start(""));
+    let ((_, greedy), outsider) = (
+        host.start("fraction=0.5;devices=0"),
+        command("sleep 600").start(""),
+    );
     host.grant("devices=2-4;count=3");
     host.change(|scenario| {
         scenario.cards[0].processes = vec![(greedy.pid(), 71_864)];
@@ -238,7 +309,11 @@ fn a_refusal_says_who_has_each_card_and_what_would_fit() {
             .to_owned(),
     ];
     assert!(
-        said.lines().count() == 5 && said.lines().zip(&expected).all(|(line, start)| line.starts_with(start)),
+        said.lines().count() == 5
+            && said
+                .lines()
+                .zip(&expected)
+                .all(|(line, start)| line.starts_with(start)),
         "{said}"
     );
     assert_eq!(host.chosen("memory=9GiB"), [0]);
@@ -265,14 +340,23 @@ fn each_decision_is_one_line_in_syslog() {
     syslog.set_nonblocking(true).unwrap();
     let mut buffer = [0; 2048];
     let lines: Vec<String> = std::iter::from_fn(|| {
-        syslog.recv(&mut buffer).ok().map(|n| String::from_utf8_lossy(&buffer[..n]).into())
+        syslog
+            .recv(&mut buffer)
+            .ok()
+            .map(|n| String::from_utf8_lossy(&buffer[..n]).into())
     })
     .collect();
     assert!(
-        lines.len() == 2 && lines.iter().all(|line| line.starts_with("<14>tfgpu[") && !line.contains('\n')),
+        lines.len() == 2
+            && lines
+                .iter()
+                .all(|line| line.starts_with("<14>tfgpu[") && !line.contains('\n')),
         "{lines:?}"
     );
-    assert_has(&lines[0], &format!("for two\\nlines: 79.1GiB of GPU 0 ({})", host.uuid(0)));
+    assert_has(
+        &lines[0],
+        &format!("for two\\nlines: 79.1GiB of GPU 0 ({})", host.uuid(0)),
+    );
     assert_has(&lines[1], "no room for a whole GPU");
 }
 
@@ -280,21 +364,35 @@ fn each_decision_is_one_line_in_syslog() {
 fn oversized_and_overnested_specs_are_refused() {
     let host = Host::new(1);
     let with = |extra: String| {
-        spec("podman-5", "count=1").to_string().replacen('{', &format!("{{\"x\":{extra},"), 1)
+        spec("podman-5", "count=1")
+            .to_string()
+            .replacen('{', &format!("{{\"x\":{extra},"), 1)
     };
     let refusal = |input: String| host.tfgpu("hook precreate").feed(&input).exits(2);
-    assert_has(&refusal(with(format!("\"{}\"", "x".repeat(16 << 20)))), "over 16MiB");
-    assert_has(&refusal(with("[".repeat(100_000) + &"]".repeat(100_000))), "recursion limit");
+    assert_has(
+        &refusal(with(format!("\"{}\"", "x".repeat(16 << 20)))),
+        "over 16MiB",
+    );
+    assert_has(
+        &refusal(with("[".repeat(100_000) + &"]".repeat(100_000))),
+        "recursion limit",
+    );
     assert_eq!(host.ledger_files(), 0);
 }
 
 #[test]
 fn a_scheduled_pods_container_gets_what_was_assigned_to_it_and_no_more() {
     let host = Host::new(2);
-    let mut pod = spec("containerd-1.7-container", &format!("count=1;assigned=main={}", host.uuid(1)));
+    let mut pod = spec(
+        "containerd-1.7-container",
+        &format!("count=1;assigned=main={}", host.uuid(1)),
+    );
     for (name, expected) in [("debugger", None), ("main", Some(host.uuid(1)))] {
         pod["annotations"]["io.kubernetes.cri.container-name"] = name.into();
-        assert_eq!(env_of(&json(&host.precreate(&pod).ok()), "TFGPU_GPUS"), expected);
+        assert_eq!(
+            env_of(&json(&host.precreate(&pod).ok()), "TFGPU_GPUS"),
+            expected
+        );
     }
     host.precreate(&pod).exits(3);
 }

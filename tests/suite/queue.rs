@@ -6,7 +6,10 @@ use crate::support::*;
 use nix::sys::signal::Signal;
 
 fn waiters(host: &Host) -> Vec<String> {
-    column(&host.status()["waiters"], "name").into_iter().map(Into::into).collect()
+    column(&host.status()["waiters"], "name")
+        .into_iter()
+        .map(Into::into)
+        .collect()
 }
 
 #[test]
@@ -17,25 +20,40 @@ fn forty_quarters_and_a_four_gpu_job_all_finish_in_turn() {
         let mut job = host.tfgpu(&format!("run {request} --wait 5m --name {name} sh -c"));
         // Each stays until the test lets its kind go.
         let kind = name.trim_end_matches(char::is_numeric);
-        let job =
-            job.arg(format!("until [ -e {kind} ]; do sleep 0.2; done")).current_dir(host.path("")).start("");
-        until("it waits", || waiters(&host).iter().any(|waiter| waiter == name));
+        let job = job
+            .arg(format!("until [ -e {kind} ]; do sleep 0.2; done"))
+            .current_dir(host.path(""))
+            .start("");
+        until("it waits", || {
+            waiters(&host).iter().any(|waiter| waiter == name)
+        });
         job
     };
-    let mut jobs: Vec<_> = (0..10).map(|n| queue(&format!("early{n}"), "--fraction 0.25")).collect();
+    let mut jobs: Vec<_> = (0..10)
+        .map(|n| queue(&format!("early{n}"), "--fraction 0.25"))
+        .collect();
     jobs.push(queue("large", "--count 4"));
     jobs.extend((0..30).map(|n| queue(&format!("late{n}"), "--fraction 0.25")));
     drop(blocker);
 
     until("the early ones run", || host.leases().len() >= 10);
-    assert_has(&host.ask("fraction=0.25").exits(3), "earlier requests are waiting in the queue");
+    assert_has(
+        &host.ask("fraction=0.25").exits(3),
+        "earlier requests are waiting in the queue",
+    );
     assert_eq!((waiters(&host).len(), &*waiters(&host)[0]), (31, "large"));
     // The late ones never leave meanwhile, so the large one runs only if they took none of its cards.
     write(host.path("early"), "");
-    until("the large one runs, and late ones fill the other cards", || waiters(&host).len() == 14);
+    until(
+        "the large one runs, and late ones fill the other cards",
+        || waiters(&host).len() == 14,
+    );
     let status = host.status();
     assert!(column(&status["leases"], "name").contains(&"large"));
-    assert_eq!(column(&status["waiters"], "name"), (16..30).map(|n| format!("late{n}")).collect::<Vec<_>>());
+    assert_eq!(
+        column(&status["waiters"], "name"),
+        (16..30).map(|n| format!("late{n}")).collect::<Vec<_>>()
+    );
     write(host.path("large"), "");
     write(host.path("late"), "");
     for job in jobs {
@@ -47,18 +65,30 @@ fn forty_quarters_and_a_four_gpu_job_all_finish_in_turn() {
 fn later_requests_may_use_cards_that_the_waiter_could_not() {
     let mut host = Host::new(3);
     host.change(|scenario| scenario.cards[2].name = "NVIDIA T4".into());
-    let (running, waiting) =
-        (host.job("--fraction 0.25"), host.job("--count 2 --model a100 --wait 5m --name large"));
-    assert_eq!([host.chosen("fraction=0.5"), host.chosen("fraction=0.5")], [[2], [2]]);
+    let (running, waiting) = (
+        host.job("--fraction 0.25"),
+        host.job("--count 2 --model a100 --wait 5m --name large"),
+    );
+    assert_eq!(
+        [host.chosen("fraction=0.5"), host.chosen("fraction=0.5")],
+        [[2], [2]]
+    );
     assert_has(&host.ask("fraction=0.25").exits(3), "/large, waiting");
     assert_has(&host.tfgpu("status").ok(), "count=2 model=a100");
 
     // A suspended waiter could not take its turn, so it holds nothing.
     waiting.signal(Signal::SIGSTOP);
-    until("it is passed over", || host.tfgpu("run --fraction 0.25 true").run().status.success());
+    until("it is passed over", || {
+        host.tfgpu("run --fraction 0.25 true")
+            .run()
+            .status
+            .success()
+    });
     waiting.signal(Signal::SIGCONT);
     drop(running);
-    until("it runs", || column(&host.status()["leases"], "name").contains(&"large"));
+    until("it runs", || {
+        column(&host.status()["leases"], "name").contains(&"large")
+    });
 }
 
 #[test]
@@ -72,9 +102,16 @@ fn a_waiter_leaves_on_ctrl_c_death_or_its_deadline() {
         waiter.finish().fails();
         assert!(waiters(&host).is_empty());
     }
-    assert_has(&host.tfgpu("run --wait 200ms true").run().exits(3), "tfgpu: gave up after 200ms: no room");
+    assert_has(
+        &host.tfgpu("run --wait 200ms true").run().exits(3),
+        "tfgpu: gave up after 200ms: no room",
+    );
     assert_eq!(host.ledger_files(), 2);
-    assert_eq!(host.tfgpu("run --wait 200ms --fallback cpu printenv TFGPU_GPUS").ok(), "\n");
+    assert_eq!(
+        host.tfgpu("run --wait 200ms --fallback cpu printenv TFGPU_GPUS")
+            .ok(),
+        "\n"
+    );
 }
 
 #[test]
@@ -85,7 +122,13 @@ fn what_could_never_fit_does_not_wait() {
     drop(running);
     host.configure(&format!("quota.users.{} = 1.5", nix::unistd::geteuid()));
     for request in ["--count 3", "--memory 100GiB", "--model h100", "--count 2"] {
-        assert!(!host.tfgpu(&format!("run {request} --wait 2h true")).run().exits(3).contains("gave up"));
+        assert!(
+            !host
+                .tfgpu(&format!("run {request} --wait 2h true"))
+                .run()
+                .exits(3)
+                .contains("gave up")
+        );
     }
 }
 
@@ -106,17 +149,28 @@ fn a_terminal_shows_the_place() {
     let host = Host::new(1);
     let (_running, first) = (host.job(""), host.job("--wait 5m"));
     let terminal = nix::pty::openpty(None, None).unwrap();
-    host.tfgpu("run --wait 300ms true").stderr(terminal.slave).status().unwrap();
+    host.tfgpu("run --wait 300ms true")
+        .stderr(terminal.slave)
+        .status()
+        .unwrap();
     let mut shown = [0; 64];
-    let length = std::fs::File::from(terminal.master).read(&mut shown).unwrap();
-    assert_has(&String::from_utf8_lossy(&shown[..length]), "number 2 in the queue");
+    let length = std::fs::File::from(terminal.master)
+        .read(&mut shown)
+        .unwrap();
+    assert_has(
+        &String::from_utf8_lossy(&shown[..length]),
+        "number 2 in the queue",
+    );
     assert_eq!(first.said(), ["", ""]);
 }
 
 #[test]
 fn a_quota_counts_gpus_worth_and_its_waiter_keeps_nobody_back() {
     let host = Host::new(2);
-    let me = nix::unistd::User::from_uid(nix::unistd::geteuid()).unwrap().unwrap().name;
+    let me = nix::unistd::User::from_uid(nix::unistd::geteuid())
+        .unwrap()
+        .unwrap()
+        .name;
     host.configure(&format!("[quota]\ndefault = 0.1\nusers.{me:?} = 1.25"));
     let (whole, _quarter) = (host.job(""), host.job("--fraction 0.25"));
     assert_has(
@@ -132,28 +186,45 @@ fn a_quota_counts_gpus_worth_and_its_waiter_keeps_nobody_back() {
 #[test]
 fn handed_over_room_goes_only_to_the_same_request_and_only_once() {
     let host = Host::new(1);
-    write_program(host.path("docker"), "#!/bin/sh\necho \"$*\"; exec sleep 600");
+    write_program(
+        host.path("docker"),
+        "#!/bin/sh\necho \"$*\"; exec sleep 600",
+    );
     let mut client = host.tfgpu("run --fraction 0,75");
-    let client = client.arg(host.path("docker")).words("run --annotation=tfgpu.devices=0 IMAGE").start("");
+    let client = client
+        .arg(host.path("docker"))
+        .words("run --annotation=tfgpu.devices=0 IMAGE")
+        .start("");
     until("the engine runs", || client.said()[0].ends_with('\n'));
     let id = host.leases()[0]["id"].as_str().unwrap().to_owned();
     let added = format!(
         "--annotation=tfgpu.devices=0 --annotation=tfgpu.fraction=0.75 --annotation=tfgpu.lease={id}"
     );
-    assert_eq!(client.said()[0], format!("run {added} --runtime=tfgpu --annotation=tfgpu.devices=0 IMAGE\n"));
+    assert_eq!(
+        client.said()[0],
+        format!("run {added} --runtime=tfgpu --annotation=tfgpu.devices=0 IMAGE\n")
+    );
 
     let _waiter = host.job("--wait 5m");
-    host.ask(&format!("fraction=0.8;devices=0;lease={id}")).exits(3);
+    host.ask(&format!("fraction=0.8;devices=0;lease={id}"))
+        .exits(3);
     host.grant(&format!("fraction=0.75;devices=0;lease={id}"));
-    assert_eq!((host.leases().len(), &host.leases()[0]["job"]), (1, &false.into()));
-    host.ask(&format!("fraction=0.75;devices=0;lease={id}")).exits(3);
+    assert_eq!(
+        (host.leases().len(), &host.leases()[0]["job"]),
+        (1, &false.into())
+    );
+    host.ask(&format!("fraction=0.75;devices=0;lease={id}"))
+        .exits(3);
 }
 
 /// `engine` must start a detached container called `train`.
 fn the_place_passes_on(host: &Host, engine: std::process::Command) {
     let running = host.job("");
     let mut queued = with_docker_tools("tfgpu run --fraction 0,75 --wait 5m --");
-    let queued = queued.arg(engine.get_program()).args(engine.get_args()).start("");
+    let queued = queued
+        .arg(engine.get_program())
+        .args(engine.get_args())
+        .start("");
     until("it waits", || waiters(host).len() == 1);
     // With any gap this one would get in, and with a double count the container would not.
     let _rival = host.job("--fraction 0.5 --wait 5m");
@@ -170,7 +241,12 @@ fn the_place_passes_on(host: &Host, engine: std::process::Command) {
 #[test]
 #[ignore = "needs root and Podman"]
 fn a_place_passes_to_a_podman_container() {
-    isolated(|| the_place_passes_on(&Host::installed(1), Podman::new(4, "crun").detached("train", "")));
+    isolated(|| {
+        the_place_passes_on(
+            &Host::installed(1),
+            Podman::new(4, "crun").detached("train", ""),
+        )
+    });
 }
 
 #[test]
@@ -178,17 +254,31 @@ fn a_place_passes_to_a_podman_container() {
 fn a_place_passes_to_a_docker_container() {
     isolated(|| {
         let (host, docker) = (Host::installed(1), Docker::new(""));
-        the_place_passes_on(&host, docker.command(&format!("run -d --network none --name train {IMAGE}")));
+        the_place_passes_on(
+            &host,
+            docker.command(&format!("run -d --network none --name train {IMAGE}")),
+        );
     });
 }
 
 /// Starts `tfgpu run FLAGS docker run`, with a client that stays, and returns the lease's annotation.
 fn hand_over(host: &Host, flags: &str) -> (Background, String) {
-    write_program(host.path("docker"), "#!/bin/sh\necho \"$*\"; exec sleep 600");
-    let client = host.tfgpu("run").words(flags).arg(host.path("docker")).arg("run").start("");
+    write_program(
+        host.path("docker"),
+        "#!/bin/sh\necho \"$*\"; exec sleep 600",
+    );
+    let client = host
+        .tfgpu("run")
+        .words(flags)
+        .arg(host.path("docker"))
+        .arg("run")
+        .start("");
     until("the engine runs", || client.said()[0].ends_with('\n'));
-    let lease =
-        client.said()[0].split([' ', '.']).find(|word| word.starts_with("lease=")).unwrap().to_owned();
+    let lease = client.said()[0]
+        .split([' ', '.'])
+        .find(|word| word.starts_with("lease="))
+        .unwrap()
+        .to_owned();
     (client, lease)
 }
 
@@ -198,9 +288,15 @@ fn a_fallback_to_the_cpu_neither_jumps_the_queue_nor_keeps_handed_over_room() {
     let (_first, lease) = hand_over(&host, "--devices 0 --fallback cpu");
     let _waiter = host.job("--count 2 --wait 5m");
     let (_second, refused) = hand_over(&host, "--fraction 0.25 --fallback cpu");
-    assert!(host.chosen(&format!("fraction=0.25;fallback=cpu;{refused}")).is_empty());
+    assert!(
+        host.chosen(&format!("fraction=0.25;fallback=cpu;{refused}"))
+            .is_empty()
+    );
     host.tfgpu("cordon 0").ok();
-    assert!(host.chosen(&format!("devices=0;fallback=cpu;{lease}")).is_empty());
+    assert!(
+        host.chosen(&format!("devices=0;fallback=cpu;{lease}"))
+            .is_empty()
+    );
     assert_eq!(host.status()["gpus"][0]["promised_bytes"], 0);
 }
 
@@ -212,5 +308,11 @@ fn a_waiter_that_cannot_start_anyway_stops_nobody() {
     host.tfgpu("explain --devices 0").ok();
     host.grant("devices=0");
     host.configure("enforce = 'require'");
-    assert!(!host.tfgpu("run --fraction 0.5 --wait 2h true").run().exits(1).contains("gave up"));
+    assert!(
+        !host
+            .tfgpu("run --fraction 0.5 --wait 2h true")
+            .run()
+            .exits(1)
+            .contains("gave up")
+    );
 }

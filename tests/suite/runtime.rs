@@ -42,12 +42,22 @@ fn a_call_arrives_as_if_there_were_no_wrapper() {
                 .args(["", "a b"]);
             shell.feed("input").exits(42)
         };
-        assert_eq!(through(RUNTIME.as_ref()), through(&host.path("bin/runc")), "{words}");
+        assert_eq!(
+            through(RUNTIME.as_ref()),
+            through(&host.path("bin/runc")),
+            "{words}"
+        );
     }
-    assert_eq!(read(plain.join("config.json")), spec("docker-26", "").to_string());
+    assert_eq!(
+        read(plain.join("config.json")),
+        spec("docker-26", "").to_string()
+    );
     assert!(!host.path("state").exists());
     let killed = host_with_runtime("kill -TERM $$");
-    assert_eq!(killed.program(RUNTIME, "start c").run().status.signal(), Some(15));
+    assert_eq!(
+        killed.program(RUNTIME, "start c").run().status.signal(),
+        Some(15)
+    );
 }
 
 #[test]
@@ -63,7 +73,11 @@ fn an_allocation_leaves_the_runtime_no_descriptor_child_or_signal_of_ours() {
     };
     assert_eq!(create(&host.path("bin/runc")), create(RUNTIME.as_ref()));
     assert_has(&read(host.path("bundle/config.json")), "TFGPU_GPUS");
-    assert_eq!(host.leases(), [Value::Null; 0], "a create that ended without binding holds nothing");
+    assert_eq!(
+        host.leases(),
+        [Value::Null; 0],
+        "a create that ended without binding holds nothing"
+    );
 }
 
 #[test]
@@ -71,29 +85,59 @@ fn it_never_takes_itself_for_the_real_runtime() {
     let host = host_with_runtime("echo real \"$@\"");
     fs::create_dir(host.path("link")).unwrap();
     std::os::unix::fs::symlink(RUNTIME, host.path("link/runc")).unwrap();
-    command("install -D").arg(RUNTIME).arg(host.path("copy/runc")).ok();
-    write_program(host.path("script/runc"), &format!("#!/bin/sh\nexec {RUNTIME} \"$@\"\n"));
+    command("install -D")
+        .arg(RUNTIME)
+        .arg(host.path("copy/runc"))
+        .ok();
+    write_program(
+        host.path("script/runc"),
+        &format!("#!/bin/sh\nexec {RUNTIME} \"$@\"\n"),
+    );
     let path =
-        std::env::join_paths(["link", "copy", "script", "bin"].map(|folder| host.path(folder))).unwrap();
-    for configured in ["".to_owned(), format!("runtime = {RUNTIME:?}"), "runtime = '/missing'".into()] {
+        std::env::join_paths(["link", "copy", "script", "bin"].map(|folder| host.path(folder)))
+            .unwrap();
+    for configured in [
+        "".to_owned(),
+        format!("runtime = {RUNTIME:?}"),
+        "runtime = '/missing'".into(),
+    ] {
         host.configure(&configured);
         let own_flag = format!("--config={} list", host.config_path().display());
-        assert_eq!(command(RUNTIME).words(&own_flag).env("PATH", &path).ok(), "real list\n");
+        assert_eq!(
+            command(RUNTIME).words(&own_flag).env("PATH", &path).ok(),
+            "real list\n"
+        );
     }
 }
 
 #[test]
 fn a_refusal_goes_to_the_log_and_leaves_the_bundle_alone() {
     let host = host_with_runtime("echo reached");
-    for (command, code, expected) in
-        [("create", 3, "tfgpu: no room for 3 whole"), ("restore", 2, "tfgpu: a checkpoint")]
-    {
+    for (command, code, expected) in [
+        ("create", 3, "tfgpu: no room for 3 whole"),
+        ("restore", 2, "tfgpu: a checkpoint"),
+    ] {
         let bundle = bundle(&host, &spec("docker-26", "count=3"));
-        let mut call = host.program(RUNTIME, &format!("--log log.json --log-format json {command} c"));
-        assert!(!call.current_dir(&bundle).run().exits(code).contains("reached"));
+        let mut call = host.program(
+            RUNTIME,
+            &format!("--log log.json --log-format json {command} c"),
+        );
+        assert!(
+            !call
+                .current_dir(&bundle)
+                .run()
+                .exits(code)
+                .contains("reached")
+        );
         let last = json(read(bundle.join("log.json")).lines().last().unwrap());
-        assert!(last["level"] == "error" && last["msg"].as_str().unwrap().starts_with(expected), "{last}");
-        assert_eq!(read(bundle.join("config.json")), spec("docker-26", "count=3").to_string());
+        assert!(
+            last["level"] == "error" && last["msg"].as_str().unwrap().starts_with(expected),
+            "{last}"
+        );
+        assert_eq!(
+            read(bundle.join("config.json")),
+            spec("docker-26", "count=3").to_string()
+        );
     }
 }
 
@@ -101,11 +145,18 @@ fn a_refusal_goes_to_the_log_and_leaves_the_bundle_alone() {
 fn a_pods_containers_are_chosen_by_exact_name() {
     let host = Host::new(2);
     let served = |spec: &Value| env_of(&json(&host.precreate(spec).ok()), "TFGPU_GPUS").is_some();
-    for (names, expected) in
-        [("train", true), ("setup, train", true), ("trai", false), ("TRAIN", false), ("trainer", false)]
-    {
+    for (names, expected) in [
+        ("train", true),
+        ("setup, train", true),
+        ("trai", false),
+        ("TRAIN", false),
+        ("trainer", false),
+    ] {
         assert_eq!(
-            served(&spec("containerd-1.7-container", &format!("memory=1G;containers={names}"))),
+            served(&spec(
+                "containerd-1.7-container",
+                &format!("memory=1G;containers={names}")
+            )),
             expected,
             "{names}"
         );
@@ -115,7 +166,10 @@ fn a_pods_containers_are_chosen_by_exact_name() {
         with_default["annotations"]["kubectl.kubernetes.io/default-container"] = default.into();
         assert_eq!(served(&with_default), expected);
     }
-    assert_has(&host.ask("memory=1G;containers=a").exits(2), "needs a Kubernetes pod");
+    assert_has(
+        &host.ask("memory=1G;containers=a").exits(2),
+        "needs a Kubernetes pod",
+    );
 }
 
 #[test]
@@ -125,14 +179,19 @@ fn what_cdi_added_for_other_gpus_is_removed_and_its_driver_is_kept() {
     let (mut devices, mut rules) = (Vec::new(), vec![json!({"allow": false, "access": "rwm"})]);
     let mut add = |path: &str, (major, minor): (u32, u32)| {
         devices.push(json!({"path": path, "type": "c", "major": major, "minor": minor}));
-        rules.push(json!({"allow": true, "type": "c", "major": major, "minor": minor, "access": "rwm"}));
+        rules.push(
+            json!({"allow": true, "type": "c", "major": major, "minor": minor, "access": "rwm"}),
+        );
     };
     for node in [&host.node(0), &host.node(1), "/dev/nvidiactl"] {
         add(node, host.numbers(node));
     }
     for index in 0..2 {
         add(&format!("/dev/dri/card{index}"), (226, index));
-        write(host.path(&format!("driver/sys/0000:1{index}:00.0/vendor")), "0x10de\n");
+        write(
+            host.path(&format!("driver/sys/0000:1{index}:00.0/vendor")),
+            "0x10de\n",
+        );
         fs::create_dir_all(host.path(&format!("driver/sys/class/drm/card{index}"))).unwrap();
         std::os::unix::fs::symlink(
             format!("../../../0000:1{index}:00.0"),
@@ -143,15 +202,29 @@ fn what_cdi_added_for_other_gpus_is_removed_and_its_driver_is_kept() {
     let cuda = format!("/usr/lib64/libcuda.so.{}", driver::VERSION);
     edited_by_cdi["linux"]["devices"] = devices.into();
     edited_by_cdi["linux"]["resources"]["devices"] = rules.into();
-    edited_by_cdi["mounts"] =
-        json!([{"destination": cuda, "source": cuda}, {"destination": "/gpu", "source": host.node(0)}]);
+    edited_by_cdi["mounts"] = json!([{"destination": cuda, "source": cuda}, {"destination": "/gpu", "source": host.node(0)}]);
 
     let edited = json(&host.precreate(&edited_by_cdi).ok());
-    let paths =
-        [column(&edited["linux"]["devices"], "path"), column(&edited["mounts"], "destination")].concat();
-    let mut paths: Vec<&str> = paths.into_iter().filter(|path| !path.contains("uvm")).collect();
+    let paths = [
+        column(&edited["linux"]["devices"], "path"),
+        column(&edited["mounts"], "destination"),
+    ]
+    .concat();
+    let mut paths: Vec<&str> = paths
+        .into_iter()
+        .filter(|path| !path.contains("uvm"))
+        .collect();
     paths.sort_unstable();
-    assert_eq!(paths, ["/dev/dri/card1", &host.node(1), "/dev/nvidiactl", "/run/tfgpu", &cuda]);
+    assert_eq!(
+        paths,
+        [
+            "/dev/dri/card1",
+            &host.node(1),
+            "/dev/nvidiactl",
+            "/run/tfgpu",
+            &cuda
+        ]
+    );
     let allows = |(major, minor): (u32, u32)| {
         items(&edited["linux"]["resources"]["devices"])
             .iter()
@@ -166,14 +239,28 @@ fn cri_o_bundle(host: &Host, request: &str, script: &str) -> PathBuf {
     let mut spec = spec("cri-o-1.37", request);
     spec["root"]["path"] = json!(rootfs("rootfs"));
     spec["process"]["args"] = json!(["sh", "-c", script]);
-    for mount in items(&spec["mounts"]).iter().filter(|mount| mount["type"] == "bind") {
+    for mount in items(&spec["mounts"])
+        .iter()
+        .filter(|mount| mount["type"] == "bind")
+    {
         let source = mount["source"].as_str().unwrap();
-        if source.ends_with("shm") { fs::create_dir_all(source).unwrap() } else { write(source, "") }
+        if source.ends_with("shm") {
+            fs::create_dir_all(source).unwrap()
+        } else {
+            write(source, "")
+        }
     }
     for namespace in items(&spec["linux"]["namespaces"]) {
-        if let Some(path) = namespace["path"].as_str().filter(|path| !Path::new(path).exists()) {
+        if let Some(path) = namespace["path"]
+            .as_str()
+            .filter(|path| !Path::new(path).exists())
+        {
             write(path, "");
-            command(&format!("unshare --{}={path} true", namespace["type"].as_str().unwrap())).ok();
+            command(&format!(
+                "unshare --{}={path} true",
+                namespace["type"].as_str().unwrap()
+            ))
+            .ok();
         }
     }
     bundle(host, &spec)
@@ -197,17 +284,39 @@ fn cri_os_calls_pass_through_conmon_and_runc() {
                 "conmon -b $PWD -c {id} -u {id} -n {id} -p $PWD/pid -l $PWD/{id}.log --exit-dir $PWD --socket-dir-path /run -r /usr/bin/tfgpu-runtime \
                  --runtime-arg --root=/run/tfgpu-runtime 3>&1 >/dev/null | head -n 1"
             );
-            json(&command("sh -c").arg(script).env("_OCI_SYNCPIPE", "3").current_dir(bundle).run().exits(0))
+            json(
+                &command("sh -c")
+                    .arg(script)
+                    .env("_OCI_SYNCPIPE", "3")
+                    .current_dir(bundle)
+                    .run()
+                    .exits(0),
+            )
         };
-        let call = |words| command("tfgpu-runtime --root /run/tfgpu-runtime").words(words).ok();
-        let bundle = cri_o_bundle(&host, "fraction=0.25", "env; cat /dev/nvidia1; exec sleep inf");
+        let call = |words| {
+            command("tfgpu-runtime --root /run/tfgpu-runtime")
+                .words(words)
+                .ok()
+        };
+        let bundle = cri_o_bundle(
+            &host,
+            "fraction=0.25",
+            "env; cat /dev/nvidia1; exec sleep inf",
+        );
         let created = conmon("served", &bundle);
-        assert_eq!(json(&call("state served"))["pid"], created["pid"], "{created}");
+        assert_eq!(
+            json(&call("state served"))["pid"],
+            created["pid"],
+            "{created}"
+        );
         call("start served");
         until("it has run", || {
             read(bundle.join("served.log")).contains("'/dev/nvidia1': No such device or address")
         });
-        assert_has(&read(bundle.join("served.log")), &format!("TFGPU_GPUS={}", host.uuid(0)));
+        assert_has(
+            &read(bundle.join("served.log")),
+            &format!("TFGPU_GPUS={}", host.uuid(0)),
+        );
         assert_eq!(host.leases()[0]["name"], "default/p/c");
 
         let refused = conmon("refused", &cri_o_bundle(&host, "count=2", "true"));
@@ -224,28 +333,42 @@ fn a_failed_create_frees_its_share_and_its_bundle_serves_again() {
     isolated(|| {
         let host = Host::installed(2);
         for runtime in ["runc", "crun"] {
-            host.configure(&format!("runtime = {:?}", tool(&format!("podman5/bin/{runtime}"))));
+            host.configure(&format!(
+                "runtime = {:?}",
+                tool(&format!("podman5/bin/{runtime}"))
+            ));
             let bundle = cri_o_bundle(&host, "count=2", "");
             let run = |verb: &str, change: &dyn Fn(&mut Value)| {
                 let mut spec = json(&read(bundle.join("config.json")));
                 change(&mut spec);
                 write(bundle.join("config.json"), spec.to_string());
-                command(&format!("tfgpu-runtime {verb} {runtime}")).current_dir(&bundle).run()
+                command(&format!("tfgpu-runtime {verb} {runtime}"))
+                    .current_dir(&bundle)
+                    .run()
             };
             assert_has(
-                &run("create", &|spec| spec["process"]["args"] = json!(["/missing"])).fails(),
+                &run("create", &|spec| {
+                    spec["process"]["args"] = json!(["/missing"])
+                })
+                .fails(),
                 "/missing",
             );
             until("the share is back", || host.leases().is_empty());
             // This one fails before any hook runs.
-            run("create", &|spec| spec["mounts"][0]["type"] = "nosuchfs".into()).fails();
+            run("create", &|spec| {
+                spec["mounts"][0]["type"] = "nosuchfs".into()
+            })
+            .fails();
             assert!(host.leases().is_empty());
             let mend = |spec: &mut Value| {
                 spec["mounts"][0]["type"] = "proc".into();
                 spec["process"]["args"] = json!(["sh", "-c", "echo $TFGPU_LEASE; load libcuda.so"]);
             };
             let (first, second) = (run("run", &mend).ok(), run("run", &mend).ok());
-            assert!(first != second && second.ends_with("\nlibcuda.so host\n"), "{first}{second}");
+            assert!(
+                first != second && second.ends_with("\nlibcuda.so host\n"),
+                "{first}{second}"
+            );
             assert_eq!(host.ledger_files(), 0);
         }
     });
@@ -258,9 +381,11 @@ fn an_update_that_resends_device_rules_keeps_the_gpu_under_crun() {
         let (host, crun) = (Host::installed(2), tool("podman5/bin/crun"));
         host.configure(&format!("runtime = {crun:?}"));
         let bundle = cri_o_bundle(&host, "devices=0", "exec sleep inf");
-        command("tfgpu-runtime run --detach c").current_dir(&bundle).ok();
-        let update =
-            json!({"devices": [{"allow": false, "access": "rwm"}], "cpu": {"shares": 77}}).to_string();
+        command("tfgpu-runtime run --detach c")
+            .current_dir(&bundle)
+            .ok();
+        let update = json!({"devices": [{"allow": false, "access": "rwm"}], "cpu": {"shares": 77}})
+            .to_string();
         write(bundle.join("update.json"), &update);
         let probe = || {
             command("tfgpu-runtime exec c sh -c")
@@ -269,10 +394,19 @@ fn an_update_that_resends_device_rules_keeps_the_gpu_under_crun() {
                 .fails()
         };
         for words in ["update --resources=- c", "update -r update.json c"] {
-            command("tfgpu-runtime").words(words).current_dir(&bundle).feed(&update).ok();
-            assert_eq!(probe(), "cat: can't open '/dev/nvidia1': No such device or address\n77\n");
+            command("tfgpu-runtime")
+                .words(words)
+                .current_dir(&bundle)
+                .feed(&update)
+                .ok();
+            assert_eq!(
+                probe(),
+                "cat: can't open '/dev/nvidia1': No such device or address\n77\n"
+            );
         }
-        host.program(&crun, "update -r update.json c").current_dir(&bundle).ok();
+        host.program(&crun, "update -r update.json c")
+            .current_dir(&bundle)
+            .ok();
         assert_has(&probe(), "Operation not permitted");
     });
 }

@@ -8,16 +8,22 @@ use serde_json::json;
 use std::collections::BTreeMap;
 
 fn is_refused(cluster: &Cluster, pod: &str, why: &str) {
-    until(&format!("{pod}'s events say {why}"), || cluster.events(pod).contains(why));
+    until(&format!("{pod}'s events say {why}"), || {
+        cluster.events(pod).contains(why)
+    });
     assert!(cluster.bound().iter().all(|[name, ..]| name != pod));
 }
 
 /// The DaemonSet's own pod, on the real kubelet. No controller runs here, so its account is a file.
 fn agent_pod(cluster: &Cluster) -> serde_json::Value {
-    let mut spec = cluster.get("-n tfgpu daemonset tfgpu-agent")["spec"]["template"]["spec"].clone();
+    let mut spec =
+        cluster.get("-n tfgpu daemonset tfgpu-agent")["spec"]["template"]["spec"].clone();
     spec["nodeName"] = NODE.into();
     spec["hostNetwork"] = true.into();
-    spec["volumes"].as_array_mut().unwrap().push(json!({"name": "lib", "hostPath": {"path": "/lib/"}}));
+    spec["volumes"]
+        .as_array_mut()
+        .unwrap()
+        .push(json!({"name": "lib", "hostPath": {"path": "/lib/"}}));
     let agent = &mut spec["containers"][0];
     agent["image"] = IMAGE.into();
     agent["command"] = json!([format!("/host{CLUSTER}")]);
@@ -27,7 +33,10 @@ fn agent_pod(cluster: &Cluster) -> serde_json::Value {
         .push(json!({"name": "lib", "mountPath": "/lib", "readOnly": true}));
     let account = read(scratch("tfgpu-agent")).replace("authority\":\"", "authority\":\"/host");
     write("/run/agent.json", account);
-    agent["env"].as_array_mut().unwrap().push(json!({"name": "KUBECONFIG", "value": "/host/run/agent.json"}));
+    agent["env"]
+        .as_array_mut()
+        .unwrap()
+        .push(json!({"name": "KUBECONFIG", "value": "/host/run/agent.json"}));
     json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "agent", "namespace": "tfgpu"}, "spec": spec})
 }
 
@@ -35,36 +44,71 @@ fn agent_pod(cluster: &Cluster) -> serde_json::Value {
 #[ignore = "needs root, Kubernetes and containerd"]
 fn a_pod_runs_on_the_gpu_that_the_extender_chose() {
     isolated(|| {
-        let (mut host, cluster) = (Host::installed(2), Cluster::control_plane().with_node().with_tfgpu());
-        cluster.kubectl(&format!("label node {NODE} tfgpu=true")).ok();
-        cluster.kubectl("apply --dry-run=server -f").arg(repo("packaging/kubernetes/examples")).ok();
+        let (mut host, cluster) = (
+            Host::installed(2),
+            Cluster::control_plane().with_node().with_tfgpu(),
+        );
+        cluster
+            .kubectl(&format!("label node {NODE} tfgpu=true"))
+            .ok();
+        cluster
+            .kubectl("apply --dry-run=server -f")
+            .arg(repo("packaging/kubernetes/examples"))
+            .ok();
         cluster.create(&[agent_pod(&cluster)]);
         let _daemons = [cluster.extender(), cluster.scheduler(str::to_owned)];
-        until("the agent reports", || cluster.status("").contains("2 whole GPUs"));
+        until("the agent reports", || {
+            cluster.status("").contains("2 whole GPUs")
+        });
 
         // It is bound to GPU 0 and has not started, so the node itself would give GPU 0 to the next pod too.
         let mut stuck = scheduled("stuck", "fraction=0.75");
         stuck["spec"]["containers"][0]["image"] = "absent".into();
         cluster.create(&[stuck]);
-        assert_eq!(cluster.place_of("stuck")[1], format!("main={}", host.uuid(0)));
+        assert_eq!(
+            cluster.place_of("stuck")[1],
+            format!("main={}", host.uuid(0))
+        );
         let mut train = scheduled("train", "fraction=0.75");
         train["spec"]["initContainers"] = json!([container("init", "env")]);
         cluster.kubectl("apply -f -").feed(&train.to_string()).ok();
-        assert_eq!(cluster.place_of("train")[1], format!("main={0} init={0}", host.uuid(1)));
+        assert_eq!(
+            cluster.place_of("train")[1],
+            format!("main={0} init={0}", host.uuid(1))
+        );
         for container in ["init", "main"] {
-            until("it runs", || cluster.output("train", container).contains("TFGPU_LEASE"));
-            assert_has(&cluster.output("train", container), &format!("TFGPU_GPUS={}", host.uuid(1)));
+            until("it runs", || {
+                cluster.output("train", container).contains("TFGPU_LEASE")
+            });
+            assert_has(
+                &cluster.output("train", container),
+                &format!("TFGPU_GPUS={}", host.uuid(1)),
+            );
         }
 
         // Its memory is its own, and its lease and its hold count once.
-        let pid = host.leases()[0]["pid"].as_u64().unwrap().try_into().unwrap();
+        let pid = host.leases()[0]["pid"]
+            .as_u64()
+            .unwrap()
+            .try_into()
+            .unwrap();
         host.change(|scenario| scenario.cards[1].processes = vec![(pid, 51_200)]);
-        until("status shows its use", || cluster.status("").contains("59.3GiB    50GiB advisory"));
-        assert_has(&cluster.status(""), "default/stuck        0        59.3GiB starting");
-        assert_eq!(json(&cluster.status("--json"))[NODE]["gpus"][1]["room_bytes"], 20_270 * MIB);
+        until("status shows its use", || {
+            cluster.status("").contains("59.3GiB    50GiB advisory")
+        });
+        assert_has(
+            &cluster.status(""),
+            "default/stuck        0        59.3GiB starting",
+        );
+        assert_eq!(
+            json(&cluster.status("--json"))[NODE]["gpus"][1]["room_bytes"],
+            20_270 * MIB
+        );
 
         cluster.create(&[scheduled("spare", "fraction=0.5;fallback=cpu")]);
-        until("it runs", || cluster.output("spare", "main").contains("TFGPU_GPUS=\n"));
+        until("it runs", || {
+            cluster.output("spare", "main").contains("TFGPU_GPUS=\n")
+        });
     });
 }
 
@@ -74,14 +118,22 @@ fn pods_go_by_each_cards_room_and_wait_with_a_reason() {
     isolated(|| {
         let cluster = Cluster::control_plane().with_tfgpu();
         let [mut split, mut half] = [Host::new(2), Host::new(2)];
-        split
-            .change(|scenario| scenario.cards.iter_mut().for_each(|card| card.processes = vec![(1, 56_756)]));
+        split.change(|scenario| {
+            scenario
+                .cards
+                .iter_mut()
+                .for_each(|card| card.processes = vec![(1, 56_756)])
+        });
         half.change(|scenario| scenario.cards[0].processes = vec![(1, 81_000)]);
         let job = half.job("--fraction 0.5");
-        let (_agent, half_agent) = (cluster.add_node("split", &split), cluster.add_node("half", &half));
+        let (_agent, half_agent) = (
+            cluster.add_node("split", &split),
+            cluster.add_node("half", &half),
+        );
         cluster.create(&[node("plain")]);
         let _daemons = [cluster.extender(), cluster.scheduler(str::to_owned)];
-        let on = |node: &str, host: &Host, gpu| [node.to_owned(), format!("main={}", host.uuid(gpu))];
+        let on =
+            |node: &str, host: &Host, gpu| [node.to_owned(), format!("main={}", host.uuid(gpu))];
 
         cluster.create(&[scheduled("first", "fraction=0.5")]);
         assert_eq!(cluster.place_of("first"), on("half", &half, 1));
@@ -115,7 +167,10 @@ fn pods_go_by_each_cards_room_and_wait_with_a_reason() {
         });
         drop(half_agent);
         let late = json!({"spec": {"renewTime": "2020-01-01T00:00:00.000000Z"}}).to_string();
-        cluster.kubectl("-n tfgpu patch lease half --type merge -p").arg(late).ok();
+        cluster
+            .kubectl("-n tfgpu patch lease half --type merge -p")
+            .arg(late)
+            .ok();
         let mut pinned = scheduled("pinned", "fraction=0.25");
         pinned["spec"]["nodeSelector"] = json!({"only": "here"});
         cluster.kubectl("label node half only=here").ok();
@@ -129,7 +184,9 @@ fn pods_go_by_each_cards_room_and_wait_with_a_reason() {
             ("scheduler", "get secrets"),
         ] {
             cluster
-                .kubectl(&format!("auth can-i {verb} --as system:serviceaccount:tfgpu:tfgpu-{account}"))
+                .kubectl(&format!(
+                    "auth can-i {verb} --as system:serviceaccount:tfgpu:tfgpu-{account}"
+                ))
                 .run()
                 .exits(1);
         }
@@ -141,12 +198,18 @@ fn a_burst_fills_each_card_exactly(kills: &[usize]) {
     let host = Host::new(8);
     let _agents = ["a", "b"].map(|name| cluster.add_node(name, &host));
     let (mut extender, _scheduler) = (cluster.extender(), cluster.scheduler(str::to_owned));
-    let pods: Vec<_> = (0..100).map(|n| scheduled(&format!("p{n}"), "fraction=0.25")).collect();
-    let bindings = cluster.kubectl("get pods --watch -o name --field-selector spec.nodeName!=").start("");
+    let pods: Vec<_> = (0..100)
+        .map(|n| scheduled(&format!("p{n}"), "fraction=0.25"))
+        .collect();
+    let bindings = cluster
+        .kubectl("get pods --watch -o name --field-selector spec.nodeName!=")
+        .start("");
     std::thread::scope(|threads| {
         threads.spawn(|| cluster.create(&pods));
         for after in kills {
-            until("some are bound", || bindings.said()[0].lines().count() >= *after);
+            until("some are bound", || {
+                bindings.said()[0].lines().count() >= *after
+            });
             extender.signal(nix::sys::signal::Signal::SIGKILL);
             until("it is dead", || !extender.is_running());
             println!("killed with {} bound", cluster.bound().len());
@@ -156,16 +219,24 @@ fn a_burst_fills_each_card_exactly(kills: &[usize]) {
     let settles = |pending: usize| {
         until("the rest are refused", || {
             let conditions = cluster
-                .kubectl("get pods --field-selector spec.nodeName= -o jsonpath={..conditions[*].reason}")
+                .kubectl(
+                    "get pods --field-selector spec.nodeName= -o jsonpath={..conditions[*].reason}",
+                )
                 .ok();
             cluster.bound().len() >= 64 && conditions.split(' ').eq(vec!["Unschedulable"; pending])
         });
         let mut cards = BTreeMap::<_, usize>::new();
-        cluster.bound().into_iter().for_each(|[_, node, gpu]| *cards.entry((node, gpu)).or_default() += 1);
+        cluster
+            .bound()
+            .into_iter()
+            .for_each(|[_, node, gpu]| *cards.entry((node, gpu)).or_default() += 1);
         assert_eq!(cards.into_values().collect::<Vec<_>>(), [4; 16]);
     };
     settles(36);
-    cluster.kubectl("delete pods --force").args(cluster.bound().iter().take(10).map(|[name, ..]| name)).ok();
+    cluster
+        .kubectl("delete pods --force")
+        .args(cluster.bound().iter().take(10).map(|[name, ..]| name))
+        .ok();
     settles(26);
 }
 

@@ -24,8 +24,15 @@ fn findings(command: &mut Command) -> Value {
 
 /// `STATUS: DETAIL`
 fn step(findings: &Value, name: &str) -> String {
-    let step = items(&findings["steps"]).iter().find(|step| step["name"] == name).unwrap();
-    format!("{}: {}", step["status"].as_str().unwrap(), step["detail"].as_str().unwrap())
+    let step = items(&findings["steps"])
+        .iter()
+        .find(|step| step["name"] == name)
+        .unwrap();
+    format!(
+        "{}: {}",
+        step["status"].as_str().unwrap(),
+        step["detail"].as_str().unwrap()
+    )
 }
 
 #[track_caller]
@@ -59,17 +66,29 @@ fn it_passes_on_a_busy_host_measures_a_context_and_leaves_nothing() {
         step(&found, "inventory"),
         format!("passed: nvidia-smi agrees on driver {VERSION} and 3 GPUs")
     );
-    assert_has(&step(&found, "memory"), "passed: a lease's memory is counted and returned");
-    assert_eq!(step(&found, "hard-limit"), "skipped: this host is not on cgroup v2");
+    assert_has(
+        &step(&found, "memory"),
+        "passed: a lease's memory is counted and returned",
+    );
+    assert_eq!(
+        step(&found, "hard-limit"),
+        "skipped: this host is not on cgroup v2"
+    );
     assert_has(&step(&found, "torch"), "skipped: there is no python3");
     assert_eq!(found["gpu"]["uuid"], host.uuid(2));
     assert_eq!(found["context_bytes"], 530 * MIB);
     assert!(found["nvml_seconds"].as_f64().unwrap() > 0.0);
     assert_eq!(host.ledger_files(), before);
 
-    let text = host.tfgpu("selftest").env("PATH", host.path("nothing")).ok();
+    let text = host
+        .tfgpu("selftest")
+        .env("PATH", host.path("nothing"))
+        .ok();
     assert_has(&text, "passed  inventory  nvidia-smi agrees");
-    assert!(text.ends_with("The self-test passed.\n") && text.lines().all(|line| line.len() <= 80), "{text}");
+    assert!(
+        text.ends_with("The self-test passed.\n") && text.lines().all(|line| line.len() <= 80),
+        "{text}"
+    );
 }
 
 #[test]
@@ -87,9 +106,16 @@ fn it_takes_the_first_gpu_only_if_no_other_has_room() {
 #[test]
 fn with_no_gpu_it_fails_and_says_why() {
     let host = Host::with_cuda(0);
-    assert_fails(&mut selftest(&host), "inventory", "the NVIDIA driver finds no GPU");
+    assert_fails(
+        &mut selftest(&host),
+        "inventory",
+        "the NVIDIA driver finds no GPU",
+    );
     fs::remove_dir_all(host.path("driver")).unwrap();
-    assert_has(&host.tfgpu("selftest").run().exits(1), "FAILED  inventory  no NVIDIA driver");
+    assert_has(
+        &host.tfgpu("selftest").run().exits(1),
+        "FAILED  inventory  no NVIDIA driver",
+    );
 }
 
 #[test]
@@ -98,34 +124,69 @@ fn the_inventory_step_fails_where_nvidia_smi_disagrees() {
     let listing = host.nvml_folder.join("nvidia-smi.csv");
     let truth = read(&listing);
     for (listed, why) in [
-        (truth.replace("81920", "40960"), "capacity is 81080MiB, but nvidia-smi says 40120MiB"),
-        (truth.replace(", 0, NVIDIA", ", 9000, NVIDIA"), "memory in use is 0MiB"),
+        (
+            truth.replace("81920", "40960"),
+            "capacity is 81080MiB, but nvidia-smi says 40120MiB",
+        ),
+        (
+            truth.replace(", 0, NVIDIA", ", 9000, NVIDIA"),
+            "memory in use is 0MiB",
+        ),
         (truth.replace("A100", "H100"), "name is NVIDIA A100"),
         (truth.replacen("0, GPU", "1, GPU", 1), "index is 0"),
-        (truth.replace("GPU-a01", "GPU-b01"), "nvidia-smi lists GPU-b01"),
-        (truth.lines().next().unwrap().to_owned(), "and nvidia-smi does not"),
-        ("No devices were found".to_owned(), "nvidia-smi printed No devices"),
+        (
+            truth.replace("GPU-a01", "GPU-b01"),
+            "nvidia-smi lists GPU-b01",
+        ),
+        (
+            truth.lines().next().unwrap().to_owned(),
+            "and nvidia-smi does not",
+        ),
+        (
+            "No devices were found".to_owned(),
+            "nvidia-smi printed No devices",
+        ),
     ] {
         write(&listing, listed);
         assert_fails(&mut selftest(&host), "inventory", why);
     }
     fs::remove_file(host.path("driver/usr/bin/nvidia-smi")).unwrap();
-    assert_eq!(step(&findings(&mut selftest(&host)), "inventory"), "skipped: nvidia-smi is not installed");
+    assert_eq!(
+        step(&findings(&mut selftest(&host)), "inventory"),
+        "skipped: nvidia-smi is not installed"
+    );
 }
 
 #[test]
 #[ignore = "needs root or user namespaces"]
 fn the_container_step_fails_where_cuda_sees_other_gpus_or_cannot_compute() {
     let host = Host::with_cuda(2);
-    assert_has(&step(&findings(&mut selftest(&host)), "container"), "passed: CUDA sees only GPU 1");
-    fs::remove_file(host.nvml_folder.join(format!("libnvidia-ptxjitcompiler.so.{VERSION}"))).unwrap();
-    assert_fails(&mut selftest(&host), "container", "cuModuleLoadData failed with error 221");
+    assert_has(
+        &step(&findings(&mut selftest(&host)), "container"),
+        "passed: CUDA sees only GPU 1",
+    );
+    fs::remove_file(
+        host.nvml_folder
+            .join(format!("libnvidia-ptxjitcompiler.so.{VERSION}")),
+    )
+    .unwrap();
+    assert_fails(
+        &mut selftest(&host),
+        "container",
+        "cuModuleLoadData failed with error 221",
+    );
 
     for (quirk, why) in [
         ("defect sees_all", "was granted, but CUDA sees GPU-a00"),
         ("defect sees_more", "444444444444 and GPU-a00"),
-        ("defect miscomputes", "the kernel gave 7 as the square of 200"),
-        ("fail cuInit 100", "cuInit failed with error 100, CUDA_ERROR_NO_DEVICE"),
+        (
+            "defect miscomputes",
+            "the kernel gave 7 as the square of 200",
+        ),
+        (
+            "fail cuInit 100",
+            "cuInit failed with error 100, CUDA_ERROR_NO_DEVICE",
+        ),
     ] {
         assert_fails(&mut selftest(&with_quirk(2, quirk)), "container", why);
     }
@@ -134,7 +195,10 @@ fn the_container_step_fails_where_cuda_sees_other_gpus_or_cannot_compute() {
 #[test]
 fn the_memory_step_fails_where_memory_is_not_attributed_or_not_returned() {
     for (quirk, why) in [
-        ("defect unlisted", "512MiB was allocated, but tfgpu counts 0MiB"),
+        (
+            "defect unlisted",
+            "512MiB was allocated, but tfgpu counts 0MiB",
+        ),
         ("defect leaks", "1GiB did not return"),
         ("fail cuMemAlloc 2", "CUDA has no memory for 512MiB"),
         ("fail cuInit -1", "SIGABRT"),
@@ -154,9 +218,13 @@ fn the_hard_limit_step_fails_where_the_cap_does_not_hold_or_does_not_show() {
         host.offer_caps("misc");
         // The kernel would fill the cgroup that the self-test makes, which is named for its process.
         let mut command = host.program("/bin/sh", "-c");
-        command.arg(r#"/bin/cp -r "$0/template" "$0/tfgpu-selftest-$$" && exec "$1" selftest --json"#);
+        command
+            .arg(r#"/bin/cp -r "$0/template" "$0/tfgpu-selftest-$$" && exec "$1" selftest --json"#);
         host.make_cgroup("/template", "misc");
-        command.arg(host.path("cgroup")).arg(TFGPU).env("PATH", host.path("nothing"));
+        command
+            .arg(host.path("cgroup"))
+            .arg(TFGPU)
+            .env("PATH", host.path("nothing"));
         (host, command)
     };
     let (host, mut command) = capped("");
@@ -164,7 +232,11 @@ fn the_hard_limit_step_fails_where_the_cap_does_not_hold_or_does_not_show() {
         step(&findings(&mut command), "hard-limit"),
         "passed: under a cap of 2GiB, 512MiB fits and more than 2GiB does not"
     );
-    assert!(host.caps().last().unwrap().ends_with(&u64::MAX.to_string()), "{:?}", host.caps());
+    assert!(
+        host.caps().last().unwrap().ends_with(&u64::MAX.to_string()),
+        "{:?}",
+        host.caps()
+    );
     for (quirk, why) in [
         ("defect ignores_cap", "allocated more than its cap"),
         ("defect whole_total", "CUDA gives 79.1GiB as the GPU's size"),
@@ -178,8 +250,12 @@ fn the_hard_limit_step_fails_where_the_cap_does_not_hold_or_does_not_show() {
 }
 
 fn with_stand_in_cupy(host: &Host, mut command: Command) -> Command {
-    command.env("PYTHONPATH", repo("tests/python/stand-in")).env("PYTHONDONTWRITEBYTECODE", "1");
-    command.env("LD_LIBRARY_PATH", &host.nvml_folder).env("PATH", tool("python36/bin"));
+    command
+        .env("PYTHONPATH", repo("tests/python/stand-in"))
+        .env("PYTHONDONTWRITEBYTECODE", "1");
+    command
+        .env("LD_LIBRARY_PATH", &host.nvml_folder)
+        .env("PATH", tool("python36/bin"));
     command
 }
 
@@ -194,10 +270,22 @@ fn the_framework_step_fails_where_the_limit_is_ignored_or_too_small() {
         "passed: it ran out of memory at 1GiB, and its limit is 1GiB of a share of 2GiB"
     );
     assert_eq!(step(&found, "jax"), "skipped: it is not installed");
-    assert_fails(python().env("FAULT", "ignores"), "cupy", "it allocated 2GiB, though its limit is 1GiB");
-    assert_fails(python().env("FAULT", "halves"), "cupy", "it ran out of memory at 512MiB");
+    assert_fails(
+        python().env("FAULT", "ignores"),
+        "cupy",
+        "it allocated 2GiB, though its limit is 1GiB",
+    );
+    assert_fails(
+        python().env("FAULT", "halves"),
+        "cupy",
+        "it ran out of memory at 512MiB",
+    );
     assert_fails(python().words("-- python3 -S"), "cupy", "it allocated 2GiB");
-    assert_fails(python().env_remove("LD_LIBRARY_PATH"), "cupy", "libcuda.so.1: cannot open");
+    assert_fails(
+        python().env_remove("LD_LIBRARY_PATH"),
+        "cupy",
+        "libcuda.so.1: cannot open",
+    );
     assert_fails(python().words("-- pyhton"), "cupy", "cannot run pyhton");
 }
 
@@ -205,10 +293,15 @@ fn the_framework_step_fails_where_the_limit_is_ignored_or_too_small() {
 #[ignore = "needs TensorFlow, JAX and PyTorch"]
 fn real_frameworks_without_cuda_are_skipped() {
     let host = Host::with_cuda(1);
-    for (environment, frameworks) in
-        [("tensorflow", ["tensorflow", "jax"].as_slice()), ("pytorch", &["torch"])]
-    {
-        let found = findings(selftest(&host).arg("--").arg(tool(environment).join("bin/python")));
+    for (environment, frameworks) in [
+        ("tensorflow", ["tensorflow", "jax"].as_slice()),
+        ("pytorch", &["torch"]),
+    ] {
+        let found = findings(
+            selftest(&host)
+                .arg("--")
+                .arg(tool(environment).join("bin/python")),
+        );
         for framework in frameworks {
             assert_eq!(step(&found, framework), "skipped: it is built without CUDA");
         }
@@ -232,20 +325,34 @@ fn nvidias_assembler_accepts_the_kernel() {
 fn the_real_libcuda_starts_on_what_an_ordinary_user_mounts() {
     isolated(|| {
         let host = Host::installed(1);
-        let real = tool(&format!("nvidia/usr/lib/{TRIPLET}/nvidia/current/libcuda.so.1"));
-        fs::copy(&real, host.nvml_folder.join(format!("libcuda.so.{VERSION}"))).unwrap();
+        let real = tool(&format!(
+            "nvidia/usr/lib/{TRIPLET}/nvidia/current/libcuda.so.1"
+        ));
+        fs::copy(
+            &real,
+            host.nvml_folder.join(format!("libcuda.so.{VERSION}")),
+        )
+        .unwrap();
         command("install -d -m 1777").arg(host.path("state")).ok();
         // With no kernel module it loads, starts, and finds no device. As root it would make nodes in /dev.
         let mut selftest = as_user(&add_user("ann"), "/usr/bin/tfgpu");
-        assert_fails(selftest.words("selftest --json -- false"), "container", "cuInit failed with error");
+        assert_fails(
+            selftest.words("selftest --json -- false"),
+            "container",
+            "cuInit failed with error",
+        );
 
         let exports = command("nm -D --defined-only").arg(real).ok();
         let source = read(repo("src/selftest/cuda.rs"));
         let words = source.split(|c: char| !c.is_alphanumeric() && c != '_');
-        let calls: Vec<&str> =
-            words.filter(|word| word.starts_with("cu") && word.contains(char::is_uppercase)).collect();
+        let calls: Vec<&str> = words
+            .filter(|word| word.starts_with("cu") && word.contains(char::is_uppercase))
+            .collect();
         assert!(
-            calls.len() > 10 && calls.iter().all(|call| exports.contains(&format!(" {call}\n"))),
+            calls.len() > 10
+                && calls
+                    .iter()
+                    .all(|call| exports.contains(&format!(" {call}\n"))),
             "{calls:?}"
         );
     });
@@ -260,13 +367,20 @@ fn the_hardware_tests_run_from_one_folder_with_no_rust() {
     }
     isolated(|| {
         let host = Host::with_cuda(2);
-        command("cp -r").arg(&folder).arg(repo("tests/python/stand-in")).arg(host.path("")).ok();
+        command("cp -r")
+            .arg(&folder)
+            .arg(repo("tests/python/stand-in"))
+            .arg(host.path(""))
+            .ok();
         let path = format!("{}:/usr/bin:/bin", tool("python36/bin").display());
         command("mount -t tmpfs none").arg(repo("")).ok();
 
         let mut run = Command::new(host.path("hardware/run"));
-        run.env_clear().env("PATH", path).env("TFGPU_TEST_DRIVER_ROOT", host.path("driver"));
-        run.env("PYTHONPATH", host.path("stand-in")).env("LD_LIBRARY_PATH", &host.nvml_folder);
+        run.env_clear()
+            .env("PATH", path)
+            .env("TFGPU_TEST_DRIVER_ROOT", host.path("driver"));
+        run.env("PYTHONPATH", host.path("stand-in"))
+            .env("LD_LIBRARY_PATH", &host.nvml_folder);
         assert_has(&run.current_dir("/").ok(), "test result: ok. 4 passed");
     });
 }

@@ -20,7 +20,10 @@ fn sicken(mut host: Host, quirk: &str) -> Host {
 
 /// The GPUs whose nodes NVML has opened since the last look.
 fn opened(host: &Host) -> Vec<usize> {
-    host.nvml_calls().iter().filter_map(|call| call.strip_prefix("open ")?.parse().ok()).collect()
+    host.nvml_calls()
+        .iter()
+        .filter_map(|call| call.strip_prefix("open ")?.parse().ok())
+        .collect()
 }
 
 #[test]
@@ -41,8 +44,14 @@ fn a_gpu_that_stops_nvml_is_found_once_and_left_out_until_it_is_uncordoned() {
         let refusal = host.ask("devices=1").exits(1);
         assert_has(&refusal, &format!("GPU 1 {reason}"));
         assert_has(&refusal, "run tfgpu uncordon 1");
-        assert_eq!(column(&host.status()["gpus"], "state"), ["ready", "unusable", "ready", "ready"]);
-        assert_has(&host.tfgpu("doctor").run().exits(1), &format!("GPU 1 {reason}"));
+        assert_eq!(
+            column(&host.status()["gpus"], "state"),
+            ["ready", "unusable", "ready", "ready"]
+        );
+        assert_has(
+            &host.tfgpu("doctor").run().exits(1),
+            &format!("GPU 1 {reason}"),
+        );
         assert!(!opened(&host).contains(&1), "{quirk}");
 
         host.change(|scenario| scenario.cards[1].quirks.clear());
@@ -57,7 +66,11 @@ fn a_gpu_that_crashes_nvml_after_it_opens_is_left_out_even_where_it_cannot_be_hi
     assert_eq!(host.chosen("fraction=0.1;count=3"), [0, 2, 3]);
     host.nvml_calls();
     assert_eq!(host.chosen("fraction=0.1;count=3"), [0, 2, 3]);
-    assert!(!host.nvml_calls().contains(&"nvmlDeviceGetMemoryInfo_v2 1".into()));
+    assert!(
+        !host
+            .nvml_calls()
+            .contains(&"nvmlDeviceGetMemoryInfo_v2 1".into())
+    );
 }
 
 #[test]
@@ -66,7 +79,9 @@ fn a_gpu_that_stalls_for_less_than_the_timeout_is_not_held_against() {
     host.configure("");
     // The stall outlasts the first reading and the GPU's own, and is over by the last.
     let start = host.tfgpu("run --count 4 true").start("");
-    until("each GPU is read alone", || read_calls(&host).matches("nvmlInit").count() == 5);
+    until("each GPU is read alone", || {
+        read_calls(&host).matches("nvmlInit").count() == 5
+    });
     host.change(|scenario| scenario.cards[1].quirks.clear());
     start.finish().ok();
 }
@@ -98,7 +113,13 @@ fn status_tries_a_sick_gpu_again_after_a_while_and_a_start_never_does() {
     };
     let state = |host: &Host| host.status()["gpus"][1]["state"].clone();
     until("the machine has been up for a minute", || {
-        read("/proc/uptime").split('.').next().unwrap().parse::<u64>().unwrap() > 60
+        read("/proc/uptime")
+            .split('.')
+            .next()
+            .unwrap()
+            .parse::<u64>()
+            .unwrap()
+            > 60
     });
     backdate();
     assert_eq!(state(&host), "unusable");
@@ -132,14 +153,23 @@ fn a_start_never_opens_a_cordoned_gpu() {
     host.quirk(3, "island 1");
     assert_eq!(host.chosen("count=2"), [0, 3]);
     assert_eq!(opened(&host), [0, 2, 3]);
-    assert_has(&host.ask("fraction=0.5;devices=1").exits(3), "GPU 1    cordoned  hangs");
-    assert_has(&host.tfgpu("explain --fraction 0.5").ok(), "would get 39.5GiB of GPU 2");
+    assert_has(
+        &host.ask("fraction=0.5;devices=1").exits(3),
+        "GPU 1    cordoned  hangs",
+    );
+    assert_has(
+        &host.tfgpu("explain --fraction 0.5").ok(),
+        "would get 39.5GiB of GPU 2",
+    );
     host.tfgpu("run --devices 2 true").ok();
     assert!(!opened(&host).contains(&1));
 
     host.tfgpu("cordon --all").ok();
     assert_has(&host.ask("fraction=0.5").exits(3), "cordoned");
-    assert_eq!(env_of(&host.grant("fraction=0.5;fallback=cpu"), "TFGPU_GPUS"), Some(""));
+    assert_eq!(
+        env_of(&host.grant("fraction=0.5;fallback=cpu"), "TFGPU_GPUS"),
+        Some("")
+    );
     assert_eq!(opened(&host), [0; 0]);
 }
 
@@ -148,10 +178,18 @@ fn a_job_waits_for_a_cordoned_gpu_that_could_hold_it() {
     let host = Host::new(2);
     host.configure("[quota.users]\nroot = 1\n[quota]\ndefault = 1");
     host.tfgpu("cordon 1").ok();
-    assert_has(&host.tfgpu("run --memory 100GiB --wait 5m true").run().exits(3), "no room for 100GiB");
+    assert_has(
+        &host
+            .tfgpu("run --memory 100GiB --wait 5m true")
+            .run()
+            .exits(3),
+        "no room for 100GiB",
+    );
     host.tfgpu("cordon --all").ok();
     let waiter = host.tfgpu("run --memory 40GiB --wait 5m true").start("");
-    until("it is in the queue", || items(&host.status()["waiters"]).len() == 1);
+    until("it is in the queue", || {
+        items(&host.status()["waiters"]).len() == 1
+    });
     host.tfgpu("uncordon --all").ok();
     waiter.finish().ok();
 }
@@ -160,13 +198,30 @@ fn a_job_waits_for_a_cordoned_gpu_that_could_hold_it() {
 fn a_gpu_that_cannot_be_opened_is_missing_and_keeps_its_index() {
     for uuid_cached in [true, false] {
         let mut host = sick_host("fail open 999");
-        host.change(|scenario| scenario.cards.iter_mut().for_each(|card| card.uuid_cached = uuid_cached));
-        assert_has(&host.ask("devices=1").exits(1), "GPU 1 is missing: NVML cannot open it");
+        host.change(|scenario| {
+            scenario
+                .cards
+                .iter_mut()
+                .for_each(|card| card.uuid_cached = uuid_cached)
+        });
+        assert_has(
+            &host.ask("devices=1").exits(1),
+            "GPU 1 is missing: NVML cannot open it",
+        );
         assert_eq!(host.chosen("devices=2"), [2]);
         assert_eq!(host.chosen("devices=3"), [3]);
-        assert_eq!(column(&host.status()["gpus"], "state"), ["ready", "unusable", "ready", "ready"]);
-        assert_has(&host.tfgpu("status").ok(), "  1 A100-SXM4-80GB    is missing");
-        assert_has(&host.tfgpu("doctor").run().exits(1), "FAIL gpu          GPU 1 is missing");
+        assert_eq!(
+            column(&host.status()["gpus"], "state"),
+            ["ready", "unusable", "ready", "ready"]
+        );
+        assert_has(
+            &host.tfgpu("status").ok(),
+            "  1 A100-SXM4-80GB    is missing",
+        );
+        assert_has(
+            &host.tfgpu("doctor").run().exits(1),
+            "FAIL gpu          GPU 1 is missing",
+        );
         assert_has(&host.tfgpu("cordon 2").ok(), host.uuid(2));
     }
 }
@@ -176,9 +231,15 @@ fn a_gpu_that_leaves_the_bus_keeps_its_index_until_it_is_forgotten() {
     let mut host = Host::new(3);
     host.tfgpu("run true").ok();
     host.change(|scenario| scenario.cards[1].removed = true);
-    assert_has(&host.ask("devices=1").exits(1), "GPU 1 is missing: the driver no longer lists it");
+    assert_has(
+        &host.ask("devices=1").exits(1),
+        "GPU 1 is missing: the driver no longer lists it",
+    );
     assert_eq!(host.chosen("fraction=0.1;devices=2"), [2]);
-    assert_eq!(column(&host.status()["gpus"], "state"), ["ready", "unusable", "ready"]);
+    assert_eq!(
+        column(&host.status()["gpus"], "state"),
+        ["ready", "unusable", "ready"]
+    );
     assert_has(&host.tfgpu("uncordon 1").ok(), "GPU 1 is forgotten");
     assert_eq!(host.chosen("fraction=0.1;devices=1"), [2]);
 }
@@ -194,9 +255,15 @@ fn a_gpu_that_a_lease_holds_and_the_driver_has_lost_is_reported() {
 
     assert_eq!(host.status()["vanished"], serde_json::json!([lost]));
     assert_has(&host.tfgpu("status").ok(), &format!("{lost} is missing"));
-    assert_has(&host.tfgpu("doctor").run().exits(1), &format!("FAIL gpu          {lost} is missing"));
+    assert_has(
+        &host.tfgpu("doctor").run().exits(1),
+        &format!("FAIL gpu          {lost} is missing"),
+    );
     assert_has(&host.tfgpu("metrics").ok(), "tfgpu_vanished_gpus 1\n");
-    assert_has(&host.ask("devices=1").exits(1), &format!("{lost} has vanished"));
+    assert_has(
+        &host.ask("devices=1").exits(1),
+        &format!("{lost} has vanished"),
+    );
     assert_eq!(host.chosen(&format!("devices={}", host.uuid(2))), [2]);
     assert_eq!(host.chosen("count=1"), [0]);
 }
@@ -207,15 +274,24 @@ fn gpus_are_served_where_the_kernels_list_is_masked() {
     fs::remove_dir_all(host.path("driver/proc/driver/nvidia/gpus")).unwrap();
     host.tfgpu("cordon 0").ok();
     assert_eq!(host.chosen("count=1"), [1]);
-    assert_eq!(column(&host.status()["gpus"], "state"), ["cordoned", "ready"]);
+    assert_eq!(
+        column(&host.status()["gpus"], "state"),
+        ["cordoned", "ready"]
+    );
 }
 
 #[test]
 fn only_a_start_runs_nvidia_modprobe() {
     let host = Host::new(2);
-    let (node, aside) = (host.path(&format!("driver{}", host.node(0))), host.path("aside"));
+    let (node, aside) = (
+        host.path(&format!("driver{}", host.node(0))),
+        host.path("aside"),
+    );
     fs::rename(&node, &aside).unwrap();
-    write_program(host.path("driver/usr/bin/nvidia-modprobe"), &format!("#!/bin/sh\nmv {aside:?} {node:?}"));
+    write_program(
+        host.path("driver/usr/bin/nvidia-modprobe"),
+        &format!("#!/bin/sh\nmv {aside:?} {node:?}"),
+    );
     for words in ["status", "explain", "metrics", "doctor"] {
         host.tfgpu(words).run();
         assert!(aside.exists(), "{words}");
@@ -229,7 +305,11 @@ fn podman_starts_on_a_healthy_gpu_while_another_hangs_and_waits_only_once() {
     isolated(|| {
         let podman = Podman::new(4, "runc");
         let host = sicken(Host::installed(4), HANGS_IN_INIT);
-        let start = || podman.shell("--annotation tfgpu.fraction=0.25", "echo $TFGPU_GPUS").ok();
+        let start = || {
+            podman
+                .shell("--annotation tfgpu.fraction=0.25", "echo $TFGPU_GPUS")
+                .ok()
+        };
         assert_eq!(start().trim(), host.uuid(0));
         assert!(opened(&host).contains(&1));
         assert_eq!(start().trim(), host.uuid(0));
@@ -245,13 +325,21 @@ fn users_heed_roots_notes_and_nobody_heeds_another_users() {
     isolated(|| {
         let mut host = sicken(Host::installed(4), HANGS_IN_INIT);
         let rootless = Podman::of_user(4, "runc", Some("ann"));
-        let as_ann = |words: &str| as_user(&add_user("ann"), "/usr/bin/tfgpu").words(words).run();
+        let as_ann = |words: &str| {
+            as_user(&add_user("ann"), "/usr/bin/tfgpu")
+                .words(words)
+                .run()
+        };
         host.tfgpu("run --fraction 0.1 true").ok();
         host.nvml_calls();
-        command("chmod 666").arg(host.nvml_folder.join("nvml.calls")).ok();
+        command("chmod 666")
+            .arg(host.nvml_folder.join("nvml.calls"))
+            .ok();
 
         as_ann("run --fraction 0.1 true").ok();
-        rootless.shell("--annotation tfgpu.fraction=0.1", "true").ok();
+        rootless
+            .shell("--annotation tfgpu.fraction=0.1", "true")
+            .ok();
         assert_eq!(opened(&host), [0, 2, 3, 0, 2, 3]);
         assert_has(&as_ann("uncordon 1").exits(1), "run this as root");
 
@@ -260,7 +348,9 @@ fn users_heed_roots_notes_and_nobody_heeds_another_users() {
         host.change(|scenario| scenario.cards[1].quirks.clear());
         assert_has(&as_ann("run --devices 1 true").exits(1), "does not answer");
         host.tfgpu("run --devices 1 true").ok();
-        Podman::of_user(4, "runc", Some("bob")).shell("--annotation tfgpu.devices=1", "true").ok();
+        Podman::of_user(4, "runc", Some("bob"))
+            .shell("--annotation tfgpu.devices=1", "true")
+            .ok();
         host.tfgpu("uncordon 1").ok();
         as_ann("run --devices 1 true").ok();
     });
@@ -276,7 +366,12 @@ fn a_user_without_namespaces_is_told_why_a_hung_gpu_stops_them() {
         let jail = scratch("jail");
         fs::create_dir(&jail).unwrap();
         command("mount --rbind --make-rslave /").arg(&jail).ok();
-        let run = || command("chroot --userspec=65534:65534").arg(&jail).words("tfgpu run true").run();
+        let run = || {
+            command("chroot --userspec=65534:65534")
+                .arg(&jail)
+                .words("tfgpu run true")
+                .run()
+        };
         assert_has(&run().exits(1), "GPU 1 could not be hidden");
 
         let mut host = host;

@@ -11,8 +11,14 @@ use std::time::{Duration, Instant};
 
 const GPUS: usize = 4;
 const WORKERS: u8 = 6;
-const REQUESTS: [&str; 6] =
-    ["fraction=1/4", "fraction=1/3", "fraction=0.1", "memory=30GiB", "count=1", "fraction=1/5;count=2"];
+const REQUESTS: [&str; 6] = [
+    "fraction=1/4",
+    "fraction=1/3",
+    "fraction=0.1",
+    "memory=30GiB",
+    "count=1",
+    "fraction=1/5;count=2",
+];
 
 #[derive(Default)]
 struct Model {
@@ -47,11 +53,19 @@ impl Worker<'_> {
     }
 
     /// One time in four, kills tfgpu somewhere in its work. `None` if it did not get to `done`.
-    fn survives(&mut self, mut call: Background, done: impl Fn(&Background) -> bool) -> Option<Background> {
+    fn survives(
+        &mut self,
+        mut call: Background,
+        done: impl Fn(&Background) -> bool,
+    ) -> Option<Background> {
         let start = Instant::now();
         if self.below(4) == 0 {
             std::thread::sleep(self.pace.mul_f64(self.below(1000) as f64 / 1000.0));
-            self.count(if call.is_running() { "tfgpu killed" } else { "abandoned" });
+            self.count(if call.is_running() {
+                "tfgpu killed"
+            } else {
+                "abandoned"
+            });
             return None;
         }
         while call.is_running() && !done(&call) {
@@ -62,30 +76,44 @@ impl Worker<'_> {
     }
 
     fn container(&mut self, request: &str) -> Option<()> {
-        let call =
-            self.host.tfgpu("hook precreate").start(&spec("containerd-1.7-container", request).to_string());
+        let call = self
+            .host
+            .tfgpu("hook precreate")
+            .start(&spec("containerd-1.7-container", request).to_string());
         let outcome = self.survives(call, |_| false)?.finish();
         if !outcome.status.success() {
             return self.refused(outcome);
         }
         let (spec, process) = (json(&outcome.stdout), command("sleep 3600").start(""));
-        let bind = self.host.start_hook(&spec, "createRuntime", "container", process.pid());
+        let bind = self
+            .host
+            .start_hook(&spec, "createRuntime", "container", process.pid());
         let outcome = self.survives(bind, |_| false)?.finish();
         if !outcome.status.success() {
             assert_has(&outcome.exits(1), "expired");
             self.count("expired");
             return None;
         }
-        let told = ["TFGPU_GPUS", "TFGPU_MEMORY_MIB"].map(|key| env_of(&spec, key).unwrap()).join(" ");
+        let told = ["TFGPU_GPUS", "TFGPU_MEMORY_MIB"]
+            .map(|key| env_of(&spec, key).unwrap())
+            .join(" ");
         self.started(process, &told, Some(spec))
     }
 
     fn job(&mut self, request: &str) -> Option<()> {
-        let mut job = self.host.tfgpu(&format!("run --{} sh -c", request.replace(';', " --")));
-        let job = job.arg("echo $TFGPU_GPUS $TFGPU_MEMORY_MIB; exec sleep 3600").start("");
+        let mut job = self
+            .host
+            .tfgpu(&format!("run --{} sh -c", request.replace(';', " --")));
+        let job = job
+            .arg("echo $TFGPU_GPUS $TFGPU_MEMORY_MIB; exec sleep 3600")
+            .start("");
         let job = self.survives(job, |job| job.said()[0].ends_with('\n'))?;
         let [told, _] = job.said();
-        if told.is_empty() { self.refused(job.finish()) } else { self.started(job, &told, None) }
+        if told.is_empty() {
+            self.refused(job.finish())
+        } else {
+            self.started(job, &told, None)
+        }
     }
 
     fn refused(&self, outcome: Outcome) -> Option<()> {
@@ -100,22 +128,38 @@ impl Worker<'_> {
         for gpu in &gpus {
             let held = &mut self.model.lock().unwrap().held[*gpu];
             *held += mib;
-            assert!(*held <= CAPACITY, "GPU {gpu} is overbooked: {}", json!(self.host.leases()));
+            assert!(
+                *held <= CAPACITY,
+                "GPU {gpu} is overbooked: {}",
+                json!(self.host.leases())
+            );
         }
         self.count("granted");
-        self.running.push(Workload { process, gpus, mib, spec });
+        self.running.push(Workload {
+            process,
+            gpus,
+            mib,
+            spec,
+        });
         Some(())
     }
 
     fn end(&mut self) {
         let at = self.below(self.running.len());
-        let Workload { process, gpus, mib, spec } = self.running.swap_remove(at);
-        gpus.iter().for_each(|gpu| self.model.lock().unwrap().held[*gpu] -= mib);
+        let Workload {
+            process,
+            gpus,
+            mib,
+            spec,
+        } = self.running.swap_remove(at);
+        gpus.iter()
+            .for_each(|gpu| self.model.lock().unwrap().held[*gpu] -= mib);
         drop(process);
         self.count("ended");
         if let Some(spec) = spec.filter(|_| self.below(2) == 0) {
             let poststop = self.host.start_hook(&spec, "poststop", "container", 0);
-            self.survives(poststop, |_| false).map(|call| call.finish().ok());
+            self.survives(poststop, |_| false)
+                .map(|call| call.finish().ok());
         }
     }
 }
@@ -123,16 +167,27 @@ impl Worker<'_> {
 /// `STRESS_OPERATIONS` and `STRESS_SEED` make a longer or another run.
 #[test]
 fn no_card_is_ever_overbooked_and_all_room_returns() {
-    let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse::<u64>().unwrap());
+    let setting =
+        |name, default| std::env::var(name).map_or(default, |text| text.parse::<u64>().unwrap());
     let (operations, seed) = (setting("STRESS_OPERATIONS", 600), setting("STRESS_SEED", 1));
-    let (host, model) = (Host::new(GPUS.try_into().unwrap()), Mutex::new(Model::default()));
+    let (host, model) = (
+        Host::new(GPUS.try_into().unwrap()),
+        Mutex::new(Model::default()),
+    );
     host.configure("pending_timeout = '300ms'");
     std::thread::scope(|threads| {
         for number in 0..WORKERS {
-            let random =
-                TestRng::from_seed(RngAlgorithm::ChaCha, &[&seed.to_le_bytes()[..], &[number; 24]].concat());
-            let mut worker =
-                Worker { host: &host, model: &model, random, pace: Duration::ZERO, running: Vec::new() };
+            let random = TestRng::from_seed(
+                RngAlgorithm::ChaCha,
+                &[&seed.to_le_bytes()[..], &[number; 24]].concat(),
+            );
+            let mut worker = Worker {
+                host: &host,
+                model: &model,
+                random,
+                pace: Duration::ZERO,
+                running: Vec::new(),
+            };
             threads.spawn(move || {
                 for _ in 0..operations.div_ceil(WORKERS.into()) {
                     let request = REQUESTS[worker.below(REQUESTS.len())];
@@ -153,5 +208,10 @@ fn no_card_is_ever_overbooked_and_all_room_returns() {
     assert_eq!(host.ledger_files(), 2);
     let tally = model.into_inner().unwrap().tally;
     println!("{operations} operations, seed {seed}: {tally:?}");
-    assert!(["granted", "refused", "tfgpu killed"].iter().all(|what| tally.contains_key(what)), "{tally:?}");
+    assert!(
+        ["granted", "refused", "tfgpu killed"]
+            .iter()
+            .all(|what| tally.contains_key(what)),
+        "{tally:?}"
+    );
 }

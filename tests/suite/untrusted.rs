@@ -11,13 +11,20 @@ fn links_fifos_and_huge_or_torn_files_neither_hang_nor_mislead() {
     let (spec, _container) = host.start("fraction=0.5");
     let record = read(host.record_path(&spec));
     let name = |number: u8, kind: &str| host.path(&format!("state/{number:016x}.{kind}"));
-    let renamed =
-        |number: u8| record.replace(env_of(&spec, "TFGPU_LEASE").unwrap(), &format!("{number:016x}"));
+    let renamed = |number: u8| {
+        record.replace(
+            env_of(&spec, "TFGPU_LEASE").unwrap(),
+            &format!("{number:016x}"),
+        )
+    };
     write(host.path("outside/record"), renamed(1));
     symlink(host.path("outside/record"), name(1, "lease")).unwrap();
     symlink("/dev/zero", name(2, "lease")).unwrap();
     nix::unistd::mkfifo(&name(3, "lease"), nix::sys::stat::Mode::S_IRWXU).unwrap();
-    File::create(name(4, "lease")).unwrap().set_len(1 << 36).unwrap();
+    File::create(name(4, "lease"))
+        .unwrap()
+        .set_len(1 << 36)
+        .unwrap();
     write(name(5, "lease"), &renamed(5)[..record.len() / 2]);
     write(name(6, "lease"), &record);
     write(name(7, "lease"), "[".repeat(100_000));
@@ -27,7 +34,10 @@ fn links_fifos_and_huge_or_torn_files_neither_hang_nor_mislead() {
 
     host.grant("fraction=0.5");
     host.ask("fraction=0.1").exits(3);
-    assert_eq!((host.leases().len(), items(&host.status()["ignored"]).len()), (2, 8));
+    assert_eq!(
+        (host.leases().len(), items(&host.status()["ignored"]).len()),
+        (2, 8)
+    );
     assert_eq!(read(host.path("outside/record")), renamed(1));
 }
 
@@ -36,12 +46,17 @@ fn a_held_lock_is_named_and_stops_neither_status_nor_a_stop() {
     let host = Host::new(1);
     host.configure("lock_timeout = '300ms'");
     let (spec, container) = host.start("fraction=0.5");
-    let _held = Flock::lock(File::open(host.path("state")).unwrap(), FlockArg::LockExclusive).unwrap();
+    let _held = Flock::lock(
+        File::open(host.path("state")).unwrap(),
+        FlockArg::LockExclusive,
+    )
+    .unwrap();
     let refusal = host.ask("fraction=0.25").exits(1);
     assert_has(&refusal, &format!("(pid {}, ", std::process::id()));
     assert_has(&refusal, "locked for 300ms: end that process");
     assert_eq!(host.leases().len(), 1);
-    host.run_hook(&spec, "poststop", "container", container.pid()).ok();
+    host.run_hook(&spec, "poststop", "container", container.pid())
+        .ok();
     assert_eq!(host.ledger_files(), 0);
 }
 

@@ -20,24 +20,54 @@ fn three_users_fill_a_card(hidepid: &str) {
     for podman in [&ann, &bob, &root] {
         podman.detached("train", THIRD).ok();
     }
-    assert_eq!(column(&host.status()["leases"], "user"), ["ann", "bob", "root"]);
+    assert_eq!(
+        column(&host.status()["leases"], "user"),
+        ["ann", "bob", "root"]
+    );
     for podman in [&ann, &bob, &root] {
-        assert_has(&podman.shell("--annotation tfgpu.memory=1g", "true").run().fails(), "tfgpu: no room");
+        assert_has(
+            &podman
+                .shell("--annotation tfgpu.memory=1g", "true")
+                .run()
+                .fails(),
+            "tfgpu: no room",
+        );
     }
-    assert_has(&ann.command("exec train cat").arg(host.node(0)).run().fails(), "No such device or address");
+    assert_has(
+        &ann.command("exec train cat")
+            .arg(host.node(0))
+            .run()
+            .fails(),
+        "No such device or address",
+    );
 
     let leases = host.leases();
-    for (user, others) in [("ann", &leases[1]), ("bob", &leases[0]), ("ann", &leases[2])] {
+    for (user, others) in [
+        ("ann", &leases[1]),
+        ("bob", &leases[0]),
+        ("ann", &leases[2]),
+    ] {
         let id = others["id"].as_str().unwrap();
-        let attempt = |words: &str| as_user(&add_user(user), "tfgpu").words(words).run().exits(1);
+        let attempt = |words: &str| {
+            as_user(&add_user(user), "tfgpu")
+                .words(words)
+                .run()
+                .exits(1)
+        };
         assert_has(&attempt(&format!("release --force {id}")), "is not yours");
-        attempt(&format!("hook release --lease {id} --state-dir {}", host.path("state").display()));
+        attempt(&format!(
+            "hook release --lease {id} --state-dir {}",
+            host.path("state").display()
+        ));
     }
     assert_eq!(host.leases().len(), 3);
 
     ann.command("rm -f train").ok();
     bob.detached("second", THIRD).ok();
-    assert_eq!(column(&host.status()["leases"], "user"), ["bob", "root", "bob"]);
+    assert_eq!(
+        column(&host.status()["leases"], "user"),
+        ["bob", "root", "bob"]
+    );
 }
 
 #[test]
@@ -60,10 +90,16 @@ fn user_namespaces_of_every_kind_get_the_gpu_and_its_files() {
         for file in ["/etc/subuid", "/etc/subgid"] {
             write(file, "containers:2000000:1000000\n");
         }
-        let script =
-            format!("load libcuda.so.1; wc -c <$TFGPU_CONFIG_PROTO; cat {} 2>&1; true", host.node(0));
+        let script = format!(
+            "load libcuda.so.1; wc -c <$TFGPU_CONFIG_PROTO; cat {} 2>&1; true",
+            host.node(0)
+        );
         for runtime in ["runc", "crun"] {
-            for (user, mode) in [(Some("ann"), "keep-id"), (Some("ann"), "auto"), (None, "auto")] {
+            for (user, mode) in [
+                (Some("ann"), "keep-id"),
+                (Some("ann"), "auto"),
+                (None, "auto"),
+            ] {
                 let said = Podman::of_user(4, runtime, user)
                     .shell(&format!("{THIRD} --userns={mode}"), &script)
                     .ok();
@@ -84,7 +120,9 @@ fn memory_is_set_against_its_owner_execs_included() {
         for (user, seconds) in [(Some("ann"), 601), (None, 602)] {
             let podman = Podman::of_user(4, "runc", user);
             podman.detached("train", THIRD).ok();
-            podman.command(&format!("exec -d train sleep {seconds}")).ok();
+            podman
+                .command(&format!("exec -d train sleep {seconds}"))
+                .ok();
             let is_it = |pid: &u32| {
                 std::fs::read(format!("/proc/{pid}/cmdline"))
                     .is_ok_and(|line| line == format!("sleep\0{seconds}\0").as_bytes())
@@ -97,9 +135,16 @@ fn memory_is_set_against_its_owner_execs_included() {
             scenario.cards[0].processes = [processes, vec![(outsider.pid(), 20_480)]].concat()
         });
 
-        let used: Vec<_> = host.leases().iter().map(|lease| lease["gpus"][0]["used_bytes"].clone()).collect();
+        let used: Vec<_> = host
+            .leases()
+            .iter()
+            .map(|lease| lease["gpus"][0]["used_bytes"].clone())
+            .collect();
         assert_eq!(used, [601 * MIB, 602 * MIB]);
-        let named = format!("eve (pid {}, sleep) uses 20GiB outside tfgpu", outsider.pid());
+        let named = format!(
+            "eve (pid {}, sleep) uses 20GiB outside tfgpu",
+            outsider.pid()
+        );
         assert_has(&host.tfgpu("status").ok(), &named);
         assert_has(&host.ask("fraction=0.25").exits(3), &named);
     });
@@ -112,12 +157,21 @@ fn quotas_follow_the_user_and_a_dead_lease_of_anothers_does_not_count() {
         let host = Host::installed(1);
         host.configure("[quota]\ndefault = 0.5\n[quota.users]\nbob = 'unlimited'");
         let (ann, bob) = (Podman::of_user(4, "crun", Some("ann")), add_user("bob"));
-        assert_has(&ann.shell(THIRD, "true").run().fails(), "cannot create the ledger");
+        assert_has(
+            &ann.shell(THIRD, "true").run().fails(),
+            "cannot create the ledger",
+        );
         host.tfgpu("run true").ok();
         as_user(&bob, "tfgpu").words("run true").ok();
         ann.detached("train", THIRD).ok();
-        assert_has(&ann.shell(THIRD, "true").run().fails(), "no room in ann's quota of 0.5 GPUs");
-        as_user(&add_user("ann"), "tfgpu").words("run --fraction 1/3 true").run().exits(3);
+        assert_has(
+            &ann.shell(THIRD, "true").run().fails(),
+            "no room in ann's quota of 0.5 GPUs",
+        );
+        as_user(&add_user("ann"), "tfgpu")
+            .words("run --fraction 1/3 true")
+            .run()
+            .exits(3);
     });
 }
 
@@ -127,9 +181,14 @@ fn a_container_that_root_starts_for_a_user_counts_against_that_user() {
     isolated(|| {
         let (host, ann) = (shared_host(), add_user("ann"));
         write_program("/usr/bin/docker", "#!/bin/sh\nexec sleep 600");
-        let _client = as_user(&ann, "tfgpu").words("run --fraction 0.75 docker run IMAGE").start("");
+        let _client = as_user(&ann, "tfgpu")
+            .words("run --fraction 0.75 docker run IMAGE")
+            .start("");
         until("it has room", || host.leases().len() == 1);
-        let request = format!("fraction=0.75;lease={}", host.leases()[0]["id"].as_str().unwrap());
+        let request = format!(
+            "fraction=0.75;lease={}",
+            host.leases()[0]["id"].as_str().unwrap()
+        );
         as_user(&add_user("bob"), "tfgpu")
             .words("hook precreate")
             .feed(&spec("podman-5", &request).to_string())

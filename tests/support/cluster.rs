@@ -43,21 +43,32 @@ impl Cluster {
         );
         command("ip -batch -").feed(&network).ok();
         write(scratch("tokens"), "test-admin,admin,admin,system:masters\n");
-        command("openssl genrsa -out").arg(scratch("accounts.key")).ok();
+        command("openssl genrsa -out")
+            .arg(scratch("accounts.key"))
+            .ok();
         let server = format!(
             "--etcd-servers http://127.0.0.1:2379 --bind-address {ADDRESS} --cert-dir certs --token-auth-file tokens \
              --allow-privileged --authorization-mode RBAC --service-cluster-ip-range 10.98.0.0/24 --service-account-issuer https://test \
              --service-account-key-file accounts.key --service-account-signing-key-file accounts.key \
              --disable-admission-plugins ServiceAccount,TaintNodesByCondition"
         );
-        let daemons =
-            [kubernetes("etcd", "--data-dir etcd --unsafe-no-fsync"), kubernetes("kube-apiserver", &server)];
+        let daemons = [
+            kubernetes("etcd", "--data-dir etcd --unsafe-no-fsync"),
+            kubernetes("kube-apiserver", &server),
+        ];
         let cluster = Self {
             daemons: daemons.map(|mut daemon| daemon.start("")).into(),
             admin: kubeconfig("admin", "test-admin"),
         };
         for path in ["/readyz", "/api/v1/namespaces/default"] {
-            until("the API server answers", || cluster.kubectl("get --raw").arg(path).run().status.success());
+            until("the API server answers", || {
+                cluster
+                    .kubectl("get --raw")
+                    .arg(path)
+                    .run()
+                    .status
+                    .success()
+            });
         }
         cluster
     }
@@ -69,21 +80,32 @@ impl Cluster {
                         kernel/keys/root_maxkeys 1000000,kernel/keys/root_maxbytes 25000000";
         for (setting, value) in settings.split(',').filter_map(|pair| pair.split_once(' ')) {
             write(scratch(setting), value);
-            command("mount --bind").arg(scratch(setting)).arg(format!("/proc/sys/{setting}")).ok();
+            command("mount --bind")
+                .arg(scratch(setting))
+                .arg(format!("/proc/sys/{setting}"))
+                .ok();
         }
         command("mount -t tmpfs none /sys/kernel/mm/hugepages").ok();
 
         write(
             "/etc/cni/net.d/0.conflist",
-            json!({"cniVersion": "0.3.1", "name": "lo", "plugins": [{"type": "loopback"}]}).to_string(),
+            json!({"cniVersion": "0.3.1", "name": "lo", "plugins": [{"type": "loopback"}]})
+                .to_string(),
         );
         let local = format!(
             "[plugins.\"io.containerd.grpc.v1.cri\"]\nsandbox_image = \"{IMAGE}\"\nrestrict_oom_score_adj = true\n\
              cni.bin_dir = \"/usr/lib/cni\"\n"
         );
-        write("/etc/containerd/config.toml", read(repo("packaging/containerd/config-v2.toml")) + &local);
+        write(
+            "/etc/containerd/config.toml",
+            read(repo("packaging/containerd/config-v2.toml")) + &local,
+        );
         self.daemons.push(with_docker_tools("containerd").start(""));
-        Podman::new(4, "runc").command("save -o").arg(scratch("saved.tar")).arg(IMAGE).ok();
+        Podman::new(4, "runc")
+            .command("save -o")
+            .arg(scratch("saved.tar"))
+            .arg(IMAGE)
+            .ok();
         until("the image is in", || self.import("saved.tar"));
 
         let kubelet = json!({
@@ -100,13 +122,21 @@ impl Cluster {
         );
         self.daemons.push(kubernetes("kubelet", &flags).start(""));
         until("the node is ready", || {
-            self.kubectl("wait --for condition=Ready --timeout 2s node").arg(NODE).run().status.success()
+            self.kubectl("wait --for condition=Ready --timeout 2s node")
+                .arg(NODE)
+                .run()
+                .status
+                .success()
         });
         self
     }
 
     pub fn import(&self, archive: &str) -> bool {
-        with_docker_tools("ctr -n k8s.io images import").arg(scratch(archive)).run().status.success()
+        with_docker_tools("ctr -n k8s.io images import")
+            .arg(scratch(archive))
+            .run()
+            .status
+            .success()
     }
 
     pub fn kubectl(&self, words: &str) -> Command {
@@ -118,7 +148,9 @@ impl Cluster {
     #[track_caller]
     pub fn create(&self, objects: &[Value]) {
         let list = json!({"apiVersion": "v1", "kind": "List", "items": objects});
-        self.kubectl("create --validate=false -f -").feed(&list.to_string()).ok();
+        self.kubectl("create --validate=false -f -")
+            .feed(&list.to_string())
+            .ok();
     }
 
     pub fn get(&self, what: &str) -> Value {
@@ -126,7 +158,9 @@ impl Cluster {
     }
 
     pub fn events(&self, pod: &str) -> String {
-        let events = self.get(&format!("events --field-selector involvedObject.name={pod}"));
+        let events = self.get(&format!(
+            "events --field-selector involvedObject.name={pod}"
+        ));
         items(&events["items"])
             .iter()
             .map(|event| format!("{}\n", event["message"].as_str().unwrap()))
@@ -135,7 +169,10 @@ impl Cluster {
 
     /// All that a container of the real node has printed.
     pub fn output(&self, pod: &str, container: &str) -> String {
-        command("sh -c").arg(format!("cat /var/log/pods/*_{pod}_*/{container}/*.log")).run().stdout
+        command("sh -c")
+            .arg(format!("cat /var/log/pods/*_{pod}_*/{container}/*.log"))
+            .run()
+            .stdout
     }
 }
 
@@ -150,7 +187,9 @@ pub fn pod(name: &str, request: &str, fields: Value) -> Value {
         "runtimeClassName": "tfgpu", "hostNetwork": true, "terminationGracePeriodSeconds": 1,
         "containers": [container("main", "env; exec sleep inf")],
     });
-    spec.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+    spec.as_object_mut()
+        .unwrap()
+        .extend(fields.as_object().unwrap().clone());
     let annotations: serde_json::Map<_, _> = super::annotations(request).collect();
     json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "annotations": annotations}, "spec": spec})
 }

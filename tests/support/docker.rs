@@ -7,8 +7,13 @@ use std::process::Command;
 /// `program` with Docker's and containerd's programs first on its path.
 pub fn with_docker_tools(words: &str) -> Command {
     let mut command = command(words);
-    command
-        .env("PATH", format!("{0}/sbin:{0}/bin:/usr/sbin:/usr/bin:/sbin:/bin", tool("docker/usr").display()));
+    command.env(
+        "PATH",
+        format!(
+            "{0}/sbin:{0}/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+            tool("docker/usr").display()
+        ),
+    );
     command
 }
 
@@ -17,12 +22,16 @@ pub struct Docker(pub Background);
 impl Docker {
     /// With the settings in `packaging/`.
     pub fn new(flags: &str) -> Self {
-        write("/etc/docker/daemon.json", read(repo("packaging/docker/daemon.json")));
+        write(
+            "/etc/docker/daemon.json",
+            read(repo("packaging/docker/daemon.json")),
+        );
         Self::as_configured(flags)
     }
 
     pub fn as_configured(flags: &str) -> Self {
-        let mut daemon = with_docker_tools("dockerd --bridge none --iptables=false --ip-forward=false");
+        let mut daemon =
+            with_docker_tools("dockerd --bridge none --iptables=false --ip-forward=false");
         let mut docker = Self(daemon.words(flags).start(""));
         until("Docker answers", || {
             assert!(docker.0.is_running(), "{:?}", docker.0.said());

@@ -6,8 +6,11 @@ use std::path::{Path, PathBuf};
 use std::{fs, os::unix::fs::symlink};
 
 pub const VERSION: &str = "580.95.05";
-pub const TRIPLET: &str =
-    if cfg!(target_arch = "aarch64") { "aarch64-linux-gnu" } else { "x86_64-linux-gnu" };
+pub const TRIPLET: &str = if cfg!(target_arch = "aarch64") {
+    "aarch64-linux-gnu"
+} else {
+    "x86_64-linux-gnu"
+};
 /// Of the default card, in MiB.
 pub const CAPACITY: u64 = 81_080;
 /// What the driver keeps of every GPU, in MiB.
@@ -41,7 +44,12 @@ pub const LIBRARIES: [(&str, &str); 19] = [
 pub fn compile(source: &str, flags: &str) -> PathBuf {
     let source = repo("tests/stand-in").join(source);
     let mut key = DefaultHasher::new();
-    (read(&source), read(source.with_file_name("scenario.h")), flags).hash(&mut key);
+    (
+        read(&source),
+        read(source.with_file_name("scenario.h")),
+        flags,
+    )
+        .hash(&mut key);
     let built = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("stand-in-{:x}", key.finish()));
     if !built.exists() {
         fs::create_dir_all(built.parent().unwrap()).unwrap();
@@ -58,7 +66,10 @@ pub fn compile(source: &str, flags: &str) -> PathBuf {
 }
 
 pub fn library(soname: &str, origin: &str) -> PathBuf {
-    compile("library.c", &format!("-shared -fPIC -Wl,-soname,{soname} -DORIGIN=\"{origin}\""))
+    compile(
+        "library.c",
+        &format!("-shared -fPIC -Wl,-soname,{soname} -DORIGIN=\"{origin}\""),
+    )
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -76,9 +87,10 @@ impl Layout {
     pub fn install(self, root: &Path) -> PathBuf {
         let multiarch = format!("usr/lib/{TRIPLET}");
         let (folder, smi) = match self {
-            Self::Debian(flavour) => {
-                (format!("{multiarch}/nvidia/{flavour}"), format!("usr/lib/nvidia/{flavour}/nvidia-smi"))
-            }
+            Self::Debian(flavour) => (
+                format!("{multiarch}/nvidia/{flavour}"),
+                format!("usr/lib/nvidia/{flavour}/nvidia-smi"),
+            ),
             Self::Ubuntu => (multiarch.clone(), "usr/bin/nvidia-smi".into()),
             Self::Rhel => ("usr/lib64".into(), "usr/bin/nvidia-smi".into()),
             Self::Prefix => ("lib64".into(), "bin/nvidia-smi".into()),
@@ -86,24 +98,42 @@ impl Layout {
         let is_debian = matches!(self, Self::Debian(_));
         write_program(root.join(&smi), "#!/bin/sh\necho stand-in nvidia-smi\n");
         let put = |built: PathBuf, name: &str, number: &str| {
-            let folder = root.join(if is_debian && number == VERSION { &multiarch } else { &folder });
+            let folder = root.join(if is_debian && number == VERSION {
+                &multiarch
+            } else {
+                &folder
+            });
             let file = format!("{name}.so.{VERSION}");
             write(folder.join(&file), fs::read(built).unwrap());
             if number != VERSION {
                 symlink(file, folder.join(format!("{name}.so.{number}"))).unwrap();
             }
         };
-        put(compile("nvml.c", "-shared -fPIC -Wl,-soname,libnvidia-ml.so.1"), "libnvidia-ml", "1");
+        put(
+            compile("nvml.c", "-shared -fPIC -Wl,-soname,libnvidia-ml.so.1"),
+            "libnvidia-ml",
+            "1",
+        );
         for (name, number) in LIBRARIES {
-            put(library(&format!("{name}.so.{number}"), "host"), name, number);
+            put(
+                library(&format!("{name}.so.{number}"), "host"),
+                name,
+                number,
+            );
         }
         if is_debian {
             let link = |target: &str, at: &str| {
                 fs::create_dir_all(root.join(at).parent().unwrap()).unwrap();
                 symlink(format!("/{target}"), root.join(at)).unwrap();
             };
-            link(&format!("{folder}/libnvidia-ml.so.1"), "etc/alternatives/nvidia--ml");
-            link("etc/alternatives/nvidia--ml", &format!("{multiarch}/libnvidia-ml.so.1"));
+            link(
+                &format!("{folder}/libnvidia-ml.so.1"),
+                "etc/alternatives/nvidia--ml",
+            );
+            link(
+                "etc/alternatives/nvidia--ml",
+                &format!("{multiarch}/libnvidia-ml.so.1"),
+            );
             link(&smi, "etc/alternatives/nvidia--smi");
             link("etc/alternatives/nvidia--smi", "usr/bin/nvidia-smi");
         }
@@ -155,17 +185,31 @@ impl Scenario {
             removed: false,
             quirks: Vec::new(),
         };
-        Self { cards: (0..count).map(card).collect(), quirks: Vec::new() }
+        Self {
+            cards: (0..count).map(card).collect(),
+            quirks: Vec::new(),
+        }
     }
 
     fn present(&self) -> impl Iterator<Item = (usize, &Card)> {
-        self.cards.iter().enumerate().filter(|(_, card)| !card.removed)
+        self.cards
+            .iter()
+            .enumerate()
+            .filter(|(_, card)| !card.removed)
     }
 
     pub fn text(&self) -> String {
         let mut lines = [vec![format!("driver {VERSION}")], self.quirks.clone()].concat();
         for (index, card) in self.present() {
-            let Card { uuid, name, minor, capacity, processes, quirks, .. } = card;
+            let Card {
+                uuid,
+                name,
+                minor,
+                capacity,
+                processes,
+                quirks,
+                ..
+            } = card;
             lines.push(format!(
                 "gpu\nuuid {uuid}\nname {name}\nminor {minor}\nbus {}\npersistent 1",
                 FIRST_BUS + index
@@ -176,7 +220,11 @@ impl Scenario {
                 RESERVED * MIB,
                 card.used() * MIB
             ));
-            lines.extend(processes.iter().map(|(pid, mib)| format!("process {pid} {}", mib * MIB)));
+            lines.extend(
+                processes
+                    .iter()
+                    .map(|(pid, mib)| format!("process {pid} {}", mib * MIB)),
+            );
             lines.extend(quirks.iter().cloned());
         }
         lines.join("\n") + "\n"
@@ -185,7 +233,12 @@ impl Scenario {
     /// What `nvidia-smi` prints for the self-test's query.
     pub fn smi_listing(&self) -> String {
         let line = |(index, card): (usize, &Card)| {
-            let Card { uuid, name, capacity, .. } = card;
+            let Card {
+                uuid,
+                name,
+                capacity,
+                ..
+            } = card;
             format!(
                 "{index}, {uuid}, {VERSION}, {}, {RESERVED}, {}, {name}\n",
                 capacity + RESERVED,
@@ -198,9 +251,23 @@ impl Scenario {
     /// Each GPU's PCI address, and its `information` file as the kernel module's nv-procfs.c writes it.
     pub fn kernel_list(&self) -> Vec<(String, String)> {
         let mut list = Vec::new();
-        for (index, Card { uuid, name, minor, uuid_cached, .. }) in self.present() {
+        for (
+            index,
+            Card {
+                uuid,
+                name,
+                minor,
+                uuid_cached,
+                ..
+            },
+        ) in self.present()
+        {
             let address = format!("0000:{:02x}:00.0", FIRST_BUS + index);
-            let uuid = if *uuid_cached { format!("GPU UUID: \t {uuid}\n") } else { String::new() };
+            let uuid = if *uuid_cached {
+                format!("GPU UUID: \t {uuid}\n")
+            } else {
+                String::new()
+            };
             let text = format!(
                 "Model: \t\t {name}\nIRQ:   \t\t 140\n{uuid}Bus Type: \t PCIe\nBus Location: \t {address}\n\
                  Device Minor: \t {minor}\nGPU Excluded:\t No\n"

@@ -22,9 +22,16 @@ pub fn isolated_on<F: FnOnce()>(cgroups: &str, body: F) {
         return body();
     }
     assert!(nix::unistd::geteuid().is_root(), "this test needs root");
-    let (_, test) = std::any::type_name::<F>().trim_end_matches("::{{closure}}").split_once("::").unwrap();
+    let (_, test) = std::any::type_name::<F>()
+        .trim_end_matches("::{{closure}}")
+        .split_once("::")
+        .unwrap();
     let mut again = Command::new(repo("tests/support/isolate"));
-    again.arg(cgroups).arg(std::env::current_exe().unwrap()).words("--ignored --nocapture --exact").arg(test);
+    again
+        .arg(cgroups)
+        .arg(std::env::current_exe().unwrap())
+        .words("--ignored --nocapture --exact")
+        .arg(test);
     let said = again.ok();
     assert_has(&said, "1 passed");
     println!("{said}");
@@ -35,11 +42,18 @@ pub fn isolated_on<F: FnOnce()>(cgroups: &str, body: F) {
 pub fn isolate_bench() {
     use std::os::unix::process::CommandExt;
     if !is_isolated() {
-        assert!(nix::unistd::geteuid().is_root(), "this benchmark needs root");
+        assert!(
+            nix::unistd::geteuid().is_root(),
+            "this benchmark needs root"
+        );
         let mut again = Command::new(repo("tests/support/isolate"));
         panic!(
             "{}",
-            again.arg("native").arg(std::env::current_exe().unwrap()).args(std::env::args().skip(1)).exec()
+            again
+                .arg("native")
+                .arg(std::env::current_exe().unwrap())
+                .args(std::env::args().skip(1))
+                .exec()
         );
     }
 }
@@ -54,14 +68,26 @@ pub fn rootfs(name: &str) -> PathBuf {
     if root.exists() {
         return root;
     }
-    for folder in ["bin", "etc", "tmp", "usr/bin", &format!("usr/lib/{TRIPLET}")] {
+    for folder in [
+        "bin",
+        "etc",
+        "tmp",
+        "usr/bin",
+        &format!("usr/lib/{TRIPLET}"),
+    ] {
         fs::create_dir_all(root.join(folder)).unwrap();
     }
     fs::copy("/bin/busybox", root.join("bin/busybox")).unwrap();
-    command("chroot").arg(&root).words("/bin/busybox --install -s /bin").ok();
+    command("chroot")
+        .arg(&root)
+        .words("/bin/busybox --install -s /bin")
+        .ok();
     fs::copy(compile("load.c", ""), root.join("bin/load")).unwrap();
     let needed = command("ldd").arg(root.join("bin/load")).ok();
-    for library in needed.split_whitespace().filter(|word| word.starts_with('/')) {
+    for library in needed
+        .split_whitespace()
+        .filter(|word| word.starts_with('/'))
+    {
         command("cp -L --parents").arg(library).arg(&root).ok();
     }
     root
@@ -70,14 +96,25 @@ pub fn rootfs(name: &str) -> PathBuf {
 pub fn image_tar() -> PathBuf {
     let tar = scratch("image.tar");
     if !tar.exists() {
-        command("tar -C").arg(rootfs("rootfs")).arg("-cf").arg(&tar).arg(".").ok();
+        command("tar -C")
+            .arg(rootfs("rootfs"))
+            .arg("-cf")
+            .arg(&tar)
+            .arg(".")
+            .ok();
     }
     tar
 }
 
 /// A shell script that says whether each card's node, and the shared ones, pass the device cgroup.
 pub fn device_probe(host: &Host) -> String {
-    let minors = host.scenario.cards.iter().map(|card| card.minor.to_string()).collect::<Vec<_>>().join(" ");
+    let minors = host
+        .scenario
+        .cards
+        .iter()
+        .map(|card| card.minor.to_string())
+        .collect::<Vec<_>>()
+        .join(" ");
     format!(
         "for m in {minors}; do n=/dev/nvidia$m; [ -e $n ] || {{ n=/dev/made$m; [ -e $n ] || mknod $n c {MAJOR} $m; }}; cat $n; done 2>&1; \
          cat /dev/nvidiactl /dev/nvidia-uvm /dev/nvidia-uvm-tools 2>&1; true"
@@ -87,11 +124,25 @@ pub fn device_probe(host: &Host) -> String {
 /// Checks what `device_probe` printed.
 #[track_caller]
 pub fn assert_reaches_only(host: &Host, said: &str, granted: usize) {
-    for node in [&host.node(granted), "/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools"] {
+    for node in [
+        &host.node(granted),
+        "/dev/nvidiactl",
+        "/dev/nvidia-uvm",
+        "/dev/nvidia-uvm-tools",
+    ] {
         assert_has(said, &format!("'{node}': No such device or address"));
     }
-    for (_, card) in host.scenario.cards.iter().enumerate().filter(|(index, _)| *index != granted) {
-        assert_has(said, &format!("'/dev/made{}': Operation not permitted", card.minor));
+    for (_, card) in host
+        .scenario
+        .cards
+        .iter()
+        .enumerate()
+        .filter(|(index, _)| *index != granted)
+    {
+        assert_has(
+            said,
+            &format!("'/dev/made{}': Operation not permitted", card.minor),
+        );
     }
 }
 
@@ -110,7 +161,11 @@ impl Podman {
     }
 
     pub fn of_user(version: u8, runtime: &str, user: Option<&str>) -> Self {
-        let prefix = if version == 5 { tool("podman5") } else { "/usr".into() };
+        let prefix = if version == 5 {
+            tool("podman5")
+        } else {
+            "/usr".into()
+        };
         let runtime = ["bin", "sbin"]
             .iter()
             .map(|at| prefix.join(at).join(runtime))
@@ -119,19 +174,40 @@ impl Podman {
         let settings = "[containers]\ndefault_ulimits = [\"nofile=1024:1024\", \"nproc=4096:4096\"]\npids_limit = 0\n\
                         netns = \"none\"\n[engine]\ncgroup_manager = \"cgroupfs\"\nevents_logger = \"file\"\n";
         write("/etc/containers/containers.conf", settings);
-        write(scratch("hooks/tfgpu.json"), fs::read(repo("hooks/podman/tfgpu.json")).unwrap());
+        write(
+            scratch("hooks/tfgpu.json"),
+            fs::read(repo("hooks/podman/tfgpu.json")).unwrap(),
+        );
         let flags = format!("--hooks-dir {}", scratch("hooks").display());
-        let podman = Self { prefix, runtime, flags, user: user.map(add_user) };
-        assert_has(&podman.command("--version").ok(), &format!("version {version}."));
-        podman.command("import -q --change CMD=[\"/bin/sleep\",\"inf\"]").arg(image_tar()).arg(IMAGE).ok();
+        let podman = Self {
+            prefix,
+            runtime,
+            flags,
+            user: user.map(add_user),
+        };
+        assert_has(
+            &podman.command("--version").ok(),
+            &format!("version {version}."),
+        );
+        podman
+            .command("import -q --change CMD=[\"/bin/sleep\",\"inf\"]")
+            .arg(image_tar())
+            .arg(IMAGE)
+            .ok();
         podman
     }
 
     pub fn command(&self, words: &str) -> Command {
         let podman = self.prefix.join("bin/podman");
-        let mut command =
-            self.user.as_ref().map_or_else(|| Command::new(&podman), |user| as_user(user, &podman));
-        command.arg("--conmon").arg(self.prefix.join("bin/conmon")).arg("--runtime").arg(&self.runtime);
+        let mut command = self
+            .user
+            .as_ref()
+            .map_or_else(|| Command::new(&podman), |user| as_user(user, &podman));
+        command
+            .arg("--conmon")
+            .arg(self.prefix.join("bin/conmon"))
+            .arg("--runtime")
+            .arg(&self.runtime);
         command.words(&self.flags).words(words);
         command
     }
@@ -145,7 +221,9 @@ impl Podman {
 
     /// Starts a container that sleeps.
     pub fn detached(&self, name: &str, flags: &str) -> Command {
-        self.command(&format!("run -d --network none --stop-timeout 0 --name {name} {flags} {IMAGE}"))
+        self.command(&format!(
+            "run -d --network none --stop-timeout 0 --name {name} {flags} {IMAGE}"
+        ))
     }
 }
 
@@ -153,7 +231,11 @@ pub fn add_user(name: &str) -> nix::unistd::User {
     let find = || nix::unistd::User::from_name(name).unwrap();
     if find().is_none() {
         command("useradd -m -d").arg(scratch(name)).arg(name).ok();
-        command(&format!("install -d -m 700 -o {name} /run/user/{}", find().unwrap().uid)).ok();
+        command(&format!(
+            "install -d -m 700 -o {name} /run/user/{}",
+            find().unwrap().uid
+        ))
+        .ok();
     }
     find().unwrap()
 }
@@ -161,8 +243,15 @@ pub fn add_user(name: &str) -> nix::unistd::User {
 pub fn as_user(user: &nix::unistd::User, program: impl AsRef<Path>) -> Command {
     use std::os::unix::process::CommandExt;
     let mut command = Command::new(program.as_ref());
-    command.uid(user.uid.as_raw()).gid(user.gid.as_raw()).current_dir("/").env_clear();
-    command.env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin").env("HOME", &user.dir).env("USER", &user.name);
+    command
+        .uid(user.uid.as_raw())
+        .gid(user.gid.as_raw())
+        .current_dir("/")
+        .env_clear();
+    command
+        .env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin")
+        .env("HOME", &user.dir)
+        .env("USER", &user.name);
     command.env("XDG_RUNTIME_DIR", format!("/run/user/{}", user.uid));
     command
 }

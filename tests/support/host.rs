@@ -35,8 +35,10 @@ impl Host {
     pub fn with_layout(gpus: u32, layout: Layout) -> Self {
         let folder = tempfile::tempdir().unwrap();
         fs::set_permissions(&folder, Permissions::from_mode(0o755)).unwrap();
-        let (nvml_folder, config) =
-            (layout.install(&folder.path().join("driver")), folder.path().join("config.toml"));
+        let (nvml_folder, config) = (
+            layout.install(&folder.path().join("driver")),
+            folder.path().join("config.toml"),
+        );
         let mut host = Self {
             folder,
             nvml_folder,
@@ -61,7 +63,10 @@ impl Host {
 
     /// A host whose libcuda and `nvidia-smi` play the scenario too.
     pub fn with_cuda(gpus: u32) -> Self {
-        let mut host = Self { has_cuda: true, ..Self::new(gpus) };
+        let mut host = Self {
+            has_cuda: true,
+            ..Self::new(gpus)
+        };
         let listing = host.nvml_folder.join("nvidia-smi.csv");
         write_program(
             host.path("driver/usr/bin/nvidia-smi"),
@@ -74,7 +79,10 @@ impl Host {
     /// A host whose config and programs are where a package puts them. Only for an isolated test.
     pub fn installed(gpus: u32) -> Self {
         assert!(super::engines::is_isolated());
-        let host = Self { config: "/etc/tfgpu/config.toml".into(), ..Self::new(gpus) };
+        let host = Self {
+            config: "/etc/tfgpu/config.toml".into(),
+            ..Self::new(gpus)
+        };
         host.configure("");
         Version::New.install();
         host
@@ -105,7 +113,11 @@ impl Host {
 
     /// The major and minor of a node such as `/dev/nvidia0`.
     pub fn numbers(&self, node: &str) -> (u32, u32) {
-        let number = self.path(&format!("driver{node}")).metadata().unwrap().rdev();
+        let number = self
+            .path(&format!("driver{node}"))
+            .metadata()
+            .unwrap()
+            .rdev();
         (rustix::fs::major(number), rustix::fs::minor(number))
     }
 
@@ -128,31 +140,53 @@ impl Host {
         if self.sets_cgroup_root {
             paths.push(("cgroup_root", "cgroup"));
         }
-        let lines: String =
-            paths.iter().map(|(key, path)| format!("{key} = {:?}\n", self.path(path))).collect();
+        let lines: String = paths
+            .iter()
+            .map(|(key, path)| format!("{key} = {:?}\n", self.path(path)))
+            .collect();
         write(&self.config, lines + extra);
     }
 
     pub fn change(&mut self, change: impl FnOnce(&mut Scenario)) {
         change(&mut self.scenario);
-        self.replace(&self.nvml_folder.join("nvml.scenario"), &self.scenario_text());
+        self.replace(
+            &self.nvml_folder.join("nvml.scenario"),
+            &self.scenario_text(),
+        );
         self.list_in_kernel();
         if self.has_cuda {
-            let library = fs::read(compile("libcuda.c", "-shared -fPIC -Wl,-soname,libcuda.so.1")).unwrap();
+            let library = fs::read(compile(
+                "libcuda.c",
+                "-shared -fPIC -Wl,-soname,libcuda.so.1",
+            ))
+            .unwrap();
             let with_scenario = [library, vec![0], self.scenario_text().into_bytes()].concat();
-            write(self.nvml_folder.join(format!("libcuda.so.{VERSION}")), with_scenario);
-            write(self.nvml_folder.join("nvidia-smi.csv"), self.scenario.smi_listing());
+            write(
+                self.nvml_folder.join(format!("libcuda.so.{VERSION}")),
+                with_scenario,
+            );
+            write(
+                self.nvml_folder.join("nvidia-smi.csv"),
+                self.scenario.smi_listing(),
+            );
         }
     }
 
     pub fn scenario_text(&self) -> String {
         let (folder, dev) = (self.nvml_folder.display(), self.path("driver/dev"));
-        format!("folder {folder}\ndev {}\n{}", dev.display(), self.scenario.text())
+        format!(
+            "folder {folder}\ndev {}\n{}",
+            dev.display(),
+            self.scenario.text()
+        )
     }
 
     /// Writes the kernel module's list of GPUs, without a moment in which one that stays is absent.
     fn list_in_kernel(&self) {
-        let (folder, list) = (self.path("driver/proc/driver/nvidia/gpus"), self.scenario.kernel_list());
+        let (folder, list) = (
+            self.path("driver/proc/driver/nvidia/gpus"),
+            self.scenario.kernel_list(),
+        );
         fs::create_dir_all(&folder).unwrap();
         for gpu in fs::read_dir(&folder).unwrap().map(Result::unwrap) {
             if !list.iter().any(|(address, _)| gpu.file_name() == **address) {
@@ -179,16 +213,29 @@ impl Host {
         self.change(|scenario| scenario.quirks.push(format!("memacct {back_end}")));
         self.make_cgroup("", &format!("cpu {back_end}"));
         if back_end == "dmem" {
-            write(self.path("cgroup/dmem.capacity"), "nvidia/0000:10:00.0/vidmem 85899345920\n");
+            write(
+                self.path("cgroup/dmem.capacity"),
+                "nvidia/0000:10:00.0/vidmem 85899345920\n",
+            );
         }
     }
 
     /// A cgroup and its ancestors as crun leaves them, with no controller enabled. A plain tree cannot
     /// react to a write, so `controllers` is what the cgroup is to have once they are enabled.
     pub fn make_cgroup(&self, cgroup: &str, controllers: &str) -> PathBuf {
-        let (root, leaf) = (self.path("cgroup"), self.path(format!("cgroup{cgroup}").as_str()));
-        for folder in leaf.ancestors().take_while(|folder| folder.starts_with(&root)) {
-            for (name, text) in [("controllers", controllers), ("subtree_control", ""), ("procs", "")] {
+        let (root, leaf) = (
+            self.path("cgroup"),
+            self.path(format!("cgroup{cgroup}").as_str()),
+        );
+        for folder in leaf
+            .ancestors()
+            .take_while(|folder| folder.starts_with(&root))
+        {
+            for (name, text) in [
+                ("controllers", controllers),
+                ("subtree_control", ""),
+                ("procs", ""),
+            ] {
                 let file = folder.join(format!("cgroup.{name}"));
                 if !file.exists() {
                     write(file, text);
@@ -208,7 +255,10 @@ impl Host {
     pub fn withhold(&self, symbol: &str) {
         let path = self.nvml_folder.join(format!("libnvidia-ml.so.{VERSION}"));
         let mut bytes = fs::read(&path).unwrap();
-        let at = bytes.windows(symbol.len()).position(|name| name == symbol.as_bytes()).unwrap();
+        let at = bytes
+            .windows(symbol.len())
+            .position(|name| name == symbol.as_bytes())
+            .unwrap();
         bytes[at] = b'x';
         fs::write(path, bytes).unwrap();
     }
@@ -230,8 +280,18 @@ impl Host {
     }
 
     pub fn indices(&self, uuids: &str) -> Vec<usize> {
-        let index = |uuid| self.scenario.cards.iter().position(|card| card.uuid == uuid).unwrap();
-        uuids.split(',').filter(|uuid| !uuid.is_empty()).map(index).collect()
+        let index = |uuid| {
+            self.scenario
+                .cards
+                .iter()
+                .position(|card| card.uuid == uuid)
+                .unwrap()
+        };
+        uuids
+            .split(',')
+            .filter(|uuid| !uuid.is_empty())
+            .map(index)
+            .collect()
     }
 
     pub fn program(&self, program: impl AsRef<std::ffi::OsStr>, words: &str) -> Command {
@@ -269,18 +329,30 @@ impl Host {
         self.start_hook(spec, stage, container, pid).finish()
     }
 
-    pub fn start_hook(&self, spec: &Value, stage: &str, container: &str, pid: u32) -> super::Background {
+    pub fn start_hook(
+        &self,
+        spec: &Value,
+        stage: &str,
+        container: &str,
+        pid: u32,
+    ) -> super::Background {
         let hook = items(&spec["hooks"][stage]).last().unwrap();
         let state = serde_json::json!({"ociVersion": "1.0.2", "id": container, "status": "creating", "pid": pid, "bundle": "/"});
-        let arguments = items(&hook["args"])[1..].iter().map(|word| word.as_str().unwrap());
-        Command::new(hook["path"].as_str().unwrap()).args(arguments).env_clear().start(&state.to_string())
+        let arguments = items(&hook["args"])[1..]
+            .iter()
+            .map(|word| word.as_str().unwrap());
+        Command::new(hook["path"].as_str().unwrap())
+            .args(arguments)
+            .env_clear()
+            .start(&state.to_string())
     }
 
     /// A granted request, bound to a process that stands in for its container.
     #[track_caller]
     pub fn start(&self, request: &str) -> (Value, super::Background) {
         let (spec, process) = (self.grant(request), super::command("sleep 600").start(""));
-        self.run_hook(&spec, "createRuntime", "container", process.pid()).ok();
+        self.run_hook(&spec, "createRuntime", "container", process.pid())
+            .ok();
         (spec, process)
     }
 
@@ -291,19 +363,28 @@ impl Host {
         super::until("the job is in the ledger", || {
             assert!(job.is_running(), "{:?}", job.said());
             let status = self.status();
-            items(&status["leases"]).iter().chain(items(&status["waiters"])).any(|it| it["pid"] == job.pid())
+            items(&status["leases"])
+                .iter()
+                .chain(items(&status["waiters"]))
+                .any(|it| it["pid"] == job.pid())
         });
         job
     }
 
     /// A file of the folder that the spec mounts.
     pub fn mounted(&self, spec: &Value, name: &str) -> PathBuf {
-        let mount = items(&spec["mounts"]).iter().find(|mount| mount["destination"] == "/run/tfgpu").unwrap();
+        let mount = items(&spec["mounts"])
+            .iter()
+            .find(|mount| mount["destination"] == "/run/tfgpu")
+            .unwrap();
         Path::new(mount["source"].as_str().unwrap()).join(name)
     }
 
     pub fn record_path(&self, spec: &Value) -> PathBuf {
-        self.path(&format!("state/{}.lease", env_of(spec, "TFGPU_LEASE").unwrap()))
+        self.path(&format!(
+            "state/{}.lease",
+            env_of(spec, "TFGPU_LEASE").unwrap()
+        ))
     }
 
     pub fn edit_record(&self, spec: &Value, edit: impl FnOnce(&mut Value)) {

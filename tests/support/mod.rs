@@ -31,7 +31,11 @@ pub fn repo(path: &str) -> PathBuf {
 pub fn tool(path: &str) -> PathBuf {
     let tools = std::env::var_os("TFGPU_TEST_TOOLS").unwrap_or("/var/cache/tfgpu-tests".into());
     let tool = Path::new(&tools).join(path);
-    assert!(tool.exists(), "{} is missing: run .ci/install", tool.display());
+    assert!(
+        tool.exists(),
+        "{} is missing: run .ci/install",
+        tool.display()
+    );
     tool
 }
 
@@ -43,17 +47,27 @@ pub fn write(path: impl AsRef<Path>, content: impl AsRef<[u8]>) {
 pub fn write_program(path: impl AsRef<Path>, content: &str) {
     // Another process writes it, lest a fork of this one hold it open and make it "busy".
     std::fs::create_dir_all(path.as_ref().parent().unwrap()).unwrap();
-    command("install -m 755 /dev/stdin").arg(path.as_ref()).feed(content).ok();
+    command("install -m 755 /dev/stdin")
+        .arg(path.as_ref())
+        .feed(content)
+        .ok();
 }
 
 pub fn read(path: impl AsRef<Path>) -> String {
-    std::fs::read_to_string(&path).unwrap_or_else(|error| panic!("{}: {error}", path.as_ref().display()))
+    std::fs::read_to_string(&path)
+        .unwrap_or_else(|error| panic!("{}: {error}", path.as_ref().display()))
 }
 
 /// The first code block in `language` on a page of the docs.
 pub fn doc_block(page: &str, language: &str) -> String {
     let page = read(repo("docs").join(page));
-    page.split_once(&format!("```{language}\n")).unwrap().1.split_once("```").unwrap().0.to_owned()
+    page.split_once(&format!("```{language}\n"))
+        .unwrap()
+        .1
+        .split_once("```")
+        .unwrap()
+        .0
+        .to_owned()
 }
 
 pub fn json(text: &str) -> Value {
@@ -91,7 +105,10 @@ pub fn env_of<'a>(spec: &'a Value, key: &str) -> Option<&'a str> {
 
 /// One field of each item.
 pub fn column<'a>(list: &'a Value, key: &str) -> Vec<&'a str> {
-    items(list).iter().filter_map(|item| item[key].as_str()).collect()
+    items(list)
+        .iter()
+        .filter_map(|item| item[key].as_str())
+        .collect()
 }
 
 #[track_caller]

@@ -21,20 +21,37 @@ pub struct Outcome {
 impl Outcome {
     #[track_caller]
     pub fn ok(self) -> String {
-        assert!(self.status.success(), "{}\n{}\n{}", self.status, self.stdout, self.stderr);
+        assert!(
+            self.status.success(),
+            "{}\n{}\n{}",
+            self.status,
+            self.stdout,
+            self.stderr
+        );
         self.stdout
     }
 
     /// Returns what it said.
     #[track_caller]
     pub fn exits(self, code: i32) -> String {
-        assert_eq!(self.status.code(), Some(code), "{}\n{}", self.stdout, self.stderr);
+        assert_eq!(
+            self.status.code(),
+            Some(code),
+            "{}\n{}",
+            self.stdout,
+            self.stderr
+        );
         self.stderr + &self.stdout
     }
 
     #[track_caller]
     pub fn fails(self) -> String {
-        assert!(!self.status.success(), "it succeeded:\n{}\n{}", self.stdout, self.stderr);
+        assert!(
+            !self.status.success(),
+            "it succeeded:\n{}\n{}",
+            self.stdout,
+            self.stderr
+        );
         self.stderr + &self.stdout
     }
 }
@@ -67,10 +84,19 @@ impl Run for Command {
         let [mut stdin, stdout, stderr] = [(); 3].map(|()| tempfile::tempfile().unwrap());
         stdin.write_all(input.as_bytes()).unwrap();
         stdin.rewind().unwrap();
-        self.stdin(stdin).stdout(stdout.try_clone().unwrap()).stderr(stderr.try_clone().unwrap());
-        let child = self.spawn().unwrap_or_else(|error| panic!("{self:?}: {error}"));
-        self.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
-        Background { child, output: [stdout, stderr] }
+        self.stdin(stdin)
+            .stdout(stdout.try_clone().unwrap())
+            .stderr(stderr.try_clone().unwrap());
+        let child = self
+            .spawn()
+            .unwrap_or_else(|error| panic!("{self:?}: {error}"));
+        self.stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
+        Background {
+            child,
+            output: [stdout, stderr],
+        }
     }
 }
 
@@ -86,7 +112,8 @@ impl Background {
     }
 
     pub fn signal(&self, signal: nix::sys::signal::Signal) {
-        nix::sys::signal::kill(nix::unistd::Pid::from_raw(self.pid().cast_signed()), signal).unwrap();
+        nix::sys::signal::kill(nix::unistd::Pid::from_raw(self.pid().cast_signed()), signal)
+            .unwrap();
     }
 
     pub fn is_running(&mut self) -> bool {
@@ -96,9 +123,14 @@ impl Background {
     /// Standard output and error so far.
     pub fn said(&self) -> [String; 2] {
         self.output.each_ref().map(|file| {
-            let (mut bytes, path) =
-                (Vec::new(), format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(file)));
-            std::fs::File::open(path).unwrap().read_to_end(&mut bytes).unwrap();
+            let (mut bytes, path) = (
+                Vec::new(),
+                format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(file)),
+            );
+            std::fs::File::open(path)
+                .unwrap()
+                .read_to_end(&mut bytes)
+                .unwrap();
             String::from_utf8_lossy(&bytes).into_owned()
         })
     }
@@ -106,12 +138,20 @@ impl Background {
     pub fn finish(mut self) -> Outcome {
         let (start, mut pause) = (Instant::now(), Duration::from_micros(200));
         while self.is_running() {
-            assert!(start.elapsed() < Duration::from_secs(900), "it hangs: {:?}", self.said());
+            assert!(
+                start.elapsed() < Duration::from_secs(900),
+                "it hangs: {:?}",
+                self.said()
+            );
             std::thread::sleep(pause);
             pause = (pause * 2).min(Duration::from_millis(10));
         }
         let [stdout, stderr] = self.said();
-        Outcome { status: self.child.wait().unwrap(), stdout, stderr }
+        Outcome {
+            status: self.child.wait().unwrap(),
+            stdout,
+            stderr,
+        }
     }
 }
 
@@ -127,7 +167,10 @@ impl Drop for Background {
 pub fn until(what: &str, mut done: impl FnMut() -> bool) {
     let start = Instant::now();
     while !done() {
-        assert!(start.elapsed() < Duration::from_secs(120), "gave up waiting until {what}");
+        assert!(
+            start.elapsed() < Duration::from_secs(120),
+            "gave up waiting until {what}"
+        );
         std::thread::sleep(
             (start.elapsed() / 8).clamp(Duration::from_millis(10), Duration::from_millis(250)),
         );

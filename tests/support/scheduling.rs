@@ -22,9 +22,17 @@ pub fn node(name: &str) -> Value {
 impl Cluster {
     /// Applies the manifests, and signs in as each of their accounts.
     pub fn with_tfgpu(self) -> Self {
-        self.kubectl("apply -k").arg(repo("packaging/kubernetes")).ok();
+        self.kubectl("apply -k")
+            .arg(repo("packaging/kubernetes"))
+            .ok();
         for account in ["tfgpu-agent", "tfgpu-scheduler"] {
-            kubeconfig(account, self.kubectl("-n tfgpu create token").arg(account).ok().trim());
+            kubeconfig(
+                account,
+                self.kubectl("-n tfgpu create token")
+                    .arg(account)
+                    .ok()
+                    .trim(),
+            );
         }
         self
     }
@@ -32,7 +40,10 @@ impl Cluster {
     fn shipped_arguments(&self, container: usize) -> Vec<String> {
         let deployment = self.get("-n tfgpu deployment tfgpu-scheduler");
         let arguments = &deployment["spec"]["template"]["spec"]["containers"][container]["args"];
-        items(arguments).iter().map(|word| word.as_str().unwrap().to_owned()).collect()
+        items(arguments)
+            .iter()
+            .map(|word| word.as_str().unwrap().to_owned())
+            .collect()
     }
 
     /// With the shipped configuration, as `change` leaves it.
@@ -42,9 +53,17 @@ impl Cluster {
             .iter()
             .find_map(|map| map["data"]["scheduler-config.yaml"].as_str())
             .unwrap();
-        let account = format!("clientConnection:\n  kubeconfig: {}\n", scratch("tfgpu-scheduler").display());
-        write("/etc/tfgpu-scheduler/scheduler-config.yaml", change(&(shipped.to_owned() + &account)));
-        kubernetes("kube-scheduler", "-v=2").args(self.shipped_arguments(0)).start("")
+        let account = format!(
+            "clientConnection:\n  kubeconfig: {}\n",
+            scratch("tfgpu-scheduler").display()
+        );
+        write(
+            "/etc/tfgpu-scheduler/scheduler-config.yaml",
+            change(&(shipped.to_owned() + &account)),
+        );
+        kubernetes("kube-scheduler", "-v=2")
+            .args(self.shipped_arguments(0))
+            .start("")
     }
 
     pub fn extender(&self) -> Background {
@@ -52,7 +71,9 @@ impl Cluster {
             .args(self.shipped_arguments(1))
             .env("KUBECONFIG", scratch("tfgpu-scheduler"))
             .start("");
-        until("the extender serves", || extender.said()[1].contains("serving"));
+        until("the extender serves", || {
+            extender.said()[1].contains("serving")
+        });
         extender
     }
 
@@ -65,21 +86,43 @@ impl Cluster {
             .arg(name)
             .env("KUBECONFIG", account)
             .start("");
-        until("it reports", || self.kubectl("-n tfgpu get lease").arg(name).run().status.success());
+        until("it reports", || {
+            self.kubectl("-n tfgpu get lease")
+                .arg(name)
+                .run()
+                .status
+                .success()
+        });
         agent
     }
 
     pub fn status(&self, flags: &str) -> String {
-        command(CLUSTER).arg("status").words(flags).env("KUBECONFIG", &self.admin).ok()
+        command(CLUSTER)
+            .arg("status")
+            .words(flags)
+            .env("KUBECONFIG", &self.admin)
+            .ok()
     }
 
     /// Each bound pod's name, node and `tfgpu.assigned`.
     pub fn bound(&self) -> Vec<[String; 3]> {
-        let fields = ["/metadata/name", "/spec/nodeName", "/metadata/annotations/tfgpu.assigned"];
+        let fields = [
+            "/metadata/name",
+            "/spec/nodeName",
+            "/metadata/annotations/tfgpu.assigned",
+        ];
         let read = |pod: &Value| {
-            fields.map(|at| pod.pointer(at).and_then(Value::as_str).unwrap_or_default().to_owned())
+            fields.map(|at| {
+                pod.pointer(at)
+                    .and_then(Value::as_str)
+                    .unwrap_or_default()
+                    .to_owned()
+            })
         };
-        items(&self.get("pods --field-selector spec.nodeName!=")["items"]).iter().map(read).collect()
+        items(&self.get("pods --field-selector spec.nodeName!=")["items"])
+            .iter()
+            .map(read)
+            .collect()
     }
 
     /// Waits for the pod's node and `tfgpu.assigned`.

@@ -15,11 +15,17 @@ type Names = BTreeSet<String>;
 fn assert_none_is_lost(example: &str, list: impl Fn() -> Names) {
     Version::Released.install();
     let released = list();
-    assert!(released.contains(example), "{example:?} is not among {released:#?}");
+    assert!(
+        released.contains(example),
+        "{example:?} is not among {released:#?}"
+    );
     Version::New.install();
     let new = list();
     let lost: Vec<_> = released.difference(&new).collect();
-    assert!(lost.is_empty(), "the new version lacks {lost:#?}, and has {new:#?}");
+    assert!(
+        lost.is_empty(),
+        "the new version lacks {lost:#?}, and has {new:#?}"
+    );
 }
 
 /// The lines under a heading of a help text.
@@ -49,7 +55,10 @@ fn command_lines(host: &Host, command: &str) -> Names {
         let (choices, _) = rest.split_once(']').unwrap();
         words.extend(choices.split(',').map(|choice| choice.trim().to_owned()));
     }
-    let mut lines: Names = words.iter().map(|word| format!("tfgpu{command} {word}")).collect();
+    let mut lines: Names = words
+        .iter()
+        .map(|word| format!("tfgpu{command} {word}"))
+        .collect();
     for line in section(&help, "Commands:") {
         let subcommand = line.split_whitespace().next().unwrap();
         if subcommand != "help" {
@@ -64,7 +73,9 @@ fn command_lines(host: &Host, command: &str) -> Names {
 fn every_command_and_flag_is_kept() {
     isolated(|| {
         let host = Host::upgradable(1, Version::Released);
-        assert_none_is_lost("tfgpu hook bind --state-dir VALUE", || command_lines(&host, ""));
+        assert_none_is_lost("tfgpu hook bind --state-dir VALUE", || {
+            command_lines(&host, "")
+        });
     });
 }
 
@@ -89,14 +100,31 @@ const REQUESTS: [&str; 14] = [
 
 /// What a pod's container `main` gets on an idle host, as lines such as `devices=1 gets TFGPU_GPUS=…`.
 fn effects_of(host: &Host, request: &str) -> Vec<String> {
-    let spec = json(&host.precreate(&spec("containerd-1.7-container", request)).ok());
+    let spec = json(
+        &host
+            .precreate(&spec("containerd-1.7-container", request))
+            .ok(),
+    );
     for lease in host.leases() {
-        host.tfgpu("release --force").arg(lease["id"].as_str().unwrap()).ok();
+        host.tfgpu("release --force")
+            .arg(lease["id"].as_str().unwrap())
+            .ok();
     }
-    ["TFGPU_GPUS", "TFGPU_MEMORY_MIB", "CUDA_VISIBLE_DEVICES", "TF_FORCE_GPU_ALLOW_GROWTH", "PYTHONPATH"]
-        .iter()
-        .map(|name| format!("{request} gets {name}={}", env_of(&spec, name).unwrap_or("(unset)")))
-        .collect()
+    [
+        "TFGPU_GPUS",
+        "TFGPU_MEMORY_MIB",
+        "CUDA_VISIBLE_DEVICES",
+        "TF_FORCE_GPU_ALLOW_GROWTH",
+        "PYTHONPATH",
+    ]
+    .iter()
+    .map(|name| {
+        format!(
+            "{request} gets {name}={}",
+            env_of(&spec, name).unwrap_or("(unset)")
+        )
+    })
+    .collect()
 }
 
 #[test]
@@ -112,11 +140,17 @@ fn every_annotation_has_the_same_effect() {
         let request_flags: Vec<String> = section(&help, "Request").flat_map(flags_on).collect();
         assert!(!request_flags.is_empty(), "{help}");
         for flag in request_flags {
-            assert_has(&REQUESTS.join(";"), &flag.trim_start_matches('-').replace(" VALUE", "="));
+            assert_has(
+                &REQUESTS.join(";"),
+                &flag.trim_start_matches('-').replace(" VALUE", "="),
+            );
         }
 
         assert_none_is_lost("memory=8GiB gets TFGPU_MEMORY_MIB=8192", || {
-            REQUESTS.iter().flat_map(|request| effects_of(&host, request)).collect()
+            REQUESTS
+                .iter()
+                .flat_map(|request| effects_of(&host, request))
+                .collect()
         });
     });
 }
@@ -148,7 +182,11 @@ fn every_config_key_is_still_read() {
         for version in [Version::Released, Version::New] {
             version.install();
             let spec = host.grant("fraction=0.25");
-            assert_eq!(env_of(&spec, "TFGPU_GPUS"), Some(host.uuid(0)), "{version:?}");
+            assert_eq!(
+                env_of(&spec, "TFGPU_GPUS"),
+                Some(host.uuid(0)),
+                "{version:?}"
+            );
             assert_eq!(env_of(&spec, "TFGPU_FRACTION"), Some("0.25"), "{version:?}");
             assert_has(&host.ask("count=1").exits(exit::NO_ROOM), "quota of 0.5");
         }
@@ -206,16 +244,25 @@ fn every_field_of_the_status_is_kept() {
         let (host, _processes) = busy_host();
         let status = host.status();
         for list in ["gpus", "leases", "waiters", "ignored"] {
-            assert!(!items(&status[list]).is_empty(), "{list} shows no fields in {status}");
+            assert!(
+                !items(&status[list]).is_empty(),
+                "{list} shows no fields in {status}"
+            );
         }
-        assert_none_is_lost(".gpus[].outsiders[].pid: number", || fields_of(&host.status()));
+        assert_none_is_lost(".gpus[].outsiders[].pid: number", || {
+            fields_of(&host.status())
+        });
     });
 }
 
 fn doctors_fields_and_checks(host: &Host) -> Names {
     let report = json(&host.tfgpu("doctor --json").run().stdout);
     let mut names = fields_of(&report);
-    names.extend(column(&report["checks"], "name").iter().map(|name| format!("the check {name}")));
+    names.extend(
+        column(&report["checks"], "name")
+            .iter()
+            .map(|name| format!("the check {name}")),
+    );
     names
 }
 
@@ -227,7 +274,9 @@ fn every_field_and_check_of_the_doctor_is_kept() {
         host.tfgpu("install podman docker cri-o containerd").ok();
         // Only a check that warns or fails has a remedy.
         host.quirk(0, "persistent 0");
-        assert_none_is_lost(".checks[].remedy: string", || doctors_fields_and_checks(&host));
+        assert_none_is_lost(".checks[].remedy: string", || {
+            doctors_fields_and_checks(&host)
+        });
     });
 }
 
@@ -250,14 +299,23 @@ fn metrics(host: &Host) -> Names {
 fn every_metric_and_label_is_kept() {
     isolated(|| {
         let (host, _processes) = busy_host();
-        let labels = format!(r#"gpu="0",uuid="{}",model="{}""#, host.uuid(0), host.scenario.cards[0].name);
-        assert_none_is_lost(&format!("tfgpu_gpu_room_bytes{{{labels}}}"), || metrics(&host));
+        let labels = format!(
+            r#"gpu="0",uuid="{}",model="{}""#,
+            host.uuid(0),
+            host.scenario.cards[0].name
+        );
+        assert_none_is_lost(&format!("tfgpu_gpu_room_bytes{{{labels}}}"), || {
+            metrics(&host)
+        });
     });
 }
 
 /// The names in the output of `env`.
 fn variables(env: &str) -> Names {
-    env.lines().filter_map(|line| line.split_once('=')).map(|(name, _)| name.to_owned()).collect()
+    env.lines()
+        .filter_map(|line| line.split_once('='))
+        .map(|(name, _)| name.to_owned())
+        .collect()
 }
 
 const QUARTER: &str = "--annotation tfgpu.fraction=0.25";
@@ -268,7 +326,9 @@ fn every_variable_of_a_container_is_kept() {
     isolated(|| {
         let host = Host::upgradable(1, Version::Released);
         let podman = wired_podman(&host);
-        assert_none_is_lost("TFGPU_FRACTION", || variables(&podman.shell(QUARTER, "env").ok()));
+        assert_none_is_lost("TFGPU_FRACTION", || {
+            variables(&podman.shell(QUARTER, "env").ok())
+        });
     });
 }
 
@@ -277,7 +337,9 @@ fn every_variable_of_a_container_is_kept() {
 fn every_variable_of_a_job_is_kept() {
     isolated(|| {
         let host = Host::upgradable(1, Version::Released);
-        assert_none_is_lost("TFGPU_FRACTION", || variables(&host.tfgpu("run --fraction 0.25 env").ok()));
+        assert_none_is_lost("TFGPU_FRACTION", || {
+            variables(&host.tfgpu("run --fraction 0.25 env").ok())
+        });
     });
 }
 
@@ -289,7 +351,12 @@ fn every_path_in_a_container_is_kept() {
         let podman = wired_podman(&host);
         let script = "find /run/tfgpu /usr /dev/nvidia*";
         assert_none_is_lost("/run/tfgpu/lib/libcuda.so", || {
-            podman.shell(QUARTER, script).ok().lines().map(str::to_owned).collect()
+            podman
+                .shell(QUARTER, script)
+                .ok()
+                .lines()
+                .map(str::to_owned)
+                .collect()
         });
     });
 }

@@ -18,5 +18,8 @@ fn wired_podman(host: &Host) -> Podman {
 
 /// The names in one list of the status, `leases` or `waiters`, in the order that it gives them.
 fn names_in(host: &Host, list: &str) -> Vec<String> {
-    column(&host.status()[list], "name").into_iter().map(str::to_owned).collect()
+    column(&host.status()[list], "name")
+        .into_iter()
+        .map(str::to_owned)
+        .collect()
 }

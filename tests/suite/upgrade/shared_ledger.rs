@@ -12,7 +12,10 @@ fn does_not_overbook(writer: Version, reader: Version) {
     let _whole = host.job("--devices 1");
 
     reader.install();
-    assert_eq!(items(&host.status()["ignored"]), [] as [serde_json::Value; 0]);
+    assert_eq!(
+        items(&host.status()["ignored"]),
+        [] as [serde_json::Value; 0]
+    );
     host.ask("fraction=0.26").exits(exit::NO_ROOM);
     assert_eq!(host.chosen("fraction=0.25"), [0]);
     host.ask("fraction=0.01").exits(exit::NO_ROOM);
@@ -42,15 +45,22 @@ fn keeps_the_order_of_the_queue(earlier: Version, later: Version) {
 
     // Half of the GPU is free, but the first waiter is waiting for it.
     later.install();
-    assert_has(&host.ask("fraction=0.25").exits(exit::NO_ROOM), "waiting in the queue");
+    assert_has(
+        &host.ask("fraction=0.25").exits(exit::NO_ROOM),
+        "waiting in the queue",
+    );
     let _second = host.job("--fraction 0.5 --wait 5m --name second");
     assert_eq!(names_in(&host, "waiters"), ["first", "second"]);
 
     drop(running);
-    until("the first waiter runs", || names_in(&host, "leases") == ["first"]);
+    until("the first waiter runs", || {
+        names_in(&host, "leases") == ["first"]
+    });
     assert_eq!(names_in(&host, "waiters"), ["second"]);
     drop(first);
-    until("the second waiter runs", || names_in(&host, "leases") == ["second"]);
+    until("the second waiter runs", || {
+        names_in(&host, "leases") == ["second"]
+    });
 }
 
 #[test]

@@ -16,7 +16,8 @@ fn wired_docker(host: &Host) -> Docker {
 }
 
 fn start_in_docker(docker: &Docker, name: &str) {
-    let flags = format!("--name {name} --network none --stop-timeout 0 --runtime tfgpu {QUARTER_OF_GPU_0}");
+    let flags =
+        format!("--name {name} --network none --stop-timeout 0 --runtime tfgpu {QUARTER_OF_GPU_0}");
     docker.command(&format!("run -d {flags} {IMAGE}")).ok();
 }
 
@@ -57,7 +58,10 @@ fn everything_is_still_listed() {
         let before = host.status();
 
         Version::New.install();
-        assert_eq!(names_in(&host, "leases"), ["in-podman", "in-docker", "share", "whole"]);
+        assert_eq!(
+            names_in(&host, "leases"),
+            ["in-podman", "in-docker", "share", "whole"]
+        );
         assert_eq!(names_in(&host, "waiters"), ["waiter"]);
         assert_includes(&host.status(), &before, "status");
     });
@@ -70,9 +74,15 @@ fn assert_exec_has_its_share(host: &Host, mut exec: Command) {
     let said = exec.words("sh -c").arg(script).ok();
     let leases = host.leases();
     assert_eq!(leases.len(), 1);
-    assert_has(&said, &format!("TFGPU_LEASE={}\n", leases[0]["id"].as_str().unwrap()));
+    assert_has(
+        &said,
+        &format!("TFGPU_LEASE={}\n", leases[0]["id"].as_str().unwrap()),
+    );
     assert_has(&said, &format!("TFGPU_GPUS={}\n", host.uuid(0)));
-    assert_has(&said, &format!("TFGPU_MEMORY_MIB={}\n", driver::CAPACITY / 4));
+    assert_has(
+        &said,
+        &format!("TFGPU_MEMORY_MIB={}\n", driver::CAPACITY / 4),
+    );
     assert_has(&said, "libcuda.so host");
     assert_reaches_only(host, &said, 0);
 }
@@ -83,7 +93,9 @@ fn a_podman_container_keeps_its_gpu_until_it_is_stopped() {
     isolated(|| {
         let host = Host::upgradable(2, Version::Released);
         let podman = wired_podman(&host);
-        podman.detached("train", &format!("{QUARTER_OF_GPU_0} --cap-add mknod")).ok();
+        podman
+            .detached("train", &format!("{QUARTER_OF_GPU_0} --cap-add mknod"))
+            .ok();
 
         Version::New.install();
         // Podman gives `exec` the container's own env and not the hook's, so the docs say to source this file.
@@ -141,9 +153,11 @@ fn a_container_that_is_being_created_is_bound_and_released() {
 
         // The spec holds the arguments that the released program chose for its hooks.
         Version::New.install();
-        host.run_hook(&spec, "createRuntime", "container", container.pid()).ok();
+        host.run_hook(&spec, "createRuntime", "container", container.pid())
+            .ok();
         assert_eq!(host.leases()[0]["state"], "bound");
-        host.run_hook(&spec, "poststop", "container", container.pid()).ok();
+        host.run_hook(&spec, "poststop", "container", container.pid())
+            .ok();
         assert_eq!(host.ledger_files(), 0);
     });
 }
@@ -171,7 +185,10 @@ fn a_waiter_hands_its_turn_to_the_new_hook() {
         let running = host.job("--count 1");
         let engine = podman.detached("train", "");
         let mut queued = host.tfgpu("run --fraction 0.75 --wait 5m --");
-        let queued = queued.arg(engine.get_program()).args(engine.get_args()).start("");
+        let queued = queued
+            .arg(engine.get_program())
+            .args(engine.get_args())
+            .start("");
         until("it waits", || names_in(&host, "waiters").len() == 1);
 
         Version::New.install();
@@ -211,8 +228,14 @@ fn engines_files() -> BTreeMap<String, (String, String)> {
         "/usr/share/tfgpu",
         "/var/lib/tfgpu",
     ];
-    let existing = folders.iter().filter(|folder| std::path::Path::new(folder).exists());
-    let listing = command("find").args(existing).words("-type f -printf").arg("%m %p\n").ok();
+    let existing = folders
+        .iter()
+        .filter(|folder| std::path::Path::new(folder).exists());
+    let listing = command("find")
+        .args(existing)
+        .words("-type f -printf")
+        .arg("%m %p\n")
+        .ok();
     let mut files = BTreeMap::new();
     for line in listing.lines() {
         let (mode, path) = line.split_once(' ').unwrap();
@@ -227,8 +250,14 @@ fn uninstall_restores_the_engines_files_byte_for_byte() {
     isolated(|| {
         let host = Host::upgradable(1, Version::Released);
         // Only the copy that `install` keeps can bring this spacing back.
-        write("/etc/docker/daemon.json", "{ \"mtu\" :1450,\r\n\t\"runtimes\": { } }");
-        write("/etc/containerd/config.toml", "# By hand.\nversion   = 2\n\n\n[metrics]\n\taddress = ''");
+        write(
+            "/etc/docker/daemon.json",
+            "{ \"mtu\" :1450,\r\n\t\"runtimes\": { } }",
+        );
+        write(
+            "/etc/containerd/config.toml",
+            "# By hand.\nversion   = 2\n\n\n[metrics]\n\taddress = ''",
+        );
         let original = engines_files();
         host.tfgpu("install podman docker cri-o containerd").ok();
         assert_has(&read("/etc/docker/daemon.json"), "tfgpu-runtime");
