@@ -1,33 +1,15 @@
-//! The real programs, against a simulated driver. Tests that need more are ignored, and say what.
+//! The real programs, against a simulated driver. A test that needs more is ignored, and says what
+//! it needs.
 
 #[path = "../support/mod.rs"]
 mod support;
 
-mod admin;
-mod config_proto;
-mod demo;
-mod discovery;
-mod docker;
-mod doctor;
-mod hard_limit;
+mod cluster;
+mod commands;
+mod engines;
+mod gpus;
 mod hardware;
-mod install;
-mod jobs;
-mod leases;
-mod loader;
-mod nvml_use;
-mod packages;
-mod podman;
-mod pods;
-mod precreate;
-mod queue;
-mod runtime;
-#[cfg(feature = "cluster")]
-mod scheduler;
-mod selftest;
-mod sick_gpus;
-mod sick_hosts;
-mod stress;
-mod untrusted;
+mod ledger;
+mod start;
 mod upgrade;
-mod users;
+mod workloads;

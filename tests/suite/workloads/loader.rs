@@ -1,6 +1,6 @@
 //! The Python loader, under real interpreters and frameworks.
 
-use crate::hard_limit::Created;
+use super::hard_limit::Created;
 use crate::support::engines::*;
 use crate::support::*;
 use std::process::Command;

@@ -1,0 +1,5 @@
+//! Real Kubernetes.
+
+mod pods;
+#[cfg(feature = "cluster")]
+mod scheduler;

@@ -1,0 +1,4 @@
+//! Real container engines and runtimes.
+
+mod docker;
+mod podman;

@@ -1,0 +1,4 @@
+//! GPUs and drivers that are faulty or unusual.
+
+mod sick_gpus;
+mod sick_hosts;

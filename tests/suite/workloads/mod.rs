@@ -1,0 +1,5 @@
+//! How a workload is kept to its share.
+
+mod config_proto;
+mod hard_limit;
+mod loader;
