@@ -9,6 +9,7 @@ mod commands;
 mod engines;
 mod gpus;
 mod hardware;
+mod harness;
 mod ledger;
 mod start;
 mod upgrade;

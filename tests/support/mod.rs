@@ -9,6 +9,7 @@ pub mod host;
 pub mod process;
 #[cfg(feature = "cluster")]
 pub mod scheduling;
+mod signals;
 mod version;
 
 pub use driver::{Layout, Scenario};

@@ -81,6 +81,7 @@ impl Run for Command {
 
     /// Files, not pipes: a container that inherits them must not keep us waiting.
     fn start(&mut self, input: &str) -> Background {
+        super::signals::reset_for_children();
         let [mut stdin, stdout, stderr] = [(); 3].map(|()| tempfile::tempfile().unwrap());
         stdin.write_all(input.as_bytes()).unwrap();
         stdin.rewind().unwrap();
