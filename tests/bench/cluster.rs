@@ -89,7 +89,8 @@ fn main() {
                 .flat_map(|n| with_report(format!("n{n}")))
                 .collect::<Vec<_>>(),
         );
-        let (mut rates, mut spent) = ([Vec::new(), Vec::new()], 0.0);
+        let mut rates = [Vec::new(), Vec::new()];
+        let mut spent = 0.0;
         for _ in 0..ROUNDS {
             let before = busy(&extender);
             rates[0].push(rate(&cluster, true));

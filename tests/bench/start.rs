@@ -110,7 +110,8 @@ impl Busy {
 }
 
 fn lifecycle() {
-    let (host, runc) = (Host::new(8), "/usr/sbin/runc");
+    let host = Host::new(8);
+    let runc = "/usr/sbin/runc";
     host.configure(&format!("runtime = {runc:?}"));
     command("runc spec --bundle").arg(host.path("")).ok();
     let mut spec = json(&read(host.path("config.json")));
@@ -233,7 +234,9 @@ fn burst() {
 fn slow_cards() {
     let [all, one] = [8, 1].map(|slow| {
         let mut idle = Busy::new(0, &spec("podman-5", "memory=1GiB"));
-        (0..slow).for_each(|card| idle.host.quirk(card, "delay Handle 200"));
+        for card in 0..slow {
+            idle.host.quirk(card, Quirk::TakesMs("Handle", 200));
+        }
         idle
     });
     row(
@@ -246,7 +249,8 @@ fn slow_cards() {
 fn loader() {
     let host = Host::new(1);
     let [loader, cached] = [(); 2].map(|()| host.mounted(&host.grant("fraction=0.25"), "python"));
-    let (none, empty) = (host.path("none"), host.path("empty"));
+    let none = host.path("none");
+    let empty = host.path("empty");
     write(none.join("other"), "");
     write(empty.join("sitecustomize.py"), "");
     let program = tool("tensorflow/bin/python");

@@ -124,7 +124,7 @@ fn hiding_a_cordoned_gpu_from_nvml_leaves_the_others_as_they_were() {
         .run()
     };
     host.tfgpu(&format!("cordon {}", ready[0]["index"])).ok();
-    assert_has(&run(ready[0]).exits(3), "cordoned");
+    assert_has(&run(ready[0]).exits(exit::NO_ROOM), "cordoned");
     for gpu in &ready[1..] {
         assert_eq!(run(gpu).ok().trim(), gpu["uuid"]);
     }

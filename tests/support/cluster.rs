@@ -75,10 +75,15 @@ impl Cluster {
 
     /// Adds containerd, with the settings in `packaging/`, and a kubelet.
     pub fn with_node(mut self) -> Self {
-        // Private copies of the kernel settings that the kubelet insists on.
-        let settings = "vm/overcommit_memory 1,vm/panic_on_oom 0,kernel/panic 10,kernel/panic_on_oops 1,\
-                        kernel/keys/root_maxkeys 1000000,kernel/keys/root_maxbytes 25000000";
-        for (setting, value) in settings.split(',').filter_map(|pair| pair.split_once(' ')) {
+        // The kubelet insists on these kernel settings, so it gets private copies of them.
+        for (setting, value) in [
+            ("vm/overcommit_memory", "1"),
+            ("vm/panic_on_oom", "0"),
+            ("kernel/panic", "10"),
+            ("kernel/panic_on_oops", "1"),
+            ("kernel/keys/root_maxkeys", "1000000"),
+            ("kernel/keys/root_maxbytes", "25000000"),
+        ] {
             write(scratch(setting), value);
             command("mount --bind")
                 .arg(scratch(setting))

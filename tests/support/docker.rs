@@ -4,7 +4,7 @@ use super::engines::{IMAGE, image_tar};
 use super::{Background, Run, command, read, repo, tool, until, write};
 use std::process::Command;
 
-/// `program` with Docker's and containerd's programs first on its path.
+/// A command with Docker's and containerd's programs first on its `PATH`.
 pub fn with_docker_tools(words: &str) -> Command {
     let mut command = command(words);
     command.env(
@@ -20,7 +20,7 @@ pub fn with_docker_tools(words: &str) -> Command {
 pub struct Docker(pub Background);
 
 impl Docker {
-    /// With the settings in `packaging/`.
+    /// Starts the daemon with the settings in `packaging/`.
     pub fn new(flags: &str) -> Self {
         write(
             "/etc/docker/daemon.json",
@@ -29,6 +29,7 @@ impl Docker {
         Self::as_configured(flags)
     }
 
+    /// Starts the daemon with the settings that are in `/etc/docker`.
     pub fn as_configured(flags: &str) -> Self {
         let mut daemon =
             with_docker_tools("dockerd --bridge none --iptables=false --ip-forward=false");

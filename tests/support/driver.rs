@@ -1,6 +1,6 @@
 //! The simulated driver: its libraries, and the scenario that the stand-in NVML plays.
 
-use super::{MIB, Run, command, read, repo, write, write_program};
+use super::{MIB, Quirk, Run, command, read, repo, write, write_program};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::{fs, os::unix::fs::symlink};
@@ -11,10 +11,15 @@ pub const TRIPLET: &str = if cfg!(target_arch = "aarch64") {
 } else {
     "x86_64-linux-gnu"
 };
-/// Of the default card, in MiB.
+/// The default GPU's capacity, in MiB.
 pub const CAPACITY: u64 = 81_080;
+/// The share that `fraction=0.25` gets of the default GPU.
+pub const QUARTER_MIB: u64 = CAPACITY / 4;
+/// The PID of a process that is always alive, and belongs to no lease.
+pub const OUTSIDER: u32 = 1;
 /// What the driver keeps of every GPU, in MiB.
 pub const RESERVED: u64 = 840;
+/// The PCI bus of GPU 0. Each later GPU is on the next bus.
 const FIRST_BUS: usize = 16;
 
 /// Each library's name, and its SONAME's number where that is not the driver's version.
@@ -65,6 +70,7 @@ pub fn compile(source: &str, flags: &str) -> PathBuf {
     built
 }
 
+/// A shared library that says where it came from when `load` loads it.
 pub fn library(soname: &str, origin: &str) -> PathBuf {
     compile(
         "library.c",
@@ -72,9 +78,10 @@ pub fn library(soname: &str, origin: &str) -> PathBuf {
     )
 }
 
+/// Where a distribution puts the driver's files.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Layout {
-    /// With its flavour, such as `current`.
+    /// Debian's layout for a flavour of the driver, such as `current`.
     Debian(&'static str),
     Ubuntu,
     Rhel,
@@ -83,61 +90,66 @@ pub enum Layout {
 }
 
 impl Layout {
-    /// Installs the driver under `root`, and returns the folder of its NVML.
+    /// Installs the driver under `root`, and returns the directory of its NVML.
     pub fn install(self, root: &Path) -> PathBuf {
-        let multiarch = format!("usr/lib/{TRIPLET}");
-        let (folder, smi) = match self {
-            Self::Debian(flavour) => (
-                format!("{multiarch}/nvidia/{flavour}"),
-                format!("usr/lib/nvidia/{flavour}/nvidia-smi"),
-            ),
-            Self::Ubuntu => (multiarch.clone(), "usr/bin/nvidia-smi".into()),
-            Self::Rhel => ("usr/lib64".into(), "usr/bin/nvidia-smi".into()),
-            Self::Prefix => ("lib64".into(), "bin/nvidia-smi".into()),
-        };
-        let is_debian = matches!(self, Self::Debian(_));
-        write_program(root.join(&smi), "#!/bin/sh\necho stand-in nvidia-smi\n");
-        let put = |built: PathBuf, name: &str, number: &str| {
-            let folder = root.join(if is_debian && number == VERSION {
-                &multiarch
-            } else {
-                &folder
-            });
-            let file = format!("{name}.so.{VERSION}");
-            write(folder.join(&file), fs::read(built).unwrap());
-            if number != VERSION {
-                symlink(file, folder.join(format!("{name}.so.{number}"))).unwrap();
-            }
-        };
-        put(
-            compile("nvml.c", "-shared -fPIC -Wl,-soname,libnvidia-ml.so.1"),
-            "libnvidia-ml",
-            "1",
+        write_program(
+            root.join(self.smi()),
+            "#!/bin/sh\necho stand-in nvidia-smi\n",
         );
+        let nvml = compile("nvml.c", "-shared -fPIC -Wl,-soname,libnvidia-ml.so.1");
+        self.install_library(root, &nvml, "libnvidia-ml", "1");
         for (name, number) in LIBRARIES {
-            put(
-                library(&format!("{name}.so.{number}"), "host"),
-                name,
-                number,
-            );
+            let built = library(&format!("{name}.so.{number}"), "host");
+            self.install_library(root, &built, name, number);
         }
-        if is_debian {
-            let link = |target: &str, at: &str| {
-                fs::create_dir_all(root.join(at).parent().unwrap()).unwrap();
-                symlink(format!("/{target}"), root.join(at)).unwrap();
-            };
-            link(
-                &format!("{folder}/libnvidia-ml.so.1"),
-                "etc/alternatives/nvidia--ml",
-            );
-            link(
-                "etc/alternatives/nvidia--ml",
-                &format!("{multiarch}/libnvidia-ml.so.1"),
-            );
-            link(&smi, "etc/alternatives/nvidia--smi");
-            link("etc/alternatives/nvidia--smi", "usr/bin/nvidia-smi");
+        if let Self::Debian(_) = self {
+            let nvml = format!("{}/libnvidia-ml.so.1", self.library_folder());
+            let usual_nvml = format!("usr/lib/{TRIPLET}/libnvidia-ml.so.1");
+            add_alternative(root, "nvidia--ml", &usual_nvml, &nvml);
+            add_alternative(root, "nvidia--smi", "usr/bin/nvidia-smi", &self.smi());
         }
-        root.join(folder)
+        root.join(self.library_folder())
+    }
+
+    fn library_folder(self) -> String {
+        match self {
+            Self::Debian(flavour) => format!("usr/lib/{TRIPLET}/nvidia/{flavour}"),
+            Self::Ubuntu => format!("usr/lib/{TRIPLET}"),
+            Self::Rhel => "usr/lib64".into(),
+            Self::Prefix => "lib64".into(),
+        }
+    }
+
+    fn smi(self) -> String {
+        match self {
+            Self::Debian(flavour) => format!("usr/lib/nvidia/{flavour}/nvidia-smi"),
+            Self::Ubuntu | Self::Rhel => "usr/bin/nvidia-smi".into(),
+            Self::Prefix => "bin/nvidia-smi".into(),
+        }
+    }
+
+    /// Installs `built` as `NAME.so.VERSION`, with a link for its SONAME, `NAME.so.NUMBER`.
+    fn install_library(self, root: &Path, built: &Path, name: &str, number: &str) {
+        let folder = match self {
+            // Debian keeps a library in the usual place if its SONAME has the driver's version.
+            Self::Debian(_) if number == VERSION => root.join("usr/lib").join(TRIPLET),
+            _ => root.join(self.library_folder()),
+        };
+        let file = format!("{name}.so.{VERSION}");
+        write(folder.join(&file), fs::read(built).unwrap());
+        if number != VERSION {
+            symlink(file, folder.join(format!("{name}.so.{number}"))).unwrap();
+        }
+    }
+}
+
+/// Links `path` to `target` through `/etc/alternatives`, as Debian does.
+fn add_alternative(root: &Path, name: &str, path: &str, target: &str) {
+    let alternative = format!("etc/alternatives/{name}");
+    for (link, points_to) in [(path, alternative.as_str()), (&alternative, target)] {
+        let link = root.join(link);
+        fs::create_dir_all(link.parent().unwrap()).unwrap();
+        symlink(format!("/{points_to}"), link).unwrap();
     }
 }
 
@@ -146,35 +158,24 @@ pub struct Card {
     pub uuid: String,
     pub name: String,
     pub minor: u32,
-    /// In MiB, as are the next two.
+    /// In MiB.
     pub capacity: u64,
-    /// Memory in use that no process accounts for.
+    /// The MiB in use that no process accounts for.
     pub ownerless: u64,
+    /// Each process's PID, and the MiB that it uses.
     pub processes: Vec<(u32, u64)>,
     /// Whether the kernel module knows its UUID, which some GPUs tell only once they have been opened.
     pub uuid_cached: bool,
-    /// It has left the bus, so that neither NVML nor the kernel module lists it.
+    /// Whether it has left the bus, so that neither NVML nor the kernel module lists it.
     pub removed: bool,
-    /// Further lines of the scenario.
-    pub quirks: Vec<String>,
+
+    pub quirks: Vec<Quirk>,
 }
 
 impl Card {
-    fn used(&self) -> u64 {
-        (self.ownerless + self.processes.iter().map(|(_, mib)| mib).sum::<u64>()).min(self.capacity)
-    }
-}
-
-#[derive(Clone, Debug)]
-pub struct Scenario {
-    pub cards: Vec<Card>,
-    pub quirks: Vec<String>,
-}
-
-impl Scenario {
-    /// Idle cards whose minors differ from their indices.
-    pub fn idle(count: u32) -> Self {
-        let card = |index| Card {
+    /// An idle GPU whose minor differs from its index, so that a test notices if they are confused.
+    fn idle(index: u32, count: u32) -> Self {
+        Self {
             uuid: format!("GPU-a{index:02x}00000-1111-2222-3333-444444444444"),
             name: "NVIDIA A100-SXM4-80GB".into(),
             minor: (index + 1) % count.max(2),
@@ -184,9 +185,55 @@ impl Scenario {
             uuid_cached: true,
             removed: false,
             quirks: Vec::new(),
-        };
+        }
+    }
+
+    fn used(&self) -> u64 {
+        let by_processes: u64 = self.processes.iter().map(|(_, mib)| mib).sum();
+        (self.ownerless + by_processes).min(self.capacity)
+    }
+
+    fn scenario_lines(&self, bus: usize) -> Vec<String> {
+        let mut lines = vec![
+            "gpu".to_owned(),
+            format!("uuid {}", self.uuid),
+            format!("name {}", self.name),
+            format!("minor {}", self.minor),
+            format!("bus {bus}"),
+            "persistent 1".to_owned(),
+            format!("total {}", (self.capacity + RESERVED) * MIB),
+            format!("reserved {}", RESERVED * MIB),
+            format!("used {}", self.used() * MIB),
+        ];
+        for (pid, mib) in &self.processes {
+            lines.push(format!("process {pid} {}", mib * MIB));
+        }
+        lines.extend(self.quirks.iter().map(Quirk::to_string));
+        lines
+    }
+
+    /// The GPU's `information` file, as the kernel module's nv-procfs.c writes it.
+    fn information(&self, address: &str) -> String {
+        let mut text = format!("Model: \t\t {}\nIRQ:   \t\t 140\n", self.name);
+        if self.uuid_cached {
+            text += &format!("GPU UUID: \t {}\n", self.uuid);
+        }
+        text += &format!("Bus Type: \t PCIe\nBus Location: \t {address}\n");
+        text += &format!("Device Minor: \t {}\nGPU Excluded:\t No\n", self.minor);
+        text
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Scenario {
+    pub cards: Vec<Card>,
+    pub quirks: Vec<Quirk>,
+}
+
+impl Scenario {
+    pub fn idle(count: u32) -> Self {
         Self {
-            cards: (0..count).map(card).collect(),
+            cards: (0..count).map(|index| Card::idle(index, count)).collect(),
             quirks: Vec::new(),
         }
     }
@@ -198,81 +245,36 @@ impl Scenario {
             .filter(|(_, card)| !card.removed)
     }
 
+    /// The scenario as the stand-in reads it.
     pub fn text(&self) -> String {
-        let mut lines = [vec![format!("driver {VERSION}")], self.quirks.clone()].concat();
+        let mut lines = vec![format!("driver {VERSION}")];
+        lines.extend(self.quirks.iter().map(Quirk::to_string));
         for (index, card) in self.present() {
-            let Card {
-                uuid,
-                name,
-                minor,
-                capacity,
-                processes,
-                quirks,
-                ..
-            } = card;
-            lines.push(format!(
-                "gpu\nuuid {uuid}\nname {name}\nminor {minor}\nbus {}\npersistent 1",
-                FIRST_BUS + index
-            ));
-            lines.push(format!(
-                "total {}\nreserved {}\nused {}",
-                (capacity + RESERVED) * MIB,
-                RESERVED * MIB,
-                card.used() * MIB
-            ));
-            lines.extend(
-                processes
-                    .iter()
-                    .map(|(pid, mib)| format!("process {pid} {}", mib * MIB)),
-            );
-            lines.extend(quirks.iter().cloned());
+            lines.extend(card.scenario_lines(FIRST_BUS + index));
         }
         lines.join("\n") + "\n"
     }
 
     /// What `nvidia-smi` prints for the self-test's query.
     pub fn smi_listing(&self) -> String {
-        let line = |(index, card): (usize, &Card)| {
-            let Card {
-                uuid,
-                name,
-                capacity,
-                ..
-            } = card;
-            format!(
-                "{index}, {uuid}, {VERSION}, {}, {RESERVED}, {}, {name}\n",
-                capacity + RESERVED,
-                card.used()
-            )
-        };
-        self.cards.iter().enumerate().map(line).collect()
+        let mut listing = String::new();
+        for (index, card) in self.cards.iter().enumerate() {
+            let Card { uuid, name, .. } = card;
+            let total = card.capacity + RESERVED;
+            let used = card.used();
+            listing +=
+                &format!("{index}, {uuid}, {VERSION}, {total}, {RESERVED}, {used}, {name}\n");
+        }
+        listing
     }
 
-    /// Each GPU's PCI address, and its `information` file as the kernel module's nv-procfs.c writes it.
+    /// Each GPU's PCI address, and its `information` file.
     pub fn kernel_list(&self) -> Vec<(String, String)> {
         let mut list = Vec::new();
-        for (
-            index,
-            Card {
-                uuid,
-                name,
-                minor,
-                uuid_cached,
-                ..
-            },
-        ) in self.present()
-        {
+        for (index, card) in self.present() {
             let address = format!("0000:{:02x}:00.0", FIRST_BUS + index);
-            let uuid = if *uuid_cached {
-                format!("GPU UUID: \t {uuid}\n")
-            } else {
-                String::new()
-            };
-            let text = format!(
-                "Model: \t\t {name}\nIRQ:   \t\t 140\n{uuid}Bus Type: \t PCIe\nBus Location: \t {address}\n\
-                 Device Minor: \t {minor}\nGPU Excluded:\t No\n"
-            );
-            list.push((address, text));
+            let information = card.information(&address);
+            list.push((address, information));
         }
         list
     }

@@ -3,6 +3,8 @@
 use super::driver::{TRIPLET, compile};
 use super::host::MAJOR;
 use super::{Host, Run, assert_has, command, repo, tool, write};
+use nix::unistd::{User, geteuid};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::{fs, process::Command};
 
@@ -17,47 +19,44 @@ pub fn isolated(body: impl FnOnce()) {
     isolated_on("native", body);
 }
 
+/// Like `isolated`, on the machine's own kind of cgroups (`native`) or on cgroup `v2`.
 pub fn isolated_on<F: FnOnce()>(cgroups: &str, body: F) {
     if is_isolated() {
-        return body();
+        body();
+        return;
     }
-    assert!(nix::unistd::geteuid().is_root(), "this test needs root");
-    let (_, test) = std::any::type_name::<F>()
-        .trim_end_matches("::{{closure}}")
-        .split_once("::")
-        .unwrap();
-    let mut again = Command::new(repo("tests/support/isolate"));
-    again
-        .arg(cgroups)
-        .arg(std::env::current_exe().unwrap())
+    assert!(geteuid().is_root(), "this test needs root");
+    // The closure's type is named like `suite::module::test::{{closure}}`.
+    let path = std::any::type_name::<F>().trim_end_matches("::{{closure}}");
+    let (_crate, test) = path.split_once("::").unwrap();
+    let said = this_program_isolated(cgroups)
         .words("--ignored --nocapture --exact")
-        .arg(test);
-    let said = again.ok();
+        .arg(test)
+        .ok();
     assert_has(&said, "1 passed");
     println!("{said}");
+}
+
+fn this_program_isolated(cgroups: &str) -> Command {
+    let mut command = Command::new(repo("tests/support/isolate"));
+    command.arg(cgroups).arg(std::env::current_exe().unwrap());
+    command
 }
 
 /// Makes the calling benchmark start again under `isolate`.
 #[allow(dead_code)]
 pub fn isolate_bench() {
-    use std::os::unix::process::CommandExt;
-    if !is_isolated() {
-        assert!(
-            nix::unistd::geteuid().is_root(),
-            "this benchmark needs root"
-        );
-        let mut again = Command::new(repo("tests/support/isolate"));
-        panic!(
-            "{}",
-            again
-                .arg("native")
-                .arg(std::env::current_exe().unwrap())
-                .args(std::env::args().skip(1))
-                .exec()
-        );
+    if is_isolated() {
+        return;
     }
+    assert!(geteuid().is_root(), "this benchmark needs root");
+    let error = this_program_isolated("native")
+        .args(std::env::args().skip(1))
+        .exec();
+    panic!("cannot run isolate: {error}");
 }
 
+/// A path in the isolated test's own temporary directory.
 pub fn scratch(name: &str) -> PathBuf {
     std::env::temp_dir().join(name)
 }
@@ -121,7 +120,7 @@ pub fn device_probe(host: &Host) -> String {
     )
 }
 
-/// Checks what `device_probe` printed.
+/// Checks that `device_probe` reached the granted GPU and the shared nodes, and no other GPU.
 #[track_caller]
 pub fn assert_reaches_only(host: &Host, said: &str, granted: usize) {
     for node in [
@@ -146,20 +145,31 @@ pub fn assert_reaches_only(host: &Host, said: &str, granted: usize) {
     }
 }
 
+/// These let Podman run with no systemd, no network and no right to raise a limit.
+const PODMAN_SETTINGS: &str = r#"[containers]
+default_ulimits = ["nofile=1024:1024", "nproc=4096:4096"]
+pids_limit = 0
+netns = "none"
+[engine]
+cgroup_manager = "cgroupfs"
+events_logger = "file"
+"#;
+
 pub struct Podman {
     prefix: PathBuf,
     pub runtime: PathBuf,
     /// Flags that come before every command.
     pub flags: String,
-    user: Option<nix::unistd::User>,
+    user: Option<User>,
 }
 
 impl Podman {
-    /// With the repository's hook file, and the test image imported.
+    /// Root's Podman 4 or 5, with the repository's hook file and the test image.
     pub fn new(version: u8, runtime: &str) -> Self {
         Self::of_user(version, runtime, None)
     }
 
+    /// Like `new`, but rootless if a user is named.
     pub fn of_user(version: u8, runtime: &str, user: Option<&str>) -> Self {
         let prefix = if version == 5 {
             tool("podman5")
@@ -171,9 +181,7 @@ impl Podman {
             .map(|at| prefix.join(at).join(runtime))
             .find(|path| path.exists())
             .unwrap();
-        let settings = "[containers]\ndefault_ulimits = [\"nofile=1024:1024\", \"nproc=4096:4096\"]\npids_limit = 0\n\
-                        netns = \"none\"\n[engine]\ncgroup_manager = \"cgroupfs\"\nevents_logger = \"file\"\n";
-        write("/etc/containers/containers.conf", settings);
+        write("/etc/containers/containers.conf", PODMAN_SETTINGS);
         write(
             scratch("hooks/tfgpu.json"),
             fs::read(repo("hooks/podman/tfgpu.json")).unwrap(),
@@ -199,10 +207,10 @@ impl Podman {
 
     pub fn command(&self, words: &str) -> Command {
         let podman = self.prefix.join("bin/podman");
-        let mut command = self
-            .user
-            .as_ref()
-            .map_or_else(|| Command::new(&podman), |user| as_user(user, &podman));
+        let mut command = match &self.user {
+            Some(user) => as_user(user, &podman),
+            None => Command::new(&podman),
+        };
         command
             .arg("--conmon")
             .arg(self.prefix.join("bin/conmon"))
@@ -227,21 +235,23 @@ impl Podman {
     }
 }
 
-pub fn add_user(name: &str) -> nix::unistd::User {
-    let find = || nix::unistd::User::from_name(name).unwrap();
-    if find().is_none() {
-        command("useradd -m -d").arg(scratch(name)).arg(name).ok();
-        command(&format!(
-            "install -d -m 700 -o {name} /run/user/{}",
-            find().unwrap().uid
-        ))
-        .ok();
+/// Finds a user, or adds them to the isolated machine.
+pub fn add_user(name: &str) -> User {
+    if let Some(user) = User::from_name(name).unwrap() {
+        return user;
     }
-    find().unwrap()
+    command("useradd -m -d").arg(scratch(name)).arg(name).ok();
+    let user = User::from_name(name).unwrap().unwrap();
+    command(&format!(
+        "install -d -m 700 -o {name} /run/user/{}",
+        user.uid
+    ))
+    .ok();
+    user
 }
 
-pub fn as_user(user: &nix::unistd::User, program: impl AsRef<Path>) -> Command {
-    use std::os::unix::process::CommandExt;
+/// A command that runs as `user`, with the env of that user's login.
+pub fn as_user(user: &User, program: impl AsRef<Path>) -> Command {
     let mut command = Command::new(program.as_ref());
     command
         .uid(user.uid.as_raw())

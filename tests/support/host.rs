@@ -1,8 +1,8 @@
 //! A simulated host in a temporary folder: driver, nodes, config and ledger.
 
 use super::driver::{VERSION, compile};
-use super::{Layout, Outcome, Run, Scenario, TFGPU, Version};
-use super::{env_of, items, json, read, spec, write, write_program};
+use super::{Background, Layout, Outcome, Quirk, Run, Scenario, TFGPU, Version};
+use super::{column, env_of, items, json, read, sleeper, spec, until, write, write_program};
 use nix::sys::stat::{Mode, SFlag, makedev, mknod};
 use serde_json::Value;
 use std::fs::{self, Permissions};
@@ -10,8 +10,11 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-/// No driver owns it: opening an allowed node fails with ENXIO, and a forbidden one with EPERM.
+/// The major number of the simulated nodes. No driver owns it, so opening an allowed node fails
+/// with ENXIO, and opening a forbidden one fails with EPERM.
 pub const MAJOR: u64 = 120;
+/// A lease is a record in the ledger, and a directory of files for its workload.
+pub const FILES_PER_LEASE: usize = 2;
 
 pub struct Host {
     folder: tempfile::TempDir,
@@ -35,10 +38,8 @@ impl Host {
     pub fn with_layout(gpus: u32, layout: Layout) -> Self {
         let folder = tempfile::tempdir().unwrap();
         fs::set_permissions(&folder, Permissions::from_mode(0o755)).unwrap();
-        let (nvml_folder, config) = (
-            layout.install(&folder.path().join("driver")),
-            folder.path().join("config.toml"),
-        );
+        let nvml_folder = layout.install(&folder.path().join("driver"));
+        let config = folder.path().join("config.toml");
         let mut host = Self {
             folder,
             nvml_folder,
@@ -104,7 +105,8 @@ impl Host {
     fn make_node(&mut self, name: &str, major: u64, minor: u64) {
         let path = self.path("driver/dev").join(name);
         if mknod(&path, SFlag::S_IFCHR, Mode::empty(), makedev(major, minor)).is_ok() {
-            return fs::set_permissions(path, Permissions::from_mode(0o666)).unwrap();
+            fs::set_permissions(path, Permissions::from_mode(0o666)).unwrap();
+            return;
         }
         let terminal = nix::pty::openpty(None, None).unwrap();
         symlink(nix::unistd::ttyname(&terminal.slave).unwrap(), path).unwrap();
@@ -147,6 +149,7 @@ impl Host {
         write(&self.config, lines + extra);
     }
 
+    /// Changes the scenario. A program that is running sees the change at its next `nvmlInit`.
     pub fn change(&mut self, change: impl FnOnce(&mut Scenario)) {
         change(&mut self.scenario);
         self.replace(
@@ -173,7 +176,8 @@ impl Host {
     }
 
     pub fn scenario_text(&self) -> String {
-        let (folder, dev) = (self.nvml_folder.display(), self.path("driver/dev"));
+        let folder = self.nvml_folder.display();
+        let dev = self.path("driver/dev");
         format!(
             "folder {folder}\ndev {}\n{}",
             dev.display(),
@@ -181,12 +185,10 @@ impl Host {
         )
     }
 
-    /// Writes the kernel module's list of GPUs, without a moment in which one that stays is absent.
+    /// Updates the kernel module's list of GPUs in place, so that a reader never misses a GPU.
     fn list_in_kernel(&self) {
-        let (folder, list) = (
-            self.path("driver/proc/driver/nvidia/gpus"),
-            self.scenario.kernel_list(),
-        );
+        let folder = self.path("driver/proc/driver/nvidia/gpus");
+        let list = self.scenario.kernel_list();
         fs::create_dir_all(&folder).unwrap();
         for gpu in fs::read_dir(&folder).unwrap().map(Result::unwrap) {
             if !list.iter().any(|(address, _)| gpu.file_name() == **address) {
@@ -199,18 +201,35 @@ impl Host {
         }
     }
 
+    /// Replaces a file by rename, so that no reader sees half of it.
     fn replace(&self, path: &Path, content: &str) {
         write(self.path("unfinished"), content);
         fs::rename(self.path("unfinished"), path).unwrap();
     }
 
-    pub fn quirk(&mut self, index: usize, line: &str) {
-        self.change(|scenario| scenario.cards[index].quirks.push(line.into()));
+    /// Gives one GPU a quirk.
+    pub fn quirk(&mut self, index: usize, quirk: Quirk) {
+        self.change(|scenario| scenario.cards[index].quirks.push(quirk));
+    }
+
+    /// Gives the whole driver a quirk.
+    pub fn driver_quirk(&mut self, quirk: Quirk) {
+        self.change(|scenario| scenario.quirks.push(quirk));
+    }
+
+    /// Takes away a GPU's quirks.
+    pub fn heal(&mut self, index: usize) {
+        self.change(|scenario| scenario.cards[index].quirks.clear());
+    }
+
+    /// Sets who uses a GPU: each process's PID, and its MiB.
+    pub fn set_processes(&mut self, index: usize, processes: &[(u32, u64)]) {
+        self.change(|scenario| scenario.cards[index].processes = processes.to_vec());
     }
 
     /// Gives the host cgroup v2, as a plain tree of files, with the driver on the back end `misc` or `dmem`.
-    pub fn offer_caps(&mut self, back_end: &str) {
-        self.change(|scenario| scenario.quirks.push(format!("memacct {back_end}")));
+    pub fn offer_caps(&mut self, back_end: &'static str) {
+        self.driver_quirk(Quirk::CapsThrough(back_end));
         self.make_cgroup("", &format!("cpu {back_end}"));
         if back_end == "dmem" {
             write(
@@ -220,13 +239,11 @@ impl Host {
         }
     }
 
-    /// A cgroup and its ancestors as crun leaves them, with no controller enabled. A plain tree cannot
-    /// react to a write, so `controllers` is what the cgroup is to have once they are enabled.
+    /// Creates a cgroup and its ancestors as crun leaves them, with no controller enabled. A plain
+    /// tree of files cannot react to a write, so the cgroup lists `controllers` from the start.
     pub fn make_cgroup(&self, cgroup: &str, controllers: &str) -> PathBuf {
-        let (root, leaf) = (
-            self.path("cgroup"),
-            self.path(format!("cgroup{cgroup}").as_str()),
-        );
+        let root = self.path("cgroup");
+        let leaf = self.path(format!("cgroup{cgroup}").as_str());
         for folder in leaf
             .ancestors()
             .take_while(|folder| folder.starts_with(&root))
@@ -263,7 +280,8 @@ impl Host {
         fs::write(path, bytes).unwrap();
     }
 
-    /// The calls since the last look, such as `nvmlDeviceGetName 3`. The scenario must say `log`.
+    /// The calls since the last look, such as `nvmlDeviceGetName 3`. They are logged only
+    /// under `Quirk::LogsCalls`.
     pub fn nvml_calls(&self) -> Vec<String> {
         let path = self.nvml_folder.join("nvml.calls");
         let calls = fs::read_to_string(&path).unwrap_or_default();
@@ -279,6 +297,7 @@ impl Host {
         format!("/dev/nvidia{}", self.scenario.cards[index].minor)
     }
 
+    /// The indices of the GPUs in a list like `TFGPU_GPUS`.
     pub fn indices(&self, uuids: &str) -> Vec<usize> {
         let index = |uuid| {
             self.scenario
@@ -294,6 +313,7 @@ impl Host {
             .collect()
     }
 
+    /// A command for any program, which passes this host's config on to tfgpu.
     pub fn program(&self, program: impl AsRef<std::ffi::OsStr>, words: &str) -> Command {
         let mut command = Command::new(program);
         command.env("TFGPU_CONFIG", &self.config).words(words);
@@ -313,6 +333,7 @@ impl Host {
         self.precreate(&spec("podman-5", request))
     }
 
+    /// Like `ask`, for a request that must succeed. Returns the edited spec.
     #[track_caller]
     pub fn grant(&self, request: &str) -> Value {
         json(&self.ask(request).ok())
@@ -329,15 +350,15 @@ impl Host {
         self.start_hook(spec, stage, container, pid).finish()
     }
 
-    pub fn start_hook(
-        &self,
-        spec: &Value,
-        stage: &str,
-        container: &str,
-        pid: u32,
-    ) -> super::Background {
+    pub fn start_hook(&self, spec: &Value, stage: &str, container: &str, pid: u32) -> Background {
         let hook = items(&spec["hooks"][stage]).last().unwrap();
-        let state = serde_json::json!({"ociVersion": "1.0.2", "id": container, "status": "creating", "pid": pid, "bundle": "/"});
+        let state = serde_json::json!({
+            "ociVersion": "1.0.2",
+            "id": container,
+            "status": "creating",
+            "pid": pid,
+            "bundle": "/",
+        });
         let arguments = items(&hook["args"])[1..]
             .iter()
             .map(|word| word.as_str().unwrap());
@@ -349,8 +370,9 @@ impl Host {
 
     /// A granted request, bound to a process that stands in for its container.
     #[track_caller]
-    pub fn start(&self, request: &str) -> (Value, super::Background) {
-        let (spec, process) = (self.grant(request), super::command("sleep 600").start(""));
+    pub fn start(&self, request: &str) -> (Value, Background) {
+        let spec = self.grant(request);
+        let process = sleeper();
         self.run_hook(&spec, "createRuntime", "container", process.pid())
             .ok();
         (spec, process)
@@ -358,15 +380,15 @@ impl Host {
 
     /// A job that sleeps, once it has its share or its place in the queue.
     #[track_caller]
-    pub fn job(&self, flags: &str) -> super::Background {
+    pub fn job(&self, flags: &str) -> Background {
         let mut job = self.tfgpu(&format!("run {flags} sleep 600")).start("");
-        super::until("the job is in the ledger", || {
+        until("the job is in the ledger", || {
             assert!(job.is_running(), "{:?}", job.said());
             let status = self.status();
             items(&status["leases"])
                 .iter()
                 .chain(items(&status["waiters"]))
-                .any(|it| it["pid"] == job.pid())
+                .any(|entry| entry["pid"] == job.pid())
         });
         job
     }
@@ -401,6 +423,30 @@ impl Host {
         items(&self.status()["leases"]).to_vec()
     }
 
+    /// The names of the jobs in the queue, in order.
+    pub fn waiters(&self) -> Vec<String> {
+        self.names_in("waiters")
+    }
+
+    /// The names of the leases, oldest first.
+    pub fn lease_names(&self) -> Vec<String> {
+        self.names_in("leases")
+    }
+
+    fn names_in(&self, list: &str) -> Vec<String> {
+        let status = self.status();
+        let names = column(&status[list], "name");
+        names.into_iter().map(str::to_owned).collect()
+    }
+
+    /// Each GPU's state: `ready`, `cordoned` or `unusable`.
+    pub fn gpu_states(&self) -> Vec<String> {
+        let status = self.status();
+        let states = column(&status["gpus"], "state");
+        states.into_iter().map(str::to_owned).collect()
+    }
+
+    /// The number of entries in the ledger's directory.
     pub fn ledger_files(&self) -> usize {
         fs::read_dir(self.path("state")).map_or(0, Iterator::count)
     }

@@ -1,4 +1,4 @@
-//! What the tests and the benchmark share.
+//! What the tests and the benchmarks share.
 
 pub mod cluster;
 pub mod docker;
@@ -7,14 +7,16 @@ pub mod engines;
 pub mod exit;
 pub mod host;
 pub mod process;
+pub mod quirk;
 #[cfg(feature = "cluster")]
 pub mod scheduling;
 mod signals;
 mod version;
 
-pub use driver::{Layout, Scenario};
-pub use host::Host;
-pub use process::{Background, Outcome, Run, command, until};
+pub use driver::{Layout, OUTSIDER, QUARTER_MIB, Scenario};
+pub use host::{FILES_PER_LEASE, Host};
+pub use process::{Background, Outcome, Run, command, sleeper, until};
+pub use quirk::{Fabric, Quirk, Recovery, cuda, nvml};
 pub use version::Version;
 
 use serde_json::Value;
@@ -24,11 +26,12 @@ pub const TFGPU: &str = env!("CARGO_BIN_EXE_tfgpu");
 pub const RUNTIME: &str = env!("CARGO_BIN_EXE_tfgpu-runtime");
 pub const MIB: u64 = 1 << 20;
 
+/// The path of a file in the repository.
 pub fn repo(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
-/// Something that `.ci/install` provides.
+/// The path of something that `.ci/install` provides. The test fails if it is missing.
 pub fn tool(path: &str) -> PathBuf {
     let tools = std::env::var_os("TFGPU_TEST_TOOLS").unwrap_or("/var/cache/tfgpu-tests".into());
     let tool = Path::new(&tools).join(path);
@@ -40,13 +43,15 @@ pub fn tool(path: &str) -> PathBuf {
     tool
 }
 
+/// Writes a file, and creates the directories above it.
 pub fn write(path: impl AsRef<Path>, content: impl AsRef<[u8]>) {
     std::fs::create_dir_all(path.as_ref().parent().unwrap()).unwrap();
     std::fs::write(path, content).unwrap();
 }
 
 pub fn write_program(path: impl AsRef<Path>, content: &str) {
-    // Another process writes it, lest a fork of this one hold it open and make it "busy".
+    // Another process writes the file. If this one did, a child that another test forks at that
+    // moment would hold it open, and running it would fail with "text file busy".
     std::fs::create_dir_all(path.as_ref().parent().unwrap()).unwrap();
     command("install -m 755 /dev/stdin")
         .arg(path.as_ref())
@@ -62,19 +67,16 @@ pub fn read(path: impl AsRef<Path>) -> String {
 /// The first code block in `language` on a page of the docs.
 pub fn doc_block(page: &str, language: &str) -> String {
     let page = read(repo("docs").join(page));
-    page.split_once(&format!("```{language}\n"))
-        .unwrap()
-        .1
-        .split_once("```")
-        .unwrap()
-        .0
-        .to_owned()
+    let (_, rest) = page.split_once(&format!("```{language}\n")).unwrap();
+    let (block, _) = rest.split_once("```").unwrap();
+    block.to_owned()
 }
 
 pub fn json(text: &str) -> Value {
     serde_json::from_str(text).unwrap_or_else(|error| panic!("{error}: {text}"))
 }
 
+/// The items of a JSON array. Any other value has none.
 pub fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
@@ -88,6 +90,7 @@ pub fn spec(name: &str, request: &str) -> Value {
     spec
 }
 
+/// The annotations for a request like `fraction=0.25;count=2`.
 pub fn annotations(request: &str) -> impl Iterator<Item = (String, Value)> {
     request
         .split(';')
@@ -95,16 +98,17 @@ pub fn annotations(request: &str) -> impl Iterator<Item = (String, Value)> {
         .map(|(key, value)| (format!("tfgpu.{key}"), value.into()))
 }
 
+/// The value of a variable in a spec's env. The test fails if it is set twice.
 pub fn env_of<'a>(spec: &'a Value, key: &str) -> Option<&'a str> {
     let mut values = items(&spec["process"]["env"])
         .iter()
-        .filter_map(|e| e.as_str()?.strip_prefix(key)?.strip_prefix('='));
+        .filter_map(|entry| entry.as_str()?.strip_prefix(key)?.strip_prefix('='));
     let value = values.next();
     assert_eq!(values.next(), None, "{key} is set twice");
     value
 }
 
-/// One field of each item.
+/// One text field of each item in a JSON array.
 pub fn column<'a>(list: &'a Value, key: &str) -> Vec<&'a str> {
     items(list)
         .iter()

@@ -1,16 +1,32 @@
 //! Running programs.
 
-use std::io::{Read, Seek, Write};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use std::fs::{self, File};
+use std::io::{Seek, Write};
+use std::os::fd::AsRawFd;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
-/// From words that are split at spaces.
+/// How long a program may run before the test gives up. Some tests build the crate.
+const FINISH_TIMEOUT: Duration = Duration::from_secs(900);
+/// How long `until` waits.
+const UNTIL_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// A command from a program and its arguments, split at spaces.
 pub fn command(words: &str) -> Command {
-    let mut command = Command::new(words.split(' ').next().unwrap());
-    command.words(words.split_once(' ').map_or("", |(_, rest)| rest));
+    let (program, arguments) = words.split_once(' ').unwrap_or((words, ""));
+    let mut command = Command::new(program);
+    command.words(arguments);
     command
 }
 
+/// A process that does nothing, and stands in for a container or another user of a GPU.
+pub fn sleeper() -> Background {
+    command("sleep 600").start("")
+}
+
+/// How a program ended, and what it printed.
 #[derive(Debug)]
 pub struct Outcome {
     pub status: ExitStatus,
@@ -19,6 +35,7 @@ pub struct Outcome {
 }
 
 impl Outcome {
+    /// Checks that the program succeeded, and returns its standard output.
     #[track_caller]
     pub fn ok(self) -> String {
         assert!(
@@ -31,7 +48,7 @@ impl Outcome {
         self.stdout
     }
 
-    /// Returns what it said.
+    /// Checks the exit code, and returns the standard error followed by the standard output.
     #[track_caller]
     pub fn exits(self, code: i32) -> String {
         assert_eq!(
@@ -44,6 +61,7 @@ impl Outcome {
         self.stderr + &self.stdout
     }
 
+    /// Like `exits`, for any failure.
     #[track_caller]
     pub fn fails(self) -> String {
         assert!(
@@ -57,9 +75,13 @@ impl Outcome {
 }
 
 pub trait Run {
+    /// Adds arguments, split at spaces.
     fn words(&mut self, words: &str) -> &mut Self;
+
+    /// Starts the program with this standard input, and does not wait for it.
     fn start(&mut self, input: &str) -> Background;
 
+    /// Runs the program to its end with this standard input.
     fn feed(&mut self, input: &str) -> Outcome {
         self.start(input).finish()
     }
@@ -79,10 +101,12 @@ impl Run for Command {
         self.args(words.split_whitespace())
     }
 
-    /// Files, not pipes: a container that inherits them must not keep us waiting.
     fn start(&mut self, input: &str) -> Background {
         super::signals::reset_for_children();
-        let [mut stdin, stdout, stderr] = [(); 3].map(|()| tempfile::tempfile().unwrap());
+        // With pipes, a container that inherited one would keep the test waiting for its end.
+        let mut stdin = tempfile::tempfile().unwrap();
+        let stdout = tempfile::tempfile().unwrap();
+        let stderr = tempfile::tempfile().unwrap();
         stdin.write_all(input.as_bytes()).unwrap();
         stdin.rewind().unwrap();
         self.stdin(stdin)
@@ -96,15 +120,17 @@ impl Run for Command {
             .stderr(Stdio::null());
         Background {
             child,
-            output: [stdout, stderr],
+            stdout,
+            stderr,
         }
     }
 }
 
-/// Killed when dropped.
+/// A running program. Dropping this kills it.
 pub struct Background {
     child: Child,
-    output: [std::fs::File; 2],
+    stdout: File,
+    stderr: File,
 }
 
 impl Background {
@@ -112,35 +138,43 @@ impl Background {
         self.child.id()
     }
 
-    pub fn signal(&self, signal: nix::sys::signal::Signal) {
-        nix::sys::signal::kill(nix::unistd::Pid::from_raw(self.pid().cast_signed()), signal)
-            .unwrap();
+    pub fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.pid().cast_signed()), signal).unwrap();
     }
 
     pub fn is_running(&mut self) -> bool {
         self.child.try_wait().unwrap().is_none()
     }
 
-    /// Standard output and error so far.
-    pub fn said(&self) -> [String; 2] {
-        self.output.each_ref().map(|file| {
-            let (mut bytes, path) = (
-                Vec::new(),
-                format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(file)),
-            );
-            std::fs::File::open(path)
-                .unwrap()
-                .read_to_end(&mut bytes)
-                .unwrap();
-            String::from_utf8_lossy(&bytes).into_owned()
-        })
+    /// The standard output so far.
+    pub fn stdout(&self) -> String {
+        text_of(&self.stdout)
     }
 
+    /// The standard error so far.
+    pub fn stderr(&self) -> String {
+        text_of(&self.stderr)
+    }
+
+    /// The standard output and the standard error so far.
+    pub fn said(&self) -> [String; 2] {
+        [self.stdout(), self.stderr()]
+    }
+
+    /// Waits until the program has printed whole lines, and returns them.
+    #[track_caller]
+    pub fn wait_for_output(&self) -> String {
+        until("it prints a line", || self.stdout().ends_with('\n'));
+        self.stdout()
+    }
+
+    /// Waits for the program to end.
     pub fn finish(mut self) -> Outcome {
-        let (start, mut pause) = (Instant::now(), Duration::from_micros(200));
+        let start = Instant::now();
+        let mut pause = Duration::from_micros(200);
         while self.is_running() {
             assert!(
-                start.elapsed() < Duration::from_secs(900),
+                start.elapsed() < FINISH_TIMEOUT,
                 "it hangs: {:?}",
                 self.said()
             );
@@ -156,6 +190,12 @@ impl Background {
     }
 }
 
+/// Opens the file again to read it, because moving the offset would disturb the child's writes.
+fn text_of(file: &File) -> String {
+    let bytes = fs::read(format!("/proc/self/fd/{}", file.as_raw_fd())).unwrap();
+    String::from_utf8_lossy(&bytes).into_owned()
+}
+
 impl Drop for Background {
     fn drop(&mut self) {
         let _ = self.child.kill();
@@ -163,13 +203,13 @@ impl Drop for Background {
     }
 }
 
-/// Waits for something that must come.
+/// Waits until `done` is true. The test fails if that takes too long.
 #[track_caller]
 pub fn until(what: &str, mut done: impl FnMut() -> bool) {
     let start = Instant::now();
     while !done() {
         assert!(
-            start.elapsed() < Duration::from_secs(120),
+            start.elapsed() < UNTIL_TIMEOUT,
             "gave up waiting until {what}"
         );
         std::thread::sleep(

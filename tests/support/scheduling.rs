@@ -19,6 +19,13 @@ pub fn node(name: &str) -> Value {
     json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}, "status": {"capacity": size, "allocatable": size}})
 }
 
+fn binding_of(pod: &Value) -> [String; 3] {
+    let name = &pod["metadata"]["name"];
+    let node = &pod["spec"]["nodeName"];
+    let assigned = &pod["metadata"]["annotations"]["tfgpu.assigned"];
+    [name, node, assigned].map(|field| field.as_str().unwrap_or_default().to_owned())
+}
+
 impl Cluster {
     /// Applies the manifests, and signs in as each of their accounts.
     pub fn with_tfgpu(self) -> Self {
@@ -46,7 +53,7 @@ impl Cluster {
             .collect()
     }
 
-    /// With the shipped configuration, as `change` leaves it.
+    /// Starts kube-scheduler with the shipped configuration, after `change` has edited it.
     pub fn scheduler(&self, change: impl FnOnce(&str) -> String) -> Background {
         let maps = self.get("-n tfgpu configmaps");
         let shipped = items(&maps["items"])
@@ -72,7 +79,7 @@ impl Cluster {
             .env("KUBECONFIG", scratch("tfgpu-scheduler"))
             .start("");
         until("the extender serves", || {
-            extender.said()[1].contains("serving")
+            extender.stderr().contains("serving")
         });
         extender
     }
@@ -106,23 +113,8 @@ impl Cluster {
 
     /// Each bound pod's name, node and `tfgpu.assigned`.
     pub fn bound(&self) -> Vec<[String; 3]> {
-        let fields = [
-            "/metadata/name",
-            "/spec/nodeName",
-            "/metadata/annotations/tfgpu.assigned",
-        ];
-        let read = |pod: &Value| {
-            fields.map(|at| {
-                pod.pointer(at)
-                    .and_then(Value::as_str)
-                    .unwrap_or_default()
-                    .to_owned()
-            })
-        };
-        items(&self.get("pods --field-selector spec.nodeName!=")["items"])
-            .iter()
-            .map(read)
-            .collect()
+        let pods = self.get("pods --field-selector spec.nodeName!=");
+        items(&pods["items"]).iter().map(binding_of).collect()
     }
 
     /// Waits for the pod's node and `tfgpu.assigned`.

@@ -9,7 +9,8 @@ use serde_json::json;
 #[ignore = "needs root, Kubernetes and containerd"]
 fn a_pod_holds_one_lease_for_each_running_container_that_it_names() {
     isolated(|| {
-        let (host, cluster) = (Host::installed(1), Cluster::control_plane().with_node());
+        let host = Host::installed(1);
+        let cluster = Cluster::control_plane().with_node();
         cluster
             .kubectl("apply -f")
             .arg(repo("packaging/kubernetes/runtimeclass.yaml"))

@@ -7,6 +7,9 @@ use crate::support::*;
 use serde_json::json;
 use std::collections::BTreeMap;
 
+/// The exit code of `kubectl auth can-i` for an action that is forbidden.
+const KUBECTL_SAYS_NO: i32 = 1;
+
 fn is_refused(cluster: &Cluster, pod: &str, why: &str) {
     until(&format!("{pod}'s events say {why}"), || {
         cluster.events(pod).contains(why)
@@ -44,10 +47,8 @@ fn agent_pod(cluster: &Cluster) -> serde_json::Value {
 #[ignore = "needs root, Kubernetes and containerd"]
 fn a_pod_runs_on_the_gpu_that_the_extender_chose() {
     isolated(|| {
-        let (mut host, cluster) = (
-            Host::installed(2),
-            Cluster::control_plane().with_node().with_tfgpu(),
-        );
+        let mut host = Host::installed(2);
+        let cluster = Cluster::control_plane().with_node().with_tfgpu();
         cluster
             .kubectl(&format!("label node {NODE} tfgpu=true"))
             .ok();
@@ -92,7 +93,7 @@ fn a_pod_runs_on_the_gpu_that_the_extender_chose() {
             .unwrap()
             .try_into()
             .unwrap();
-        host.change(|scenario| scenario.cards[1].processes = vec![(pid, 51_200)]);
+        host.set_processes(1, &[(pid, 51_200)]);
         until("status shows its use", || {
             cluster.status("").contains("59.3GiB    50GiB advisory")
         });
@@ -102,7 +103,7 @@ fn a_pod_runs_on_the_gpu_that_the_extender_chose() {
         );
         assert_eq!(
             json(&cluster.status("--json"))[NODE]["gpus"][1]["room_bytes"],
-            20_270 * MIB
+            QUARTER_MIB * MIB
         );
 
         cluster.create(&[scheduled("spare", "fraction=0.5;fallback=cpu")]);
@@ -122,14 +123,12 @@ fn pods_go_by_each_cards_room_and_wait_with_a_reason() {
             scenario
                 .cards
                 .iter_mut()
-                .for_each(|card| card.processes = vec![(1, 56_756)])
+                .for_each(|card| card.processes = vec![(OUTSIDER, 56_756)])
         });
-        half.change(|scenario| scenario.cards[0].processes = vec![(1, 81_000)]);
+        half.change(|scenario| scenario.cards[0].processes = vec![(OUTSIDER, 81_000)]);
         let job = half.job("--fraction 0.5");
-        let (_agent, half_agent) = (
-            cluster.add_node("split", &split),
-            cluster.add_node("half", &half),
-        );
+        let _agent = cluster.add_node("split", &split);
+        let half_agent = cluster.add_node("half", &half);
         cluster.create(&[node("plain")]);
         let _daemons = [cluster.extender(), cluster.scheduler(str::to_owned)];
         let on =
@@ -188,7 +187,7 @@ fn pods_go_by_each_cards_room_and_wait_with_a_reason() {
                     "auth can-i {verb} --as system:serviceaccount:tfgpu:tfgpu-{account}"
                 ))
                 .run()
-                .exits(1);
+                .exits(KUBECTL_SAYS_NO);
         }
     });
 }
@@ -197,7 +196,8 @@ fn a_burst_fills_each_card_exactly(kills: &[usize]) {
     let cluster = Cluster::control_plane().with_tfgpu();
     let host = Host::new(8);
     let _agents = ["a", "b"].map(|name| cluster.add_node(name, &host));
-    let (mut extender, _scheduler) = (cluster.extender(), cluster.scheduler(str::to_owned));
+    let mut extender = cluster.extender();
+    let _scheduler = cluster.scheduler(str::to_owned);
     let pods: Vec<_> = (0..100)
         .map(|n| scheduled(&format!("p{n}"), "fraction=0.25"))
         .collect();
@@ -208,7 +208,7 @@ fn a_burst_fills_each_card_exactly(kills: &[usize]) {
         threads.spawn(|| cluster.create(&pods));
         for after in kills {
             until("some are bound", || {
-                bindings.said()[0].lines().count() >= *after
+                bindings.stdout().lines().count() >= *after
             });
             extender.signal(nix::sys::signal::Signal::SIGKILL);
             until("it is dead", || !extender.is_running());

@@ -11,16 +11,12 @@ fn busy() -> (Host, [Background; 2]) {
     let mut host = Host::new(4);
     let mut named = spec("podman-5", "fraction=0.5");
     named["hostname"] = NASTY.into();
-    let (edited, container) = (
-        json(&host.precreate(&named).ok()),
-        command("sleep 600").start(""),
-    );
+    let edited = json(&host.precreate(&named).ok());
+    let container = sleeper();
     host.run_hook(&edited, "createRuntime", "container", container.pid())
         .ok();
-    host.change(|scenario| {
-        scenario.cards[0].processes = vec![(container.pid(), 20_270), (1, 8108)]
-    });
-    host.quirk(3, "fail Memory 15");
+    host.set_processes(0, &[(container.pid(), QUARTER_MIB), (OUTSIDER, 8108)]);
+    host.quirk(3, Quirk::Fails("Memory", nvml::GPU_IS_LOST));
     host.tfgpu("cordon 2 --reason").arg(NASTY).ok();
     let waiter = host.job("--count 2 --wait 5m");
     (host, [container, waiter])
@@ -58,7 +54,8 @@ fn colour_is_for_a_terminal_that_does_not_refuse_it() {
     use std::io::Read;
     let host = Host::new(1);
     for (no_color, coloured) in [("", true), ("1", false)] {
-        let (terminal, mut shown) = (nix::pty::openpty(None, None).unwrap(), [0; 4096]);
+        let terminal = nix::pty::openpty(None, None).unwrap();
+        let mut shown = [0; 4096];
         host.tfgpu("status")
             .env("NO_COLOR", no_color)
             .env("TERM", "xterm")
@@ -79,7 +76,7 @@ fn watch_repeats_and_ends_quietly_with_its_pipe() {
         .program("sh", "-c")
         .arg(format!("{TFGPU} status --json --watch 10ms | head -n 3"))
         .run()
-        .exits(0);
+        .exits(exit::DONE);
     assert_eq!(
         said.lines()
             .map(|line| json(line)["whole_gpus"].clone())
@@ -107,7 +104,10 @@ fn prometheus_reads_the_metrics_and_names_stay_text() {
             .feed(&text)
             .ok()
     };
-    let used = format!("tfgpu_lease_used_bytes {NASTY_AS_TEXT} {}\n", 20_270 * MIB);
+    let used = format!(
+        "tfgpu_lease_used_bytes {NASTY_AS_TEXT} {}\n",
+        QUARTER_MIB * MIB
+    );
     let samples = parsed(&host);
     for expected in [
         &used,
@@ -117,7 +117,7 @@ fn prometheus_reads_the_metrics_and_names_stay_text() {
     ] {
         assert_has(&samples, expected);
     }
-    host.change(|scenario| scenario.quirks = vec!["fail Init 9".into()]);
+    host.change(|scenario| scenario.quirks = vec![Quirk::Fails("Init", nvml::DRIVER_NOT_LOADED)]);
     assert_has(&parsed(&host), "tfgpu_up None 0\n");
 }
 
@@ -130,14 +130,14 @@ fn explain_goes_card_by_card_and_reserves_nothing() {
         "fraction=0.25 would get 19.7GiB of GPU 1\n  GPU 0    10.8GiB room  68.3GiB is in use outside tfgpu\n  GPU 1    fits          79.1GiB room\n"
     );
     assert_has(
-        &host.tfgpu("explain --count 2").run().exits(3),
+        &host.tfgpu("explain --count 2").run().exits(exit::NO_ROOM),
         "no room for 2 whole GPUs",
     );
     assert_has(
         &host.tfgpu("explain --count 2 --fallback cpu").ok(),
         "would start with no GPU",
     );
-    host.tfgpu("explain --devices 7").run().exits(2);
+    host.tfgpu("explain --devices 7").run().exits(exit::INVALID);
     assert!(!host.path("state").exists());
 }
 
@@ -145,14 +145,17 @@ fn explain_goes_card_by_card_and_reserves_nothing() {
 fn a_cordon_follows_its_card_across_reboots() {
     let mut host = Host::new(3);
     host.tfgpu("cordon 0,1 --reason ECC").ok();
-    assert_has(&host.ask("count=2").exits(3), "GPU 0-1  cordoned  ECC");
+    assert_has(
+        &host.ask("count=2").exits(exit::NO_ROOM),
+        "GPU 0-1  cordoned  ECC",
+    );
     std::fs::remove_dir_all(host.path("state")).unwrap();
     host.change(|scenario| scenario.cards.reverse());
     assert_eq!(host.chosen("fraction=0.1"), [0]);
 
     let states = |words: &str| {
         host.tfgpu(words).ok();
-        column(&host.status()["gpus"], "state").join(" ")
+        host.gpu_states().join(" ")
     };
     assert_eq!(states("uncordon gpu-A00"), "ready cordoned ready");
     assert_eq!(states("cordon --all"), "cordoned cordoned cordoned");
@@ -164,16 +167,16 @@ fn a_cordon_follows_its_card_across_reboots() {
         ("cordon ../x", "not a GPU's index"),
         ("cordon", "<GPU>"),
     ] {
-        assert_has(&host.tfgpu(words).run().exits(2), why);
+        assert_has(&host.tfgpu(words).run().exits(exit::INVALID), why);
     }
     states("cordon --all");
-    host.quirk(2, "fail Handle 15");
+    host.quirk(2, Quirk::Fails("Handle", nvml::GPU_IS_LOST));
     host.change(|scenario| scenario.cards[2].uuid_cached = false);
     assert_has(
-        &host.tfgpu("uncordon 0").run().exits(1),
+        &host.tfgpu("uncordon 0").run().exits(exit::HOST_FAULT),
         "GPU 2 does not tell its UUID",
     );
-    host.change(|scenario| scenario.quirks = vec!["fail Init 999".into()]);
+    host.change(|scenario| scenario.quirks = vec![Quirk::Fails("Init", nvml::UNKNOWN)]);
     host.tfgpu("cordon").arg(host.uuid(0)).ok();
     assert_eq!(
         json(&read(host.path("data/cordons").join(host.uuid(0)))),
@@ -185,7 +188,8 @@ fn a_cordon_follows_its_card_across_reboots() {
 fn release_ends_a_stuck_lease_and_a_running_one_only_by_force() {
     let host = Host::new(2);
     host.grant("count=1");
-    let (mut job, waiter) = (host.job(""), host.job("--count 2 --wait 5m"));
+    let mut job = host.job("");
+    let waiter = host.job("--count 2 --wait 5m");
     let status = host.status();
     let release = |record: &serde_json::Value, flag| {
         host.tfgpu("release")
@@ -194,16 +198,19 @@ fn release_ends_a_stuck_lease_and_a_running_one_only_by_force() {
             .run()
     };
     release(&status["waiters"][0], "").ok();
-    assert_has(&waiter.finish().exits(3), "place in the queue was released");
+    assert_has(
+        &waiter.finish().exits(exit::NO_ROOM),
+        "place in the queue was released",
+    );
     release(&status["leases"][0], "").ok();
     assert_has(
-        &release(&status["leases"][1], "").exits(2),
+        &release(&status["leases"][1], "").exits(exit::INVALID),
         "is still running",
     );
     release(&status["leases"][1], "--force").ok();
     assert!(job.is_running() && host.ledger_files() == 0);
     assert_has(
-        &release(&status["leases"][1], "").exits(2),
+        &release(&status["leases"][1], "").exits(exit::INVALID),
         "no lease's ID starts with",
     );
 }

@@ -64,10 +64,12 @@ fn each_fault_is_found_with_its_remedy() {
             fs::remove_dir_all(host.path("driver/usr")).unwrap()
         }),
         ("driver fail reboot", |host| {
-            host.change(|scenario| scenario.quirks = vec!["fail Init 18".into()])
+            host.change(|scenario| {
+                scenario.quirks = vec![Quirk::Fails("Init", nvml::VERSION_MISMATCH)]
+            })
         }),
         ("gpu fail to share it by memory", |host| {
-            host.quirk(1, "mig 1")
+            host.quirk(1, Quirk::MigMode)
         }),
         ("nodes fail as root, run nvidia-modprobe -u", |host| {
             remove(host, "driver/dev/nvidia-uvm")
@@ -76,7 +78,7 @@ fn each_fault_is_found_with_its_remedy() {
             fs::remove_file(host.nvml_folder.join(format!("libcuda.so.{VERSION}"))).unwrap()
         }),
         ("persistence warn systemctl enable", |host| {
-            host.quirk(0, "persistent 0")
+            host.quirk(0, Quirk::NoPersistenceMode)
         }),
         ("ledger fail as root, run install -d", |host| {
             fs::remove_dir_all(host.path("state")).unwrap()
@@ -212,7 +214,7 @@ fn the_kind_of_limit_is_named_with_what_keeps_it_from_being_hard() {
         &limits(&host, "require"),
         r#""ok" "hard for root's containers"#,
     );
-    host.quirk(1, "persistent 0");
+    host.quirk(1, Quirk::NoPersistenceMode);
     assert_has(
         &limits(&host, "auto"),
         r#""warn" "advisory: GPU 1 is not in persistence mode""#,

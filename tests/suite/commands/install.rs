@@ -59,7 +59,8 @@ fn other_settings_are_kept_and_come_back_byte_for_byte() {
             "[crio.runtime.runtimes.crun]\nmonitor_path = '/opt/conmon'",
         ),
     ]);
-    let (root, all) = (root.path(), "podman docker cri-o containerd");
+    let root = root.path();
+    let all = "podman docker cri-o containerd";
     command("chmod 600")
         .arg(root.join("etc/docker/daemon.json"))
         .ok();
@@ -135,7 +136,7 @@ fn uninstall_keeps_later_changes_but_no_default_that_names_tfgpu() {
     );
 
     assert_has(
-        &tfgpu(root.path(), "uninstall").exits(0),
+        &tfgpu(root.path(), "uninstall").exits(exit::DONE),
         "/etc/crio/crio.conf also names tfgpu",
     );
     assert_eq!(
@@ -187,13 +188,13 @@ fn a_file_that_cannot_be_merged_stops_everything() {
     ] {
         let root = system(&[(file, text)]);
         let before = contents(root.path());
-        let said = tfgpu(root.path(), "install podman docker containerd").exits(1);
+        let said = tfgpu(root.path(), "install podman docker containerd").exits(exit::HOST_FAULT);
         assert_has(&said, file);
         assert_has(&said, why);
         assert_eq!(contents(root.path()), before);
     }
     assert_has(
-        &tfgpu(system(&[]).path(), "install").exits(1),
+        &tfgpu(system(&[]).path(), "install").exits(exit::HOST_FAULT),
         "found no Podman",
     );
 }
@@ -206,7 +207,7 @@ fn a_write_that_fails_undoes_the_earlier_ones() {
     ]);
     let before = contents(root.path());
     assert_has(
-        &tfgpu(root.path(), "install docker").exits(1),
+        &tfgpu(root.path(), "install docker").exits(exit::HOST_FAULT),
         "nothing was changed",
     );
     assert_eq!(contents(root.path()), before);
@@ -266,7 +267,8 @@ fn the_engines_accept_what_install_wrote() {
 
 #[test]
 fn a_link_under_the_root_stays_under_it() {
-    let (root, outside) = (system(&[]), tempfile::tempdir().unwrap());
+    let root = system(&[]);
+    let outside = tempfile::tempdir().unwrap();
     let inside = root
         .path()
         .join(outside.path().strip_prefix("/").unwrap())
@@ -317,7 +319,7 @@ fn containerds_imports_are_heeded() {
     );
     let replacing = with_import(2, "io.containerd.grpc.v1.cri");
     assert_has(
-        &tfgpu(replacing.path(), "install").exits(1),
+        &tfgpu(replacing.path(), "install").exits(exit::HOST_FAULT),
         "/etc/containerd/conf.d/a.toml replaces its CRI table",
     );
 }

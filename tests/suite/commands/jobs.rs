@@ -56,22 +56,25 @@ fn a_job_runs_as_if_tfgpu_were_not_there() {
     job.signal(Signal::SIGTERM);
     assert_eq!(job.finish().status.signal(), Some(15));
     assert_has(
-        &host.tfgpu("run no-such-program").run().exits(127),
+        &host
+            .tfgpu("run no-such-program")
+            .run()
+            .exits(exit::NOT_FOUND),
         "tfgpu: cannot run no-such-program",
     );
-    host.tfgpu("run /dev/null").run().exits(126);
+    host.tfgpu("run /dev/null").run().exits(exit::CANNOT_RUN);
     assert_eq!(host.ledger_files(), 0);
 }
 
 #[test]
 fn jobs_and_containers_draw_on_the_same_room() {
     let host = Host::new(1);
-    let (_container, job) = (
-        host.start("fraction=0.5"),
-        host.job("--fraction 0.5 --name sweep"),
-    );
-    assert_has(&host.ask("fraction=0.1").exits(3), "/sweep");
-    host.tfgpu("run --fraction 0.1 true").run().exits(3);
+    let _container = host.start("fraction=0.5");
+    let job = host.job("--fraction 0.5 --name sweep");
+    assert_has(&host.ask("fraction=0.1").exits(exit::NO_ROOM), "/sweep");
+    host.tfgpu("run --fraction 0.1 true")
+        .run()
+        .exits(exit::NO_ROOM);
     assert_eq!(
         host.tfgpu("run --fraction 0.1 --fallback cpu printenv CUDA_VISIBLE_DEVICES")
             .ok(),
@@ -100,7 +103,7 @@ fn a_lease_lasts_while_what_the_job_left_running_does() {
 fn a_job_is_advisory_and_marked_when_over_its_share() {
     let mut host = Host::new(1);
     let job = host.job("--memory 1GiB");
-    host.change(|scenario| scenario.cards[0].processes = vec![(job.pid(), 3072)]);
+    host.set_processes(0, &[(job.pid(), 3072)]);
     assert_eq!(
         (&host.leases()[0]["limit"], &host.leases()[0]["over_share"]),
         (&"advisory".into(), &true.into())
@@ -108,7 +111,10 @@ fn a_job_is_advisory_and_marked_when_over_its_share() {
     assert_has(&host.tfgpu("status").ok(), "2GiB over its share");
     host.configure("enforce = 'require'");
     assert_has(
-        &host.tfgpu("run --memory 1GiB true").run().exits(1),
+        &host
+            .tfgpu("run --memory 1GiB true")
+            .run()
+            .exits(exit::HOST_FAULT),
         "only a container can have one",
     );
 }
@@ -124,6 +130,9 @@ fn a_bad_flag_is_refused_before_anything_runs() {
         ("--wait soon true", "like 30s"),
         ("--fraction 0.5", "<COMMAND>"),
     ] {
-        assert_has(&host.tfgpu("run").words(flags).run().exits(2), expected);
+        assert_has(
+            &host.tfgpu("run").words(flags).run().exits(exit::INVALID),
+            expected,
+        );
     }
 }

@@ -66,7 +66,8 @@ fn the_deb_gives_a_working_host_and_leaves_none_of_itself() {
 
         command("tfgpu install").ok();
         assert_has(&command("tfgpu doctor").ok(), "ok   podman       4.");
-        let (docker, share) = (Docker::as_configured(""), "echo $TFGPU_MEMORY_MIB");
+        let docker = Docker::as_configured("");
+        let share = "echo $TFGPU_MEMORY_MIB";
         assert_eq!(
             docker
                 .shell(&format!("--runtime tfgpu {quarter}"), share)
@@ -105,9 +106,8 @@ fn the_deb_gives_a_working_host_and_leaves_none_of_itself() {
 #[ignore = "builds the crate twice"]
 fn cargo_install_gives_programs_that_need_no_checkout() {
     let folder = tempfile::tempdir().unwrap();
-    let (source, at) = (folder.path().join("source"), |name: &str| {
-        folder.path().join(name)
-    });
+    let source = folder.path().join("source");
+    let at = |name: &str| folder.path().join(name);
     let cargo = |words: &str| {
         let mut cargo = command(env!("CARGO"));
         cargo

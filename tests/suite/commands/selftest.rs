@@ -45,10 +45,10 @@ fn assert_fails(command: &mut Command, name: &str, why: &str) {
     );
 }
 
-fn with_quirk(gpus: u32, quirk: &str) -> Host {
+fn with_quirk(gpus: u32, quirk: Quirk) -> Host {
     let mut host = Host::with_cuda(gpus);
     host.configure("nvml_timeout = '3s'");
-    host.change(|scenario| scenario.quirks.push(quirk.into()));
+    host.driver_quirk(quirk);
     host
 }
 
@@ -57,7 +57,7 @@ fn it_passes_on_a_busy_host_measures_a_context_and_leaves_nothing() {
     let mut host = Host::with_cuda(3);
     host.configure("enforce = 'require'");
     let _busy = host.job("--devices 1");
-    host.change(|scenario| scenario.cards[2].processes = vec![(1, 70_000)]);
+    host.set_processes(2, &[(OUTSIDER, 70_000)]);
     let before = host.ledger_files();
 
     let found = findings(&mut selftest(&host));
@@ -98,7 +98,7 @@ fn it_takes_the_first_gpu_only_if_no_other_has_room() {
     let _second = host.job("--devices 1");
     assert_eq!(findings(&mut selftest(&host))["gpu"]["index"], 0);
     let _first = host.job("");
-    let said = host.tfgpu("selftest").run().exits(1);
+    let said = host.tfgpu("selftest").run().exits(exit::HOST_FAULT);
     assert_has(&said, "skipped memory     no room for 2GiB");
     assert_has(&said, "CUDA did not run");
 }
@@ -113,7 +113,7 @@ fn with_no_gpu_it_fails_and_says_why() {
     );
     fs::remove_dir_all(host.path("driver")).unwrap();
     assert_has(
-        &host.tfgpu("selftest").run().exits(1),
+        &host.tfgpu("selftest").run().exits(exit::HOST_FAULT),
         "FAILED  inventory  no NVIDIA driver",
     );
 }
@@ -177,14 +177,17 @@ fn the_container_step_fails_where_cuda_sees_other_gpus_or_cannot_compute() {
     );
 
     for (quirk, why) in [
-        ("defect sees_all", "was granted, but CUDA sees GPU-a00"),
-        ("defect sees_more", "444444444444 and GPU-a00"),
         (
-            "defect miscomputes",
+            Quirk::Defect("sees_all"),
+            "was granted, but CUDA sees GPU-a00",
+        ),
+        (Quirk::Defect("sees_more"), "444444444444 and GPU-a00"),
+        (
+            Quirk::Defect("miscomputes"),
             "the kernel gave 7 as the square of 200",
         ),
         (
-            "fail cuInit 100",
+            Quirk::Fails("cuInit", cuda::NO_DEVICE),
             "cuInit failed with error 100, CUDA_ERROR_NO_DEVICE",
         ),
     ] {
@@ -196,13 +199,16 @@ fn the_container_step_fails_where_cuda_sees_other_gpus_or_cannot_compute() {
 fn the_memory_step_fails_where_memory_is_not_attributed_or_not_returned() {
     for (quirk, why) in [
         (
-            "defect unlisted",
+            Quirk::Defect("unlisted"),
             "512MiB was allocated, but tfgpu counts 0MiB",
         ),
-        ("defect leaks", "1GiB did not return"),
-        ("fail cuMemAlloc 2", "CUDA has no memory for 512MiB"),
-        ("fail cuInit -1", "SIGABRT"),
-        ("delay cuInit 600000", "it did not finish within 3s"),
+        (Quirk::Defect("leaks"), "1GiB did not return"),
+        (
+            Quirk::Fails("cuMemAlloc", cuda::OUT_OF_MEMORY),
+            "CUDA has no memory for 512MiB",
+        ),
+        (Quirk::Crashes("cuInit"), "SIGABRT"),
+        (Quirk::Hangs("cuInit"), "it did not finish within 3s"),
     ] {
         let host = with_quirk(1, quirk);
         assert_fails(&mut selftest(&host), "memory", why);
@@ -210,42 +216,60 @@ fn the_memory_step_fails_where_memory_is_not_attributed_or_not_returned() {
     }
 }
 
+/// Gives the host caps, and returns a command for its self-test.
+fn selftest_with_caps(host: &mut Host) -> Command {
+    host.offer_caps("misc");
+    // The kernel would fill the cgroup that the self-test makes, which is named for its process.
+    host.make_cgroup("/template", "misc");
+    let mut command = host.program("/bin/sh", "-c");
+    command
+        .arg(r#"/bin/cp -r "$0/template" "$0/tfgpu-selftest-$$" && exec "$1" selftest --json"#)
+        .arg(host.path("cgroup"))
+        .arg(TFGPU)
+        .env("PATH", host.path("nothing"));
+    command
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_hard_limit_step_passes_and_lifts_its_cap() {
+    let mut host = Host::with_cuda(1);
+    let found = findings(&mut selftest_with_caps(&mut host));
+    assert_eq!(
+        step(&found, "hard-limit"),
+        "passed: under a cap of 2GiB, 512MiB fits and more than 2GiB does not"
+    );
+    let caps = host.caps();
+    assert!(
+        caps.last().unwrap().ends_with(&u64::MAX.to_string()),
+        "{caps:?}"
+    );
+}
+
 #[test]
 #[ignore = "needs root"]
 fn the_hard_limit_step_fails_where_the_cap_does_not_hold_or_does_not_show() {
-    let capped = |quirk: &str| {
-        let mut host = with_quirk(1, quirk);
-        host.offer_caps("misc");
-        // The kernel would fill the cgroup that the self-test makes, which is named for its process.
-        let mut command = host.program("/bin/sh", "-c");
-        command
-            .arg(r#"/bin/cp -r "$0/template" "$0/tfgpu-selftest-$$" && exec "$1" selftest --json"#);
-        host.make_cgroup("/template", "misc");
-        command
-            .arg(host.path("cgroup"))
-            .arg(TFGPU)
-            .env("PATH", host.path("nothing"));
-        (host, command)
-    };
-    let (host, mut command) = capped("");
-    assert_eq!(
-        step(&findings(&mut command), "hard-limit"),
-        "passed: under a cap of 2GiB, 512MiB fits and more than 2GiB does not"
-    );
-    assert!(
-        host.caps().last().unwrap().ends_with(&u64::MAX.to_string()),
-        "{:?}",
-        host.caps()
-    );
     for (quirk, why) in [
-        ("defect ignores_cap", "allocated more than its cap"),
-        ("defect whole_total", "CUDA gives 79.1GiB as the GPU's size"),
-        ("defect cap_unreported", "NVML gives the GPU's whole size"),
-        ("fail SetMemoryLimits 999", "cannot set it"),
-        ("fail cuMemAlloc 2", "CUDA has no memory for 512MiB"),
+        (Quirk::Defect("ignores_cap"), "allocated more than its cap"),
+        (
+            Quirk::Defect("whole_total"),
+            "CUDA gives 79.1GiB as the GPU's size",
+        ),
+        (
+            Quirk::Defect("cap_unreported"),
+            "NVML gives the GPU's whole size",
+        ),
+        (
+            Quirk::Fails("SetMemoryLimits", nvml::UNKNOWN),
+            "cannot set it",
+        ),
+        (
+            Quirk::Fails("cuMemAlloc", cuda::OUT_OF_MEMORY),
+            "CUDA has no memory for 512MiB",
+        ),
     ] {
-        let (_host, mut command) = capped(quirk);
-        assert_fails(&mut command, "hard-limit", why);
+        let mut host = with_quirk(1, quirk);
+        assert_fails(&mut selftest_with_caps(&mut host), "hard-limit", why);
     }
 }
 

@@ -7,7 +7,8 @@ use crate::support::*;
 const QUARTER: &str = "--runtime tfgpu --annotation tfgpu.fraction=0.25";
 
 fn a_containers_whole_life(runtime: &str) {
-    let (host, docker) = (Host::installed(2), Docker::new(""));
+    let host = Host::installed(2);
+    let docker = Docker::new("");
     host.configure(&format!("runtime = '{runtime}'"));
     let holds = |index: usize| {
         let said = docker
@@ -38,7 +39,7 @@ fn a_containers_whole_life(runtime: &str) {
         .args(["test -n \"$TFGPU_GPUS\"", IMAGE])
         .ok();
     let first = holds(0);
-    assert_eq!(docker.command("logs train").run().exits(0), "");
+    assert_eq!(docker.command("logs train").run().exits(exit::DONE), "");
     until("it is healthy", || {
         docker
             .command("inspect -f {{.State.Health.Status}} train")
@@ -102,7 +103,8 @@ fn a_containers_whole_life_with_crun() {
 #[ignore = "needs root, Docker and Compose"]
 fn two_compose_services_share_a_card() {
     isolated(|| {
-        let (host, docker) = (Host::installed(1), Docker::new(""));
+        let host = Host::installed(1);
+        let docker = Docker::new("");
         let service = |name| {
             format!(
                 "  {name}:\n    image: {IMAGE}\n    network_mode: none\n    runtime: tfgpu\n    annotations:\n      tfgpu.fraction: 0.5\n"
@@ -140,7 +142,8 @@ fn nvidias_hook_and_privilege_leave_only_the_granted_gpu() {
             "/usr/bin/nvidia-container-runtime-hook",
             "#!/bin/sh\ntouch /run/nvidia-hook-ran\n",
         );
-        let (host, docker) = (Host::installed(2), Docker::new(""));
+        let host = Host::installed(2);
+        let docker = Docker::new("");
         let other = format!(
             "--device {}:{}",
             host.path(&format!("driver{}", host.node(1))).display(),
@@ -176,7 +179,8 @@ fn nvidias_hook_and_privilege_leave_only_the_granted_gpu() {
 #[ignore = "needs root and Docker"]
 fn as_the_default_runtime_a_broken_host_stops_only_gpu_starts() {
     isolated(|| {
-        let (host, docker) = (Host::installed(1), Docker::new("--default-runtime tfgpu"));
+        let host = Host::installed(1);
+        let docker = Docker::new("--default-runtime tfgpu");
         host.configure(&format!("runtime = {:?}", tool("podman5/bin/crun")));
         docker
             .command(&format!(
@@ -189,7 +193,10 @@ fn as_the_default_runtime_a_broken_host_stops_only_gpu_starts() {
             .arg(host.path("state"))
             .ok();
 
-        assert_eq!(docker.shell("", "echo plain").run().exits(0), "plain\n");
+        assert_eq!(
+            docker.shell("", "echo plain").run().exits(exit::DONE),
+            "plain\n"
+        );
         assert_has(
             &docker.shell(QUARTER, "true").run().fails(),
             "tfgpu: /etc/tfgpu/config.toml line 1",

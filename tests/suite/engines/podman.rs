@@ -7,9 +7,10 @@ use crate::support::*;
 const QUARTER: &str = "--annotation tfgpu.fraction=0.25";
 
 fn gets_its_share_and_hears_refusals(version: u8, runtime: &str) {
-    let (mut host, podman) = (Host::installed(3), Podman::new(version, runtime));
+    let mut host = Host::installed(3);
+    let podman = Podman::new(version, runtime);
     host.configure("context_reserve = '0MiB'");
-    host.change(|scenario| scenario.cards[0].processes = vec![(1, 9000)]);
+    host.set_processes(0, &[(OUTSIDER, 9000)]);
 
     let script = format!(
         "env; od -An -v -tx1 $TFGPU_CONFIG_PROTO | tr -d ' \n'; {}",
@@ -32,7 +33,7 @@ fn gets_its_share_and_hears_refusals(version: u8, runtime: &str) {
             said.contains(&format!("exit status {code}")) && said.matches("tfgpu: ").count() == 1,
             "{said}"
         );
-        assert_eq!(host.ledger_files(), 2);
+        assert_eq!(host.ledger_files(), FILES_PER_LEASE);
         said
     };
     assert_has(
@@ -78,7 +79,8 @@ fn podman_5_with_crun() {
 #[ignore = "needs root, Podman and cgroup v2"]
 fn devices_are_kept_apart_on_cgroup_v2() {
     isolated_on("v2", || {
-        let (host, podman) = (Host::installed(2), Podman::new(4, "runc"));
+        let host = Host::installed(2);
+        let podman = Podman::new(4, "runc");
         let said = podman
             .shell(
                 "--annotation tfgpu.devices=1 --cap-add mknod",
@@ -152,7 +154,8 @@ fn a_glibc_container_loads_the_hosts_libcuda() {
 #[test]
 #[ignore = "needs root"]
 fn mounted_files_get_the_specs_selinux_label() {
-    let (host, mut labelled) = (Host::new(1), spec("podman-5", "count=1"));
+    let host = Host::new(1);
+    let mut labelled = spec("podman-5", "count=1");
     let label = "system_u:object_r:container_file_t:s0:c1,c2";
     labelled["linux"]["mountLabel"] = label.into();
     let edited = json(&host.precreate(&labelled).ok());
@@ -245,7 +248,8 @@ fn the_guard_fails_a_request_that_missed_tfgpu() {
 #[ignore = "needs root and Podman"]
 fn a_create_that_fails_before_any_hook_frees_its_share() {
     isolated(|| {
-        let (host, podman) = (Host::installed(1), Podman::new(4, "crun"));
+        let host = Host::installed(1);
+        let podman = Podman::new(4, "crun");
         podman
             .shell(
                 &format!("{QUARTER} --mount type=tmpfs,destination=/bin/busybox"),

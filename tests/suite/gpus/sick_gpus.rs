@@ -4,16 +4,16 @@ use crate::support::engines::*;
 use crate::support::*;
 use std::fs;
 
-const HANGS_IN_INIT: &str = "delay open 600000";
+const HANGS_IN_INIT: Quirk = Quirk::Hangs("open");
 
 /// Four GPUs, of which GPU 1 has the quirk.
-fn sick_host(quirk: &str) -> Host {
+fn sick_host(quirk: Quirk) -> Host {
     sicken(Host::new(4), quirk)
 }
 
-fn sicken(mut host: Host, quirk: &str) -> Host {
+fn sicken(mut host: Host, quirk: Quirk) -> Host {
     host.configure("nvml_timeout = '2s'");
-    host.change(|scenario| scenario.quirks.push("log".into()));
+    host.driver_quirk(Quirk::LogsCalls);
     host.quirk(1, quirk);
     host
 }
@@ -31,30 +31,27 @@ fn opened(host: &Host) -> Vec<usize> {
 fn a_gpu_that_stops_nvml_is_found_once_and_left_out_until_it_is_uncordoned() {
     for (quirk, reason) in [
         (HANGS_IN_INIT, "does not answer"),
-        ("fail open -1", "makes NVML crash"),
-        ("delay Memory 600000", "does not answer"),
-        ("fail Memory -1", "makes NVML crash"),
+        (Quirk::Crashes("open"), "makes NVML crash"),
+        (Quirk::Hangs("Memory"), "does not answer"),
+        (Quirk::Crashes("Memory"), "makes NVML crash"),
     ] {
-        let mut host = sick_host(quirk);
-        assert_eq!(host.chosen("fraction=0.1;count=3"), [0, 2, 3], "{quirk}");
+        let mut host = sick_host(quirk.clone());
+        assert_eq!(host.chosen("fraction=0.1;count=3"), [0, 2, 3], "{quirk:?}");
         opened(&host);
         assert_eq!(host.chosen("fraction=0.1;devices=2"), [2]);
-        assert_eq!(opened(&host), [0, 2, 3], "{quirk}");
+        assert_eq!(opened(&host), [0, 2, 3], "{quirk:?}");
 
-        let refusal = host.ask("devices=1").exits(1);
+        let refusal = host.ask("devices=1").exits(exit::HOST_FAULT);
         assert_has(&refusal, &format!("GPU 1 {reason}"));
         assert_has(&refusal, "run tfgpu uncordon 1");
-        assert_eq!(
-            column(&host.status()["gpus"], "state"),
-            ["ready", "unusable", "ready", "ready"]
-        );
+        assert_eq!(host.gpu_states(), ["ready", "unusable", "ready", "ready"]);
         assert_has(
-            &host.tfgpu("doctor").run().exits(1),
+            &host.tfgpu("doctor").run().exits(exit::HOST_FAULT),
             &format!("GPU 1 {reason}"),
         );
-        assert!(!opened(&host).contains(&1), "{quirk}");
+        assert!(!opened(&host).contains(&1), "{quirk:?}");
 
-        host.change(|scenario| scenario.cards[1].quirks.clear());
+        host.heal(1);
         assert_has(&host.tfgpu("uncordon 1").ok(), "GPU 1 will be tried again");
         assert_eq!(host.chosen("devices=1"), [1]);
     }
@@ -62,7 +59,7 @@ fn a_gpu_that_stops_nvml_is_found_once_and_left_out_until_it_is_uncordoned() {
 
 #[test]
 fn a_gpu_that_crashes_nvml_after_it_opens_is_left_out_even_where_it_cannot_be_hidden() {
-    let host = sick_host("fail Memory -1");
+    let host = sick_host(Quirk::Crashes("Memory"));
     assert_eq!(host.chosen("fraction=0.1;count=3"), [0, 2, 3]);
     host.nvml_calls();
     assert_eq!(host.chosen("fraction=0.1;count=3"), [0, 2, 3]);
@@ -75,14 +72,14 @@ fn a_gpu_that_crashes_nvml_after_it_opens_is_left_out_even_where_it_cannot_be_hi
 
 #[test]
 fn a_gpu_that_stalls_for_less_than_the_timeout_is_not_held_against() {
-    let mut host = sick_host("delay Utilization 7000");
+    let mut host = sick_host(Quirk::TakesMs("Utilization", 7000));
     host.configure("");
     // The stall outlasts the first reading and the GPU's own, and is over by the last.
     let start = host.tfgpu("run --count 4 true").start("");
     until("each GPU is read alone", || {
         read_calls(&host).matches("nvmlInit").count() == 5
     });
-    host.change(|scenario| scenario.cards[1].quirks.clear());
+    host.heal(1);
     start.finish().ok();
 }
 
@@ -96,13 +93,13 @@ fn a_hung_gpu_is_found_among_others_that_are_slow_to_open() {
     let mut host = sick_host(HANGS_IN_INIT);
     host.change(|scenario| scenario.cards.truncate(2));
     host.configure("nvml_timeout = '8s'");
-    host.quirk(0, "delay open 6000");
+    host.quirk(0, Quirk::TakesMs("open", 6000));
     assert_eq!(host.chosen("count=1"), [0]);
 }
 
 #[test]
 fn status_tries_a_sick_gpu_again_after_a_while_and_a_start_never_does() {
-    let mut host = sick_host("fail Memory -1");
+    let mut host = sick_host(Quirk::Crashes("Memory"));
     host.grant("fraction=0.1");
     let note = host.path("data/notes/sick-0000:11:00.0");
     let backdate = || {
@@ -124,21 +121,26 @@ fn status_tries_a_sick_gpu_again_after_a_while_and_a_start_never_does() {
     backdate();
     assert_eq!(state(&host), "unusable");
 
-    host.change(|scenario| scenario.cards[1].quirks.clear());
+    host.heal(1);
     assert_eq!(state(&host), "unusable");
     backdate();
-    host.ask("devices=1").exits(1);
+    host.ask("devices=1").exits(exit::HOST_FAULT);
     assert_eq!(state(&host), "ready");
     host.grant("devices=1");
 }
 
 #[test]
 fn a_fault_of_the_whole_driver_is_held_against_no_gpu() {
-    let mut host = sick_host("");
+    let mut host = Host::new(4);
+    host.configure("nvml_timeout = '2s'");
     host.grant("fraction=0.1");
-    for quirk in ["fail Init -1", "fail Init 999", "delay Init 600000"] {
-        host.change(|scenario| scenario.quirks = vec![quirk.into()]);
-        assert_has(&host.ask("fraction=0.1").exits(1), "NVML");
+    for quirk in [
+        Quirk::Crashes("Init"),
+        Quirk::Fails("Init", nvml::UNKNOWN),
+        Quirk::Hangs("Init"),
+    ] {
+        host.change(|scenario| scenario.quirks = vec![quirk]);
+        assert_has(&host.ask("fraction=0.1").exits(exit::HOST_FAULT), "NVML");
     }
     host.change(|scenario| scenario.quirks.clear());
     assert_eq!(host.chosen("fraction=0.1;count=4"), [0, 1, 2, 3]);
@@ -149,12 +151,12 @@ fn a_fault_of_the_whole_driver_is_held_against_no_gpu() {
 fn a_start_never_opens_a_cordoned_gpu() {
     let mut host = sick_host(HANGS_IN_INIT);
     host.tfgpu("cordon 1 --reason hangs").ok();
-    host.quirk(0, "island 1");
-    host.quirk(3, "island 1");
+    host.quirk(0, Quirk::OnNvLink);
+    host.quirk(3, Quirk::OnNvLink);
     assert_eq!(host.chosen("count=2"), [0, 3]);
     assert_eq!(opened(&host), [0, 2, 3]);
     assert_has(
-        &host.ask("fraction=0.5;devices=1").exits(3),
+        &host.ask("fraction=0.5;devices=1").exits(exit::NO_ROOM),
         "GPU 1    cordoned  hangs",
     );
     assert_has(
@@ -165,7 +167,7 @@ fn a_start_never_opens_a_cordoned_gpu() {
     assert!(!opened(&host).contains(&1));
 
     host.tfgpu("cordon --all").ok();
-    assert_has(&host.ask("fraction=0.5").exits(3), "cordoned");
+    assert_has(&host.ask("fraction=0.5").exits(exit::NO_ROOM), "cordoned");
     assert_eq!(
         env_of(&host.grant("fraction=0.5;fallback=cpu"), "TFGPU_GPUS"),
         Some("")
@@ -182,14 +184,12 @@ fn a_job_waits_for_a_cordoned_gpu_that_could_hold_it() {
         &host
             .tfgpu("run --memory 100GiB --wait 5m true")
             .run()
-            .exits(3),
+            .exits(exit::NO_ROOM),
         "no room for 100GiB",
     );
     host.tfgpu("cordon --all").ok();
     let waiter = host.tfgpu("run --memory 40GiB --wait 5m true").start("");
-    until("it is in the queue", || {
-        items(&host.status()["waiters"]).len() == 1
-    });
+    until("it is in the queue", || host.waiters().len() == 1);
     host.tfgpu("uncordon --all").ok();
     waiter.finish().ok();
 }
@@ -197,7 +197,7 @@ fn a_job_waits_for_a_cordoned_gpu_that_could_hold_it() {
 #[test]
 fn a_gpu_that_cannot_be_opened_is_missing_and_keeps_its_index() {
     for uuid_cached in [true, false] {
-        let mut host = sick_host("fail open 999");
+        let mut host = sick_host(Quirk::Fails("open", nvml::UNKNOWN));
         host.change(|scenario| {
             scenario
                 .cards
@@ -205,21 +205,18 @@ fn a_gpu_that_cannot_be_opened_is_missing_and_keeps_its_index() {
                 .for_each(|card| card.uuid_cached = uuid_cached)
         });
         assert_has(
-            &host.ask("devices=1").exits(1),
+            &host.ask("devices=1").exits(exit::HOST_FAULT),
             "GPU 1 is missing: NVML cannot open it",
         );
         assert_eq!(host.chosen("devices=2"), [2]);
         assert_eq!(host.chosen("devices=3"), [3]);
-        assert_eq!(
-            column(&host.status()["gpus"], "state"),
-            ["ready", "unusable", "ready", "ready"]
-        );
+        assert_eq!(host.gpu_states(), ["ready", "unusable", "ready", "ready"]);
         assert_has(
             &host.tfgpu("status").ok(),
             "  1 A100-SXM4-80GB    is missing",
         );
         assert_has(
-            &host.tfgpu("doctor").run().exits(1),
+            &host.tfgpu("doctor").run().exits(exit::HOST_FAULT),
             "FAIL gpu          GPU 1 is missing",
         );
         assert_has(&host.tfgpu("cordon 2").ok(), host.uuid(2));
@@ -232,14 +229,11 @@ fn a_gpu_that_leaves_the_bus_keeps_its_index_until_it_is_forgotten() {
     host.tfgpu("run true").ok();
     host.change(|scenario| scenario.cards[1].removed = true);
     assert_has(
-        &host.ask("devices=1").exits(1),
+        &host.ask("devices=1").exits(exit::HOST_FAULT),
         "GPU 1 is missing: the driver no longer lists it",
     );
     assert_eq!(host.chosen("fraction=0.1;devices=2"), [2]);
-    assert_eq!(
-        column(&host.status()["gpus"], "state"),
-        ["ready", "unusable", "ready"]
-    );
+    assert_eq!(host.gpu_states(), ["ready", "unusable", "ready"]);
     assert_has(&host.tfgpu("uncordon 1").ok(), "GPU 1 is forgotten");
     assert_eq!(host.chosen("fraction=0.1;devices=1"), [2]);
 }
@@ -256,12 +250,12 @@ fn a_gpu_that_a_lease_holds_and_the_driver_has_lost_is_reported() {
     assert_eq!(host.status()["vanished"], serde_json::json!([lost]));
     assert_has(&host.tfgpu("status").ok(), &format!("{lost} is missing"));
     assert_has(
-        &host.tfgpu("doctor").run().exits(1),
+        &host.tfgpu("doctor").run().exits(exit::HOST_FAULT),
         &format!("FAIL gpu          {lost} is missing"),
     );
     assert_has(&host.tfgpu("metrics").ok(), "tfgpu_vanished_gpus 1\n");
     assert_has(
-        &host.ask("devices=1").exits(1),
+        &host.ask("devices=1").exits(exit::HOST_FAULT),
         &format!("{lost} has vanished"),
     );
     assert_eq!(host.chosen(&format!("devices={}", host.uuid(2))), [2]);
@@ -274,19 +268,14 @@ fn gpus_are_served_where_the_kernels_list_is_masked() {
     fs::remove_dir_all(host.path("driver/proc/driver/nvidia/gpus")).unwrap();
     host.tfgpu("cordon 0").ok();
     assert_eq!(host.chosen("count=1"), [1]);
-    assert_eq!(
-        column(&host.status()["gpus"], "state"),
-        ["cordoned", "ready"]
-    );
+    assert_eq!(host.gpu_states(), ["cordoned", "ready"]);
 }
 
 #[test]
 fn only_a_start_runs_nvidia_modprobe() {
     let host = Host::new(2);
-    let (node, aside) = (
-        host.path(&format!("driver{}", host.node(0))),
-        host.path("aside"),
-    );
+    let node = host.path(&format!("driver{}", host.node(0)));
+    let aside = host.path("aside");
     fs::rename(&node, &aside).unwrap();
     write_program(
         host.path("driver/usr/bin/nvidia-modprobe"),
@@ -341,12 +330,18 @@ fn users_heed_roots_notes_and_nobody_heeds_another_users() {
             .shell("--annotation tfgpu.fraction=0.1", "true")
             .ok();
         assert_eq!(opened(&host), [0, 2, 3, 0, 2, 3]);
-        assert_has(&as_ann("uncordon 1").exits(1), "run this as root");
+        assert_has(
+            &as_ann("uncordon 1").exits(exit::HOST_FAULT),
+            "run this as root",
+        );
 
         host.tfgpu("uncordon 1").ok();
         as_ann("run --fraction 0.1 true").ok();
-        host.change(|scenario| scenario.cards[1].quirks.clear());
-        assert_has(&as_ann("run --devices 1 true").exits(1), "does not answer");
+        host.heal(1);
+        assert_has(
+            &as_ann("run --devices 1 true").exits(exit::HOST_FAULT),
+            "does not answer",
+        );
         host.tfgpu("run --devices 1 true").ok();
         Podman::of_user(4, "runc", Some("bob"))
             .shell("--annotation tfgpu.devices=1", "true")
@@ -372,10 +367,10 @@ fn a_user_without_namespaces_is_told_why_a_hung_gpu_stops_them() {
                 .words("tfgpu run true")
                 .run()
         };
-        assert_has(&run().exits(1), "GPU 1 could not be hidden");
+        assert_has(&run().exits(exit::HOST_FAULT), "GPU 1 could not be hidden");
 
         let mut host = host;
-        host.change(|scenario| scenario.cards[1].quirks = vec!["delay Memory 600000".into()]);
+        host.change(|scenario| scenario.cards[1].quirks = vec![Quirk::Hangs("Memory")]);
         run().ok();
     });
 }

@@ -3,79 +3,159 @@
 use crate::support::engines::isolated;
 use crate::support::*;
 
+/// Checks that GPU 1 serves in place of GPU 0, and that a request for GPU 0 is told why not.
+#[track_caller]
+fn assert_gpu_0_is_skipped(host: &Host, reason: &str, remedy: &str) {
+    assert_eq!(
+        host.chosen("fraction=0.25"),
+        [1],
+        "{:?}",
+        host.scenario.cards[0].quirks
+    );
+    let refusal = host.ask("devices=0").exits(exit::HOST_FAULT);
+    assert_has(&refusal, &format!("GPU 0 {reason}"));
+    assert_has(&refusal, remedy);
+    assert_has(&host.tfgpu("status").ok(), reason);
+}
+
+#[track_caller]
+fn assert_skipped(quirks: &[Quirk], reason: &str, remedy: &str) {
+    let mut host = Host::new(2);
+    host.change(|scenario| scenario.cards[0].quirks = quirks.to_vec());
+    assert_gpu_0_is_skipped(&host, reason, remedy);
+}
+
 #[test]
-fn a_sick_card_is_skipped_with_its_reason_and_remedy() {
-    for (quirk, reason, remedy) in [
-        ("fail Handle 15", "has fallen off the bus", "reboot"),
-        ("fail Utilization 15", "has fallen off the bus", "reboot"),
-        ("delay Handle 600000", "does not answer", "Xid"),
-        ("fail Memory 16", "needs a reset", "--gpu-reset"),
-        ("recovery 1", "needs a reset", "--gpu-reset"),
-        ("recovery 4", "needs a reset", "--gpu-reset"),
-        ("recovery 2", "needs a reboot", "reboot the host"),
-        ("recovery 6", "needs a reset of its PCIe bus", "--gpu-reset"),
-        ("recovery 7", "needs a reboot", "reboot the host"),
-        ("recovery 8", "needs a reset", "--gpu-reset"),
+fn a_gpu_whose_calls_fail_is_skipped() {
+    for (call, code, reason, remedy) in [
         (
-            "remap_failed 1",
-            "has failed to remap a faulty memory row",
-            "replaced",
+            "Handle",
+            nvml::GPU_IS_LOST,
+            "has fallen off the bus",
+            "reboot",
         ),
-        ("remap_pending 1", "needs a reset to remap", "--gpu-reset"),
-        ("retire_pending 1", "needs a reset to retire", "--gpu-reset"),
         (
-            "ecc_errors 3",
-            "has had uncorrectable ECC errors (3)",
+            "Utilization",
+            nvml::GPU_IS_LOST,
+            "has fallen off the bus",
+            "reboot",
+        ),
+        (
+            "Memory",
+            nvml::RESET_REQUIRED,
+            "needs a reset",
             "--gpu-reset",
         ),
         (
-            "fabric_state 1",
-            "is waiting for the NVLink fabric",
-            "nvidia-fabricmanager",
+            "Memory",
+            nvml::NOT_SUPPORTED,
+            "reports no memory figure",
+            "Jetson",
         ),
         (
-            "fabric_state 2",
-            "is waiting for the NVLink fabric",
-            "nvidia-fabricmanager",
-        ),
-        (
-            "fabric_state 2\nfail FabricInfoV 13",
-            "is waiting for the NVLink fabric",
-            "nvidia-fabricmanager",
-        ),
-        (
-            "fabric_state 3\nfabric_status 999",
-            "failed to join the NVLink fabric",
-            "nvidia-fabricmanager",
-        ),
-        ("mig 1", "is in MIG mode", "-mig 0"),
-        ("mode 2", "is in prohibited mode", "-c DEFAULT"),
-        ("fail Memory 3", "reports no memory figure", "Jetson"),
-        (
-            "fail Minor 3",
+            "Minor",
+            nvml::NOT_SUPPORTED,
             "has no device node, as under WSL2",
             "Linux host",
         ),
         (
-            "fail Handle 4",
+            "Handle",
+            nvml::NO_PERMISSION,
             "may not be opened by this user",
             "/dev/nvidia*",
         ),
-        ("fail Name 999", "did not report its name", "nvidia-smi"),
+        (
+            "Name",
+            nvml::UNKNOWN,
+            "did not report its name",
+            "nvidia-smi",
+        ),
     ] {
-        let mut host = Host::new(2);
-        host.configure(if quirk.starts_with("delay") {
-            "nvml_timeout = '2s'"
-        } else {
-            ""
-        });
-        host.quirk(0, quirk);
-        assert_eq!(host.chosen("fraction=0.25"), [1], "{quirk}");
-        let refusal = host.ask("devices=0").exits(1);
-        assert_has(&refusal, &format!("GPU 0 {reason}"));
-        assert_has(&refusal, remedy);
-        assert_has(&host.tfgpu("status").ok(), reason);
+        assert_skipped(&[Quirk::Fails(call, code)], reason, remedy);
     }
+}
+
+#[test]
+fn a_gpu_that_does_not_answer_is_skipped() {
+    let mut host = Host::new(2);
+    host.configure("nvml_timeout = '2s'");
+    host.quirk(0, Quirk::Hangs("Handle"));
+    assert_gpu_0_is_skipped(&host, "does not answer", "Xid");
+}
+
+#[test]
+fn a_gpu_that_the_driver_wants_to_recover_is_skipped() {
+    for (action, reason, remedy) in [
+        (Recovery::GpuReset, "needs a reset", "--gpu-reset"),
+        (Recovery::DrainAndReset, "needs a reset", "--gpu-reset"),
+        (Recovery::NodeReboot, "needs a reboot", "reboot the host"),
+        (
+            Recovery::BusReset,
+            "needs a reset of its PCIe bus",
+            "--gpu-reset",
+        ),
+        (Recovery::SystemReboot, "needs a reboot", "reboot the host"),
+        (Recovery::Unknown, "needs a reset", "--gpu-reset"),
+    ] {
+        assert_skipped(&[Quirk::Needs(action)], reason, remedy);
+    }
+}
+
+#[test]
+fn a_gpu_with_faulty_memory_is_skipped() {
+    for (quirk, reason, remedy) in [
+        (
+            Quirk::RemapFailed,
+            "has failed to remap a faulty memory row",
+            "replaced",
+        ),
+        (Quirk::RemapPending, "needs a reset to remap", "--gpu-reset"),
+        (
+            Quirk::RetirePending,
+            "needs a reset to retire",
+            "--gpu-reset",
+        ),
+        (
+            Quirk::EccErrors(3),
+            "has had uncorrectable ECC errors (3)",
+            "--gpu-reset",
+        ),
+    ] {
+        assert_skipped(&[quirk], reason, remedy);
+    }
+}
+
+#[test]
+fn a_gpu_that_has_not_joined_its_fabric_is_skipped() {
+    let waiting = "is waiting for the NVLink fabric";
+    let older_driver = Quirk::Fails("FabricInfoV", nvml::FUNCTION_NOT_FOUND);
+    for (quirks, reason) in [
+        (vec![Quirk::FabricState(Fabric::NotStarted)], waiting),
+        (vec![Quirk::FabricState(Fabric::InProgress)], waiting),
+        (
+            vec![Quirk::FabricState(Fabric::InProgress), older_driver],
+            waiting,
+        ),
+        (
+            vec![
+                Quirk::FabricState(Fabric::Completed),
+                Quirk::FabricStatus(nvml::UNKNOWN),
+            ],
+            "failed to join the NVLink fabric",
+        ),
+    ] {
+        assert_skipped(&quirks, reason, "nvidia-fabricmanager");
+    }
+}
+
+#[test]
+fn a_gpu_in_a_mode_that_cannot_be_shared_is_skipped() {
+    assert_skipped(&[Quirk::MigMode], "is in MIG mode", "-mig 0");
+    assert_skipped(
+        &[Quirk::ProhibitedMode],
+        "is in prohibited mode",
+        "-c DEFAULT",
+    );
 }
 
 #[test]
@@ -85,7 +165,7 @@ fn a_gpu_with_no_node_is_skipped_with_its_remedy() {
     assert_eq!(host.chosen("fraction=0.25"), [1]);
     let reason = "is missing: there is no /dev/nvidia99";
     assert_has(
-        &host.ask("devices=0").exits(1),
+        &host.ask("devices=0").exits(exit::HOST_FAULT),
         &format!("GPU 0 {reason}: as root, run nvidia-modprobe -c=99"),
     );
     assert_has(&host.tfgpu("status").ok(), reason);
@@ -93,40 +173,42 @@ fn a_gpu_with_no_node_is_skipped_with_its_remedy() {
 
 #[test]
 fn states_that_leave_a_gpu_usable_are_healthy() {
-    for quirk in [
-        "recovery 3",
-        "recovery 5",
-        "fabric_state 3",
-        "fabric_state 3\nfabric_status 3",
-        "fabric_status 999",
+    for quirks in [
+        vec![Quirk::Needs(Recovery::DrainP2p)],
+        vec![Quirk::Needs(Recovery::RecoverImexDomain)],
+        vec![Quirk::FabricState(Fabric::Completed)],
+        vec![
+            Quirk::FabricState(Fabric::Completed),
+            Quirk::FabricStatus(nvml::NOT_SUPPORTED),
+        ],
+        vec![
+            Quirk::FabricState(Fabric::Unsupported),
+            Quirk::FabricStatus(nvml::UNKNOWN),
+        ],
     ] {
         let mut host = Host::new(1);
-        host.quirk(0, quirk);
-        assert_eq!(host.chosen("fraction=0.25"), [0], "{quirk}");
+        host.change(|scenario| scenario.cards[0].quirks = quirks.clone());
+        assert_eq!(host.chosen("fraction=0.25"), [0], "{quirks:?}");
     }
 }
 
 #[test]
 fn calls_that_a_card_need_not_support_cost_nothing() {
     let mut host = Host::new(1);
-    let health = [
-        "FieldValues",
-        "RemappedRows",
-        "RetiredPages",
-        "EccErrors",
-        "FabricInfo",
-    ];
+
     for call in [
         "Utilization",
         "MigMode",
         "ComputeMode",
         "PciInfo",
         "RunningProcesses",
-    ]
-    .iter()
-    .chain(&health)
-    {
-        host.quirk(0, &format!("fail {call} 3"));
+        "FieldValues",
+        "RemappedRows",
+        "RetiredPages",
+        "EccErrors",
+        "FabricInfo",
+    ] {
+        host.quirk(0, Quirk::Fails(call, nvml::NOT_SUPPORTED));
     }
     host.withhold("nvmlShutdown");
     assert_eq!(host.chosen("fraction=0.25"), [0]);
@@ -135,26 +217,35 @@ fn calls_that_a_card_need_not_support_cost_nothing() {
 #[test]
 fn an_exclusive_card_takes_one_lease() {
     let mut host = Host::new(1);
-    host.quirk(0, "mode 3");
+    host.quirk(0, Quirk::ExclusiveMode);
     host.grant("fraction=0.25");
-    assert_has(&host.ask("fraction=0.25").exits(3), "exclusive mode");
+    assert_has(
+        &host.ask("fraction=0.25").exits(exit::NO_ROOM),
+        "exclusive mode",
+    );
     assert_has(&host.tfgpu("status").ok(), "-c DEFAULT");
 }
 
 #[test]
 fn an_exclusive_gpu_is_taken_by_any_process_that_computes() {
     let mut host = Host::new(1);
-    host.quirk(0, "mode 3");
-    host.change(|scenario| scenario.cards[0].processes = vec![(1, 36)]);
+    host.quirk(0, Quirk::ExclusiveMode);
+    host.set_processes(0, &[(OUTSIDER, 36)]);
     for request in ["fraction=0.25", "count=1", "min-free=1GiB"] {
-        let refusal = host.ask(request).exits(3);
+        let refusal = host.ask(request).exits(exit::NO_ROOM);
         assert_has(&refusal, "taken  exclusive mode: ");
         assert_has(&refusal, "uses 36MiB outside tfgpu");
     }
     assert_has(&host.tfgpu("status").ok(), "Available now: nothing");
 
     host.change(|scenario| scenario.cards[0].processes.clear());
-    host.quirk(0, &format!("graphics 1 {}", 36 * MIB));
+    host.quirk(
+        0,
+        Quirk::GraphicsProcess {
+            pid: OUTSIDER,
+            mib: 36,
+        },
+    );
     host.grant("count=1");
 }
 
@@ -166,8 +257,14 @@ fn unlike_cards_each_give_their_own_share() {
         env_of(&host.grant("fraction=0.25;count=2"), "TFGPU_MEMORY_MIB"),
         Some("4000")
     );
-    assert_eq!(host.leases()[0]["gpus"][1]["share_bytes"], 20_270 * MIB);
-    assert_has(&host.ask("memory=20GiB;count=2").exits(3), "too small");
+    assert_eq!(
+        host.leases()[0]["gpus"][1]["share_bytes"],
+        QUARTER_MIB * MIB
+    );
+    assert_has(
+        &host.ask("memory=20GiB;count=2").exits(exit::NO_ROOM),
+        "too small",
+    );
     assert_eq!(host.chosen("memory=20GiB"), [1]);
 }
 
@@ -178,32 +275,36 @@ fn a_broken_driver_is_named_and_its_leases_are_still_listed() {
     host.configure("nvml_timeout = '1s'");
     for (quirk, expected) in [
         (
-            "fail Init 18",
+            Quirk::Fails("Init", nvml::VERSION_MISMATCH),
             "the NVIDIA driver was upgraded, and the old kernel module is still loaded: reboot",
         ),
         (
-            "fail Init 9",
+            Quirk::Fails("Init", nvml::DRIVER_NOT_LOADED),
             "the NVIDIA driver is not loaded: run modprobe nvidia",
         ),
-        ("fail Init -1", "NVML crashed or did not answer"),
+        (Quirk::Crashes("Init"), "NVML crashed or did not answer"),
         (
-            "delay Init 600000",
+            Quirk::Hangs("Init"),
             "NVML crashed or did not answer within 1s",
         ),
     ] {
-        host.change(|scenario| scenario.quirks = vec![quirk.into()]);
-        assert_has(&host.ask("fraction=0.25").exits(1), expected);
-        assert_has(&host.tfgpu("status").run().exits(1), "survivor");
+        host.change(|scenario| scenario.quirks = vec![quirk]);
+        assert_has(&host.ask("fraction=0.25").exits(exit::HOST_FAULT), expected);
+        assert_has(
+            &host.tfgpu("status").run().exits(exit::HOST_FAULT),
+            "survivor",
+        );
     }
 }
 
 #[test]
 fn missing_uvm_nodes_are_made_or_named() {
     let host = Host::new(1);
-    let (node, aside) = (host.path("driver/dev/nvidia-uvm"), host.path("aside"));
+    let node = host.path("driver/dev/nvidia-uvm");
+    let aside = host.path("aside");
     std::fs::rename(&node, &aside).unwrap();
     assert_has(
-        &host.ask("count=1").exits(1),
+        &host.ask("count=1").exits(exit::HOST_FAULT),
         "nvidia-uvm is missing: as root, run nvidia-modprobe -u -c=0",
     );
     let script = format!("#!/bin/sh\n[ \"$*\" = '-u -c=0' ] && mv {aside:?} {node:?}");
@@ -215,10 +316,10 @@ fn missing_uvm_nodes_are_made_or_named() {
 fn several_gpus_are_nvlink_peers_else_pcie_neighbours() {
     let mut host = Host::new(16);
     for (index, quirk) in [
-        (9, "island 1"),
-        (14, "island 1"),
-        (3, "bridge 1"),
-        (7, "bridge 1"),
+        (9, Quirk::OnNvLink),
+        (14, Quirk::OnNvLink),
+        (3, Quirk::OnSharedBridge),
+        (7, Quirk::OnSharedBridge),
     ] {
         host.quirk(index, quirk);
     }
@@ -241,20 +342,27 @@ fn a_full_or_read_only_ledger_says_so_and_loses_nothing() {
         std::fs::create_dir(host.path("state")).unwrap();
         mount("-t tmpfs -o size=128k none");
         let _running = host.job("--fraction 0.25");
-        // Each free page in turn, so that every write of an allocation meets a full disk.
+        // The filler gives up one page at a time, so that each write of an allocation meets a full disk.
         let mut filler = vec![0; 128 << 10];
         std::fs::write(host.path("state/filler"), &filler).unwrap_err();
         filler.truncate(read(host.path("state/filler")).len());
         while let outcome = host.ask("fraction=0.25")
             && !outcome.status.success()
         {
-            assert_has(&outcome.exits(1), "free some space there");
-            assert_eq!(host.ledger_files(), 3);
+            assert_has(&outcome.exits(exit::HOST_FAULT), "free some space there");
+            assert_eq!(
+                host.ledger_files(),
+                FILES_PER_LEASE + 1,
+                "only the filler is extra"
+            );
             filler.truncate(filler.len() - 4096);
             write(host.path("state/filler"), &filler);
         }
         mount("-o remount,ro");
-        assert_has(&host.ask("fraction=0.25").exits(1), "remount it writable");
+        assert_has(
+            &host.ask("fraction=0.25").exits(exit::HOST_FAULT),
+            "remount it writable",
+        );
         assert_eq!(host.leases().len(), 2);
     });
 }

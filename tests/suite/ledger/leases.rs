@@ -6,7 +6,8 @@ use serde_json::json;
 #[test]
 fn a_lease_is_pending_then_bound_then_gone() {
     let host = Host::new(1);
-    let (edited, process) = (host.grant("fraction=0.25"), command("sleep 600").start(""));
+    let edited = host.grant("fraction=0.25");
+    let process = sleeper();
     assert_eq!(host.leases()[0]["state"], "pending");
     host.run_hook(&edited, "createRuntime", "mine", process.pid())
         .ok();
@@ -18,7 +19,7 @@ fn a_lease_is_pending_then_bound_then_gone() {
     assert_has(
         &host
             .run_hook(&edited, "createRuntime", "twin", process.pid())
-            .exits(1),
+            .exits(exit::HOST_FAULT),
         "another container",
     );
     host.run_hook(&edited, "poststop", "twin", 0).ok();
@@ -32,11 +33,11 @@ fn a_lease_is_pending_then_bound_then_gone() {
 fn a_lease_ends_with_its_process_though_poststop_never_runs() {
     let host = Host::new(1);
     let (_, process) = host.start("count=1");
-    host.ask("count=1").exits(3);
+    host.ask("count=1").exits(exit::NO_ROOM);
     // Not reaped: a zombie holds no GPU.
     process.signal(nix::sys::signal::SIGKILL);
     until("the room is back", || host.ask("count=1").status.success());
-    assert_eq!(host.ledger_files(), 2);
+    assert_eq!(host.ledger_files(), FILES_PER_LEASE);
 }
 
 #[test]
@@ -48,7 +49,7 @@ fn binding_an_expired_lease_fails_the_start() {
     assert_has(
         &host
             .run_hook(&edited, "createRuntime", "late", std::process::id())
-            .exits(1),
+            .exits(exit::HOST_FAULT),
         "expired",
     );
 }
@@ -84,23 +85,19 @@ fn status_sets_memory_against_leases_by_ancestry() {
     let container = command("sh -c")
         .arg("timeout 60 tail -f /dev/null --pid=$$ & echo $!; wait")
         .start("");
-    until("its child runs", || container.said()[0].ends_with('\n'));
+    until("its child runs", || container.stdout().ends_with('\n'));
     host.run_hook(&edited, "createRuntime", "c", container.pid())
         .ok();
-    let (child, stranger) = (
-        container.said()[0].trim().parse().unwrap(),
-        command("sleep 600").start(""),
-    );
-    host.change(|scenario| {
-        scenario.cards[0].processes = vec![(child, 21_270), (stranger.pid(), 5000)]
-    });
+    let child = container.stdout().trim().parse().unwrap();
+    let stranger = sleeper();
+    host.set_processes(0, &[(child, 21_270), (stranger.pid(), 5000)]);
 
     let status = host.status();
     let sizes = ["capacity", "promised", "used", "outside", "room"]
         .map(|size| &status["gpus"][0][format!("{size}_bytes")]);
     assert_eq!(
         sizes.map(|size| size.as_u64().unwrap() / MIB),
-        [81_080, 20_270, 26_270, 5000, 54_810]
+        [81_080, QUARTER_MIB, 26_270, 5000, 54_810]
     );
     let lease = &status["leases"][0];
     assert_eq!(
@@ -112,28 +109,37 @@ fn status_sets_memory_against_leases_by_ancestry() {
     assert_has(&host.tfgpu("status").ok(), "1000MiB over its share");
 }
 
+/// A lease of half the GPU uses 1000 MiB more than its share, but NVML does not say who uses it.
+#[track_caller]
+fn assert_unowned_memory_counts_once(mut host: Host) {
+    const USED: u64 = driver::CAPACITY / 2 + 1000;
+    host.change(|scenario| scenario.cards[0].ownerless = USED);
+    assert_eq!(
+        host.status()["gpus"][0]["room_bytes"],
+        (driver::CAPACITY - USED) * MIB
+    );
+}
+
 #[test]
-fn memory_with_no_known_owner_is_not_counted_twice() {
-    for quirk in [
-        "fail RunningProcesses 3".to_owned(),
-        format!("process PID {}", u64::MAX),
-    ] {
-        let mut host = Host::new(1);
-        let (_, process) = host.start("fraction=0.5");
-        host.quirk(0, &quirk.replace("PID", &process.pid().to_string()));
-        host.change(|scenario| scenario.cards[0].ownerless = 41_540);
-        assert_eq!(
-            host.status()["gpus"][0]["room_bytes"],
-            39_540 * MIB,
-            "{quirk}"
-        );
-    }
+fn memory_is_not_counted_twice_where_nvml_lists_no_processes() {
+    let mut host = Host::new(1);
+    let _container = host.start("fraction=0.5");
+    host.quirk(0, Quirk::Fails("RunningProcesses", nvml::NOT_SUPPORTED));
+    assert_unowned_memory_counts_once(host);
+}
+
+#[test]
+fn memory_is_not_counted_twice_where_nvml_has_no_figure_for_a_process() {
+    let mut host = Host::new(1);
+    let (_, container) = host.start("fraction=0.5");
+    host.quirk(0, Quirk::UnmeasuredProcess(container.pid()));
+    assert_unowned_memory_counts_once(host);
 }
 
 #[test]
 fn memory_of_a_job_that_just_ended_gets_a_second_reading() {
     let mut host = Host::new(1);
-    host.change(|scenario| scenario.quirks.push("log".into()));
+    host.driver_quirk(Quirk::LogsCalls);
     let settled = host.scenario_text();
     let readings = |host: &Host| {
         host.nvml_calls()
@@ -142,11 +148,11 @@ fn memory_of_a_job_that_just_ended_gets_a_second_reading() {
             .count()
     };
 
-    host.change(|scenario| scenario.cards[0].processes = vec![(1, 70_000)]);
-    host.ask("fraction=0.5").exits(3);
+    host.set_processes(0, &[(OUTSIDER, 70_000)]);
+    host.ask("fraction=0.5").exits(exit::NO_ROOM);
     assert_eq!(readings(&host), 1);
 
-    host.change(|scenario| scenario.cards[0].processes = vec![(u32::MAX >> 2, 70_000)]);
+    host.set_processes(0, &[(u32::MAX >> 2, 70_000)]);
     write(host.nvml_folder.join("nvml.scenario.next"), settled);
     host.grant("fraction=0.5");
     assert_eq!(readings(&host), 2);

@@ -5,13 +5,6 @@ use crate::support::engines::*;
 use crate::support::*;
 use nix::sys::signal::Signal;
 
-fn waiters(host: &Host) -> Vec<String> {
-    column(&host.status()["waiters"], "name")
-        .into_iter()
-        .map(Into::into)
-        .collect()
-}
-
 #[test]
 fn forty_quarters_and_a_four_gpu_job_all_finish_in_turn() {
     let host = Host::new(8);
@@ -25,7 +18,7 @@ fn forty_quarters_and_a_four_gpu_job_all_finish_in_turn() {
             .current_dir(host.path(""))
             .start("");
         until("it waits", || {
-            waiters(&host).iter().any(|waiter| waiter == name)
+            host.waiters().iter().any(|waiter| waiter == name)
         });
         job
     };
@@ -38,15 +31,15 @@ fn forty_quarters_and_a_four_gpu_job_all_finish_in_turn() {
 
     until("the early ones run", || host.leases().len() >= 10);
     assert_has(
-        &host.ask("fraction=0.25").exits(3),
+        &host.ask("fraction=0.25").exits(exit::NO_ROOM),
         "earlier requests are waiting in the queue",
     );
-    assert_eq!((waiters(&host).len(), &*waiters(&host)[0]), (31, "large"));
+    assert_eq!((host.waiters().len(), &*host.waiters()[0]), (31, "large"));
     // The late ones never leave meanwhile, so the large one runs only if they took none of its cards.
     write(host.path("early"), "");
     until(
         "the large one runs, and late ones fill the other cards",
-        || waiters(&host).len() == 14,
+        || host.waiters().len() == 14,
     );
     let status = host.status();
     assert!(column(&status["leases"], "name").contains(&"large"));
@@ -65,15 +58,16 @@ fn forty_quarters_and_a_four_gpu_job_all_finish_in_turn() {
 fn later_requests_may_use_cards_that_the_waiter_could_not() {
     let mut host = Host::new(3);
     host.change(|scenario| scenario.cards[2].name = "NVIDIA T4".into());
-    let (running, waiting) = (
-        host.job("--fraction 0.25"),
-        host.job("--count 2 --model a100 --wait 5m --name large"),
-    );
+    let running = host.job("--fraction 0.25");
+    let waiting = host.job("--count 2 --model a100 --wait 5m --name large");
     assert_eq!(
         [host.chosen("fraction=0.5"), host.chosen("fraction=0.5")],
         [[2], [2]]
     );
-    assert_has(&host.ask("fraction=0.25").exits(3), "/large, waiting");
+    assert_has(
+        &host.ask("fraction=0.25").exits(exit::NO_ROOM),
+        "/large, waiting",
+    );
     assert_has(&host.tfgpu("status").ok(), "count=2 model=a100");
 
     // A suspended waiter could not take its turn, so it holds nothing.
@@ -97,16 +91,19 @@ fn a_waiter_leaves_on_ctrl_c_death_or_its_deadline() {
     let _running = host.job("");
     for signal in [Signal::SIGINT, Signal::SIGKILL] {
         let waiter = host.job("--wait 5m");
-        assert_eq!(waiters(&host), ["sleep"]);
+        assert_eq!(host.waiters(), ["sleep"]);
         waiter.signal(signal);
         waiter.finish().fails();
-        assert!(waiters(&host).is_empty());
+        assert!(host.waiters().is_empty());
     }
     assert_has(
-        &host.tfgpu("run --wait 200ms true").run().exits(3),
+        &host
+            .tfgpu("run --wait 200ms true")
+            .run()
+            .exits(exit::NO_ROOM),
         "tfgpu: gave up after 200ms: no room",
     );
-    assert_eq!(host.ledger_files(), 2);
+    assert_eq!(host.ledger_files(), FILES_PER_LEASE);
     assert_eq!(
         host.tfgpu("run --wait 200ms --fallback cpu printenv TFGPU_GPUS")
             .ok(),
@@ -118,7 +115,9 @@ fn a_waiter_leaves_on_ctrl_c_death_or_its_deadline() {
 fn what_could_never_fit_does_not_wait() {
     let host = Host::new(2);
     let running = host.job("--count 2");
-    host.tfgpu("run --wait 2h no-such-program").run().exits(127);
+    host.tfgpu("run --wait 2h no-such-program")
+        .run()
+        .exits(exit::NOT_FOUND);
     drop(running);
     host.configure(&format!("quota.users.{} = 1.5", nix::unistd::geteuid()));
     for request in ["--count 3", "--memory 100GiB", "--model h100", "--count 2"] {
@@ -126,7 +125,7 @@ fn what_could_never_fit_does_not_wait() {
             !host
                 .tfgpu(&format!("run {request} --wait 2h true"))
                 .run()
-                .exits(3)
+                .exits(exit::NO_ROOM)
                 .contains("gave up")
         );
     }
@@ -135,9 +134,11 @@ fn what_could_never_fit_does_not_wait() {
 #[test]
 fn a_waiter_sees_memory_that_others_give_back_and_outlasts_a_driver_fault() {
     let mut host = Host::new(1);
-    host.change(|scenario| scenario.cards[0].processes = vec![(1, 70_000)]);
+    host.set_processes(0, &[(OUTSIDER, 70_000)]);
     let _waiter = host.job("--fraction 0.5 --wait 5m");
-    host.change(|scenario| scenario.quirks = vec!["log".into(), "fail Init 999".into()]);
+    host.change(|scenario| {
+        scenario.quirks = vec![Quirk::LogsCalls, Quirk::Fails("Init", nvml::UNKNOWN)]
+    });
     until("it meets the fault", || !host.nvml_calls().is_empty());
     host.change(|scenario| *scenario = Scenario::idle(1));
     until("it runs", || host.leases().len() == 1);
@@ -147,7 +148,8 @@ fn a_waiter_sees_memory_that_others_give_back_and_outlasts_a_driver_fault() {
 fn a_terminal_shows_the_place() {
     use std::io::Read;
     let host = Host::new(1);
-    let (_running, first) = (host.job(""), host.job("--wait 5m"));
+    let _running = host.job("");
+    let first = host.job("--wait 5m");
     let terminal = nix::pty::openpty(None, None).unwrap();
     host.tfgpu("run --wait 300ms true")
         .stderr(terminal.slave)
@@ -172,15 +174,16 @@ fn a_quota_counts_gpus_worth_and_its_waiter_keeps_nobody_back() {
         .unwrap()
         .name;
     host.configure(&format!("[quota]\ndefault = 0.1\nusers.{me:?} = 1.25"));
-    let (whole, _quarter) = (host.job(""), host.job("--fraction 0.25"));
+    let whole = host.job("");
+    let _quarter = host.job("--fraction 0.25");
     assert_has(
-        &host.ask("fraction=0.1").exits(3),
+        &host.ask("fraction=0.1").exits(exit::NO_ROOM),
         &format!("no room in {me}'s quota of 1.25 GPUs for 0.1 more"),
     );
     let _waiter = host.job("--fraction 0.75 --wait 5m");
     assert_eq!(host.status()["largest_share_bytes"], 60_810 * MIB);
     drop(whole);
-    until("it runs", || waiters(&host).is_empty());
+    until("it runs", || host.waiters().is_empty());
 }
 
 #[test]
@@ -195,26 +198,26 @@ fn handed_over_room_goes_only_to_the_same_request_and_only_once() {
         .arg(host.path("docker"))
         .words("run --annotation=tfgpu.devices=0 IMAGE")
         .start("");
-    until("the engine runs", || client.said()[0].ends_with('\n'));
+    client.wait_for_output();
     let id = host.leases()[0]["id"].as_str().unwrap().to_owned();
     let added = format!(
         "--annotation=tfgpu.devices=0 --annotation=tfgpu.fraction=0.75 --annotation=tfgpu.lease={id}"
     );
     assert_eq!(
-        client.said()[0],
+        client.stdout(),
         format!("run {added} --runtime=tfgpu --annotation=tfgpu.devices=0 IMAGE\n")
     );
 
     let _waiter = host.job("--wait 5m");
     host.ask(&format!("fraction=0.8;devices=0;lease={id}"))
-        .exits(3);
+        .exits(exit::NO_ROOM);
     host.grant(&format!("fraction=0.75;devices=0;lease={id}"));
     assert_eq!(
         (host.leases().len(), &host.leases()[0]["job"]),
         (1, &false.into())
     );
     host.ask(&format!("fraction=0.75;devices=0;lease={id}"))
-        .exits(3);
+        .exits(exit::NO_ROOM);
 }
 
 /// `engine` must start a detached container called `train`.
@@ -225,7 +228,7 @@ fn the_place_passes_on(host: &Host, engine: std::process::Command) {
         .arg(engine.get_program())
         .args(engine.get_args())
         .start("");
-    until("it waits", || waiters(host).len() == 1);
+    until("it waits", || host.waiters().len() == 1);
     // With any gap this one would get in, and with a double count the container would not.
     let _rival = host.job("--fraction 0.5 --wait 5m");
     drop(running);
@@ -235,7 +238,7 @@ fn the_place_passes_on(host: &Host, engine: std::process::Command) {
         (leases.len(), &leases[0]["name"], &leases[0]["state"]),
         (1, &"train".into(), &"bound".into())
     );
-    assert_eq!(waiters(host), ["sleep"]);
+    assert_eq!(host.waiters(), ["sleep"]);
 }
 
 #[test]
@@ -253,7 +256,8 @@ fn a_place_passes_to_a_podman_container() {
 #[ignore = "needs root and Docker"]
 fn a_place_passes_to_a_docker_container() {
     isolated(|| {
-        let (host, docker) = (Host::installed(1), Docker::new(""));
+        let host = Host::installed(1);
+        let docker = Docker::new("");
         the_place_passes_on(
             &host,
             docker.command(&format!("run -d --network none --name train {IMAGE}")),
@@ -273,8 +277,9 @@ fn hand_over(host: &Host, flags: &str) -> (Background, String) {
         .arg(host.path("docker"))
         .arg("run")
         .start("");
-    until("the engine runs", || client.said()[0].ends_with('\n'));
-    let lease = client.said()[0]
+    client.wait_for_output();
+    let lease = client
+        .stdout()
         .split([' ', '.'])
         .find(|word| word.starts_with("lease="))
         .unwrap()
@@ -312,7 +317,7 @@ fn a_waiter_that_cannot_start_anyway_stops_nobody() {
         !host
             .tfgpu("run --fraction 0.5 --wait 2h true")
             .run()
-            .exits(1)
+            .exits(exit::HOST_FAULT)
             .contains("gave up")
     );
 }

@@ -84,13 +84,14 @@ impl Worker<'_> {
         if !outcome.status.success() {
             return self.refused(outcome);
         }
-        let (spec, process) = (json(&outcome.stdout), command("sleep 3600").start(""));
+        let spec = json(&outcome.stdout);
+        let process = command("sleep 3600").start("");
         let bind = self
             .host
             .start_hook(&spec, "createRuntime", "container", process.pid());
         let outcome = self.survives(bind, |_| false)?.finish();
         if !outcome.status.success() {
-            assert_has(&outcome.exits(1), "expired");
+            assert_has(&outcome.exits(exit::HOST_FAULT), "expired");
             self.count("expired");
             return None;
         }
@@ -107,7 +108,7 @@ impl Worker<'_> {
         let job = job
             .arg("echo $TFGPU_GPUS $TFGPU_MEMORY_MIB; exec sleep 3600")
             .start("");
-        let job = self.survives(job, |job| job.said()[0].ends_with('\n'))?;
+        let job = self.survives(job, |job| job.stdout().ends_with('\n'))?;
         let [told, _] = job.said();
         if told.is_empty() {
             self.refused(job.finish())
@@ -117,14 +118,15 @@ impl Worker<'_> {
     }
 
     fn refused(&self, outcome: Outcome) -> Option<()> {
-        outcome.exits(3);
+        outcome.exits(exit::NO_ROOM);
         self.count("refused");
         None
     }
 
     fn started(&mut self, process: Background, told: &str, spec: Option<Value>) -> Option<()> {
         let (uuids, mib) = told.trim().split_once(' ').unwrap();
-        let (gpus, mib) = (self.host.indices(uuids), mib.parse().unwrap());
+        let gpus = self.host.indices(uuids);
+        let mib = mib.parse().unwrap();
         for gpu in &gpus {
             let held = &mut self.model.lock().unwrap().held[*gpu];
             *held += mib;
@@ -169,11 +171,10 @@ impl Worker<'_> {
 fn no_card_is_ever_overbooked_and_all_room_returns() {
     let setting =
         |name, default| std::env::var(name).map_or(default, |text| text.parse::<u64>().unwrap());
-    let (operations, seed) = (setting("STRESS_OPERATIONS", 600), setting("STRESS_SEED", 1));
-    let (host, model) = (
-        Host::new(GPUS.try_into().unwrap()),
-        Mutex::new(Model::default()),
-    );
+    let operations = setting("STRESS_OPERATIONS", 600);
+    let seed = setting("STRESS_SEED", 1);
+    let host = Host::new(GPUS.try_into().unwrap());
+    let model = Mutex::new(Model::default());
     host.configure("pending_timeout = '300ms'");
     std::thread::scope(|threads| {
         for number in 0..WORKERS {
@@ -205,7 +206,7 @@ fn no_card_is_ever_overbooked_and_all_room_returns() {
     });
     until("pending leases expire", || host.leases().is_empty());
     host.grant(&format!("count={GPUS}"));
-    assert_eq!(host.ledger_files(), 2);
+    assert_eq!(host.ledger_files(), FILES_PER_LEASE);
     let tally = model.into_inner().unwrap().tally;
     println!("{operations} operations, seed {seed}: {tally:?}");
     assert!(

@@ -33,7 +33,7 @@ fn links_fifos_and_huge_or_torn_files_neither_hang_nor_mislead() {
     symlink(host.path("outside/record"), name(10, "new")).unwrap();
 
     host.grant("fraction=0.5");
-    host.ask("fraction=0.1").exits(3);
+    host.ask("fraction=0.1").exits(exit::NO_ROOM);
     assert_eq!(
         (host.leases().len(), items(&host.status()["ignored"]).len()),
         (2, 8)
@@ -51,7 +51,7 @@ fn a_held_lock_is_named_and_stops_neither_status_nor_a_stop() {
         FlockArg::LockExclusive,
     )
     .unwrap();
-    let refusal = host.ask("fraction=0.25").exits(1);
+    let refusal = host.ask("fraction=0.25").exits(exit::HOST_FAULT);
     assert_has(&refusal, &format!("(pid {}, ", std::process::id()));
     assert_has(&refusal, "locked for 300ms: end that process");
     assert_eq!(host.leases().len(), 1);
@@ -64,7 +64,10 @@ fn a_held_lock_is_named_and_stops_neither_status_nor_a_stop() {
 fn a_ledger_in_which_others_could_swap_files_is_refused() {
     let host = Host::new(1);
     command("install -d -m 777").arg(host.path("state")).ok();
-    assert_has(&host.ask("count=1").exits(1), "must be a sticky folder");
+    assert_has(
+        &host.ask("count=1").exits(exit::HOST_FAULT),
+        "must be a sticky folder",
+    );
 }
 
 #[test]
@@ -86,7 +89,10 @@ fn a_newer_formats_record_takes_its_gpus_whole_and_is_never_removed() {
         record["version"] = 2.into();
         record["gpus"] = serde_json::json!({host.uuid(0): {"slices": [1]}});
     });
-    assert_has(&host.ask("fraction=0.1;devices=0").exits(3), "(format 2)");
+    assert_has(
+        &host.ask("fraction=0.1;devices=0").exits(exit::NO_ROOM),
+        "(format 2)",
+    );
     assert_eq!(host.chosen("count=1"), [1]);
     drop(container);
     assert_eq!(host.chosen("count=1"), [0]);

@@ -52,7 +52,7 @@ fn three_users_fill_a_card(hidepid: &str) {
             as_user(&add_user(user), "tfgpu")
                 .words(words)
                 .run()
-                .exits(1)
+                .exits(exit::HOST_FAULT)
         };
         assert_has(&attempt(&format!("release --force {id}")), "is not yours");
         attempt(&format!(
@@ -146,7 +146,7 @@ fn memory_is_set_against_its_owner_execs_included() {
             outsider.pid()
         );
         assert_has(&host.tfgpu("status").ok(), &named);
-        assert_has(&host.ask("fraction=0.25").exits(3), &named);
+        assert_has(&host.ask("fraction=0.25").exits(exit::NO_ROOM), &named);
     });
 }
 
@@ -156,7 +156,8 @@ fn quotas_follow_the_user_and_a_dead_lease_of_anothers_does_not_count() {
     isolated(|| {
         let host = Host::installed(1);
         host.configure("[quota]\ndefault = 0.5\n[quota.users]\nbob = 'unlimited'");
-        let (ann, bob) = (Podman::of_user(4, "crun", Some("ann")), add_user("bob"));
+        let ann = Podman::of_user(4, "crun", Some("ann"));
+        let bob = add_user("bob");
         assert_has(
             &ann.shell(THIRD, "true").run().fails(),
             "cannot create the ledger",
@@ -171,7 +172,7 @@ fn quotas_follow_the_user_and_a_dead_lease_of_anothers_does_not_count() {
         as_user(&add_user("ann"), "tfgpu")
             .words("run --fraction 1/3 true")
             .run()
-            .exits(3);
+            .exits(exit::NO_ROOM);
     });
 }
 
@@ -179,7 +180,8 @@ fn quotas_follow_the_user_and_a_dead_lease_of_anothers_does_not_count() {
 #[ignore = "needs root"]
 fn a_container_that_root_starts_for_a_user_counts_against_that_user() {
     isolated(|| {
-        let (host, ann) = (shared_host(), add_user("ann"));
+        let host = shared_host();
+        let ann = add_user("ann");
         write_program("/usr/bin/docker", "#!/bin/sh\nexec sleep 600");
         let _client = as_user(&ann, "tfgpu")
             .words("run --fraction 0.75 docker run IMAGE")
@@ -192,7 +194,7 @@ fn a_container_that_root_starts_for_a_user_counts_against_that_user() {
         as_user(&add_user("bob"), "tfgpu")
             .words("hook precreate")
             .feed(&spec("podman-5", &request).to_string())
-            .exits(3);
+            .exits(exit::NO_ROOM);
         let _container = host.start(&request);
         assert_eq!(column(&host.status()["leases"], "user"), ["ann"]);
     });

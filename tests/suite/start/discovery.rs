@@ -106,7 +106,7 @@ fn a_driver_without_libcuda_is_refused() {
     let host = Host::new(1);
     fs::remove_file(host.nvml_folder.join(format!("libcuda.so.{VERSION}"))).unwrap();
     assert_has(
-        &host.ask("count=1").exits(1),
+        &host.ask("count=1").exits(exit::HOST_FAULT),
         "install the driver's CUDA library",
     );
 }
@@ -129,7 +129,7 @@ fn optional_nvml_symbols_may_be_missing() {
     assert_eq!(host.chosen("count=2;fraction=0.5"), [0, 1]);
     host.withhold("nvmlDeviceGetMemoryInfo_v2");
     assert_has(
-        &host.ask("fraction=0.5").exits(1),
+        &host.ask("fraction=0.5").exits(exit::HOST_FAULT),
         "install driver 510 or later",
     );
 }
@@ -142,7 +142,7 @@ fn debians_real_libraries_are_read() {
     let cuda = real.join("libcuda.so.1").read_link().unwrap();
     fs::copy(real.join(&cuda), host.nvml_folder.join(&cuda)).unwrap();
     let version = cuda.to_str().unwrap().trim_start_matches("libcuda.so.");
-    host.change(|scenario| scenario.quirks.push(format!("driver {version}")));
+    host.driver_quirk(Quirk::DriverVersion(version.to_owned()));
     assert!(
         source_of(&host.grant("count=1"), "/run/tfgpu/lib/libcuda.so.1")
             .unwrap()
@@ -163,5 +163,8 @@ fn debians_real_libraries_are_read() {
     if nix::unistd::geteuid().is_root() {
         status.uid(NOBODY).gid(NOBODY);
     }
-    assert_has(&status.run().exits(1), "the NVIDIA driver is not loaded");
+    assert_has(
+        &status.run().exits(exit::HOST_FAULT),
+        "the NVIDIA driver is not loaded",
+    );
 }

@@ -5,7 +5,7 @@ use nix::fcntl::{Flock, FlockArg};
 
 fn logging(gpus: u32) -> Host {
     let mut host = Host::new(gpus);
-    host.change(|scenario| scenario.quirks.push("log".into()));
+    host.driver_quirk(Quirk::LogsCalls);
     host
 }
 
@@ -53,7 +53,7 @@ fn a_pass_through_and_the_added_hooks_never_load_it() {
 fn cards_are_read_side_by_side_and_outside_the_lock() {
     let mut host = logging(8);
     host.grant("fraction=0.1");
-    host.change(|scenario| scenario.quirks.push("delay Handle 600000".into()));
+    host.driver_quirk(Quirk::Hangs("Handle"));
     host.nvml_calls();
     let _stuck = host.tfgpu("run true").start("");
     let calls = || read(host.nvml_folder.join("nvml.calls"));

@@ -43,7 +43,7 @@ fn of_96_quarters_at_once_exactly_four_get_each_card() {
         if outcome.status.success() {
             on_card[host.indices(env_of(&json(&outcome.stdout), "TFGPU_GPUS").unwrap())[0]] += 1;
         } else {
-            assert_has(&outcome.exits(3), "tfgpu: no room");
+            assert_has(&outcome.exits(exit::NO_ROOM), "tfgpu: no room");
         }
     }
     assert_eq!((on_card, host.leases().len()), ([4; 8], 32));
@@ -54,11 +54,11 @@ fn min_free_picks_cards_with_that_much_free() {
     let mut host = Host::new(4);
     for (index, free) in [1023, 1024, 500, 9000].into_iter().enumerate() {
         host.change(|scenario| {
-            scenario.cards[index].processes = vec![(1, driver::CAPACITY - free)]
+            scenario.cards[index].processes = vec![(OUTSIDER, driver::CAPACITY - free)]
         });
     }
     assert_has(
-        &host.ask("count=3;min-free=1024MiB").exits(3),
+        &host.ask("count=3;min-free=1024MiB").exits(exit::NO_ROOM),
         "only 2 GPUs can take it",
     );
     assert_eq!(host.chosen("count=2;min-free=1024MiB"), [1, 3]);
@@ -259,17 +259,23 @@ fn each_failure_has_its_exit_code_and_leaves_no_lease() {
     let mut misshapen = spec("podman-5", "count=1");
     misshapen["linux"] = json!([]);
     misshapen["hooks"] = json!([]);
-    assert_has(&host.precreate(&misshapen).exits(2), "has the wrong type");
-    host.change(|scenario| scenario.quirks.push("fail nvmlInit 9".into()));
     assert_has(
-        &host.ask("count=1;fallback=cpu").exits(1),
+        &host.precreate(&misshapen).exits(exit::INVALID),
+        "has the wrong type",
+    );
+    host.driver_quirk(Quirk::Fails("nvmlInit", nvml::DRIVER_NOT_LOADED));
+    assert_has(
+        &host.ask("count=1;fallback=cpu").exits(exit::HOST_FAULT),
         "the NVIDIA driver is not loaded",
     );
     std::fs::remove_dir_all(host.path("driver")).unwrap();
-    assert_has(&host.ask("count=1").exits(1), "no NVIDIA driver");
+    assert_has(
+        &host.ask("count=1").exits(exit::HOST_FAULT),
+        "no NVIDIA driver",
+    );
     host.configure("polcy = 'pack'");
     assert_has(
-        &host.ask("count=1").exits(1),
+        &host.ask("count=1").exits(exit::HOST_FAULT),
         "config.toml line 6: unknown key polcy",
     );
     assert_eq!(host.ledger_files(), 0);
@@ -282,24 +288,26 @@ fn a_spec_that_cannot_be_delivered_gives_its_room_back() {
     let outcome = closed
         .args(["exec \"$0\" hook precreate >/dev/full", TFGPU])
         .feed(&spec("podman-5", "count=1").to_string());
-    assert_has(&outcome.exits(1), "cannot write to standard output");
+    assert_has(
+        &outcome.exits(exit::HOST_FAULT),
+        "cannot write to standard output",
+    );
     assert_eq!(host.ledger_files(), 0);
 }
 
 #[test]
 fn a_refusal_says_who_has_each_card_and_what_would_fit() {
     let mut host = Host::new(5);
-    let ((_, greedy), outsider) = (
-        host.start("fraction=0.5;devices=0"),
-        command("sleep 600").start(""),
-    );
+    let (_, greedy) = host.start("fraction=0.5;devices=0");
+    let outsider = sleeper();
     host.grant("devices=2-4;count=3");
     host.change(|scenario| {
         scenario.cards[0].processes = vec![(greedy.pid(), 71_864)];
         scenario.cards[1].processes = vec![(outsider.pid(), 72_888)];
     });
-    let (me, pid) = (command("id -un").ok().trim().to_owned(), outsider.pid());
-    let said = host.ask("fraction=0.25").exits(3);
+    let me = command("id -un").ok().trim().to_owned();
+    let pid = outsider.pid();
+    let said = host.ask("fraction=0.25").exits(exit::NO_ROOM);
     let expected = [
         "tfgpu: no room for 19.7GiB (fraction=0.25): the most is 9GiB, on GPU 0".to_owned(),
         format!("  GPU 0    9GiB room  {me}/378add8d8725 is 30.5GiB over its share"),
@@ -336,7 +344,7 @@ fn each_decision_is_one_line_in_syslog() {
     let mut named = spec("podman-5", "count=1");
     named["hostname"] = "two\nlines".into();
     host.precreate(&named).ok();
-    host.precreate(&named).exits(3);
+    host.precreate(&named).exits(exit::NO_ROOM);
     syslog.set_nonblocking(true).unwrap();
     let mut buffer = [0; 2048];
     let lines: Vec<String> = std::iter::from_fn(|| {
@@ -368,7 +376,11 @@ fn oversized_and_overnested_specs_are_refused() {
             .to_string()
             .replacen('{', &format!("{{\"x\":{extra},"), 1)
     };
-    let refusal = |input: String| host.tfgpu("hook precreate").feed(&input).exits(2);
+    let refusal = |input: String| {
+        host.tfgpu("hook precreate")
+            .feed(&input)
+            .exits(exit::INVALID)
+    };
     assert_has(
         &refusal(with(format!("\"{}\"", "x".repeat(16 << 20)))),
         "over 16MiB",
@@ -394,5 +406,5 @@ fn a_scheduled_pods_container_gets_what_was_assigned_to_it_and_no_more() {
             expected
         );
     }
-    host.precreate(&pod).exits(3);
+    host.precreate(&pod).exits(exit::NO_ROOM);
 }

@@ -69,7 +69,7 @@ fn an_allocation_leaves_the_runtime_no_descriptor_child_or_signal_of_ours() {
         host.program(program, "create c")
             .current_dir(bundle(&host, &spec("docker-26", "count=1")))
             .run()
-            .exits(0)
+            .exits(exit::DONE)
     };
     assert_eq!(create(&host.path("bin/runc")), create(RUNTIME.as_ref()));
     assert_has(&read(host.path("bundle/config.json")), "TFGPU_GPUS");
@@ -167,7 +167,7 @@ fn a_pods_containers_are_chosen_by_exact_name() {
         assert_eq!(served(&with_default), expected);
     }
     assert_has(
-        &host.ask("memory=1G;containers=a").exits(2),
+        &host.ask("memory=1G;containers=a").exits(exit::INVALID),
         "needs a Kubernetes pod",
     );
 }
@@ -176,7 +176,8 @@ fn a_pods_containers_are_chosen_by_exact_name() {
 fn what_cdi_added_for_other_gpus_is_removed_and_its_driver_is_kept() {
     let host = Host::new(2);
     let mut edited_by_cdi = spec("docker-26", "devices=1");
-    let (mut devices, mut rules) = (Vec::new(), vec![json!({"allow": false, "access": "rwm"})]);
+    let mut devices = Vec::new();
+    let mut rules = vec![json!({"allow": false, "access": "rwm"})];
     let mut add = |path: &str, (major, minor): (u32, u32)| {
         devices.push(json!({"path": path, "type": "c", "major": major, "minor": minor}));
         rules.push(
@@ -270,12 +271,13 @@ fn cri_o_bundle(host: &Host, request: &str, script: &str) -> PathBuf {
 #[ignore = "needs root, conmon and runc"]
 fn cri_os_calls_pass_through_conmon_and_runc() {
     isolated(|| {
-        let (host, runc) = (Host::installed(2), tool("podman5/bin/runc"));
+        let host = Host::installed(2);
+        let runc = tool("podman5/bin/runc");
         host.configure(&format!("runtime = {runc:?}"));
         for words in ["--version", "features"] {
             assert_eq!(
-                command("tfgpu-runtime").arg(words).run().exits(0),
-                host.program(&runc, words).run().exits(0)
+                command("tfgpu-runtime").arg(words).run().exits(exit::DONE),
+                host.program(&runc, words).run().exits(exit::DONE)
             );
         }
         // As CRI-O does, it reads the outcome of the create from conmon's sync pipe.
@@ -290,7 +292,7 @@ fn cri_os_calls_pass_through_conmon_and_runc() {
                     .env("_OCI_SYNCPIPE", "3")
                     .current_dir(bundle)
                     .run()
-                    .exits(0),
+                    .exits(exit::DONE),
             )
         };
         let call = |words| {
@@ -364,7 +366,8 @@ fn a_failed_create_frees_its_share_and_its_bundle_serves_again() {
                 spec["mounts"][0]["type"] = "proc".into();
                 spec["process"]["args"] = json!(["sh", "-c", "echo $TFGPU_LEASE; load libcuda.so"]);
             };
-            let (first, second) = (run("run", &mend).ok(), run("run", &mend).ok());
+            let first = run("run", &mend).ok();
+            let second = run("run", &mend).ok();
             assert!(
                 first != second && second.ends_with("\nlibcuda.so host\n"),
                 "{first}{second}"
@@ -378,7 +381,8 @@ fn a_failed_create_frees_its_share_and_its_bundle_serves_again() {
 #[ignore = "needs root and crun"]
 fn an_update_that_resends_device_rules_keeps_the_gpu_under_crun() {
     isolated(|| {
-        let (host, crun) = (Host::installed(2), tool("podman5/bin/crun"));
+        let host = Host::installed(2);
+        let crun = tool("podman5/bin/crun");
         host.configure(&format!("runtime = {crun:?}"));
         let bundle = cri_o_bundle(&host, "devices=0", "exec sleep inf");
         command("tfgpu-runtime run --detach c")

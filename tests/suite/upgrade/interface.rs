@@ -228,7 +228,7 @@ fn busy_host() -> (Host, Vec<Background>) {
     let (_, container) = host.start("fraction=0.25;devices=0");
     let job = host.job("--devices 1");
     let waiter = host.job("--devices 1 --wait 5m");
-    let outsider = command("sleep 600").start("");
+    let outsider = sleeper();
     host.tfgpu("cordon 2 --reason repair").ok();
     host.change(|scenario| {
         scenario.cards[0].processes = vec![(container.pid(), 1000), (outsider.pid(), 2000)];
@@ -273,7 +273,7 @@ fn every_field_and_check_of_the_doctor_is_kept() {
         let mut host = Host::upgradable(1, Version::Released);
         host.tfgpu("install podman docker cri-o containerd").ok();
         // Only a check that warns or fails has a remedy.
-        host.quirk(0, "persistent 0");
+        host.quirk(0, Quirk::NoPersistenceMode);
         assert_none_is_lost(".checks[].remedy: string", || {
             doctors_fields_and_checks(&host)
         });

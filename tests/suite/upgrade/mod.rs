@@ -15,11 +15,3 @@ fn wired_podman(host: &Host) -> Podman {
     host.tfgpu("install podman").ok();
     podman
 }
-
-/// The names in one list of the status, `leases` or `waiters`, in the order that it gives them.
-fn names_in(host: &Host, list: &str) -> Vec<String> {
-    column(&host.status()[list], "name")
-        .into_iter()
-        .map(str::to_owned)
-        .collect()
-}

@@ -1,6 +1,5 @@
 //! Both versions use one ledger at once, and each heeds the other's records.
 
-use super::names_in;
 use crate::support::engines::isolated;
 use crate::support::*;
 
@@ -50,16 +49,14 @@ fn keeps_the_order_of_the_queue(earlier: Version, later: Version) {
         "waiting in the queue",
     );
     let _second = host.job("--fraction 0.5 --wait 5m --name second");
-    assert_eq!(names_in(&host, "waiters"), ["first", "second"]);
+    assert_eq!(host.waiters(), ["first", "second"]);
 
     drop(running);
-    until("the first waiter runs", || {
-        names_in(&host, "leases") == ["first"]
-    });
-    assert_eq!(names_in(&host, "waiters"), ["second"]);
+    until("the first waiter runs", || host.lease_names() == ["first"]);
+    assert_eq!(host.waiters(), ["second"]);
     drop(first);
     until("the second waiter runs", || {
-        names_in(&host, "leases") == ["second"]
+        host.lease_names() == ["second"]
     });
 }
 

@@ -1,6 +1,6 @@
 //! What the released programs started or stored carries on under the new ones.
 
-use super::{names_in, wired_podman};
+use super::wired_podman;
 use crate::support::docker::Docker;
 use crate::support::engines::*;
 use crate::support::*;
@@ -59,10 +59,10 @@ fn everything_is_still_listed() {
 
         Version::New.install();
         assert_eq!(
-            names_in(&host, "leases"),
+            host.lease_names(),
             ["in-podman", "in-docker", "share", "whole"]
         );
-        assert_eq!(names_in(&host, "waiters"), ["waiter"]);
+        assert_eq!(host.waiters(), ["waiter"]);
         assert_includes(&host.status(), &before, "status");
     });
 }
@@ -79,10 +79,7 @@ fn assert_exec_has_its_share(host: &Host, mut exec: Command) {
         &format!("TFGPU_LEASE={}\n", leases[0]["id"].as_str().unwrap()),
     );
     assert_has(&said, &format!("TFGPU_GPUS={}\n", host.uuid(0)));
-    assert_has(
-        &said,
-        &format!("TFGPU_MEMORY_MIB={}\n", driver::CAPACITY / 4),
-    );
+    assert_has(&said, &format!("TFGPU_MEMORY_MIB={}\n", QUARTER_MIB));
     assert_has(&said, "libcuda.so host");
     assert_reaches_only(host, &said, 0);
 }
@@ -136,7 +133,7 @@ fn the_engines_restart_containers_without_another_install() {
         Version::New.install();
         podman.command("restart in-podman").ok();
         docker.command("restart in-docker").ok();
-        assert_eq!(names_in(&host, "leases"), ["in-podman", "in-docker"]);
+        assert_eq!(host.lease_names(), ["in-podman", "in-docker"]);
         for (old, new) in before.iter().zip(host.leases()) {
             assert_ne!(old["id"], new["id"]);
         }
@@ -149,7 +146,7 @@ fn a_container_that_is_being_created_is_bound_and_released() {
     isolated(|| {
         let host = Host::upgradable(1, Version::Released);
         let spec = host.grant("fraction=0.25");
-        let container = command("sleep 600").start("");
+        let container = sleeper();
 
         // The spec holds the arguments that the released program chose for its hooks.
         Version::New.install();
@@ -189,15 +186,15 @@ fn a_waiter_hands_its_turn_to_the_new_hook() {
             .arg(engine.get_program())
             .args(engine.get_args())
             .start("");
-        until("it waits", || names_in(&host, "waiters").len() == 1);
+        until("it waits", || host.waiters().len() == 1);
 
         Version::New.install();
         // The rival would get the room if the container did not take over its waiter's place.
         let _rival = host.job("--fraction 0.5 --wait 5m --name rival");
         drop(running);
         queued.finish().ok();
-        assert_eq!(names_in(&host, "leases"), ["train"]);
-        assert_eq!(names_in(&host, "waiters"), ["rival"]);
+        assert_eq!(host.lease_names(), ["train"]);
+        assert_eq!(host.waiters(), ["rival"]);
     });
 }
 

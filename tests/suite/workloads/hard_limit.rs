@@ -8,9 +8,8 @@ use serde_json::Value;
 use std::path::PathBuf;
 
 const QUARTER: &str = "--annotation tfgpu.fraction=0.25";
-const QUARTER_MIB: u64 = 20_270;
 
-fn capping_host(gpus: u32, back_end: &str) -> Host {
+fn capping_host(gpus: u32, back_end: &'static str) -> Host {
     let mut host = Host::installed(gpus);
     host.offer_caps(back_end);
     host
@@ -41,7 +40,8 @@ pub struct Created {
 
 impl Created {
     pub fn new(host: &Host, request: &str) -> Self {
-        let (spec, process) = (host.grant(request), command("sleep 600").start(""));
+        let spec = host.grant(request);
+        let process = sleeper();
         let name = format!("/machine/container-{}", process.pid());
         write(
             format!("/sys/fs/cgroup{name}/cgroup.procs"),
@@ -113,7 +113,8 @@ fn the_cap_is_the_share_on_the_containers_own_cgroup() {
 #[ignore = "needs root, Podman and cgroup v2"]
 fn a_cgroup_that_does_not_get_the_controller_fails_one_start() {
     isolated_on("v2", || {
-        let (host, podman) = (capping_host(1, "misc"), Podman::new(4, "runc"));
+        let host = capping_host(1, "misc");
+        let podman = Podman::new(4, "runc");
         let said = run(&host, &podman, QUARTER, "cpu", "true").0.fails();
         assert_has(&said, "lacks the misc controller");
         assert_has(&said, "enforce = ");
@@ -148,9 +149,12 @@ fn a_gpu_on_which_the_cap_fails_is_not_picked_again() {
     isolated_on("v2", || {
         let podman = Podman::new(4, "runc");
         for (quirk, why) in [
-            ("fail SetMemoryLimits 999", "cannot set the hard limit"),
-            ("fail SetMemoryLimits -1", "NVML crashed"),
-            ("cap_error 9000000", "were read back"),
+            (
+                Quirk::Fails("SetMemoryLimits", nvml::UNKNOWN),
+                "cannot set the hard limit",
+            ),
+            (Quirk::Crashes("SetMemoryLimits"), "NVML crashed"),
+            (Quirk::CapIsOffBy(9_000_000), "were read back"),
         ] {
             let mut host = capping_host(2, "misc");
             host.quirk(0, quirk);
@@ -169,7 +173,7 @@ fn a_gpu_on_which_the_cap_fails_is_not_picked_again() {
             assert_eq!(column(&host.status()["leases"], "limit"), ["advisory"]);
             host.configure("enforce = 'require'");
             assert_has(
-                &host.ask("fraction=0.25;devices=0").exits(1),
+                &host.ask("fraction=0.25;devices=0").exits(exit::HOST_FAULT),
                 "run tfgpu uncordon 0",
             );
             assert_has(
@@ -187,7 +191,7 @@ fn a_gpu_without_persistence_mode_is_never_capped() {
     isolated_on("v2", || {
         let mut host = capping_host(2, "misc");
         let planned = Created::new(&host, "fraction=0.25;devices=0");
-        host.quirk(0, "persistent 0");
+        host.quirk(0, Quirk::NoPersistenceMode);
         assert!(
             env_of(&host.grant("fraction=0.25;devices=0"), "TFGPU_FRACTION")
                 .unwrap()
@@ -195,7 +199,7 @@ fn a_gpu_without_persistence_mode_is_never_capped() {
         );
         host.configure("enforce = 'require'");
         assert_has(
-            &host.ask("fraction=0.25;devices=0").exits(1),
+            &host.ask("fraction=0.25;devices=0").exits(exit::HOST_FAULT),
             "GPU 0 is not in persistence mode",
         );
         assert_eq!(host.chosen("fraction=0.25;policy=pack"), [1]);
@@ -203,7 +207,10 @@ fn a_gpu_without_persistence_mode_is_never_capped() {
             column(&host.status()["leases"], "limit"),
             ["hard", "advisory", "hard"]
         );
-        assert_has(&planned.bind(&host).exits(1), "persistence mode is off");
+        assert_has(
+            &planned.bind(&host).exits(exit::HOST_FAULT),
+            "persistence mode is off",
+        );
         assert_eq!(host.caps(), [""; 0]);
     });
 }
@@ -213,17 +220,20 @@ fn where_a_cap_is_required_a_gpu_that_can_have_none_has_no_room_for_a_share() {
     let mut host = Host::new(2);
     host.offer_caps("misc");
     host.configure("enforce = 'require'");
-    host.quirk(0, "persistent 0");
+    host.quirk(0, Quirk::NoPersistenceMode);
     let whole = host.job("--devices 1");
     assert_has(
-        &host.tfgpu("explain --fraction 0.25").run().exits(3),
+        &host
+            .tfgpu("explain --fraction 0.25")
+            .run()
+            .exits(exit::NO_ROOM),
         "no hard limit  GPU 0 is not in persistence mode",
     );
     assert_has(
         &host
             .tfgpu("explain --fraction 0.25 --devices 0")
             .run()
-            .exits(1),
+            .exits(exit::HOST_FAULT),
         "requires a hard limit",
     );
     assert_has(&host.tfgpu("explain --count 1").ok(), "of GPU 0");
@@ -237,9 +247,7 @@ fn where_a_cap_is_required_a_gpu_that_can_have_none_has_no_room_for_a_share() {
         .arg(host.path("podman"))
         .words("run IMAGE")
         .start("");
-    until("it is in the queue", || {
-        items(&host.status()["waiters"]).len() == 1
-    });
+    until("it is in the queue", || host.waiters().len() == 1);
     drop(whole);
     assert_has(&waiter.finish().ok(), host.uuid(1));
 }
@@ -271,7 +279,7 @@ fn setting_a_cap_opens_no_other_gpu() {
     isolated_on("v2", || {
         let mut host = capping_host(2, "misc");
         let created = Created::new(&host, "fraction=0.25;devices=1");
-        host.quirk(0, "fail open -1");
+        host.quirk(0, Quirk::Crashes("open"));
         created.bind(&host).ok();
         assert_eq!(host.caps().len(), 1);
     });
@@ -286,7 +294,7 @@ fn without_the_call_a_lease_is_advisory_or_refused() {
         host.grant("fraction=0.25");
         host.configure("enforce = 'require'");
         assert_has(
-            &host.ask("fraction=0.25").exits(1),
+            &host.ask("fraction=0.25").exits(exit::HOST_FAULT),
             "requires a hard limit, but the driver cannot cap memory",
         );
         host.grant("count=1");

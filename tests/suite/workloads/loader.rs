@@ -86,12 +86,11 @@ fn tensorflow_1_15_keeps_to_its_share() {
 #[ignore = "needs root, Podman and TensorFlow"]
 fn an_unmodified_keras_script_in_a_container_keeps_to_its_share() {
     isolated(|| {
-        let (host, podman) = (Host::installed(1), Podman::new(4, "runc"));
+        let host = Host::installed(1);
+        let podman = Podman::new(4, "runc");
         host.configure("context_reserve = '0MiB'\nenforce = 'off'");
-        let (python, scripts) = (
-            tool("tensorflow").display().to_string(),
-            repo("tests/python"),
-        );
+        let python = tool("tensorflow").display().to_string();
+        let scripts = repo("tests/python");
         let mounts = format!(
             "-v {python}:{python}:ro -v /lib:/lib:ro -v {}:/scripts:ro",
             scripts.display()
@@ -121,7 +120,7 @@ fn torch_case(mut python: Command, release: &str, case: &str) -> String {
         .arg(repo("tests/python/torch_case.py"))
         .args([release, case])
         .run()
-        .exits(0)
+        .exits(exit::DONE)
 }
 
 #[test]
@@ -169,7 +168,7 @@ fn older_pytorch_gets_no_context_on_a_gpu_that_it_does_not_use() {
 fn an_allocator_that_ignores_the_limit_is_named_once() {
     let host = host(1);
     let assert_one_warning = |python: &mut Command, expected: &str| {
-        let said = python.run().exits(0);
+        let said = python.run().exits(exit::DONE);
         assert_eq!(said.matches("tfgpu:").count(), 1, "{said}");
         assert_has(
             &said,
@@ -178,10 +177,8 @@ fn an_allocator_that_ignores_the_limit_is_named_once() {
     };
     let tensorflow = || python(&host, "--fraction 0.25", "tensorflow");
     let pytorch = || python(&host, "--fraction 0.25", "pytorch");
-    let (tensorflow_cases, torch_cases) = (
-        repo("tests/python/tensorflow_cases.py"),
-        repo("tests/python/torch_case.py"),
-    );
+    let tensorflow_cases = repo("tests/python/tensorflow_cases.py");
+    let torch_cases = repo("tests/python/torch_case.py");
     assert_one_warning(
         tensorflow()
             .env("TF_GPU_ALLOCATOR", "cuda_malloc_async")
@@ -219,7 +216,7 @@ fn an_allocator_that_ignores_the_limit_is_named_once() {
         "an allocator that is not a MemoryPool's, CuPy",
     );
     let pooled = "import cupy; cupy.cuda.set_allocator(cupy.cuda.MemoryPool().malloc)";
-    assert_eq!(pytorch().args(["-c", pooled]).run().exits(0), "");
+    assert_eq!(pytorch().args(["-c", pooled]).run().exits(exit::DONE), "");
 }
 
 #[test]
@@ -237,7 +234,10 @@ fn a_lost_cap_is_never_the_whole_gpu() {
         };
         let jax = || {
             let script = "from jaxlib import xla_client as x; print(x.generate_pjrt_gpu_plugin_options()['memory_fraction'])";
-            python("tensorflow").args(["-c", script]).run().exits(0)
+            python("tensorflow")
+                .args(["-c", script])
+                .run()
+                .exits(exit::DONE)
         };
         for environment in ["tensorflow", "tensorflow1"] {
             assert_cases(
@@ -304,14 +304,10 @@ fn jax_takes_the_smaller_limit() {
 #[test]
 #[ignore = "needs CuPy"]
 fn cupy_takes_the_smaller_limit() {
-    let (host, share) = (
-        host(1),
-        format!("{{'size': {}, 'fraction': None}}", 20_270 * MIB),
-    );
-    let (tenth, small) = (
-        "{'size': None, 'fraction': 0.1}",
-        "{'size': 4096, 'fraction': None}",
-    );
+    let host = host(1);
+    let share = format!("{{'size': {}, 'fraction': None}}", QUARTER_MIB * MIB);
+    let tenth = "{'size': None, 'fraction': 0.1}";
+    let small = "{'size': 4096, 'fraction': None}";
     for (own, expected) in [
         ("", &*share),
         ("0", &share),
@@ -358,7 +354,7 @@ fn the_loader_stays_out_of_the_way() {
         let look = "import sys, sitecustomize as s; print(s.mine, sys.path, sorted(set(sys.modules) - {'_tfgpu'}))";
         let mut bare = Command::new(tool(environment).join("bin/python"));
         assert_eq!(
-            run(look).exits(0),
+            run(look).exits(exit::DONE),
             bare.env("PYTHONPATH", &own).args(["-c", look]).ok()
         );
 
@@ -378,14 +374,15 @@ fn the_loader_stays_out_of_the_way() {
             .env_remove("PYTHONPATH")
             .args(["-c", "pass"])
             .run();
-        assert_eq!(alone.exits(0), "");
+        assert_eq!(alone.exits(exit::DONE), "");
     }
 }
 
 #[test]
 #[ignore = "needs TensorFlow and libtensorflow"]
 fn the_docs_load_the_file_by_hand() {
-    let (host, library) = (host(1), tool("libtensorflow"));
+    let host = host(1);
+    let library = tool("libtensorflow");
     let script = doc_block("workloads.md", "python");
     python(&host, "--fraction 0.25 --autoload no", "tensorflow")
         .args(["-c", &script])
@@ -407,5 +404,8 @@ fn the_docs_load_the_file_by_hand() {
         .program(host.path("example"), "")
         .env("TFGPU_CONFIG_PROTO", host.config_path())
         .run();
-    assert_has(&garbage.exits(1), "Unparseable ConfigProto");
+    assert_has(
+        &garbage.exits(nix::libc::EXIT_FAILURE),
+        "Unparseable ConfigProto",
+    );
 }

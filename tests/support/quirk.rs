@@ -1,0 +1,130 @@
+//! The ways in which a simulated GPU or driver can differ from a plain, healthy one.
+
+use std::fmt;
+
+/// NVML's return codes, from `nvml.h`.
+pub mod nvml {
+    pub const NOT_SUPPORTED: i32 = 3;
+    pub const NO_PERMISSION: i32 = 4;
+    pub const DRIVER_NOT_LOADED: i32 = 9;
+    pub const FUNCTION_NOT_FOUND: i32 = 13;
+    pub const GPU_IS_LOST: i32 = 15;
+    pub const RESET_REQUIRED: i32 = 16;
+    pub const VERSION_MISMATCH: i32 = 18;
+    pub const UNKNOWN: i32 = 999;
+}
+
+/// CUDA's return codes, from `cuda.h`.
+pub mod cuda {
+    pub const OUT_OF_MEMORY: i32 = 2;
+    pub const NO_DEVICE: i32 = 100;
+}
+
+/// What the driver says that a GPU needs.
+#[derive(Clone, Copy, Debug)]
+pub enum Recovery {
+    GpuReset = 1,
+    NodeReboot = 2,
+    DrainP2p = 3,
+    DrainAndReset = 4,
+    RecoverImexDomain = 5,
+    BusReset = 6,
+    SystemReboot = 7,
+    /// An action that a later driver might add.
+    Unknown = 8,
+}
+
+/// How far a GPU has come in joining the NVLink fabric.
+#[derive(Clone, Copy, Debug)]
+pub enum Fabric {
+    Unsupported = 0,
+    NotStarted = 1,
+    InProgress = 2,
+    Completed = 3,
+}
+
+/// A line of a scenario. See `tests/stand-in/scenario.h`.
+///
+/// A call is named by any part of its name, such as `Memory` for `nvmlDeviceGetMemoryInfo_v2`.
+/// The call `open` is the opening of a GPU's node.
+#[derive(Clone, Debug)]
+pub enum Quirk {
+    /// The call returns this code.
+    Fails(&'static str, i32),
+    Crashes(&'static str),
+    Hangs(&'static str),
+    /// The call takes this many milliseconds.
+    TakesMs(&'static str, u32),
+
+    // These apply to the whole driver.
+    /// Every call is logged, for `Host::nvml_calls`.
+    LogsCalls,
+    DriverVersion(String),
+    /// The cgroup controller that caps go through: `misc` or `dmem`.
+    CapsThrough(&'static str),
+    /// CUDA is broken in this way.
+    Defect(&'static str),
+
+    // These apply to one GPU.
+    MigMode,
+    ProhibitedMode,
+    ExclusiveMode,
+    NoPersistenceMode,
+    Needs(Recovery),
+    RemapFailed,
+    RemapPending,
+    RetirePending,
+    EccErrors(u32),
+    FabricState(Fabric),
+    /// The return code with which joining the fabric ended.
+    FabricStatus(i32),
+    /// All the GPUs with this quirk are NVLink peers.
+    OnNvLink,
+    /// All the GPUs with this quirk are behind one PCIe bridge.
+    OnSharedBridge,
+    /// A cap reads back as this many bytes off.
+    CapIsOffBy(u64),
+    /// NVML lists this process, but has no figure for its memory.
+    UnmeasuredProcess(u32),
+    /// A process that only draws, such as an X server.
+    GraphicsProcess {
+        pid: u32,
+        mib: u64,
+    },
+}
+
+impl fmt::Display for Quirk {
+    fn fmt(&self, line: &mut fmt::Formatter) -> fmt::Result {
+        const CRASH: i32 = -1;
+        const TEN_MINUTES_IN_MS: u32 = 600_000;
+        const VALUE_NOT_AVAILABLE: u64 = u64::MAX;
+        match self {
+            Self::Fails(call, code) => write!(line, "fail {call} {code}"),
+            Self::Crashes(call) => write!(line, "fail {call} {CRASH}"),
+            Self::Hangs(call) => write!(line, "delay {call} {TEN_MINUTES_IN_MS}"),
+            Self::TakesMs(call, milliseconds) => write!(line, "delay {call} {milliseconds}"),
+            Self::LogsCalls => write!(line, "log"),
+            Self::DriverVersion(version) => write!(line, "driver {version}"),
+            Self::CapsThrough(controller) => write!(line, "memacct {controller}"),
+            Self::Defect(name) => write!(line, "defect {name}"),
+            Self::MigMode => write!(line, "mig 1"),
+            Self::ProhibitedMode => write!(line, "mode 2"),
+            Self::ExclusiveMode => write!(line, "mode 3"),
+            Self::NoPersistenceMode => write!(line, "persistent 0"),
+            Self::Needs(action) => write!(line, "recovery {}", *action as u8),
+            Self::RemapFailed => write!(line, "remap_failed 1"),
+            Self::RemapPending => write!(line, "remap_pending 1"),
+            Self::RetirePending => write!(line, "retire_pending 1"),
+            Self::EccErrors(count) => write!(line, "ecc_errors {count}"),
+            Self::FabricState(state) => write!(line, "fabric_state {}", *state as u8),
+            Self::FabricStatus(code) => write!(line, "fabric_status {code}"),
+            Self::OnNvLink => write!(line, "island 1"),
+            Self::OnSharedBridge => write!(line, "bridge 1"),
+            Self::CapIsOffBy(bytes) => write!(line, "cap_error {bytes}"),
+            Self::UnmeasuredProcess(pid) => write!(line, "process {pid} {VALUE_NOT_AVAILABLE}"),
+            Self::GraphicsProcess { pid, mib } => {
+                write!(line, "graphics {pid} {}", mib * super::MIB)
+            }
+        }
+    }
+}
