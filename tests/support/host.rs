@@ -324,6 +324,12 @@ impl Host {
         self.program(&self.program, words)
     }
 
+    /// Writes a bundle for a runtime, and returns its directory.
+    pub fn bundle(&self, spec: &Value) -> PathBuf {
+        write(self.path("bundle/config.json"), spec.to_string());
+        self.path("bundle")
+    }
+
     pub fn precreate(&self, spec: &Value) -> Outcome {
         self.tfgpu("hook precreate").feed(&spec.to_string())
     }

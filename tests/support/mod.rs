@@ -64,6 +64,11 @@ pub fn read(path: impl AsRef<Path>) -> String {
         .unwrap_or_else(|error| panic!("{}: {error}", path.as_ref().display()))
 }
 
+/// The name of the user who runs the tests.
+pub fn own_user_name() -> String {
+    command("id -un").ok().trim().to_owned()
+}
+
 /// The first code block in `language` on a page of the docs.
 pub fn doc_block(page: &str, language: &str) -> String {
     let page = read(repo("docs").join(page));
@@ -114,6 +119,13 @@ pub fn column<'a>(list: &'a Value, key: &str) -> Vec<&'a str> {
         .iter()
         .filter_map(|item| item[key].as_str())
         .collect()
+}
+
+/// The paths of a spec's devices, followed by the destinations of its mounts.
+pub fn paths_in(spec: &Value) -> Vec<&str> {
+    let mut paths = column(&spec["linux"]["devices"], "path");
+    paths.extend(column(&spec["mounts"], "destination"));
+    paths
 }
 
 #[track_caller]

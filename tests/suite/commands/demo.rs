@@ -1,3 +1,5 @@
+//! `tfgpu demo`.
+
 use crate::support::*;
 
 #[test]
@@ -20,16 +22,10 @@ fn the_demo_needs_no_driver() {
 
 #[test]
 fn the_demo_uses_the_hosts_gpus_but_not_its_ledger() {
-    let said = {
-        let host = Host::new(2);
-        let said = host.tfgpu("demo").ok();
-        assert!(!host.path("state").exists());
-        said
-    };
-    assert!(
-        said.contains("A100-SXM4")
-            && said.contains("tfgpu: no room")
-            && !said.contains("SIMULATED"),
-        "{said}"
-    );
+    let host = Host::new(2);
+    let said = host.tfgpu("demo").ok();
+    assert!(!host.path("state").exists());
+    assert_has(&said, "A100-SXM4");
+    assert_has(&said, "tfgpu: no room");
+    assert!(!said.contains("SIMULATED"), "{said}");
 }

@@ -25,137 +25,160 @@ fn healthy() -> Host {
     host
 }
 
-/// Each check that is not ok, as `name status remedy`.
+/// Each check that is not ok, as `name status remedy`. The exit code must agree with the checks.
 #[track_caller]
 fn findings(doctor: &mut std::process::Command) -> Vec<String> {
     let outcome = doctor.arg("--json").run();
     let report = json(&outcome.stdout);
-    outcome.exits(column(&report["checks"], "status").contains(&"fail").into());
-    let flagged = items(&report["checks"])
-        .iter()
-        .filter(|check| check["status"] != "ok");
-    flagged
-        .map(|check| {
-            ["name", "status", "remedy"]
-                .map(|key| check[key].as_str().unwrap())
-                .join(" ")
-        })
-        .collect()
+    let has_failed = column(&report["checks"], "status").contains(&"fail");
+    outcome.exits(if has_failed {
+        exit::HOST_FAULT
+    } else {
+        exit::DONE
+    });
+    let mut findings = Vec::new();
+    for check in items(&report["checks"]) {
+        if check["status"] != "ok" {
+            let words = ["name", "status", "remedy"].map(|key| check[key].as_str().unwrap());
+            findings.push(words.join(" "));
+        }
+    }
+    findings
+}
+
+/// Breaks a healthy host, and checks that the one finding starts with `expected`.
+#[track_caller]
+fn assert_found(expected: &str, fault: impl FnOnce(&mut Host)) {
+    let mut host = healthy();
+    fault(&mut host);
+    let found = findings(host.tfgpu("doctor --root").arg(host.path("root")));
+    assert_eq!(found.len(), 1, "{expected}: {found:?}");
+    assert!(found[0].starts_with(expected), "{expected}: {found:?}");
+}
+
+/// Writes a file of the engines' system.
+fn put(host: &Host, path: &str, text: &str) {
+    write(host.path("root").join(path), text);
+}
+
+fn remove(host: &Host, path: &str) {
+    fs::remove_file(host.path(path)).unwrap();
+}
+
+fn chmod_ledger(host: &Host, mode: &str) {
+    command("chmod").arg(mode).arg(host.path("state")).ok();
 }
 
 #[test]
-fn each_fault_is_found_with_its_remedy() {
-    fn put(host: &Host, path: &str, text: &str) {
-        write(host.path("root").join(path), text);
-    }
-    fn remove(host: &Host, path: &str) {
-        fs::remove_file(host.path(path)).unwrap();
-    }
-    fn chmod(host: &Host, mode: &str) {
-        command("chmod").arg(mode).arg(host.path("state")).ok();
-    }
-    type Fault = fn(&mut Host);
-    let faults: [(&str, Fault); 24] = [
-        ("", |_| {}),
-        ("config fail mend the file", |host| {
-            host.configure("enforce = 'off'\npolcy = 1")
-        }),
-        ("driver fail install it", |host| {
-            fs::remove_dir_all(host.path("driver/usr")).unwrap()
-        }),
-        ("driver fail reboot", |host| {
-            host.change(|scenario| {
-                scenario.quirks = vec![Quirk::Fails("Init", nvml::VERSION_MISMATCH)]
-            })
-        }),
-        ("gpu fail to share it by memory", |host| {
-            host.quirk(1, Quirk::MigMode)
-        }),
-        ("nodes fail as root, run nvidia-modprobe -u", |host| {
-            remove(host, "driver/dev/nvidia-uvm")
-        }),
-        ("libraries fail install the driver's CUDA library", |host| {
-            fs::remove_file(host.nvml_folder.join(format!("libcuda.so.{VERSION}"))).unwrap()
-        }),
-        ("persistence warn systemctl enable", |host| {
-            host.quirk(0, Quirk::NoPersistenceMode)
-        }),
-        ("ledger fail as root, run install -d", |host| {
-            fs::remove_dir_all(host.path("state")).unwrap()
-        }),
-        ("ledger fail run install -d", |host| chmod(host, "0777")),
-        ("ledger warn as root", |host| chmod(host, "0755")),
-        ("ledger warn tfgpu release 0123", |host| {
-            write(host.path("state/0123456789abcdef.lease"), "{")
-        }),
-        ("podman fail tfgpu install podman", |host| {
-            remove(host, "root/usr/share/tfgpu/hooks.d/tfgpu.json")
-        }),
-        ("podman fail tfgpu install podman", |host| {
-            remove(host, "root/usr/bin/tfgpu")
-        }),
-        ("docker fail mend it", |host| {
-            put(host, "etc/docker/daemon.json", "{")
-        }),
-        ("cri-o fail tfgpu install cri-o", |host| {
-            remove(host, "root/etc/crio/crio.conf.d/50-tfgpu.conf")
-        }),
-        ("containerd fail tfgpu install containerd", |host| {
-            put(host, "etc/containerd/config.toml", "version = 2")
-        }),
-        ("hooks fail keep it in a folder", |host| {
-            put(
-                host,
-                "usr/share/containers/oci/hooks.d/x.json",
-                &read(repo("hooks/podman/tfgpu.json")),
-            )
-        }),
-        ("selinux fail setsebool", |host| {
-            put(host, "sys/fs/selinux/enforce", "1");
-            put(host, "sys/fs/selinux/booleans/container_use_devices", "0 0");
-        }),
-        ("nvidia fail keep the plugin off", |host| {
-            put(host, "var/lib/kubelet/device-plugins/nvidia-gpu.sock", "")
-        }),
-        ("nvidia fail remove /usr/share", |host| {
-            put(
-                host,
-                "usr/share/containers/oci/hooks.d/oci-nvidia-hook.json",
-                "{}",
-            )
-        }),
-        (
-            "nvidia fail make runc or tfgpu the default runtime of cri-o",
-            |host| {
-                put(
-                    host,
-                    "etc/crio/crio.conf",
-                    "crio.runtime.default_runtime = 'nvidia'",
-                )
-            },
-        ),
-        ("nvidia fail remove /opt/nvidia.json", |host| {
-            put(
-                host,
-                "etc/crio/crio.conf",
-                "crio.runtime.hooks_dir = ['/opt']",
-            );
-            put(host, "opt/nvidia.json", "{}");
-        }),
-        ("nvidia warn ask with", |host| {
-            put(host, "etc/cdi/nvidia.yaml", "")
-        }),
-    ];
-    for (expected, fault) in faults {
-        let mut host = healthy();
-        fault(&mut host);
-        let found = findings(host.tfgpu("doctor --root").arg(host.path("root")));
-        assert!(
-            found.len() == usize::from(!expected.is_empty())
-                && found.concat().starts_with(expected),
-            "{expected}: {found:?}"
-        );
-    }
+fn a_healthy_host_has_no_findings() {
+    let host = healthy();
+    let found = findings(host.tfgpu("doctor --root").arg(host.path("root")));
+    assert!(found.is_empty(), "{found:?}");
+}
+
+#[test]
+fn a_broken_config_file_is_found() {
+    assert_found("config fail mend the file", |host| {
+        host.configure("enforce = 'off'\npolcy = 1")
+    });
+}
+
+#[test]
+fn a_missing_broken_or_incomplete_driver_is_found() {
+    assert_found("driver fail install it", |host| {
+        fs::remove_dir_all(host.path("driver/usr")).unwrap()
+    });
+    assert_found("driver fail reboot", |host| {
+        host.driver_quirk(Quirk::Fails("Init", nvml::VERSION_MISMATCH))
+    });
+    assert_found("nodes fail as root, run nvidia-modprobe -u", |host| {
+        remove(host, "driver/dev/nvidia-uvm")
+    });
+    assert_found("libraries fail install the driver's CUDA library", |host| {
+        fs::remove_file(host.nvml_folder.join(format!("libcuda.so.{VERSION}"))).unwrap()
+    });
+}
+
+#[test]
+fn a_gpu_in_the_wrong_mode_is_found() {
+    assert_found("gpu fail to share it by memory", |host| {
+        host.quirk(1, Quirk::MigMode)
+    });
+    assert_found("persistence warn systemctl enable", |host| {
+        host.quirk(0, Quirk::NoPersistenceMode)
+    });
+}
+
+#[test]
+fn a_missing_unsafe_or_littered_ledger_is_found() {
+    assert_found("ledger fail as root, run install -d", |host| {
+        fs::remove_dir_all(host.path("state")).unwrap()
+    });
+    assert_found("ledger fail run install -d", |host| {
+        chmod_ledger(host, "0777")
+    });
+    assert_found("ledger warn as root", |host| chmod_ledger(host, "0755"));
+    assert_found("ledger warn tfgpu release 0123", |host| {
+        write(host.path("state/0123456789abcdef.lease"), "{")
+    });
+}
+
+#[test]
+fn an_engine_that_is_not_wired_is_found() {
+    assert_found("podman fail tfgpu install podman", |host| {
+        remove(host, "root/usr/share/tfgpu/hooks.d/tfgpu.json")
+    });
+    assert_found("podman fail tfgpu install podman", |host| {
+        remove(host, "root/usr/bin/tfgpu")
+    });
+    assert_found("docker fail mend it", |host| {
+        put(host, "etc/docker/daemon.json", "{")
+    });
+    assert_found("cri-o fail tfgpu install cri-o", |host| {
+        remove(host, "root/etc/crio/crio.conf.d/50-tfgpu.conf")
+    });
+    assert_found("containerd fail tfgpu install containerd", |host| {
+        put(host, "etc/containerd/config.toml", "version = 2")
+    });
+}
+
+#[test]
+fn a_precreate_hook_that_would_stop_cri_o_is_found() {
+    let hook = read(repo("hooks/podman/tfgpu.json"));
+    assert_found("hooks fail keep it in a folder", |host| {
+        put(host, "usr/share/containers/oci/hooks.d/x.json", &hook)
+    });
+}
+
+#[test]
+fn selinux_that_keeps_devices_from_containers_is_found() {
+    assert_found("selinux fail setsebool", |host| {
+        put(host, "sys/fs/selinux/enforce", "1");
+        put(host, "sys/fs/selinux/booleans/container_use_devices", "0 0");
+    });
+}
+
+#[test]
+fn nvidias_own_ways_to_hand_out_gpus_are_found() {
+    assert_found("nvidia fail keep the plugin off", |host| {
+        put(host, "var/lib/kubelet/device-plugins/nvidia-gpu.sock", "")
+    });
+    assert_found("nvidia fail remove /usr/share", |host| {
+        let hook = "usr/share/containers/oci/hooks.d/oci-nvidia-hook.json";
+        put(host, hook, "{}");
+    });
+    let cri_o = "etc/crio/crio.conf";
+    assert_found(
+        "nvidia fail make runc or tfgpu the default runtime of cri-o",
+        |host| put(host, cri_o, "crio.runtime.default_runtime = 'nvidia'"),
+    );
+    assert_found("nvidia fail remove /opt/nvidia.json", |host| {
+        put(host, cri_o, "crio.runtime.hooks_dir = ['/opt']");
+        put(host, "opt/nvidia.json", "{}");
+    });
+    assert_found("nvidia warn ask with", |host| {
+        put(host, "etc/cdi/nvidia.yaml", "")
+    });
 }
 
 #[test]
@@ -185,40 +208,65 @@ fn versions_and_runtimes_are_judged_on_the_live_host() {
     });
 }
 
-#[test]
-fn the_kind_of_limit_is_named_with_what_keeps_it_from_being_hard() {
+/// The status, detail and remedy of the check `limits`, under this value of `enforce`.
+fn limits(host: &Host, enforce: &str) -> String {
+    host.configure(&format!("enforce = '{enforce}'"));
+    let report = json(&host.tfgpu("doctor --json").run().stdout);
+    let mut text = String::new();
+    for check in items(&report["checks"]) {
+        if check["name"] == "limits" {
+            text += &format!(
+                "{} {} {}",
+                check["status"], check["detail"], check["remedy"]
+            );
+        }
+    }
+    text
+}
+
+fn host_with_caps() -> Host {
     let mut host = Host::new(2);
-    let limits = |host: &Host, enforce: &str| {
-        host.configure(&format!("enforce = '{enforce}'"));
-        let report = json(&host.tfgpu("doctor --json").run().stdout);
-        let checks = items(&report["checks"])
-            .iter()
-            .filter(|check| check["name"] == "limits");
-        checks
-            .map(|check| {
-                format!(
-                    "{} {} {}",
-                    check["status"], check["detail"], check["remedy"]
-                )
-            })
-            .collect::<String>()
-    };
+    host.offer_caps("dmem");
+    host
+}
+
+#[test]
+fn limits_are_advisory_without_cgroup_v2() {
     assert_has(
-        &limits(&host, "auto"),
+        &limits(&Host::new(2), "auto"),
         r#""warn" "advisory: this host is not on cgroup v2""#,
     );
+}
+
+#[test]
+fn a_kernel_without_the_controller_is_named() {
+    let host = Host::new(2);
     host.make_cgroup("", "cpu");
     assert_has(&limits(&host, "require"), "CONFIG_CGROUP_DMEM");
-    host.offer_caps("dmem");
+}
+
+#[test]
+fn limits_are_hard_where_the_driver_and_the_kernel_offer_caps() {
     assert_has(
-        &limits(&host, "require"),
+        &limits(&host_with_caps(), "require"),
         r#""ok" "hard for root's containers"#,
     );
+}
+
+#[test]
+fn limits_are_advisory_without_persistence_mode() {
+    let mut host = host_with_caps();
     host.quirk(1, Quirk::NoPersistenceMode);
     assert_has(
         &limits(&host, "auto"),
         r#""warn" "advisory: GPU 1 is not in persistence mode""#,
     );
+}
+
+#[test]
+fn a_driver_without_caps_fails_only_where_they_are_required() {
+    let mut host = host_with_caps();
+    host.quirk(1, Quirk::NoPersistenceMode);
     host.withhold("nvmlDeviceSetMemoryLimits_v1");
     assert_has(
         &limits(&host, "require"),

@@ -18,15 +18,15 @@ version = 2
   address = "127.0.0.1:1338"
 "#;
 
-/// With the programs where a package has them.
+/// A system with these files, and with the programs where a package puts them.
 fn system(files: &[(&str, &str)]) -> tempfile::TempDir {
     let root = tempfile::tempdir().unwrap();
     for program in ["tfgpu", "tfgpu-runtime"] {
         write_program(root.path().join("usr/bin").join(program), "#!/bin/sh");
     }
-    files
-        .iter()
-        .for_each(|(path, text)| write(root.path().join(path), text));
+    for (path, text) in files {
+        write(root.path().join(path), text);
+    }
     root
 }
 
@@ -34,6 +34,7 @@ fn tfgpu(root: &Path, words: &str) -> Outcome {
     command(TFGPU).words(words).arg("--root").arg(root).run()
 }
 
+/// Every file's mode, name and content.
 fn contents(root: &Path) -> String {
     command("sh -c")
         .arg("find . -type f | sort | xargs stat -c '%a %n'; find . -type f | sort | xargs cat")
@@ -41,8 +42,10 @@ fn contents(root: &Path) -> String {
         .ok()
 }
 
-#[test]
-fn other_settings_are_kept_and_come_back_byte_for_byte() {
+const ALL: &str = "podman docker cri-o containerd";
+
+/// A system in which an admin has configured every engine.
+fn configured_system() -> tempfile::TempDir {
     let root = system(&[
         ("etc/docker/daemon.json", DAEMON),
         ("etc/containerd/config.toml", CONTAINERD),
@@ -59,22 +62,33 @@ fn other_settings_are_kept_and_come_back_byte_for_byte() {
             "[crio.runtime.runtimes.crun]\nmonitor_path = '/opt/conmon'",
         ),
     ]);
-    let root = root.path();
-    let all = "podman docker cri-o containerd";
     command("chmod 600")
-        .arg(root.join("etc/docker/daemon.json"))
+        .arg(root.path().join("etc/docker/daemon.json"))
         .ok();
-    let before = contents(root);
-    assert_has(
-        &tfgpu(root, &format!("install --dry-run {all}")).ok(),
-        "+BinaryName = \"/usr/bin/tfgpu-runtime\"",
-    );
-    assert_eq!(contents(root), before);
+    root
+}
 
-    assert_has(
-        &tfgpu(root, &format!("install {all}")).ok(),
-        "systemctl reload docker\n  systemctl restart crio",
-    );
+fn installed_system() -> tempfile::TempDir {
+    let root = configured_system();
+    tfgpu(root.path(), &format!("install {ALL}")).ok();
+    root
+}
+
+#[test]
+fn a_dry_run_shows_the_diff_and_changes_nothing() {
+    let root = configured_system();
+    let before = contents(root.path());
+    let diff = tfgpu(root.path(), &format!("install --dry-run {ALL}")).ok();
+    assert_has(&diff, "+BinaryName = \"/usr/bin/tfgpu-runtime\"");
+    assert_eq!(contents(root.path()), before);
+}
+
+#[test]
+fn install_keeps_other_settings_and_says_what_to_restart() {
+    let system = configured_system();
+    let root = system.path();
+    let said = tfgpu(root, &format!("install {ALL}")).ok();
+    assert_has(&said, "systemctl reload docker\n  systemctl restart crio");
     let mut expected = json(DAEMON);
     expected["runtimes"]["tfgpu"] =
         json(&read(repo("packaging/docker/daemon.json")))["runtimes"]["tfgpu"].clone();
@@ -98,14 +112,25 @@ fn other_settings_are_kept_and_come_back_byte_for_byte() {
         "monitor_path = \"/opt/conmon\"",
     );
     assert_has(&contents(root), "600 ./etc/docker/daemon.json");
+}
 
-    assert_eq!(tfgpu(root, "install").ok(), "Nothing to change.\n");
+#[test]
+fn a_second_install_changes_nothing() {
+    let root = installed_system();
+    assert_eq!(tfgpu(root.path(), "install").ok(), "Nothing to change.\n");
+}
+
+#[test]
+fn uninstalling_engine_by_engine_brings_every_byte_back() {
+    let system = configured_system();
+    let root = system.path();
+    let before = contents(root);
+    tfgpu(root, &format!("install {ALL}")).ok();
+    tfgpu(root, "install").ok();
+
     tfgpu(root, "uninstall podman").ok();
-    assert!(
-        root.join("usr/share/containers/oci/hooks.d/tfgpu-guard.json")
-            .exists(),
-        "CRI-O still needs it"
-    );
+    let guard = root.join("usr/share/containers/oci/hooks.d/tfgpu-guard.json");
+    assert!(guard.exists(), "CRI-O still needs it");
     tfgpu(root, "uninstall").ok();
     assert_eq!(contents(root), before);
     assert_eq!(tfgpu(root, "uninstall").ok(), "Nothing to change.\n");
@@ -193,6 +218,10 @@ fn a_file_that_cannot_be_merged_stops_everything() {
         assert_has(&said, why);
         assert_eq!(contents(root.path()), before);
     }
+}
+
+#[test]
+fn a_system_with_no_engine_is_refused() {
     assert_has(
         &tfgpu(system(&[]).path(), "install").exits(exit::HOST_FAULT),
         "found no Podman",
@@ -213,14 +242,15 @@ fn a_write_that_fails_undoes_the_earlier_ones() {
     assert_eq!(contents(root.path()), before);
 }
 
+/// The lines of a TOML file that are neither blank nor comments.
+fn settings(text: &str) -> Vec<&str> {
+    text.lines()
+        .filter(|line| !line.is_empty() && !line.starts_with('#'))
+        .collect()
+}
+
 #[test]
 fn containerd_gets_the_settings_in_packaging() {
-    let settings = |text: &str| -> Vec<String> {
-        text.lines()
-            .filter(|line| !line.is_empty() && !line.starts_with('#'))
-            .map(Into::into)
-            .collect()
-    };
     for (version, start) in [(2, ""), (3, "version = 3\n")] {
         let root = system(&[("etc/containerd/config.toml", start)]);
         tfgpu(root.path(), "install").ok();
@@ -301,25 +331,32 @@ fn a_cri_o_drop_in_that_was_made_by_hand_keeps_its_settings() {
     );
 }
 
+/// A system whose containerd config imports a file that sets `SystemdCgroup` under `plugin`.
+fn system_with_import(version: u8, plugin: &str) -> tempfile::TempDir {
+    let import =
+        format!("plugins.'{plugin}'.containerd.runtimes.runc.options.SystemdCgroup = true");
+    let main = format!("version = {version}\nimports = ['conf.d/*.toml']\n");
+    system(&[
+        ("etc/containerd/config.toml", &main),
+        ("etc/containerd/conf.d/a.toml", &import),
+    ])
+}
+
 #[test]
-fn containerds_imports_are_heeded() {
-    let with_import = |version: u8, plugin: &str| {
-        let import =
-            format!("plugins.'{plugin}'.containerd.runtimes.runc.options.SystemdCgroup = true");
-        let main = format!("version = {version}\nimports = ['conf.d/*.toml']\n");
-        system(&[
-            ("etc/containerd/config.toml", &main),
-            ("etc/containerd/conf.d/a.toml", &import),
-        ])
-    };
-    let merging = with_import(3, "io.containerd.cri.v1.runtime");
+fn an_import_that_containerd_merges_is_heeded() {
+    let root = system_with_import(3, "io.containerd.cri.v1.runtime");
     assert_has(
-        &tfgpu(merging.path(), "install --dry-run").ok(),
+        &tfgpu(root.path(), "install --dry-run").ok(),
         "+SystemdCgroup = true",
     );
-    let replacing = with_import(2, "io.containerd.grpc.v1.cri");
+}
+
+#[test]
+fn an_import_that_would_replace_the_runtime_stops_the_install() {
+    let root = system_with_import(2, "io.containerd.grpc.v1.cri");
+    let said = tfgpu(root.path(), "install").exits(exit::HOST_FAULT);
     assert_has(
-        &tfgpu(replacing.path(), "install").exits(exit::HOST_FAULT),
+        &said,
         "/etc/containerd/conf.d/a.toml replaces its CRI table",
     );
 }

@@ -2,7 +2,7 @@
 
 use crate::support::*;
 use nix::sys::signal::Signal;
-use std::os::unix::process::ExitStatusExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 
 #[test]
 fn a_job_gets_the_env_and_files_with_uuids() {
@@ -22,46 +22,71 @@ fn a_job_gets_the_env_and_files_with_uuids() {
         assert_has(&said, expected);
     }
     assert!(!said.contains("TF_DEVICE_MIN"));
-    let path = |flags| {
-        host.tfgpu(flags)
-            .env_remove("PYTHONPATH")
-            .words("printenv PYTHONPATH")
-            .run()
-            .stdout
-    };
+}
+
+/// The `PYTHONPATH` that a job gets, where there was none before.
+fn python_path(host: &Host, words: &str) -> String {
+    host.tfgpu(words)
+        .env_remove("PYTHONPATH")
+        .words("printenv PYTHONPATH")
+        .run()
+        .stdout
+}
+
+#[test]
+fn a_job_gets_no_loader_with_a_whole_gpu_or_without_autoload() {
+    let host = Host::new(2);
+    assert_eq!(python_path(&host, "run"), "");
     assert_eq!(
-        [path("run"), path("run --fraction 0.5 --autoload false")],
-        ["", ""]
+        python_path(&host, "run --fraction 0.5 --autoload false"),
+        ""
     );
-    assert!(!path(&format!("run --fraction 0.5 {TFGPU} run --fraction 0.25")).contains(':'));
+}
+
+#[test]
+fn a_job_inside_a_job_gets_only_one_loader() {
+    let host = Host::new(2);
+    let nested = format!("run --fraction 0.5 {TFGPU} run --fraction 0.25");
+    assert!(!python_path(&host, &nested).contains(':'));
+}
+
+/// What a command inherits, and its input, when a shell runs it behind `prefix`.
+fn inheritance(host: &Host, prefix: &str) -> String {
+    const OWN_EXIT_CODE: i32 = 7;
+    let look = format!(
+        "cat; grep -E 'Sig(Blk|Ign)' /proc/self/status; ls /proc/self/fd; umask; echo $PPID; exit {OWN_EXIT_CODE}"
+    );
+    let script = format!("trap '' HUP; umask 027; exec {prefix} sh -c \"$0\" 5</dev/null");
+    host.program("sh", "-c")
+        .args([script, look])
+        .feed("input")
+        .exits(OWN_EXIT_CODE)
 }
 
 #[test]
 fn a_job_runs_as_if_tfgpu_were_not_there() {
     let host = Host::new(1);
-    let look = "cat; grep -E 'Sig(Blk|Ign)' /proc/self/status; ls /proc/self/fd; umask; echo $PPID; exit 7";
-    let through = |prefix: &str| {
-        let script = format!("trap '' HUP; umask 027; exec {prefix} sh -c \"$0\" 5</dev/null");
-        host.program("sh", "-c")
-            .args([&script, look])
-            .feed("input")
-            .exits(7)
-    };
-    assert_eq!(
-        through(&format!("{TFGPU} run --fraction 0.25 --")),
-        through("")
-    );
+    let under_tfgpu = inheritance(&host, &format!("{TFGPU} run --fraction 0.25 --"));
+    assert_eq!(under_tfgpu, inheritance(&host, ""));
+}
 
+#[test]
+fn a_job_dies_of_the_signal_that_it_is_sent() {
+    let host = Host::new(1);
     let job = host.job("--fraction 0.25");
     job.signal(Signal::SIGTERM);
-    assert_eq!(job.finish().status.signal(), Some(15));
-    assert_has(
-        &host
-            .tfgpu("run no-such-program")
-            .run()
-            .exits(exit::NOT_FOUND),
-        "tfgpu: cannot run no-such-program",
-    );
+    assert_eq!(job.finish().status.signal(), Some(Signal::SIGTERM as i32));
+}
+
+#[test]
+fn a_command_that_cannot_run_exits_as_in_a_shell_and_leaves_the_ledger_empty() {
+    let host = Host::new(1);
+    host.tfgpu("run --fraction 0.25 true").ok();
+    let said = host
+        .tfgpu("run no-such-program")
+        .run()
+        .exits(exit::NOT_FOUND);
+    assert_has(&said, "tfgpu: cannot run no-such-program");
     host.tfgpu("run /dev/null").run().exits(exit::CANNOT_RUN);
     assert_eq!(host.ledger_files(), 0);
 }
@@ -86,7 +111,6 @@ fn jobs_and_containers_draw_on_the_same_room() {
 
 #[test]
 fn a_lease_lasts_while_what_the_job_left_running_does() {
-    use std::os::unix::process::CommandExt;
     let host = Host::new(1);
     let left = host
         .tfgpu("run sh -c")
@@ -104,11 +128,15 @@ fn a_job_is_advisory_and_marked_when_over_its_share() {
     let mut host = Host::new(1);
     let job = host.job("--memory 1GiB");
     host.set_processes(0, &[(job.pid(), 3072)]);
-    assert_eq!(
-        (&host.leases()[0]["limit"], &host.leases()[0]["over_share"]),
-        (&"advisory".into(), &true.into())
-    );
+    let lease = &host.leases()[0];
+    assert_eq!(lease["limit"], "advisory");
+    assert_eq!(lease["over_share"], true);
     assert_has(&host.tfgpu("status").ok(), "2GiB over its share");
+}
+
+#[test]
+fn a_job_gets_no_share_where_hard_limits_are_required() {
+    let host = Host::new(1);
     host.configure("enforce = 'require'");
     assert_has(
         &host

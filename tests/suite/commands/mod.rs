@@ -1,9 +1,13 @@
 //! The commands that people type, and the ways to install them.
 
-mod admin;
+mod completions;
+mod cordon;
 mod demo;
 mod doctor;
+mod explain;
 mod install;
 mod jobs;
 mod packages;
+mod release;
 mod selftest;
+mod status;

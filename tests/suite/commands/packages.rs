@@ -3,7 +3,9 @@
 use crate::support::docker::Docker;
 use crate::support::engines::*;
 use crate::support::*;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 fn built(name: &str) -> PathBuf {
     Path::new(env!("CARGO_TARGET_TMPDIR")).join(name)
@@ -19,12 +21,37 @@ fn package(extension: &str) -> PathBuf {
         .unwrap()
 }
 
+fn engine_settings() -> String {
+    command("sh -c")
+        .arg("find /etc/containers /etc/docker -type f | sort | xargs tail")
+        .ok()
+}
+
+/// The paths in a package's listing, without its directories.
+fn files_in(listing: &str) -> BTreeSet<String> {
+    listing
+        .lines()
+        .filter(|path| !Path::new(path).is_dir())
+        .map(Into::into)
+        .collect()
+}
+
+fn cargo(folder: &Path, words: &str) -> Command {
+    let mut cargo = command(env!("CARGO"));
+    cargo
+        .words(words)
+        .words("--locked --target-dir")
+        .arg(built("cargo-install"))
+        .current_dir(folder);
+    cargo
+}
+
 #[test]
 #[ignore = "needs root, Podman, Docker, lintian and rpm"]
 fn the_deb_gives_a_working_host_and_leaves_none_of_itself() {
     if !is_isolated() {
         drop(std::fs::remove_dir_all(built("packages")));
-        std::process::Command::new(repo("packaging/build"))
+        Command::new(repo("packaging/build"))
             .arg(built("packages"))
             .ok();
     }
@@ -36,25 +63,13 @@ fn the_deb_gives_a_working_host_and_leaves_none_of_itself() {
         write("/etc/docker/daemon.json", "{\"mtu\":1450}");
         let mut podman = Podman::new(4, "crun");
         podman.flags.clear();
-        let settings = || {
-            command("sh -c")
-                .arg("find /etc/containers /etc/docker -type f | sort | xargs tail")
-                .ok()
-        };
-        let before = settings();
+        let before = engine_settings();
 
         command("dpkg --path-include=* -i").arg(package("deb")).ok();
-        let files = |listing: String| -> std::collections::BTreeSet<String> {
-            listing
-                .lines()
-                .filter(|path| !Path::new(path).is_dir())
-                .map(Into::into)
-                .collect()
-        };
-        let installed = files(command("dpkg -L tfgpu").ok());
+        let installed = files_in(&command("dpkg -L tfgpu").ok());
         assert_eq!(
             installed,
-            files(command("rpm -qpl").arg(package("rpm")).ok())
+            files_in(&command("rpm -qpl").arg(package("rpm")).ok())
         );
         assert!(installed.contains("/usr/share/man/man1/tfgpu-run.1.gz"));
         std::fs::copy(host.config_path(), "/etc/tfgpu/config.toml").unwrap();
@@ -93,12 +108,12 @@ fn the_deb_gives_a_working_host_and_leaves_none_of_itself() {
             .ok();
 
         command("tfgpu uninstall").ok();
-        assert_eq!(settings(), before);
+        assert_eq!(engine_settings(), before);
         command("tfgpu install").ok();
         command("dpkg --path-include=* -i").arg(package("deb")).ok();
-        assert_ne!(settings(), before, "an upgrade keeps the wiring");
+        assert_ne!(engine_settings(), before, "an upgrade keeps the wiring");
         command("dpkg -r tfgpu").ok();
-        assert_eq!(settings(), before);
+        assert_eq!(engine_settings(), before);
     });
 }
 
@@ -108,15 +123,6 @@ fn cargo_install_gives_programs_that_need_no_checkout() {
     let folder = tempfile::tempdir().unwrap();
     let source = folder.path().join("source");
     let at = |name: &str| folder.path().join(name);
-    let cargo = |words: &str| {
-        let mut cargo = command(env!("CARGO"));
-        cargo
-            .words(words)
-            .words("--locked --target-dir")
-            .arg(built("cargo-install"))
-            .current_dir(folder.path());
-        cargo
-    };
     std::fs::create_dir(&source).unwrap();
     let copy = "git -C \"$0\" ls-files -co --exclude-standard | tar -C \"$0\" -cT - | tar -x && git init -q && git add -A && \
                 git -c user.name=test -c user.email=test@localhost commit -qm test";
@@ -125,18 +131,25 @@ fn cargo_install_gives_programs_that_need_no_checkout() {
         .arg(repo(""))
         .current_dir(&source)
         .ok();
-    cargo(&format!(
-        "install --debug --root from-git --git file://{}",
-        source.display()
-    ))
+    cargo(
+        folder.path(),
+        &format!(
+            "install --debug --root from-git --git file://{}",
+            source.display()
+        ),
+    )
     .ok();
-    cargo("package --no-verify").current_dir(&source).ok();
+    cargo(&source, "package --no-verify").ok();
     let name = format!("tfgpu-{}", env!("CARGO_PKG_VERSION"));
     command("tar -xf")
         .arg(built(&format!("cargo-install/package/{name}.crate")))
         .current_dir(at(""))
         .ok();
-    cargo(&format!("install --debug --root from-crate --path {name}")).ok();
+    cargo(
+        folder.path(),
+        &format!("install --debug --root from-crate --path {name}"),
+    )
+    .ok();
     command("rm -r source").arg(&name).current_dir(at("")).ok();
 
     for root in ["from-git", "from-crate"].map(at) {
@@ -156,7 +169,7 @@ fn cargo_install_gives_programs_that_need_no_checkout() {
             &read(root.join("etc/docker/daemon.json")),
             "\"/usr/local/bin/tfgpu-runtime\"",
         );
-        std::process::Command::new(root.join("usr/local/bin/tfgpu"))
+        Command::new(root.join("usr/local/bin/tfgpu"))
             .arg("--version")
             .ok();
     }

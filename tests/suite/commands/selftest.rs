@@ -7,22 +7,28 @@ use serde_json::Value;
 use std::fs;
 use std::process::Command;
 
-/// Its `PATH` has no Python.
+/// The self-test, with no Python on its `PATH`.
 fn selftest(host: &Host) -> Command {
     let mut command = host.tfgpu("selftest --json");
     command.env("PATH", host.path("nothing"));
     command
 }
 
+/// The self-test's JSON. The exit code must agree with it.
 #[track_caller]
 fn findings(command: &mut Command) -> Value {
     let outcome = command.run();
     let findings = json(&outcome.stdout);
-    outcome.exits((findings["ok"] != true).into());
+    let has_passed = findings["ok"] == true;
+    outcome.exits(if has_passed {
+        exit::DONE
+    } else {
+        exit::HOST_FAULT
+    });
     findings
 }
 
-/// `STATUS: DETAIL`
+/// One step of the findings, as `STATUS: DETAIL`.
 fn step(findings: &Value, name: &str) -> String {
     let step = items(&findings["steps"])
         .iter()
@@ -79,16 +85,19 @@ fn it_passes_on_a_busy_host_measures_a_context_and_leaves_nothing() {
     assert_eq!(found["context_bytes"], 530 * MIB);
     assert!(found["nvml_seconds"].as_f64().unwrap() > 0.0);
     assert_eq!(host.ledger_files(), before);
+}
+
+#[test]
+fn its_report_fits_80_columns_and_ends_with_the_verdict() {
+    let host = Host::with_cuda(3);
 
     let text = host
         .tfgpu("selftest")
         .env("PATH", host.path("nothing"))
         .ok();
     assert_has(&text, "passed  inventory  nvidia-smi agrees");
-    assert!(
-        text.ends_with("The self-test passed.\n") && text.lines().all(|line| line.len() <= 80),
-        "{text}"
-    );
+    assert!(text.ends_with("The self-test passed.\n"), "{text}");
+    assert!(text.lines().all(|line| line.len() <= 80), "{text}");
 }
 
 #[test]
@@ -97,7 +106,12 @@ fn it_takes_the_first_gpu_only_if_no_other_has_room() {
     assert_eq!(findings(&mut selftest(&host))["gpu"]["index"], 1);
     let _second = host.job("--devices 1");
     assert_eq!(findings(&mut selftest(&host))["gpu"]["index"], 0);
-    let _first = host.job("");
+}
+
+#[test]
+fn with_no_room_it_fails_because_cuda_did_not_run() {
+    let host = Host::with_cuda(2);
+    let _job = host.job("--count 2");
     let said = host.tfgpu("selftest").run().exits(exit::HOST_FAULT);
     assert_has(&said, "skipped memory     no room for 2GiB");
     assert_has(&said, "CUDA did not run");
@@ -111,6 +125,11 @@ fn with_no_gpu_it_fails_and_says_why() {
         "inventory",
         "the NVIDIA driver finds no GPU",
     );
+}
+
+#[test]
+fn with_no_driver_it_fails_and_says_why() {
+    let host = Host::with_cuda(0);
     fs::remove_dir_all(host.path("driver")).unwrap();
     assert_has(
         &host.tfgpu("selftest").run().exits(exit::HOST_FAULT),
@@ -150,6 +169,11 @@ fn the_inventory_step_fails_where_nvidia_smi_disagrees() {
         write(&listing, listed);
         assert_fails(&mut selftest(&host), "inventory", why);
     }
+}
+
+#[test]
+fn the_inventory_step_is_skipped_without_nvidia_smi() {
+    let host = Host::with_cuda(2);
     fs::remove_file(host.path("driver/usr/bin/nvidia-smi")).unwrap();
     assert_eq!(
         step(&findings(&mut selftest(&host)), "inventory"),
@@ -159,12 +183,18 @@ fn the_inventory_step_fails_where_nvidia_smi_disagrees() {
 
 #[test]
 #[ignore = "needs root or user namespaces"]
-fn the_container_step_fails_where_cuda_sees_other_gpus_or_cannot_compute() {
+fn the_container_step_passes_where_cuda_sees_only_its_gpu() {
     let host = Host::with_cuda(2);
     assert_has(
         &step(&findings(&mut selftest(&host)), "container"),
         "passed: CUDA sees only GPU 1",
     );
+}
+
+#[test]
+#[ignore = "needs root or user namespaces"]
+fn the_container_step_fails_without_the_ptx_compiler() {
+    let host = Host::with_cuda(2);
     fs::remove_file(
         host.nvml_folder
             .join(format!("libnvidia-ptxjitcompiler.so.{VERSION}")),
@@ -175,7 +205,11 @@ fn the_container_step_fails_where_cuda_sees_other_gpus_or_cannot_compute() {
         "container",
         "cuModuleLoadData failed with error 221",
     );
+}
 
+#[test]
+#[ignore = "needs root or user namespaces"]
+fn the_container_step_fails_where_cuda_sees_other_gpus_or_cannot_compute() {
     for (quirk, why) in [
         (
             Quirk::Defect("sees_all"),

@@ -1,0 +1,49 @@
+//! `tfgpu explain`.
+
+use crate::support::*;
+
+/// Two GPUs, of which the first is mostly in use outside tfgpu.
+fn host() -> Host {
+    let mut host = Host::new(2);
+    host.change(|scenario| scenario.cards[0].ownerless = 70_000);
+    host
+}
+
+/// Runs `explain`, and checks that it has reserved nothing.
+fn explain(flags: &str) -> Outcome {
+    let host = host();
+    let outcome = host.tfgpu("explain").words(flags).run();
+    assert!(!host.path("state").exists());
+    outcome
+}
+
+#[test]
+fn it_gives_the_choice_and_then_each_gpus_room() {
+    let expected = concat!(
+        "fraction=0.25 would get 19.7GiB of GPU 1\n",
+        "  GPU 0    10.8GiB room  68.3GiB is in use outside tfgpu\n",
+        "  GPU 1    fits          79.1GiB room\n",
+    );
+    assert_eq!(explain("--fraction 0.25").ok(), expected);
+}
+
+#[test]
+fn it_exits_as_a_start_would_where_there_is_no_room() {
+    assert_has(
+        &explain("--count 2").exits(exit::NO_ROOM),
+        "no room for 2 whole GPUs",
+    );
+}
+
+#[test]
+fn it_says_when_a_request_would_fall_back_to_the_cpu() {
+    assert_has(
+        &explain("--count 2 --fallback cpu").ok(),
+        "would start with no GPU",
+    );
+}
+
+#[test]
+fn it_refuses_a_gpu_that_the_host_lacks() {
+    explain("--devices 7").exits(exit::INVALID);
+}

@@ -1,0 +1,136 @@
+//! `tfgpu status` and `tfgpu metrics`.
+
+use crate::support::*;
+use std::io::Read;
+use unicode_width::UnicodeWidthStr;
+
+const NASTY: &str = "a\"b\\c\nd\u{1b}[2J\u{9b}界界界界界界界界界界界界";
+const NASTY_AS_TEXT: &str = r#"a"b\c\nd\u{1b}[2J\u{9b}界界界界界界界界界界界界"#;
+
+/// A host with a cordon, an outsider, a sick GPU, a container with a hostile name, and a waiter.
+fn busy() -> (Host, [Background; 2]) {
+    let mut host = Host::new(4);
+    let mut named = spec("podman-5", "fraction=0.5");
+    named["hostname"] = NASTY.into();
+    let edited = json(&host.precreate(&named).ok());
+    let container = sleeper();
+    host.run_hook(&edited, "createRuntime", "container", container.pid())
+        .ok();
+    host.set_processes(0, &[(container.pid(), QUARTER_MIB), (OUTSIDER, 8108)]);
+    host.quirk(3, Quirk::Fails("Memory", nvml::GPU_IS_LOST));
+    host.tfgpu("cordon 2 --reason").arg(NASTY).ok();
+    let waiter = host.job("--count 2 --wait 5m");
+    (host, [container, waiter])
+}
+
+#[test]
+fn the_table_fits_80_columns_and_keeps_names_as_text() {
+    let (host, _running) = busy();
+    let table = host.tfgpu("status").ok();
+    for line in table.lines() {
+        assert!(line.width() <= 80, "{table}");
+        assert!(!line.contains(char::is_control), "{table}");
+    }
+    for expected in [
+        "Available now: a share of up to 79.1GiB, or 1 whole GPU",
+        "[#####=====!!........]",
+        r#"a"b\c\nd"#,
+        "WAITING",
+    ] {
+        assert_has(&table, expected);
+    }
+}
+
+#[test]
+fn the_json_has_names_whole_with_their_control_characters_escaped() {
+    let (host, _running) = busy();
+    assert_eq!(host.leases()[0]["name"], NASTY);
+    let text = host.tfgpu("status --json").ok();
+    assert!(!text.contains(['\u{1b}', '\u{9b}']));
+}
+
+#[test]
+fn colour_is_for_a_terminal_that_does_not_refuse_it() {
+    const ESCAPE: u8 = 0x1b;
+    let host = Host::new(1);
+    for (no_color, coloured) in [("", true), ("1", false)] {
+        let terminal = nix::pty::openpty(None, None).unwrap();
+        let mut shown = [0; 4096];
+        host.tfgpu("status")
+            .env("NO_COLOR", no_color)
+            .env("TERM", "xterm")
+            .stdout(terminal.slave)
+            .status()
+            .unwrap();
+        let length = std::fs::File::from(terminal.master)
+            .read(&mut shown)
+            .unwrap();
+        assert_eq!(shown[..length].contains(&ESCAPE), coloured);
+    }
+}
+
+#[test]
+fn watch_repeats_and_ends_quietly_with_its_pipe() {
+    let host = Host::new(1);
+    let said = host
+        .program("sh", "-c")
+        .arg(format!("{TFGPU} status --json --watch 10ms | head -n 3"))
+        .run()
+        .exits(exit::DONE);
+    assert_eq!(
+        said.lines()
+            .map(|line| json(line)["whole_gpus"].clone())
+            .collect::<Vec<_>>(),
+        [1, 1, 1]
+    );
+}
+
+/// Prints each sample as `METRIC LABEL VALUE`, where the label is the lease's name or the GPU.
+const PRINT_SAMPLES: &str = "
+import sys
+from prometheus_client.parser import text_string_to_metric_families
+for family in text_string_to_metric_families(sys.stdin.read()):
+    for s in family.samples:
+        print(s.name, s.labels.get('name', s.labels.get('gpu')), int(s.value))
+";
+
+/// The metrics as Prometheus's parser reads them, once its linter has passed them.
+fn samples(host: &Host) -> String {
+    let file = host.path("tfgpu.prom");
+    host.tfgpu("metrics --output").arg(&file).ok();
+    let text = read(file);
+    host.program(tool("prometheus/usr/bin/promtool"), "check metrics")
+        .feed(&text)
+        .ok();
+    host.program(tool("linters/bin/python"), "-c")
+        .arg(PRINT_SAMPLES)
+        .feed(&text)
+        .ok()
+}
+
+#[test]
+#[ignore = "needs Prometheus"]
+fn prometheus_reads_the_metrics_and_names_stay_text() {
+    let (host, _running) = busy();
+    let used = format!(
+        "tfgpu_lease_used_bytes {NASTY_AS_TEXT} {}\n",
+        QUARTER_MIB * MIB
+    );
+    let samples = samples(&host);
+    for expected in [
+        &used,
+        "tfgpu_gpu_cordoned 2 1\n",
+        "tfgpu_gpu_healthy 3 0\n",
+        "tfgpu_waiters None 1\n",
+    ] {
+        assert_has(&samples, expected);
+    }
+}
+
+#[test]
+#[ignore = "needs Prometheus"]
+fn the_metrics_say_when_the_driver_is_down() {
+    let (mut host, _running) = busy();
+    host.driver_quirk(Quirk::Fails("Init", nvml::DRIVER_NOT_LOADED));
+    assert_has(&samples(&host), "tfgpu_up None 0\n");
+}
