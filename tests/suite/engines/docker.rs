@@ -6,30 +6,31 @@ use crate::support::*;
 
 const QUARTER: &str = "--runtime tfgpu --annotation tfgpu.fraction=0.25";
 
+/// Checks that the container `train` has GPU 0 and no other, and returns its lease.
+#[track_caller]
+fn lease_of_train(host: &Host, docker: &Docker) -> serde_json::Value {
+    let script = format!("env; load libcuda.so; {}", device_probe(host));
+    let said = docker.command("exec train sh -c").arg(script).ok();
+    let leases = host.leases();
+    assert_eq!(leases.len(), 1);
+    let lease = &leases[0];
+    assert_eq!(lease["name"], "train");
+    assert_eq!(lease["confined"], true);
+    assert_has(
+        &said,
+        &format!("TFGPU_LEASE={}\n", lease["id"].as_str().unwrap()),
+    );
+    assert_has(&said, &format!("TFGPU_GPUS={}\n", host.uuid(0)));
+    assert_has(&said, "LD_LIBRARY_PATH=/own:/run/tfgpu/lib\n");
+    assert_has(&said, "libcuda.so host");
+    assert_reaches_only(host, &said, 0);
+    lease.clone()
+}
+
 fn a_containers_whole_life(runtime: &str) {
     let host = Host::installed(2);
     let docker = Docker::new("");
     host.configure(&format!("runtime = '{runtime}'"));
-    let holds = |index: usize| {
-        let said = docker
-            .command("exec train sh -c")
-            .arg(format!("env; load libcuda.so; {}", device_probe(&host)))
-            .ok();
-        let leases = host.leases();
-        assert_eq!(
-            (leases.len(), &leases[0]["name"], &leases[0]["confined"]),
-            (1, &"train".into(), &true.into())
-        );
-        assert_has(
-            &said,
-            &format!("TFGPU_LEASE={}\n", leases[0]["id"].as_str().unwrap()),
-        );
-        assert_has(&said, &format!("TFGPU_GPUS={}\n", host.uuid(index)));
-        assert_has(&said, "LD_LIBRARY_PATH=/own:/run/tfgpu/lib\n");
-        assert_has(&said, "libcuda.so host");
-        assert_reaches_only(&host, &said, index);
-        leases[0].clone()
-    };
     let flags =
         "--name train --network none --restart always --stop-timeout 0 -e LD_LIBRARY_PATH=/own";
     docker
@@ -38,7 +39,7 @@ fn a_containers_whole_life(runtime: &str) {
         ))
         .args(["test -n \"$TFGPU_GPUS\"", IMAGE])
         .ok();
-    let first = holds(0);
+    let first = lease_of_train(&host, &docker);
     assert_eq!(docker.command("logs train").run().exits(exit::DONE), "");
     until("it is healthy", || {
         docker
@@ -48,9 +49,9 @@ fn a_containers_whole_life(runtime: &str) {
     });
 
     docker.command("update --cpu-shares 512 train").ok();
-    assert_eq!(holds(0)["id"], first["id"]);
+    assert_eq!(lease_of_train(&host, &docker)["id"], first["id"]);
     docker.command("restart train").ok();
-    let second = holds(0);
+    let second = lease_of_train(&host, &docker);
     assert_ne!(second["id"], first["id"]);
 
     command(&format!("kill -9 {}", second["pid"])).ok();
@@ -60,21 +61,19 @@ fn a_containers_whole_life(runtime: &str) {
             .is_some_and(|lease| lease["id"] != second["id"])
             && docker.command("exec train true").run().status.success()
     });
-    holds(0);
+    lease_of_train(&host, &docker);
     docker.command("kill train").ok();
     until("its lease is gone", || host.ledger_files() == 0);
     docker.command("start train").ok();
-    holds(0);
+    lease_of_train(&host, &docker);
 
     let refusal = docker
         .shell("--runtime tfgpu --annotation tfgpu.count=2", "true")
         .run()
         .fails();
     assert_has(&refusal, "tfgpu: no room for 2 whole GPUs");
-    assert!(
-        refusal.contains("root/train") && refusal.matches("tfgpu: ").count() == 1,
-        "{refusal}"
-    );
+    assert_has(&refusal, "root/train");
+    assert_eq!(refusal.matches("tfgpu: ").count(), 1, "{refusal}");
     docker
         .command(&format!(
             "run --rm --network none {QUARTER} {IMAGE} /missing"
@@ -136,7 +135,7 @@ fn two_compose_services_share_a_card() {
 
 #[test]
 #[ignore = "needs root and Docker"]
-fn nvidias_hook_and_privilege_leave_only_the_granted_gpu() {
+fn nvidias_hook_and_a_named_device_leave_only_the_granted_gpu() {
     isolated(|| {
         write_program(
             "/usr/bin/nvidia-container-runtime-hook",
@@ -160,6 +159,15 @@ fn nvidias_hook_and_privilege_leave_only_the_granted_gpu() {
         assert!(!std::path::Path::new("/run/nvidia-hook-ran").exists());
         docker.shell("--gpus all", "true").ok();
         assert!(std::path::Path::new("/run/nvidia-hook-ran").exists());
+    });
+}
+
+#[test]
+#[ignore = "needs root and Docker"]
+fn a_privileged_container_gets_uuids_and_is_marked_unconfined() {
+    isolated(|| {
+        let host = Host::installed(2);
+        let docker = Docker::new("");
 
         docker
             .command(&format!(

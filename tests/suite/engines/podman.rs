@@ -6,6 +6,19 @@ use crate::support::*;
 
 const QUARTER: &str = "--annotation tfgpu.fraction=0.25";
 
+/// The bytes of `config.pb` for a quarter of one GPU with no context reserve, in hex.
+const QUARTERS_CONFIG_PROTO: &str = "0a070a034750551001320e09000000000000d03f20012a0130";
+
+/// What Podman says when the hook exits with `code`. The host's one lease must stay the only one.
+#[track_caller]
+fn refusal(host: &Host, podman: &Podman, flags: &str, code: i32) -> String {
+    let said = podman.shell(flags, "echo started").run().fails();
+    assert_has(&said, &format!("exit status {code}"));
+    assert_eq!(said.matches("tfgpu: ").count(), 1, "{said}");
+    assert_eq!(host.ledger_files(), FILES_PER_LEASE);
+    said
+}
+
 fn gets_its_share_and_hears_refusals(version: u8, runtime: &str) {
     let mut host = Host::installed(3);
     let podman = Podman::new(version, runtime);
@@ -21,31 +34,35 @@ fn gets_its_share_and_hears_refusals(version: u8, runtime: &str) {
         .ok();
     assert_has(&said, &format!("TFGPU_GPUS={}\n", host.uuid(1)));
     assert_has(&said, "CUDA_VISIBLE_DEVICES=0\n");
-    assert_has(&said, "0a070a034750551001320e09000000000000d03f20012a0130");
+    assert_has(&said, QUARTERS_CONFIG_PROTO);
     assert_reaches_only(&host, &said, 1);
     assert_eq!(host.ledger_files(), 0);
 
     podman.detached("train", "--annotation TFGPU.Count=2").ok();
     assert_eq!(host.leases()[0]["name"], "train");
-    let refusal = |flags: &str, code: u8| {
-        let said = podman.shell(flags, "echo started").run().fails();
-        assert!(
-            said.contains(&format!("exit status {code}")) && said.matches("tfgpu: ").count() == 1,
-            "{said}"
-        );
-        assert_eq!(host.ledger_files(), FILES_PER_LEASE);
-        said
-    };
     assert_has(
-        &refusal("--annotation tfgpu.fraction=25", 2),
+        &refusal(
+            &host,
+            &podman,
+            "--annotation tfgpu.fraction=25",
+            exit::INVALID,
+        ),
         "did you mean 25%",
     );
     assert_has(
-        &refusal("--annotation tfgpu.fraction=0.95", 3),
+        &refusal(
+            &host,
+            &podman,
+            "--annotation tfgpu.fraction=0.95",
+            exit::NO_ROOM,
+        ),
         "tfgpu: no room for 75.2GiB",
     );
     std::fs::remove_dir_all(host.path("driver/usr")).unwrap();
-    assert_has(&refusal(QUARTER, 1), "tfgpu: no NVIDIA driver");
+    assert_has(
+        &refusal(&host, &podman, QUARTER, exit::HOST_FAULT),
+        "tfgpu: no NVIDIA driver",
+    );
     assert_eq!(podman.shell("", "echo ${TFGPU_GPUS-none}").ok(), "none\n");
     podman.command("rm -f train").ok();
     assert_eq!(host.ledger_files(), 0);
@@ -103,7 +120,7 @@ fn a_glibc_container_loads_the_hosts_libcuda() {
         );
         write(root.join("etc/ld.so.conf"), "/opt/old\n");
         command("ldconfig -r").arg(&root).ok();
-        // As a CUDA image that was committed with NVIDIA's toolkit has.
+        // An image that was committed under NVIDIA's toolkit has a dangling link like this one.
         std::os::unix::fs::symlink(
             "libcuda.so.470",
             root.join(format!("usr/lib/{TRIPLET}/libcuda.so.1")),
@@ -257,7 +274,8 @@ fn a_create_that_fails_before_any_hook_frees_its_share() {
             )
             .run()
             .fails();
-        assert!(host.leases().is_empty() && host.ledger_files() > 0);
+        assert!(host.leases().is_empty());
+        assert_ne!(host.ledger_files(), 0, "no hook has removed the record");
     });
 }
 

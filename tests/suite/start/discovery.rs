@@ -127,6 +127,11 @@ fn optional_nvml_symbols_may_be_missing() {
     }
     host.withhold("nvmlShutdown");
     assert_eq!(host.chosen("count=2;fraction=0.5"), [0, 1]);
+}
+
+#[test]
+fn a_driver_before_510_is_refused() {
+    let host = Host::new(2);
     host.withhold("nvmlDeviceGetMemoryInfo_v2");
     assert_has(
         &host.ask("fraction=0.5").exits(exit::HOST_FAULT),
@@ -136,7 +141,7 @@ fn optional_nvml_symbols_may_be_missing() {
 
 #[test]
 #[ignore = "needs Debian's NVIDIA packages, unpacked, and no GPU"]
-fn debians_real_libraries_are_read() {
+fn debians_real_libcuda_is_mounted_by_its_soname() {
     let mut host = Host::with_layout(1, Layout::Debian("current"));
     let real = tool(&format!("nvidia/usr/lib/{TRIPLET}/nvidia/current"));
     let cuda = real.join("libcuda.so.1").read_link().unwrap();
@@ -148,6 +153,12 @@ fn debians_real_libraries_are_read() {
             .unwrap()
             .ends_with(&cuda)
     );
+}
+
+#[test]
+#[ignore = "needs Debian's NVIDIA packages, unpacked, and no GPU"]
+fn debians_real_nvml_says_that_the_driver_is_not_loaded() {
+    let host = Host::new(1);
 
     write(
         host.config_path(),

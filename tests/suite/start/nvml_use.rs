@@ -9,28 +9,40 @@ fn logging(gpus: u32) -> Host {
     host
 }
 
-#[test]
-fn only_what_the_request_needs_is_asked() {
+/// Checks how many calls with each of these words in their name a request on eight GPUs makes.
+#[track_caller]
+fn assert_calls(request: &str, expected: &[(&str, usize)]) {
     let host = logging(8);
-    let count = |request: &str, calls: [&str; 3]| {
-        host.grant(request);
-        let made = host.nvml_calls();
-        calls.map(|call| made.iter().filter(|line| line.contains(call)).count())
-    };
-    assert_eq!(
-        count("fraction=0.1", ["Init", "Handle", "Topology"]),
-        [1, 8, 0]
+    host.grant(request);
+    let made = host.nvml_calls();
+    for (word, count) in expected {
+        let matching = made.iter().filter(|call| call.contains(word));
+        assert_eq!(matching.count(), *count, "{word} in {made:?}");
+    }
+}
+
+#[test]
+fn a_request_for_one_gpu_reads_each_once_and_no_topology() {
+    assert_calls(
+        "fraction=0.1",
+        &[("Init", 1), ("Handle", 8), ("Topology", 0)],
     );
-    assert_eq!(
-        count(
-            "fraction=0.1;devices=2 5",
-            ["Handle", "P2P", "HandleByIndex_v2 5"]
-        ),
-        [2, 0, 1]
+}
+
+#[test]
+fn a_request_that_names_gpus_reads_only_those() {
+    assert_calls(
+        "fraction=0.1;devices=2 5",
+        &[("Handle", 2), ("P2P", 0), ("HandleByIndex_v2 5", 1)],
     );
-    assert_eq!(
-        count("fraction=0.1;count=2", ["Init", "MemoryInfo", "P2P"]),
-        [1, 8, 28]
+}
+
+#[test]
+fn a_request_for_two_gpus_asks_about_each_pair_once() {
+    const PAIRS: usize = 8 * 7 / 2;
+    assert_calls(
+        "fraction=0.1;count=2",
+        &[("Init", 1), ("MemoryInfo", 8), ("P2P", PAIRS)],
     );
 }
 

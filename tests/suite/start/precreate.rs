@@ -11,24 +11,33 @@ const SPECS: [&str; 5] = [
     "containerd-1.7-container",
 ];
 
+/// The MiB that a framework may use of this much memory on one GPU.
+fn usable_mib(host: &Host, memory: &str, gpu: usize) -> f64 {
+    let spec = host.grant(&format!("memory={memory};devices={gpu}"));
+    let fraction: f64 = env_of(&spec, "TFGPU_FRACTION").unwrap().parse().unwrap();
+    (fraction * host.scenario.cards[gpu].capacity as f64).round()
+}
+
 #[test]
-fn the_context_reserve_suits_the_gpu_and_leaves_small_shares_as_they_are() {
+fn the_context_reserve_suits_the_gpu() {
     let mut host = Host::new(2);
     host.change(|scenario| scenario.cards[1].capacity = 24_000);
-    let usable = |request: &str, capacity: f64| {
-        let fraction: f64 = env_of(&host.grant(request), "TFGPU_FRACTION")
-            .unwrap()
-            .parse()
-            .unwrap();
-        (fraction * capacity).round()
-    };
-    assert_eq!(usable("memory=8GiB;devices=0", 81_080.0), 7168.0);
-    assert_eq!(usable("memory=8GiB;devices=1", 24_000.0), 7680.0);
-    assert_eq!(usable("memory=576MiB;devices=0", 81_080.0), 64.0);
+    assert_eq!(usable_mib(&host, "8GiB", 0), 8192.0 - 1024.0);
+    assert_eq!(usable_mib(&host, "8GiB", 1), 8192.0 - 512.0);
+}
+
+#[test]
+fn a_small_share_of_a_large_gpu_keeps_the_small_reserve() {
+    assert_eq!(usable_mib(&Host::new(1), "576MiB", 0), 576.0 - 512.0);
+}
+
+#[test]
+fn the_config_file_sets_the_context_reserve() {
+    let host = Host::new(1);
     host.configure("context_reserve = '512MiB'");
-    assert_eq!(usable("memory=8GiB;devices=0", 81_080.0), 7680.0);
+    assert_eq!(usable_mib(&host, "8GiB", 0), 8192.0 - 512.0);
     host.configure("context_reserve = 'Auto'");
-    assert_eq!(usable("memory=8GiB;devices=0", 81_080.0), 7168.0);
+    assert_eq!(usable_mib(&host, "8GiB", 0), 8192.0 - 1024.0);
 }
 
 #[test]
@@ -41,12 +50,15 @@ fn of_96_quarters_at_once_exactly_four_get_each_card() {
     let mut on_card = [0; 8];
     for outcome in running.into_iter().map(Background::finish) {
         if outcome.status.success() {
-            on_card[host.indices(env_of(&json(&outcome.stdout), "TFGPU_GPUS").unwrap())[0]] += 1;
+            let spec = json(&outcome.stdout);
+            let gpus = host.indices(env_of(&spec, "TFGPU_GPUS").unwrap());
+            on_card[gpus[0]] += 1;
         } else {
             assert_has(&outcome.exits(exit::NO_ROOM), "tfgpu: no room");
         }
     }
-    assert_eq!((on_card, host.leases().len()), ([4; 8], 32));
+    assert_eq!(on_card, [4; 8]);
+    assert_eq!(host.leases().len(), 32);
 }
 
 #[test]
@@ -70,12 +82,7 @@ fn named_devices_become_the_containers_0_and_1() {
     let edited = host.grant("devices=3 2;count=2");
     assert_eq!(env_of(&edited, "CUDA_VISIBLE_DEVICES"), Some("0,1"));
     assert_eq!(host.indices(env_of(&edited, "TFGPU_GPUS").unwrap()), [2, 3]);
-    let paths = [
-        column(&edited["linux"]["devices"], "path"),
-        column(&edited["mounts"], "destination"),
-    ]
-    .concat();
-    let nodes: Vec<&str> = paths
+    let nodes: Vec<&str> = paths_in(&edited)
         .into_iter()
         .filter(|path| path.starts_with("/dev/nvidia"))
         .collect();
@@ -92,17 +99,24 @@ fn named_devices_become_the_containers_0_and_1() {
 }
 
 #[test]
-fn cards_are_found_by_uuid_model_and_policy() {
+fn a_gpu_is_found_by_the_start_of_its_uuid_in_any_case() {
+    let host = Host::new(4);
+    let start = host.uuid(2)[..8].to_uppercase();
+    assert_eq!(host.chosen(&format!("fraction=0.1;devices={start}")), [2]);
+}
+
+#[test]
+fn a_gpu_is_found_by_part_of_its_model() {
     let mut host = Host::new(4);
     host.change(|scenario| scenario.cards[3].name = "NVIDIA RTX A6000".into());
-    assert_eq!(
-        host.chosen(&format!(
-            "fraction=0.1;devices={}",
-            &host.uuid(2)[..8].to_uppercase()
-        )),
-        [2]
-    );
     assert_eq!(host.chosen("fraction=0.2;model=rtx"), [3]);
+}
+
+#[test]
+fn the_policy_comes_from_the_request_or_else_the_config_file() {
+    let host = Host::new(4);
+    host.grant("fraction=0.1;devices=2");
+    host.grant("fraction=0.2;devices=3");
     assert_eq!(host.chosen("fraction=0.1;policy=pack"), [3]);
     assert_eq!(host.chosen("fraction=0.1"), [0]);
     host.configure("policy = 'pack'");
@@ -232,30 +246,44 @@ fn added_hooks_have_an_absolute_path_and_a_fixed_env() {
 }
 
 #[test]
-fn each_failure_has_its_exit_code_and_leaves_no_lease() {
-    let mut host = Host::new(2);
+fn a_request_that_cannot_be_met_has_its_exit_code_and_leaves_no_lease() {
+    let host = Host::new(2);
     for (request, code, expected) in [
         (
             "fraction=25",
-            2,
+            exit::INVALID,
             "tfgpu: tfgpu.fraction=25 is above 1: did you mean 25%?",
         ),
-        ("fraction=0.001", 2, "ask for at least tfgpu.memory=576MiB"),
+        (
+            "fraction=0.001",
+            exit::INVALID,
+            "ask for at least tfgpu.memory=576MiB",
+        ),
         (
             "devices=5",
-            2,
+            exit::INVALID,
             "tfgpu.devices names 5, but this host's 2 GPUs do not include it",
         ),
         (
             "count=3",
-            3,
+            exit::NO_ROOM,
             "no room for 3 whole GPUs (count=3): only 2 GPUs here could serve",
         ),
-        ("model=H100", 3, "no GPU here matches"),
-        ("memory=1T", 3, "start now with tfgpu.memory=79.1GiB"),
+        ("model=H100", exit::NO_ROOM, "no GPU here matches"),
+        (
+            "memory=1T",
+            exit::NO_ROOM,
+            "start now with tfgpu.memory=79.1GiB",
+        ),
     ] {
         assert_has(&host.ask(request).exits(code), expected);
     }
+    assert_eq!(host.ledger_files(), 0);
+}
+
+#[test]
+fn a_misshapen_spec_is_invalid_and_leaves_no_lease() {
+    let host = Host::new(2);
     let mut misshapen = spec("podman-5", "count=1");
     misshapen["linux"] = json!([]);
     misshapen["hooks"] = json!([]);
@@ -263,16 +291,34 @@ fn each_failure_has_its_exit_code_and_leaves_no_lease() {
         &host.precreate(&misshapen).exits(exit::INVALID),
         "has the wrong type",
     );
+    assert_eq!(host.ledger_files(), 0);
+}
+
+#[test]
+fn a_driver_that_is_not_loaded_fails_even_a_request_with_a_fallback() {
+    let mut host = Host::new(2);
     host.driver_quirk(Quirk::Fails("nvmlInit", nvml::DRIVER_NOT_LOADED));
     assert_has(
         &host.ask("count=1;fallback=cpu").exits(exit::HOST_FAULT),
         "the NVIDIA driver is not loaded",
     );
+    assert_eq!(host.ledger_files(), 0);
+}
+
+#[test]
+fn a_missing_driver_is_the_hosts_fault() {
+    let host = Host::new(2);
     std::fs::remove_dir_all(host.path("driver")).unwrap();
     assert_has(
         &host.ask("count=1").exits(exit::HOST_FAULT),
         "no NVIDIA driver",
     );
+    assert_eq!(host.ledger_files(), 0);
+}
+
+#[test]
+fn a_broken_config_file_is_named_with_its_line() {
+    let host = Host::new(2);
     host.configure("polcy = 'pack'");
     assert_has(
         &host.ask("count=1").exits(exit::HOST_FAULT),
@@ -305,7 +351,7 @@ fn a_refusal_says_who_has_each_card_and_what_would_fit() {
         scenario.cards[0].processes = vec![(greedy.pid(), 71_864)];
         scenario.cards[1].processes = vec![(outsider.pid(), 72_888)];
     });
-    let me = command("id -un").ok().trim().to_owned();
+    let me = own_user_name();
     let pid = outsider.pid();
     let said = host.ask("fraction=0.25").exits(exit::NO_ROOM);
     let expected = [
@@ -316,14 +362,10 @@ fn a_refusal_says_who_has_each_card_and_what_would_fit() {
         "start now with tfgpu.memory=9GiB, or queue with: tfgpu run --fraction 0.25 --wait 2h -- …"
             .to_owned(),
     ];
-    assert!(
-        said.lines().count() == 5
-            && said
-                .lines()
-                .zip(&expected)
-                .all(|(line, start)| line.starts_with(start)),
-        "{said}"
-    );
+    assert_eq!(said.lines().count(), expected.len(), "{said}");
+    for (line, start) in said.lines().zip(&expected) {
+        assert!(line.starts_with(start), "{said}");
+    }
     assert_eq!(host.chosen("memory=9GiB"), [0]);
 }
 
@@ -333,7 +375,8 @@ fn fallback_starts_with_no_gpu() {
     host.grant("count=1");
     let edited = host.grant("fraction=0.5;fallback=cpu");
     assert_eq!(env_of(&edited, "CUDA_VISIBLE_DEVICES"), Some(""));
-    assert!(!edited.to_string().contains("/dev/nvidia") && !edited.to_string().contains("libcuda"));
+    assert!(!edited.to_string().contains("/dev/nvidia"));
+    assert!(!edited.to_string().contains("libcuda"));
     assert_eq!(host.leases()[1]["gpus"], json!([]));
 }
 
@@ -347,20 +390,15 @@ fn each_decision_is_one_line_in_syslog() {
     host.precreate(&named).exits(exit::NO_ROOM);
     syslog.set_nonblocking(true).unwrap();
     let mut buffer = [0; 2048];
-    let lines: Vec<String> = std::iter::from_fn(|| {
-        syslog
-            .recv(&mut buffer)
-            .ok()
-            .map(|n| String::from_utf8_lossy(&buffer[..n]).into())
-    })
-    .collect();
-    assert!(
-        lines.len() == 2
-            && lines
-                .iter()
-                .all(|line| line.starts_with("<14>tfgpu[") && !line.contains('\n')),
-        "{lines:?}"
-    );
+    let mut lines = Vec::new();
+    while let Ok(length) = syslog.recv(&mut buffer) {
+        lines.push(String::from_utf8_lossy(&buffer[..length]).into_owned());
+    }
+    assert_eq!(lines.len(), 2, "{lines:?}");
+    for line in &lines {
+        assert!(line.starts_with("<14>tfgpu["), "{line}");
+        assert!(!line.contains('\n'), "{line}");
+    }
     assert_has(
         &lines[0],
         &format!("for two\\nlines: 79.1GiB of GPU 0 ({})", host.uuid(0)),
@@ -368,28 +406,29 @@ fn each_decision_is_one_line_in_syslog() {
     assert_has(&lines[1], "no room for a whole GPU");
 }
 
-#[test]
-fn oversized_and_overnested_specs_are_refused() {
+/// Sends a spec that has one more field, with this JSON as its value, and returns the refusal.
+fn refusal_of_extra_field(value: &str) -> String {
     let host = Host::new(1);
-    let with = |extra: String| {
-        spec("podman-5", "count=1")
-            .to_string()
-            .replacen('{', &format!("{{\"x\":{extra},"), 1)
-    };
-    let refusal = |input: String| {
-        host.tfgpu("hook precreate")
-            .feed(&input)
-            .exits(exit::INVALID)
-    };
-    assert_has(
-        &refusal(with(format!("\"{}\"", "x".repeat(16 << 20)))),
-        "over 16MiB",
-    );
-    assert_has(
-        &refusal(with("[".repeat(100_000) + &"]".repeat(100_000))),
-        "recursion limit",
-    );
+    let usual = spec("podman-5", "count=1").to_string();
+    let input = usual.replacen('{', &format!("{{\"x\":{value},"), 1);
+    let refusal = host
+        .tfgpu("hook precreate")
+        .feed(&input)
+        .exits(exit::INVALID);
     assert_eq!(host.ledger_files(), 0);
+    refusal
+}
+
+#[test]
+fn an_oversized_spec_is_refused() {
+    let long_text = format!("\"{}\"", "x".repeat(16 << 20));
+    assert_has(&refusal_of_extra_field(&long_text), "over 16MiB");
+}
+
+#[test]
+fn an_overnested_spec_is_refused() {
+    let deep_array = "[".repeat(100_000) + &"]".repeat(100_000);
+    assert_has(&refusal_of_extra_field(&deep_array), "recursion limit");
 }
 
 #[test]
