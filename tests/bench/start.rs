@@ -13,7 +13,7 @@ use std::time::Instant;
 use support::engines::{isolate_bench, rootfs};
 use support::*;
 
-/// In milliseconds. Output is thrown away, and only the program's own run is timed.
+/// The milliseconds that the program's own run takes. Its output is thrown away.
 fn time(command: &mut Command) -> f64 {
     command.stdout(Stdio::null());
     let start = Instant::now();
@@ -189,7 +189,7 @@ fn precreate() {
         "the usual spec",
     );
 
-    // A small parent, because a child's peak starts from its parent's.
+    // A child's peak starts from its parent's, so the hook gets a small parent.
     let peak = few
         .fed("/usr/bin/time", "-f %M")
         .arg(TFGPU)
@@ -297,7 +297,9 @@ fn main() {
         .skip(1)
         .filter(|word| !word.starts_with('-'))
         .collect();
-    rows.iter()
-        .filter(|(name, _)| named.is_empty() || named.iter().any(|it| it == name))
-        .for_each(|(_, run)| run());
+    for (name, run) in rows {
+        if named.is_empty() || named.contains(&name.to_owned()) {
+            run();
+        }
+    }
 }

@@ -5,6 +5,12 @@ use crate::support::engines::*;
 use crate::support::*;
 use serde_json::json;
 
+fn sorted_lease_names(host: &Host) -> Vec<String> {
+    let mut names = host.lease_names();
+    names.sort();
+    names
+}
+
 #[test]
 #[ignore = "needs root, Kubernetes and containerd"]
 fn a_pod_holds_one_lease_for_each_running_container_that_it_names() {
@@ -15,18 +21,10 @@ fn a_pod_holds_one_lease_for_each_running_container_that_it_names() {
             .kubectl("apply -f")
             .arg(repo("packaging/kubernetes/runtimeclass.yaml"))
             .ok();
-        let names = || {
-            let mut names: Vec<String> = column(&host.status()["leases"], "name")
-                .into_iter()
-                .map(Into::into)
-                .collect();
-            names.sort();
-            names
-        };
-        let sleeper = |name| container(name, "env; exec sleep inf");
-        let mut sidecar = sleeper("side");
+        let sleeping = |name| container(name, "env; exec sleep inf");
+        let mut sidecar = sleeping("side");
         sidecar["restartPolicy"] = "Always".into();
-        let parts = json!({"nodeName": NODE, "initContainers": [sidecar, container("init", "env")], "containers": [sleeper("main")]});
+        let parts = json!({"nodeName": NODE, "initContainers": [sidecar, container("init", "env")], "containers": [sleeping("main")]});
 
         // On the one card, a lease that leaked or doubled would keep the next container from starting.
         cluster.create(&[pod(
@@ -41,7 +39,7 @@ fn a_pod_holds_one_lease_for_each_running_container_that_it_names() {
         });
         assert_has(&cluster.output("named", "init"), "TFGPU_MEMORY_MIB=60810");
         assert!(!cluster.output("named", "side").contains("TFGPU"));
-        assert_eq!(names(), ["default/named/main"]);
+        assert_eq!(sorted_lease_names(&host), ["default/named/main"]);
 
         let before = host.leases()[0].clone();
         command(&format!("kill -9 {}", before["pid"])).ok();
@@ -50,7 +48,7 @@ fn a_pod_holds_one_lease_for_each_running_container_that_it_names() {
                 .iter()
                 .any(|lease| lease["id"] != before["id"])
         });
-        assert_eq!(names(), ["default/named/main"]);
+        assert_eq!(sorted_lease_names(&host), ["default/named/main"]);
         assert!(!cluster.events("named").contains("tfgpu:"));
 
         let mut by_default = pod("default", "memory=1G", parts.clone());
@@ -67,7 +65,7 @@ fn a_pod_holds_one_lease_for_each_running_container_that_it_names() {
                 .all(|pod| cluster.output(pod, "main").contains("TFGPU_GPUS"))
         });
         assert_eq!(
-            names(),
+            sorted_lease_names(&host),
             [
                 "default/all/main",
                 "default/all/side",

@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 /// The exit code of `kubectl auth can-i` for an action that is forbidden.
 const KUBECTL_SAYS_NO: i32 = 1;
 
-fn is_refused(cluster: &Cluster, pod: &str, why: &str) {
+fn assert_refused(cluster: &Cluster, pod: &str, why: &str) {
     until(&format!("{pod}'s events say {why}"), || {
         cluster.events(pod).contains(why)
     });
@@ -118,13 +118,11 @@ fn a_pod_runs_on_the_gpu_that_the_extender_chose() {
 fn pods_go_by_each_cards_room_and_wait_with_a_reason() {
     isolated(|| {
         let cluster = Cluster::control_plane().with_tfgpu();
-        let [mut split, mut half] = [Host::new(2), Host::new(2)];
-        split.change(|scenario| {
-            scenario
-                .cards
-                .iter_mut()
-                .for_each(|card| card.processes = vec![(OUTSIDER, 56_756)])
-        });
+        let mut split = Host::new(2);
+        let mut half = Host::new(2);
+        for gpu in 0..2 {
+            split.set_processes(gpu, &[(OUTSIDER, 56_756)]);
+        }
         half.change(|scenario| scenario.cards[0].processes = vec![(OUTSIDER, 81_000)]);
         let job = half.job("--fraction 0.5");
         let _agent = cluster.add_node("split", &split);
@@ -141,13 +139,13 @@ fn pods_go_by_each_cards_room_and_wait_with_a_reason() {
             scheduled("bad", "fraction=25"),
             scheduled("cpu", ""),
         ]);
-        is_refused(
+        assert_refused(
             &cluster,
             "second",
             "tfgpu: no room for 39.5GiB (fraction=0.5): the most is 23.7GiB, on GPU 0",
         );
-        is_refused(&cluster, "second", "no tfgpu-agent reports on the node");
-        is_refused(&cluster, "bad", "did you mean 25%");
+        assert_refused(&cluster, "second", "no tfgpu-agent reports on the node");
+        assert_refused(&cluster, "bad", "did you mean 25%");
         assert_eq!(cluster.place_of("cpu")[1], "");
 
         // Only a report changes, which the scheduler itself knows nothing of.
@@ -156,7 +154,7 @@ fn pods_go_by_each_cards_room_and_wait_with_a_reason() {
         assert_eq!(cluster.place_of("second"), on("split", &split, 1));
 
         cluster.create(&[scheduled("whole", "count=1")]);
-        is_refused(&cluster, "whole", "no room for a whole GPU");
+        assert_refused(&cluster, "whole", "no room for a whole GPU");
         split.tfgpu("uncordon 0").ok();
         assert_eq!(cluster.place_of("whole"), on("split", &split, 0));
 
@@ -174,7 +172,7 @@ fn pods_go_by_each_cards_room_and_wait_with_a_reason() {
         pinned["spec"]["nodeSelector"] = json!({"only": "here"});
         cluster.kubectl("label node half only=here").ok();
         cluster.create(&[pinned]);
-        is_refused(&cluster, "pinned", "the node's report is stale");
+        assert_refused(&cluster, "pinned", "the node's report is stale");
 
         for (account, verb) in [
             ("agent", "patch nodes"),
@@ -192,6 +190,25 @@ fn pods_go_by_each_cards_room_and_wait_with_a_reason() {
     });
 }
 
+/// The GPUs of two nodes, and the quarters that they hold.
+const GPUS: usize = 16;
+const QUARTERS: usize = 4 * GPUS;
+
+/// Waits until this many pods are refused, and checks that each GPU has exactly four of the others.
+fn assert_settles(cluster: &Cluster, refused: usize) {
+    let unbound = "get pods --field-selector spec.nodeName= -o jsonpath={..conditions[*].reason}";
+    until("the rest are refused", || {
+        let reasons = cluster.kubectl(unbound).ok();
+        cluster.bound().len() >= QUARTERS && reasons.split(' ').eq(vec!["Unschedulable"; refused])
+    });
+    let mut pods_on = BTreeMap::<_, usize>::new();
+    for [_, node, gpu] in cluster.bound() {
+        *pods_on.entry((node, gpu)).or_default() += 1;
+    }
+    assert_eq!(pods_on.into_values().collect::<Vec<_>>(), [4; GPUS]);
+}
+
+/// The extender is killed each time that the number of bound pods reaches one in `kills`.
 fn a_burst_fills_each_card_exactly(kills: &[usize]) {
     let cluster = Cluster::control_plane().with_tfgpu();
     let host = Host::new(8);
@@ -216,28 +233,12 @@ fn a_burst_fills_each_card_exactly(kills: &[usize]) {
             extender = cluster.extender();
         }
     });
-    let settles = |pending: usize| {
-        until("the rest are refused", || {
-            let conditions = cluster
-                .kubectl(
-                    "get pods --field-selector spec.nodeName= -o jsonpath={..conditions[*].reason}",
-                )
-                .ok();
-            cluster.bound().len() >= 64 && conditions.split(' ').eq(vec!["Unschedulable"; pending])
-        });
-        let mut cards = BTreeMap::<_, usize>::new();
-        cluster
-            .bound()
-            .into_iter()
-            .for_each(|[_, node, gpu]| *cards.entry((node, gpu)).or_default() += 1);
-        assert_eq!(cards.into_values().collect::<Vec<_>>(), [4; 16]);
-    };
-    settles(36);
+    assert_settles(&cluster, 100 - QUARTERS);
     cluster
         .kubectl("delete pods --force")
         .args(cluster.bound().iter().take(10).map(|[name, ..]| name))
         .ok();
-    settles(26);
+    assert_settles(&cluster, 100 - QUARTERS - 10);
 }
 
 #[test]

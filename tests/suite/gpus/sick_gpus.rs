@@ -97,35 +97,35 @@ fn a_hung_gpu_is_found_among_others_that_are_slow_to_open() {
     assert_eq!(host.chosen("count=1"), [0]);
 }
 
+/// Makes it seem that GPU 1 was last tried when the machine booted.
+fn backdate_note_on_gpu_1(host: &Host) {
+    let note = host.path("data/notes/sick-0000:11:00.0");
+    let mut record = json(&read(&note));
+    record["note"]["since"] = 0.into();
+    record["note"]["tested"] = 0.into();
+    write(&note, record.to_string());
+}
+
+fn uptime_seconds() -> f64 {
+    let uptime = read("/proc/uptime");
+    uptime.split(' ').next().unwrap().parse().unwrap()
+}
+
 #[test]
 fn status_tries_a_sick_gpu_again_after_a_while_and_a_start_never_does() {
     let mut host = sick_host(Quirk::Crashes("Memory"));
     host.grant("fraction=0.1");
-    let note = host.path("data/notes/sick-0000:11:00.0");
-    let backdate = || {
-        let mut record = json(&read(&note));
-        record["note"]["since"] = 0.into();
-        record["note"]["tested"] = 0.into();
-        write(&note, record.to_string());
-    };
-    let state = |host: &Host| host.status()["gpus"][1]["state"].clone();
     until("the machine has been up for a minute", || {
-        read("/proc/uptime")
-            .split('.')
-            .next()
-            .unwrap()
-            .parse::<u64>()
-            .unwrap()
-            > 60
+        uptime_seconds() > 60.0
     });
-    backdate();
-    assert_eq!(state(&host), "unusable");
+    backdate_note_on_gpu_1(&host);
+    assert_eq!(host.gpu_states()[1], "unusable");
 
     host.heal(1);
-    assert_eq!(state(&host), "unusable");
-    backdate();
+    assert_eq!(host.gpu_states()[1], "unusable");
+    backdate_note_on_gpu_1(&host);
     host.ask("devices=1").exits(exit::HOST_FAULT);
-    assert_eq!(state(&host), "ready");
+    assert_eq!(host.gpu_states()[1], "ready");
     host.grant("devices=1");
 }
 
@@ -165,7 +165,12 @@ fn a_start_never_opens_a_cordoned_gpu() {
     );
     host.tfgpu("run --devices 2 true").ok();
     assert!(!opened(&host).contains(&1));
+}
 
+#[test]
+#[ignore = "needs root or user namespaces"]
+fn a_start_opens_nothing_where_all_gpus_are_cordoned() {
+    let host = sick_host(HANGS_IN_INIT);
     host.tfgpu("cordon --all").ok();
     assert_has(&host.ask("fraction=0.5").exits(exit::NO_ROOM), "cordoned");
     assert_eq!(
@@ -176,7 +181,7 @@ fn a_start_never_opens_a_cordoned_gpu() {
 }
 
 #[test]
-fn a_job_waits_for_a_cordoned_gpu_that_could_hold_it() {
+fn a_job_does_not_wait_for_a_cordoned_gpu_that_is_too_small() {
     let host = Host::new(2);
     host.configure("[quota.users]\nroot = 1\n[quota]\ndefault = 1");
     host.tfgpu("cordon 1").ok();
@@ -187,6 +192,13 @@ fn a_job_waits_for_a_cordoned_gpu_that_could_hold_it() {
             .exits(exit::NO_ROOM),
         "no room for 100GiB",
     );
+}
+
+#[test]
+fn a_job_waits_for_a_cordoned_gpu_that_could_hold_it() {
+    let host = Host::new(2);
+    host.configure("[quota.users]\nroot = 1\n[quota]\ndefault = 1");
+
     host.tfgpu("cordon --all").ok();
     let waiter = host.tfgpu("run --memory 40GiB --wait 5m true").start("");
     until("it is in the queue", || host.waiters().len() == 1);
@@ -199,10 +211,9 @@ fn a_gpu_that_cannot_be_opened_is_missing_and_keeps_its_index() {
     for uuid_cached in [true, false] {
         let mut host = sick_host(Quirk::Fails("open", nvml::UNKNOWN));
         host.change(|scenario| {
-            scenario
-                .cards
-                .iter_mut()
-                .for_each(|card| card.uuid_cached = uuid_cached)
+            for card in &mut scenario.cards {
+                card.uuid_cached = uuid_cached;
+            }
         });
         assert_has(
             &host.ask("devices=1").exits(exit::HOST_FAULT),
@@ -355,7 +366,7 @@ fn users_heed_roots_notes_and_nobody_heeds_another_users() {
 #[ignore = "needs root"]
 fn a_user_without_namespaces_is_told_why_a_hung_gpu_stops_them() {
     isolated(|| {
-        let host = sicken(Host::installed(4), HANGS_IN_INIT);
+        let mut host = sicken(Host::installed(4), HANGS_IN_INIT);
         host.tfgpu("run --fraction 0.1 true").ok();
         // The kernel gives no user namespace to a process in a chroot.
         let jail = scratch("jail");
@@ -369,7 +380,6 @@ fn a_user_without_namespaces_is_told_why_a_hung_gpu_stops_them() {
         };
         assert_has(&run().exits(exit::HOST_FAULT), "GPU 1 could not be hidden");
 
-        let mut host = host;
         host.change(|scenario| scenario.cards[1].quirks = vec![Quirk::Hangs("Memory")]);
         run().ok();
     });

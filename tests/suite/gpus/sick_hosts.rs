@@ -237,8 +237,13 @@ fn an_exclusive_gpu_is_taken_by_any_process_that_computes() {
         assert_has(&refusal, "uses 36MiB outside tfgpu");
     }
     assert_has(&host.tfgpu("status").ok(), "Available now: nothing");
+}
 
-    host.change(|scenario| scenario.cards[0].processes.clear());
+#[test]
+fn an_exclusive_gpu_is_not_taken_by_a_process_that_only_draws() {
+    let mut host = Host::new(1);
+    host.quirk(0, Quirk::ExclusiveMode);
+
     host.quirk(
         0,
         Quirk::GraphicsProcess {
@@ -323,10 +328,9 @@ fn several_gpus_are_nvlink_peers_else_pcie_neighbours() {
     ] {
         host.quirk(index, quirk);
     }
-    assert_eq!(
-        [(); 3].map(|()| host.chosen("count=2")),
-        [[9, 14], [3, 7], [0, 1]]
-    );
+    assert_eq!(host.chosen("count=2"), [9, 14]);
+    assert_eq!(host.chosen("count=2"), [3, 7]);
+    assert_eq!(host.chosen("count=2"), [0, 1]);
 }
 
 #[test]

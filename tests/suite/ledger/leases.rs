@@ -1,32 +1,34 @@
 //! A lease's life, and whose memory is whose.
 
 use crate::support::*;
-use serde_json::json;
 
 #[test]
 fn a_lease_is_pending_then_bound_then_gone() {
     let host = Host::new(1);
     let edited = host.grant("fraction=0.25");
-    let process = sleeper();
     assert_eq!(host.leases()[0]["state"], "pending");
+
+    let process = sleeper();
     host.run_hook(&edited, "createRuntime", "mine", process.pid())
         .ok();
-    assert_eq!(
-        [&host.leases()[0]["state"], &host.leases()[0]["container"]],
-        ["bound", "mine"]
-    );
+    let lease = &host.leases()[0];
+    assert_eq!(lease["state"], "bound");
+    assert_eq!(lease["container"], "mine");
 
-    assert_has(
-        &host
-            .run_hook(&edited, "createRuntime", "twin", process.pid())
-            .exits(exit::HOST_FAULT),
-        "another container",
-    );
-    host.run_hook(&edited, "poststop", "twin", 0).ok();
-    assert_eq!(host.leases().len(), 1);
+    // A runtime may call poststop twice.
     host.run_hook(&edited, "poststop", "mine", 0).ok();
     host.run_hook(&edited, "poststop", "mine", 0).ok();
     assert_eq!(host.ledger_files(), 0);
+}
+
+#[test]
+fn a_second_container_of_the_same_spec_neither_takes_nor_ends_the_lease() {
+    let host = Host::new(1);
+    let (edited, process) = host.start("fraction=0.25");
+    let twin = host.run_hook(&edited, "createRuntime", "twin", process.pid());
+    assert_has(&twin.exits(exit::HOST_FAULT), "another container");
+    host.run_hook(&edited, "poststop", "twin", 0).ok();
+    assert_eq!(host.leases().len(), 1);
 }
 
 #[test]
@@ -34,7 +36,7 @@ fn a_lease_ends_with_its_process_though_poststop_never_runs() {
     let host = Host::new(1);
     let (_, process) = host.start("count=1");
     host.ask("count=1").exits(exit::NO_ROOM);
-    // Not reaped: a zombie holds no GPU.
+    // The test does not reap the process, so it stays a zombie. A zombie holds no GPU.
     process.signal(nix::sys::signal::SIGKILL);
     until("the room is back", || host.ask("count=1").status.success());
     assert_eq!(host.ledger_files(), FILES_PER_LEASE);
@@ -55,22 +57,26 @@ fn binding_an_expired_lease_fails_the_start() {
 }
 
 #[test]
-fn a_served_spec_is_left_alone_and_a_stale_one_is_served_afresh() {
+fn a_spec_that_has_its_lease_is_left_alone() {
     let host = Host::new(2);
     let first = host.grant("count=1");
     assert_eq!(json(&host.precreate(&first).ok()), first);
     assert_eq!(host.leases().len(), 1);
+}
 
+#[test]
+fn a_spec_whose_lease_has_ended_is_served_afresh() {
+    let host = Host::new(2);
+    let first = host.grant("count=1");
     host.run_hook(&first, "poststop", "first", 0).ok();
     host.grant("devices=0");
     let second = json(&host.precreate(&first).ok());
-    let id = |spec| env_of(spec, "TFGPU_LEASE").unwrap();
+    let old_lease = env_of(&first, "TFGPU_LEASE").unwrap();
     let node_of = |index| format!("\"{}\"", host.node(index));
     let text = second.to_string();
-    assert!(
-        !text.contains(id(&first)) && !text.contains(&node_of(0)) && text.contains(&node_of(1)),
-        "{text}"
-    );
+    assert!(!text.contains(old_lease), "{text}");
+    assert!(!text.contains(&node_of(0)), "{text}");
+    assert_has(&text, &node_of(1));
     assert_eq!(
         items(&second["mounts"]).len(),
         items(&first["mounts"]).len()
@@ -85,26 +91,27 @@ fn status_sets_memory_against_leases_by_ancestry() {
     let container = command("sh -c")
         .arg("timeout 60 tail -f /dev/null --pid=$$ & echo $!; wait")
         .start("");
-    until("its child runs", || container.stdout().ends_with('\n'));
+    let child = container.wait_for_output().trim().parse().unwrap();
     host.run_hook(&edited, "createRuntime", "c", container.pid())
         .ok();
-    let child = container.stdout().trim().parse().unwrap();
+
     let stranger = sleeper();
-    host.set_processes(0, &[(child, 21_270), (stranger.pid(), 5000)]);
+    let inside = QUARTER_MIB + 1000;
+    let outside = 5000;
+    host.set_processes(0, &[(child, inside), (stranger.pid(), outside)]);
 
     let status = host.status();
-    let sizes = ["capacity", "promised", "used", "outside", "room"]
-        .map(|size| &status["gpus"][0][format!("{size}_bytes")]);
-    assert_eq!(
-        sizes.map(|size| size.as_u64().unwrap() / MIB),
-        [81_080, QUARTER_MIB, 26_270, 5000, 54_810]
-    );
+    let gpu = &status["gpus"][0];
+    let used = inside + outside;
+    assert_eq!(gpu["capacity_bytes"], driver::CAPACITY * MIB);
+    assert_eq!(gpu["promised_bytes"], QUARTER_MIB * MIB);
+    assert_eq!(gpu["used_bytes"], used * MIB);
+    assert_eq!(gpu["outside_bytes"], outside * MIB);
+    assert_eq!(gpu["room_bytes"], (driver::CAPACITY - used) * MIB);
     let lease = &status["leases"][0];
-    assert_eq!(
-        (&lease["gpus"][0]["used_bytes"], &lease["over_share"]),
-        (&json!(21_270 * MIB), &json!(true))
-    );
-    assert_eq!(lease["user"], command("id -un").ok().trim());
+    assert_eq!(lease["gpus"][0]["used_bytes"], inside * MIB);
+    assert_eq!(lease["over_share"], true);
+    assert_eq!(lease["user"], own_user_name());
     assert_eq!(status["gpus"][0]["outsiders"][0]["command"], "sleep");
     assert_has(&host.tfgpu("status").ok(), "1000MiB over its share");
 }
@@ -136,23 +143,31 @@ fn memory_is_not_counted_twice_where_nvml_has_no_figure_for_a_process() {
     assert_unowned_memory_counts_once(host);
 }
 
+/// How many times NVML has been read since the last look.
+fn readings(host: &Host) -> usize {
+    let calls = host.nvml_calls();
+    calls
+        .iter()
+        .filter(|call| call.starts_with("nvmlInit"))
+        .count()
+}
+
 #[test]
-fn memory_of_a_job_that_just_ended_gets_a_second_reading() {
+fn memory_of_a_live_outsider_gets_only_one_reading() {
     let mut host = Host::new(1);
     host.driver_quirk(Quirk::LogsCalls);
-    let settled = host.scenario_text();
-    let readings = |host: &Host| {
-        host.nvml_calls()
-            .iter()
-            .filter(|call| call.starts_with("nvmlInit"))
-            .count()
-    };
-
     host.set_processes(0, &[(OUTSIDER, 70_000)]);
     host.ask("fraction=0.5").exits(exit::NO_ROOM);
     assert_eq!(readings(&host), 1);
+}
 
-    host.set_processes(0, &[(u32::MAX >> 2, 70_000)]);
+#[test]
+fn memory_of_a_job_that_just_ended_gets_a_second_reading() {
+    const PID_OF_NO_PROCESS: u32 = u32::MAX >> 2;
+    let mut host = Host::new(1);
+    host.driver_quirk(Quirk::LogsCalls);
+    let settled = host.scenario_text();
+    host.set_processes(0, &[(PID_OF_NO_PROCESS, 70_000)]);
     write(host.nvml_folder.join("nvml.scenario.next"), settled);
     host.grant("fraction=0.5");
     assert_eq!(readings(&host), 2);

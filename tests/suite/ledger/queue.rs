@@ -5,28 +5,27 @@ use crate::support::engines::*;
 use crate::support::*;
 use nix::sys::signal::Signal;
 
+/// Queues a job named like `early3`. Once it runs, it stays until the host has a file `early`.
+fn enqueue(host: &Host, name: &str, request: &str) -> Background {
+    let kind = name.trim_end_matches(char::is_numeric);
+    let job = host
+        .tfgpu(&format!("run {request} --wait 5m --name {name} sh -c"))
+        .arg(format!("until [ -e {kind} ]; do sleep 0.2; done"))
+        .current_dir(host.path(""))
+        .start("");
+    until("it waits", || host.waiters().contains(&name.to_owned()));
+    job
+}
+
 #[test]
 fn forty_quarters_and_a_four_gpu_job_all_finish_in_turn() {
     let host = Host::new(8);
     let blocker = host.job("--count 8");
-    let queue = |name: &str, request: &str| {
-        let mut job = host.tfgpu(&format!("run {request} --wait 5m --name {name} sh -c"));
-        // Each stays until the test lets its kind go.
-        let kind = name.trim_end_matches(char::is_numeric);
-        let job = job
-            .arg(format!("until [ -e {kind} ]; do sleep 0.2; done"))
-            .current_dir(host.path(""))
-            .start("");
-        until("it waits", || {
-            host.waiters().iter().any(|waiter| waiter == name)
-        });
-        job
-    };
     let mut jobs: Vec<_> = (0..10)
-        .map(|n| queue(&format!("early{n}"), "--fraction 0.25"))
+        .map(|n| enqueue(&host, &format!("early{n}"), "--fraction 0.25"))
         .collect();
-    jobs.push(queue("large", "--count 4"));
-    jobs.extend((0..30).map(|n| queue(&format!("late{n}"), "--fraction 0.25")));
+    jobs.push(enqueue(&host, "large", "--count 4"));
+    jobs.extend((0..30).map(|n| enqueue(&host, &format!("late{n}"), "--fraction 0.25")));
     drop(blocker);
 
     until("the early ones run", || host.leases().len() >= 10);
@@ -34,7 +33,8 @@ fn forty_quarters_and_a_four_gpu_job_all_finish_in_turn() {
         &host.ask("fraction=0.25").exits(exit::NO_ROOM),
         "earlier requests are waiting in the queue",
     );
-    assert_eq!((host.waiters().len(), &*host.waiters()[0]), (31, "large"));
+    assert_eq!(host.waiters().len(), 31);
+    assert_eq!(host.waiters()[0], "large");
     // The late ones never leave meanwhile, so the large one runs only if they took none of its cards.
     write(host.path("early"), "");
     until(
@@ -55,22 +55,27 @@ fn forty_quarters_and_a_four_gpu_job_all_finish_in_turn() {
 }
 
 #[test]
-fn later_requests_may_use_cards_that_the_waiter_could_not() {
+fn later_requests_may_use_gpus_that_the_waiter_could_not() {
     let mut host = Host::new(3);
     host.change(|scenario| scenario.cards[2].name = "NVIDIA T4".into());
-    let running = host.job("--fraction 0.25");
-    let waiting = host.job("--count 2 --model a100 --wait 5m --name large");
-    assert_eq!(
-        [host.chosen("fraction=0.5"), host.chosen("fraction=0.5")],
-        [[2], [2]]
-    );
+    let _running = host.job("--fraction 0.25");
+    let _waiting = host.job("--count 2 --model a100 --wait 5m --name large");
+    assert_eq!(host.chosen("fraction=0.5"), [2]);
+    assert_eq!(host.chosen("fraction=0.5"), [2]);
     assert_has(
         &host.ask("fraction=0.25").exits(exit::NO_ROOM),
         "/large, waiting",
     );
     assert_has(&host.tfgpu("status").ok(), "count=2 model=a100");
+}
 
-    // A suspended waiter could not take its turn, so it holds nothing.
+#[test]
+fn a_suspended_waiter_is_passed_over_and_runs_once_it_continues() {
+    let host = Host::new(2);
+    let running = host.job("--fraction 0.25");
+    let waiting = host.job("--count 2 --wait 5m --name large");
+    host.ask("fraction=0.25").exits(exit::NO_ROOM);
+
     waiting.signal(Signal::SIGSTOP);
     until("it is passed over", || {
         host.tfgpu("run --fraction 0.25 true")
@@ -80,45 +85,57 @@ fn later_requests_may_use_cards_that_the_waiter_could_not() {
     });
     waiting.signal(Signal::SIGCONT);
     drop(running);
-    until("it runs", || {
-        column(&host.status()["leases"], "name").contains(&"large")
-    });
+    until("it runs", || host.lease_names() == ["large"]);
 }
 
 #[test]
-fn a_waiter_leaves_on_ctrl_c_death_or_its_deadline() {
+fn a_waiter_leaves_on_ctrl_c_or_death() {
     let host = Host::new(1);
     let _running = host.job("");
     for signal in [Signal::SIGINT, Signal::SIGKILL] {
         let waiter = host.job("--wait 5m");
         assert_eq!(host.waiters(), ["sleep"]);
         waiter.signal(signal);
-        waiter.finish().fails();
+        let said = waiter.finish().fails();
+        assert!(!said.contains("gave up"), "{said}");
         assert!(host.waiters().is_empty());
     }
-    assert_has(
-        &host
-            .tfgpu("run --wait 200ms true")
-            .run()
-            .exits(exit::NO_ROOM),
-        "tfgpu: gave up after 200ms: no room",
-    );
+}
+
+#[test]
+fn a_waiter_gives_up_at_its_deadline_and_no_waiters_record_stays() {
+    let host = Host::new(1);
+    let _running = host.job("");
+    drop(host.job("--wait 5m"));
+    let said = host
+        .tfgpu("run --wait 200ms true")
+        .run()
+        .exits(exit::NO_ROOM);
+    assert_has(&said, "tfgpu: gave up after 200ms: no room");
     assert_eq!(host.ledger_files(), FILES_PER_LEASE);
-    assert_eq!(
-        host.tfgpu("run --wait 200ms --fallback cpu printenv TFGPU_GPUS")
-            .ok(),
-        "\n"
-    );
+}
+
+#[test]
+fn a_waiter_with_a_fallback_starts_on_the_cpu_at_its_deadline() {
+    let host = Host::new(1);
+    let _running = host.job("");
+    let mut waiter = host.tfgpu("run --wait 200ms --fallback cpu printenv TFGPU_GPUS");
+    assert_eq!(waiter.ok(), "\n");
+}
+
+#[test]
+fn a_command_that_does_not_exist_does_not_wait() {
+    let host = Host::new(2);
+    let _running = host.job("--count 2");
+    host.tfgpu("run --wait 2h no-such-program")
+        .run()
+        .exits(exit::NOT_FOUND);
 }
 
 #[test]
 fn what_could_never_fit_does_not_wait() {
     let host = Host::new(2);
-    let running = host.job("--count 2");
-    host.tfgpu("run --wait 2h no-such-program")
-        .run()
-        .exits(exit::NOT_FOUND);
-    drop(running);
+
     host.configure(&format!("quota.users.{} = 1.5", nix::unistd::geteuid()));
     for request in ["--count 3", "--memory 100GiB", "--model h100", "--count 2"] {
         assert!(
@@ -169,10 +186,7 @@ fn a_terminal_shows_the_place() {
 #[test]
 fn a_quota_counts_gpus_worth_and_its_waiter_keeps_nobody_back() {
     let host = Host::new(2);
-    let me = nix::unistd::User::from_uid(nix::unistd::geteuid())
-        .unwrap()
-        .unwrap()
-        .name;
+    let me = own_user_name();
     host.configure(&format!("[quota]\ndefault = 0.1\nusers.{me:?} = 1.25"));
     let whole = host.job("");
     let _quarter = host.job("--fraction 0.25");
@@ -181,7 +195,7 @@ fn a_quota_counts_gpus_worth_and_its_waiter_keeps_nobody_back() {
         &format!("no room in {me}'s quota of 1.25 GPUs for 0.1 more"),
     );
     let _waiter = host.job("--fraction 0.75 --wait 5m");
-    assert_eq!(host.status()["largest_share_bytes"], 60_810 * MIB);
+    assert_eq!(host.status()["largest_share_bytes"], 3 * QUARTER_MIB * MIB);
     drop(whole);
     until("it runs", || host.waiters().is_empty());
 }
@@ -212,10 +226,8 @@ fn handed_over_room_goes_only_to_the_same_request_and_only_once() {
     host.ask(&format!("fraction=0.8;devices=0;lease={id}"))
         .exits(exit::NO_ROOM);
     host.grant(&format!("fraction=0.75;devices=0;lease={id}"));
-    assert_eq!(
-        (host.leases().len(), &host.leases()[0]["job"]),
-        (1, &false.into())
-    );
+    assert_eq!(host.leases().len(), 1);
+    assert_eq!(host.leases()[0]["job"], false);
     host.ask(&format!("fraction=0.75;devices=0;lease={id}"))
         .exits(exit::NO_ROOM);
 }
@@ -229,15 +241,15 @@ fn the_place_passes_on(host: &Host, engine: std::process::Command) {
         .args(engine.get_args())
         .start("");
     until("it waits", || host.waiters().len() == 1);
-    // With any gap this one would get in, and with a double count the container would not.
+    // If the room were free for a moment, the rival would take it. If the waiter's room and the
+    // container's were both counted, the container would not fit.
     let _rival = host.job("--fraction 0.5 --wait 5m");
     drop(running);
     queued.finish().ok();
     let leases = host.leases();
-    assert_eq!(
-        (leases.len(), &leases[0]["name"], &leases[0]["state"]),
-        (1, &"train".into(), &"bound".into())
-    );
+    assert_eq!(leases.len(), 1);
+    assert_eq!(leases[0]["name"], "train");
+    assert_eq!(leases[0]["state"], "bound");
     assert_eq!(host.waiters(), ["sleep"]);
 }
 
@@ -277,9 +289,8 @@ fn hand_over(host: &Host, flags: &str) -> (Background, String) {
         .arg(host.path("docker"))
         .arg("run")
         .start("");
-    client.wait_for_output();
     let lease = client
-        .stdout()
+        .wait_for_output()
         .split([' ', '.'])
         .find(|word| word.starts_with("lease="))
         .unwrap()
@@ -312,6 +323,12 @@ fn a_waiter_that_cannot_start_anyway_stops_nobody() {
     let _waiter = host.job("--count 2 --wait 5m");
     host.tfgpu("explain --devices 0").ok();
     host.grant("devices=0");
+}
+
+#[test]
+fn a_job_that_could_never_have_its_hard_limit_does_not_wait() {
+    let host = Host::new(1);
+    host.grant("count=1");
     host.configure("enforce = 'require'");
     assert!(
         !host

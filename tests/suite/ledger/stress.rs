@@ -22,7 +22,7 @@ const REQUESTS: [&str; 6] = [
 
 #[derive(Default)]
 struct Model {
-    /// MiB on each card.
+    /// The MiB that running workloads hold on each GPU.
     held: [u64; GPUS],
     tally: BTreeMap<&'static str, usize>,
 }
@@ -31,6 +31,7 @@ struct Workload {
     process: Background,
     gpus: Vec<usize>,
     mib: u64,
+    /// A container has a spec, and a job has none.
     spec: Option<Value>,
 }
 
@@ -44,6 +45,7 @@ struct Worker<'a> {
 }
 
 impl Worker<'_> {
+    /// A random number below `end`.
     fn below(&mut self, end: usize) -> usize {
         self.random.next_u32() as usize % end
     }
@@ -52,8 +54,28 @@ impl Worker<'_> {
         *self.model.lock().unwrap().tally.entry(what).or_default() += 1;
     }
 
-    /// One time in four, kills tfgpu somewhere in its work. `None` if it did not get to `done`.
-    fn survives(
+    /// Starts and ends workloads at random, and then ends those that are left.
+    fn work(&mut self, operations: u64) {
+        for _ in 0..operations {
+            let request = REQUESTS[self.below(REQUESTS.len())];
+            // The more workloads are running, the likelier it is that one ends.
+            let roll = self.below(8);
+            if roll < self.running.len() {
+                self.end();
+            } else if roll.is_multiple_of(2) {
+                self.start_container(request);
+            } else {
+                self.start_job(request);
+            }
+        }
+        while !self.running.is_empty() {
+            self.end();
+        }
+    }
+
+    /// Waits until the call ends or is `done`. One time in four, it kills the call somewhere in its
+    /// work instead, and returns `None`.
+    fn wait_or_kill(
         &mut self,
         mut call: Background,
         done: impl Fn(&Background) -> bool,
@@ -75,55 +97,63 @@ impl Worker<'_> {
         Some(call)
     }
 
-    fn container(&mut self, request: &str) -> Option<()> {
-        let call = self
-            .host
-            .tfgpu("hook precreate")
-            .start(&spec("containerd-1.7-container", request).to_string());
-        let outcome = self.survives(call, |_| false)?.finish();
+    fn finish_or_kill(&mut self, call: Background) -> Option<Outcome> {
+        self.wait_or_kill(call, |_| false).map(Background::finish)
+    }
+
+    fn start_container(&mut self, request: &str) {
+        let input = spec("containerd-1.7-container", request).to_string();
+        let precreate = self.host.tfgpu("hook precreate").start(&input);
+        let Some(outcome) = self.finish_or_kill(precreate) else {
+            return;
+        };
         if !outcome.status.success() {
-            return self.refused(outcome);
+            self.refused(outcome);
+            return;
         }
         let spec = json(&outcome.stdout);
         let process = command("sleep 3600").start("");
         let bind = self
             .host
             .start_hook(&spec, "createRuntime", "container", process.pid());
-        let outcome = self.survives(bind, |_| false)?.finish();
+        let Some(outcome) = self.finish_or_kill(bind) else {
+            return;
+        };
         if !outcome.status.success() {
             assert_has(&outcome.exits(exit::HOST_FAULT), "expired");
             self.count("expired");
-            return None;
+            return;
         }
         let told = ["TFGPU_GPUS", "TFGPU_MEMORY_MIB"]
             .map(|key| env_of(&spec, key).unwrap())
             .join(" ");
-        self.started(process, &told, Some(spec))
+        self.started(process, &told, Some(spec));
     }
 
-    fn job(&mut self, request: &str) -> Option<()> {
-        let mut job = self
+    fn start_job(&mut self, request: &str) {
+        let job = self
             .host
-            .tfgpu(&format!("run --{} sh -c", request.replace(';', " --")));
-        let job = job
+            .tfgpu(&format!("run --{} sh -c", request.replace(';', " --")))
             .arg("echo $TFGPU_GPUS $TFGPU_MEMORY_MIB; exec sleep 3600")
             .start("");
-        let job = self.survives(job, |job| job.stdout().ends_with('\n'))?;
-        let [told, _] = job.said();
+        let Some(job) = self.wait_or_kill(job, |job| job.stdout().ends_with('\n')) else {
+            return;
+        };
+        let told = job.stdout();
         if told.is_empty() {
-            self.refused(job.finish())
+            self.refused(job.finish());
         } else {
-            self.started(job, &told, None)
+            self.started(job, &told, None);
         }
     }
 
-    fn refused(&self, outcome: Outcome) -> Option<()> {
+    fn refused(&self, outcome: Outcome) {
         outcome.exits(exit::NO_ROOM);
         self.count("refused");
-        None
     }
 
-    fn started(&mut self, process: Background, told: &str, spec: Option<Value>) -> Option<()> {
+    /// Adds a workload to the model. It was `told` its GPUs and its share, as `UUIDS MIB`.
+    fn started(&mut self, process: Background, told: &str, spec: Option<Value>) {
         let (uuids, mib) = told.trim().split_once(' ').unwrap();
         let gpus = self.host.indices(uuids);
         let mib = mib.parse().unwrap();
@@ -143,76 +173,65 @@ impl Worker<'_> {
             mib,
             spec,
         });
-        Some(())
     }
 
     fn end(&mut self) {
-        let at = self.below(self.running.len());
-        let Workload {
-            process,
-            gpus,
-            mib,
-            spec,
-        } = self.running.swap_remove(at);
-        gpus.iter()
-            .for_each(|gpu| self.model.lock().unwrap().held[*gpu] -= mib);
-        drop(process);
+        let index = self.below(self.running.len());
+        let workload = self.running.swap_remove(index);
+        for gpu in workload.gpus {
+            self.model.lock().unwrap().held[gpu] -= workload.mib;
+        }
+        drop(workload.process);
         self.count("ended");
-        if let Some(spec) = spec.filter(|_| self.below(2) == 0) {
+
+        // Half of the containers end without their poststop hook.
+        let Some(spec) = workload.spec else { return };
+        if self.below(2) == 0 {
             let poststop = self.host.start_hook(&spec, "poststop", "container", 0);
-            self.survives(poststop, |_| false)
-                .map(|call| call.finish().ok());
+            if let Some(outcome) = self.finish_or_kill(poststop) {
+                outcome.ok();
+            }
         }
     }
 }
 
-/// `STRESS_OPERATIONS` and `STRESS_SEED` make a longer or another run.
+fn setting(variable: &str, default: u64) -> u64 {
+    std::env::var(variable).map_or(default, |text| text.parse().unwrap())
+}
+
+fn random_for(seed: u64, worker: u8) -> TestRng {
+    let mut bytes = [worker; 32];
+    bytes[..8].copy_from_slice(&seed.to_le_bytes());
+    TestRng::from_seed(RngAlgorithm::ChaCha, &bytes)
+}
+
+/// `STRESS_OPERATIONS` makes a longer run, and `STRESS_SEED` a different one.
 #[test]
 fn no_card_is_ever_overbooked_and_all_room_returns() {
-    let setting =
-        |name, default| std::env::var(name).map_or(default, |text| text.parse::<u64>().unwrap());
     let operations = setting("STRESS_OPERATIONS", 600);
     let seed = setting("STRESS_SEED", 1);
     let host = Host::new(GPUS.try_into().unwrap());
-    let model = Mutex::new(Model::default());
     host.configure("pending_timeout = '300ms'");
+    let model = Mutex::new(Model::default());
     std::thread::scope(|threads| {
         for number in 0..WORKERS {
-            let random = TestRng::from_seed(
-                RngAlgorithm::ChaCha,
-                &[&seed.to_le_bytes()[..], &[number; 24]].concat(),
-            );
             let mut worker = Worker {
                 host: &host,
                 model: &model,
-                random,
+                random: random_for(seed, number),
                 pace: Duration::ZERO,
                 running: Vec::new(),
             };
-            threads.spawn(move || {
-                for _ in 0..operations.div_ceil(WORKERS.into()) {
-                    let request = REQUESTS[worker.below(REQUESTS.len())];
-                    match worker.below(8) {
-                        roll if roll < worker.running.len() => worker.end(),
-                        roll if roll % 2 == 0 => drop(worker.container(request)),
-                        _ => drop(worker.job(request)),
-                    }
-                }
-                while !worker.running.is_empty() {
-                    worker.end();
-                }
-            });
+            threads.spawn(move || worker.work(operations.div_ceil(WORKERS.into())));
         }
     });
+
     until("pending leases expire", || host.leases().is_empty());
     host.grant(&format!("count={GPUS}"));
     assert_eq!(host.ledger_files(), FILES_PER_LEASE);
     let tally = model.into_inner().unwrap().tally;
     println!("{operations} operations, seed {seed}: {tally:?}");
-    assert!(
-        ["granted", "refused", "tfgpu killed"]
-            .iter()
-            .all(|what| tally.contains_key(what)),
-        "{tally:?}"
-    );
+    for what in ["granted", "refused", "tfgpu killed"] {
+        assert!(tally.contains_key(what), "{tally:?}");
+    }
 }

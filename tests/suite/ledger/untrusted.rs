@@ -34,10 +34,8 @@ fn links_fifos_and_huge_or_torn_files_neither_hang_nor_mislead() {
 
     host.grant("fraction=0.5");
     host.ask("fraction=0.1").exits(exit::NO_ROOM);
-    assert_eq!(
-        (host.leases().len(), items(&host.status()["ignored"]).len()),
-        (2, 8)
-    );
+    assert_eq!(host.leases().len(), 2);
+    assert_eq!(items(&host.status()["ignored"]).len(), 8);
     assert_eq!(read(host.path("outside/record")), renamed(1));
 }
 
@@ -77,7 +75,8 @@ fn a_reused_pid_or_a_new_boot_ends_a_lease_and_leaves_the_process_alone() {
         let (spec, mut stranger) = host.start("count=1");
         host.edit_record(&spec, |record| record[field] = value);
         host.grant("count=1");
-        assert!(stranger.is_running() && !host.record_path(&spec).exists());
+        assert!(stranger.is_running());
+        assert!(!host.record_path(&spec).exists());
     }
 }
 

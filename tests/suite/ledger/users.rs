@@ -5,7 +5,7 @@ use crate::support::*;
 
 const THIRD: &str = "--annotation tfgpu.fraction=1/3";
 
-/// As the package leaves it.
+/// A host whose ledger all users may write to, as the package leaves it.
 fn shared_host() -> Host {
     let host = Host::installed(1);
     command("install -d -m 1777").arg(host.path("state")).ok();
@@ -111,6 +111,19 @@ fn user_namespaces_of_every_kind_get_the_gpu_and_its_files() {
     });
 }
 
+/// Waits for the process `sleep SECONDS`, and returns its PID outside its container.
+fn pid_of_sleep(seconds: u64) -> u32 {
+    let wanted = format!("sleep\0{seconds}\0");
+    let command_line = |pid| std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+    let mut found = None;
+    until("it runs", || {
+        // An isolated test has its own PIDs, so they are low.
+        found = (1..9999).find(|pid| command_line(*pid) == wanted.as_bytes());
+        found.is_some()
+    });
+    found.unwrap()
+}
+
 #[test]
 #[ignore = "needs root and Podman"]
 fn memory_is_set_against_its_owner_execs_included() {
@@ -123,17 +136,11 @@ fn memory_is_set_against_its_owner_execs_included() {
             podman
                 .command(&format!("exec -d train sleep {seconds}"))
                 .ok();
-            let is_it = |pid: &u32| {
-                std::fs::read(format!("/proc/{pid}/cmdline"))
-                    .is_ok_and(|line| line == format!("sleep\0{seconds}\0").as_bytes())
-            };
-            until("it runs", || (1..9999).any(|pid| is_it(&pid)));
-            processes.push(((1..9999).find(is_it).unwrap(), seconds));
+            processes.push((pid_of_sleep(seconds), seconds));
         }
         let outsider = as_user(&add_user("eve"), "sleep").arg("600").start("");
-        host.change(|scenario| {
-            scenario.cards[0].processes = [processes, vec![(outsider.pid(), 20_480)]].concat()
-        });
+        processes.push((outsider.pid(), 20_480));
+        host.set_processes(0, &processes);
 
         let used: Vec<_> = host
             .leases()

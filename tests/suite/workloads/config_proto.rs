@@ -32,7 +32,8 @@ fn produce(name: &str, request: &str) -> (Host, PathBuf) {
     if name == "virtual_two_gpus" {
         // Halves of these, less the default reserve, are 4096 and 10240 MiB.
         host.change(|scenario| {
-            (scenario.cards[0].capacity, scenario.cards[1].capacity) = (9216, 21_504)
+            scenario.cards[0].capacity = 9216;
+            scenario.cards[1].capacity = 21_504;
         });
     } else {
         host.configure("context_reserve = '0MiB'");
@@ -43,10 +44,10 @@ fn produce(name: &str, request: &str) -> (Host, PathBuf) {
 
 #[test]
 fn the_bytes_are_tensorflows() {
-    for vector in vectors()
-        .iter()
-        .filter(|vector| !NEVER_WRITTEN.iter().any(|name| vector["name"] == *name))
-    {
+    for vector in vectors() {
+        if NEVER_WRITTEN.contains(&vector["name"].as_str().unwrap()) {
+            continue;
+        }
         let (name, request) = PRODUCIBLE
             .iter()
             .find(|(name, _)| vector["name"] == *name)
@@ -99,7 +100,7 @@ fn tensorflow_parses_the_file() {
             .args(produced.iter().map(|(_, file)| file));
         assert_eq!(
             python.feed(&Value::from(expected.clone()).to_string()).ok(),
-            "True\n".repeat(7)
+            "True\n".repeat(expected.len())
         );
     }
 }

@@ -9,6 +9,9 @@ use std::path::PathBuf;
 
 const QUARTER: &str = "--annotation tfgpu.fraction=0.25";
 
+/// How `TFGPU_FRACTION` starts for a quarter with no cap. Under a cap it is close to 1.
+const ADVISORY_FRACTION: &str = "0.237";
+
 fn capping_host(gpus: u32, back_end: &'static str) -> Host {
     let mut host = Host::installed(gpus);
     host.offer_caps(back_end);
@@ -94,10 +97,9 @@ fn the_cap_is_the_share_on_the_containers_own_cgroup() {
                 )
             });
             // CUDA reports the cap as the GPU's size.
-            assert_eq!(
-                (fraction.ok().trim().parse::<f64>().unwrap() * 20_270.0).round(),
-                20_270.0 - 1024.0
-            );
+            let fraction: f64 = fraction.ok().trim().parse().unwrap();
+            let cap = QUARTER_MIB as f64;
+            assert_eq!((fraction * cap).round(), cap - 1024.0);
             assert_eq!(host.caps(), caps);
             for ancestor in cgroup.ancestors().skip(1).take(2) {
                 assert_eq!(
@@ -123,7 +125,7 @@ fn a_cgroup_that_does_not_get_the_controller_fails_one_start() {
             &run(&host, &podman, QUARTER, "cpu", "echo $TFGPU_FRACTION")
                 .0
                 .ok(),
-            "0.237",
+            ADVISORY_FRACTION,
         );
         assert_has(
             &host.tfgpu("doctor").run().stdout,
@@ -138,7 +140,7 @@ fn a_cgroup_that_does_not_get_the_controller_fails_one_start() {
             &run(&host, &podman, QUARTER, "cpu", "echo $TFGPU_FRACTION")
                 .0
                 .ok(),
-            "0.237",
+            ADVISORY_FRACTION,
         );
     });
 }
@@ -195,7 +197,7 @@ fn a_gpu_without_persistence_mode_is_never_capped() {
         assert!(
             env_of(&host.grant("fraction=0.25;devices=0"), "TFGPU_FRACTION")
                 .unwrap()
-                .starts_with("0.237")
+                .starts_with(ADVISORY_FRACTION)
         );
         host.configure("enforce = 'require'");
         assert_has(

@@ -54,7 +54,8 @@ fn tensorflow_keeps_to_its_share(environment: &str) {
     );
     let mut unlike = host(2);
     unlike.change(|scenario| {
-        [scenario.cards[0].capacity, scenario.cards[1].capacity] = [40_960, 81_920]
+        scenario.cards[0].capacity = 40_960;
+        scenario.cards[1].capacity = 81_920;
     });
     assert_cases(
         python(
@@ -163,60 +164,90 @@ fn older_pytorch_gets_no_context_on_a_gpu_that_it_does_not_use() {
     }
 }
 
+/// Checks that the loader warns once, that this setting makes a framework ignore its share.
+#[track_caller]
+fn assert_one_warning(python: &mut Command, expected: &str) {
+    let said = python.run().exits(exit::DONE);
+    assert_eq!(said.matches("tfgpu:").count(), 1, "{said}");
+    assert_has(
+        &said,
+        &format!("tfgpu: with {expected} may ignore its share"),
+    );
+}
+
 #[test]
-#[ignore = "needs TensorFlow, JAX, PyTorch and CuPy"]
-fn an_allocator_that_ignores_the_limit_is_named_once() {
+#[ignore = "needs TensorFlow"]
+fn tensorflows_async_allocator_is_named_once() {
     let host = host(1);
-    let assert_one_warning = |python: &mut Command, expected: &str| {
-        let said = python.run().exits(exit::DONE);
-        assert_eq!(said.matches("tfgpu:").count(), 1, "{said}");
-        assert_has(
-            &said,
-            &format!("tfgpu: with {expected} may ignore its share"),
-        );
-    };
-    let tensorflow = || python(&host, "--fraction 0.25", "tensorflow");
-    let pytorch = || python(&host, "--fraction 0.25", "pytorch");
-    let tensorflow_cases = repo("tests/python/tensorflow_cases.py");
-    let torch_cases = repo("tests/python/torch_case.py");
+    let cases = repo("tests/python/tensorflow_cases.py");
     assert_one_warning(
-        tensorflow()
+        python(&host, "--fraction 0.25", "tensorflow")
             .env("TF_GPU_ALLOCATOR", "cuda_malloc_async")
-            .arg(&tensorflow_cases)
+            .arg(&cases)
             .arg("keras"),
         "TF_GPU_ALLOCATOR=cuda_malloc_async, TensorFlow",
     );
     assert_one_warning(
-        tensorflow().arg(&tensorflow_cases).arg("async_allocator"),
+        python(&host, "--fraction 0.25", "tensorflow")
+            .arg(&cases)
+            .arg("async_allocator"),
         "use_cuda_malloc_async, TensorFlow",
     );
+}
+
+#[test]
+#[ignore = "needs JAX"]
+fn jaxs_platform_allocator_is_named_once() {
+    let host = host(1);
     let twice = "from jaxlib import xla_client as x; x.generate_pjrt_gpu_plugin_options(); x.generate_pjrt_gpu_plugin_options()";
     assert_one_warning(
-        tensorflow()
+        python(&host, "--fraction 0.25", "tensorflow")
             .env("XLA_PYTHON_CLIENT_ALLOCATOR", "Platform")
             .args(["-c", twice]),
         "XLA_PYTHON_CLIENT_ALLOCATOR=platform, JAX",
     );
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
+fn pytorch_without_its_caching_allocator_is_named_once() {
+    let host = host(1);
+    let cases = repo("tests/python/torch_case.py");
     assert_one_warning(
-        pytorch()
+        python(&host, "--fraction 0.25", "pytorch")
             .env("PYTORCH_NO_CUDA_MEMORY_CACHING", "1")
-            .arg(&torch_cases)
+            .arg(&cases)
             .words("2.10.0 start"),
         "PYTORCH_NO_CUDA_MEMORY_CACHING, PyTorch",
     );
     assert_one_warning(
-        pytorch().arg(&torch_cases).words("2.10.0 own_allocator"),
+        python(&host, "--fraction 0.25", "pytorch")
+            .arg(&cases)
+            .words("2.10.0 own_allocator"),
         "change_current_allocator, PyTorch",
     );
+}
+
+#[test]
+#[ignore = "needs CuPy"]
+fn cupy_without_a_memory_pool_is_named_once() {
+    let host = host(1);
+    let twice = "import cupy; cupy.cuda.set_allocator(None); cupy.cuda.set_allocator(None)";
     assert_one_warning(
-        pytorch().args([
-            "-c",
-            "import cupy; cupy.cuda.set_allocator(None); cupy.cuda.set_allocator(None)",
-        ]),
+        python(&host, "--fraction 0.25", "pytorch").args(["-c", twice]),
         "an allocator that is not a MemoryPool's, CuPy",
     );
+}
+
+#[test]
+#[ignore = "needs CuPy"]
+fn cupy_with_a_memory_pool_of_its_own_gets_no_warning() {
+    let host = host(1);
     let pooled = "import cupy; cupy.cuda.set_allocator(cupy.cuda.MemoryPool().malloc)";
-    assert_eq!(pytorch().args(["-c", pooled]).run().exits(exit::DONE), "");
+    let outcome = python(&host, "--fraction 0.25", "pytorch")
+        .args(["-c", pooled])
+        .run();
+    assert_eq!(outcome.exits(exit::DONE), "");
 }
 
 #[test]
@@ -328,66 +359,91 @@ fn cupy_takes_the_smaller_limit() {
     }
 }
 
+/// The environments with the oldest and the newest Python.
+const PYTHONS: [&str; 2] = ["python36", "tensorflow"];
+
 #[test]
 #[ignore = "needs Python 3.6 and 3.12"]
-fn the_loader_stays_out_of_the_way() {
+fn the_images_sitecustomize_runs_and_the_loader_leaves_no_trace() {
     let host = host(1);
     let own = host.path("image");
     write(
         own.join("sitecustomize.py"),
         "import sys; sys.path.append('/added'); mine = True",
     );
-    // Not what they claim to be, so that no limit can be applied.
-    write(own.join("torch.py"), "");
-    write(own.join("jaxlib/xla_client.py"), "");
-    write(own.join("cupy.py"), "");
-    write(own.join("jaxlib/__init__.py"), "");
-    for environment in ["python36", "tensorflow"] {
-        let run = |script: &str| {
-            let mut python = python(&host, "--fraction 0.25", environment);
-            python
-                .env("PYTHONPATH", &own)
-                .env("CUPY_GPU_MEMORY_LIMIT", "lots")
-                .args(["-c", script])
-                .run()
-        };
-        let look = "import sys, sitecustomize as s; print(s.mine, sys.path, sorted(set(sys.modules) - {'_tfgpu'}))";
-        let mut bare = Command::new(tool(environment).join("bin/python"));
-        assert_eq!(
-            run(look).exits(exit::DONE),
-            bare.env("PYTHONPATH", &own).args(["-c", look]).ok()
-        );
-
-        let Outcome { stdout, stderr, .. } = run(
-            "import torch, cupy, jaxlib.xla_client, os; print(os.environ['XLA_PYTHON_CLIENT_MEM_FRACTION'])",
-        );
-        assert_eq!(
-            (&*stdout, stderr.lines().count()),
-            ("0.25\n", 1),
-            "{stderr}"
-        );
-        assert_has(
-            &stderr,
-            "tfgpu: cannot limit PyTorch's GPU memory (AttributeError",
-        );
-        let alone = python(&host, "--fraction 0.25", environment)
-            .env_remove("PYTHONPATH")
-            .args(["-c", "pass"])
+    let look = "import sys, sitecustomize as s; print(s.mine, sys.path, sorted(set(sys.modules) - {'_tfgpu'}))";
+    for environment in PYTHONS {
+        let with_loader = python(&host, "--fraction 0.25", environment)
+            .env("PYTHONPATH", &own)
+            .env("CUPY_GPU_MEMORY_LIMIT", "lots")
+            .args(["-c", look])
             .run();
-        assert_eq!(alone.exits(exit::DONE), "");
+        let bare = Command::new(tool(environment).join("bin/python"))
+            .env("PYTHONPATH", &own)
+            .args(["-c", look])
+            .ok();
+        assert_eq!(with_loader.exits(exit::DONE), bare);
     }
 }
 
 #[test]
-#[ignore = "needs TensorFlow and libtensorflow"]
-fn the_docs_load_the_file_by_hand() {
+#[ignore = "needs Python 3.6 and 3.12"]
+fn a_limit_that_cannot_be_applied_costs_one_warning_and_no_import() {
     let host = host(1);
-    let library = tool("libtensorflow");
+    let own = host.path("image");
+    // These modules are not what they claim to be, so no limit can be applied to them.
+    for module in [
+        "torch.py",
+        "cupy.py",
+        "jaxlib/__init__.py",
+        "jaxlib/xla_client.py",
+    ] {
+        write(own.join(module), "");
+    }
+    let script = "import torch, cupy, jaxlib.xla_client, os; print(os.environ['XLA_PYTHON_CLIENT_MEM_FRACTION'])";
+    for environment in PYTHONS {
+        let Outcome { stdout, stderr, .. } = python(&host, "--fraction 0.25", environment)
+            .env("PYTHONPATH", &own)
+            .env("CUPY_GPU_MEMORY_LIMIT", "lots")
+            .args(["-c", script])
+            .run();
+        assert_eq!(stdout, "0.25\n", "{stderr}");
+        assert_eq!(stderr.lines().count(), 1, "{stderr}");
+        assert_has(
+            &stderr,
+            "tfgpu: cannot limit PyTorch's GPU memory (AttributeError",
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs Python 3.6 and 3.12"]
+fn the_loader_is_silent_in_a_program_with_no_framework() {
+    let host = host(1);
+    for environment in PYTHONS {
+        let outcome = python(&host, "--fraction 0.25", environment)
+            .env_remove("PYTHONPATH")
+            .args(["-c", "pass"])
+            .run();
+        assert_eq!(outcome.exits(exit::DONE), "");
+    }
+}
+
+#[test]
+#[ignore = "needs TensorFlow"]
+fn the_docs_python_example_loads_the_file() {
+    let host = host(1);
     let script = doc_block("workloads.md", "python");
     python(&host, "--fraction 0.25 --autoload no", "tensorflow")
         .args(["-c", &script])
         .ok();
+}
 
+#[test]
+#[ignore = "needs libtensorflow"]
+fn the_docs_c_example_loads_the_file() {
+    let host = host(1);
+    let library = tool("libtensorflow");
     write(host.path("example.c"), doc_block("workloads.md", "c"));
     let flags = format!(
         "-I{0}/include -L{0}/lib -Wl,-rpath,{0}/lib -ltensorflow",
