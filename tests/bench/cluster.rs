@@ -26,6 +26,24 @@ fn busy(process: &Background) -> f64 {
         / 100.0
 }
 
+/// The seconds since midnight of a time like `19:04:18.25`.
+fn seconds(clock: &str) -> f64 {
+    clock
+        .split(':')
+        .fold(0.0, |sum, part| sum * 60.0 + part.parse::<f64>().unwrap())
+}
+
+/// The time of each binding, from the scheduler's log. A watch would load the API server, and be
+/// cut off for lagging.
+fn bindings(scheduler: &Background) -> Vec<f64> {
+    scheduler
+        .stderr()
+        .lines()
+        .filter(|line| line.contains("Successfully bound"))
+        .map(|line| seconds(line.split(' ').nth(1).unwrap()))
+        .collect()
+}
+
 /// Pods a second, from the first binding to the last, of pods that were all waiting.
 fn rate(cluster: &Cluster, extended: bool) -> f64 {
     cluster.create(
@@ -46,26 +64,23 @@ fn rate(cluster: &Cluster, extended: bool) -> f64 {
         // The default of 50 calls a second would hold back only the baseline, which binds for itself.
         config.replace("leaderElect: true", "leaderElect: false") + "  qps: 5000\n  burst: 5000\n"
     });
-    // Its log has each binding's time. A watch would cost the API server, and be cut off for lagging.
-    let bindings = || -> Vec<f64> {
-        let seconds = |clock: &str| {
-            clock
-                .split(':')
-                .fold(0.0, |sum, part| sum * 60.0 + part.parse::<f64>().unwrap())
-        };
-        let [_, log] = scheduler.said();
-        log.lines()
-            .filter(|line| line.contains("Successfully bound"))
-            .map(|line| seconds(line.split(' ').nth(1).unwrap()))
-            .collect()
-    };
-    until("all are bound", || bindings().len() >= PODS);
-    let times = bindings();
+    until("all are bound", || bindings(&scheduler).len() >= PODS);
+    let times = bindings(&scheduler);
     drop(scheduler);
     cluster
         .kubectl("delete --raw /api/v1/namespaces/default/pods?gracePeriodSeconds=0")
         .ok();
     PODS as f64 / (times[PODS - 1] - times[0]).rem_euclid(86_400.0)
+}
+
+/// A node, and the Lease object in which an agent would keep its report.
+fn node_with_report(name: &str, report: &str) -> [serde_json::Value; 2] {
+    let lease = json!({
+        "apiVersion": "coordination.k8s.io/v1", "kind": "Lease",
+        "metadata": {"name": name, "namespace": "tfgpu", "annotations": {"tfgpu.report": report}},
+        "spec": {"renewTime": "2999-01-01T00:00:00.000000Z", "leaseDurationSeconds": 45},
+    });
+    [node(name), lease]
 }
 
 fn main() {
@@ -75,18 +90,10 @@ fn main() {
     let extender = cluster.extender();
     println!("nodes  pods/s with  without  ratio  extender's CPU per pod");
     for range in [0..50, 50..500] {
-        let with_report = |name: String| {
-            let lease = json!({
-                "apiVersion": "coordination.k8s.io/v1", "kind": "Lease",
-                "metadata": {"name": name, "namespace": "tfgpu", "annotations": {"tfgpu.report": report}},
-                "spec": {"renewTime": "2999-01-01T00:00:00.000000Z", "leaseDurationSeconds": 45},
-            });
-            [node(&name), lease]
-        };
         cluster.create(
             &range
                 .clone()
-                .flat_map(|n| with_report(format!("n{n}")))
+                .flat_map(|n| node_with_report(&format!("n{n}"), &report))
                 .collect::<Vec<_>>(),
         );
         let mut rates = [Vec::new(), Vec::new()];

@@ -109,6 +109,25 @@ impl Busy {
     }
 }
 
+/// The milliseconds that a runtime takes to create, start and delete a container.
+fn time_lifecycle(host: &Host, spec: &Value, runtime: &str) -> f64 {
+    write(host.path("config.json"), spec.to_string());
+    let started =
+        time_call(host, runtime, "create bench") + time_call(host, runtime, "start bench");
+    until("it has stopped", || {
+        json(&command("runc state bench").ok())["status"] == "stopped"
+    });
+    started + time_call(host, runtime, "delete bench")
+}
+
+fn time_call(host: &Host, runtime: &str, words: &str) -> f64 {
+    time(
+        bare(host, runtime, words)
+            .current_dir(host.path(""))
+            .stdin(Stdio::null()),
+    )
+}
+
 fn lifecycle() {
     let host = Host::new(8);
     let runc = "/usr/sbin/runc";
@@ -119,21 +138,7 @@ fn lifecycle() {
     spec["process"]["terminal"] = false.into();
     spec["process"]["args"] = ["/bin/true"].as_slice().into();
     spec["annotations"] = annotations("fraction=0.25").collect();
-    let run = |runtime: &str| {
-        write(host.path("config.json"), spec.to_string());
-        let call = |words| {
-            time(
-                bare(&host, runtime, words)
-                    .current_dir(host.path(""))
-                    .stdin(Stdio::null()),
-            )
-        };
-        let started = call("create bench") + call("start bench");
-        until("it has stopped", || {
-            json(&command("runc state bench").ok())["status"] == "stopped"
-        });
-        started + call("delete bench")
-    };
+    let run = |runtime| time_lifecycle(&host, &spec, runtime);
     row(
         "create, start and delete, with a GPU",
         medians(201, [&mut || run(RUNTIME), &mut || run(runc)]),
@@ -204,26 +209,32 @@ fn precreate() {
     println!("{:42} {:8.2} MiB", "  its peak memory", kib / 1024.0);
 }
 
+/// The milliseconds that 256 requests take, all at once or one after another.
+fn time_requests(idle: &Busy, together: bool) -> f64 {
+    let mut commands: Vec<Command> = (0..256)
+        .map(|_| idle.fed(TFGPU, "hook precreate"))
+        .collect();
+    let start = Instant::now();
+    let mut running = Vec::new();
+    for command in &mut commands {
+        let mut child = command.stdout(Stdio::null()).spawn().unwrap();
+        if together {
+            running.push(child);
+        } else {
+            assert!(child.wait().unwrap().success());
+        }
+    }
+    for mut child in running {
+        assert!(child.wait().unwrap().success());
+    }
+    let taken = start.elapsed();
+    idle.reset();
+    taken.as_secs_f64() * 1000.0
+}
+
 fn burst() {
     let idle = Busy::new(0, &spec("podman-5", "memory=1GiB"));
-    let run = |together: bool| {
-        let mut commands: Vec<Command> = (0..256)
-            .map(|_| idle.fed(TFGPU, "hook precreate"))
-            .collect();
-        let start = Instant::now();
-        let started = commands
-            .iter_mut()
-            .map(|command| command.stdout(Stdio::null()).spawn().unwrap());
-        let finish = |mut child: std::process::Child| assert!(child.wait().unwrap().success());
-        if together {
-            started.collect::<Vec<_>>().into_iter().for_each(finish)
-        } else {
-            started.for_each(finish)
-        }
-        let taken = start.elapsed();
-        idle.reset();
-        taken.as_secs_f64() * 1000.0
-    };
+    let run = |together| time_requests(&idle, together);
     row(
         "256 requests at once, none refused",
         medians(7, [&mut || run(true), &mut || run(false)]),

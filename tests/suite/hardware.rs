@@ -13,7 +13,8 @@ impl RealHost {
     fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
         let driver_root = std::env::var("TFGPU_TEST_DRIVER_ROOT").unwrap_or("/".into());
-        let [state, data] = ["state", "data"].map(|name| folder.path().join(name));
+        let state = folder.path().join("state");
+        let data = folder.path().join("data");
         let config = format!(
             "state_dir = {state:?}\ndata_dir = {data:?}\ndriver_root = {driver_root:?}\nsyslog = false"
         );
@@ -28,6 +29,20 @@ impl RealHost {
             .env("TFGPU_CONFIG", self.0.path().join("config.toml"))
             .words(words);
         command
+    }
+
+    /// Runs CUDA in a container that has only what the spec gives it, and returns its answer.
+    fn probe(&self, spec: &Value) -> String {
+        let path = self.0.path().join("config.json");
+        write(&path, spec.to_string());
+        self.tfgpu("selftest-probe confined").arg(path).ok()
+    }
+
+    /// Runs a job on one GPU of the status. The job prints the UUID that it gets.
+    fn run_on(&self, gpu: &Value) -> Outcome {
+        let request = format!("--memory 1GiB --devices {}", gpu["index"]);
+        self.tfgpu(&format!("run {request} printenv TFGPU_GPUS"))
+            .run()
     }
 
     /// The status of each step. The findings are printed for the docs.
@@ -81,12 +96,7 @@ fn cuda_fails_in_the_container_without_any_one_node_or_library_that_it_needs() {
             .feed(&unedited.to_string())
             .ok(),
     );
-    let run = |spec: &Value| {
-        let path = host.0.path().join("config.json");
-        write(&path, spec.to_string());
-        host.tfgpu("selftest-probe confined").arg(path).ok()
-    };
-    assert_has(&run(&spec), env_of(&spec, "TFGPU_GPUS").unwrap());
+    assert_has(&host.probe(&spec), env_of(&spec, "TFGPU_GPUS").unwrap());
 
     let gpu = column(&spec["mounts"], "destination")
         .into_iter()
@@ -102,7 +112,7 @@ fn cuda_fails_in_the_container_without_any_one_node_or_library_that_it_needs() {
         let mut lacking = spec.clone();
         let mounts = lacking["mounts"].as_array_mut().unwrap();
         mounts.retain(|mount| !mount["destination"].as_str().unwrap().ends_with(needed));
-        let answer = run(&lacking);
+        let answer = host.probe(&lacking);
         assert!(answer.contains(r#"{"Err":"#), "without {needed}: {answer}");
     }
 }
@@ -116,16 +126,9 @@ fn hiding_a_cordoned_gpu_from_nvml_leaves_the_others_as_they_were() {
         .iter()
         .filter(|gpu| gpu["state"] == "ready")
         .collect();
-    let run = |gpu: &Value| {
-        host.tfgpu(&format!(
-            "run --memory 1GiB --devices {} printenv TFGPU_GPUS",
-            gpu["index"]
-        ))
-        .run()
-    };
     host.tfgpu(&format!("cordon {}", ready[0]["index"])).ok();
-    assert_has(&run(ready[0]).exits(exit::NO_ROOM), "cordoned");
+    assert_has(&host.run_on(ready[0]).exits(exit::NO_ROOM), "cordoned");
     for gpu in &ready[1..] {
-        assert_eq!(run(gpu).ok().trim(), gpu["uuid"]);
+        assert_eq!(host.run_on(gpu).ok().trim(), gpu["uuid"]);
     }
 }

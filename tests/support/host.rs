@@ -297,19 +297,17 @@ impl Host {
         format!("/dev/nvidia{}", self.scenario.cards[index].minor)
     }
 
+    fn index_of(&self, uuid: &str) -> usize {
+        let cards = &self.scenario.cards;
+        cards.iter().position(|card| card.uuid == uuid).unwrap()
+    }
+
     /// The indices of the GPUs in a list like `TFGPU_GPUS`.
     pub fn indices(&self, uuids: &str) -> Vec<usize> {
-        let index = |uuid| {
-            self.scenario
-                .cards
-                .iter()
-                .position(|card| card.uuid == uuid)
-                .unwrap()
-        };
         uuids
             .split(',')
             .filter(|uuid| !uuid.is_empty())
-            .map(index)
+            .map(|uuid| self.index_of(uuid))
             .collect()
     }
 

@@ -47,7 +47,9 @@ fn a_job_gets_no_loader_with_a_whole_gpu_or_without_autoload() {
 fn a_job_inside_a_job_gets_only_one_loader() {
     let host = Host::new(2);
     let nested = format!("run --fraction 0.5 {TFGPU} run --fraction 0.25");
-    assert!(!python_path(&host, &nested).contains(':'));
+    let path = python_path(&host, &nested);
+    assert!(path.ends_with("/python\n"), "{path}");
+    assert!(!path.contains(':'), "{path}");
 }
 
 /// What a command inherits, and its input, when a shell runs it behind `prefix`.

@@ -98,27 +98,35 @@ fn a_containers_whole_life_with_crun() {
     isolated(|| a_containers_whole_life(tool("podman5/bin/crun").to_str().unwrap()));
 }
 
+fn half_gpu_service(name: &str) -> String {
+    format!(
+        "  {name}:
+    image: {IMAGE}
+    network_mode: none
+    runtime: tfgpu
+    annotations:
+      tfgpu.fraction: 0.5
+"
+    )
+}
+
+/// Runs Compose on a project `lab` with the services `a` and `b`.
+fn compose(words: &str) {
+    let services = ["a", "b"].map(half_gpu_service).concat();
+    std::process::Command::new(tool("compose/bin/docker-compose"))
+        .env("DOCKER_HOST", "unix:///run/docker.sock")
+        .words("-p lab -f -")
+        .words(words)
+        .feed(&format!("services:\n{services}"))
+        .ok();
+}
+
 #[test]
 #[ignore = "needs root, Docker and Compose"]
 fn two_compose_services_share_a_card() {
     isolated(|| {
         let host = Host::installed(1);
         let docker = Docker::new("");
-        let service = |name| {
-            format!(
-                "  {name}:\n    image: {IMAGE}\n    network_mode: none\n    runtime: tfgpu\n    annotations:\n      tfgpu.fraction: 0.5\n"
-            )
-        };
-        let compose = |words| {
-            let mut compose = std::process::Command::new(tool("compose/bin/docker-compose"));
-            compose
-                .env("DOCKER_HOST", "unix:///run/docker.sock")
-                .words("-p lab -f -")
-                .words(words);
-            compose
-                .feed(&format!("services:\n{}{}", service("a"), service("b")))
-                .ok()
-        };
         compose("up -d");
         assert_eq!(
             host.status()["gpus"][0]["promised_bytes"],

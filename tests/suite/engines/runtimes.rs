@@ -149,6 +149,14 @@ fn a_failed_create_frees_its_share_and_its_bundle_serves_again() {
     });
 }
 
+/// What the container `c` gets when it opens its GPU, followed by its CPU shares.
+fn gpu_and_cpu_shares() -> String {
+    command("tfgpu-runtime exec c sh -c")
+        .arg("cat /sys/fs/cgroup/cpu/cpu.shares /dev/nvidia1")
+        .run()
+        .fails()
+}
+
 #[test]
 #[ignore = "needs root and crun"]
 fn an_update_that_resends_device_rules_keeps_the_gpu_under_crun() {
@@ -163,12 +171,6 @@ fn an_update_that_resends_device_rules_keeps_the_gpu_under_crun() {
         let update = json!({"devices": [{"allow": false, "access": "rwm"}], "cpu": {"shares": 77}})
             .to_string();
         write(bundle.join("update.json"), &update);
-        let probe = || {
-            command("tfgpu-runtime exec c sh -c")
-                .arg("cat /sys/fs/cgroup/cpu/cpu.shares /dev/nvidia1")
-                .run()
-                .fails()
-        };
         for words in ["update --resources=- c", "update -r update.json c"] {
             command("tfgpu-runtime")
                 .words(words)
@@ -176,13 +178,13 @@ fn an_update_that_resends_device_rules_keeps_the_gpu_under_crun() {
                 .feed(&update)
                 .ok();
             assert_eq!(
-                probe(),
+                gpu_and_cpu_shares(),
                 "cat: can't open '/dev/nvidia1': No such device or address\n77\n"
             );
         }
         host.program(&crun, "update -r update.json c")
             .current_dir(&bundle)
             .ok();
-        assert_has(&probe(), "Operation not permitted");
+        assert_has(&gpu_and_cpu_shares(), "Operation not permitted");
     });
 }

@@ -319,17 +319,18 @@ fn podman_starts_on_a_healthy_gpu_while_another_hangs_and_waits_only_once() {
     });
 }
 
+fn as_ann(words: &str) -> Outcome {
+    as_user(&add_user("ann"), "/usr/bin/tfgpu")
+        .words(words)
+        .run()
+}
+
 #[test]
 #[ignore = "needs root and Podman"]
 fn users_heed_roots_notes_and_nobody_heeds_another_users() {
     isolated(|| {
         let mut host = sicken(Host::installed(4), HANGS_IN_INIT);
         let rootless = Podman::of_user(4, "runc", Some("ann"));
-        let as_ann = |words: &str| {
-            as_user(&add_user("ann"), "/usr/bin/tfgpu")
-                .words(words)
-                .run()
-        };
         host.tfgpu("run --fraction 0.1 true").ok();
         host.nvml_calls();
         command("chmod 666")
@@ -362,6 +363,13 @@ fn users_heed_roots_notes_and_nobody_heeds_another_users() {
     });
 }
 
+fn run_job_as_nobody_in(jail: &std::path::Path) -> Outcome {
+    command("chroot --userspec=65534:65534")
+        .arg(jail)
+        .words("tfgpu run true")
+        .run()
+}
+
 #[test]
 #[ignore = "needs root"]
 fn a_user_without_namespaces_is_told_why_a_hung_gpu_stops_them() {
@@ -372,15 +380,12 @@ fn a_user_without_namespaces_is_told_why_a_hung_gpu_stops_them() {
         let jail = scratch("jail");
         fs::create_dir(&jail).unwrap();
         command("mount --rbind --make-rslave /").arg(&jail).ok();
-        let run = || {
-            command("chroot --userspec=65534:65534")
-                .arg(&jail)
-                .words("tfgpu run true")
-                .run()
-        };
-        assert_has(&run().exits(exit::HOST_FAULT), "GPU 1 could not be hidden");
+        assert_has(
+            &run_job_as_nobody_in(&jail).exits(exit::HOST_FAULT),
+            "GPU 1 could not be hidden",
+        );
 
         host.change(|scenario| scenario.cards[1].quirks = vec![Quirk::Hangs("Memory")]);
-        run().ok();
+        run_job_as_nobody_in(&jail).ok();
     });
 }

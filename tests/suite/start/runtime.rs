@@ -67,18 +67,24 @@ fn the_caller_sees_the_signal_that_killed_the_runtime() {
     assert_eq!(status.signal(), Some(nix::libc::SIGTERM));
 }
 
+/// Has `program` create a container that asks for a GPU, and returns what the runtime said.
+fn create(host: &Host, program: &Path) -> String {
+    let bundle = host.bundle(&spec("docker-26", "count=1"));
+    host.program(program, "create c")
+        .current_dir(bundle)
+        .run()
+        .exits(exit::DONE)
+}
+
 #[test]
 fn an_allocation_leaves_the_runtime_no_descriptor_child_or_signal_of_ours() {
     let host = host_with_runtime(
         "read -r children </proc/$$/task/$$/children; echo $children; ls /proc/self/fd; exec grep -E '^Sig(Blk|Ign)' /proc/self/status",
     );
-    let create = |program: &Path| {
-        host.program(program, "create c")
-            .current_dir(host.bundle(&spec("docker-26", "count=1")))
-            .run()
-            .exits(exit::DONE)
-    };
-    assert_eq!(create(&host.path("bin/runc")), create(RUNTIME.as_ref()));
+    assert_eq!(
+        create(&host, &host.path("bin/runc")),
+        create(&host, RUNTIME.as_ref())
+    );
     assert_has(&read(host.path("bundle/config.json")), "TFGPU_GPUS");
     assert_eq!(
         host.leases(),

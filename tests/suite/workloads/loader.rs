@@ -250,6 +250,18 @@ fn cupy_with_a_memory_pool_of_its_own_gets_no_warning() {
     assert_eq!(outcome.exits(exit::DONE), "");
 }
 
+fn python_in(container: &Created, host: &Host, environment: &str) -> Command {
+    let mut python = container.command(host, tool(environment).join("bin/python"));
+    python.env("CONDA_PREFIX", tool(environment));
+    python
+}
+
+/// Any warning, followed by the fraction that JAX is given.
+fn jax_fraction(mut python: Command) -> String {
+    let script = "from jaxlib import xla_client as x; print(x.generate_pjrt_gpu_plugin_options()['memory_fraction'])";
+    python.args(["-c", script]).run().exits(exit::DONE)
+}
+
 #[test]
 #[ignore = "needs root, cgroup v2, TensorFlow, JAX, PyTorch and CuPy"]
 fn a_lost_cap_is_never_the_whole_gpu() {
@@ -258,18 +270,7 @@ fn a_lost_cap_is_never_the_whole_gpu() {
         host.offer_caps("misc");
         let container = Created::new(&host, "fraction=0.25;count=2");
         container.bind(&host).ok();
-        let python = |environment: &str| {
-            let mut python = container.command(&host, tool(environment).join("bin/python"));
-            python.env("CONDA_PREFIX", tool(environment));
-            python
-        };
-        let jax = || {
-            let script = "from jaxlib import xla_client as x; print(x.generate_pjrt_gpu_plugin_options()['memory_fraction'])";
-            python("tensorflow")
-                .args(["-c", script])
-                .run()
-                .exits(exit::DONE)
-        };
+        let python = |environment| python_in(&container, &host, environment);
         for environment in ["tensorflow", "tensorflow1"] {
             assert_cases(
                 python(environment),
@@ -290,11 +291,12 @@ fn a_lost_cap_is_never_the_whole_gpu() {
                 .ok(),
             "10135\n"
         );
-        assert_eq!(jax(), "1.0\n");
+        assert_eq!(jax_fraction(python("tensorflow")), "1.0\n");
 
         write(host.nvml_folder.join("nvml.caps"), "");
         let torch = torch_case(python("pytorch"), "2.10.0", "start");
-        for (said, expected) in [(jax(), "\n0.25\n"), (torch, "{0: 0.25, 1: 0.25}")] {
+        let jax = jax_fraction(python("tensorflow"));
+        for (said, expected) in [(jax, "\n0.25\n"), (torch, "{0: 0.25, 1: 0.25}")] {
             assert!(
                 said.starts_with("tfgpu: the driver's cap on this container is gone"),
                 "{said}"
