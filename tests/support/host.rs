@@ -1,7 +1,7 @@
 //! A simulated host in a temporary folder: driver, nodes, config and ledger.
 
 use super::driver::{VERSION, compile};
-use super::{Background, Layout, Outcome, Quirk, Run, Scenario, TFGPU, Version};
+use super::{Background, Layout, Outcome, Quirk, Run, Scenario, TFGPU, Terminal, Version};
 use super::{column, env_of, items, json, read, sleeper, spec, until, write, write_program};
 use nix::sys::stat::{Mode, SFlag, makedev, mknod};
 use serde_json::Value;
@@ -27,7 +27,7 @@ pub struct Host {
     sets_cgroup_root: bool,
     has_cuda: bool,
     /// Without root, links to these terminals stand in for nodes.
-    terminals: Vec<nix::pty::OpenptyResult>,
+    terminals: Vec<Terminal>,
 }
 
 impl Host {
@@ -108,8 +108,8 @@ impl Host {
             fs::set_permissions(path, Permissions::from_mode(0o666)).unwrap();
             return;
         }
-        let terminal = nix::pty::openpty(None, None).unwrap();
-        symlink(nix::unistd::ttyname(&terminal.slave).unwrap(), path).unwrap();
+        let terminal = Terminal::open();
+        symlink(terminal.path(), path).unwrap();
         self.terminals.push(terminal);
     }
 

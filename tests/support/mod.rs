@@ -11,12 +11,14 @@ pub mod quirk;
 #[cfg(feature = "cluster")]
 pub mod scheduling;
 mod signals;
+mod terminal;
 mod version;
 
 pub use driver::{Layout, OUTSIDER, QUARTER_MIB, Scenario};
 pub use host::{FILES_PER_LEASE, Host};
 pub use process::{Background, Outcome, Run, command, sleeper, until};
 pub use quirk::{Fabric, Quirk, Recovery, cuda, nvml};
+pub use terminal::Terminal;
 pub use version::Version;
 
 use serde_json::Value;

@@ -1,7 +1,7 @@
 //! `tfgpu status` and `tfgpu metrics`.
 
 use crate::support::*;
-use std::io::Read;
+
 use unicode_width::UnicodeWidthStr;
 
 const NASTY: &str = "a\"b\\c\nd\u{1b}[2J\u{9b}界界界界界界界界界界界界";
@@ -51,21 +51,16 @@ fn the_json_has_names_whole_with_their_control_characters_escaped() {
 
 #[test]
 fn colour_is_for_a_terminal_that_does_not_refuse_it() {
-    const ESCAPE: u8 = 0x1b;
     let host = Host::new(1);
     for (no_color, coloured) in [("", true), ("1", false)] {
-        let terminal = nix::pty::openpty(None, None).unwrap();
-        let mut shown = [0; 4096];
+        let mut terminal = Terminal::open();
         host.tfgpu("status")
             .env("NO_COLOR", no_color)
             .env("TERM", "xterm")
-            .stdout(terminal.slave)
+            .stdout(terminal.writer())
             .status()
             .unwrap();
-        let length = std::fs::File::from(terminal.master)
-            .read(&mut shown)
-            .unwrap();
-        assert_eq!(shown[..length].contains(&ESCAPE), coloured);
+        assert_eq!(terminal.shown().contains('\u{1b}'), coloured);
     }
 }
 

@@ -163,23 +163,15 @@ fn a_waiter_sees_memory_that_others_give_back_and_outlasts_a_driver_fault() {
 
 #[test]
 fn a_terminal_shows_the_place() {
-    use std::io::Read;
     let host = Host::new(1);
     let _running = host.job("");
     let first = host.job("--wait 5m");
-    let terminal = nix::pty::openpty(None, None).unwrap();
+    let mut terminal = Terminal::open();
     host.tfgpu("run --wait 300ms true")
-        .stderr(terminal.slave)
+        .stderr(terminal.writer())
         .status()
         .unwrap();
-    let mut shown = [0; 64];
-    let length = std::fs::File::from(terminal.master)
-        .read(&mut shown)
-        .unwrap();
-    assert_has(
-        &String::from_utf8_lossy(&shown[..length]),
-        "number 2 in the queue",
-    );
+    assert_has(&terminal.shown(), "number 2 in the queue");
     assert_eq!(first.said(), ["", ""]);
 }
 
