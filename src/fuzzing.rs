@@ -2,11 +2,13 @@
 
 #![allow(clippy::unwrap_used)]
 
+use crate::engines::runc::args::Call;
+use crate::host::process::Me;
 use crate::ledger::{Lease, LeaseId, Life};
-use crate::request::Request;
-use crate::runtime::call::Call;
-use crate::spec::{Spec, Subject};
-use crate::{process::Me, testing::edit, units::Bytes};
+use crate::model::request::Request;
+use crate::model::units::Bytes;
+use crate::testing::edit;
+use crate::workload::oci::{Spec, Subject};
 use std::{ffi::OsString, os::unix::ffi::OsStringExt};
 
 /// Lines of `KEY=VALUE`.

@@ -13,53 +13,22 @@
     )
 )]
 
-mod admin;
 mod allocate;
-mod attribution;
-mod books;
-mod cgroups;
-mod cli;
 #[cfg(feature = "cluster")]
 mod cluster;
-mod config;
-mod config_proto;
-mod container_name;
-mod cordon;
-mod demo;
-mod doctor;
-mod driver;
-mod edits;
+mod commands;
 mod engines;
 mod error;
-mod explain;
-mod files;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
-mod hard_limit;
-mod hardware;
-mod hook;
-mod install;
-// It forks, and makes calls that nvml-wrapper lacks.
-#[allow(unsafe_code)]
-mod inventory;
-mod job;
+mod host;
 mod ledger;
-mod limits;
-mod namespace;
-mod notes;
+mod model;
 mod placement;
-mod process;
-mod refusal;
-mod report;
-mod request;
-mod runtime;
-mod selftest;
-mod spec;
-mod status;
 #[cfg(any(test, fuzzing))]
 mod testing;
 mod text;
-mod units;
+mod workload;
 
 // With the unwinder linked in, no start has to load libgcc_s.
 #[cfg(target_env = "gnu")]
@@ -71,12 +40,12 @@ const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sb
 
 /// Runs `tfgpu` with this process's arguments, and returns its exit code.
 pub fn tfgpu() -> u8 {
-    cli::main()
+    commands::main()
 }
 
 /// Runs `tfgpu-runtime` with this process's arguments. It returns only an exit code of its own.
 pub fn runtime() -> u8 {
-    runtime::main()
+    commands::runtime::main()
 }
 
 /// Runs `tfgpu-cluster` with this process's arguments, and returns its exit code.

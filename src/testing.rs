@@ -1,9 +1,9 @@
 //! Builders that unit tests share.
 
-use crate::inventory::{Gpu, GpuUuid};
+use crate::model::gpu::{Gpu, GpuUuid};
+use crate::model::request::Request;
+use crate::model::units::Bytes;
 use crate::placement::{Card, Rules};
-use crate::request::Request;
-use crate::units::Bytes;
 
 #[cfg(test)]
 pub fn seeded(cases: u32) -> proptest::test_runner::Config {
@@ -45,8 +45,9 @@ pub fn cards(capacities: &[u64]) -> Vec<Card> {
 
 /// Gives `spec` one made-up GPU, as an allocation would.
 pub fn edit(spec: &[u8]) -> crate::error::Result<Vec<u8>> {
-    use crate::driver::{Files, HostFile, nodes::Node};
-    use crate::spec::{Gpus, Hooks, Spec};
+    use crate::host::driver::nodes::Node;
+    use crate::host::driver::{Files, HostFile};
+    use crate::workload::oci::{Gpus, Hooks, Spec};
     let mut spec = Spec::parse(spec)?;
     spec.undo_edits();
     let (request, cards, rules) = (
@@ -55,7 +56,7 @@ pub fn edit(spec: &[u8]) -> crate::error::Result<Vec<u8>> {
         Rules::of(&Default::default()),
     );
     let grants = crate::placement::place(&request, &cards, &[], &rules).unwrap();
-    let limits = crate::limits::Limits::new(
+    let limits = crate::workload::limits::Limits::new(
         &request,
         &grants,
         &cards,
@@ -84,7 +85,7 @@ pub fn edit(spec: &[u8]) -> crate::error::Result<Vec<u8>> {
     };
     let lease = crate::ledger::LeaseId::parse("0123456789abcdef").unwrap();
     let (folder, target) = ("/ledger/files".as_ref(), spec.target(&gpus));
-    let edits = crate::edits::Edits::for_container(
+    let edits = crate::workload::Edits::for_container(
         &lease,
         &limits,
         true,

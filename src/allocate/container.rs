@@ -1,12 +1,13 @@
 //! From a spec that asks for a GPU to a spec that has one.
 
 use super::{Allocator, Ask, Reservation};
-use crate::config::Config;
-use crate::edits::Edits;
+use crate::engines::names as container_name;
 use crate::error::{Error, Result};
+use crate::host::config::Config;
+use crate::host::files;
 use crate::ledger::{Lease, LeaseId, Limit, State};
-use crate::spec::{Gpus, Hooks, Spec, Subject};
-use crate::{container_name, files};
+use crate::workload::Edits;
+use crate::workload::oci::{Gpus, Hooks, Spec, Subject};
 use serde_json::Value;
 use std::path::Path;
 

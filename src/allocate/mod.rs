@@ -1,23 +1,29 @@
 //! One allocation, in order: read, lock, place, write, unlock. Only this module knows that order.
 
+pub mod wait;
+
 mod container;
-mod waiting;
 
 pub use container::{Origin, edit_spec};
 
-use crate::books::{self, Books, Denial, Reading};
-use crate::config::{Config, Enforce};
-use crate::config_proto::ConfigProto;
-use crate::edits::{CONFIG_PROTO, Content, Edits};
+use crate::commands::output as report;
 use crate::error::{Context, Error, Kind, Result};
-use crate::hardware::Hardware;
-use crate::inventory::survey::Scope;
-use crate::inventory::{Fault, Gpu, Inventory};
+use crate::host::config::{Config, Enforce};
+use crate::host::gpus::Hardware;
+use crate::host::nvml::query::Scope;
 use crate::ledger::{Holding, Lease, LeaseId, Ledger, Limit, Locked, Snapshot, State};
-use crate::limits::Limits;
-use crate::placement::{self, Card, Grant, Rules};
-use crate::request::Request;
-use crate::{refusal, report, text};
+use crate::model::fault::Fault;
+use crate::model::gpu::{Gpu, Inventory};
+use crate::model::request::Request;
+use crate::placement;
+use crate::placement::occupancy as books;
+use crate::placement::occupancy::{Books, Denial, Reading};
+use crate::placement::refusal;
+use crate::placement::{Card, Grant, Rules};
+use crate::text;
+use crate::workload::config_proto::ConfigProto;
+use crate::workload::limits::Limits;
+use crate::workload::{CONFIG_PROTO, Content, Edits};
 use prost::Message;
 use std::time::Duration;
 
@@ -300,7 +306,7 @@ pub fn log(config: &Config, outcome: std::result::Result<&Reservation, &Error>) 
         Err(error) => {
             format!(
                 "refused uid {}: {}",
-                crate::process::Me::find().uid(),
+                crate::host::process::Me::find().uid(),
                 error.message.lines().next().unwrap_or_default()
             )
         }

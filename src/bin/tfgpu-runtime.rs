@@ -1,4 +1,4 @@
-//! Without Rust's own start-up, for the reason given in `src/main.rs`.
+//! Without Rust's own start-up, for the reason given in `tfgpu.rs`.
 
 #![no_main]
 

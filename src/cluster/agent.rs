@@ -1,6 +1,6 @@
 //! Publishes one node's report.
 
-use super::report::{ANNOTATION, Report};
+use super::node_report::{ANNOTATION, Report};
 use super::{Host, log};
 use crate::error::{Context, Result};
 use k8s_openapi::api::{coordination::v1::Lease, core::v1::Node};

@@ -1,11 +1,12 @@
 //! What a pod needs at its peak, and where on a node that fits.
 
 use crate::error::{Error, Result};
-use crate::inventory::{GpuUuid, Link};
-use crate::placement::{self, Card, Claim, Rules};
-use crate::request::Request;
-use crate::spec::DEFAULT_CONTAINER;
+use crate::model::gpu::{GpuUuid, Link};
+use crate::model::request::Request;
+use crate::placement;
+use crate::placement::{Card, Claim, Rules};
 use crate::text::{excerpt, join};
+use crate::workload::oci::DEFAULT_CONTAINER;
 use k8s_openapi::api::core::v1::{Container, Pod};
 use kube::ResourceExt;
 use std::borrow::Cow;

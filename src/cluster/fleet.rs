@@ -1,11 +1,11 @@
 //! Every node's cards with every bound pod's shares on them. All of it comes from the API.
 
 use super::demand::{Choice, Demand};
-use super::report::Report;
+use super::node_report::Report;
+use crate::model::request::Policy;
+use crate::model::units::Bytes;
 use crate::placement::Card;
-use crate::refusal::{Case, Names};
-use crate::request::Policy;
-use crate::units::Bytes;
+use crate::placement::refusal::{Case, Names};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -119,7 +119,7 @@ pub fn node_of(pod: &Pod) -> Option<&str> {
 }
 
 pub fn now() -> i64 {
-    crate::process::unix_seconds().cast_signed()
+    crate::host::process::unix_seconds().cast_signed()
 }
 
 impl Fleet {

@@ -1,18 +1,22 @@
 //! `tfgpu-cluster`: has the stock kube-scheduler put pods where there is room.
 
+pub mod node_report;
+
+use crate::cluster::node_report as report;
 mod agent;
 mod demand;
 mod extender;
 mod fleet;
 mod overview;
-mod report;
 #[cfg(test)]
 mod tests;
 mod watch;
 
-use crate::config::{self, Config};
 use crate::error::{Context, Result};
-use crate::{files, units};
+use crate::host::config;
+use crate::host::config::Config;
+use crate::host::files;
+use crate::model::units;
 use clap::{Parser, Subcommand};
 use std::{path::PathBuf, time::Duration};
 use tokio::signal::unix::{SignalKind, signal};
@@ -99,12 +103,12 @@ impl Host {
 pub fn main() -> u8 {
     let Cli { namespace, command } = match Cli::try_parse() {
         Ok(cli) => cli,
-        Err(error) => return crate::report::usage(&error),
+        Err(error) => return crate::commands::output::usage(&error),
     };
     let outcome = match command {
-        Command::Report(host) => {
-            crate::report::stdout(crate::report::json(&report::Report::read(host.config())))
-        }
+        Command::Report(host) => crate::commands::output::stdout(crate::commands::output::json(
+            &report::Report::read(host.config()),
+        )),
         Command::Agent {
             node,
             interval,
@@ -117,7 +121,7 @@ pub fn main() -> u8 {
             connected(async |client| overview::print(client, &namespace, json).await)
         }
     };
-    crate::report::exit_code(outcome.map(|()| 0))
+    crate::commands::output::exit_code(outcome.map(|()| 0))
 }
 
 fn connected(work: impl AsyncFnOnce(kube::Client) -> Result<()>) -> Result<()> {
@@ -139,7 +143,7 @@ fn connected(work: impl AsyncFnOnce(kube::Client) -> Result<()>) -> Result<()> {
 }
 
 fn log(line: impl std::fmt::Display) {
-    crate::report::stderr(format_args!(
+    crate::commands::output::stderr(format_args!(
         "tfgpu: {}",
         crate::text::plain(&line.to_string())
     ));

@@ -1,12 +1,17 @@
 //! `tfgpu-cluster status`: each node's table, as the extender counts it.
 
-use super::fleet::{self, Fleet, Hold, Node};
-use super::{report::Report, watch::OUR_PODS};
+use super::fleet;
+use super::fleet::{Fleet, Hold, Node};
+use super::node_report::Report;
+use super::watch::OUR_PODS;
+use crate::commands::output as report;
+use crate::commands::status::table;
+use crate::commands::status::table::Style;
 use crate::error::{Context, Result};
+use crate::host::process::Me;
+use crate::ledger::status::{GpuStatus, HoldingStatus, LeaseStatus, Status};
 use crate::ledger::{LeaseId, Limit, State};
-use crate::status::table::{self, Style};
-use crate::status::{GpuStatus, HoldingStatus, LeaseStatus, Status};
-use crate::{process::Me, report, text};
+use crate::text;
 use k8s_openapi::api::{coordination::v1::Lease, core::v1::Pod};
 use kube::{Api, ResourceExt, api::ListParams};
 use std::collections::BTreeMap;

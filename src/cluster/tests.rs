@@ -1,7 +1,9 @@
-use super::{demand::Demand, fleet::Fleet, report::Report};
+use super::demand::Demand;
+use super::fleet::Fleet;
+use super::node_report::Report;
+use crate::model::units::Bytes;
 use crate::placement::Claim;
 use crate::testing::cards;
-use crate::units::Bytes;
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 

@@ -2,7 +2,9 @@
 
 use super::demand::Demand;
 use super::extender::{Candidate, Shared, State};
-use super::{fleet::node_of, log, report::Report};
+use super::fleet::node_of;
+use super::log;
+use super::node_report::Report;
 use futures_util::StreamExt;
 use k8s_openapi::api::{coordination::v1::Lease, core::v1::Pod};
 use kube::runtime::{WatchStreamExt, watcher, watcher::Event};

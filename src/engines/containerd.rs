@@ -2,7 +2,7 @@
 
 use super::{NAME, Root, lookup, parse_toml, strings};
 use crate::error::Result;
-use crate::units::Parsed;
+use crate::model::units::Parsed;
 use toml_edit::{Array, DocumentMut, Item, Table, TableLike, value};
 
 pub const FILE: &str = "/etc/containerd/config.toml";
@@ -11,7 +11,7 @@ const SHIM: &str = "io.containerd.runc.v2";
 const ANNOTATIONS: [&str; 3] = [
     "tfgpu.*",
     "[Tt][Ff][Gg][Pp][Uu].*",
-    crate::spec::DEFAULT_CONTAINER,
+    crate::workload::oci::DEFAULT_CONTAINER,
 ];
 
 fn version(document: &DocumentMut) -> i64 {

@@ -2,7 +2,7 @@
 
 use super::{NAME, Root};
 use crate::error::Result;
-use crate::units::Parsed;
+use crate::model::units::Parsed;
 use serde::Serialize;
 use serde_json::{Map, Value, json, ser::PrettyFormatter};
 

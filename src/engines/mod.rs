@@ -1,12 +1,16 @@
 //! Each engine's settings: where they are, and how they read with and without tfgpu.
 
+pub mod names;
+pub mod run_command;
+pub mod runc;
+
 pub mod containerd;
 pub mod cri_o;
 pub mod docker;
 pub mod podman;
 
 use crate::error::{Context, Error, Result};
-use crate::files::{is_program, read_at_most, under};
+use crate::host::files::{is_program, read_at_most, under};
 use std::io::ErrorKind;
 use std::path::{Component, Path, PathBuf};
 use toml_edit::DocumentMut;

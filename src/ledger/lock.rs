@@ -1,7 +1,8 @@
 //! The ledger's lock: `flock` on the folder itself, which nobody can replace or leave stale.
 
 use crate::error::{Context, Error, Result};
-use crate::{process, text::excerpt};
+use crate::host::process;
+use crate::text::excerpt;
 use nix::errno::Errno;
 use nix::fcntl::{Flock, FlockArg};
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};

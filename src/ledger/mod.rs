@@ -2,18 +2,21 @@
 //!
 //! Other users' files are untrusted. Paths are built from validated IDs, never from a record.
 
-mod lease;
+pub mod cordons;
+pub mod scan;
+pub mod status;
+
+use crate::model::lease;
 mod lock;
-mod snapshot;
 #[cfg(test)]
 mod tests;
 
-pub use lease::{Holding, ID_VARIABLE, Lease, LeaseId, Life, Limit, State};
-pub use snapshot::{Entry, Snapshot};
+pub use crate::model::lease::{Holding, ID_VARIABLE, Lease, LeaseId, Life, Limit, State};
+pub use scan::{Entry, Snapshot};
 
 use crate::error::{Error, Result};
-use crate::files::{make_folders, unmasked};
-use crate::process::Me;
+use crate::host::files::{make_folders, unmasked};
+use crate::host::process::Me;
 use lock::Lock;
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind, Write};

@@ -1,8 +1,8 @@
 //! One GPU with all that is promised and used on it.
 
 use super::Rules;
-use crate::inventory::{Gpu, GpuProcess};
-use crate::units::Bytes;
+use crate::model::gpu::{Gpu, GpuProcess};
+use crate::model::units::Bytes;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

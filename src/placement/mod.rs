@@ -1,5 +1,9 @@
 //! Chooses GPUs: a pure function of the request, the cards and what is promised on them.
 
+pub mod attribution;
+pub mod occupancy;
+pub mod refusal;
+
 mod card;
 pub mod queue;
 #[cfg(test)]
@@ -8,10 +12,10 @@ mod topology;
 
 pub use card::{Card, Claim};
 
-use crate::config::{Config, Enforce};
-use crate::inventory::Link;
-use crate::request::{Policy, Request};
-use crate::units::Bytes;
+use crate::host::config::{Config, Enforce};
+use crate::model::gpu::Link;
+use crate::model::request::{Policy, Request};
+use crate::model::units::Bytes;
 use serde::{Deserialize, Serialize};
 
 /// The least that a framework is left with after the context's reserve. TensorFlow reads a

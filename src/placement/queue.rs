@@ -1,8 +1,8 @@
 //! First come, first served: what those who wait leave for a later request.
 
 use super::{Card, Claim, Rules, Verdict, judge, place, within, worth};
-use crate::inventory::Link;
-use crate::request::Request;
+use crate::model::gpu::Link;
+use crate::model::request::Request;
 use std::collections::BTreeMap;
 
 #[derive(Clone, Debug)]

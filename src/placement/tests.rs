@@ -1,6 +1,6 @@
 use super::queue::{Waiter, serve};
 use super::*;
-use crate::inventory::Fault;
+use crate::model::fault::Fault;
 use crate::testing::{cards, request, seeded};
 use proptest::prelude::*;
 

@@ -1,6 +1,6 @@
 //! Among sets of cards that fit, finds the best connected.
 
-use crate::inventory::Link;
+use crate::model::gpu::Link;
 
 const UNKNOWN: u32 = 7;
 /// Every set is tried up to this many cards: at most 12,870 sets.

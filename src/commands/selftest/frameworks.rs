@@ -1,0 +1,73 @@
+//! Step 5: an unmodified framework fits just under its share, and fails just over it.
+
+use super::Outcome;
+use super::bench::Bench;
+use super::runner::Running;
+use crate::commands::run as job;
+use crate::error::{Error, Result};
+use crate::model::units::Bytes;
+use serde::Deserialize;
+use std::ffi::OsString;
+use std::process::Command;
+
+/// By the names of their modules.
+pub const FRAMEWORKS: [&str; 4] = ["tensorflow", "torch", "jax", "cupy"];
+const DEFAULT_PYTHON: &str = "python3";
+/// How far from its limit an allocator's own rounding may stop it.
+const MARGIN: Bytes = Bytes::mib(128);
+/// A framework's first start can compile kernels, so it gets this many times `nvml_timeout`.
+const SLOWNESS: u32 = 4;
+
+/// The answer of `allocate.py`.
+#[derive(Deserialize)]
+enum Filled {
+    Skipped(String),
+    Reached(Bytes),
+}
+
+/// `python` is a command line, which may be empty.
+pub fn check(bench: &Bench, python: &[OsString], framework: &str) -> Result<Outcome> {
+    let mut command = match python.split_first() {
+        Some((program, arguments)) => {
+            let mut command = Command::new(program);
+            command.args(arguments);
+            command
+        }
+        None if job::exists(DEFAULT_PYTHON.as_ref()) => Command::new(DEFAULT_PYTHON),
+        None => {
+            return Ok(Outcome::Skipped(format!(
+                "there is no {DEFAULT_PYTHON}: name a Python after --"
+            )));
+        }
+    };
+    let held = bench.lease()?;
+    let share = held.share();
+    let limit = held.reservation.limits.gpus[0].usable;
+    command.args([
+        "-c",
+        include_str!("allocate.py"),
+        framework,
+        &share.0.to_string(),
+    ]);
+    held.equip(&mut command)?;
+
+    let reached =
+        match Running::start(&mut command, bench.config().nvml_timeout * SLOWNESS)?.answer()? {
+            Filled::Skipped(why) => return Ok(Outcome::Skipped(why)),
+            Filled::Reached(reached) => reached,
+        };
+    let of_limit = format!("its limit is {limit} of a share of {share}");
+    if reached > share.min(limit + MARGIN) {
+        return Err(Error::host(format!(
+            "it allocated {reached}, though {of_limit}"
+        )));
+    }
+    if reached < limit - MARGIN {
+        return Err(Error::host(format!(
+            "it ran out of memory at {reached}, though {of_limit}"
+        )));
+    }
+    Ok(Outcome::Passed(format!(
+        "it ran out of memory at {reached}, and {of_limit}"
+    )))
+}

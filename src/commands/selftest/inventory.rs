@@ -1,0 +1,134 @@
+//! Step 1: tfgpu's inventory agrees with `nvidia-smi`.
+
+use super::Outcome;
+use super::runner::Running;
+use crate::error;
+use crate::error::Error;
+use crate::host::config::Config;
+use crate::host::driver::Driver;
+use crate::host::gpus::Hardware;
+use crate::host::nvml::query::Scope;
+use crate::model::gpu::{Gpu, Inventory};
+use crate::model::units::Bytes;
+use crate::text::{counted, excerpt};
+use std::process::Command;
+
+/// The name is last, because it may hold a comma.
+const QUERY: &str =
+    "--query-gpu=index,uuid,driver_version,memory.total,memory.reserved,memory.used,name";
+/// Other people's use can change between the two readings.
+const ATTEMPTS: usize = 3;
+
+pub fn read(config: &Config) -> error::Result<Inventory> {
+    Hardware::find(config)?.inventory(
+        config,
+        Scope {
+            make_nodes: true,
+            ..Scope::default()
+        },
+    )
+}
+
+pub fn check(config: &Config, inventory: &Inventory) -> error::Result<Outcome> {
+    let driver = Driver::find(&config.driver_root)?;
+    let Some(program) = driver.program("nvidia-smi") else {
+        return Ok(Outcome::Skipped("nvidia-smi is not installed".into()));
+    };
+    let listing = || {
+        let mut command = Command::new(&program);
+        command
+            .args([QUERY, "--format=csv,noheader,nounits"])
+            .env("LD_LIBRARY_PATH", driver.library_folder());
+        let output = Running::start(&mut command, config.nvml_timeout)?.output();
+        output.map_err(|error| Error::host(format!("nvidia-smi failed: {}", error.message)))
+    };
+    let mut agreement = compare(inventory, &listing()?);
+    for _ in 1..ATTEMPTS {
+        if agreement.is_err() {
+            agreement = compare(&read(config)?, &listing()?);
+        }
+    }
+    agreement.map_err(Error::host)?;
+    let gpus = counted(inventory.gpus.len(), "GPU");
+    let unusable = match inventory
+        .gpus
+        .iter()
+        .filter(|gpu| gpu.fault.is_some())
+        .count()
+    {
+        0 => String::new(),
+        count => format!(" ({count} unusable: see tfgpu doctor)"),
+    };
+    Ok(Outcome::Passed(format!(
+        "nvidia-smi agrees on driver {} and {gpus}{unusable}",
+        inventory.driver_version
+    )))
+}
+
+fn compare(inventory: &Inventory, listing: &str) -> Result<(), String> {
+    // With a GPU missing, nvidia-smi renumbers the others and tfgpu does not.
+    let same_indices = listing.lines().count() == inventory.gpus.len();
+    for line in listing.lines() {
+        let fields: Vec<&str> = line.splitn(7, ", ").collect();
+        let [index, uuid, version, total, reserved, used, name] = fields[..] else {
+            return Err(format!("nvidia-smi printed {}", excerpt(line)));
+        };
+        let Some(gpu) = inventory.gpus.iter().find(|gpu| gpu.uuid.0 == uuid) else {
+            return Err(format!(
+                "nvidia-smi lists {}, and tfgpu does not",
+                excerpt(uuid)
+            ));
+        };
+        same(gpu, "driver", &inventory.driver_version, version)?;
+        if same_indices {
+            same(gpu, "index", &gpu.index.to_string(), index)?;
+        }
+        if gpu.fault.is_none() {
+            same(gpu, "name", &gpu.name, name)?;
+            near(
+                gpu,
+                "capacity",
+                gpu.capacity,
+                mib(total)? - mib(reserved)?,
+                Bytes::mib(2),
+            )?;
+            near(gpu, "memory in use", gpu.used, mib(used)?, Bytes::mib(256))?;
+        }
+    }
+    match inventory
+        .gpus
+        .iter()
+        .find(|gpu| gpu.fault.is_none() && !listing.contains(&gpu.uuid.0))
+    {
+        Some(gpu) => Err(format!("tfgpu lists {}, and nvidia-smi does not", gpu.uuid)),
+        None => Ok(()),
+    }
+}
+
+fn mib(text: &str) -> Result<Bytes, String> {
+    Bytes::parse(&format!("{text}MiB"))
+        .map_err(|_| format!("nvidia-smi gave {} as a size", excerpt(text)))
+}
+
+fn same(gpu: &Gpu, what: &str, ours: &str, theirs: &str) -> Result<(), String> {
+    if ours == theirs {
+        return Ok(());
+    }
+    Err(format!(
+        "GPU {}'s {what} is {ours}, but nvidia-smi says {}",
+        gpu.index,
+        excerpt(theirs)
+    ))
+}
+
+fn near(gpu: &Gpu, what: &str, ours: Bytes, theirs: Bytes, margin: Bytes) -> Result<(), String> {
+    if ours.0.abs_diff(theirs.0) <= margin.0 {
+        return Ok(());
+    }
+    same(
+        gpu,
+        what,
+        &format!("{}MiB", ours.whole_mib()),
+        &format!("{}MiB", theirs.whole_mib()),
+    )
+}

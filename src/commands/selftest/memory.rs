@@ -1,0 +1,72 @@
+//! Step 3: memory is attributed to its lease, and its room returns when the lease ends.
+
+use super::bench::Bench;
+use super::probe::BLOCK;
+use super::runner::Running;
+use crate::error::{Error, Result};
+use crate::ledger::status::{GpuStatus, Status};
+use crate::model::units::Bytes;
+use std::time::{Duration, Instant};
+
+/// How long the driver may take to give an ended process's memory back.
+const RETURN_TIME: Duration = Duration::from_secs(10);
+
+/// Returns the size of a CUDA context.
+pub fn check(bench: &Bench) -> Result<Bytes> {
+    let before = outside_use(bench)?;
+    let context = measure_context(bench)?;
+
+    let start = Instant::now();
+    loop {
+        // Other leases come and go on a busy host, but what ours left behind would count as outside use.
+        let left = outside_use(bench)? - before;
+        if left.0 < BLOCK.0 / 2 {
+            return Ok(context);
+        }
+        if start.elapsed() > RETURN_TIME.min(bench.config().nvml_timeout) {
+            return Err(Error::host(format!(
+                "{left} did not return when the lease ended, unless a program outside tfgpu has just taken it"
+            )));
+        }
+        std::thread::sleep(Duration::from_millis(100));
+    }
+}
+
+fn measure_context(bench: &Bench) -> Result<Bytes> {
+    let held = bench.lease()?;
+    let mut command = bench.probe("hold")?;
+    held.equip(&mut command)?;
+    let mut probe = Running::start(&mut command, bench.config().nvml_timeout)?;
+    probe.answer::<()>()?;
+
+    let status = status(bench)?;
+    let lease = status
+        .leases
+        .iter()
+        .find(|lease| lease.id == held.reservation.lease.id);
+    let used = lease
+        .and_then(|lease| lease.gpus.first()?.used_bytes)
+        .unwrap_or_default();
+    if used < BLOCK {
+        return Err(Error::host(format!(
+            "{BLOCK} was allocated, but tfgpu counts {used} against the lease: run this in the host's PID namespace"
+        )));
+    }
+    Ok(used - BLOCK)
+}
+
+fn status(bench: &Bench) -> Result<Status> {
+    let status = Status::read(bench.config())?;
+    status
+        .error
+        .clone()
+        .map_or(Ok(status), |why| Err(Error::host(why)))
+}
+
+fn outside_use(bench: &Bench) -> Result<Bytes> {
+    let is_ours = |gpu: &GpuStatus| gpu.uuid == bench.gpu.uuid;
+    let gpu = status(bench)?.gpus.into_iter().find(is_ours);
+    Ok(gpu
+        .ok_or_else(|| Error::host(format!("{} has vanished", bench.gpu.uuid)))?
+        .outside_bytes)
+}

@@ -1,0 +1,4 @@
+//! `tfgpu status` and `tfgpu metrics`.
+
+pub mod metrics;
+pub mod table;

@@ -1,0 +1,195 @@
+//! The NVML calls that cap a cgroup's memory on a GPU, from driver 615 on.
+
+use super::child::{Child, Silence};
+use super::query::Failure;
+use super::session::Session;
+use crate::error;
+use crate::error::{Context, Error};
+use crate::host::driver::Driver;
+use crate::host::gpus::roster;
+use crate::host::gpus::roster::Listed;
+use crate::model::fault::Fault;
+use crate::model::gpu::GpuUuid;
+use crate::model::units::Bytes;
+use nvml_wrapper::Device;
+use nvml_wrapper::error::{NvmlError, nvml_try};
+use serde::{Deserialize, Serialize};
+use std::ffi::{CStr, CString, c_char, c_void};
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+const SET_LIMITS: &[u8] = b"nvmlDeviceSetMemoryLimits_v1\0";
+const GET_LIMITS: &[u8] = b"nvmlDeviceGetMemoryLimits_v1\0";
+const UNLIMITED: Bytes = Bytes(u64::MAX);
+
+/// Serves both directions: setting ignores `used`.
+#[repr(C)]
+struct MemoryLimits {
+    cgroup: *const c_char,
+    soft: u64,
+    hard: u64,
+    used: u64,
+}
+
+type LimitsCall = unsafe extern "C" fn(*mut c_void, *mut MemoryLimits) -> u32;
+
+#[derive(Clone, Copy)]
+pub enum Change {
+    Set(Bytes),
+    Clear,
+}
+
+/// The first GPU on which a change failed.
+pub struct Rejection {
+    pub gpu: GpuUuid,
+    pub why: String,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Message {
+    Refused(Fault),
+    Opened,
+    Changed,
+    Rejected(String),
+}
+
+/// Makes each change to `cgroup`, with the other GPUs hidden. An error is the whole driver's.
+pub fn apply(
+    driver: &Driver,
+    timeout: Duration,
+    cgroup: &Path,
+    changes: &[(&GpuUuid, Change)],
+) -> error::Result<Option<Rejection>> {
+    let deadline = Instant::now() + timeout;
+    let cgroup =
+        CString::new(cgroup.as_os_str().as_encoded_bytes()).context(|| "name the cgroup".into())?;
+    let others = others(roster::read(driver, timeout)?, changes);
+
+    let mut child = Child::spawn(|send| {
+        // A sick GPU that cannot be hidden shows as a timeout.
+        let _ = driver.hide_gpus(others.iter().map(|gpu| gpu.minor));
+        let session = match Session::open(&driver.nvml) {
+            Ok(session) => session,
+            Err(fault) => return send(&Message::Refused(fault)),
+        };
+        send(&Message::Opened);
+        for (uuid, change) in changes {
+            send(
+                &session
+                    .change(uuid, &cgroup, *change)
+                    .map_or_else(Message::Rejected, |()| Message::Changed),
+            );
+        }
+    })?;
+    match child.receive(deadline) {
+        Ok(Message::Refused(fault)) => return Err(Error::host(fault.to_string())),
+        Err(silence) => return Err(Failure::Silent(silence).error(timeout)),
+        Ok(_) => {}
+    }
+    for (uuid, _) in changes {
+        let why = match child.receive(deadline) {
+            Ok(Message::Rejected(why)) => why,
+            Err(Silence::Hung) => "NVML did not answer".into(),
+            Err(Silence::Crashed) => "NVML crashed".into(),
+            Ok(_) => continue,
+        };
+        return Ok(Some(Rejection {
+            gpu: (*uuid).clone(),
+            why,
+        }));
+    }
+    Ok(None)
+}
+
+/// The GPUs that are certainly not among those to be changed.
+fn others(mut roster: Vec<Listed>, changes: &[(&GpuUuid, Change)]) -> Vec<Listed> {
+    let all_named = changes
+        .iter()
+        .all(|(uuid, _)| roster.iter().any(|gpu| gpu.uuid.as_ref() == Some(uuid)));
+    roster.retain(|gpu| match &gpu.uuid {
+        Some(uuid) => changes.iter().all(|(changed, _)| *changed != uuid),
+        None => all_named,
+    });
+    roster
+}
+
+impl Session {
+    /// Only the symbol tells: a cgroup that has no cap answers "not supported" on every driver.
+    pub fn has_cap_call(&self) -> bool {
+        self.symbol(SET_LIMITS).is_ok()
+    }
+
+    fn change(&self, uuid: &GpuUuid, cgroup: &CStr, change: Change) -> Result<(), String> {
+        let device = self
+            .nvml
+            .device_by_uuid(uuid.0.as_str())
+            .map_err(|error| error.to_string())?;
+        match change {
+            Change::Set(bytes) => self.set(&device, cgroup, bytes),
+            Change::Clear => self
+                .clear(&device, cgroup)
+                .map_err(|error| error.to_string()),
+        }
+    }
+
+    fn set(&self, device: &Device, cgroup: &CStr, bytes: Bytes) -> Result<(), String> {
+        // The cap would read back, and be gone as soon as this process closed the GPU.
+        if !device.is_in_persistent_mode().unwrap_or(false) {
+            return Err("persistence mode is off".into());
+        }
+        self.limits(SET_LIMITS, device, cgroup, bytes)
+            .map_err(|error| error.to_string())?;
+        let found = self
+            .limits(GET_LIMITS, device, cgroup, Bytes::ZERO)
+            .map_err(|error| error.to_string())?;
+        // The driver may round to its 2 MiB pages.
+        if found.0.abs_diff(bytes.0) >= Bytes::mib(2).0 {
+            return Err(format!(
+                "{} bytes were set, and {} were read back",
+                bytes.0, found.0
+            ));
+        }
+        Ok(())
+    }
+
+    /// The driver never frees a cgroup's entry, so none is made for a cgroup that has no cap.
+    fn clear(&self, device: &Device, cgroup: &CStr) -> Result<(), NvmlError> {
+        match self.limits(GET_LIMITS, device, cgroup, Bytes::ZERO) {
+            Ok(UNLIMITED) | Err(NvmlError::NotSupported | NvmlError::NotFound) => Ok(()),
+            Ok(_) => self.limits(SET_LIMITS, device, cgroup, UNLIMITED).map(drop),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn symbol(&self, name: &[u8]) -> Result<LimitsCall, NvmlError> {
+        // SAFETY: both names that are passed have this type in nvml.h.
+        let symbol = self
+            .raw
+            .as_ref()
+            .and_then(|library| unsafe { library.get::<LimitsCall>(name) }.ok());
+        symbol
+            .map(|symbol| *symbol)
+            .ok_or(NvmlError::FunctionNotFound)
+    }
+
+    /// Returns the hard limit as the call left it.
+    fn limits(
+        &self,
+        name: &[u8],
+        device: &Device,
+        cgroup: &CStr,
+        hard: Bytes,
+    ) -> Result<Bytes, NvmlError> {
+        // A soft limit would stay on the parent cgroups after the container ends.
+        let mut limits = MemoryLimits {
+            cgroup: cgroup.as_ptr(),
+            soft: 0,
+            hard: hard.0,
+            used: 0,
+        };
+        let call = self.symbol(name)?;
+        // SAFETY: the handle is NVML's own, and `limits` and its string outlive the call.
+        nvml_try(unsafe { call(device.handle().cast(), &raw mut limits) })?;
+        Ok(Bytes(limits.hard))
+    }
+}

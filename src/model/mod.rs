@@ -1,0 +1,7 @@
+//! Plain values that every other layer shares. Nothing here does I/O or reads a clock.
+
+pub mod fault;
+pub mod gpu;
+pub mod lease;
+pub mod request;
+pub mod units;
