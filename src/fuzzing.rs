@@ -27,7 +27,7 @@ pub fn request(input: &[u8]) {
             );
             assert_eq!(Request::from_typed(read.typed.clone()), Ok(read));
         }
-        Err(error) => assert!(!error.message.contains(char::is_control), "{error:?}"),
+        Err(error) => assert!(!error.message().contains(char::is_control), "{error:?}"),
     }
 }
 

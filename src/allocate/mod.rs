@@ -113,7 +113,7 @@ impl<'a> Allocator<'a> {
     }
 
     pub fn new_lease(&self, request: &Request, name: &str) -> Result<Lease> {
-        let id = LeaseId::random().context(|| "get random bytes".into())?;
+        let id = LeaseId::random().context("get random bytes")?;
         let lease = Lease::new(id, &self.ledger.me);
         Ok(Lease {
             name: text::clip(name, 256),
@@ -307,7 +307,7 @@ pub fn log(config: &Config, outcome: std::result::Result<&Reservation, &Error>) 
             format!(
                 "refused uid {}: {}",
                 crate::host::process::Me::find().uid(),
-                error.message.lines().next().unwrap_or_default()
+                error.message().lines().next().unwrap_or_default()
             )
         }
     };

@@ -31,7 +31,7 @@ impl Allocator<'_> {
             } => return self.fall_back(ask, error),
             Attempt::Refused { error, .. } => error,
         };
-        let id = LeaseId::random().context(|| "get random bytes".into())?;
+        let id = LeaseId::random().context("get random bytes")?;
         let place = Lease {
             id: id.clone(),
             state: State::Waiting,
@@ -115,7 +115,7 @@ impl Allocator<'_> {
         }
         let waited = humantime::format_duration(patience);
         Err(Error {
-            message: format!("gave up after {waited}: {}", refusal.message),
+            summary: format!("gave up after {waited}: {}", refusal.summary),
             ..refusal
         })
     }

@@ -24,13 +24,13 @@ pub async fn run(
     let owner = Api::<Node>::all(client.clone())
         .get_metadata(node)
         .await
-        .context(|| format!("find the node {node}"))?;
+        .context(format!("find the node {node}"))?;
     let leases = Api::<Lease>::namespaced(client, namespace);
     let mut sent = None;
     loop {
         let report = survey(host)
             .await
-            .unwrap_or_else(|error| Report::failed(error.message));
+            .unwrap_or_else(|error| Report::failed(error.message()));
         let gist = report.gist();
         if sent
             .as_ref()
@@ -80,6 +80,6 @@ async fn survey(host: &Host) -> Result<Report> {
             .iter()
             .flat_map(|path| ["--config".as_ref(), path.as_os_str()]),
     );
-    let doing = || "read the node".to_owned();
+    let doing = "read the node";
     serde_json::from_slice(&command.output().await.context(doing)?.stdout).context(doing)
 }

@@ -85,7 +85,7 @@ pub async fn run(client: kube::Client, namespace: &str, port: u16) -> Result<()>
         state: Mutex::default(),
     });
     // Bound first: calls that come early wait in the backlog, and a second extender fails at once.
-    let listening = || format!("listen on 127.0.0.1:{port}");
+    let listening = &format!("listen on 127.0.0.1:{port}");
     let listener = tokio::net::TcpListener::bind((Ipv4Addr::LOCALHOST, port))
         .await
         .context(listening)?;
@@ -136,7 +136,7 @@ async fn filter(
     let demand = match Demand::of(&pod) {
         Ok(Some(demand)) => demand,
         Ok(None) => return Json(json!({"NodeNames": node_names})),
-        Err(error) => return refuse(&|_| error.message.clone()),
+        Err(error) => return refuse(&|_| error.message()),
     };
     let mut state = shared.state();
     let fleet = &mut state.fleet;
@@ -198,7 +198,7 @@ async fn bind(Extract(shared): Extract<Arc<Shared>>, Json(binding): Json<Binding
     // In a task of its own, so that a scheduler that hangs up cannot leave it half done.
     let outcome = tokio::spawn(try_bind(shared, binding))
         .await
-        .context(|| "bind".into())
+        .context("bind")
         .flatten();
     Json(json!({"Error": outcome.err().map(|error| error.to_string()).unwrap_or_default()}))
 }
@@ -220,13 +220,8 @@ async fn try_bind(
         .map(|candidate| (candidate.demand.clone(), candidate.parked));
     let demand = match known {
         Some(known) => Some(known),
-        None => Demand::of(
-            &pods
-                .get(&pod_name)
-                .await
-                .context(|| "read the pod".into())?,
-        )?
-        .map(|demand| (demand, false)),
+        None => Demand::of(&pods.get(&pod_name).await.context("read the pod")?)?
+            .map(|demand| (demand, false)),
     };
     let mut annotations = BTreeMap::new();
     if let Some((demand, parked)) = demand {
@@ -274,7 +269,7 @@ async fn try_bind(
             if refused { Duration::ZERO } else { UNANSWERED },
         ));
     }
-    outcome.map(drop).context(|| "bind the pod".into())
+    outcome.map(drop).context("bind the pod")
 }
 
 /// A binding that failed may have gone through all the same, so its room is held until the pod itself says.

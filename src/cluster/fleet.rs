@@ -253,7 +253,7 @@ impl Fleet {
                     names,
                 }
                 .error()
-                .message;
+                .message();
                 let each = if demand.slots.len() > 1 {
                     format!(
                         " ({} containers each take a share: see tfgpu.containers)",

@@ -128,13 +128,13 @@ fn connected(work: impl AsyncFnOnce(kube::Client) -> Result<()>) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()
-        .context(|| "start".into())?;
+        .context("start")?;
     runtime.block_on(async {
         let client = kube::Client::try_default()
             .await
-            .context(|| "find a cluster: set KUBECONFIG, or run this in a pod".into())?;
+            .context("find a cluster: set KUBECONFIG, or run this in a pod")?;
         // A container's first process dies of no signal that it does not handle.
-        let mut stop = signal(SignalKind::terminate()).context(|| "handle signals".into())?;
+        let mut stop = signal(SignalKind::terminate()).context("handle signals")?;
         tokio::select! {
             outcome = work(client) => outcome,
             _ = stop.recv() => Ok(()),

@@ -48,7 +48,7 @@ impl Report {
     pub fn read(config: Result<Config>) -> Self {
         config
             .and_then(|config| Self::of_host(&config))
-            .unwrap_or_else(|error| Self::failed(error.message))
+            .unwrap_or_else(|error| Self::failed(error.message()))
     }
 
     fn of_host(config: &Config) -> Result<Self> {

@@ -21,13 +21,13 @@ pub async fn print(client: kube::Client, namespace: &str, json: bool) -> Result<
     let reports = Api::<Lease>::namespaced(client.clone(), namespace)
         .list(&all)
         .await;
-    for lease in reports.context(|| format!("list the reports in the namespace {namespace}"))? {
+    for lease in reports.context(format!("list the reports in the namespace {namespace}"))? {
         fleet.publish(&lease.name_any(), Report::published(&lease));
     }
     let pods = Api::<Pod>::all(client)
         .list(&all.fields(OUR_PODS))
         .await
-        .context(|| "list the pods".into())?;
+        .context("list the pods")?;
     pods.iter().for_each(|pod| fleet.observe(pod));
 
     let nodes: BTreeMap<&String, Status> = fleet

@@ -45,7 +45,12 @@ fn a_pod_needs_a_share_for_each_container_that_can_run_at_once() {
     let misspelt = Demand::of(&pod(
         json!({"tfgpu.count": "1", "tfgpu.containers": "Main"}),
     ));
-    assert!(misspelt.unwrap_err().message.contains("no container Main"));
+    assert!(
+        misspelt
+            .unwrap_err()
+            .message()
+            .contains("no container Main")
+    );
 }
 
 #[test]

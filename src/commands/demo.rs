@@ -23,8 +23,7 @@ use serde_json::{Value, json};
 const SIMULATED_DRIVER: &str = "580.95.05";
 
 pub fn run(config: Config) -> Result<()> {
-    let scratch =
-        tempfile::tempdir().context(|| "make a temporary folder for the demo's ledger".into())?;
+    let scratch = tempfile::tempdir().context("make a temporary folder for the demo's ledger")?;
     let config = Config {
         state_dir: scratch.path().join("ledger"),
         data_dir: scratch.path().join("data"),
@@ -128,8 +127,8 @@ fn changes(spec: &Spec, allocator: &Allocator, reservation: &Reservation) -> Res
         .ledger
         .folder(&reservation.lease.id)
         .join(edits::CONFIG_PROTO);
-    let bytes = std::fs::read(&path).context(|| format!("read {}", path.display()))?;
-    let proto = ConfigProto::decode(&bytes[..]).context(|| format!("decode {}", path.display()))?;
+    let bytes = std::fs::read(&path).context(format!("read {}", path.display()))?;
+    let proto = ConfigProto::decode(&bytes[..]).context(format!("decode {}", path.display()))?;
     Ok(format!(
         "  devices  {}\n  env      {} and {} more\n  mounts   {} and {} of the driver\n  {}  {}\n",
         nodes.join(" "),

@@ -44,7 +44,7 @@ pub fn run(config: &Config, request: &Request) -> Result<(String, u8)> {
                     format!("{refusal}\nso it would start with no GPU (fallback=cpu)\n"),
                     0,
                 ),
-                refusal => (format!("{refusal}\n"), refusal.kind as u8),
+                refusal => (format!("{refusal}\n"), refusal.kind.exit_code()),
             },
         },
     )

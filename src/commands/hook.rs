@@ -96,14 +96,14 @@ impl Hook {
         };
         outcome
             .inspect_err(report::from_hook)
-            .map_or_else(|error| error.kind as u8, |()| 0)
+            .map_or_else(|error| error.kind.exit_code(), |()| 0)
     }
 }
 
 fn read_input() -> Result<Vec<u8>> {
     match files::read_limited(io::stdin().lock(), spec::MAX_BYTES) {
         Err(error) if error.kind() == io::ErrorKind::FileTooLarge => Err(spec::too_large()),
-        read => read.context(|| "read standard input".into()),
+        read => read.context("read standard input"),
     }
 }
 
@@ -230,7 +230,7 @@ fn release(target: &Target) -> Result<()> {
 
 fn guard() -> Result<()> {
     let path = read_state()?.bundle().join("config.json");
-    let bytes = std::fs::read(&path).context(|| format!("read {}", path.display()))?;
+    let bytes = std::fs::read(&path).context(format!("read {}", path.display()))?;
     let Some(subject) = Subject::of(&bytes)? else {
         return Ok(());
     };

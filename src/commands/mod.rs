@@ -188,11 +188,11 @@ impl Command {
                 match output {
                     // Renaming over /dev/stdout or a pipe would destroy it.
                     Some(path) if path.exists() && !path.is_file() => {
-                        std::fs::write(&path, text).context(|| format!("write {}", path.display()))
+                        std::fs::write(&path, text).context(format!("write {}", path.display()))
                     }
                     Some(path) => {
                         files::replace(&path, text.as_bytes(), Durability::Volatile, 0o644)
-                            .context(|| format!("write {}", path.display()))
+                            .context(format!("write {}", path.display()))
                     }
                     None => report::stdout(text),
                 }
@@ -205,7 +205,7 @@ impl Command {
             }
             Self::Manual { folder } => std::fs::create_dir_all(&folder)
                 .and_then(|()| clap_mangen::generate_to(Cli::command(), &folder))
-                .context(|| format!("write the man pages into {}", folder.display())),
+                .context(format!("write the man pages into {}", folder.display())),
         }
         .map(|()| 0)
     }

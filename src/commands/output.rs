@@ -12,7 +12,7 @@ pub fn stdout(bytes: impl AsRef<[u8]>) -> Result<()> {
     let mut out = io::stdout().lock();
     out.write_all(bytes.as_ref())
         .and_then(|()| out.flush())
-        .context(|| "write to standard output".into())
+        .context("write to standard output")
 }
 
 pub fn json(value: &impl serde::Serialize) -> String {
@@ -36,7 +36,7 @@ pub fn json(value: &impl serde::Serialize) -> String {
 pub fn exit_code(outcome: Result<u8>) -> u8 {
     outcome
         .inspect_err(|error| stderr(error))
-        .unwrap_or_else(|error| error.kind as u8)
+        .unwrap_or_else(|error| error.kind.exit_code())
 }
 
 pub fn stderr(line: impl std::fmt::Display) {

@@ -33,7 +33,7 @@ pub fn main() -> u8 {
     let Err(error) = run(&call, &arguments);
     report::stderr(&error);
     report::runtime_log(&call, &error);
-    error.kind as u8
+    error.kind.exit_code()
 }
 
 fn run(call: &Call, arguments: &[OsString]) -> Result<Infallible> {
@@ -61,7 +61,7 @@ fn run(call: &Call, arguments: &[OsString]) -> Result<Infallible> {
         passed.drain(flag.span.clone());
     }
     passed.insert(0, runtime.clone().into());
-    process::exec(&passed, None).context(|| format!("run {}", runtime.display()))
+    process::exec(&passed, None).context(format!("run {}", runtime.display()))
 }
 
 fn runtime_root(call: &Call) -> Option<String> {
@@ -99,7 +99,7 @@ fn create(call: &Call, config: Option<&Path>) -> Result<()> {
 
 fn replace(path: &Path, content: &[u8]) -> Result<()> {
     files::replace(path, content, Durability::Volatile, 0o644)
-        .context(|| format!("rewrite {}", path.display()))
+        .context(format!("rewrite {}", path.display()))
 }
 
 /// The lease of the container that the call names. A broken ledger has none.
@@ -133,7 +133,7 @@ fn exec(call: &Call, config: &Config) -> Result<()> {
 }
 
 fn read_json<T: serde::de::DeserializeOwned>(path: &Path) -> Result<T> {
-    let doing = || format!("read {}", path.display());
+    let doing = &format!("read {}", path.display());
     serde_json::from_slice(&files::read_at_most(path, spec::MAX_BYTES).context(doing)?)
         .context(doing)
 }
@@ -148,8 +148,7 @@ fn update(call: &Call, config: &Config, passed: &mut Vec<OsString>) -> Result<()
         return Ok(());
     }
     let mut resources: Value = if flag.value == "-" {
-        serde_json::from_reader(io::stdin().lock())
-            .context(|| "read the update on standard input".into())?
+        serde_json::from_reader(io::stdin().lock()).context("read the update on standard input")?
     } else {
         read_json(flag.value.as_ref())?
     };
@@ -166,5 +165,5 @@ fn update(call: &Call, config: &Config, passed: &mut Vec<OsString>) -> Result<()
         Ok(nix::unistd::dup2_stdin(file)?)
     };
     passed.splice(flag.span.clone(), ["--resources=/proc/self/fd/0".into()]);
-    as_stdin().context(|| "pass the update on".into())
+    as_stdin().context("pass the update on")
 }

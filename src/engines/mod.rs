@@ -80,7 +80,7 @@ impl Root {
     /// `None` if there is no such file.
     pub fn read(&self, path: impl AsRef<Path>) -> Result<Option<String>> {
         let path = self.path(path);
-        let doing = || format!("read {}", path.display());
+        let doing = &format!("read {}", path.display());
         match read_at_most(&path, 16 << 20) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             bytes => String::from_utf8(bytes.context(doing)?)

@@ -66,7 +66,7 @@ impl Controller {
             folder.push(child);
         }
         let path = folder.join("cgroup.controllers");
-        if self.is_in(&fs::read_to_string(&path).context(|| format!("read {}", path.display()))?) {
+        if self.is_in(&fs::read_to_string(&path).context(format!("read {}", path.display()))?) {
             return Ok(folder);
         }
         Err(Error::host(format!(
@@ -78,7 +78,7 @@ impl Controller {
 
     fn enable_for_children(self, folder: &Path) -> Result<()> {
         let path = folder.join("cgroup.subtree_control");
-        let doing = || format!("enable {} in {}", self.name(), path.display());
+        let doing = &format!("enable {} in {}", self.name(), path.display());
         if self.is_in(&fs::read_to_string(&path).context(doing)?) {
             return Ok(());
         }
@@ -184,7 +184,7 @@ mod tests {
             Controller::Dmem
                 .enable(root.path(), "/a/b/c")
                 .unwrap_err()
-                .message
+                .message()
                 .ends_with("lacks the dmem controller")
         );
     }

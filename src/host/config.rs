@@ -317,7 +317,7 @@ mod tests {
                 "line 2: quota.default = \"-1\" is not a number of GPUs",
             ),
         ] {
-            let message = with_file(text, Config::load).unwrap_err().message;
+            let message = with_file(text, Config::load).unwrap_err().message();
             assert!(message.contains(expected), "{message} lacks {expected}");
         }
     }

@@ -88,7 +88,7 @@ pub fn is_program(path: &Path) -> bool {
 
 /// This program's own path, which an upgrade may just have replaced.
 pub fn own_program() -> crate::error::Result<PathBuf> {
-    let path = std::env::current_exe().context(|| "find this program's path".into())?;
+    let path = std::env::current_exe().context("find this program's path")?;
     Ok(path
         .to_str()
         .and_then(|path| path.strip_suffix(" (deleted)"))

@@ -75,7 +75,7 @@ pub enum Failure {
 impl std::fmt::Display for Failure {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
-            Self::Controller(error) | Self::Driver(error) => f.write_str(&error.message),
+            Self::Controller(error) | Self::Driver(error) => f.write_str(&error.message()),
             Self::Gpu(Rejection { gpu, why }) => write!(f, "{why}, on {gpu}"),
         }
     }

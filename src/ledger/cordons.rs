@@ -29,12 +29,10 @@ fn folder(data_dir: &Path) -> PathBuf {
 impl Cordons {
     pub fn read(data_dir: &Path) -> Result<Self> {
         let folder = folder(data_dir);
-        let doing = || {
-            format!(
-                "read the cordons in {}, which every user must be able to",
-                folder.display()
-            )
-        };
+        let doing = &format!(
+            "read the cordons in {}, which every user must be able to",
+            folder.display()
+        );
         let mut cordons = Self::default();
         let listing = match fs::read_dir(&folder) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(cordons),

@@ -24,7 +24,7 @@ impl Lock {
             held: None,
             signals,
         };
-        let doing = || format!("lock {}", folder.display());
+        let doing = &format!("lock {}", folder.display());
         lock.held = Some(
             match Flock::lock(
                 File::open(folder).context(doing)?,

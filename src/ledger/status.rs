@@ -126,7 +126,7 @@ impl Status {
     pub fn with(config: &Config, inventory: Result<Inventory>) -> Result<Self> {
         let ledger = Ledger::at(&config.state_dir);
         let snapshot = ledger.snapshot()?;
-        let error = inventory.as_ref().err().map(|error| error.message.clone());
+        let error = inventory.as_ref().err().map(|error| error.message());
         let reading = Reading::new(config, inventory.unwrap_or_default(), &snapshot)?;
         let books = Books::new(&reading, &snapshot, Rules::of(config), None);
         let ignored = snapshot

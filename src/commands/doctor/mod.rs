@@ -45,7 +45,7 @@ impl Report {
             Err(error) => report.flag(
                 Verdict::Fail,
                 "config",
-                error.message,
+                error.message(),
                 "mend the file: no GPU container starts until then",
             ),
         }
@@ -86,10 +86,8 @@ impl Report {
 
     /// The host's errors end in their remedy.
     fn fail(&mut self, name: &'static str, error: &Error) {
-        let (detail, remedy) = error
-            .message
-            .rsplit_once(": ")
-            .unwrap_or((&error.message, "mend that"));
+        let message = error.message();
+        let (detail, remedy) = message.rsplit_once(": ").unwrap_or((&message, "mend that"));
         self.flag(Verdict::Fail, name, detail, remedy);
     }
 

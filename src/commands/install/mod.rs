@@ -220,8 +220,10 @@ fn place_programs(plan: &mut Plan) -> Result<&'static str> {
     }
     for name in PROGRAMS {
         let source = own.with_file_name(name);
-        let bytes = std::fs::read(&source)
-            .context(|| format!("read {}, which belongs beside tfgpu", source.display()))?;
+        let bytes = std::fs::read(&source).context(format!(
+            "read {}, which belongs beside tfgpu",
+            source.display()
+        ))?;
         plan.set(&format!("{LOCAL}/{name}"), Some(bytes), PROGRAM)?;
     }
     Ok(LOCAL)

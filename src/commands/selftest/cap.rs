@@ -27,7 +27,7 @@ pub fn check(bench: &Bench, enforce: Enforce) -> Result<Outcome> {
     let held = bench.lease()?;
     let path = format!("/tfgpu-selftest-{}", std::process::id());
     let folder = files::under(&config.cgroup_root, &path);
-    fs::create_dir_all(&folder).context(|| format!("make the cgroup {}", folder.display()))?;
+    fs::create_dir_all(&folder).context(format!("make the cgroup {}", folder.display()))?;
 
     let cgroup = Cgroup {
         driver: &bench.driver,

@@ -88,7 +88,7 @@ pub fn check(bench: &Bench) -> Result<Outcome> {
 }
 
 fn run(bench: &Bench, spec: &[u8]) -> Result<Sight> {
-    let doing = || "write the container's spec".to_owned();
+    let doing = "write the container's spec";
     let bundle = tempfile::tempdir().context(doing)?;
     let path = bundle.path().join("config.json");
     fs::write(&path, spec).context(doing)?;
@@ -106,8 +106,8 @@ pub fn enter(spec: &Path) -> std::result::Result<Sight, String> {
     }
     let root = spec.with_file_name("rootfs");
     let spec = Spec::parse(&fs::read(spec).map_err(|error| error.to_string())?)
-        .map_err(|error| error.message)?;
-    build_root(&root, &spec).map_err(|error| error.message)?;
+        .map_err(|error| error.message())?;
+    build_root(&root, &spec).map_err(|error| error.message())?;
 
     let env = spec
         .items("/process/env")
@@ -135,7 +135,7 @@ fn build_root(root: &Path, spec: &Spec) -> Result<()> {
         }
     }
 
-    let doing = || format!("make a root in {}", root.display());
+    let doing = &format!("make a root in {}", root.display());
     for folder in ["/", "/tmp", "/dev/shm"] {
         let folder = files::under(root, folder);
         fs::create_dir_all(&folder)
@@ -144,7 +144,7 @@ fn build_root(root: &Path, spec: &Spec) -> Result<()> {
     }
     for (source, destination) in mounts {
         mount(&source, &files::under(root, destination))
-            .context(|| format!("mount {}", source.display()))?;
+            .context(format!("mount {}", source.display()))?;
     }
     // As root, CUDA would make any node that is missing, and the test could not fail.
     namespace::seal(root).context(doing)?;
@@ -165,7 +165,7 @@ fn mount(source: &Path, point: &Path) -> io::Result<()> {
 
 /// This program, with the glibc that it runs on.
 fn image() -> Result<Vec<(PathBuf, String)>> {
-    let maps = fs::read_to_string("/proc/self/maps").context(|| "read /proc/self/maps".into())?;
+    let maps = fs::read_to_string("/proc/self/maps").context("read /proc/self/maps")?;
     let mapped: Vec<&Path> = maps
         .lines()
         .filter_map(|line| Some(Path::new(&line[line.find('/')?..])))

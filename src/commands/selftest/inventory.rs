@@ -40,7 +40,7 @@ pub fn check(config: &Config, inventory: &Inventory) -> error::Result<Outcome> {
             .args([QUERY, "--format=csv,noheader,nounits"])
             .env("LD_LIBRARY_PATH", driver.library_folder());
         let output = Running::start(&mut command, config.nvml_timeout)?.output();
-        output.map_err(|error| Error::host(format!("nvidia-smi failed: {}", error.message)))
+        output.map_err(|error| Error::host(format!("nvidia-smi failed: {}", error.message())))
     };
     let mut agreement = compare(inventory, &listing()?);
     for _ in 1..ATTEMPTS {

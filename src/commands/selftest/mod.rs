@@ -130,7 +130,7 @@ impl Options {
         let bench = match Bench::new(&advisory, config_file, &inventory) {
             Ok(bench) => bench,
             Err(error) => {
-                return findings.skip_the_rest(error.message.lines().next().unwrap_or_default());
+                return findings.skip_the_rest(error.message().lines().next().unwrap_or_default());
             }
         };
         let gpu = &bench.gpu;
@@ -168,7 +168,7 @@ impl Findings {
     fn add(&mut self, name: &'static str, outcome: Result<Outcome>) -> Result<()> {
         let step = Step {
             name,
-            outcome: outcome.unwrap_or_else(|error| Outcome::Failed(error.message)),
+            outcome: outcome.unwrap_or_else(|error| Outcome::Failed(error.message())),
         };
         if self.live {
             report::stdout(step.render(Style::for_stdout()))?;

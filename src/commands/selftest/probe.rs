@@ -83,7 +83,7 @@ fn capped(config: Option<&Path>, cgroup: &Path, cap: Bytes) -> Result<UnderCap, 
     };
     let inventory =
         Config::load(config).and_then(|config| Hardware::find(&config)?.inventory(&config, scope));
-    let gpus = inventory.map_err(|error| error.message)?.gpus;
+    let gpus = inventory.map_err(|error| error.message())?.gpus;
 
     let cuda = allocate_block()?;
     Ok(UnderCap {

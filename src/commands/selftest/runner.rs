@@ -26,7 +26,7 @@ pub struct Running {
 impl Running {
     pub fn start(command: &mut Command, timeout: Duration) -> Result<Self> {
         let program = command.get_program().to_string_lossy().into_owned();
-        let doing = || format!("run {program}");
+        let doing = &format!("run {program}");
         let stdout = NamedTempFile::new().context(doing)?;
         let stderr = NamedTempFile::new().context(doing)?;
         command.stdin(Stdio::piped()).process_group(0);
@@ -73,10 +73,7 @@ impl Running {
 
     fn poll(&mut self) -> Result<Option<ExitStatus>> {
         std::thread::sleep(POLL);
-        let status = self
-            .child
-            .try_wait()
-            .context(|| "wait for a child".into())?;
+        let status = self.child.try_wait().context("wait for a child")?;
         if status.is_none() && self.started.elapsed() > self.timeout {
             return Err(Error::host(format!(
                 "it did not finish within {}",

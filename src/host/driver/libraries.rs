@@ -17,7 +17,7 @@ pub(super) fn find(driver: &Driver, version: &str) -> Result<Vec<HostFile>> {
     let mut found = Vec::new();
     for folder in [beside].into_iter().chain(above) {
         for entry in fs::read_dir(folder)
-            .context(|| format!("list {}", folder.display()))?
+            .context(format!("list {}", folder.display()))?
             .flatten()
         {
             let name = entry.file_name();

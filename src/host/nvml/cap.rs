@@ -61,8 +61,7 @@ pub fn apply(
     changes: &[(&GpuUuid, Change)],
 ) -> error::Result<Option<Rejection>> {
     let deadline = Instant::now() + timeout;
-    let cgroup =
-        CString::new(cgroup.as_os_str().as_encoded_bytes()).context(|| "name the cgroup".into())?;
+    let cgroup = CString::new(cgroup.as_os_str().as_encoded_bytes()).context("name the cgroup")?;
     let others = others(roster::read(driver, timeout)?, changes);
 
     let mut child = Child::spawn(|send| {

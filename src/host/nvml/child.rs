@@ -32,7 +32,7 @@ pub struct Child<Message> {
 
 impl<Message: Serialize + DeserializeOwned> Child<Message> {
     pub fn spawn(work: impl FnOnce(Sender<Message>)) -> Result<Self> {
-        let doing = || "start a process to read the NVIDIA driver".to_owned();
+        let doing = "start a process to read the NVIDIA driver";
         let (reader, writer) = std::io::pipe().context(doing)?;
         // SAFETY: callers have no other thread that could hold a lock which the child needs, and the
         // child ends in `_exit`.
