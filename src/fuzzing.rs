@@ -3,7 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 use crate::engines::runc::args::Call;
-use crate::host::process::Me;
+use crate::host::users::Identity as Me;
 use crate::ledger::{Lease, LeaseId, Life};
 use crate::model::request::Request;
 use crate::model::units::Bytes;
@@ -63,7 +63,7 @@ pub fn lease(input: &[u8]) {
     assert_eq!(lease.id, id);
     assert!(lease.worth().is_finite() && !lease.label().contains(char::is_control));
     // From another PID namespace, so that no made-up PID is looked at.
-    let mut me = Me::find();
+    let mut me = Me::current().clone();
     me.pid_namespace = !lease.pid_namespace;
     assert_ne!(lease.life(&me), Life::Running);
     drop(Request::from_typed(lease.request));

@@ -36,8 +36,6 @@ mod workload;
 #[link(name = "gcc_eh", kind = "static", modifiers = "-bundle")]
 unsafe extern "C" {}
 
-const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-
 /// Runs `tfgpu` with this process's arguments, and returns its exit code.
 pub fn tfgpu() -> u8 {
     commands::main()

@@ -50,11 +50,7 @@ pub fn edit(spec: &[u8]) -> crate::error::Result<Vec<u8>> {
     use crate::workload::oci::{Gpus, Hooks, Spec};
     let mut spec = Spec::parse(spec)?;
     spec.undo_edits();
-    let (request, cards, rules) = (
-        request("fraction=0.5"),
-        cards(&[8000]),
-        Rules::of(&Default::default()),
-    );
+    let (request, cards, rules) = (request("fraction=0.5"), cards(&[8000]), Rules::default());
     let grants = crate::placement::place(&request, &cards, &[], &rules).unwrap();
     let limits = crate::workload::limits::Limits::new(
         &request,

@@ -4,7 +4,6 @@ use super::{Allocator, Ask, Reservation};
 use crate::engines::names as container_name;
 use crate::error::{Error, Result};
 use crate::host::config::Config;
-use crate::host::files;
 use crate::ledger::{Lease, LeaseId, Limit, State};
 use crate::workload::Edits;
 use crate::workload::oci::{Gpus, Hooks, Spec, Subject};
@@ -230,7 +229,7 @@ impl Allocator<'_> {
             arguments.push("--clear-cap".into());
         }
         Ok(Hooks {
-            program: files::own_program()?,
+            program: crate::host::programs::own_path()?,
             lease: lease.id.clone(),
             arguments,
             // Long enough for the hook's own deadlines to speak first.

@@ -6,20 +6,18 @@ mod container;
 
 pub use container::{Origin, edit_spec};
 
-use crate::commands::output as report;
 use crate::error::{Context, Error, Kind, Result};
-use crate::host::config::{Config, Enforce};
+use crate::host::config::Config;
 use crate::host::gpus::Hardware;
 use crate::host::nvml::query::Scope;
 use crate::ledger::{Holding, Lease, LeaseId, Ledger, Limit, Locked, Snapshot, State};
 use crate::model::fault::Fault;
 use crate::model::gpu::{Gpu, Inventory};
 use crate::model::request::Request;
+use crate::model::rules::Enforce;
 use crate::placement;
-use crate::placement::occupancy as books;
 use crate::placement::occupancy::{Books, Denial, Reading};
-use crate::placement::refusal;
-use crate::placement::{Card, Grant, Rules};
+use crate::placement::{Card, Grant, refusal};
 use crate::text;
 use crate::workload::config_proto::ConfigProto;
 use crate::workload::limits::Limits;
@@ -81,7 +79,7 @@ impl Ask<'_> {
         let books = Books::new(
             reading,
             snapshot,
-            Rules::of(config),
+            config.rules(),
             self.place.as_ref().map(|place| &place.id),
         );
         match &self.place {
@@ -118,7 +116,7 @@ impl<'a> Allocator<'a> {
         Ok(Lease {
             name: text::clip(name, 256),
             request: request.record(),
-            quota: books::quota_of(&self.config.quota, lease.uid),
+            quota: self.config.quota_of(lease.uid),
             ..lease
         })
     }
@@ -306,10 +304,10 @@ pub fn log(config: &Config, outcome: std::result::Result<&Reservation, &Error>) 
         Err(error) => {
             format!(
                 "refused uid {}: {}",
-                crate::host::process::Me::find().uid(),
+                crate::host::users::Identity::current().uid(),
                 error.message().lines().next().unwrap_or_default()
             )
         }
     };
-    report::syslog(config, &line);
+    crate::host::logging::syslog(config.syslog.as_deref(), &line);
 }

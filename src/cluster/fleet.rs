@@ -119,7 +119,7 @@ pub fn node_of(pod: &Pod) -> Option<&str> {
 }
 
 pub fn now() -> i64 {
-    crate::host::process::unix_seconds().cast_signed()
+    crate::host::clock::unix_seconds().cast_signed()
 }
 
 impl Fleet {

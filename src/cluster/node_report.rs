@@ -66,7 +66,7 @@ impl Report {
         let ledger = Ledger::at(&config.state_dir);
         let snapshot = ledger.snapshot()?;
         let reading = Reading::new(config, inventory, &snapshot)?;
-        let books = || Books::new(&reading, &snapshot, Rules::of(config), None);
+        let books = || Books::new(&reading, &snapshot, config.rules(), None);
         let Status {
             driver,
             mut leases,

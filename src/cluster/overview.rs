@@ -1,14 +1,12 @@
 //! `tfgpu-cluster status`: each node's table, as the extender counts it.
 
-use super::fleet;
-use super::fleet::{Fleet, Hold, Node};
+use super::fleet::{self, Fleet, Hold, Node};
 use super::node_report::Report;
 use super::watch::OUR_PODS;
 use crate::commands::output as report;
-use crate::commands::status::table;
-use crate::commands::status::table::Style;
+use crate::commands::status::table::{self, Style};
 use crate::error::{Context, Result};
-use crate::host::process::Me;
+use crate::host::users::Identity as Me;
 use crate::ledger::status::{GpuStatus, HoldingStatus, LeaseStatus, Status};
 use crate::ledger::{LeaseId, Limit, State};
 use crate::text;
@@ -61,7 +59,7 @@ fn status(node: &Node) -> Status {
             ..
         },
         me,
-    ) = (&node.report, Me::find());
+    ) = (&node.report, Me::current().clone());
     let not_running = node
         .holds
         .iter()

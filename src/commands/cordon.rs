@@ -8,9 +8,8 @@ use crate::host::gpus::Hardware;
 use crate::host::gpus::roster::{Listed, Roster};
 use crate::host::notes::Topic;
 use crate::host::nvml::query::Scope;
-use crate::ledger::cordons as cordon;
 use crate::ledger::cordons::Cordons;
-use crate::ledger::{Ledger, Life, State};
+use crate::ledger::{Ledger, Life, State, cordons as cordon};
 use crate::model::gpu::Gpu;
 use crate::model::request::Selector;
 use crate::text::{clip, excerpt};
@@ -29,7 +28,13 @@ pub struct Cards {
 fn roster(config: &Config) -> Roster {
     let driver = Driver::find(&config.driver_root);
     driver
-        .and_then(|driver| hardware::roster(&driver, config, &config.notes()))
+        .and_then(|driver| {
+            hardware::roster(
+                &driver,
+                config,
+                &crate::host::notes::Notes::at(&config.data_dir, &config.state_dir),
+            )
+        })
         .unwrap_or_default()
 }
 
@@ -108,7 +113,7 @@ impl Cards {
 
     /// Drops what was noted against these GPUs, and says so.
     fn forget_trouble(&self, config: &Config, roster: &Roster) -> Result<String> {
-        let notes = config.notes();
+        let notes = crate::host::notes::Notes::at(&config.data_dir, &config.state_dir);
         let mut said = String::new();
         let mut caps_failed = false;
         for gpu in roster.present.iter().filter(|gpu| self.names(gpu)) {
@@ -129,7 +134,10 @@ impl Cards {
         let forgotten: Vec<&Listed> = roster.gone.iter().filter(|gpu| self.names(gpu)).collect();
         let mut kept = roster.all();
         kept.retain(|gpu| !forgotten.contains(gpu));
-        if !forgotten.is_empty() && !config.notes().write_as_root(Topic::Roster, &kept) {
+        if !forgotten.is_empty()
+            && !crate::host::notes::Notes::at(&config.data_dir, &config.state_dir)
+                .write_as_root(Topic::Roster, &kept)
+        {
             return Err(Error::host(
                 "cannot change the list of this host's GPUs: run this as root",
             ));

@@ -6,9 +6,8 @@ use crate::host::gpus::Hardware;
 use crate::host::nvml::query::Scope;
 use crate::ledger::Ledger;
 use crate::model::request::Request;
-use crate::placement::occupancy as books;
+use crate::placement::Grant;
 use crate::placement::occupancy::{Books, Reading};
-use crate::placement::{Grant, Rules};
 use crate::text::join;
 
 /// The answer, and the exit code that the request would meet.
@@ -18,34 +17,32 @@ pub fn run(config: &Config, request: &Request) -> Result<(String, u8)> {
     let (snapshot, uid) = (ledger.snapshot()?, ledger.me.uid());
     let reading = Reading::new(config, inventory, &snapshot)?;
     reading.check_devices(request, &snapshot)?;
-    let books = Books::new(&reading, &snapshot, Rules::of(config), None).after_waiters(u64::MAX);
-    Ok(
-        match books.decide(request, uid, books::quota_of(&config.quota, uid)) {
-            Ok(grants) => {
-                let each = |grant: &Grant| {
-                    format!(
-                        "{} of GPU {}",
-                        grant.share, books.cards[grant.card].gpu.index
-                    )
-                };
-                let rows = books.with_case(request, &ledger.me, |case| case.rows());
-                (
-                    format!(
-                        "{} would get {}{rows}\n",
-                        request.summary(),
-                        join(grants.iter().map(each), ", ")
-                    ),
-                    0,
+    let books = Books::new(&reading, &snapshot, config.rules(), None).after_waiters(u64::MAX);
+    Ok(match books.decide(request, uid, config.quota_of(uid)) {
+        Ok(grants) => {
+            let each = |grant: &Grant| {
+                format!(
+                    "{} of GPU {}",
+                    grant.share, books.cards[grant.card].gpu.index
                 )
-            }
-            Err(denial) => match books.refusal(request, uid, &ledger.me, &denial) {
-                refusal if refusal.kind != Kind::NoRoom => return Err(refusal),
-                refusal if request.cpu_fallback => (
-                    format!("{refusal}\nso it would start with no GPU (fallback=cpu)\n"),
-                    0,
+            };
+            let rows = books.with_case(request, &ledger.me, |case| case.rows());
+            (
+                format!(
+                    "{} would get {}{rows}\n",
+                    request.summary(),
+                    join(grants.iter().map(each), ", ")
                 ),
-                refusal => (format!("{refusal}\n"), refusal.kind.exit_code()),
-            },
+                0,
+            )
+        }
+        Err(denial) => match books.refusal(request, uid, &ledger.me, &denial) {
+            refusal if refusal.kind != Kind::NoRoom => return Err(refusal),
+            refusal if request.cpu_fallback => (
+                format!("{refusal}\nso it would start with no GPU (fallback=cpu)\n"),
+                0,
+            ),
+            refusal => (format!("{refusal}\n"), refusal.kind.exit_code()),
         },
-    )
+    })
 }

@@ -187,7 +187,7 @@ fn cap(lease: &Lease, target: &Target, pid: u32) -> Result<()> {
     };
     let topic = match &failure {
         // A container that was killed meanwhile has taken its cgroup along, which says nothing of the host.
-        _ if process::stat(pid).is_none_or(|stat| stat.ended) => None,
+        _ if process::stat(pid).is_none_or(|stat| stat.state == process::RunState::Ended) => None,
         Failure::Gpu(rejection) => Some(Topic::FailedCap(&rejection.gpu)),
         Failure::Controller(_) => Some(Topic::FailedController),
         Failure::Driver(_) => None,

@@ -2,10 +2,9 @@
 
 use crate::engines::runc::args::Call;
 use crate::error::{Context, Error, Result};
-use crate::host::config::Config;
 use rustix::process::{PidfdFlags, PidfdGetfdFlags, getppid, pidfd_getfd, pidfd_open};
 use std::io::{self, Write};
-use std::os::unix::{fs::OpenOptionsExt, net::UnixDatagram};
+use std::os::unix::fs::OpenOptionsExt;
 use std::{fs::File, path::Path};
 
 pub fn stdout(bytes: impl AsRef<[u8]>) -> Result<()> {
@@ -90,7 +89,9 @@ pub fn runtime_log(call: &Call, error: &Error) {
 
 /// Podman shows crun's log if that is one message, and otherwise its stderr.
 fn crun_log(error: &Error) {
-    let arguments = crate::host::process::arguments(std::os::unix::process::parent_id());
+    let arguments =
+        crate::host::process::arguments(std::os::unix::process::parent_id()).unwrap_or_default();
+    let arguments: Vec<std::ffi::OsString> = arguments.into_iter().map(Into::into).collect();
     if let Some((_, rest)) = arguments
         .split_first()
         .filter(|(program, _)| Path::new(program).ends_with("crun"))
@@ -112,22 +113,6 @@ fn parent_stderr() -> Option<File> {
             .open(format!("/proc/{}/fd/2", parent.as_raw_nonzero()))
             .ok()
     })
-}
-
-/// Never blocks and never fails: a start does not wait for a logger.
-pub fn syslog(config: &Config, line: &str) {
-    const USER_INFO: u8 = 14;
-    let (Some(path), Ok(socket)) = (&config.syslog, UnixDatagram::unbound()) else {
-        return;
-    };
-    let message = format!(
-        "<{USER_INFO}>tfgpu[{}]: {}",
-        std::process::id(),
-        crate::text::plain(line)
-    );
-    let _ = socket
-        .set_nonblocking(true)
-        .and_then(|()| socket.send_to(message.as_bytes(), path));
 }
 
 /// Prints help, the version or a mistake, and returns the exit code.

@@ -8,7 +8,6 @@ use crate::allocate::{Allocator, Ask, Reservation};
 use crate::engines::run_command::Engine;
 use crate::error::{Error, Result};
 use crate::host::config::Config;
-use crate::host::process;
 use crate::ledger::State;
 use crate::model::request::Request;
 use crate::model::units;
@@ -50,7 +49,7 @@ impl Job {
             ));
         }
         // A misspelt command must not wait for hours first.
-        if !exists(self.command[0].as_ref()) {
+        if !crate::host::programs::may_exist(self.command[0].as_ref()) {
             return Ok(self.cannot_run(Errno::ENOENT));
         }
         let allocator = Allocator::new(config)?;
@@ -65,7 +64,7 @@ impl Job {
         let Reservation { lease, limits, .. } = &reservation;
 
         let Err(cause) = if let Some(engine) = engine {
-            process::exec(&engine.handing_over(&request, &lease.id), None)
+            crate::host::programs::exec(&engine.handing_over(&request, &lease.id), None)
         } else {
             let mut edits = Edits::for_job(
                 &lease.id,
@@ -76,7 +75,7 @@ impl Job {
             allocator.or_release(&reservation, || {
                 allocator.write_folder(&reservation, &mut edits, None)
             })?;
-            process::exec(&self.command, Some(&environment(&edits.env)))
+            crate::host::programs::exec(&self.command, Some(&environment(&edits.env)))
         };
         allocator
             .ledger
@@ -135,17 +134,6 @@ impl Job {
             let _ = terminal.write_all(b"\r\x1b[K");
         }
         outcome
-    }
-}
-
-/// Whether exec will find `program`. Its own answer is "permission denied" if any folder of the path is closed.
-pub fn exists(program: &Path) -> bool {
-    match env::var_os("PATH") {
-        _ if program.as_os_str().as_encoded_bytes().contains(&b'/') => {
-            program.try_exists().unwrap_or(true)
-        }
-        Some(path) => env::split_paths(&path).any(|folder| folder.join(program).is_file()),
-        None => true,
     }
 }
 

@@ -7,16 +7,12 @@ use crate::allocate;
 use crate::allocate::Origin;
 use crate::engines::runc::args::Call;
 use crate::error::{Context, Error, Result};
-use crate::host::config;
-use crate::host::config::Config;
-use crate::host::files;
-use crate::host::files::Durability;
-use crate::host::process;
+use crate::host::config::{self, Config};
+use crate::host::files::{self, Durability};
 use crate::ledger::{Lease, Ledger};
 use crate::text;
-use crate::workload::oci as spec;
 use crate::workload::oci::Subject;
-use crate::workload::{ENV_RECORD, Env};
+use crate::workload::{ENV_RECORD, Env, oci as spec};
 use serde_json::Value;
 use std::convert::Infallible;
 use std::ffi::OsString;
@@ -61,7 +57,7 @@ fn run(call: &Call, arguments: &[OsString]) -> Result<Infallible> {
         passed.drain(flag.span.clone());
     }
     passed.insert(0, runtime.clone().into());
-    process::exec(&passed, None).context(format!("run {}", runtime.display()))
+    crate::host::programs::exec(&passed, None).context(format!("run {}", runtime.display()))
 }
 
 fn runtime_root(call: &Call) -> Option<String> {

@@ -10,7 +10,8 @@ pub mod docker;
 pub mod podman;
 
 use crate::error::{Context, Error, Result};
-use crate::host::files::{is_program, read_at_most, under};
+use crate::host::files::{read_at_most, under};
+use crate::host::programs::is_program;
 use std::io::ErrorKind;
 use std::path::{Component, Path, PathBuf};
 use toml_edit::DocumentMut;
@@ -107,7 +108,7 @@ impl Root {
     }
 
     pub fn program(&self, name: &str) -> Option<PathBuf> {
-        crate::SYSTEM_PATH
+        crate::host::programs::SYSTEM_PATH
             .split(':')
             .map(|folder| self.path(Path::new(folder).join(name)))
             .find(|path| is_program(path))

@@ -1,20 +1,24 @@
-//! Bounded reads, and writes that are whole or absent.
+//! Bounded reads, and writes that happen whole or not at all.
 
-use crate::error::Context;
+use super::logging::OrLog;
+use nix::sys::stat::{Mode, umask};
 use std::fs::{self, DirBuilder, File, Permissions};
-use std::io::{self, Read, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
+/// Modes for what every user must be able to read.
+pub const PUBLIC_FILE: u32 = 0o644;
+pub const PUBLIC_FOLDER: u32 = 0o755;
+
 /// Fails with `FileTooLarge` as soon as there is more than `limit`.
 pub fn read_limited(source: impl Read, limit: u64) -> io::Result<Vec<u8>> {
+    // Most files fit in this, and then take one read.
     let mut bytes = Vec::with_capacity(32 << 10);
     source.take(limit + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > limit {
-        return Err(io::Error::new(
-            io::ErrorKind::FileTooLarge,
-            format!("it is over {limit} bytes long"),
-        ));
+        let why = format!("it is over {limit} bytes long");
+        return Err(io::Error::new(ErrorKind::FileTooLarge, why));
     }
     Ok(bytes)
 }
@@ -23,74 +27,93 @@ pub fn read_at_most(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     read_limited(File::open(path)?, limit)
 }
 
-/// Whether a write must outlast a power cut. Files that a reboot makes meaningless need not.
+/// Turns "not found" into `None`, for a file that need not exist.
+pub fn if_exists<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+    match outcome {
+        Ok(value) => Ok(Some(value)),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(error),
+    }
+}
+
+/// The entries of a directory. One that is missing or cannot be read has none.
+pub fn list(folder: &Path) -> Vec<fs::DirEntry> {
+    let listing = if_exists(fs::read_dir(folder)).or_log(format_args!("list {}", folder.display()));
+    match listing.flatten() {
+        Some(listing) => listing.flatten().collect(),
+        None => Vec::new(),
+    }
+}
+
+/// Whether a write must outlast a power cut. A file that means nothing after a reboot need not.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Durability {
     Volatile,
     Synced,
 }
 
-/// Writes `path` by renaming a new file over it. `mode` is for a new file: an existing one keeps its mode and
-/// owner, and a link stays a link. For folders that only their owner can write.
+/// Writes `path` by renaming a new file over it. An existing file keeps its mode and owner, and a
+/// new one gets `mode`. A link is followed, so only the directory's owner may be able to write it.
 pub fn replace(path: &Path, content: &[u8], durability: Durability, mode: u32) -> io::Result<()> {
     let path = if path.is_symlink() {
         path.canonicalize()?
     } else {
         path.to_owned()
     };
-    let folder = path
-        .parent()
-        .filter(|folder| *folder != Path::new(""))
-        .unwrap_or(Path::new("."));
-    let mut new = tempfile::Builder::new()
-        .prefix(".tfgpu")
-        .tempfile_in(folder)?;
+    let folder = match path.parent() {
+        Some(folder) if folder != Path::new("") => folder,
+        _ => Path::new("."),
+    };
+    let mut new = temporary_in(folder)?;
     new.write_all(content)?;
-    let old = fs::metadata(&path).ok();
-    if let Some(old) = &old {
-        // Fails only for a caller who may not give files away, and then the file is theirs.
-        let _ = fchown(new.as_file(), Some(old.uid()), Some(old.gid()));
+    match fs::metadata(&path) {
+        Ok(old) => {
+            // This fails only for a caller who may not give files away, who then keeps the file.
+            fchown(new.as_file(), Some(old.uid()), Some(old.gid()))
+                .or_log(format_args!("keep the owner of {}", path.display()));
+            new.as_file().set_permissions(old.permissions())?;
+        }
+        Err(_) => new
+            .as_file()
+            .set_permissions(Permissions::from_mode(mode))?,
     }
-    new.as_file()
-        .set_permissions(old.map_or(Permissions::from_mode(mode), |old| old.permissions()))?;
     if durability == Durability::Synced {
         new.as_file().sync_all()?;
     }
     new.persist(&path)?;
     if durability == Durability::Synced {
-        File::open(folder)?.sync_all()
-    } else {
-        Ok(())
+        File::open(folder)?.sync_all()?;
     }
+    Ok(())
 }
 
-/// Runs `work` with no umask, so that the modes it asks for are the modes it gets.
+/// A file that is removed again unless it is given its final name.
+pub fn temporary_in(folder: &Path) -> io::Result<tempfile::NamedTempFile> {
+    tempfile::Builder::new()
+        .prefix(".tfgpu")
+        .tempfile_in(folder)
+}
+
+/// Runs `work` with no umask, so that files get exactly the modes that it asks for.
 pub fn unmasked<T>(work: impl FnOnce() -> T) -> T {
-    let before = nix::sys::stat::umask(nix::sys::stat::Mode::empty());
+    let before = umask(Mode::empty());
     let result = work();
-    nix::sys::stat::umask(before);
+    umask(before);
     result
 }
 
-/// Makes `path` and its parents, for anyone to enter.
+/// Makes `path` and its parents, so that anyone may enter them.
 pub fn make_folders(path: &Path) -> io::Result<()> {
-    unmasked(|| DirBuilder::new().recursive(true).mode(0o755).create(path))
+    unmasked(|| {
+        DirBuilder::new()
+            .recursive(true)
+            .mode(PUBLIC_FOLDER)
+            .create(path)
+    })
 }
 
-/// `path`, which is absolute, as seen under `root`.
+/// Where the absolute `path` is when `root` stands for `/`.
 pub fn under(root: &Path, path: impl AsRef<Path>) -> PathBuf {
-    root.join(path.as_ref().strip_prefix("/").unwrap_or(path.as_ref()))
-}
-
-pub fn is_program(path: &Path) -> bool {
-    fs::metadata(path).is_ok_and(|found| found.is_file() && found.mode() & 0o111 != 0)
-}
-
-/// This program's own path, which an upgrade may just have replaced.
-pub fn own_program() -> crate::error::Result<PathBuf> {
-    let path = std::env::current_exe().context("find this program's path")?;
-    Ok(path
-        .to_str()
-        .and_then(|path| path.strip_suffix(" (deleted)"))
-        .map_or(path.clone(), PathBuf::from))
+    let path = path.as_ref();
+    root.join(path.strip_prefix("/").unwrap_or(path))
 }

@@ -1,7 +1,7 @@
 //! The driver's hard limit: where it can be had, and how it is put on a cgroup.
 
 use super::cgroups::Controller;
-use super::config::{Config, Enforce};
+use super::config::Config;
 use super::driver::Driver;
 use super::notes::{Notes, Topic};
 use super::nvml::cap;
@@ -10,6 +10,7 @@ use crate::error::Error;
 use crate::ledger::Holding;
 use crate::model::fault::Fault;
 use crate::model::gpu::{Gpu, Inventory};
+use crate::model::rules::Enforce;
 use std::{path::Path, time::Duration};
 
 /// Says of each GPU whether it can be capped, or why not.

@@ -4,8 +4,7 @@
 //! user's are in the ledger, and only that user heeds them.
 
 use super::files;
-use super::process;
-use super::process::Me;
+use super::users::Identity as Me;
 use crate::error::{Error, Result};
 use crate::model::gpu::GpuUuid;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -52,7 +51,7 @@ pub struct Sickness {
 
 impl Sickness {
     pub fn new(hangs: bool) -> Self {
-        let now = process::uptime_micros();
+        let now = crate::host::clock::uptime_micros();
         Self {
             hangs,
             since: now,
@@ -63,12 +62,13 @@ impl Sickness {
     /// Each test can leave a process stuck in the driver, so the pause between them doubles.
     pub fn is_due_for_test(&self) -> bool {
         let pause = Duration::from_micros(self.tested.saturating_sub(self.since)).max(FIRST_RETEST);
-        Duration::from_micros(process::uptime_micros().saturating_sub(self.tested)) >= pause
+        Duration::from_micros(crate::host::clock::uptime_micros().saturating_sub(self.tested))
+            >= pause
     }
 
     pub fn tested_now(self) -> Self {
         Self {
-            tested: process::uptime_micros(),
+            tested: crate::host::clock::uptime_micros(),
             ..self
         }
     }
@@ -92,7 +92,7 @@ impl Notes {
         Self {
             roots: data_dir.join("notes"),
             ledger: state_dir.to_owned(),
-            me: Me::find(),
+            me: Me::current().clone(),
         }
     }
 

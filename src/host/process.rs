@@ -1,261 +1,188 @@
-//! What `/proc` says about processes, this one included.
+//! What `/proc` says about other processes.
 
-use nix::{errno::Errno, sys::signal::kill, unistd::Pid};
-use std::ffi::{CString, OsString};
-use std::fs::{self, File};
-use std::io::Read;
-use std::os::unix::fs::MetadataExt;
-use std::time::{SystemTime, UNIX_EPOCH};
+use super::files;
+use super::logging::OrLog;
+use super::users::{self, Identity};
+use nix::errno::Errno;
+use nix::sys::signal::{kill, killpg};
+use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
+use nix::unistd::Pid;
+use procfs::process::{MountInfo, Process};
+use procfs::{FromRead, ProcError};
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+const MAX_MOUNT_TABLE_BYTES: u64 = 1 << 20;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Stat {
+    pub command: String,
     pub parent: u32,
     pub group: u32,
-    /// In clock ticks after boot. With the PID it names one process for good.
+    /// In clock ticks after boot. Together with the PID, it identifies a process.
     pub start_time: u64,
-    pub stopped: bool,
-    pub ended: bool,
+    pub state: RunState,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RunState {
+    Running,
+    Stopped,
+    /// It is a zombie that its parent has not reaped.
+    Ended,
+}
+
+impl From<procfs::process::Stat> for Stat {
+    fn from(stat: procfs::process::Stat) -> Self {
+        let state = match stat.state {
+            'T' => RunState::Stopped,
+            // The main thread can be a zombie while the others still run.
+            'Z' | 'X' if stat.num_threads <= 1 => RunState::Ended,
+            _ => RunState::Running,
+        };
+        Self {
+            command: stat.comm,
+            parent: stat.ppid.try_into().unwrap_or(0),
+            group: stat.pgrp.try_into().unwrap_or(0),
+            start_time: stat.starttime,
+            state,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Sighting {
     Seen(Stat),
-    /// It exists, but `hidepid` keeps it from us.
+    /// It exists, but `hidepid` keeps it from this user.
     Hidden,
     Gone,
 }
 
-/// The start of a file in `/proc`, in one read.
-fn peek(path: &str) -> Option<String> {
-    let mut buffer = [0; 4096];
-    let length = File::open(path).ok()?.read(&mut buffer).ok()?;
-    Some(String::from_utf8_lossy(&buffer[..length]).into_owned())
+/// `None` for a number that no process can have. `kill` would take those for groups of processes.
+fn checked_pid(pid: u32) -> Option<Pid> {
+    match i32::try_from(pid) {
+        Ok(pid @ 1..) => Some(Pid::from_raw(pid)),
+        _ => None,
+    }
 }
 
-fn parse_stat(text: &str) -> Option<Stat> {
-    // The command's name comes before the last parenthesis and may hold anything.
-    let mut fields = [""; 20];
-    fields
-        .iter_mut()
-        .zip(text.get(text.rfind(')')? + 2..)?.split(' '))
-        .for_each(|(field, word)| *field = word);
-    let state = *fields.first()?;
-    Some(Stat {
-        parent: fields.get(1)?.parse().ok()?,
-        group: fields.get(2)?.parse().unwrap_or(0),
-        start_time: fields.get(19)?.parse().ok()?,
-        stopped: state == "T",
-        // A main thread can end before the others do.
-        ended: matches!(state, "Z" | "X") && matches!(*fields.get(17)?, "0" | "1"),
-    })
+fn open(pid: u32) -> Option<Process> {
+    Process::new(checked_pid(pid)?.as_raw()).or_log(format_args!("see process {pid}"))
 }
 
 pub fn stat(pid: u32) -> Option<Stat> {
-    parse_stat(&peek(&format!("/proc/{pid}/stat"))?)
-}
-
-/// Probes with signal 0: a process, or with `sign` -1 a process group.
-fn probe(id: u32, sign: i32) -> nix::Result<()> {
-    let id = i32::try_from(id)
-        .ok()
-        .filter(|id| *id > 0)
-        .ok_or(Errno::ESRCH)?;
-    kill(Pid::from_raw(id * sign), None)
+    let stat = procfs::process::Stat::from_file(format!("/proc/{pid}/stat"));
+    Some(stat.or_log(format_args!("see process {pid}"))?.into())
 }
 
 pub fn sight(pid: u32) -> Sighting {
-    match stat(pid) {
-        Some(stat) => Sighting::Seen(stat),
-        None if probe(pid, 1) == Err(Errno::ESRCH) => Sighting::Gone,
-        None => Sighting::Hidden,
+    if let Some(stat) = stat(pid) {
+        return Sighting::Seen(stat);
+    }
+    match checked_pid(pid) {
+        Some(pid) if kill(pid, None) != Err(Errno::ESRCH) => Sighting::Hidden,
+        _ => Sighting::Gone,
     }
 }
 
-/// Whether process group `group` still has a member whose environment holds `entry`, or may.
-pub fn group_carries(group: u32, entry: &str) -> bool {
-    let answer = probe(group, -1);
-    if group == 1 || answer == Err(Errno::ESRCH) {
+pub fn has_ended(pid: u32) -> bool {
+    stat(pid).is_none_or(|stat| stat.state == RunState::Ended)
+}
+
+/// Whether the process group may still have a member whose env sets `key` to `value`.
+pub fn group_has_env(group: u32, key: &str, value: &str) -> bool {
+    // To signal group 1 is to signal every process.
+    let Some(leader) = checked_pid(group).filter(|leader| leader.as_raw() != 1) else {
+        return false;
+    };
+    let signalled = killpg(leader, None);
+    if signalled == Err(Errno::ESRCH) {
         return false;
     }
-    let pids = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let members: Vec<(u32, Stat)> = pids
-        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
-        .filter_map(|pid| Some((pid, stat(pid).filter(|stat| stat.group == group)?)))
-        .collect();
-    if members.is_empty() {
-        return answer == Err(Errno::EPERM);
+    let mut any_seen = false;
+    let all = procfs::process::all_processes().or_log("list the processes");
+    for process in all.into_iter().flatten().flatten() {
+        let Ok(stat) = process.stat().map(Stat::from) else {
+            continue;
+        };
+        if stat.group != group {
+            continue;
+        }
+        if stat.state != RunState::Ended && may_have_env(&process, key, value) {
+            return true;
+        }
+        any_seen = true;
     }
-    members
-        .iter()
-        .filter(|(_, stat)| !stat.ended)
-        .any(|(pid, _)| {
-            match fs::read(format!("/proc/{pid}/environ")) {
-                // It reads as empty for a moment during exec.
-                Ok(environ) => {
-                    environ.is_empty()
-                        || environ
-                            .split(|byte| *byte == 0)
-                            .any(|e| e == entry.as_bytes())
-                }
-                Err(error) => error.kind() == std::io::ErrorKind::PermissionDenied,
-            }
-        })
+    // Under `hidepid`, another user's group exists although none of its members is listed.
+    !any_seen && signalled == Err(Errno::EPERM)
 }
 
-fn on_cgroup_v2() -> bool {
-    use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
+fn may_have_env(process: &Process, key: &str, value: &str) -> bool {
+    match process.environ() {
+        // The env reads as empty for a moment during exec.
+        Ok(env) => env.is_empty() || env.get(OsStr::new(key)).is_some_and(|set| set == value),
+        Err(error) => matches!(error, ProcError::PermissionDenied(_)),
+    }
+}
+
+/// The process's cgroup, in a hierarchy where every runtime gives each container its own.
+pub fn cgroup(pid: u32) -> Option<String> {
+    let cgroups = open(pid)?.cgroups();
+    let cgroups = cgroups.or_log(format_args!("read the cgroups of {pid}"))?.0;
+    let devices = cgroups
+        .iter()
+        .find(|cgroup| cgroup.controllers.iter().any(|name| name == "devices"));
+    let unified = cgroups.iter().find(|cgroup| cgroup.hierarchy == 0);
+    let chosen = match devices {
+        Some(devices) if !is_on_cgroup_v2() => devices,
+        _ => unified?,
+    };
+    Some(chosen.pathname.clone())
+}
+
+fn is_on_cgroup_v2() -> bool {
     statfs("/sys/fs/cgroup").is_ok_and(|found| found.filesystem_type() == CGROUP2_SUPER_MAGIC)
 }
 
-/// The process's cgroup, in the hierarchy that every runtime gives a container its own place in.
-pub fn cgroup(pid: u32) -> Option<String> {
-    let text = peek(&format!("/proc/{pid}/cgroup"))?;
-    let path_in = |controller: &str| {
-        text.lines().find_map(|line| {
-            let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
-            controllers
-                .split(',')
-                .any(|name| name == controller)
-                .then(|| path.to_owned())
-        })
-    };
-    path_in("devices")
-        .filter(|_| !on_cgroup_v2())
-        .or_else(|| path_in(""))
-}
-
-/// The last part of the source of what the process has mounted at `point`. Anyone may read this.
-pub fn mounted_at(pid: u32, point: &str) -> Option<String> {
-    let table =
-        crate::host::files::read_at_most(format!("/proc/{pid}/mountinfo").as_ref(), 1 << 20)
-            .ok()?;
-    String::from_utf8_lossy(&table)
+/// What the process has mounted at `point`, as a path within its file system. Anyone may read this.
+pub fn mounted_at(pid: u32, point: &str) -> Option<PathBuf> {
+    let path = format!("/proc/{pid}/mountinfo");
+    let table = files::read_at_most(path.as_ref(), MAX_MOUNT_TABLE_BYTES);
+    let table = table.or_log(format_args!("read {path}"))?;
+    // The lines are parsed one by one, so that one odd mount does not hide the others.
+    let mount = String::from_utf8_lossy(&table)
         .lines()
-        .rev()
-        .find_map(|line| {
-            let mut fields = line.split(' ').skip(3);
-            let source = fields.next()?;
-            (fields.next()? == point).then(|| source.rsplit('/').next().map(str::to_owned))?
-        })
+        .flat_map(MountInfo::from_line)
+        .rfind(|mount| mount.mount_point == Path::new(point))?;
+    Some(mount.root.into())
 }
 
 pub fn command(pid: u32) -> Option<String> {
-    Some(
-        peek(&format!("/proc/{pid}/comm"))?
-            .trim_end_matches('\n')
-            .to_owned(),
-    )
+    Some(stat(pid)?.command)
 }
 
-pub fn arguments(pid: u32) -> Vec<OsString> {
-    peek(&format!("/proc/{pid}/cmdline"))
-        .unwrap_or_default()
-        .split_terminator('\0')
-        .map(Into::into)
-        .collect()
+pub fn arguments(pid: u32) -> Option<Vec<String>> {
+    let arguments = open(pid)?.cmdline();
+    arguments.or_log(format_args!("read the arguments of {pid}"))
 }
 
-/// The real user of a process, as this user namespace sees it.
-pub fn uid(pid: u32) -> Option<u32> {
-    let status = peek(&format!("/proc/{pid}/status"))?;
-    status
-        .lines()
-        .find_map(|line| line.strip_prefix("Uid:"))?
-        .split_whitespace()
-        .next()?
-        .parse()
-        .ok()
+/// The name of the user who runs the process.
+pub fn user(pid: u32) -> Option<String> {
+    let uid = open(pid)?.uid();
+    let uid = uid.or_log(format_args!("read the user of {pid}"))?;
+    Some(users::name(Identity::current().host_uid(uid)?))
 }
 
-pub fn user_name(uid: u32) -> String {
-    let user = nix::unistd::User::from_uid(uid.into()).ok().flatten();
-    user.map_or_else(|| uid.to_string(), |user| user.name)
+/// A process as messages name it. The fields are anyone's text.
+pub struct Description {
+    pub user: String,
+    pub command: String,
 }
 
-/// Microseconds since boot: unlike the wall clock, it never jumps.
-pub fn uptime_micros() -> u64 {
-    let now = rustix::time::clock_gettime(rustix::time::ClockId::Boottime);
-    now.tv_sec.unsigned_abs() * 1_000_000 + now.tv_nsec.unsigned_abs() / 1000
-}
-
-pub fn unix_seconds() -> u64 {
-    SystemTime::now()
-        .duration_since(UNIX_EPOCH)
-        .map_or(0, |since| since.as_secs())
-}
-
-/// Becomes `arguments[0]`, found as a shell would. Unlike `Command::exec`, it leaves signals as they are.
-pub fn exec(
-    arguments: &[OsString],
-    env: Option<&[OsString]>,
-) -> nix::Result<std::convert::Infallible> {
-    let c_strings = |words: &[OsString]| -> nix::Result<Vec<CString>> {
-        words
-            .iter()
-            .map(|word| CString::new(word.as_encoded_bytes()).or(Err(Errno::EINVAL)))
-            .collect()
-    };
-    let words = c_strings(arguments)?;
-    let program = words.first().ok_or(Errno::EINVAL)?;
-    match env {
-        Some(env) => nix::unistd::execvpe(program, &words, &c_strings(env)?),
-        None => nix::unistd::execvp(program, &words),
-    }
-}
-
-/// Who and where this process is.
-#[derive(Clone, Debug)]
-pub struct Me {
-    /// As this user namespace sees it: 0 under rootless Podman.
-    pub euid: u32,
-    pub boot_id: String,
-    pub pid_namespace: u64,
-    /// Inside, outside and length of each range of user IDs.
-    uid_map: Vec<[u32; 3]>,
-}
-
-impl Me {
-    pub fn find() -> Self {
-        let map = peek("/proc/self/uid_map").unwrap_or_else(|| format!("0 0 {}", u32::MAX));
-        let range = |line: &str| {
-            line.split_whitespace()
-                .flat_map(str::parse)
-                .collect::<Vec<u32>>()
-                .try_into()
-                .ok()
-        };
-        Self {
-            euid: nix::unistd::geteuid().as_raw(),
-            boot_id: peek("/proc/sys/kernel/random/boot_id")
-                .unwrap_or_default()
-                .trim()
-                .to_owned(),
-            pid_namespace: fs::metadata("/proc/self/ns/pid").map_or(0, |link| link.ino()),
-            uid_map: map.lines().filter_map(range).collect(),
-        }
-    }
-
-    pub fn in_user_namespace(&self) -> bool {
-        self.uid_map != [[0, 0, u32::MAX]]
-    }
-
-    pub fn is_root(&self) -> bool {
-        self.euid == 0 && !self.in_user_namespace()
-    }
-
-    /// The host's number for a user ID seen here. A user namespace shows strangers as `nobody`.
-    pub fn host_uid(&self, seen: u32) -> Option<u32> {
-        const NOBODY: u32 = 65534;
-        if self.in_user_namespace() && seen == NOBODY {
-            return None;
-        }
-        self.uid_map.iter().find_map(|[inside, outside, length]| {
-            outside.checked_add(seen.checked_sub(*inside).filter(|offset| offset < length)?)
-        })
-    }
-
-    pub fn uid(&self) -> u32 {
-        self.host_uid(self.euid).unwrap_or(self.euid)
+pub fn describe(pid: u32) -> Description {
+    Description {
+        user: user(pid).unwrap_or_else(|| "another user".into()),
+        command: command(pid).unwrap_or_else(|| "?".into()),
     }
 }
 
@@ -263,46 +190,38 @@ impl Me {
 mod tests {
     use super::*;
 
+    /// The start of a line of `/proc/PID/stat`, up to its start time.
+    fn parse(start: &str) -> Stat {
+        let line = format!("{start}{}", " 0".repeat(30));
+        procfs::process::Stat::from_read(line.as_bytes())
+            .unwrap()
+            .into()
+    }
+
     #[test]
     fn a_command_name_cannot_forge_fields() {
-        let line = "7 (x) Z 9 9) S 3 5 5 0 -1 0 0 0 0 0 0 0 0 0 20 0 1 0 4242 0 0";
         let expected = Stat {
+            command: "x) Z 9 9".into(),
             parent: 3,
             group: 5,
             start_time: 4242,
-            stopped: false,
-            ended: false,
+            state: RunState::Running,
         };
-        assert_eq!(parse_stat(line), Some(expected));
+        let line = "7 (x) Z 9 9) S 3 5 5 0 -1 0 0 0 0 0 0 0 0 0 20 0 1 0 4242";
+        assert_eq!(parse(line), expected);
     }
 
     #[test]
     fn a_zombie_has_ended_only_with_its_last_thread() {
-        let ended = |threads| {
-            parse_stat(&format!(
-                "7 (x) Z 3 5 5 0 -1 0 0 0 0 0 0 0 0 0 20 0 {threads} 0 1 0"
-            ))
-        };
-        assert!(ended(1).unwrap().ended);
-        assert!(!ended(3).unwrap().ended);
+        for (threads, state) in [(1, RunState::Ended), (3, RunState::Running)] {
+            let line = format!("7 (x) Z 3 5 5 0 -1 0 0 0 0 0 0 0 0 0 20 0 {threads} 0 1");
+            assert_eq!(parse(&line).state, state);
+        }
     }
 
     #[test]
     fn impossible_pids_are_gone_rather_than_signalled() {
-        assert_eq!([sight(0), sight(u32::MAX)], [Sighting::Gone; 2]);
-    }
-
-    #[test]
-    fn rootless_ids_map_to_the_hosts() {
-        let me = Me {
-            euid: 0,
-            uid_map: vec![[0, 1001, 1], [1, 100_000, 65536]],
-            ..Me::find()
-        };
-        assert_eq!(
-            (me.uid(), me.host_uid(2), me.host_uid(65534)),
-            (1001, Some(100_001), None)
-        );
-        assert!(!me.is_root());
+        assert_eq!(sight(0), Sighting::Gone);
+        assert_eq!(sight(u32::MAX), Sighting::Gone);
     }
 }

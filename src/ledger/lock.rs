@@ -63,7 +63,7 @@ impl Drop for Lock {
 
 fn stuck(folder: &Path, timeout: Duration) -> Error {
     let who = holder(folder).map_or("another process".to_owned(), |pid| {
-        let user = process::uid(pid).map_or("someone".into(), process::user_name);
+        let user = process::user(pid).unwrap_or("someone".into());
         format!(
             "{} (pid {pid}, {})",
             excerpt(&user),

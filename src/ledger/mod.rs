@@ -16,7 +16,7 @@ pub use scan::{Entry, Snapshot};
 
 use crate::error::{Error, Result};
 use crate::host::files::{make_folders, unmasked};
-use crate::host::process::Me;
+use crate::host::users::Identity as Me;
 use lock::Lock;
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind, Write};
@@ -38,7 +38,7 @@ impl Ledger {
     pub fn at(dir: &Path) -> Self {
         Self {
             dir: dir.to_owned(),
-            me: Me::find(),
+            me: Me::current().clone(),
         }
     }
 

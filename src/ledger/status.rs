@@ -5,7 +5,7 @@ use crate::error::Result;
 use crate::host::config::Config;
 use crate::host::gpus::Hardware;
 use crate::host::nvml::query::Scope;
-use crate::host::process::{Me, user_name};
+use crate::host::users::{Identity as Me, name as user_name};
 use crate::model::gpu::{GpuUuid, Inventory};
 use crate::model::units::Bytes;
 use crate::placement::occupancy::{Books, Reading, process_names};
@@ -128,7 +128,7 @@ impl Status {
         let snapshot = ledger.snapshot()?;
         let error = inventory.as_ref().err().map(|error| error.message());
         let reading = Reading::new(config, inventory.unwrap_or_default(), &snapshot)?;
-        let books = Books::new(&reading, &snapshot, Rules::of(config), None);
+        let books = Books::new(&reading, &snapshot, config.rules(), None);
         let ignored = snapshot
             .ignored
             .iter()

@@ -26,7 +26,7 @@ fn format_1_reads_whole() {
 
 #[test]
 fn a_lease_ends_with_its_process_its_boot_or_its_deadline() {
-    let me = Me::find();
+    let me = Me::current().clone();
     let lease = own_lease(&me);
     let reused_pid = Lease {
         start_time: Some(1),
@@ -107,7 +107,7 @@ proptest! {
         let text = record.to_string();
         crate::fuzzing::lease(text.as_bytes());
         if let Ok(lease) = Lease::parse(&id(), text.as_bytes()) {
-            prop_assert_ne!(lease.life(&Me::find()), Life::Running);
+            prop_assert_ne!(lease.life(&Me::current().clone()), Life::Running);
         }
     }
 }

@@ -3,8 +3,8 @@
 use super::gpu::GpuUuid;
 use super::request::MAX_GPUS;
 use super::units::Bytes;
-use crate::host::process;
-use crate::host::process::{Me, Sighting};
+use crate::host::process::{self, Sighting};
+use crate::host::users::Identity as Me;
 use serde::{Deserialize, Serialize};
 use std::{collections::BTreeMap, fmt};
 
@@ -19,9 +19,8 @@ pub struct LeaseId(String);
 
 impl LeaseId {
     pub fn random() -> std::io::Result<Self> {
-        let mut bytes = [0; 8];
-        rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())?;
-        Ok(Self(format!("{:016x}", u64::from_ne_bytes(bytes))))
+        let number = getrandom::u64().map_err(|error| std::io::Error::other(error.to_string()))?;
+        Ok(Self(format!("{number:016x}")))
     }
 
     pub fn parse(text: &str) -> Option<Self> {
@@ -132,8 +131,8 @@ impl Lease {
             uid: me.uid(),
             boot_id: me.boot_id.clone(),
             pid_namespace: me.pid_namespace,
-            created: process::unix_seconds(),
-            since: process::uptime_micros(),
+            created: crate::host::clock::unix_seconds(),
+            since: crate::host::clock::uptime_micros(),
             ..Self::default()
         }
     }
@@ -183,7 +182,7 @@ impl Lease {
             pid_namespace: core.pid_namespace.unwrap_or_default(),
             pid: core.pid,
             start_time: core.start_time,
-            created: process::unix_seconds(),
+            created: crate::host::clock::unix_seconds(),
             ..Self::default()
         }
     }
@@ -199,7 +198,7 @@ impl Lease {
 
     pub fn expire_in(&mut self, time: std::time::Duration) {
         self.expires = Some(
-            process::uptime_micros()
+            crate::host::clock::uptime_micros()
                 .saturating_add(time.as_micros().try_into().unwrap_or(u64::MAX)),
         );
     }
@@ -210,7 +209,7 @@ impl Lease {
         if rebooted
             || self
                 .expires
-                .is_some_and(|end| process::uptime_micros() >= end)
+                .is_some_and(|end| crate::host::clock::uptime_micros() >= end)
         {
             return Life::Dead;
         }
@@ -223,12 +222,10 @@ impl Lease {
         match process::sight(pid) {
             Sighting::Hidden => Life::Unseen,
             Sighting::Seen(stat) if stat.start_time != start_time => Life::Dead,
-            Sighting::Seen(stat) if stat.stopped => Life::Stopped,
-            Sighting::Seen(stat) if !stat.ended => Life::Running,
+            Sighting::Seen(stat) if stat.state == process::RunState::Stopped => Life::Stopped,
+            Sighting::Seen(stat) if stat.state != process::RunState::Ended => Life::Running,
             // A job lasts while what it left in the background does.
-            _ if self.job && process::group_carries(pid, &format!("{ID_VARIABLE}={}", self.id)) => {
-                Life::Running
-            }
+            _ if self.job && process::group_has_env(pid, ID_VARIABLE, &self.id.0) => Life::Running,
             _ => Life::Dead,
         }
     }
@@ -242,11 +239,15 @@ impl Lease {
     }
 
     pub fn age(&self) -> u64 {
-        process::unix_seconds().saturating_sub(self.created)
+        crate::host::clock::unix_seconds().saturating_sub(self.created)
     }
 
     /// `alice/jupyter`, safe to print.
     pub fn label(&self) -> String {
-        crate::text::excerpt(&format!("{}/{}", process::user_name(self.uid), self.name))
+        crate::text::excerpt(&format!(
+            "{}/{}",
+            crate::host::users::name(self.uid),
+            self.name
+        ))
     }
 }

@@ -4,4 +4,5 @@ pub mod fault;
 pub mod gpu;
 pub mod lease;
 pub mod request;
+pub mod rules;
 pub mod units;

@@ -1,8 +1,7 @@
 //! Whose memory is whose: joins NVML's processes to the ledger's leases.
 
 use super::{Card, Claim};
-use crate::host::process;
-use crate::host::process::Sighting;
+use crate::host::process::{self, Sighting};
 use crate::ledger::{Entry, FOLDER, LeaseId, Life, Limit, Snapshot, State};
 use crate::model::gpu::{Gpu, GpuProcess};
 use crate::model::units::Bytes;
@@ -76,7 +75,7 @@ fn owner(pid: u32, leases: &[&Entry]) -> Owner {
         return owner;
     }
     let stat = match process::sight(pid) {
-        Sighting::Seen(stat) if !stat.ended => stat,
+        Sighting::Seen(stat) if stat.state != process::RunState::Ended => stat,
         Sighting::Hidden => return Owner::Hidden,
         _ => return Owner::Gone,
     };

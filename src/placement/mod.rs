@@ -12,57 +12,10 @@ mod topology;
 
 pub use card::{Card, Claim};
 
-use crate::host::config::{Config, Enforce};
 use crate::model::gpu::Link;
 use crate::model::request::{Policy, Request};
+pub use crate::model::rules::Rules;
 use crate::model::units::Bytes;
-use serde::{Deserialize, Serialize};
-
-/// The least that a framework is left with after the context's reserve. TensorFlow reads a
-/// fraction of 0 as "everything".
-const LEAST_USABLE: Bytes = Bytes::mib(64);
-
-/// The host's settings that bear on placement.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Rules {
-    pub policy: Policy,
-    pub min_free: Bytes,
-    pub idle_below: Bytes,
-    /// That of the smallest share.
-    pub context_reserve: Bytes,
-    /// Whether a share may go only where the driver can cap it.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub require_cap: bool,
-}
-
-impl Default for Rules {
-    fn default() -> Self {
-        Self::of(&Config::default())
-    }
-}
-
-impl Rules {
-    pub fn of(config: &Config) -> Self {
-        let Config {
-            policy,
-            min_free,
-            idle_below,
-            context_reserve,
-            ..
-        } = *config;
-        Self {
-            policy,
-            min_free,
-            idle_below,
-            context_reserve: context_reserve.least(),
-            require_cap: config.enforce == Enforce::Require,
-        }
-    }
-
-    pub fn least_share(&self) -> Bytes {
-        self.context_reserve + LEAST_USABLE
-    }
-}
 
 /// What one card says to one request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,15 +1,13 @@
 //! The host at one moment: cards, leases and the queue, and what they say to a request.
 
-use super::attribution;
-use super::attribution::Owners;
-use super::queue;
-use super::queue::Waiter;
+use super::attribution::{self, Owners};
+use super::queue::{self, Waiter};
 use super::refusal::{Case, Names};
 use super::{Card, Grant, Rules};
 use crate::error::{Error, Result};
-use crate::host::config::{Config, Quotas};
+use crate::host::config::Config;
 use crate::host::process;
-use crate::host::process::Me;
+use crate::host::users::Identity as Me;
 use crate::ledger::cordons::Cordons;
 use crate::ledger::{Entry, Lease, LeaseId, Life, Snapshot, State};
 use crate::model::gpu::{GpuUuid, Inventory};
@@ -255,26 +253,14 @@ impl<'a> Books<'a> {
         };
         Error::no_room(format!(
             "no room in {}'s quota of {quota} GPUs for {wanted} more ({}), with {held} held: {remedy}",
-            excerpt(&process::user_name(uid)),
+            excerpt(&crate::host::users::name(uid)),
             request.summary()
         ))
     }
 }
 
 /// A process's user and command.
-pub fn process_names(pid: u32, me: &Me) -> (String, String) {
-    let user = process::uid(pid)
-        .and_then(|uid| me.host_uid(uid))
-        .map_or("another user".into(), process::user_name);
-    (user, process::command(pid).unwrap_or_else(|| "?".into()))
-}
-
-/// Root has no quota unless it is named, because every Docker container and pod counts against it.
-pub fn quota_of(quotas: &Quotas, uid: u32) -> Option<f64> {
-    let by_name =
-        || (!quotas.users.is_empty()).then(|| quotas.users.get(&process::user_name(uid)))?;
-    let named = quotas.users.get(&uid.to_string()).or_else(by_name);
-    named
-        .copied()
-        .unwrap_or(quotas.default.filter(|_| uid != 0))
+pub fn process_names(pid: u32, _: &Me) -> (String, String) {
+    let process = process::describe(pid);
+    (process.user, process.command)
 }

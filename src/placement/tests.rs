@@ -5,7 +5,7 @@ use crate::testing::{cards, request, seeded};
 use proptest::prelude::*;
 
 fn rules() -> Rules {
-    Rules::of(&Config::default())
+    Rules::default()
 }
 
 fn chosen(text: &str, cards: &[Card], links: &[Link]) -> Option<Vec<usize>> {

@@ -4,7 +4,7 @@ use super::{Report, Verdict};
 use crate::engines::runc::locate as real;
 use crate::engines::{Engine, Root, SHARED_HOOKS, containerd, cri_o, docker, podman};
 use crate::host::config::Config;
-use crate::host::files::is_program;
+use crate::host::programs::is_program;
 use crate::text::join;
 use std::process::Command;
 

@@ -2,7 +2,7 @@
 
 use super::{Report, Verdict};
 use crate::engines::Root;
-use crate::host::config::{Config, Enforce};
+use crate::host::config::Config;
 use crate::host::driver::Driver;
 use crate::host::gpus::Hardware;
 use crate::host::nvml::query::Scope;
@@ -10,6 +10,7 @@ use crate::ledger::Ledger;
 use crate::ledger::status::{Status, describe_vanished};
 use crate::model::fault::Fault;
 use crate::model::gpu::{Gpu, Inventory};
+use crate::model::rules::Enforce;
 use crate::text::{counted, join};
 use nix::unistd::{AccessFlags, access};
 use std::os::unix::fs::MetadataExt;

@@ -6,7 +6,6 @@ use super::output as report;
 use crate::engines::{Engine, PACKAGED, Root, containerd, cri_o, podman, relocated};
 use crate::error::{Context, Error, Result};
 use crate::host::config::Config;
-use crate::host::files;
 use crate::ledger::Ledger;
 use crate::text;
 use plan::{PRIVATE, PROGRAM, PUBLIC, Plan};
@@ -211,10 +210,10 @@ impl Options {
 /// which root must not trust and other users cannot read, so from anywhere else they are copied.
 fn place_programs(plan: &mut Plan) -> Result<&'static str> {
     let root = plan.root;
-    let own = files::own_program()?;
+    let own = crate::host::programs::own_path()?;
     let in_place = PROGRAMS
         .iter()
-        .all(|name| files::is_program(&root.path(format!("{PACKAGED}/{name}"))));
+        .all(|name| crate::host::programs::is_program(&root.path(format!("{PACKAGED}/{name}"))));
     if in_place && (is_packaged(root) || !root.is_live() || own.starts_with(PACKAGED)) {
         return Ok(PACKAGED);
     }

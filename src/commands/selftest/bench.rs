@@ -7,7 +7,6 @@ use crate::commands::run as job;
 use crate::error::{Error, Result};
 use crate::host::config::Config;
 use crate::host::driver::Driver;
-use crate::host::files;
 use crate::ledger::State;
 use crate::model::gpu::{Gpu, Inventory};
 use crate::model::request::Request;
@@ -69,7 +68,7 @@ impl<'a> Bench<'a> {
 
     /// This program as a probe, which finds CUDA beside NVML.
     pub fn probe(&self, name: &str) -> Result<Command> {
-        let mut command = Command::new(files::own_program()?);
+        let mut command = Command::new(crate::host::programs::own_path()?);
         if let Some(file) = self.config_file {
             command.arg("--config").arg(file);
         }

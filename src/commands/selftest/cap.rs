@@ -5,9 +5,9 @@ use super::bench::{Bench, Held};
 use super::probe::{BLOCK, UnderCap};
 use super::runner::Running;
 use crate::error::{Context, Error, Result};
-use crate::host::config::Enforce;
 use crate::host::files;
 use crate::host::hard_limit::Cgroup;
+use crate::model::rules::Enforce;
 use crate::model::units::Bytes;
 use std::{fs, path::Path};
 

@@ -1,7 +1,6 @@
 //! Step 2: with only what a container would get, CUDA sees the granted GPU alone and computes on it.
 
-use super::bench;
-use super::bench::{Bench, Held};
+use super::bench::{self, Bench, Held};
 use super::runner::Running;
 use super::{Outcome, probe};
 use crate::allocate::Origin;
@@ -179,7 +178,7 @@ fn image() -> Result<Vec<(PathBuf, String)>> {
     };
     let libc = named(&["libc.so", "libc-2"])?;
     let mut image = vec![
-        (files::own_program()?, "tfgpu"),
+        (crate::host::programs::own_path()?, "tfgpu"),
         (named(&["ld-"])?.to_path_buf(), "ld.so"),
     ];
     image.extend(GLIBC.map(|name| (libc.with_file_name(name), name)));

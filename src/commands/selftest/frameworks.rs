@@ -3,7 +3,6 @@
 use super::Outcome;
 use super::bench::Bench;
 use super::runner::Running;
-use crate::commands::run as job;
 use crate::error::{Error, Result};
 use crate::model::units::Bytes;
 use serde::Deserialize;
@@ -33,7 +32,9 @@ pub fn check(bench: &Bench, python: &[OsString], framework: &str) -> Result<Outc
             command.args(arguments);
             command
         }
-        None if job::exists(DEFAULT_PYTHON.as_ref()) => Command::new(DEFAULT_PYTHON),
+        None if crate::host::programs::may_exist(DEFAULT_PYTHON.as_ref()) => {
+            Command::new(DEFAULT_PYTHON)
+        }
         None => {
             return Ok(Outcome::Skipped(format!(
                 "there is no {DEFAULT_PYTHON}: name a Python after --"

@@ -12,11 +12,11 @@ pub mod probe;
 mod runner;
 
 use super::output as report;
-use super::status::table;
-use super::status::table::Style;
+use super::status::table::{self, Style};
 use crate::error::Result;
-use crate::host::config::{Config, Enforce};
+use crate::host::config::Config;
 use crate::model::gpu::GpuUuid;
+use crate::model::rules::Enforce;
 use crate::model::units::Bytes;
 use bench::Bench;
 use frameworks::FRAMEWORKS;

@@ -64,7 +64,7 @@ pub fn locate(name: &Path) -> Option<PathBuf> {
     // Engines call a runtime with a bare env, and from inside the bundle.
     let path = env::var_os("PATH").unwrap_or_default();
     let folders = env::split_paths(&path)
-        .chain(env::split_paths(crate::SYSTEM_PATH))
+        .chain(env::split_paths(crate::host::programs::SYSTEM_PATH))
         .chain([crate::engines::cri_o::PRIVATE_PROGRAMS.into()]);
     folders
         .filter(|folder| folder.is_absolute())

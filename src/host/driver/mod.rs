@@ -3,8 +3,9 @@
 pub mod libraries;
 pub mod nodes;
 
-use super::files::{is_program, under};
+use super::files::under;
 use crate::error::{Error, Result};
+use crate::host::programs::is_program;
 use std::path::{Path, PathBuf};
 
 pub const TRIPLET: &str = if cfg!(target_arch = "aarch64") {

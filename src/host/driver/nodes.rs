@@ -135,7 +135,7 @@ impl Driver {
             command
                 .args(arguments)
                 .env_clear()
-                .env("PATH", crate::SYSTEM_PATH);
+                .env("PATH", crate::host::programs::SYSTEM_PATH);
             let mut child = command
                 .stdin(Stdio::null())
                 .stdout(Stdio::null())

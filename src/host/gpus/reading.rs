@@ -9,8 +9,7 @@ use crate::host::hard_limit;
 use crate::host::notes::{Notes, Sickness, Topic};
 use crate::host::nvml::child::Silence;
 use crate::host::nvml::query::{Answers, Failure, Opened, Plan, Scope, Survey};
-use crate::host::nvml::triage;
-use crate::host::nvml::triage::Diagnosis;
+use crate::host::nvml::triage::{self, Diagnosis};
 use crate::ledger::cordons::Cordons;
 use crate::model::gpu::Inventory;
 use std::collections::BTreeMap;
@@ -27,7 +26,7 @@ pub fn roster(driver: &Driver, config: &Config, notes: &Notes) -> Result<Roster>
 
 pub fn inventory(driver: &Driver, config: &Config, scope: Scope) -> Result<Inventory> {
     let timeout = config.nvml_timeout;
-    let notes = config.notes();
+    let notes = crate::host::notes::Notes::at(&config.data_dir, &config.state_dir);
     let roster = roster(driver, config, &notes)?;
     if roster.is_news {
         notes.write_as_root(Topic::Roster, &roster.all());

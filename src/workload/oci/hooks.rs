@@ -61,7 +61,10 @@ impl Spec {
                     .collect(),
             ));
             // With no env of its own, a hook would run as root with the image's.
-            hook.set_env(Some(vec![format!("PATH={}", crate::SYSTEM_PATH)]));
+            hook.set_env(Some(vec![format!(
+                "PATH={}",
+                crate::host::programs::SYSTEM_PATH
+            )]));
             array(&mut self.0, &["hooks", stage])?.push(fragment(&hook)?);
         }
         Ok(())

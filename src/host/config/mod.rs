@@ -1,0 +1,171 @@
+//! The host's settings.
+
+mod parse;
+#[cfg(test)]
+mod tests;
+
+use super::logging::{LogLevel, OrLog};
+use super::{cgroups, files, users};
+use crate::error::{Error, Result};
+use crate::model::request::Policy;
+use crate::model::rules::{ContextReserve, Enforce, Quotas, Rules};
+use crate::model::units::Bytes;
+use crate::text;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+pub const DEFAULT_PATH: &str = "/etc/tfgpu/config.toml";
+pub const DEFAULT_DATA_DIR: &str = "/var/lib/tfgpu";
+const DEFAULT_SYSLOG: &str = "/dev/log";
+const PATH_VARIABLE: &str = "TFGPU_CONFIG";
+const MAX_BYTES: u64 = 1 << 20;
+
+/// In the order of `docs/configuration.md`.
+pub const KEYS: [&str; 16] = [
+    "state_dir",
+    "data_dir",
+    "driver_root",
+    "cgroup_root",
+    "runtime",
+    "policy",
+    "min_free",
+    "idle_below",
+    "context_reserve",
+    "enforce",
+    "nvml_timeout",
+    "pending_timeout",
+    "lock_timeout",
+    "syslog",
+    "log",
+    "quota",
+];
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Config {
+    pub state_dir: PathBuf,
+    pub data_dir: PathBuf,
+    pub driver_root: PathBuf,
+    pub cgroup_root: PathBuf,
+    pub runtime: Option<PathBuf>,
+    pub policy: Policy,
+    pub min_free: Bytes,
+    pub idle_below: Bytes,
+    pub context_reserve: ContextReserve,
+    pub enforce: Enforce,
+    pub nvml_timeout: Duration,
+    pub pending_timeout: Duration,
+    pub lock_timeout: Duration,
+    pub syslog: Option<PathBuf>,
+    pub log: LogLevel,
+    pub quota: Quotas,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        let rules = Rules::default();
+        Self {
+            state_dir: "/run/tfgpu".into(),
+            data_dir: DEFAULT_DATA_DIR.into(),
+            driver_root: "/".into(),
+            cgroup_root: cgroups::DEFAULT_ROOT.into(),
+            runtime: None,
+            policy: rules.policy,
+            min_free: rules.min_free,
+            idle_below: rules.idle_below,
+            context_reserve: rules.context_reserve,
+            enforce: Enforce::Auto,
+            nvml_timeout: Duration::from_secs(30),
+            pending_timeout: Duration::from_secs(120),
+            lock_timeout: Duration::from_secs(20),
+            syslog: Some(DEFAULT_SYSLOG.into()),
+            log: LogLevel::Off,
+            quota: Quotas::default(),
+        }
+    }
+}
+
+impl Config {
+    /// Reads the named file, or else the default one. Only the default file may be missing.
+    pub fn load(named: Option<&Path>) -> Result<Self> {
+        let content = read(named)?;
+        let mut config = Self::default();
+        if let Err(mistake) = parse::apply(&mut config, &content) {
+            let path = path_or_default(named).display();
+            let line = text::line_at(&content, mistake.offset);
+            return Err(Error::host(format!("{path} line {line}: {}", mistake.text)));
+        }
+        Ok(config)
+    }
+
+    /// Keeps the lines of a broken file that can still be read, so that running containers can be
+    /// found and stopped.
+    pub fn salvage(named: Option<&Path>) -> Self {
+        if let Some(config) = Self::load(named).or_log("load the whole config file") {
+            return config;
+        }
+        let mut config = Self::default();
+        for line in read(named).unwrap_or_default().lines() {
+            parse::apply(&mut config, line).or_log("use a line of the config file");
+        }
+        config
+    }
+
+    pub fn rules(&self) -> Rules {
+        Rules {
+            policy: self.policy,
+            min_free: self.min_free,
+            idle_below: self.idle_below,
+            context_reserve: self.context_reserve,
+            require_cap: self.enforce == Enforce::Require,
+        }
+    }
+
+    /// How many GPUs' worth the user may hold at once. `None` is no limit.
+    pub fn quota_of(&self, uid: u32) -> Option<f64> {
+        let named = &self.quota.users;
+        if let Some(quota) = named.get(&uid.to_string()) {
+            return *quota;
+        }
+        // Looking a name up can be slow, so it is skipped when no user is listed.
+        if !named.is_empty()
+            && let Some(quota) = named.get(&users::name(uid))
+        {
+            return *quota;
+        }
+        // The default leaves root out, because every Docker container and pod counts against root.
+        if uid == 0 { None } else { self.quota.default }
+    }
+
+    /// The syslog socket that gets the debug log, if the file switches that on.
+    pub fn debug_socket(&self) -> Option<&Path> {
+        match self.log {
+            LogLevel::Off => None,
+            LogLevel::Debug => Some(self.syslog.as_deref().unwrap_or(DEFAULT_SYSLOG.as_ref())),
+        }
+    }
+}
+
+pub fn path_from_env() -> Option<PathBuf> {
+    let path = std::env::var_os(PATH_VARIABLE)?;
+    if path.is_empty() {
+        return None;
+    }
+    Some(path.into())
+}
+
+fn path_or_default(named: Option<&Path>) -> &Path {
+    named.unwrap_or(DEFAULT_PATH.as_ref())
+}
+
+fn read(named: Option<&Path>) -> Result<String> {
+    let path = path_or_default(named);
+    match files::read_at_most(path, MAX_BYTES) {
+        Ok(bytes) => Ok(String::from_utf8_lossy(&bytes).into_owned()),
+        Err(error) if named.is_none() && error.kind() == ErrorKind::NotFound => Ok(String::new()),
+        Err(error) => {
+            let summary = format!("cannot read the config file {} ({error})", path.display());
+            Err(Error::host(summary).with_remedy("every user of tfgpu must be able to read it"))
+        }
+    }
+}

@@ -1,0 +1,181 @@
+//! Reads the config file's TOML as people write it: in any letter case, with `-` or `_` in keys.
+
+use super::{Config, KEYS};
+use crate::host::logging::LogLevel;
+use crate::model::request::Policy;
+use crate::model::rules::{ContextReserve, Enforce};
+use crate::model::units::{self, Bytes, Parsed, Ratio};
+use crate::text::{self, excerpt};
+use std::collections::BTreeSet;
+use std::fmt;
+use std::path::PathBuf;
+use toml_edit::{Document, Item, TableLike, Value};
+
+pub struct Mistake {
+    /// Where in the file it is, in bytes.
+    pub offset: usize,
+    pub text: String,
+}
+
+impl fmt::Display for Mistake {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+/// One value in the file, with the keys that lead to it.
+struct Setting<'a> {
+    path: Vec<&'a str>,
+    offset: usize,
+    item: &'a Item,
+}
+
+enum Rejection {
+    UnknownKey,
+    /// The second half of a sentence about the value.
+    BadValue(String),
+}
+
+impl From<String> for Rejection {
+    fn from(why: String) -> Self {
+        Self::BadValue(why)
+    }
+}
+
+/// Changes `config` as the TOML in `content` says, up to the first mistake.
+pub fn apply(config: &mut Config, content: &str) -> Result<(), Mistake> {
+    let document = Document::parse(content).map_err(|error| Mistake {
+        offset: error.span().map_or(0, |span| span.start),
+        text: format!("{}: each line is key = \"value\"", error.message().trim()),
+    })?;
+    let mut seen = BTreeSet::new();
+    for setting in settings(document.as_table(), &[]) {
+        apply_setting(config, &setting, &mut seen).map_err(|text| Mistake {
+            offset: setting.offset,
+            text,
+        })?;
+    }
+    Ok(())
+}
+
+/// Every value in `table` and in the tables below it.
+fn settings<'a>(table: &'a dyn TableLike, above: &[&'a str]) -> Vec<Setting<'a>> {
+    let mut found = Vec::new();
+    for (key, item) in table.iter() {
+        let path = [above, &[key]].concat();
+        if let Some(inner) = item.as_table_like() {
+            found.extend(settings(inner, &path));
+            continue;
+        }
+        let span = table.key(key).and_then(|key| key.span());
+        let offset = span.map_or(0, |span| span.start);
+        found.push(Setting { path, offset, item });
+    }
+    found
+}
+
+/// `seen` collects the keys so far, because two spellings of one key are different keys to TOML.
+fn apply_setting(
+    config: &mut Config,
+    setting: &Setting,
+    seen: &mut BTreeSet<String>,
+) -> Result<(), String> {
+    let typed = excerpt(&setting.path.join("."));
+    let Some(value) = as_text(setting.item) else {
+        let kind = setting.item.type_name();
+        return Err(format!(
+            "{typed} is of type {kind}: give one value, in quotes"
+        ));
+    };
+    let key = setting.path[0].to_ascii_lowercase().replace('-', "_");
+    let outcome = match &setting.path[1..] {
+        [] if !seen.insert(key.clone()) => return Err(format!("{key} is set twice: keep one")),
+        [] => set(config, &key, &value),
+        below if key == "quota" => set_quota(config, below, &value),
+        _ => Err(Rejection::UnknownKey),
+    };
+    outcome.map_err(|rejection| match rejection {
+        Rejection::BadValue(why) => format!("{typed} = \"{}\" {why}", excerpt(&value)),
+        Rejection::UnknownKey if key == "quota" => format!(
+            "unknown key {typed}: [quota] takes default, [quota.users] takes names, and other \
+             keys go above both"
+        ),
+        Rejection::UnknownKey => {
+            let nearest = text::nearest(&key, KEYS);
+            format!("unknown key {typed}: did you mean {nearest}?")
+        }
+    })
+}
+
+/// A number or boolean is read like the same thing in quotes.
+fn as_text(item: &Item) -> Option<String> {
+    match item.as_value()? {
+        Value::String(text) => Some(text.value().trim().to_owned()),
+        Value::Integer(number) => Some(number.value().to_string()),
+        Value::Float(number) => Some(number.value().to_string()),
+        Value::Boolean(truth) => Some(truth.value().to_string()),
+        Value::Datetime(_) | Value::Array(_) | Value::InlineTable(_) => None,
+    }
+}
+
+fn set(config: &mut Config, key: &str, value: &str) -> Result<(), Rejection> {
+    match key {
+        "state_dir" => config.state_dir = absolute_path(value)?,
+        "data_dir" => config.data_dir = absolute_path(value)?,
+        "driver_root" => config.driver_root = absolute_path(value)?,
+        "cgroup_root" => config.cgroup_root = absolute_path(value)?,
+        "runtime" => config.runtime = Some(runtime(value)?),
+        "policy" => config.policy = Policy::parse(value)?,
+        "min_free" => config.min_free = Bytes::parse(value)?,
+        "idle_below" => config.idle_below = Bytes::parse(value)?,
+        "context_reserve" => config.context_reserve = ContextReserve::parse(value)?,
+        "enforce" => config.enforce = Enforce::parse(value)?,
+        "nvml_timeout" => config.nvml_timeout = units::duration(value)?,
+        "pending_timeout" => config.pending_timeout = units::duration(value)?,
+        "lock_timeout" => config.lock_timeout = units::duration(value)?,
+        "syslog" if units::boolean(value) == Ok(false) => config.syslog = None,
+        "syslog" => config.syslog = Some(absolute_path(value)?),
+        "log" => config.log = LogLevel::parse(value)?,
+        _ => return Err(Rejection::UnknownKey),
+    }
+    Ok(())
+}
+
+fn set_quota(config: &mut Config, path: &[&str], value: &str) -> Result<(), Rejection> {
+    match path {
+        [key] if key.eq_ignore_ascii_case("default") => config.quota.default = quota(value)?,
+        [table, user] if table.eq_ignore_ascii_case("users") => {
+            config.quota.users.insert((*user).to_owned(), quota(value)?);
+        }
+        _ => return Err(Rejection::UnknownKey),
+    }
+    Ok(())
+}
+
+fn absolute_path(text: &str) -> Parsed<PathBuf> {
+    if !text.starts_with('/') || text.contains(char::is_control) {
+        return Err("is not an absolute path: start it with /".into());
+    }
+    Ok(text.into())
+}
+
+/// A program's name, or its absolute path.
+fn runtime(text: &str) -> Parsed<PathBuf> {
+    if text.is_empty() || text.contains('/') {
+        return absolute_path(text);
+    }
+    match text.to_ascii_lowercase().as_str() {
+        known @ ("runc" | "crun") => Ok(known.into()),
+        _ => Ok(text.into()),
+    }
+}
+
+fn quota(text: &str) -> Parsed<Option<f64>> {
+    if text.eq_ignore_ascii_case("unlimited") {
+        return Ok(None);
+    }
+    match Ratio::parse(text) {
+        Some(worth) => Ok(Some(worth.to_f64())),
+        None => Err("is not a number of GPUs: write it like 2, 0.5 or \"unlimited\"".into()),
+    }
+}

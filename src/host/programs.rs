@@ -1,0 +1,59 @@
+//! Finds programs, and becomes one.
+
+use crate::error::{Context, Result};
+use nix::errno::Errno;
+use std::convert::Infallible;
+use std::env;
+use std::ffi::{CString, OsString};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+/// The `PATH` for what runs as root, in place of the caller's or the image's.
+pub const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+pub fn is_program(path: &Path) -> bool {
+    path.metadata()
+        .is_ok_and(|found| found.is_file() && found.mode() & 0o111 != 0)
+}
+
+/// This program's own path, even if an upgrade has just replaced the file.
+pub fn own_path() -> Result<PathBuf> {
+    let path = env::current_exe().context("find this program's path")?;
+    match path
+        .to_str()
+        .and_then(|path| path.strip_suffix(" (deleted)"))
+    {
+        Some(replaced) => Ok(replaced.into()),
+        None => Ok(path),
+    }
+}
+
+/// Whether `exec` may find `program`. Its own answer would be "permission denied" whenever a
+/// directory in `PATH` is closed to this user.
+pub fn may_exist(program: &Path) -> bool {
+    if program.as_os_str().as_encoded_bytes().contains(&b'/') {
+        return program.try_exists().unwrap_or(true);
+    }
+    match env::var_os("PATH") {
+        Some(path) => env::split_paths(&path).any(|folder| folder.join(program).is_file()),
+        None => true,
+    }
+}
+
+/// Becomes `arguments[0]`, which is found as a shell would find it. Unlike `Command::exec`, this
+/// leaves the signal settings as they are.
+pub fn exec(arguments: &[OsString], env: Option<&[OsString]>) -> nix::Result<Infallible> {
+    let arguments = c_strings(arguments)?;
+    let program = arguments.first().ok_or(Errno::EINVAL)?;
+    match env {
+        Some(env) => nix::unistd::execvpe(program, &arguments, &c_strings(env)?),
+        None => nix::unistd::execvp(program, &arguments),
+    }
+}
+
+fn c_strings(words: &[OsString]) -> nix::Result<Vec<CString>> {
+    words
+        .iter()
+        .map(|word| CString::new(word.as_encoded_bytes()).or(Err(Errno::EINVAL)))
+        .collect()
+}

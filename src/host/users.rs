@@ -1,0 +1,124 @@
+//! Users' names, and who this process is.
+
+use super::logging::OrLog;
+use nix::unistd::{User, geteuid};
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::sync::LazyLock;
+
+/// How a user namespace shows a user that it has no number for.
+const NOBODY: u32 = 65534;
+
+/// The user's name, or else the number as text.
+pub fn name(uid: u32) -> String {
+    let user = User::from_uid(uid.into()).or_log(format_args!("look up user {uid}"));
+    user.flatten()
+        .map_or_else(|| uid.to_string(), |user| user.name)
+}
+
+/// One line of `/proc/self/uid_map`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct IdRange {
+    inside: u32,
+    outside: u32,
+    length: u32,
+}
+
+impl IdRange {
+    /// The only range of a process that is in no user namespace.
+    const ALL: Self = Self {
+        inside: 0,
+        outside: 0,
+        length: u32::MAX,
+    };
+
+    fn parse(line: &str) -> Option<Self> {
+        let mut numbers = line.split_whitespace().flat_map(str::parse);
+        Some(Self {
+            inside: numbers.next()?,
+            outside: numbers.next()?,
+            length: numbers.next()?,
+        })
+    }
+
+    fn to_outside(self, uid: u32) -> Option<u32> {
+        let offset = uid.checked_sub(self.inside)?;
+        if offset >= self.length {
+            return None;
+        }
+        self.outside.checked_add(offset)
+    }
+}
+
+/// Who and where this process is.
+#[derive(Clone, Debug)]
+pub struct Identity {
+    /// As this user namespace sees it, so 0 under rootless Podman.
+    pub euid: u32,
+    /// Empty if it cannot be read.
+    pub boot_id: String,
+    pub pid_namespace: u64,
+    uid_map: Vec<IdRange>,
+}
+
+impl Identity {
+    pub fn current() -> &'static Self {
+        static CURRENT: LazyLock<Identity> = LazyLock::new(Identity::read);
+        &CURRENT
+    }
+
+    fn read() -> Self {
+        let uid_map = match fs::read_to_string("/proc/self/uid_map").or_log("read the uid_map") {
+            Some(map) => map.lines().filter_map(IdRange::parse).collect(),
+            None => vec![IdRange::ALL],
+        };
+        let boot_id = procfs::sys::kernel::random::boot_id().or_log("read the boot ID");
+        let pid_namespace = fs::metadata("/proc/self/ns/pid").or_log("find the PID namespace");
+        Self {
+            euid: geteuid().as_raw(),
+            boot_id: boot_id.unwrap_or_default(),
+            pid_namespace: pid_namespace.map_or(0, |link| link.ino()),
+            uid_map,
+        }
+    }
+
+    fn in_user_namespace(&self) -> bool {
+        self.uid_map != [IdRange::ALL]
+    }
+
+    pub fn is_root(&self) -> bool {
+        self.euid == 0 && !self.in_user_namespace()
+    }
+
+    /// The host's number for a user ID that is seen here. `None` if this namespace has none.
+    pub fn host_uid(&self, seen: u32) -> Option<u32> {
+        if self.in_user_namespace() && seen == NOBODY {
+            return None;
+        }
+        self.uid_map.iter().find_map(|range| range.to_outside(seen))
+    }
+
+    /// This user's ID on the host.
+    pub fn uid(&self) -> u32 {
+        self.host_uid(self.euid).unwrap_or(self.euid)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rootless_ids_map_to_the_hosts() {
+        let uid_map = ["0 1001 1", "1 100000 65536"].map(|line| IdRange::parse(line).unwrap());
+        let me = Identity {
+            euid: 0,
+            uid_map: uid_map.into(),
+            ..Identity::current().clone()
+        };
+        assert_eq!(me.uid(), 1001);
+        assert_eq!(me.host_uid(2), Some(100_001));
+        assert_eq!(me.host_uid(NOBODY), None);
+        assert!(!me.is_root());
+    }
+}

@@ -1,0 +1,149 @@
+//! The host's settings that decide where a request fits.
+
+use super::request::Policy;
+use super::units::{self, Bytes, Parsed};
+use std::collections::BTreeMap;
+
+/// The least memory that a framework is left with beside the context's reserve. It must not be
+/// zero, because TensorFlow reads a fraction of 0 as "everything".
+const LEAST_USABLE: Bytes = Bytes::mib(64);
+
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct Rules {
+    pub policy: Policy,
+    pub min_free: Bytes,
+    pub idle_below: Bytes,
+    pub context_reserve: ContextReserve,
+    /// Whether a share may go only where the driver can cap it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub require_cap: bool,
+}
+
+impl Default for Rules {
+    fn default() -> Self {
+        Self {
+            policy: Policy::Spread,
+            min_free: Bytes::mib(1024),
+            idle_below: Bytes::mib(256),
+            context_reserve: ContextReserve::Auto,
+            require_cap: false,
+        }
+    }
+}
+
+impl Rules {
+    pub fn least_share(&self) -> Bytes {
+        self.context_reserve.least() + LEAST_USABLE
+    }
+}
+
+/// When shares get the driver's hard limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Enforce {
+    Auto,
+    Require,
+    Off,
+}
+
+impl Enforce {
+    pub fn parse(text: &str) -> Parsed<Self> {
+        let options = [
+            ("auto", Self::Auto),
+            ("require", Self::Require),
+            ("off", Self::Off),
+        ];
+        units::choice(text, &options)
+    }
+}
+
+/// How many GPUs' worth each user may hold at once. `None` is no limit.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Quotas {
+    pub default: Option<f64>,
+    /// By name or numeric ID.
+    pub users: BTreeMap<String, Option<f64>>,
+}
+
+/// The part of each share that is left for CUDA's context.
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(from = "Bytes", into = "Bytes")]
+pub enum ContextReserve {
+    Auto,
+    Fixed(Bytes),
+}
+
+impl From<Bytes> for ContextReserve {
+    fn from(reserve: Bytes) -> Self {
+        Self::Fixed(reserve)
+    }
+}
+
+impl From<ContextReserve> for Bytes {
+    fn from(reserve: ContextReserve) -> Self {
+        reserve.least()
+    }
+}
+
+impl ContextReserve {
+    const SMALL: Bytes = Bytes::mib(512);
+    /// A context on an H100 takes about 540 MiB, and cuBLAS and cuDNN come on top.
+    const LARGE: Bytes = Bytes::mib(1024);
+    /// A GPU that is sold as 48 GB has a capacity of 44.4 GiB when ECC is on.
+    const LARGE_GPU: Bytes = Bytes::mib(44 << 10);
+
+    pub fn parse(text: &str) -> Parsed<Self> {
+        if text.eq_ignore_ascii_case("auto") {
+            return Ok(Self::Auto);
+        }
+        match Bytes::parse(text) {
+            Ok(size) => Ok(Self::Fixed(size)),
+            Err(why) => Err(format!("{why}, or \"auto\"")),
+        }
+    }
+
+    /// The reserve of the smallest share.
+    pub fn least(self) -> Bytes {
+        match self {
+            Self::Auto => Self::SMALL,
+            Self::Fixed(reserve) => reserve,
+        }
+    }
+
+    /// The larger reserve takes at most half of a share, so that a small share stays usable.
+    pub fn of(self, share: Bytes, capacity: Bytes) -> Bytes {
+        if self == Self::Auto && capacity >= Self::LARGE_GPU {
+            return Bytes::mib(share.whole_mib() / 2).clamp(Self::SMALL, Self::LARGE);
+        }
+        self.least()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_automatic_reserve_grows_with_the_gpu_and_the_share() {
+        for (share, capacity, reserve) in [
+            (20_270, 81_080, 1024),
+            (11_000, 45_458, 1024),
+            (10_000, 40_326, 512),
+            (2048, 81_080, 1024),
+            (1536, 81_080, 768),
+            (1024, 81_080, 512),
+            (576, 81_080, 512),
+        ] {
+            let found = ContextReserve::Auto.of(Bytes::mib(share), Bytes::mib(capacity));
+            assert_eq!(found, Bytes::mib(reserve), "{share} MiB of {capacity}");
+        }
+    }
+
+    #[test]
+    fn a_fixed_reserve_sets_the_smallest_share() {
+        let rules = Rules {
+            context_reserve: ContextReserve::parse("2GiB").unwrap(),
+            ..Rules::default()
+        };
+        assert_eq!(rules.least_share(), Bytes::mib(2048) + LEAST_USABLE);
+    }
+}
