@@ -1,42 +1,42 @@
-//! What must hold for any input to the parsers that we wrote. `fuzz/` and the property tests call these.
-
-#![allow(clippy::unwrap_used)]
+//! What must hold for any input to tfgpu's own parsers. The fuzzer and the property tests call these.
 
 use crate::engines::runc::args::Call;
-use crate::host::users::Identity as Me;
-use crate::ledger::{Lease, LeaseId, Life};
-use crate::model::request::Request;
+use crate::host::users::Identity;
+use crate::ledger::liveness;
+use crate::model::record::Record;
+use crate::model::request::{Key, Request};
+use crate::model::snapshot::Liveness;
 use crate::model::units::Bytes;
-use crate::testing::edit;
-use crate::workload::oci::{Spec, Subject};
-use std::{ffi::OsString, os::unix::ffi::OsStringExt};
+use crate::testing::{edit, lease_id};
+use crate::workload::oci::{GpuContainer, Spec};
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
 
-/// Lines of `KEY=VALUE`.
+/// The input is lines of `KEY=VALUE`.
 pub fn request(input: &[u8]) {
     let text = String::from_utf8_lossy(input);
     let pairs = text.split('\n').filter_map(|line| line.split_once('='));
     match Request::from_annotations(pairs.map(|(key, value)| (format!("tfgpu.{key}"), value))) {
         Ok(None) => {}
-        Ok(Some(read)) => {
-            let capacity = Bytes::mib(81_080);
-            assert!(read.typed.contains_key("memory") || read.share.on(capacity) <= capacity);
-            assert!(!read.summary().contains(char::is_control));
-            assert_eq!(
-                read.pinned(read.assigned("main").unwrap_or_default()).share,
-                read.share
-            );
-            assert_eq!(Request::from_typed(read.typed.clone()), Ok(read));
-        }
+        Ok(Some(request)) => check_request(request),
         Err(error) => assert!(!error.message().contains(char::is_control), "{error:?}"),
     }
 }
 
-/// Arguments with a space between them.
+fn check_request(request: Request) {
+    let capacity = Bytes::mib(81_080);
+    assert!(request.typed.get(Key::Memory).is_some() || request.share.on(capacity) <= capacity);
+    assert!(!request.summary().contains(char::is_control));
+    let assigned = request.assigned.clone().unwrap_or_default();
+    let pinned = request.pinned(assigned.gpus_of("main").unwrap_or_default());
+    assert_eq!(pinned.share, request.share);
+    assert_eq!(Request::from_settings(request.typed.clone()), Ok(request));
+}
+
+/// The input is arguments with a space between them.
 pub fn argv(input: &[u8]) {
-    let arguments: Vec<OsString> = input
-        .split(|byte| *byte == b' ')
-        .map(|word| OsString::from_vec(word.into()))
-        .collect();
+    let words = input.split(|byte| *byte == b' ');
+    let arguments: Vec<OsString> = words.map(|word| OsString::from_vec(word.into())).collect();
     let call = Call::parse(&arguments);
     let flags = [
         call.global("config"),
@@ -45,33 +45,30 @@ pub fn argv(input: &[u8]) {
         call.flag("resources", "r"),
     ];
     for flag in flags.into_iter().flatten() {
-        assert!(
-            arguments[flag.span.clone()]
-                .last()
-                .unwrap()
-                .as_encoded_bytes()
-                .ends_with(flag.value.as_encoded_bytes())
-        );
+        let last_word = arguments[flag.span.end - 1].as_encoded_bytes();
+        assert!(last_word.ends_with(flag.value.as_encoded_bytes()));
     }
 }
 
 pub fn lease(input: &[u8]) {
-    let id = LeaseId::parse("0123456789abcdef").unwrap();
-    let Ok(lease) = Lease::parse(&id, input) else {
-        return;
+    let lease = match Record::parse(&lease_id(), input) {
+        Record::Valid(lease) | Record::Unreadable { guess: lease, .. } => lease,
+        Record::Damaged(_) => return,
     };
-    assert_eq!(lease.id, id);
-    assert!(lease.worth().is_finite() && !lease.label().contains(char::is_control));
-    // From another PID namespace, so that no made-up PID is looked at.
-    let mut me = Me::current().clone();
+    assert_eq!(lease.id, lease_id());
+    assert!(lease.worth().is_finite());
+    assert!(!lease.label("ann").contains(char::is_control));
+    assert!(Request::from_record(&lease.request).count > 0);
+    // It is judged from another PID namespace, so that no made-up PID is looked at.
+    let mut me = Identity::current().clone();
     me.pid_namespace = !lease.pid_namespace;
-    assert_ne!(lease.life(&me), Life::Running);
-    drop(Request::from_typed(lease.request));
+    assert_ne!(liveness::of(&lease, &me), Liveness::Running);
 }
 
 pub fn spec(input: &[u8]) {
-    drop(Subject::of(input));
+    drop(GpuContainer::of(input));
     if let Ok(once) = edit(input) {
-        assert_eq!(Spec::parse(&edit(&once).unwrap()), Spec::parse(&once));
+        let twice = edit(&once).map(|twice| Spec::parse(&twice));
+        assert_eq!(twice, Ok(Spec::parse(&once)));
     }
 }

@@ -5,6 +5,7 @@
 #![cfg_attr(
     not(test),
     warn(
+        clippy::let_underscore_must_use,
         clippy::unwrap_used,
         clippy::expect_used,
         clippy::panic,
@@ -30,12 +31,6 @@ mod testing;
 mod text;
 mod workload;
 
-// With the unwinder linked in, no start has to load libgcc_s.
-#[cfg(target_env = "gnu")]
-#[allow(unsafe_code)]
-#[link(name = "gcc_eh", kind = "static", modifiers = "-bundle")]
-unsafe extern "C" {}
-
 /// Runs `tfgpu` with this process's arguments, and returns its exit code.
 pub fn tfgpu() -> u8 {
     commands::main()
@@ -49,5 +44,5 @@ pub fn runtime() -> u8 {
 /// Runs `tfgpu-cluster` with this process's arguments, and returns its exit code.
 #[cfg(feature = "cluster")]
 pub fn cluster() -> u8 {
-    cluster::main()
+    commands::cluster::main()
 }

@@ -1,103 +1,176 @@
-//! Builders that unit tests share.
+//! Builders that the unit tests and the fuzzer share.
 
+use crate::error::Result;
+use crate::model::driver::{DeviceNode, DriverFiles, HostFile};
 use crate::model::gpu::{Gpu, GpuUuid};
+use crate::model::lease::LeaseId;
 use crate::model::request::Request;
+use crate::model::rules::Rules;
 use crate::model::units::Bytes;
-use crate::placement::{Card, Rules};
+use crate::placement::{Admission, Card, Decision, Occupancy, decide};
+use crate::workload::oci::{DeviceFacts, Hooks, Spec};
+use crate::workload::{Edits, FrameworkLimits};
 
 #[cfg(test)]
-pub fn seeded(cases: u32) -> proptest::test_runner::Config {
-    use proptest::test_runner::{Config, RngSeed};
-    Config {
-        cases,
-        rng_seed: RngSeed::Fixed(20_261_225),
-        failure_persistence: None,
-        ..Config::default()
-    }
+pub use for_tests::*;
+
+/// The ID in `LEASE_FORMAT_1`.
+pub fn lease_id() -> LeaseId {
+    LeaseId::from_number(0x0123_4567_89ab_cdef)
+}
+
+/// The UUID of the GPU at `index` in `cards`.
+pub fn uuid(index: u32) -> GpuUuid {
+    GpuUuid(format!("GPU-{index:04}aaaa"))
 }
 
 /// From text like `fraction=0.25 count=2`.
 pub fn request(text: &str) -> Request {
     let pairs = text.split(' ').map(|pair| pair.split_once('=').unwrap());
-    Request::from_annotations(pairs.map(|(key, value)| (format!("tfgpu.{key}"), value)))
-        .unwrap()
-        .unwrap()
+    let annotations = pairs.map(|(key, value)| (format!("tfgpu.{key}"), value));
+    Request::from_annotations(annotations).unwrap().unwrap()
 }
 
 /// Idle cards with these capacities in MiB.
 pub fn cards(capacities: &[u64]) -> Vec<Card> {
-    let gpu = |(index, mib): (u32, &u64)| Gpu {
-        index,
-        uuid: GpuUuid(format!("GPU-{index:04}aaaa")),
-        name: format!("Model {mib}"),
-        capacity: Bytes::mib(*mib),
-        ..Gpu::default()
-    };
-    (0..)
-        .zip(capacities)
-        .map(gpu)
-        .map(|gpu| Card {
+    let mut cards = Vec::new();
+    for (index, mib) in (0..).zip(capacities) {
+        let gpu = Gpu {
+            index,
+            uuid: uuid(index),
+            name: format!("Model {mib}"),
+            capacity: Bytes::mib(*mib),
+            ..Gpu::default()
+        };
+        cards.push(Card {
             gpu,
             ..Card::default()
-        })
-        .collect()
+        });
+    }
+    cards
 }
 
-/// Gives `spec` one made-up GPU, as an allocation would.
-pub fn edit(spec: &[u8]) -> crate::error::Result<Vec<u8>> {
-    use crate::host::driver::nodes::Node;
-    use crate::host::driver::{Files, HostFile};
-    use crate::workload::oci::{Gpus, Hooks, Spec};
-    let mut spec = Spec::parse(spec)?;
-    spec.undo_edits();
-    let (request, cards, rules) = (request("fraction=0.5"), cards(&[8000]), Rules::default());
-    let grants = crate::placement::place(&request, &cards, &[], &rules).unwrap();
-    let limits = crate::workload::limits::Limits::new(
-        &request,
-        &grants,
-        &cards,
-        &Default::default(),
-        Default::default(),
-    );
-    let library = HostFile {
+/// What the request gets on idle GPUs with these capacities in MiB.
+pub fn limits(text: &str, capacities: &[u64]) -> FrameworkLimits {
+    let request = request(text);
+    let occupancy = Occupancy::of_cards(cards(capacities), Vec::new(), Rules::default());
+    let Decision::Grant(placement) = decide(&occupancy, &Admission::new(&request)) else {
+        panic!("{text} does not fit");
+    };
+    FrameworkLimits::new(&request, &placement, occupancy.rules.context_reserve)
+}
+
+pub fn driver_files() -> DriverFiles {
+    let libcuda = HostFile {
         source: "/driver/libcuda.so.1.2".into(),
         name: "libcuda.so.1".into(),
     };
-    let files = Files {
-        libraries: vec![library],
+    DriverFiles {
+        libraries: vec![libcuda],
         smi: Some("/driver/smi".into()),
         sockets: Vec::new(),
+    }
+}
+
+/// Gives a spec one made-up GPU, as a start would.
+pub fn edit(spec: &[u8]) -> Result<Vec<u8>> {
+    let mut spec = Spec::parse(spec)?;
+    spec.undo_edits();
+    let devices = DeviceFacts {
+        gpu_major: Some(195),
+        rootless: false,
     };
-    let node = Node {
+    let facts = spec.facts(devices, "1.2");
+    let limits = limits("fraction=0.5", &[8000]);
+    let mut edits = Edits::for_container(
+        &lease_id(),
+        &limits,
+        "/ledger/files".as_ref(),
+        &facts,
+        &driver_files(),
+    );
+    edits.devices.facts = devices;
+    edits.devices.nodes.push(DeviceNode {
         path: "/dev/nvidia3".into(),
         source: "/dev/nvidia3".into(),
         major: 195,
         minor: 3,
-    };
-    let gpus = Gpus {
-        major: Some(195),
-        driver_version: "1.2".into(),
-        ..Gpus::default()
-    };
-    let lease = crate::ledger::LeaseId::parse("0123456789abcdef").unwrap();
-    let (folder, target) = ("/ledger/files".as_ref(), spec.target(&gpus));
-    let edits = crate::workload::Edits::for_container(
-        &lease,
-        &limits,
-        true,
-        folder,
-        &target,
-        (&files, vec![node]),
-    );
-    spec.apply(
-        &edits,
-        &gpus,
-        &Hooks {
-            program: "/tfgpu".into(),
-            lease,
-            arguments: Vec::new(),
-            timeout_seconds: 1,
-        },
-    )?;
+    });
+    edits.hooks = Some(Hooks {
+        program: "/tfgpu".into(),
+        lease: lease_id(),
+        arguments: Vec::new(),
+        search_path: "/bin",
+        timeout_seconds: 1,
+    });
+    spec.apply(&edits)?;
     Ok(spec.to_bytes())
+}
+
+#[cfg(test)]
+mod for_tests {
+    use super::*;
+    use crate::model::lease::{GpuShare, Lease, State};
+    use crate::model::snapshot::{Entry, Liveness};
+    use crate::model::state::HostState;
+    use proptest::test_runner::{Config, RngSeed};
+
+    /// Format 1 as it was first written. Every later release must read it whole.
+    pub const LEASE_FORMAT_1: &str = include_str!("../tests/fixtures/lease-v1.json");
+
+    pub fn seeded(cases: u32) -> Config {
+        Config {
+            cases,
+            rng_seed: RngSeed::Fixed(20_261_225),
+            failure_persistence: None,
+            ..Config::default()
+        }
+    }
+
+    pub fn use_outside(card: &mut Card, mib: u64) {
+        card.outside = Bytes::mib(mib);
+        card.gpu.used += card.outside;
+    }
+
+    /// A host with idle GPUs of these capacities in MiB, and an empty ledger.
+    pub fn host(capacities: &[u64]) -> HostState {
+        let gpus: Vec<Gpu> = cards(capacities).into_iter().map(|card| card.gpu).collect();
+        let mut state = HostState::default();
+        state.inventory.count = gpus.len();
+        state.inventory.uuids = Some(gpus.iter().map(|gpu| gpu.uuid.clone()).collect());
+        state.inventory.gpus = gpus;
+        state
+    }
+
+    /// `number` is both the record's ID and its order in the ledger.
+    fn entry(number: u64, state: State) -> Entry {
+        let lease = Lease {
+            id: LeaseId::from_number(number),
+            since: number,
+            state,
+            ..Lease::default()
+        };
+        Entry {
+            lease,
+            liveness: Liveness::Running,
+            own: true,
+        }
+    }
+
+    /// A running lease of `mib` on one GPU of 8000 MiB.
+    pub fn bound(number: u64, gpu_index: u32, mib: u64) -> Entry {
+        let mut entry = entry(number, State::Bound);
+        entry.lease.gpus.push(GpuShare {
+            uuid: uuid(gpu_index),
+            share: Bytes::mib(mib),
+            capacity: Bytes::mib(8000),
+        });
+        entry
+    }
+
+    pub fn waiting(number: u64, text: &str) -> Entry {
+        let mut entry = entry(number, State::Waiting);
+        entry.lease.request = request(text).waiter_record();
+        entry
+    }
 }

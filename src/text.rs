@@ -2,17 +2,20 @@
 
 /// Escapes whatever could move a cursor, start a line or reorder one.
 pub fn plain(text: &str) -> String {
-    let mut out = String::with_capacity(text.len());
+    let mut escaped = String::with_capacity(text.len());
     for c in text.chars() {
-        if c.is_control()
-            || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-        {
-            out.extend(c.escape_default());
+        if c.is_control() || changes_layout(c) {
+            escaped.extend(c.escape_default());
         } else {
-            out.push(c);
+            escaped.push(c);
         }
     }
-    out
+    escaped
+}
+
+/// Unicode's line separators, and its marks for the direction of text.
+fn changes_layout(c: char) -> bool {
+    matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// At most `most` characters, ending in an ellipsis where some were cut.
@@ -46,16 +49,21 @@ pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> &'a
 }
 
 pub fn join<T: ToString>(items: impl IntoIterator<Item = T>, separator: &str) -> String {
-    items
-        .into_iter()
-        .map(|item| item.to_string())
-        .collect::<Vec<_>>()
-        .join(separator)
+    // The items are not collected first, because a spec's search path can have millions.
+    let mut joined = String::new();
+    for (position, item) in items.into_iter().enumerate() {
+        if position > 0 {
+            joined += separator;
+        }
+        joined += &item.to_string();
+    }
+    joined
 }
 
 /// The line, counted from 1, that holds byte `at`.
-pub fn line_at(text: &str, at: usize) -> usize {
-    1 + text.bytes().take(at).filter(|byte| *byte == b'\n').count()
+pub fn line_at(text: impl AsRef<[u8]>, at: usize) -> usize {
+    let before = text.as_ref().iter().take(at);
+    1 + before.filter(|byte| **byte == b'\n').count()
 }
 
 /// `1 GPU`, `2 GPUs`.

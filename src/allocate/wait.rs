@@ -1,142 +1,153 @@
 //! Waiting for room. The queue is the ledger's waiting records, oldest first.
 
-use super::{Allocator, Ask, Attempt, Reservation};
-use crate::error::{Context, Error, Result};
-use crate::ledger::{Lease, LeaseId, Life, Snapshot, State};
-use crate::model::gpu::{Gpu, Inventory};
-use crate::model::units::Bytes;
-use crate::placement::occupancy::Reading;
+use super::applicant::released;
+use super::{Allocator, Applicant, Attempt, Started};
+use crate::error::{Error, Result};
+use crate::host::logging::OrLog;
+use crate::model::gpu::Inventory;
+use crate::model::lease::LeaseId;
+use crate::model::snapshot::{Liveness, Snapshot};
+use crate::model::state::HostState;
+use crate::placement::{Decision, Occupancy, Patience, Standing, decide};
+use log::debug;
+use std::thread;
 use std::time::{Duration, Instant};
 
-/// How often a waiter reads the ledger: the first in line, and at the least.
-const POLL: [Duration; 2] = [Duration::from_millis(100), Duration::from_secs(1)];
-/// How often it reads NVML while the ledger stands still, for memory that others give back.
-const SURVEY: Duration = Duration::from_secs(5);
+/// A waiter reads the ledger less often the further back it is, by this much for each place.
+const PAUSE_PER_PLACE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// How often a waiter reads NVML while the ledger stands still, to notice memory that others free.
+const NVML_INTERVAL: Duration = Duration::from_secs(5);
+/// An ended job's memory can take a few readings of NVML to go.
+const TRIES_AFTER_A_CHANGE: u32 = 3;
 
 impl Allocator<'_> {
-    /// Takes room within `patience`, or refuses. `show` is told each new place in the queue, from 1.
+    /// Takes room within `limit`, or refuses. `show` is told each new position in the queue, from 1.
     pub fn wait(
         &self,
-        ask: &mut Ask,
-        patience: Duration,
+        mut applicant: Applicant,
+        limit: Duration,
         show: impl FnMut(usize),
-    ) -> Result<Reservation> {
-        let inventory = self.inventory(ask.request)?;
-        let refusal = match self.attempt(ask, inventory.clone(), Snapshot::default())? {
-            Attempt::Granted(reservation) => return Ok(*reservation),
-            Attempt::Refused {
-                error,
-                may_pass: false,
-                ..
-            } => return self.fall_back(ask, error),
-            Attempt::Refused { error, .. } => error,
+    ) -> Result<Started<'_>> {
+        let inventory = match self.attempt(&applicant, Patience::MayQueue)? {
+            Attempt::Started(started) => return Ok(*started),
+            Attempt::NotYet(inventory) => inventory,
         };
-        let id = LeaseId::random().context("get random bytes")?;
-        let place = Lease {
-            id: id.clone(),
-            state: State::Waiting,
-            ..ask.lease.clone()
-        };
-        self.ledger
-            .lock_only(self.config.lock_timeout)?
-            .rewrite(&place)?;
-        ask.place = Some(place);
-        let outcome = self.queue(ask, &id, inventory, (patience, refusal), show);
-        outcome.or_else(|error| {
-            self.ledger
-                .end(&id)
-                .and_then(|()| self.fall_back(ask, error))
-        })
-    }
+        let waiter = applicant.waiter()?;
+        let id = waiter.id.clone();
+        self.reader
+            .ledger
+            .lock(self.config().lock_timeout)?
+            .write(&waiter)?;
+        applicant.standing = Standing::Queued(waiter);
+        debug!("waiting in the queue as {id}");
 
-    fn queue(
-        &self,
-        ask: &Ask,
-        place: &LeaseId,
-        inventory: Inventory,
-        (patience, mut refusal): (Duration, Error),
-        mut show: impl FnMut(usize),
-    ) -> Result<Reservation> {
-        let mut hopeful = Reading {
-            inventory: unused(inventory),
-            ..Reading::default()
-        };
-        let (start, mut surveyed) = (Instant::now(), Instant::now());
-        let (mut shown, mut seen, mut tries) = (0, Vec::new(), 0);
-        while start.elapsed() < patience {
-            let snapshot = self.ledger.snapshot()?;
-            let waiters = || {
-                snapshot
-                    .living()
-                    .filter(|entry| entry.lease.state == State::Waiting)
-            };
-            let number = 1 + waiters()
-                .position(|entry| entry.lease.id == *place)
-                .ok_or_else(|| {
-                    Error::no_room(
-                        "this job's place in the queue was released: run it again to queue afresh",
-                    )
-                })?;
-            if std::mem::replace(&mut shown, number) != number {
-                show(number);
-            }
-            // NVML is slow, so it is read only when the leases alone would leave room. An ended job's
-            // memory may take a few readings to go.
-            let now = outline(&snapshot);
-            if now != seen {
-                seen = now;
-                let books = ask.books(&hopeful, &snapshot, self.config);
-                tries = if books
-                    .decide(ask.request, ask.lease.uid, ask.lease.quota)
-                    .is_ok()
-                {
-                    3
-                } else {
-                    0
-                };
-            }
-            if tries > 0 || surveyed.elapsed() >= SURVEY {
-                let inventory = self.inventory(ask.request);
-                // A GPU that was cordoned when the wait began has not been read until now.
-                if let Ok(inventory) = &inventory {
-                    hopeful.inventory = unused(inventory.clone());
-                }
-                match inventory.and_then(|inventory| self.attempt(ask, inventory, snapshot)) {
-                    Ok(Attempt::Granted(reservation)) => return Ok(*reservation),
-                    // A passing fault of the host must not cost a place that took hours.
-                    Ok(Attempt::Refused { error, .. }) | Err(error) => refusal = error,
-                }
-                (surveyed, tries) = (Instant::now(), tries.max(1) - 1);
-            }
-            let pause = POLL[0]
-                .saturating_mul(number.try_into().unwrap_or(u32::MAX))
-                .min(POLL[1]);
-            std::thread::sleep(pause.min(patience.saturating_sub(start.elapsed())));
+        let outcome = self.wait_in_queue(&applicant, &id, inventory, limit, show);
+        if outcome.is_err() {
+            self.reader.ledger.end(&id).or_log("leave the queue");
         }
-        let waited = humantime::format_duration(patience);
-        Err(Error {
-            summary: format!("gave up after {waited}: {}", refusal.summary),
-            ..refusal
+        outcome
+    }
+
+    fn wait_in_queue(
+        &self,
+        applicant: &Applicant,
+        id: &LeaseId,
+        inventory: Inventory,
+        limit: Duration,
+        mut show: impl FnMut(usize),
+    ) -> Result<Started<'_>> {
+        let deadline = Instant::now() + limit;
+        let mut pacer = Pacer::new(self, inventory);
+        let mut shown = None;
+        while Instant::now() < deadline {
+            let snapshot = self.reader.ledger.snapshot()?;
+            let position = snapshot.queue_position(id).ok_or_else(released)?;
+            if shown != Some(position) {
+                shown = Some(position);
+                show(position);
+            }
+            if pacer.is_worth_trying(snapshot, applicant) {
+                match self.attempt(applicant, Patience::InQueue) {
+                    Ok(Attempt::Started(started)) => return Ok(*started),
+                    Ok(Attempt::NotYet(inventory)) => pacer.tried(Some(inventory)),
+                    Err(error) if self.reader.ledger.living(id).is_none() => return Err(error),
+                    // A passing fault of the host must not cost a place that took hours to reach.
+                    Err(error) => {
+                        debug!("staying in the queue although {}", error.first_line());
+                        pacer.tried(None);
+                    }
+                }
+            }
+            thread::sleep(
+                pause_at(position).min(deadline.saturating_duration_since(Instant::now())),
+            );
+        }
+        self.last_attempt(applicant).map_err(|error| Error {
+            summary: format!(
+                "gave up after {}: {}",
+                humantime::format_duration(limit),
+                error.summary
+            ),
+            ..error
         })
     }
 }
 
-/// The same cards with no memory in use.
-fn unused(inventory: Inventory) -> Inventory {
-    let idle = |gpu| Gpu {
-        used: Bytes::ZERO,
-        processes: Some(Vec::new()),
-        ..gpu
-    };
-    Inventory {
-        gpus: inventory.gpus.into_iter().map(idle).collect(),
-        ..inventory
-    }
+fn pause_at(position: usize) -> Duration {
+    let position = position.try_into().unwrap_or(u32::MAX);
+    PAUSE_PER_PLACE.saturating_mul(position).min(LONGEST_PAUSE)
 }
 
-fn outline(snapshot: &Snapshot) -> Vec<(LeaseId, Life)> {
-    snapshot
-        .living()
-        .map(|entry| (entry.lease.id.clone(), entry.life))
-        .collect()
+/// Decides when a waiter reads NVML. That is slow, so it is read mainly when the leases alone would
+/// leave room.
+struct Pacer {
+    /// The GPUs as they were last read, but with no memory in use.
+    hopeful: HostState,
+    records_seen: Vec<(LeaseId, Liveness)>,
+    tries_left: u32,
+    last_try: Instant,
+}
+
+impl Pacer {
+    fn new(allocator: &Allocator, inventory: Inventory) -> Self {
+        let hopeful = HostState {
+            rules: allocator.config().rules(),
+            inventory: inventory.idle(),
+            ..HostState::default()
+        };
+        Self {
+            hopeful,
+            records_seen: Vec::new(),
+            tries_left: 0,
+            last_try: Instant::now(),
+        }
+    }
+
+    fn is_worth_trying(&mut self, snapshot: Snapshot, applicant: &Applicant) -> bool {
+        let living = snapshot.living.iter();
+        let records: Vec<_> = living
+            .map(|entry| (entry.lease.id.clone(), entry.liveness))
+            .collect();
+        if records != self.records_seen {
+            self.records_seen = records;
+            self.hopeful.snapshot = snapshot;
+            let occupancy = Occupancy::new(&self.hopeful, &applicant.standing);
+            self.tries_left = match decide(&occupancy, &applicant.admission(Patience::InQueue)) {
+                Decision::Grant(_) => TRIES_AFTER_A_CHANGE,
+                _ => 0,
+            };
+        }
+        self.tries_left > 0 || self.last_try.elapsed() >= NVML_INTERVAL
+    }
+
+    /// `inventory` is what the try read, if it got that far.
+    fn tried(&mut self, inventory: Option<Inventory>) {
+        self.last_try = Instant::now();
+        self.tries_left = self.tries_left.saturating_sub(1);
+        // It may have a GPU that was cordoned, and so not read, when the wait began.
+        if let Some(inventory) = inventory {
+            self.hopeful.inventory = inventory.idle();
+        }
+    }
 }

@@ -1,85 +1,144 @@
 //! Publishes one node's report.
 
-use super::node_report::{ANNOTATION, Report};
-use super::{Host, log};
+use super::node_report::{ANNOTATION, Gist, NodeReport};
 use crate::error::{Context, Result};
-use k8s_openapi::api::{coordination::v1::Lease, core::v1::Node};
+use crate::host::config::{self, Config};
+use crate::host::{files, logging};
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{Api, Patch, PatchParams};
 use serde_json::json;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
 use std::time::{Duration, Instant};
+use tokio::process::Command;
+use tokio::time::{sleep, timeout};
 
 const HEARTBEAT: Duration = Duration::from_secs(10);
-/// Enough for three missed heartbeats, or one reading that takes all of `nvml_timeout`.
+/// This covers three missed heartbeats, or one reading that takes all of `nvml_timeout`.
 const VALID_FOR: Duration = Duration::from_secs(45);
+
+/// Where the agent's container finds the node's files.
+pub struct NodeFiles {
+    pub root: PathBuf,
+    /// As the node names it.
+    pub config: Option<PathBuf>,
+}
+
+impl NodeFiles {
+    /// The node's config, with its paths as this process sees them.
+    pub fn load_config(&self) -> Result<Config> {
+        let default = self.locate(config::DEFAULT_PATH.as_ref());
+        let mut config = match self.config.clone().or_else(config::path_from_env) {
+            Some(named) => Config::load(Some(&self.locate(&named)))?,
+            None if default.exists() => Config::load(Some(&default))?,
+            None => Config::default(),
+        };
+        config.state_dir = self.locate(&config.state_dir);
+        config.data_dir = self.locate(&config.data_dir);
+        config.driver_root = self.locate(&config.driver_root);
+        config.cgroup_root = self.locate(&config.cgroup_root);
+        Ok(config)
+    }
+
+    fn locate(&self, path: &Path) -> PathBuf {
+        if path.is_relative() {
+            return path.to_owned();
+        }
+        files::under(&self.root, path)
+    }
+}
 
 pub async fn run(
     client: kube::Client,
     namespace: &str,
     node: &str,
     interval: Duration,
-    host: &Host,
+    files: &NodeFiles,
 ) -> Result<()> {
-    let owner = Api::<Node>::all(client.clone())
-        .get_metadata(node)
-        .await
-        .context(format!("find the node {node}"))?;
-    let leases = Api::<Lease>::namespaced(client, namespace);
-    let mut sent = None;
+    let found = Api::<Node>::all(client.clone()).get_metadata(node).await;
+    let publisher = Publisher {
+        leases: Api::namespaced(client, namespace),
+        node,
+        node_uid: found.context(format!("find the node {node}"))?.metadata.uid,
+        valid_for: VALID_FOR + interval,
+    };
+    let mut published: Option<(Gist, Instant)> = None;
     loop {
-        let report = survey(host)
+        let report = read_in_child(files)
             .await
-            .unwrap_or_else(|error| Report::failed(error.message()));
+            .unwrap_or_else(|error| NodeReport::failed(error.message()));
         let gist = report.gist();
-        if sent
+        let is_due = published
             .as_ref()
-            .is_none_or(|(last, at): &(_, Instant)| *last != gist || at.elapsed() >= HEARTBEAT)
-        {
-            let lease = json!({
-                "apiVersion": "coordination.k8s.io/v1", "kind": "Lease",
-                "metadata": {
-                    "name": node,
-                    "annotations": {ANNOTATION: json!(report).to_string()},
-                    // So that it goes when the node does.
-                    "ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": node, "uid": owner.metadata.uid}],
-                },
-                "spec": {
-                    "holderIdentity": node,
-                    "leaseDurationSeconds": (VALID_FOR + interval).as_secs(),
-                    "renewTime": MicroTime(Timestamp::now()),
-                },
-            });
-            let (options, patch) = (
-                PatchParams::apply("tfgpu-agent").force(),
-                Patch::Apply(lease),
-            );
-            match tokio::time::timeout(HEARTBEAT, leases.patch_metadata(node, &options, &patch))
-                .await
-            {
-                Ok(Ok(_)) => sent = Some((gist, Instant::now())),
-                Ok(Err(error)) => log(format_args!("cannot publish the report: {error}")),
-                Err(_) => log("cannot publish the report: the API server does not answer"),
+            .is_none_or(|(last, at)| *last != gist || at.elapsed() >= HEARTBEAT);
+        if is_due {
+            match publisher.publish(&report).await {
+                Ok(()) => published = Some((gist, Instant::now())),
+                Err(error) => logging::notice(error.message()),
             }
-            report.error.iter().for_each(log);
+            if let Some(why) = &report.error {
+                logging::notice(why);
+            }
         }
-        tokio::time::sleep(interval).await;
+        sleep(interval).await;
     }
 }
 
-/// In a process of its own, because reading NVML forks, and this one has threads.
-async fn survey(host: &Host) -> Result<Report> {
-    let mut command = tokio::process::Command::new("/proc/self/exe");
+/// Reading NVML forks, and this process has threads, so another process reads the node.
+async fn read_in_child(files: &NodeFiles) -> Result<NodeReport> {
+    let mut command = Command::new("/proc/self/exe");
     command
         .arg("report")
         .arg("--host-root")
-        .arg(&host.host_root)
+        .arg(&files.root)
         .kill_on_drop(true);
-    command.args(
-        host.config
-            .iter()
-            .flat_map(|path| ["--config".as_ref(), path.as_os_str()]),
-    );
-    let doing = "read the node";
-    serde_json::from_slice(&command.output().await.context(doing)?.stdout).context(doing)
+    if let Some(config) = &files.config {
+        command.arg("--config").arg(config);
+    }
+    // The child's debug log goes where the agent's own does.
+    command.stdout(Stdio::piped()).stderr(Stdio::inherit());
+    let child = command.spawn().context("read the node")?;
+    let output = child.wait_with_output().await.context("read the node")?;
+    serde_json::from_slice(&output.stdout).context("read the node")
+}
+
+struct Publisher<'a> {
+    leases: Api<Lease>,
+    node: &'a str,
+    node_uid: Option<String>,
+    valid_for: Duration,
+}
+
+impl Publisher<'_> {
+    async fn publish(&self, report: &NodeReport) -> Result<()> {
+        let node = self.node;
+        let lease = Patch::Apply(json!({
+            "apiVersion": "coordination.k8s.io/v1",
+            "kind": "Lease",
+            "metadata": {
+                "name": node,
+                "annotations": {ANNOTATION: json!(report).to_string()},
+                // The report is deleted along with its node.
+                "ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": node, "uid": self.node_uid}],
+            },
+            "spec": {
+                "holderIdentity": node,
+                "leaseDurationSeconds": self.valid_for.as_secs(),
+                "renewTime": MicroTime(Timestamp::now()),
+            },
+        }));
+        let options = PatchParams::apply("tfgpu-agent").force();
+        match timeout(
+            HEARTBEAT,
+            self.leases.patch_metadata(node, &options, &lease),
+        )
+        .await
+        {
+            Ok(answer) => answer.map(drop).context("publish the report"),
+            Err(_) => Err("the API server does not answer").context("publish the report"),
+        }
+    }
 }

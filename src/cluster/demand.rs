@@ -1,24 +1,30 @@
 //! What a pod needs at its peak, and where on a node that fits.
 
 use crate::error::{Error, Result};
-use crate::model::gpu::{GpuUuid, Link};
-use crate::model::request::Request;
-use crate::placement;
-use crate::placement::{Card, Claim, Rules};
+use crate::model::gpu::GpuUuid;
+use crate::model::request::{Assignment, DEFAULT_CONTAINER, Request};
+use crate::placement::{Admission, Decision, Denial, Occupancy, decide};
 use crate::text::{excerpt, join};
-use crate::workload::oci::DEFAULT_CONTAINER;
-use k8s_openapi::api::core::v1::{Container, Pod};
+use k8s_openapi::api::core::v1::{Container, Pod, PodSpec};
 use kube::ResourceExt;
 use std::borrow::Cow;
 
-/// The GPUs of each slot, by UUID. None at all is the fallback to the CPU.
+/// The GPUs of each slot. A slot with none has fallen back to the CPU.
 pub type Choice = Vec<Vec<GpuUuid>>;
+
+/// One share that the pod may hold, with the names of the containers that take turns in it.
+type Slot = Vec<String>;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Demand {
     pub request: Request,
-    /// One for each share that the pod may hold at once, with the containers that take turns in it.
-    pub slots: Vec<Vec<String>>,
+    pub slots: Vec<Slot>,
+}
+
+/// Why a slot does not fit, and the node as that slot found it.
+pub struct Misfit<'a> {
+    pub denial: Denial,
+    pub occupancy: Cow<'a, Occupancy>,
 }
 
 impl Demand {
@@ -30,111 +36,134 @@ impl Demand {
             return Ok(None);
         };
         let default = pod.annotations().get(DEFAULT_CONTAINER).map(String::as_str);
-        let inits = spec.init_containers.as_deref().unwrap_or_default();
-        let names = || {
-            spec.containers
-                .iter()
-                .chain(inits)
-                .map(|container| container.name.as_str())
-        };
-        let named = if request.containers.is_empty() {
-            Vec::from_iter(default)
-        } else {
-            request.containers.iter().map(String::as_str).collect()
-        };
-        if let Some(stranger) = named
-            .into_iter()
-            .find(|name| !names().any(|own| own == *name))
-        {
-            return Err(Error::request(format!(
-                "the pod has no container {} to give the GPU to: set tfgpu.containers to one of {}",
-                excerpt(stranger),
-                join(names(), ", ")
-            )));
-        }
-        let covered = |container: &&Container| request.covers(&container.name, default);
-        let (sidecars, inits): (Vec<_>, Vec<_>) = inits
-            .iter()
-            .filter(covered)
-            .partition(|init| init.restart_policy.as_deref() == Some("Always"));
-        // Init containers run one at a time, and before any main one, so they borrow the first one's share.
-        let mut mains = spec.containers.iter().filter(covered);
-        let shared: Vec<&Container> = mains.next().into_iter().chain(inits).collect();
-        let slots = [shared]
-            .into_iter()
-            .chain(mains.chain(sidecars).map(|container| vec![container]))
-            .filter(|slot| !slot.is_empty());
-        let slots = slots
-            .map(|slot| {
-                slot.iter()
-                    .map(|container| container.name.clone())
-                    .collect()
-            })
-            .collect();
+        check_container_names(spec, &request, default)?;
+        let slots = slots(spec, &request, default);
         Ok(Some(Self { request, slots }))
     }
 
-    /// Places slot after slot. The error holds the cards as the slot that did not fit found them.
+    /// Decides on one slot after another, as the node will when the containers start.
     pub fn place<'a>(
         &self,
-        cards: &'a [Card],
-        links: &[Link],
-        rules: &Rules,
-    ) -> std::result::Result<Choice, Cow<'a, [Card]>> {
-        let (mut cards, mut choice) = (Cow::Borrowed(cards), Choice::new());
+        occupancy: &'a Occupancy,
+    ) -> std::result::Result<Choice, Box<Misfit<'a>>> {
+        let mut occupancy = Cow::Borrowed(occupancy);
+        let mut choice = Choice::new();
         for _ in &self.slots {
             if let Some(earlier) = choice.last() {
-                self.claim(earlier, cards.to_mut());
+                self.claim(earlier, occupancy.to_mut());
             }
-            let Some(grants) = placement::place(&self.request, &cards, links, rules) else {
-                return Err(cards);
-            };
-            choice.push(
-                grants
-                    .iter()
-                    .map(|grant| cards[grant.card].gpu.uuid.clone())
-                    .collect(),
-            );
+            match decide(&occupancy, &Admission::new(&self.request)) {
+                Decision::Grant(placement) => {
+                    choice.push(
+                        placement
+                            .gpus
+                            .into_iter()
+                            .map(|granted| granted.gpu.uuid)
+                            .collect(),
+                    );
+                }
+                // Another node may have room, so the fallback is not for one node to decide.
+                Decision::UseCpu(denial) | Decision::Wait(denial) | Decision::Refuse(denial) => {
+                    return Err(Box::new(Misfit { denial, occupancy }));
+                }
+            }
         }
         Ok(choice)
     }
 
-    /// Books one slot's share on `gpus`.
-    pub fn claim(&self, gpus: &[GpuUuid], cards: &mut [Card]) {
-        for card in cards
-            .iter_mut()
-            .filter(|card| gpus.contains(&card.gpu.uuid))
-        {
-            card.claims.push(Claim::unused(
-                usize::MAX,
-                self.request.share.on(card.gpu.capacity),
-                self.request.is_whole(),
-            ));
+    pub fn on_cpu(&self) -> Choice {
+        vec![Vec::new(); self.slots.len()]
+    }
+
+    /// Promises one slot's share on each of `gpus`.
+    pub fn claim(&self, gpus: &[GpuUuid], occupancy: &mut Occupancy) {
+        for card in &mut occupancy.cards {
+            if gpus.contains(&card.gpu.uuid) {
+                card.claim(&self.request, None);
+            }
         }
     }
 
-    /// The value of `tfgpu.assigned` that records `choice`.
-    pub fn assignment(&self, choice: &Choice) -> String {
-        let each = self.slots.iter().zip(choice).flat_map(|(names, gpus)| {
-            names
-                .iter()
-                .map(move |name| format!("{name}={}", join(gpus, ",")))
-        });
-        join(each, " ")
+    /// The `tfgpu.assigned` that records `choice`.
+    pub fn assignment(&self, choice: &Choice) -> Assignment {
+        let mut assignment = Assignment::default();
+        for (containers, gpus) in self.slots.iter().zip(choice) {
+            for container in containers {
+                assignment.add(container, gpus.clone());
+            }
+        }
+        assignment
     }
 
     /// The choice that the pod's `tfgpu.assigned` records.
     pub fn assigned(&self) -> Choice {
-        let gpus = |names: &Vec<String>| self.request.assigned(names.first()?);
-        self.slots
-            .iter()
-            .map(|names| {
-                gpus(names)
-                    .unwrap_or_default()
-                    .into_iter()
-                    .map(|uuid| GpuUuid(uuid.into()))
-                    .collect()
-            })
+        let slots = self.slots.iter();
+        slots
+            .map(|slot| self.assigned_to(slot).unwrap_or_default().to_vec())
             .collect()
     }
+
+    fn assigned_to(&self, slot: &Slot) -> Option<&[GpuUuid]> {
+        self.request.assigned.as_ref()?.gpus_of(slot.first()?)
+    }
+}
+
+fn init_containers(spec: &PodSpec) -> &[Container] {
+    spec.init_containers.as_deref().unwrap_or_default()
+}
+
+/// A misspelt name would otherwise give the GPU to nobody.
+fn check_container_names(spec: &PodSpec, request: &Request, default: Option<&str>) -> Result<()> {
+    let containers = spec.containers.iter().chain(init_containers(spec));
+    let existing: Vec<&str> = containers
+        .map(|container| container.name.as_str())
+        .collect();
+    let mut named: Vec<&str> = request.containers.iter().map(String::as_str).collect();
+    if named.is_empty() {
+        named.extend(default);
+    }
+    let Some(unknown) = named.into_iter().find(|name| !existing.contains(name)) else {
+        return Ok(());
+    };
+    Err(Error::request(format!(
+        "the pod has no container {} to give the GPU to",
+        excerpt(unknown)
+    ))
+    .with_remedy(format!(
+        "set tfgpu.containers to one of {}",
+        join(existing, ", ")
+    )))
+}
+
+/// Init containers run one at a time, and before any main container, so they borrow the first main
+/// container's share. A sidecar runs beside the main containers, and needs its own.
+fn slots(spec: &PodSpec, request: &Request, default: Option<&str>) -> Vec<Slot> {
+    let mut first = Slot::new();
+    let mut others = Vec::new();
+    for main in spec
+        .containers
+        .iter()
+        .filter(|main| request.covers(&main.name, default))
+    {
+        if first.is_empty() {
+            first.push(main.name.clone());
+        } else {
+            others.push(vec![main.name.clone()]);
+        }
+    }
+    for init in init_containers(spec)
+        .iter()
+        .filter(|init| request.covers(&init.name, default))
+    {
+        let is_sidecar = init.restart_policy.as_deref() == Some("Always");
+        if is_sidecar {
+            others.push(vec![init.name.clone()]);
+        } else {
+            first.push(init.name.clone());
+        }
+    }
+    if !first.is_empty() {
+        others.insert(0, first);
+    }
+    others
 }

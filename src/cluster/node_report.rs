@@ -1,42 +1,79 @@
 //! What a node tells the cluster. It is kept in a Kubernetes `Lease` that has the node's name.
 
+use super::wire::{WireCard, WireLink, WireRules};
 use crate::error::Result;
 use crate::host::config::Config;
-use crate::host::gpus::Hardware;
-use crate::host::nvml::query::Scope;
-use crate::ledger::Ledger;
+use crate::host::gpus::Scope;
+use crate::ledger::reader::Reader;
 use crate::ledger::status::{LeaseStatus, Status, WaiterStatus};
-use crate::model::gpu::Link;
+use crate::model::fault::Fault;
+use crate::model::gpu::GpuUuid;
+use crate::model::rules::Rules;
+use crate::model::state::HostState;
 use crate::model::units::Bytes;
-use crate::placement::occupancy::{Books, Reading};
-use crate::placement::{Card, Rules};
+use crate::placement::{Card, Occupancy, Standing};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
 pub const ANNOTATION: &str = "tfgpu.report";
 const VERSION: u64 = 1;
-/// Only those that are listed by name: every lease counts on its cards.
-const MOST_LISTED: usize = 128;
+/// An annotation's size is limited, so only this many are listed by name. All count on the cards.
+const MOST_LEASES: usize = 128;
+const MOST_WAITERS: usize = 32;
+/// Memory in use changes all the time, so only a change across one of these steps is news.
+const EXTRA_STEP_MIB: u64 = 256;
+const FREE_STEP_MIB: u64 = 4096;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Report {
-    pub version: u64,
+pub struct NodeReport {
+    version: u64,
     /// Why the node can take no GPU pod.
     pub error: Option<String>,
     pub driver: Option<String>,
-    pub rules: Rules,
+    rules: WireRules,
     /// As a newcomer finds them, after the node's own queue.
-    pub cards: Vec<Card>,
-    pub links: Vec<Link>,
-    /// For each holder that a claim names, its pod's UID.
+    cards: Vec<WireCard>,
+    links: Vec<WireLink>,
+    /// The pod's UID for each lease that a claim can name.
     pub pods: Vec<Option<String>>,
+    /// These two are spelt as in `status --json`, which is kept from release to release too.
     pub leases: Vec<LeaseStatus>,
     pub waiters: Vec<WaiterStatus>,
 }
 
-impl Report {
+/// A report as the API has it.
+#[derive(Clone, Debug)]
+pub struct Published {
+    pub report: NodeReport,
+    /// In Unix seconds.
+    pub stale_at: i64,
+}
+
+/// The parts of a report whose change is published at once, without waiting for the heartbeat.
+#[derive(PartialEq)]
+pub struct Gist {
+    error: Option<String>,
+    rules: Rules,
+    pods: Vec<Option<String>>,
+    cards: Vec<CardGist>,
+}
+
+#[derive(PartialEq)]
+struct CardGist {
+    uuid: GpuUuid,
+    fault: Option<Fault>,
+    cordon: Option<String>,
+    is_awaited: bool,
+    is_cappable: bool,
+    is_taken: bool,
+    promised: Bytes,
+    extra_steps: u64,
+    free_steps: u64,
+}
+
+impl NodeReport {
     pub fn failed(why: impl Into<String>) -> Self {
         Self {
             version: VERSION,
@@ -45,99 +82,87 @@ impl Report {
         }
     }
 
-    pub fn read(config: Result<Config>) -> Self {
-        config
-            .and_then(|config| Self::of_host(&config))
-            .unwrap_or_else(|error| Self::failed(error.message()))
+    pub fn read(config: &Config) -> Result<Self> {
+        let reader = Reader::new(config)?;
+        let scope = Scope {
+            links: true,
+            ..Scope::status().making_nodes()
+        };
+        let state = reader.read(scope)?;
+        // Without the driver's shared parts every start would fail, however much room there is.
+        reader
+            .gpus
+            .shared_parts(config, &state.inventory.driver_version)?;
+        Ok(Self::of(&state))
     }
 
-    fn of_host(config: &Config) -> Result<Self> {
-        let hardware = Hardware::find(config)?;
-        let inventory = hardware.inventory(
-            config,
-            Scope {
-                links: true,
-                make_nodes: true,
-                ..Scope::default()
-            },
-        )?;
-        // Without these every start would fail, however much room there is.
-        hardware.shared(config, &inventory.driver_version)?;
-        let ledger = Ledger::at(&config.state_dir);
-        let snapshot = ledger.snapshot()?;
-        let reading = Reading::new(config, inventory, &snapshot)?;
-        let books = || Books::new(&reading, &snapshot, config.rules(), None);
-        let Status {
-            driver,
-            mut leases,
-            mut waiters,
-            ..
-        } = Status::of(books(), &ledger.me);
-        leases.truncate(MOST_LISTED);
-        waiters.truncate(MOST_LISTED / 4);
-        let Books {
-            mut cards,
-            leases: holders,
-            rules,
-            ..
-        } = books().after_waiters(u64::MAX);
-        for card in &mut cards {
-            (card.gpu.processes, card.outsiders) = (None, Vec::new());
-        }
-        let pods = holders
-            .iter()
-            .map(|entry| entry.lease.pod.clone())
-            .collect();
-        Ok(Self {
+    pub fn of(state: &HostState) -> Self {
+        let mut status = Status::of(state);
+        status.leases.truncate(MOST_LEASES);
+        status.waiters.truncate(MOST_WAITERS);
+        let occupancy = Occupancy::new(state, &Standing::Newcomer);
+        let records = state.snapshot.living.iter();
+        Self {
             version: VERSION,
             error: None,
-            driver,
+            driver: status.driver,
+            rules: occupancy.rules.into(),
+            cards: occupancy.cards.into_iter().map(Into::into).collect(),
+            links: occupancy.links.into_iter().map(Into::into).collect(),
+            pods: records.map(|entry| entry.lease.pod.clone()).collect(),
+            leases: status.leases,
+            waiters: status.waiters,
+        }
+    }
+
+    /// The node's GPUs as a pod would find them.
+    pub fn occupancy(&self) -> Occupancy {
+        let cards = self.cards.iter().cloned().map(Into::into).collect();
+        let links = self.links.iter().copied().map(Into::into).collect();
+        Occupancy::of_cards(cards, links, self.rules.into())
+    }
+
+    pub fn gist(&self) -> Gist {
+        let Occupancy { cards, rules, .. } = self.occupancy();
+        Gist {
+            error: self.error.clone(),
             rules,
-            cards,
-            links: reading.inventory.links.clone(),
-            pods,
-            leases,
-            waiters,
-        })
+            pods: self.pods.clone(),
+            cards: cards
+                .iter()
+                .map(|card| CardGist::of(card, &rules))
+                .collect(),
+        }
     }
+}
 
-    /// What must differ for a report to go out before the next heartbeat. Use changes all the time.
-    pub fn gist(&self) -> impl PartialEq + use<> {
-        let steps = |bytes: Bytes, mib: u64| bytes.whole_mib().div_ceil(mib);
-        let card = |card: &Card| {
-            let sizes = (
-                card.promised(),
-                steps(card.extra(&self.rules), 256),
-                steps(card.gpu.free(), 4096),
-            );
-            (
-                card.gpu.uuid.clone(),
-                card.gpu.fault.clone(),
-                card.cordon.clone(),
-                card.held_for.is_some(),
-                card.gpu.cappable,
-                card.is_taken(&self.rules),
-                sizes,
-            )
-        };
-        (
-            self.error.clone(),
-            self.rules,
-            self.pods.clone(),
-            self.cards.iter().map(card).collect::<Vec<_>>(),
-        )
+impl CardGist {
+    fn of(card: &Card, rules: &Rules) -> Self {
+        Self {
+            uuid: card.gpu.uuid.clone(),
+            fault: card.gpu.fault.clone(),
+            cordon: card.cordon.clone(),
+            is_awaited: card.awaited_by.is_some(),
+            is_cappable: card.gpu.cappable,
+            is_taken: card.is_taken(rules),
+            promised: card.promised(),
+            extra_steps: card.extra(rules).whole_mib().div_ceil(EXTRA_STEP_MIB),
+            free_steps: card.gpu.free().whole_mib().div_ceil(FREE_STEP_MIB),
+        }
     }
+}
 
-    /// The report in `lease`, and the Unix second at which it goes stale.
-    pub fn published(lease: &Lease) -> Option<(Self, i64)> {
-        let report = match serde_json::from_str::<Self>(lease.annotations().get(ANNOTATION)?) {
+impl Published {
+    /// `None` for a Kubernetes `Lease` that no agent wrote.
+    pub fn of(lease: &Lease) -> Option<Self> {
+        let report = match serde_json::from_str::<NodeReport>(lease.annotations().get(ANNOTATION)?)
+        {
             Ok(report) if report.version == VERSION => report,
-            _ => Self::failed("its report is of another format: upgrade the scheduler"),
+            _ => NodeReport::failed("its report is of another format: upgrade the scheduler"),
         };
         let spec = lease.spec.as_ref()?;
-        Some((
-            report,
-            spec.renew_time.as_ref()?.0.as_second() + i64::from(spec.lease_duration_seconds?),
-        ))
+        let renewed = spec.renew_time.as_ref()?.0.as_second();
+        let stale_at = renewed + i64::from(spec.lease_duration_seconds?);
+        Some(Self { report, stale_at })
     }
 }

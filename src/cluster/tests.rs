@@ -1,9 +1,11 @@
 use super::demand::Demand;
 use super::fleet::Fleet;
-use super::node_report::Report;
+use super::node_report::{NodeReport, Published};
+use crate::model::gpu::GpuProcess;
+use crate::model::lease::LeaseId;
+use crate::model::state::{HostState, Owner};
 use crate::model::units::Bytes;
-use crate::placement::Claim;
-use crate::testing::cards;
+use crate::testing::{bound, host};
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 
@@ -53,74 +55,117 @@ fn a_pod_needs_a_share_for_each_container_that_can_run_at_once() {
     );
 }
 
-#[test]
-fn a_pods_lease_and_its_hold_count_once_and_its_overrun_counts_too() {
-    let mut report = Report {
-        cards: cards(&[8000]),
-        pods: vec![Some("u".into()), Some("stranger".into())],
-        ..Report::default()
-    };
-    report.cards[0].claims = vec![
-        Claim {
-            used: Bytes::mib(3000),
-            ..Claim::unused(0, Bytes::mib(2000), false)
-        },
-        Claim::unused(1, Bytes::mib(1000), false),
-    ];
-    let (mut fleet, rules) = (Fleet::default(), report.rules);
-    let room = |fleet: &Fleet| fleet.nodes["n"].cards[0].room(&rules).whole_mib();
-    fleet.publish("n", Some((report.clone(), i64::MAX)));
-    assert_eq!(room(&fleet), 4000);
-    let mut bound = pod(
-        json!({"tfgpu.fraction": "1/4", "tfgpu.containers": "main", "tfgpu.assigned": "main=GPU-0000aaaa"}),
-    );
-    fleet.observe(&bound);
-    assert_eq!(room(&fleet), 4000);
+/// The report goes through its JSON, as it does on its way to the extender.
+fn published(state: &HostState, stale_at: i64) -> Option<Published> {
+    let report = serde_json::from_value(json!(NodeReport::of(state))).unwrap();
+    Some(Published { report, stale_at })
+}
 
-    // Between a container's restarts the node has no lease for it.
-    report.cards[0].claims.remove(0);
-    fleet.publish("n", Some((report, i64::MAX)));
-    assert_eq!(room(&fleet), 5000);
-    bound.status = serde_json::from_value(json!({"phase": "Succeeded"})).unwrap();
-    fleet.observe(&bound);
-    assert_eq!(room(&fleet), 7000);
+/// A pod whose main container is assigned to the first GPU of the node "n".
+fn assigned_pod(fraction: &str, policy: &str) -> Pod {
+    pod(json!({
+        "tfgpu.fraction": fraction,
+        "tfgpu.policy": policy,
+        "tfgpu.containers": "main",
+        "tfgpu.assigned": "main=GPU-0000aaaa",
+    }))
+}
+
+fn demand(pod: &Pod) -> Demand {
+    Demand::of(pod).unwrap().unwrap()
+}
+
+fn room_mib(fleet: &Fleet) -> u64 {
+    fleet.nodes()["n"].occupancy().largest_share().whole_mib()
+}
+
+#[test]
+fn a_pods_lease_and_its_booking_count_once_and_its_overrun_counts_too() {
+    let mut state = host(&[8000]);
+    state.snapshot.living = vec![bound(1, 0, 2000), bound(2, 0, 1000)];
+    state.snapshot.living[0].lease.pod = Some("u".into());
+    state.snapshot.living[1].lease.pod = Some("stranger".into());
+    let mut running = state.clone();
+    running.inventory.gpus[0].used = Bytes::mib(3000);
+    running.inventory.gpus[0].processes = Some(vec![GpuProcess {
+        pid: 7,
+        used: Some(Bytes::mib(3000)),
+        computes: true,
+    }]);
+    running
+        .owners
+        .insert(7, Owner::Lease(LeaseId::from_number(1)));
+
+    let mut fleet = Fleet::default();
+    fleet.publish("n", published(&running, i64::MAX));
+    assert_eq!(room_mib(&fleet), 4000);
+    let mut pod = assigned_pod("1/4", "spread");
+    fleet.observe(&pod);
+    assert_eq!(room_mib(&fleet), 4000);
+
+    // Between a container's restarts, the node has no lease for it.
+    state.snapshot.living.remove(0);
+    fleet.publish("n", published(&state, i64::MAX));
+    assert_eq!(room_mib(&fleet), 5000);
+    pod.status = serde_json::from_value(json!({"phase": "Succeeded"})).unwrap();
+    fleet.observe(&pod);
+    assert_eq!(room_mib(&fleet), 7000);
 }
 
 #[test]
 fn a_report_of_format_1_reads_whole() {
     let text = include_str!("../../tests/fixtures/report-v1.json");
-    assert_eq!(
-        json!(serde_json::from_str::<Report>(text).unwrap()),
-        serde_json::from_str::<Value>(text).unwrap()
-    );
+    let report: NodeReport = serde_json::from_str(text).unwrap();
+    assert_eq!(json!(report), serde_json::from_str::<Value>(text).unwrap());
+}
+
+#[test]
+fn a_card_of_format_1_is_the_same_after_a_round_trip_through_the_internal_types() {
+    let text = include_str!("../../tests/fixtures/report-v1.json");
+    let report: NodeReport = serde_json::from_str(text).unwrap();
+    let card = super::wire::WireCard::from(report.occupancy().cards.remove(0));
+    assert_eq!(json!(card), json!(report)["cards"][0]);
 }
 
 #[test]
 fn scores_follow_the_policy_and_each_change() {
-    let (mut fleet, names) = (
-        Fleet::default(),
-        ["n", "idle", "stale", "unknown"].map(String::from),
-    );
-    let report = Report {
-        cards: cards(&[8000]),
-        ..Report::default()
-    };
+    let mut fleet = Fleet::default();
+    let names = ["n", "idle", "stale", "unknown"].map(String::from);
     for (name, stale_at) in names.iter().zip([i64::MAX, i64::MAX, 1]) {
-        fleet.publish(name, Some((report.clone(), stale_at)));
+        fleet.publish(name, published(&host(&[8000]), stale_at));
     }
-    let half = |policy| {
-        pod(
-            json!({"tfgpu.fraction": "1/2", "tfgpu.containers": "main", "tfgpu.policy": policy, "tfgpu.assigned": "main=GPU-0000aaaa"}),
-        )
-    };
-    let scores = |fleet: &mut Fleet, policy| {
-        format!(
-            "{:?}",
-            fleet.scores(&names, &Demand::of(&half(policy)).unwrap().unwrap())
-        )
-    };
-    assert_eq!(scores(&mut fleet, "spread"), r#"[("n", 10), ("idle", 10)]"#);
-    fleet.observe(&half("spread"));
-    assert_eq!(scores(&mut fleet, "spread"), r#"[("n", 5), ("idle", 10)]"#);
-    assert_eq!(scores(&mut fleet, "pack"), r#"[("n", 5), ("idle", 0)]"#);
+    let [n, idle, ..] = &names;
+    let spread = assigned_pod("1/2", "spread");
+    let pack = assigned_pod("1/2", "pack");
+    assert_eq!(
+        fleet.scores(&names, &demand(&spread)),
+        [(n, 10), (idle, 10)]
+    );
+    fleet.observe(&spread);
+    assert_eq!(fleet.scores(&names, &demand(&spread)), [(n, 5), (idle, 10)]);
+    assert_eq!(fleet.scores(&names, &demand(&pack)), [(n, 5), (idle, 0)]);
+}
+
+#[test]
+fn a_node_that_requires_a_cap_and_cannot_set_one_gets_no_share() {
+    let mut state = host(&[8000]);
+    state.rules.require_cap = true;
+    let mut fleet = Fleet::default();
+    fleet.publish("n", published(&state, i64::MAX));
+    let share = demand(&assigned_pod("1/4", "spread"));
+    assert_eq!(fleet.place("n", &share), None);
+    assert!(
+        fleet
+            .refusal("n", &share)
+            .starts_with("this host requires a hard limit")
+    );
+    assert!(
+        fleet
+            .place("n", &demand(&assigned_pod("1", "spread")))
+            .is_some()
+    );
+
+    state.inventory.gpus[0].cappable = true;
+    fleet.publish("n", published(&state, i64::MAX));
+    assert!(fleet.place("n", &share).is_some());
 }

@@ -1,107 +1,129 @@
 //! Keeps the extender's state in step with the API.
+//!
+//! A watch starts by listing everything, and lists again after it has lost its place. Whatever such a
+//! listing lacks was deleted unseen.
 
 use super::demand::Demand;
-use super::extender::{Candidate, Shared, State};
 use super::fleet::node_of;
-use super::log;
-use super::node_report::Report;
+use super::node_report::Published;
+use super::state::{Candidate, Prospect, Shared, State};
+use crate::host::logging;
 use futures_util::StreamExt;
-use k8s_openapi::api::{coordination::v1::Lease, core::v1::Pod};
-use kube::runtime::{WatchStreamExt, watcher, watcher::Event};
-use kube::{Api, ResourceExt};
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::Pod;
+use kube::runtime::watcher::Event;
+use kube::runtime::{WatchStreamExt, watcher};
+use kube::{Api, Resource, ResourceExt};
+use serde::de::DeserializeOwned;
 use std::collections::HashSet;
+use std::fmt::Debug;
 use std::time::Instant;
 
 /// Other schedulers' pods count through their node's report.
 pub const OUR_PODS: &str = "spec.schedulerName=tfgpu";
 
-async fn follow<K>(
-    api: Api<K>,
-    config: watcher::Config,
-    shared: &Shared,
-    mut take: impl FnMut(&mut State, Event<K>),
-) where
-    K: kube::Resource + Clone + std::fmt::Debug + Send + serde::de::DeserializeOwned + 'static,
+pub async fn reports(shared: &Shared, namespace: &str) {
+    let api = Api::namespaced(shared.client.clone(), namespace);
+    let mut unlisted = HashSet::new();
+    follow(api, watcher::Config::default(), |event| {
+        take_report(&mut shared.state(), event, &mut unlisted);
+    })
+    .await;
+}
+
+pub async fn pods(shared: &Shared) {
+    let api = Api::all(shared.client.clone());
+    let mut listing = PodListing::start();
+    follow(api, watcher::Config::default().fields(OUR_PODS), |event| {
+        take_pod(&mut shared.state(), event, &mut listing);
+    })
+    .await;
+}
+
+async fn follow<K>(api: Api<K>, config: watcher::Config, mut take: impl FnMut(Event<K>))
+where
+    K: Resource + Clone + Debug + Send + DeserializeOwned + 'static,
 {
     let mut events = std::pin::pin!(watcher(api, config).default_backoff());
     while let Some(event) = events.next().await {
         match event {
-            Ok(event) => take(&mut shared.state(), event),
-            Err(error) => log(format_args!(
+            Ok(event) => take(event),
+            Err(error) => logging::notice(format!(
                 "cannot follow the API, and will try again: {error}"
             )),
         }
     }
 }
 
-pub async fn reports(shared: &Shared, namespace: &str) {
-    let mut unlisted = HashSet::new();
-    let take = |state: &mut State, event: Event<Lease>| match event {
-        Event::Init => unlisted = state.fleet.nodes.keys().cloned().collect(),
+/// `unlisted` has the nodes that the listing under way has not reached.
+fn take_report(state: &mut State, event: Event<Lease>, unlisted: &mut HashSet<String>) {
+    match event {
+        Event::Init => *unlisted = state.fleet.nodes().keys().cloned().collect(),
         Event::InitApply(lease) | Event::Apply(lease) => {
             unlisted.remove(&lease.name_any());
             state
                 .fleet
-                .publish(&lease.name_any(), Report::published(&lease));
+                .publish(&lease.name_any(), Published::of(&lease));
         }
         Event::Delete(lease) => state.fleet.publish(&lease.name_any(), None),
         Event::InitDone => {
-            unlisted
-                .drain()
-                .for_each(|node| state.fleet.publish(&node, None));
-            state.listed[0] = true;
+            for node in unlisted.drain() {
+                state.fleet.publish(&node, None);
+            }
+            state.has_listed_reports = true;
         }
-    };
-    follow(
-        Api::namespaced(shared.client.clone(), namespace),
-        watcher::Config::default(),
-        shared,
-        take,
-    )
-    .await;
+    }
 }
 
-pub async fn pods(shared: &Shared) {
-    let (mut listing, mut seen) = (Instant::now(), HashSet::new());
-    let take = |state: &mut State, event: Event<Pod>| match event {
-        Event::Init => (listing, seen) = (Instant::now(), HashSet::new()),
+struct PodListing {
+    started: Instant,
+    uids: HashSet<String>,
+}
+
+impl PodListing {
+    fn start() -> Self {
+        Self {
+            started: Instant::now(),
+            uids: HashSet::new(),
+        }
+    }
+}
+
+fn take_pod(state: &mut State, event: Event<Pod>, listing: &mut PodListing) {
+    match event {
+        Event::Init => *listing = PodListing::start(),
         Event::InitApply(pod) => {
-            seen.extend(pod.uid());
+            listing.uids.extend(pod.uid());
             observe(state, &pod);
-            // An earlier extender may have refused it, and the scheduler would not try it again for minutes.
-            if let (None, Some(uid), Ok(Some(demand))) =
-                (node_of(&pod), pod.uid(), Demand::of(&pod))
-            {
-                state.candidates.entry(uid).or_insert(Candidate {
-                    parked: true,
-                    ..Candidate::new(&pod, demand)
-                });
-            }
+            park_if_pending(state, &pod);
         }
         Event::Apply(pod) => observe(state, &pod),
         Event::Delete(pod) => state.forget(&pod.uid().unwrap_or_default()),
         Event::InitDone => {
-            let gone = state
-                .fleet
-                .held_before(listing)
-                .into_iter()
-                .filter(|uid| !seen.contains(uid));
-            gone.for_each(|uid| state.forget(&uid));
-            state.listed[1] = true;
+            for uid in state.fleet.unseen_since(listing.started) {
+                if !listing.uids.contains(&uid) {
+                    state.forget(&uid);
+                }
+            }
+            state.has_listed_pods = true;
         }
-    };
-    follow(
-        Api::all(shared.client.clone()),
-        watcher::Config::default().fields(OUR_PODS),
-        shared,
-        take,
-    )
-    .await;
+    }
 }
 
 fn observe(state: &mut State, pod: &Pod) {
     state.fleet.observe(pod);
-    if let Some(uid) = pod.uid().filter(|_| node_of(pod).is_some()) {
+    if let (Some(uid), Some(_)) = (pod.uid(), node_of(pod)) {
         state.candidates.remove(&uid);
+    }
+}
+
+/// An earlier extender may have refused the pod, and the scheduler would not try it again for minutes.
+fn park_if_pending(state: &mut State, pod: &Pod) {
+    if node_of(pod).is_none()
+        && let Some(uid) = pod.uid()
+        && let Ok(Some(demand)) = Demand::of(pod)
+    {
+        let candidate = Candidate::new(pod, demand, Prospect::ParkedEarlier);
+        state.candidates.entry(uid).or_insert(candidate);
     }
 }

@@ -1,229 +1,222 @@
-//! `tfgpu cordon`, `uncordon` and `release`.
+//! `tfgpu cordon` and `tfgpu uncordon`.
 
+use super::output::{self, Exit};
 use crate::error::{Error, Result};
 use crate::host::config::Config;
 use crate::host::driver::Driver;
-use crate::host::gpus as hardware;
-use crate::host::gpus::Hardware;
-use crate::host::gpus::roster::{Listed, Roster};
-use crate::host::notes::Topic;
-use crate::host::nvml::query::Scope;
-use crate::ledger::cordons::Cordons;
-use crate::ledger::{Ledger, Life, State, cordons as cordon};
+use crate::host::driver::roster::{Listed, Roster};
+use crate::host::gpus::{self, Scope};
+use crate::host::logging::OrLog;
+use crate::host::notes::{Notes, Topic};
+use crate::ledger::cordons;
+use crate::ledger::reader::Reader;
 use crate::model::gpu::Gpu;
 use crate::model::request::Selector;
+use crate::model::state::Cordons;
 use crate::text::{clip, excerpt};
 
+/// In characters.
+const MAX_REASON: usize = 1024;
+
 #[derive(clap::Args)]
-pub struct Cards {
+pub struct Gpus {
     /// nvidia-smi indices, UUIDs or the start of one
-    #[arg(value_name = "GPU", value_delimiter = ',', value_parser = Selector::parse, required_unless_present = "all")]
+    #[arg(value_name = "GPU", value_delimiter = ',', value_parser = Selector::parse)]
+    #[arg(required_unless_present = "all")]
     gpus: Vec<Selector>,
     /// Every GPU, present or not
     #[arg(long, conflicts_with = "gpus")]
     all: bool,
 }
 
-/// Empty where the driver cannot tell.
-fn roster(config: &Config) -> Roster {
-    let driver = Driver::find(&config.driver_root);
-    driver
-        .and_then(|driver| {
-            hardware::roster(
-                &driver,
-                config,
-                &crate::host::notes::Notes::at(&config.data_dir, &config.state_dir),
-            )
-        })
-        .unwrap_or_default()
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    which: Gpus,
+    /// Shown in status and in refusals
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
 }
 
-/// Each GPU's index and UUID. NVML opens every GPU, so it is asked only if the kernel module cannot tell.
-fn cards(config: &Config) -> Result<Vec<Gpu>> {
-    let roster = roster(config);
-    let roster = roster.all();
-    if !roster.is_empty() && roster.iter().all(|gpu| gpu.uuid.is_some()) {
-        return Ok(roster.iter().map(|gpu| gpu.unread()).collect());
-    }
-    Ok(Hardware::find(config)?
-        .inventory(config, Scope::default())?
-        .gpus)
-}
-
-/// A whole UUID needs no NVML, which a card that deserves a cordon may have broken.
-fn uuids(config: &Config, selectors: &[Selector]) -> Result<Vec<String>> {
-    let gpus = if selectors
-        .iter()
-        .all(|selector| selector.whole_uuid().is_some())
-    {
-        Vec::new()
-    } else {
-        cards(config)?
-    };
-    let mut uuids = Vec::new();
-    for selector in selectors {
-        let named: Vec<&Gpu> = gpus
-            .iter()
-            .filter(|gpu| selector.matches(gpu.index, &gpu.uuid.0))
-            .collect();
-        let why = match (selector.whole_uuid(), &named[..]) {
-            (Some(uuid), _) => {
-                uuids.push(uuid);
-                continue;
-            }
-            (_, []) => "no GPU here",
-            (_, [_, _, ..]) if matches!(selector, Selector::Uuid(_)) => "several GPUs",
-            _ if named.iter().any(|gpu| gpu.uuid.0.is_empty()) => {
-                "a GPU that does not tell its UUID"
-            }
-            _ => {
-                uuids.extend(named.iter().map(|gpu| gpu.uuid.0.clone()));
-                continue;
-            }
-        };
-        return Err(Error::request(format!(
-            "{selector} names {why}: give a whole UUID, as nvidia-smi -L shows"
-        )));
-    }
-    Ok(uuids)
-}
-
-impl Cards {
-    pub fn cordon(&self, config: &Config, reason: &str) -> Result<String> {
-        let names = if self.all {
-            vec![cordon::ALL.into()]
-        } else {
-            uuids(config, &self.gpus)?
-        };
-        let one = |name: &String| {
-            cordon::add(&config.data_dir, name, &clip(reason, 1024))
-                .map(|()| format!("cordoned {name}\n"))
-        };
-        names.iter().map(one).collect()
-    }
-
-    fn names(&self, gpu: &Listed) -> bool {
+impl Gpus {
+    fn includes(&self, gpu: &Listed) -> bool {
         let uuid = gpu.uuid_or_empty();
         self.all
             || self
                 .gpus
                 .iter()
-                .any(|selector| selector.matches(gpu.index, &uuid.0))
+                .any(|selector| selector.matches(gpu.index, &uuid))
     }
 
-    /// Drops what was noted against these GPUs, and says so.
-    fn forget_trouble(&self, config: &Config, roster: &Roster) -> Result<String> {
-        let notes = crate::host::notes::Notes::at(&config.data_dir, &config.state_dir);
-        let mut said = String::new();
-        let mut caps_failed = false;
-        for gpu in roster.present.iter().filter(|gpu| self.names(gpu)) {
-            if notes.remove(Topic::Sick(&gpu.pci))? {
-                said += &format!("GPU {} will be tried again\n", gpu.index);
-            }
-            caps_failed |= notes.remove(Topic::FailedController)?;
-            caps_failed |= notes.remove(Topic::FailedCap(&gpu.uuid_or_empty()))?;
-        }
-        if caps_failed {
-            said += "hard limits will be tried again\n";
-        }
-        Ok(said)
-    }
-
-    /// Gives up the indices of those of these GPUs that have left the host, and says so.
-    fn forget_gone(&self, config: &Config, roster: &Roster) -> Result<String> {
-        let forgotten: Vec<&Listed> = roster.gone.iter().filter(|gpu| self.names(gpu)).collect();
-        let mut kept = roster.all();
-        kept.retain(|gpu| !forgotten.contains(gpu));
-        if !forgotten.is_empty()
-            && !crate::host::notes::Notes::at(&config.data_dir, &config.state_dir)
-                .write_as_root(Topic::Roster, &kept)
-        {
-            return Err(Error::host(
-                "cannot change the list of this host's GPUs: run this as root",
-            ));
-        }
-        Ok(forgotten
+    /// A whole UUID needs no NVML, which a GPU that deserves a cordon may have broken.
+    fn uuids(&self, config: &Config) -> Result<Vec<String>> {
+        let mut known = Vec::new();
+        if self
+            .gpus
             .iter()
-            .map(|gpu| format!("GPU {} is forgotten, and later GPUs move up\n", gpu.index))
-            .collect())
-    }
-
-    pub fn uncordon(&self, config: &Config) -> Result<String> {
-        let roster = roster(config);
-        let retried = self.forget_trouble(config, &roster)?;
-        let Cordons(mut cordons) = Cordons::read(&config.data_dir)?;
-        let names = if self.all {
-            cordons.keys().cloned().collect()
-        } else {
-            uuids(config, &self.gpus)?
-        };
-        if let Some(reason) = cordons.get(cordon::ALL).cloned().filter(|_| !self.all) {
-            // The others stay out of service, each under a cordon of its own.
-            let gpus = cards(config)?;
-            if let Some(silent) = gpus.iter().find(|gpu| gpu.uuid.0.is_empty()) {
-                return Err(Error::host(format!(
-                    "GPU {} does not tell its UUID, so it would lose its cordon too: run uncordon --all, then cordon the others by UUID",
-                    silent.index
-                )));
-            }
-            for uuid in gpus.into_iter().map(|gpu| gpu.uuid.0) {
-                cordon::add(
-                    &config.data_dir,
-                    &uuid,
-                    cordons.entry(uuid.clone()).or_insert(reason.clone()),
-                )?;
-            }
-            cordon::remove(&config.data_dir, cordon::ALL)?;
+            .any(|selector| selector.whole_uuid().is_none())
+        {
+            known = hosts_gpus(config)?;
         }
-        let one = |name: &String| match cordons.remove(name) {
-            Some(_) => cordon::remove(&config.data_dir, name)
-                .map(|()| format!("uncordoned {}\n", excerpt(name))),
-            None => Ok(format!("{name} was not cordoned\n")),
-        };
-        let uncordoned: Result<String> = names.iter().map(one).collect();
-        Ok(retried + &uncordoned? + &self.forget_gone(config, &roster)?)
+        let mut uuids = Vec::new();
+        for selector in &self.gpus {
+            uuids.extend(resolve(selector, &known)?);
+        }
+        Ok(uuids)
     }
 }
 
-pub fn release(config: &Config, start: &str, force: bool) -> Result<String> {
-    let ledger = Ledger::at(&config.state_dir);
-    let snapshot = ledger.snapshot()?;
-    let ids = snapshot
-        .entries
-        .iter()
-        .map(|entry| &entry.lease.id)
-        .chain(snapshot.ignored.iter().map(|(id, _)| id));
-    let wanted = start.trim().to_ascii_lowercase();
-    let named: Vec<_> = ids
-        .filter(|id| !wanted.is_empty() && id.to_string().starts_with(&wanted))
-        .collect();
-    let [id] = named[..] else {
-        let how_many = if named.is_empty() {
-            "no lease's ID starts"
-        } else {
-            "several leases' IDs start"
-        };
-        return Err(Error::request(format!(
-            "{how_many} with {}: tfgpu status --json lists them",
-            excerpt(start)
-        )));
+pub fn cordon(args: &Args, config: &Config) -> Result<Exit> {
+    let names = if args.which.all {
+        vec![Cordons::ALL.into()]
+    } else {
+        args.which.uuids(config)?
     };
-    if let Some(entry) = snapshot.entries.iter().find(|entry| entry.lease.id == *id) {
-        let label = entry.lease.label();
-        if !entry.own && !ledger.me.is_root() {
-            return Err(Error::host(format!(
-                "lease {id} ({label}) is not yours: ask its owner, or root"
-            )));
+    let reason = clip(args.reason.as_deref().unwrap_or_default(), MAX_REASON);
+    let mut said = String::new();
+    for name in names {
+        cordons::add(&config.data_dir, &name, &reason)?;
+        said += &format!("cordoned {name}\n");
+    }
+    output::print(said)?;
+    Ok(Exit::Success)
+}
+
+pub fn uncordon(which: &Gpus, config: &Config) -> Result<Exit> {
+    let roster = roster(config);
+    let mut said = forget_trouble(which, config, &roster)?;
+    said += &remove_cordons(which, config)?;
+    said += &forget_gone(which, config, &roster)?;
+    output::print(said)?;
+    Ok(Exit::Success)
+}
+
+/// It is empty where the driver cannot tell.
+fn roster(config: &Config) -> Roster {
+    let roster = Driver::find(&config.driver_root).and_then(|driver| gpus::roster(&driver, config));
+    roster.or_log("list the GPUs").unwrap_or_default()
+}
+
+/// Each GPU's index and UUID. NVML opens every GPU, so it is asked only if the kernel module cannot tell.
+fn hosts_gpus(config: &Config) -> Result<Vec<Gpu>> {
+    let listed: Vec<Gpu> = roster(config)
+        .all()
+        .into_iter()
+        .map(Listed::unread)
+        .collect();
+    if !listed.is_empty() && listed.iter().all(|gpu| gpu.uuid.is_known()) {
+        return Ok(listed);
+    }
+    Ok(Reader::new(config)?.inventory(Scope::status())?.gpus)
+}
+
+fn resolve(selector: &Selector, known: &[Gpu]) -> Result<Vec<String>> {
+    if let Some(uuid) = selector.whole_uuid() {
+        return Ok(vec![uuid.0]);
+    }
+    let named: Vec<&Gpu> = known
+        .iter()
+        .filter(|gpu| selector.matches(gpu.index, &gpu.uuid))
+        .collect();
+    let problem = if named.is_empty() {
+        "no GPU here"
+    } else if named.len() > 1 && !selector.is_by_index() {
+        "several GPUs"
+    } else if named.iter().any(|gpu| !gpu.uuid.is_known()) {
+        "a GPU that does not tell its UUID"
+    } else {
+        return Ok(named.iter().map(|gpu| gpu.uuid.0.clone()).collect());
+    };
+    Err(Error::request(format!("{selector} names {problem}"))
+        .with_remedy("give a whole UUID, as nvidia-smi -L shows"))
+}
+
+// Each of the three steps of `uncordon` returns the lines that say what it did.
+
+fn forget_trouble(which: &Gpus, config: &Config, roster: &Roster) -> Result<String> {
+    let notes = Notes::of(config);
+    let mut said = String::new();
+    let mut caps_had_failed = false;
+    for gpu in roster.present.iter().filter(|gpu| which.includes(gpu)) {
+        if notes.remove(Topic::Sick(&gpu.pci))? {
+            said += &format!("GPU {} will be tried again\n", gpu.index);
         }
-        if !force
-            && entry.lease.state == State::Bound
-            && matches!(entry.life, Life::Running | Life::Stopped)
-        {
-            return Err(Error::request(format!(
-                "{label} is still running as pid {}: stop it, or add --force to give its room away regardless",
-                entry.lease.pid.unwrap_or_default()
-            )));
+        caps_had_failed |= notes.remove(Topic::FailedController)?;
+        caps_had_failed |= notes.remove(Topic::FailedCap(&gpu.uuid_or_empty()))?;
+    }
+    if caps_had_failed {
+        said += "hard limits will be tried again\n";
+    }
+    Ok(said)
+}
+
+fn remove_cordons(which: &Gpus, config: &Config) -> Result<String> {
+    let mut cordoned = cordons::read(&config.data_dir)?;
+    let names = if which.all {
+        cordoned.0.keys().cloned().collect()
+    } else {
+        which.uuids(config)?
+    };
+    if !which.all {
+        split_cordon_on_all(&mut cordoned, config)?;
+    }
+    let mut said = String::new();
+    for name in names {
+        if cordoned.0.remove(&name).is_some() {
+            cordons::remove(&config.data_dir, &name)?;
+            said += &format!("uncordoned {}\n", excerpt(&name));
+        } else {
+            said += &format!("{name} was not cordoned\n");
         }
     }
-    ledger.end(id).map(|()| format!("released {id}\n"))
+    Ok(said)
+}
+
+/// Turns a cordon on all GPUs into one on each, so that the others stay out of service.
+fn split_cordon_on_all(cordoned: &mut Cordons, config: &Config) -> Result<()> {
+    let Some(reason) = cordoned.0.remove(Cordons::ALL) else {
+        return Ok(());
+    };
+    let gpus = hosts_gpus(config)?;
+    if let Some(nameless) = gpus.iter().find(|gpu| !gpu.uuid.is_known()) {
+        let index = nameless.index;
+        return Err(Error::host(format!(
+            "GPU {index} does not tell its UUID, so it would lose its cordon too"
+        ))
+        .with_remedy("run uncordon --all, then cordon the others by UUID"));
+    }
+    for gpu in gpus {
+        let reason = cordoned
+            .0
+            .entry(gpu.uuid.0.clone())
+            .or_insert(reason.clone());
+        cordons::add(&config.data_dir, &gpu.uuid.0, reason)?;
+    }
+    cordons::remove(&config.data_dir, Cordons::ALL)
+}
+
+/// Gives up the indices of the named GPUs that have left the host.
+fn forget_gone(which: &Gpus, config: &Config, roster: &Roster) -> Result<String> {
+    let forgotten: Vec<&Listed> = roster
+        .gone
+        .iter()
+        .filter(|gpu| which.includes(gpu))
+        .collect();
+    if forgotten.is_empty() {
+        return Ok(String::new());
+    }
+    let mut kept = roster.all();
+    kept.retain(|gpu| !forgotten.contains(gpu));
+    Notes::of(config)
+        .write_as_root(Topic::Roster, &kept)
+        .map_err(|error| {
+            Error::host(format!(
+                "cannot change the list of this host's GPUs ({error})"
+            ))
+            .with_remedy("run this as root")
+        })?;
+    let lines = forgotten
+        .iter()
+        .map(|gpu| format!("GPU {} is forgotten, and later GPUs move up\n", gpu.index));
+    Ok(lines.collect())
 }

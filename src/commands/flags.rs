@@ -1,12 +1,11 @@
-//! A request on the command line: one flag for each annotation.
+//! A request on the command line, with one flag for each annotation.
 
 use crate::error::Result;
-use crate::model::request::{ASKING_KEYS, KEYS, PREFIX, Request, note, own_key};
-use std::collections::BTreeMap;
+use crate::model::request::{Key, Request, Settings};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Request (a whole GPU unless it says otherwise)")]
-pub struct Flags {
+pub struct RequestFlags {
     /// Share of each GPU's memory: 0.25, 25% or 1/4
     #[arg(long, value_name = "SHARE")]
     fraction: Option<String>,
@@ -39,70 +38,46 @@ pub struct Flags {
     fallback: Option<String>,
 }
 
-impl Flags {
-    /// The flags together with `annotations`, which an engine's command line may hold already.
+impl RequestFlags {
+    /// Reads the flags together with any `annotations` that an engine's command line already has.
     pub fn request(&self, annotations: &[(&str, &str)]) -> Result<Request> {
-        let Self {
-            fraction,
-            memory,
-            count,
-            min_free,
-            devices,
-            model,
-            policy,
-            allow_growth,
-            autoload,
-            fallback,
-        } = self;
-        let in_key_order = [
-            fraction,
-            memory,
-            count,
-            min_free,
-            devices,
-            model,
-            policy,
-            allow_growth,
-            autoload,
-            fallback,
-        ];
-        let flags = KEYS
-            .into_iter()
-            .zip(in_key_order)
-            .filter_map(|(key, value)| Some((key, value.as_deref()?)));
-        let mut typed = BTreeMap::new();
-        for (key, value) in flags.chain(
-            annotations
-                .iter()
-                .filter_map(|(key, value)| Some((own_key(key)?, *value))),
-        ) {
-            note(&mut typed, key, value)?;
+        let mut typed = Settings::default();
+        for (key, value) in self.given() {
+            typed.add(key, value)?;
         }
-        if !KEYS[..ASKING_KEYS]
-            .iter()
-            .any(|key| typed.contains_key(*key))
-        {
-            typed.insert("count".into(), "1".into());
+        for (name, value) in annotations {
+            typed.add_annotation(name, value)?;
         }
-        let mut request = Request::from_typed(typed)?;
-        // Podman 4 takes no comma in an annotation.
-        for (key, value) in &mut request.typed {
-            let from_flag = annotations.iter().all(|(_, given)| given != value);
-            match key.as_str() {
-                "devices" if from_flag => *value = value.replace(',', " "),
-                "fraction" | "memory" | "min-free" if from_flag => *value = value.replace(',', "."),
-                _ => {}
+        if !typed.asks_for_gpu() {
+            typed.add(Key::Count, "1")?;
+        }
+        let mut request = Request::from_settings(typed)?;
+
+        // A flag may be passed on as an annotation, and Podman 4 takes no comma in one. A value that
+        // is already an annotation must keep its spelling, or the two would differ.
+        for (key, value) in self.given() {
+            if annotations.iter().all(|(_, annotated)| *annotated != value) {
+                request.typed.remove_commas(key);
             }
         }
         Ok(request)
     }
-}
 
-impl Request {
-    /// Each setting as `tfgpu.KEY=VALUE`.
-    pub fn annotations(&self) -> impl Iterator<Item = String> {
-        self.typed
-            .iter()
-            .map(|(key, value)| format!("{PREFIX}{key}={value}"))
+    fn given(&self) -> impl Iterator<Item = (Key, &str)> {
+        let flags = [
+            (Key::Fraction, &self.fraction),
+            (Key::Memory, &self.memory),
+            (Key::Count, &self.count),
+            (Key::MinFree, &self.min_free),
+            (Key::Devices, &self.devices),
+            (Key::Model, &self.model),
+            (Key::Policy, &self.policy),
+            (Key::AllowGrowth, &self.allow_growth),
+            (Key::Autoload, &self.autoload),
+            (Key::Fallback, &self.fallback),
+        ];
+        flags
+            .into_iter()
+            .filter_map(|(key, value)| Some((key, value.as_deref()?)))
     }
 }

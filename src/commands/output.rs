@@ -1,122 +1,143 @@
-//! Gets a message to where a person will see it.
+//! What the commands print, and how they exit.
 
-use crate::engines::runc::args::Call;
-use crate::error::{Context, Error, Result};
-use rustix::process::{PidfdFlags, PidfdGetfdFlags, getppid, pidfd_getfd, pidfd_open};
+use crate::error::{Context, Kind, Result};
+use crate::host::logging::{self, OrLog};
+use crate::text::{self, plain};
+use anstyle::{AnsiColor, Style};
+use serde::Serialize;
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
-use std::{fs::File, path::Path};
+use unicode_width::UnicodeWidthChar;
 
-pub fn stdout(bytes: impl AsRef<[u8]>) -> Result<()> {
-    let mut out = io::stdout().lock();
-    out.write_all(bytes.as_ref())
-        .and_then(|()| out.flush())
-        .context("write to standard output")
+/// Tables and wrapped text fit in this many columns.
+pub const WIDTH: usize = 80;
+
+pub const BOLD: Style = Style::new().bold();
+pub const RED: Style = AnsiColor::Red.on_default();
+pub const GREEN: Style = AnsiColor::Green.on_default();
+pub const YELLOW: Style = AnsiColor::Yellow.on_default();
+pub const BLUE: Style = AnsiColor::Blue.on_default();
+
+/// How a command ends once it has said all that it has to say.
+#[derive(Clone, Copy)]
+pub enum Exit {
+    Success,
+    Failure(Kind),
+    /// The command of `tfgpu run` could not be run. These two have a shell's exit codes.
+    CannotRun,
+    NotFound,
 }
 
-pub fn json(value: &impl serde::Serialize) -> String {
-    // JSON escapes the other control characters, but not these, which terminals act on.
-    let escape = |c: char| {
-        if ('\u{7f}'..='\u{9f}').contains(&c) {
-            format!("\\u{:04x}", u32::from(c))
+impl Exit {
+    /// For a command that checks the host.
+    pub fn of_check(passed: bool) -> Self {
+        if passed {
+            Self::Success
         } else {
-            c.into()
+            Self::Failure(Kind::Host)
         }
-    };
-    serde_json::to_string_pretty(value)
-        .unwrap_or_default()
-        .chars()
-        .map(escape)
-        .collect::<String>()
-        + "\n"
+    }
 }
 
-/// A command's exit code. A failure is printed.
-pub fn exit_code(outcome: Result<u8>) -> u8 {
-    outcome
-        .inspect_err(|error| stderr(error))
-        .unwrap_or_else(|error| error.kind.exit_code())
-}
-
-pub fn stderr(line: impl std::fmt::Display) {
-    let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
-}
-
-/// Podman gives a precreate hook `/dev/null` for stderr, and so does crun to every hook. Their own
-/// stderr reaches the user.
-pub fn from_hook(error: &Error) {
-    let null = rustix::fs::makedev(1, 3);
-    let discarded = rustix::fs::fstat(io::stderr()).is_ok_and(|found| found.st_rdev == null);
-    match discarded.then(parent_stderr).flatten() {
-        Some(mut parent) => {
-            let _ = parent.write_all(format!("{error}\n").as_bytes());
-            crun_log(error);
+/// Prints an error, if there is one.
+pub fn exit_code(outcome: Result<Exit>) -> u8 {
+    match outcome {
+        Ok(Exit::Success) => 0,
+        Ok(Exit::Failure(kind)) => kind.exit_code(),
+        Ok(Exit::CannotRun) => 126,
+        Ok(Exit::NotFound) => 127,
+        Err(error) => {
+            logging::stderr(&error);
+            error.kind.exit_code()
         }
-        None => stderr(error),
     }
 }
 
-/// Docker and containerd show the last error in the runtime's `--log` file.
-pub fn runtime_log(call: &Call, error: &Error) {
-    let Some(path) = call.global("log").map(|flag| Path::new(flag.value)) else {
-        return;
-    };
-    let (time, message) = (
-        humantime::format_rfc3339_seconds(std::time::SystemTime::now()),
-        error.to_string(),
-    );
-    let line = if call
-        .global("log-format")
-        .is_some_and(|flag| flag.value == "json")
-    {
-        serde_json::json!({"level": "error", "msg": message, "time": time.to_string()}).to_string()
-    } else {
-        format!("time=\"{time}\" level=error msg={message:?}")
-    };
-    // crun also takes `journald:ID` and `syslog:ID`, which are not files.
-    let path = path
-        .to_str()
-        .map_or(Some(path), |text| match text.split_once(':') {
-            Some(("file", path)) => Some(Path::new(path)),
-            Some(("journald" | "syslog", _)) => None,
-            _ => Some(path),
-        });
-    if let Some(Ok(mut log)) = path.map(|path| File::options().append(true).create(true).open(path))
-    {
-        let _ = log.write_all(format!("{line}\n").as_bytes());
-    }
-}
-
-/// Podman shows crun's log if that is one message, and otherwise its stderr.
-fn crun_log(error: &Error) {
-    let arguments =
-        crate::host::process::arguments(std::os::unix::process::parent_id()).unwrap_or_default();
-    let arguments: Vec<std::ffi::OsString> = arguments.into_iter().map(Into::into).collect();
-    if let Some((_, rest)) = arguments
-        .split_first()
-        .filter(|(program, _)| Path::new(program).ends_with("crun"))
-    {
-        runtime_log(&Call::parse(rest), error);
-    }
-}
-
-fn parent_stderr() -> Option<File> {
-    let parent = getppid()?;
-    // The very same descriptor keeps its place in a file, and can be a socket.
-    let shared = pidfd_open(parent, PidfdFlags::empty())
-        .and_then(|fd| pidfd_getfd(fd, 2, PidfdGetfdFlags::empty()));
-    shared.map(File::from).ok().or_else(|| {
-        let flags = nix::libc::O_NOCTTY | nix::libc::O_NONBLOCK;
-        File::options()
-            .append(true)
-            .custom_flags(flags)
-            .open(format!("/proc/{}/fd/2", parent.as_raw_nonzero()))
-            .ok()
-    })
-}
-
-/// Prints help, the version or a mistake, and returns the exit code.
+/// Prints the help, the version or a mistake in the command line, and returns the exit code.
 pub fn usage(error: &clap::Error) -> u8 {
-    let _ = error.print();
-    if error.use_stderr() { 2 } else { 0 }
+    error.print().or_log("print the usage");
+    if error.use_stderr() {
+        Kind::Request.exit_code()
+    } else {
+        0
+    }
+}
+
+/// Writes to standard output, byte for byte.
+pub fn print(bytes: impl AsRef<[u8]>) -> Result<()> {
+    write_and_flush(io::stdout().lock(), bytes.as_ref())
+}
+
+/// Writes painted text. The colours are dropped unless standard output is a terminal that wants them.
+pub fn print_painted(text: &str) -> Result<()> {
+    write_and_flush(anstream::stdout().lock(), text.as_bytes())
+}
+
+fn write_and_flush(mut stdout: impl Write, bytes: &[u8]) -> Result<()> {
+    let written = stdout.write_all(bytes).and_then(|()| stdout.flush());
+    written.context("write to standard output")
+}
+
+pub fn print_json(value: &impl Serialize) -> Result<()> {
+    print(json(value)?)
+}
+
+/// Indented JSON that is safe for a terminal, ending in a newline.
+pub fn json(value: &impl Serialize) -> Result<String> {
+    let mut safe = String::new();
+    for c in serde_json::to_string_pretty(value)
+        .context("write JSON")?
+        .chars()
+    {
+        // JSON escapes the other control characters, but not these, which terminals act on too.
+        match c {
+            '\u{7f}'..='\u{9f}' => safe += &format!("\\u{:04x}", u32::from(c)),
+            _ => safe.push(c),
+        }
+    }
+    Ok(safe + "\n")
+}
+
+pub fn paint(style: Style, text: &str) -> String {
+    if text.is_empty() {
+        return String::new();
+    }
+    format!("{style}{text}{style:#}")
+}
+
+/// Anyone's text, in exactly `width` columns.
+pub fn cell(text: &str, width: usize) -> String {
+    let mut text = plain(&text::clip(text, 2 * WIDTH));
+    if columns(&text) > width {
+        while !text.is_empty() && columns(&text) >= width {
+            text.pop();
+        }
+        text.push('…');
+    }
+    let padding = " ".repeat(width.saturating_sub(columns(&text)));
+    text + &padding
+}
+
+fn columns(text: &str) -> usize {
+    text.chars().filter_map(UnicodeWidthChar::width).sum()
+}
+
+/// Anyone's text, indented and broken into lines between words.
+pub fn wrapped(indent: usize, text: &str) -> Vec<String> {
+    let room = WIDTH - indent;
+    let mut lines: Vec<String> = Vec::new();
+    for word in plain(text).split(' ') {
+        match lines.last_mut() {
+            Some(line) if line.len() + 1 + word.len() <= room => *line += &format!(" {word}"),
+            _ => lines.push(word.to_owned()),
+        }
+    }
+    lines
+        .iter()
+        .map(|line| " ".repeat(indent) + cell(line, room).trim_end())
+        .collect()
+}
+
+/// The same as one string, to follow a label that is `indent` columns wide.
+pub fn wrapped_after_label(indent: usize, text: &str) -> String {
+    wrapped(indent, text).join("\n").trim_start().to_owned()
 }

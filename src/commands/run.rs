@@ -1,28 +1,28 @@
-//! `tfgpu run`: takes a lease and becomes the command, so that nothing stands between it and its
-//! terminal, signals or exit code. The lease ends with the process.
+//! `tfgpu run` takes a lease and then becomes the command, so that nothing stands between the command
+//! and its terminal, signals or exit code. The lease ends with the process.
 
-use super::flags::Flags;
-use super::output as report;
-use crate::allocate;
-use crate::allocate::{Allocator, Ask, Reservation};
-use crate::engines::run_command::Engine;
+use super::flags::RequestFlags;
+use super::output::Exit;
+use crate::allocate::{self, Allocator, Applicant, Started};
+use crate::engines::run_command::RunCommand;
 use crate::error::{Error, Result};
 use crate::host::config::Config;
-use crate::ledger::State;
-use crate::model::request::Request;
+use crate::host::logging::{self, OrLog};
+use crate::host::programs;
+use crate::ledger::reader::Reader;
 use crate::model::units;
-use crate::text;
-use crate::workload::{CONFIG_PROTO_VARIABLE, Edits, Env, python as loader};
+use crate::text::excerpt;
+use crate::workload::{CONFIG_PROTO_VARIABLE, Env, python};
 use nix::errno::Errno;
 use std::collections::BTreeMap;
+use std::env;
 use std::ffi::{OsStr, OsString};
-use std::io::{IsTerminal, Write};
-use std::{env, path::Path, time::Duration};
-
-pub const UNCAPPABLE: &str = "only a container can have one";
+use std::io::{self, IsTerminal, Write};
+use std::path::Path;
+use std::time::Duration;
 
 #[derive(clap::Args)]
-pub struct Job {
+pub struct Args {
     /// With no room, queue for up to this long: 30m, 2h
     #[arg(long, value_name = "TIME", value_parser = units::duration)]
     wait: Option<Duration>,
@@ -30,134 +30,107 @@ pub struct Job {
     #[arg(long, value_name = "TEXT")]
     name: Option<String>,
     /// The program and its arguments. With podman run or docker run, the container gets the GPU
-    #[arg(required = true, trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
+    #[arg(required = true, trailing_var_arg = true)]
+    #[arg(value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
     #[command(flatten)]
-    request: Flags,
+    request: RequestFlags,
 }
 
-impl Job {
-    /// Returns only if the command did not start: with a shell's exit code, if that is the command's fault.
-    pub fn run(&self, config: &Config) -> Result<u8> {
-        let engine = Engine::find(&self.command);
-        let request = self
-            .request
-            .request(&engine.as_ref().map(Engine::annotations).unwrap_or_default())?;
-        if engine.as_ref().is_some_and(Engine::is_detached) {
-            return Err(Error::request(
-                "setsid would end the process that holds the room: write setsid tfgpu run …",
-            ));
-        }
-        // A misspelt command must not wait for hours first.
-        if !crate::host::programs::may_exist(self.command[0].as_ref()) {
-            return Ok(self.cannot_run(Errno::ENOENT));
-        }
-        let allocator = Allocator::new(config)?;
-        let state = if engine.is_some() {
-            State::Pending
-        } else {
-            State::Bound
-        };
-        let reservation = self.reserve(&allocator, &request, state);
-        allocate::log(config, reservation.as_ref());
-        let reservation = reservation?;
-        let Reservation { lease, limits, .. } = &reservation;
-
-        let Err(cause) = if let Some(engine) = engine {
-            crate::host::programs::exec(&engine.handing_over(&request, &lease.id), None)
-        } else {
-            let mut edits = Edits::for_job(
-                &lease.id,
-                limits,
-                request.autoload,
-                &allocator.ledger.folder(&lease.id),
-            );
-            allocator.or_release(&reservation, || {
-                allocator.write_folder(&reservation, &mut edits, None)
-            })?;
-            crate::host::programs::exec(&self.command, Some(&environment(&edits.env)))
-        };
-        allocator
-            .ledger
-            .end(&lease.id)
-            .map(|()| self.cannot_run(cause))
+impl Args {
+    fn program(&self) -> &Path {
+        Path::new(&self.command[0])
     }
 
-    fn cannot_run(&self, cause: Errno) -> u8 {
-        let program = text::excerpt(&self.command[0].to_string_lossy());
-        report::stderr(Error::request(format!(
-            "cannot run {program}: {}",
-            cause.desc()
-        )));
-        if cause == Errno::ENOENT { 127 } else { 126 }
-    }
-
-    fn reserve(
-        &self,
-        allocator: &Allocator,
-        request: &Request,
-        state: State,
-    ) -> Result<Reservation> {
-        let program = Path::new(&self.command[0])
-            .file_name()
-            .unwrap_or_default()
-            .to_string_lossy();
-        let name = self.name.as_deref().unwrap_or(&program);
-        let lease = allocator.new_job(request, name, state)?;
-        // Room that is pending goes to a container, whose own allocation decides on its limit.
-        let uncappable = if state == State::Pending {
-            None
-        } else {
-            Some(UNCAPPABLE)
-        };
-        let mut ask = Ask {
-            request,
-            lease,
-            uncappable,
-            place: None,
-        };
-        let Some(patience) = self.wait else {
-            return allocator.reserve(&ask, allocator.inventory(request)?);
-        };
-
-        let (mut terminal, mut shown) = (std::io::stderr(), false);
-        let outcome = allocator.wait(&mut ask, patience, |place| {
-            if terminal.is_terminal() {
-                shown = write!(
-                    terminal,
-                    "\r\x1b[Ktfgpu: number {place} in the queue (Ctrl-C leaves it) "
-                )
-                .is_ok();
-            }
-        });
-        if shown {
-            let _ = terminal.write_all(b"\r\x1b[K");
-        }
-        outcome
+    fn job_name(&self) -> String {
+        let program = self.program().file_name().unwrap_or_default();
+        self.name
+            .clone()
+            .unwrap_or(program.to_string_lossy().into_owned())
     }
 }
 
-/// This process's environment with the edits made, as `KEY=VALUE`.
-fn environment(edits: &Env) -> Vec<OsString> {
-    let mut variables: BTreeMap<OsString, OsString> = env::vars_os().collect();
-    // Inside another job, that job's loader would apply its limits as well.
-    if let (Some(proto), Some(path)) = (
-        env::var_os(CONFIG_PROTO_VARIABLE),
-        env::var_os("PYTHONPATH"),
-    ) {
-        let outer = Path::new(&proto).with_file_name(loader::FOLDER);
-        let rest = env::join_paths(env::split_paths(&path).filter(|entry| *entry != outer));
-        variables.insert("PYTHONPATH".into(), rest.unwrap_or(path));
+/// It returns only if the command did not start.
+pub fn run(args: &Args, config: &Config) -> Result<Exit> {
+    let engine = RunCommand::find(&args.command);
+    let annotations = engine.as_ref().map(RunCommand::annotations);
+    let request = args.request.request(&annotations.unwrap_or_default())?;
+    if engine.as_ref().is_some_and(RunCommand::is_detached) {
+        return Err(
+            Error::request("setsid would end the process that holds the room")
+                .with_remedy("write setsid tfgpu run …"),
+        );
     }
-    let current = |key: &str| {
-        Some(
-            variables
-                .get(OsStr::new(key))?
-                .to_string_lossy()
-                .into_owned(),
-        )
+    // A misspelt command must not wait in the queue for hours first.
+    if !programs::may_exist(args.program()) {
+        return Ok(cannot_run(args.program(), Errno::ENOENT));
+    }
+
+    let allocator = Allocator::new(Reader::new(config)?)?;
+    let applicant = match engine {
+        Some(_) => Applicant::engine_client(config, &request, &args.job_name())?,
+        None => Applicant::job(config, &request, &args.job_name())?,
     };
-    for (key, value) in edits.changes(current) {
+    let outcome = match args.wait {
+        Some(limit) => wait(&allocator, applicant, limit),
+        None => allocator.start(&applicant),
+    };
+    allocate::log_outcome(config, outcome.as_ref().map(|started| &started.reservation));
+    let Started { reservation, edits } = outcome?;
+
+    let Err(cause) = match engine {
+        Some(engine) => programs::exec(&engine.handing_over(&request, &reservation.lease.id), None),
+        None => programs::exec(&args.command, Some(&job_env(&edits.env))),
+    };
+    Ok(cannot_run(args.program(), cause))
+}
+
+fn cannot_run(program: &Path, cause: Errno) -> Exit {
+    let program = excerpt(&program.to_string_lossy());
+    logging::notice(format_args!("cannot run {program}: {}", cause.desc()));
+    match cause {
+        Errno::ENOENT => Exit::NotFound,
+        _ => Exit::CannotRun,
+    }
+}
+
+/// On a terminal, one line shows the position in the queue, and is erased when the wait ends.
+fn wait<'a>(
+    allocator: &'a Allocator,
+    applicant: Applicant,
+    limit: Duration,
+) -> Result<Started<'a>> {
+    let mut was_shown = false;
+    let outcome = allocator.wait(applicant, limit, |position| {
+        replace_terminal_line(&format!(
+            "tfgpu: number {position} in the queue (Ctrl-C leaves it) "
+        ));
+        was_shown = true;
+    });
+    if was_shown {
+        replace_terminal_line("");
+    }
+    outcome
+}
+
+fn replace_terminal_line(text: &str) {
+    const ERASE_LINE: &str = "\r\x1b[K";
+    let mut stderr = io::stderr();
+    if stderr.is_terminal() {
+        stderr
+            .write_all(format!("{ERASE_LINE}{text}").as_bytes())
+            .or_log("write to the terminal");
+    }
+}
+
+/// This process's env with the edits made, as `KEY=VALUE`.
+fn job_env(edits: &Env) -> Vec<OsString> {
+    let mut variables: BTreeMap<OsString, OsString> = env::vars_os().collect();
+    if let Some(python_path) = python_path_without_outer_loader() {
+        variables.insert("PYTHONPATH".into(), python_path);
+    }
+    let changes = edits.changes(|key| Some(variables.get(OsStr::new(key))?.to_string_lossy()));
+    for (key, value) in changes {
         match value {
             Some(value) => variables.insert(key.into(), value.into()),
             None => variables.remove(OsStr::new(key)),
@@ -167,4 +140,13 @@ fn environment(edits: &Env) -> Vec<OsString> {
         .into_iter()
         .map(|(key, value)| [key, value].join(OsStr::new("=")))
         .collect()
+}
+
+/// Inside another job, that job's Python loader would apply its limits as well. `None` outside one.
+fn python_path_without_outer_loader() -> Option<OsString> {
+    let outer_loader =
+        Path::new(&env::var_os(CONFIG_PROTO_VARIABLE)?).with_file_name(python::FOLDER);
+    let python_path = env::var_os("PYTHONPATH")?;
+    let others = env::split_paths(&python_path).filter(|entry| *entry != outer_loader);
+    env::join_paths(others).or_log("rebuild PYTHONPATH")
 }

@@ -1,18 +1,21 @@
-//! `tfgpu-runtime`: edits what a call refers to, then becomes the real runtime.
+//! `tfgpu-runtime` edits the files that a call refers to, and then becomes the real runtime.
 
-use crate::engines::runc::locate as real;
-
-use super::output as report;
-use crate::allocate;
-use crate::allocate::Origin;
+use super::config_file::ConfigFile;
+use crate::allocate::container::{self, Origin};
+use crate::engines::error_log;
 use crate::engines::runc::args::Call;
+use crate::engines::runc::locate::{self, ExistingContainer};
 use crate::error::{Context, Error, Result};
-use crate::host::config::{self, Config};
-use crate::host::files::{self, Durability};
-use crate::ledger::{Lease, Ledger};
-use crate::text;
-use crate::workload::oci::Subject;
-use crate::workload::{ENV_RECORD, Env, oci as spec};
+use crate::host::files::{self, Durability, PUBLIC_FILE};
+use crate::host::logging::{self, OrLog};
+use crate::host::programs;
+use crate::ledger::Ledger;
+use crate::model::lease::Lease;
+use crate::text::clip;
+use crate::workload::oci::{self, GpuContainer};
+use crate::workload::{ENV_RECORD, Env};
+use log::debug;
+use nix::sys::memfd::{MFdFlags, memfd_create};
 use serde_json::Value;
 use std::convert::Infallible;
 use std::ffi::OsString;
@@ -20,146 +23,188 @@ use std::fs::{self, File};
 use std::io::{self, Seek, Write};
 use std::path::{Path, PathBuf};
 
+/// In characters.
+const MAX_RUNTIME_ROOT: usize = 1024;
+
+/// It returns only with an exit code of its own.
 pub fn main() -> u8 {
     let arguments: Vec<OsString> = std::env::args_os().skip(1).collect();
+    // The hooks that the wrapper adds to a spec run the wrapper's own file.
     if arguments.first().is_some_and(|first| first == "hook") {
-        return crate::commands::hook::main();
+        return super::main();
     }
+    logging::start();
     let call = Call::parse(&arguments);
-    let Err(error) = run(&call, &arguments);
-    report::stderr(&error);
-    report::runtime_log(&call, &error);
+    let Err(error) = run(&call, arguments.clone());
+    debug!("the wrapper failed: {}", error.first_line());
+    error_log::from_wrapper(&call, &error);
     error.kind.exit_code()
 }
 
-fn run(call: &Call, arguments: &[OsString]) -> Result<Infallible> {
-    // Ours alone: Podman clears a runtime's env, but passes `--runtime-flag`.
-    let own_flag = call.global("config");
-    let named = own_flag
-        .map(|flag| PathBuf::from(flag.value))
-        .or_else(config::path_from_env);
-    let config = Config::salvage(named.as_deref());
-    let creates = matches!(call.command, "create" | "run" | "restore");
-    let root = call.global("root").map(|flag| Path::new(flag.value));
-    let runtime = real::find(
-        config.runtime.as_deref(),
-        call.container.filter(|_| !creates).map(|id| (root, id)),
-    )?;
+fn run(call: &Call, mut arguments: Vec<OsString>) -> Result<Infallible> {
+    // This flag is the wrapper's own. Podman clears a runtime's env, but passes `--runtime-flag` on.
+    let config_flag = call.global("config");
+    let file = ConfigFile::new(config_flag.map(|flag| flag.value.into()));
+    let config = file.salvage();
+    let runtime = locate::find(config.runtime.as_deref(), existing_container(call).as_ref())?;
 
-    let mut passed = arguments.to_vec();
     match call.command {
-        _ if creates => create(call, named.as_deref())?,
-        "exec" => exec(call, &config)?,
-        "update" => update(call, &config, &mut passed)?,
+        Some("create" | "run") => create(call, &file)?,
+        Some("restore") => refuse_gpu_checkpoint(call)?,
+        Some("exec") => exec(call, &config.state_dir)?,
+        Some("update") => update(call, &config.state_dir, &mut arguments)?,
         _ => {}
     }
-    if let Some(flag) = own_flag {
-        passed.drain(flag.span.clone());
+    if let Some(flag) = config_flag {
+        arguments.drain(flag.span.clone());
     }
-    passed.insert(0, runtime.clone().into());
-    crate::host::programs::exec(&passed, None).context(format!("run {}", runtime.display()))
+    // The arguments are not logged, because those of `exec` can hold secrets.
+    debug!(
+        "passing {} on to {}",
+        call.command.unwrap_or("the call"),
+        runtime.display()
+    );
+    arguments.insert(0, runtime.clone().into());
+    programs::exec(&arguments, None).context(format_args!("run {}", runtime.display()))
+}
+
+fn existing_container<'a>(call: &Call<'a>) -> Option<ExistingContainer<'a>> {
+    if matches!(call.command, Some("create" | "run" | "restore")) {
+        return None;
+    }
+    Some(ExistingContainer {
+        root: call.global("root").map(|flag| Path::new(flag.value)),
+        id: call.container?,
+    })
 }
 
 fn runtime_root(call: &Call) -> Option<String> {
-    call.global("root")
-        .map(|flag| text::clip(flag.value.to_string_lossy().trim_end_matches('/'), 1024))
+    let root = call.global("root")?.value.to_string_lossy();
+    Some(clip(root.trim_end_matches('/'), MAX_RUNTIME_ROOT))
 }
 
-fn create(call: &Call, config: Option<&Path>) -> Result<()> {
+fn spec_path(call: &Call) -> PathBuf {
+    // Only crun lets the spec have another name, which it takes from the working directory.
+    if let Some(flag) = call.flag("config", "f") {
+        return flag.value.into();
+    }
     let bundle = call
         .flag("bundle", "b")
-        .map_or(Path::new("."), |flag| flag.value.as_ref());
-    // crun alone lets the spec have another name, and takes it from the working directory.
-    let path = call
-        .flag("config", "f")
-        .map_or(bundle.join("config.json"), |flag| flag.value.into());
-    // A spec that cannot be read is the runtime's to complain of.
-    let Ok(input) = fs::read(&path) else {
+        .map_or(Path::new("."), |flag| Path::new(flag.value));
+    bundle.join("config.json")
+}
+
+/// A spec that cannot be read is for the real runtime to complain about.
+fn read_spec(path: &Path) -> Option<Vec<u8>> {
+    fs::read(path).or_log(format_args!("read {}", path.display()))
+}
+
+fn create(call: &Call, file: &ConfigFile) -> Result<()> {
+    let path = spec_path(call);
+    let Some(input) = read_spec(&path) else {
         return Ok(());
     };
-    if call.command == "restore" {
-        return Subject::of(&input)?.map_or(Ok(()), |_| {
-            Err(Error::request(
-                "a checkpoint of a GPU container cannot be restored: start the container afresh",
-            ))
-        });
-    }
-    // This process becomes the runtime, so a create that fails ends the lease by ending.
-    let origin = || Origin {
+    let Some(asking) = GpuContainer::of(&input).transpose() else {
+        return Ok(());
+    };
+    let origin = Origin {
+        // This process becomes the runtime, so if the creation fails, the lease ends with it.
         creator: Some(std::process::id()),
         runtime_root: runtime_root(call),
     };
-    let deliver = |edited: &spec::Spec| replace(&path, &edited.to_bytes());
-    allocate::edit_spec(&input, config, origin, deliver).map(drop)
+    container::serve(&file.load()?, &input, asking, origin, |spec| {
+        rewrite(&path, spec)
+    })
 }
 
-fn replace(path: &Path, content: &[u8]) -> Result<()> {
-    files::replace(path, content, Durability::Volatile, 0o644)
-        .context(format!("rewrite {}", path.display()))
+fn refuse_gpu_checkpoint(call: &Call) -> Result<()> {
+    if let Some(spec) = read_spec(&spec_path(call))
+        && GpuContainer::of(&spec)?.is_some()
+    {
+        return Err(
+            Error::request("a checkpoint of a GPU container cannot be restored")
+                .with_remedy("start the container afresh"),
+        );
+    }
+    Ok(())
 }
 
-/// The lease of the container that the call names. A broken ledger has none.
-fn lease(call: &Call, ledger: &Ledger) -> Option<Lease> {
-    let (id, root) = (call.container?, runtime_root(call));
-    let snapshot = ledger.snapshot().ok()?;
-    let mut own = snapshot
-        .living()
-        .filter(|entry| entry.own)
-        .map(|entry| &*entry.lease);
-    // Under the precreate hook the root is not known, but Podman's IDs are random.
-    let same_root = |lease: &Lease| lease.runtime_root.is_none() || lease.runtime_root == root;
-    own.find(|lease| lease.container.as_deref() == Some(id) && same_root(lease))
-        .cloned()
-}
-
-/// Engines build an exec's env from their own records, which lack our edits. Without `--process`
-/// the runtime takes it from the spec.
-fn exec(call: &Call, config: &Config) -> Result<()> {
-    let Some(path) = call.flag("process", "p").map(|flag| Path::new(flag.value)) else {
+/// Engines build an exec's env from their own records, which lack tfgpu's edits.
+fn exec(call: &Call, state_dir: &Path) -> Result<()> {
+    // Without `--process`, the runtime takes the env from the edited spec.
+    let Some(flag) = call.flag("process", "p") else {
         return Ok(());
     };
-    let ledger = Ledger::at(&config.state_dir);
-    let Some(lease) = lease(call, &ledger) else {
+    let ledger = Ledger::at(state_dir);
+    let Some(lease) = lease_of(call, &ledger) else {
         return Ok(());
     };
-    let env: Env = read_json(&ledger.folder(&lease.id).join(ENV_RECORD))?;
-    let mut process: Value = read_json(path)?;
-    spec::apply_env(&mut process, &env)?;
-    replace(path, process.to_string().as_bytes())
+    let record = ledger.folder(&lease.id).join(ENV_RECORD);
+    let env: Env = serde_json::from_slice(&read(&record)?)
+        .context(format_args!("read {}", record.display()))?;
+    let path = Path::new(flag.value);
+    let mut process = read_json(path)?;
+    oci::apply_env(&mut process, &env)?;
+    rewrite(path, process.to_string().as_bytes())
 }
 
-fn read_json<T: serde::de::DeserializeOwned>(path: &Path) -> Result<T> {
-    let doing = &format!("read {}", path.display());
-    serde_json::from_slice(&files::read_at_most(path, spec::MAX_BYTES).context(doing)?)
-        .context(doing)
-}
-
-/// Engines resend device rules that lack ours, and crun acts on them. runc never does, so dropping
-/// them makes the two alike.
-fn update(call: &Call, config: &Config, passed: &mut Vec<OsString>) -> Result<()> {
+/// Engines send the device rules again without tfgpu's, and crun acts on them. runc never does, so
+/// dropping them makes the two alike.
+fn update(call: &Call, state_dir: &Path, arguments: &mut Vec<OsString>) -> Result<()> {
     let Some(flag) = call.flag("resources", "r") else {
         return Ok(());
     };
-    if lease(call, &Ledger::at(&config.state_dir)).is_none() {
+    if lease_of(call, &Ledger::at(state_dir)).is_none() {
         return Ok(());
     }
-    let mut resources: Value = if flag.value == "-" {
-        serde_json::from_reader(io::stdin().lock()).context("read the update on standard input")?
+    let mut resources = if flag.value == "-" {
+        let doing = "read the update on standard input";
+        let input = files::read_limited(io::stdin().lock(), oci::MAX_BYTES).context(doing)?;
+        parse_json(&input, doing)?
     } else {
-        read_json(flag.value.as_ref())?
+        read_json(Path::new(flag.value))?
     };
-    resources
-        .as_object_mut()
-        .map(|fields| fields.shift_remove("devices"));
-    let as_stdin = || -> io::Result<()> {
-        let mut file = File::from(rustix::fs::memfd_create(
-            "update",
-            rustix::fs::MemfdFlags::CLOEXEC,
-        )?);
-        file.write_all(resources.to_string().as_bytes())?;
-        file.rewind()?;
-        Ok(nix::unistd::dup2_stdin(file)?)
-    };
-    passed.splice(flag.span.clone(), ["--resources=/proc/self/fd/0".into()]);
-    as_stdin().context("pass the update on")
+    if let Value::Object(fields) = &mut resources {
+        fields.shift_remove("devices");
+    }
+    arguments.splice(flag.span.clone(), ["--resources=/proc/self/fd/0".into()]);
+    replace_stdin(resources.to_string().as_bytes()).context("pass the update on")
+}
+
+/// The lease of the container that the call names. A broken ledger must not stop the call.
+fn lease_of(call: &Call, ledger: &Ledger) -> Option<Lease> {
+    let id = call.container?;
+    let root = runtime_root(call);
+    let snapshot = ledger.snapshot().or_log("look for the container's lease")?;
+    let own = snapshot.living.into_iter().filter(|entry| entry.own);
+    own.map(|entry| entry.lease).find(|lease| {
+        // Under the precreate hook the root is not known, but Podman's IDs are random.
+        let same_root = lease.runtime_root.is_none() || lease.runtime_root == root;
+        same_root && lease.container.as_deref() == Some(id)
+    })
+}
+
+fn read(path: &Path) -> Result<Vec<u8>> {
+    files::read_at_most(path, oci::MAX_BYTES).context(format_args!("read {}", path.display()))
+}
+
+fn read_json(path: &Path) -> Result<Value> {
+    parse_json(&read(path)?, &format!("read {}", path.display()))
+}
+
+fn parse_json(bytes: &[u8], doing: &str) -> Result<Value> {
+    oci::check_value_count(bytes)?;
+    serde_json::from_slice(bytes).context(doing)
+}
+
+fn rewrite(path: &Path, content: &[u8]) -> Result<()> {
+    files::replace(path, content, Durability::Volatile, PUBLIC_FILE)
+        .context(format_args!("rewrite {}", path.display()))
+}
+
+fn replace_stdin(content: &[u8]) -> io::Result<()> {
+    let mut file = File::from(memfd_create("update", MFdFlags::MFD_CLOEXEC)?);
+    file.write_all(content)?;
+    file.rewind()?;
+    Ok(nix::unistd::dup2_stdin(file)?)
 }

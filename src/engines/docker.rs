@@ -1,81 +1,88 @@
 //! Docker gets a runtime in `daemon.json`.
 
-use super::{NAME, Root};
-use crate::error::Result;
-use crate::model::units::Parsed;
+use super::{RUNTIME_NAME, Root, wrapper_in};
+use crate::error::{Context, Result};
 use serde::Serialize;
-use serde_json::{Map, Value, json, ser::PrettyFormatter};
+use serde_json::ser::PrettyFormatter;
+use serde_json::{Map, Serializer, Value, json};
 
 pub const FILE: &str = "/etc/docker/daemon.json";
+const DEFAULT_RUNTIME: &str = "default-runtime";
 
-fn parse(text: &str) -> Parsed<Map<String, Value>> {
+type Settings = Map<String, Value>;
+
+fn parse(root: &Root, text: &str) -> Result<Settings> {
     match text.trim_start_matches('\u{feff}').trim() {
-        "" => Ok(Map::new()),
-        text => serde_json::from_str(text).map_err(|error| error.to_string()),
+        "" => Ok(Settings::new()),
+        json => serde_json::from_str(json).map_err(|error| root.unusable(FILE, &error.to_string())),
     }
 }
 
-/// Keeps the order of keys and the indent, and the whole text if nothing changes.
-fn edit(text: &str, change: impl FnOnce(&mut Map<String, Value>) -> Parsed<()>) -> Parsed<String> {
-    let before = parse(text)?;
-    let mut after = before.clone();
-    change(&mut after)?;
-    if after == before {
-        return Ok(text.to_owned());
+fn read(root: &Root) -> Result<Value> {
+    let text = root.read(FILE)?.unwrap_or_default();
+    parse(root, &text).map(Value::Object)
+}
+
+/// The file's new text. It keeps the keys' order and the indent, and all of `current` if nothing changed.
+fn rewritten(root: &Root, current: &str, settings: &Settings) -> Result<String> {
+    if *settings == parse(root, current)? {
+        return Ok(current.to_owned());
     }
-    let indent = text
-        .lines()
-        .find_map(|line| line.split_once('"').map(|(indent, _)| indent));
-    let indent =
-        indent.filter(|indent| !indent.is_empty() && indent.bytes().all(|c| b" \t".contains(&c)));
-    let formatter = PrettyFormatter::with_indent(indent.unwrap_or("  ").as_bytes());
-    let mut out = serde_json::Serializer::with_formatter(Vec::new(), formatter);
-    after
-        .serialize(&mut out)
-        .map_err(|error| error.to_string())?;
-    Ok(String::from_utf8_lossy(&out.into_inner()).into_owned() + "\n")
+    let formatter = PrettyFormatter::with_indent(indent_of(current).as_bytes());
+    let mut serializer = Serializer::with_formatter(Vec::new(), formatter);
+    settings
+        .serialize(&mut serializer)
+        .context("write Docker's settings")?;
+    Ok(String::from_utf8_lossy(&serializer.into_inner()).into_owned() + "\n")
 }
 
-pub fn wired(text: &str, runtime: &str) -> Parsed<String> {
-    edit(text, |settings| {
-        let runtimes = settings.entry("runtimes").or_insert(Value::Null);
-        if !runtimes.is_object() && !runtimes.is_null() {
-            return Err("runtimes is not an object".into());
+/// What comes before the first key, if that is on a line of its own.
+fn indent_of(text: &str) -> &str {
+    match text.lines().find_map(|line| line.split_once('"')) {
+        Some((indent, _)) if !indent.is_empty() && indent.trim_matches([' ', '\t']).is_empty() => {
+            indent
         }
-        match &mut runtimes[NAME] {
-            ours if ours.is_object() => ours["path"] = runtime.into(),
-            ours => *ours = json!({"path": runtime}),
-        }
-        Ok(())
-    })
+        _ => "  ",
+    }
 }
 
-pub fn unwired(text: &str) -> Parsed<String> {
-    edit(text, |settings| {
-        if settings
-            .get("default-runtime")
-            .is_some_and(|name| name == NAME)
-        {
-            settings.shift_remove("default-runtime");
-        }
-        let runtimes = settings.get_mut("runtimes").and_then(Value::as_object_mut);
-        if runtimes
-            .is_some_and(|runtimes| runtimes.shift_remove(NAME).is_some() && runtimes.is_empty())
-        {
+pub fn wired(root: &Root, current: &str, folder: &str) -> Result<String> {
+    let mut settings = parse(root, current)?;
+    let runtimes = settings.entry("runtimes").or_insert(Value::Null);
+    if !runtimes.is_object() && !runtimes.is_null() {
+        return Err(root.unusable(FILE, "runtimes is not an object"));
+    }
+    let runtime = &mut runtimes[RUNTIME_NAME];
+    if !runtime.is_object() {
+        *runtime = json!({});
+    }
+    runtime["path"] = wrapper_in(folder).into();
+    rewritten(root, current, &settings)
+}
+
+pub fn unwired(root: &Root, current: &str) -> Result<String> {
+    let mut settings = parse(root, current)?;
+    if settings
+        .get(DEFAULT_RUNTIME)
+        .is_some_and(|name| name == RUNTIME_NAME)
+    {
+        settings.shift_remove(DEFAULT_RUNTIME);
+    }
+    if let Some(Value::Object(runtimes)) = settings.get_mut("runtimes") {
+        let was_there = runtimes.shift_remove(RUNTIME_NAME).is_some();
+        if was_there && runtimes.is_empty() {
             settings.shift_remove("runtimes");
         }
-        Ok(())
-    })
-}
-
-pub fn settings(root: &Root) -> Result<Value> {
-    parse(&root.read(FILE)?.unwrap_or_default())
-        .map(Value::Object)
-        .map_err(|why| root.unusable(FILE, &why))
+    }
+    rewritten(root, current, &settings)
 }
 
 pub fn wiring(root: &Root) -> Result<Option<String>> {
-    Ok(settings(root)?["runtimes"][NAME]["path"]
+    Ok(read(root)?["runtimes"][RUNTIME_NAME]["path"]
         .as_str()
         .map(String::from))
+}
+
+pub fn default_runtime(root: &Root) -> Result<Option<String>> {
+    Ok(read(root)?[DEFAULT_RUNTIME].as_str().map(String::from))
 }

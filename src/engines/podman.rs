@@ -1,62 +1,103 @@
-//! Podman gets a drop-in, because it forgets `--hooks-dir` when it restarts a container.
+//! Podman gets a drop-in file, because it forgets `--hooks-dir` when it restarts a container.
 
-use super::{Root, SHARED_HOOKS, lookup, strings};
+use super::{Root, SHARED_HOOKS, toml};
 use crate::error::Result;
+use crate::host::logging::OrLog;
 use serde_json::Value;
 
 pub const FILE: &str = "/etc/containers/containers.conf.d/99-tfgpu.conf";
+/// The directory of tfgpu's precreate hook, which only Podman may read.
 pub const HOOKS: &str = "/usr/share/tfgpu/hooks.d";
 
-/// Its files, in order.
-pub fn settings(root: &Root) -> Vec<String> {
-    let fixed = [
-        "/usr/share/containers/containers.conf",
-        "/etc/containers/containers.conf",
-    ]
-    .map(String::from);
-    [
-        fixed.into(),
-        root.list("/etc/containers/containers.conf.d", ".conf"),
-    ]
-    .concat()
+pub struct PrecreateHook {
+    pub file: String,
+    pub program: String,
 }
 
-/// `folders` once `files` have had their say.
-fn hooks_dir(root: &Root, files: &[String], mut folders: Vec<String>) -> Result<Vec<String>> {
-    for file in files {
-        let document = root.toml(file)?;
-        let listed = lookup(&document, &["engine", "hooks_dir"]);
-        let Some(array) = listed.and_then(|item| item.as_array()) else {
-            continue;
-        };
-        if !array.iter().any(|value| {
-            value
-                .as_inline_table()
-                .and_then(|flags| flags.get("append")?.as_bool())
-                == Some(true)
-        }) {
-            folders.clear();
+impl PrecreateHook {
+    pub fn is_tfgpus(&self) -> bool {
+        self.program.ends_with("/tfgpu")
+    }
+
+    /// `None` for a hook of another stage, or a file that cannot be read.
+    fn read(root: &Root, file: String) -> Option<Self> {
+        let text = root.read(&file).or_log("read a hook")??;
+        let hook: Value = serde_json::from_str(&text).or_log(format_args!("parse {file}"))?;
+        if !hook["stages"].as_array()?.contains(&"precreate".into()) {
+            return None;
         }
-        folders.extend(strings(listed).map(String::from));
+        let program = hook["hook"]["path"].as_str()?.to_owned();
+        Some(Self { file, program })
+    }
+}
+
+pub fn precreate_hooks(root: &Root, folders: &[String]) -> Vec<PrecreateHook> {
+    folders
+        .iter()
+        .flat_map(|folder| root.list(folder, ".json"))
+        .filter_map(|file| PrecreateHook::read(root, file))
+        .collect()
+}
+
+/// In the order that Podman reads them.
+pub fn files(root: &Root) -> Vec<String> {
+    let mut files = vec![
+        "/usr/share/containers/containers.conf".to_owned(),
+        "/etc/containers/containers.conf".to_owned(),
+    ];
+    files.extend(root.list("/etc/containers/containers.conf.d", ".conf"));
+    files
+}
+
+/// Changes `folders` as one file's `hooks_dir` does.
+fn apply_hooks_dir(root: &Root, file: &str, folders: &mut Vec<String>) -> Result<()> {
+    let document = root.toml(file)?;
+    let setting = toml::lookup(&document, &["engine", "hooks_dir"]);
+    let Some(array) = setting.and_then(|item| item.as_array()) else {
+        return Ok(());
+    };
+    if !array.iter().any(is_append_marker) {
+        folders.clear();
+    }
+    folders.extend(toml::strings(setting));
+    Ok(())
+}
+
+/// An array with `{append = true}` in it adds to the earlier value, and does not replace it.
+fn is_append_marker(value: &toml_edit::Value) -> bool {
+    let append = value
+        .as_inline_table()
+        .and_then(|table| table.get("append"));
+    append.and_then(toml_edit::Value::as_bool) == Some(true)
+}
+
+fn hooks_dir_after(root: &Root, files: &[String]) -> Result<Vec<String>> {
+    let mut folders = vec![SHARED_HOOKS.into()];
+    for file in files {
+        apply_hooks_dir(root, file, &mut folders)?;
     }
     Ok(folders)
 }
 
+pub fn hooks_in_force(root: &Root) -> Result<Vec<String>> {
+    hooks_dir_after(root, &files(root))
+}
+
 pub fn wired(root: &Root) -> Result<String> {
-    let (later, earlier): (Vec<_>, Vec<_>) = settings(root)
+    let (later, earlier): (Vec<String>, Vec<String>) = files(root)
         .into_iter()
         .filter(|file| file != FILE)
         .partition(|file| file.starts_with("/etc/") && file.as_str() > FILE);
-    let mut folders = hooks_dir(root, &earlier, vec![SHARED_HOOKS.into()])?;
+    let mut folders = hooks_dir_after(root, &earlier)?;
     folders.retain(|folder| folder != HOOKS);
     folders.push(HOOKS.into());
-    for file in later.chunks(1) {
-        if !hooks_dir(root, file, folders.clone())?
-            .iter()
-            .any(|folder| folder == HOOKS)
-        {
+
+    for file in &later {
+        let mut overridden = folders.clone();
+        apply_hooks_dir(root, file, &mut overridden)?;
+        if !overridden.iter().any(|folder| folder == HOOKS) {
             return Err(root.unusable(
-                &file[0],
+                file,
                 &format!("it sets hooks_dir last, so it must list {HOOKS}"),
             ));
         }
@@ -68,31 +109,10 @@ pub fn wired(root: &Root) -> Result<String> {
     ))
 }
 
-/// Each hook file in `folder` whose stage is precreate, with its program.
-pub fn precreate_hooks(root: &Root, folder: &str) -> Vec<(String, String)> {
-    let read = |file: String| {
-        let hook: Value = serde_json::from_str(&root.read(&file).ok()??).ok()?;
-        let program = hook["hook"]["path"].as_str()?.to_owned();
-        hook["stages"]
-            .as_array()?
-            .contains(&"precreate".into())
-            .then_some((file, program))
-    };
-    root.list(folder, ".json")
-        .into_iter()
-        .filter_map(read)
-        .collect()
-}
-
-pub fn hooks_in_force(root: &Root) -> Result<Vec<String>> {
-    hooks_dir(root, &settings(root), vec![SHARED_HOOKS.into()])
-}
-
 pub fn wiring(root: &Root) -> Result<Option<String>> {
-    let folders = hooks_in_force(root)?;
-    let mut programs = folders
-        .iter()
-        .flat_map(|folder| precreate_hooks(root, folder))
-        .map(|(_, program)| program);
-    Ok(programs.find(|program| program.ends_with("/tfgpu")))
+    let hooks = precreate_hooks(root, &hooks_in_force(root)?);
+    Ok(hooks
+        .into_iter()
+        .find(PrecreateHook::is_tfgpus)
+        .map(|hook| hook.program))
 }

@@ -1,94 +1,130 @@
 //! Recognises `podman run` and `docker run`, whose container is the one to get the GPU.
 
-use crate::ledger::LeaseId;
-use crate::model::request::{PREFIX, Request};
-use std::{ffi::OsString, path::Path};
+use super::{Engine, RUNTIME_NAME};
+use crate::model::lease::LeaseId;
+use crate::model::request::{Key, Request};
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
 
 /// Programs that run the rest of their command line.
-const PREFIXES: [&str; 8] = [
+const LAUNCHERS: [&str; 8] = [
     "sudo", "doas", "env", "nice", "nohup", "setsid", "time", "timeout",
 ];
 
-pub struct Engine<'a> {
-    command: &'a [OsString],
-    is_docker: bool,
+pub struct RunCommand<'a> {
+    words: &'a [OsString],
+    engine: Engine,
     /// Where the arguments of `run` start.
     after_run: usize,
 }
 
-impl<'a> Engine<'a> {
-    pub fn find(command: &'a [OsString]) -> Option<Self> {
-        let is = |word: &OsString, names: &[&str]| {
-            names.iter().any(|name| Path::new(word).ends_with(name))
-        };
-        let (mut engine, mut may_be_value) = (0, false);
-        while !is(command.get(engine)?, &["podman", "docker"]) {
-            let word = command[engine].to_string_lossy();
-            let is_setting =
-                word.contains('=') || word.starts_with(|c: char| c == '-' || c.is_ascii_digit());
-            if !is(&command[engine], &PREFIXES) && !(engine > 0 && (is_setting || may_be_value)) {
-                return None;
-            }
-            (engine, may_be_value) = (
-                engine + 1,
-                word.starts_with('-') && !word.contains('=') && word != "--",
-            );
-        }
-        may_be_value = false;
-        for (at, word) in command.iter().enumerate().skip(engine + 1) {
-            match word.to_string_lossy().as_ref() {
-                "run" => {
-                    return Some(Self {
-                        command,
-                        is_docker: is(&command[engine], &["docker"]),
-                        after_run: at + 1,
-                    });
-                }
-                "container" => may_be_value = false,
-                flag if flag.starts_with('-') => may_be_value = !flag.contains('='),
-                _ if may_be_value => may_be_value = false,
-                _ => return None,
-            }
-        }
-        None
+impl<'a> RunCommand<'a> {
+    /// `None` for any other command.
+    pub fn find(words: &'a [OsString]) -> Option<Self> {
+        let (position, engine) = find_engine(words)?;
+        let after_engine = position + 1;
+        let after_run = after_engine + find_run(&words[after_engine..])? + 1;
+        Some(Self {
+            words,
+            engine,
+            after_run,
+        })
     }
 
-    /// Whether the engine would outlive the process that its room is held by.
+    /// Whether the engine would outlive this process, which holds its room.
     pub fn is_detached(&self) -> bool {
-        self.command[..self.after_run]
+        self.words[..self.after_run]
             .iter()
-            .any(|word| Path::new(word).ends_with("setsid"))
+            .any(|word| is_program(word, "setsid"))
     }
 
+    /// The name and value of each `--annotation` that is already there.
     pub fn annotations(&self) -> Vec<(&'a str, &'a str)> {
-        let mut words = self.command[self.after_run..]
+        let mut words = self.words[self.after_run..]
             .iter()
             .map(|word| word.to_str().unwrap_or_default());
         let mut found = Vec::new();
         while let Some(word) = words.next() {
-            let pair = if word == "--annotation" {
-                words.next()
-            } else {
-                word.strip_prefix("--annotation=")
+            let annotation = match word {
+                "--annotation" => words.next(),
+                _ => word.strip_prefix("--annotation="),
             };
-            found.extend(pair.and_then(|pair| pair.split_once('=')));
+            found.extend(annotation.and_then(|text| text.split_once('=')));
         }
         found
     }
 
-    /// The command, asking for `request` in the room of `lease`. The user's own flags come later, and win.
+    /// The command, changed to ask for `request` in the room of `lease`. The user's own flags come
+    /// later, and so they win.
     pub fn handing_over(&self, request: &Request, lease: &LeaseId) -> Vec<OsString> {
-        let annotations = request
-            .annotations()
-            .chain([format!("{PREFIX}lease={lease}")]);
-        let runtime = self.is_docker.then(|| "--runtime=tfgpu".to_owned());
-        let added = annotations
-            .map(|pair| format!("--annotation={pair}"))
-            .chain(runtime);
-        let mut command = self.command.to_vec();
-        command.splice(self.after_run..self.after_run, added.map(OsString::from));
-        command
+        let mut added: Vec<String> = request
+            .typed
+            .iter()
+            .map(|(key, value)| annotation(key, value))
+            .collect();
+        added.sort();
+        added.push(annotation(Key::Lease, lease.as_str()));
+        if self.engine == Engine::Docker {
+            added.push(format!("--runtime={RUNTIME_NAME}"));
+        }
+        let mut words = self.words.to_vec();
+        words.splice(
+            self.after_run..self.after_run,
+            added.into_iter().map(OsString::from),
+        );
+        words
     }
+}
+
+fn annotation(key: Key, value: &str) -> String {
+    format!("--annotation={key}={value}")
+}
+
+fn is_program(word: &OsStr, name: &str) -> bool {
+    Path::new(word).ends_with(name)
+}
+
+/// Whether the next word could be this flag's value. tfgpu does not know each program's flags.
+fn may_take_value(word: &str) -> bool {
+    word.starts_with('-') && !word.contains('=')
+}
+
+/// Skips launchers with their flags and settings, as in `sudo -u ann env A=b timeout 2h docker`.
+fn find_engine(words: &[OsString]) -> Option<(usize, Engine)> {
+    let mut may_be_value = false;
+    for (position, word) in words.iter().enumerate() {
+        if is_program(word, "podman") {
+            return Some((position, Engine::Podman));
+        }
+        if is_program(word, "docker") {
+            return Some((position, Engine::Docker));
+        }
+        let text = word.to_string_lossy();
+        let is_setting =
+            text.contains('=') || text.starts_with(|c: char| c == '-' || c.is_ascii_digit());
+        let is_launchers_argument = position > 0 && (is_setting || may_be_value);
+        if !is_launchers_argument && !LAUNCHERS.iter().any(|name| is_program(word, name)) {
+            return None;
+        }
+        may_be_value = may_take_value(&text) && text != "--";
+    }
+    None
+}
+
+/// The position of `run` among the engine's arguments, if that is its command.
+fn find_run(arguments: &[OsString]) -> Option<usize> {
+    let mut may_be_value = false;
+    for (position, word) in arguments.iter().enumerate() {
+        let word = word.to_string_lossy();
+        if word == "run" {
+            return Some(position);
+        }
+        if word != "container" && !word.starts_with('-') && !may_be_value {
+            return None;
+        }
+        may_be_value = may_take_value(&word);
+    }
+    None
 }
 
 #[cfg(test)]
@@ -113,7 +149,7 @@ mod tests {
         ] {
             let command: Vec<OsString> = line.split(' ').map(Into::into).collect();
             assert_eq!(
-                Engine::find(&command).map(|engine| engine.after_run),
+                RunCommand::find(&command).map(|engine| engine.after_run),
                 expected,
                 "{line}"
             );

@@ -1,5 +1,6 @@
 //! The cgroup v2 controller through which the driver counts a container's GPU memory.
 
+use super::logging::OrLog;
 use crate::error::{Context, Error, Result};
 use crate::model::fault::Fault;
 use std::fs::{self, File};
@@ -40,8 +41,12 @@ impl Controller {
             ));
         }
         // The driver registers its GPUs with dmem only if it uses that, whatever the kernel offers.
-        let regions = fs::read_to_string(root.join("dmem.capacity")).unwrap_or_default();
-        if regions.lines().any(|line| line.starts_with("nvidia/")) {
+        let regions = fs::read_to_string(root.join("dmem.capacity")).or_log("read dmem's regions");
+        if regions
+            .unwrap_or_default()
+            .lines()
+            .any(|line| line.starts_with("nvidia/"))
+        {
             return Ok(Self::Dmem);
         }
         if Self::Misc.is_in(&offered) {

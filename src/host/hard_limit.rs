@@ -3,20 +3,21 @@
 use super::cgroups::Controller;
 use super::config::Config;
 use super::driver::Driver;
+use super::logging::OrLog;
 use super::notes::{Notes, Topic};
-use super::nvml::cap;
-use super::nvml::cap::{Change, Rejection};
+use super::nvml::cap::{self, Change, Rejection};
 use crate::error::Error;
-use crate::ledger::Holding;
 use crate::model::fault::Fault;
 use crate::model::gpu::{Gpu, Inventory};
+use crate::model::lease::GpuShare;
 use crate::model::rules::Enforce;
-use std::{path::Path, time::Duration};
+use std::{fmt, fs};
 
-/// Says of each GPU whether it can be capped, or why not.
-pub fn assess(inventory: &mut Inventory, driver: &Driver, config: &Config, notes: &Notes) {
+/// Records on each GPU whether it can be capped, or why not.
+pub fn assess(inventory: &mut Inventory, driver: &Driver, config: &Config) {
+    let notes = Notes::of(config);
     let controller = if inventory.has_cap_call {
-        controller(driver, &config.cgroup_root)
+        controller(driver, config)
     } else {
         Err(Fault::new(
             "the driver cannot cap memory before release 615",
@@ -24,22 +25,23 @@ pub fn assess(inventory: &mut Inventory, driver: &Driver, config: &Config, notes
         ))
     };
     inventory.caps_outlive_cgroups = controller == Ok(Controller::Misc);
-    let hosts_obstacle = controller
+    let of_host = controller
         .err()
-        .or_else(|| failed_controller(config, notes));
+        .or_else(|| failed_controller(config, &notes));
     for gpu in &mut inventory.gpus {
-        gpu.uncappable = hosts_obstacle.clone().or_else(|| obstacle(gpu, notes));
-        gpu.cappable = gpu.uncappable.is_none() && config.enforce != Enforce::Off;
+        gpu.cap_obstacle = of_host.clone().or_else(|| obstacle_of_gpu(gpu, &notes));
+        gpu.cappable = gpu.cap_obstacle.is_none() && config.enforce != Enforce::Off;
     }
 }
 
-fn controller(driver: &Driver, cgroup_root: &Path) -> Result<Controller, Fault> {
-    let parameters = std::fs::read_to_string(driver.module_folder().join("params"));
-    Controller::find(cgroup_root, &parameters.unwrap_or_default())
+fn controller(driver: &Driver, config: &Config) -> Result<Controller, Fault> {
+    let parameters = fs::read_to_string(driver.module_folder().join("params"));
+    let parameters = parameters.or_log("read the kernel module's parameters");
+    Controller::find(&config.cgroup_root, &parameters.unwrap_or_default())
 }
 
 fn failed_controller(config: &Config, notes: &Notes) -> Option<Fault> {
-    // Where a cap is required, one odd cgroup must not stop the containers that can have one.
+    // Where a cap is required, one odd cgroup must not stop the containers that can have a cap.
     if config.enforce == Enforce::Require {
         return None;
     }
@@ -50,9 +52,9 @@ fn failed_controller(config: &Config, notes: &Notes) -> Option<Fault> {
     ))
 }
 
-fn obstacle(gpu: &Gpu, notes: &Notes) -> Option<Fault> {
+fn obstacle_of_gpu(gpu: &Gpu, notes: &Notes) -> Option<Fault> {
     let index = gpu.index;
-    // The last close of a GPU drops its caps, so one would be gone before the container ran.
+    // The last close of a GPU drops its caps, so the cap would be gone before the container ran.
     if gpu.persistent != Some(true) {
         return Some(Fault::new(
             format!("GPU {index} is not in persistence mode"),
@@ -73,8 +75,8 @@ pub enum Failure {
     Gpu(Rejection),
 }
 
-impl std::fmt::Display for Failure {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Controller(error) | Self::Driver(error) => f.write_str(&error.message()),
             Self::Gpu(Rejection { gpu, why }) => write!(f, "{why}, on {gpu}"),
@@ -82,41 +84,32 @@ impl std::fmt::Display for Failure {
     }
 }
 
-/// A cgroup whose caps are to be changed, which takes root.
-pub struct Cgroup<'a> {
-    pub driver: &'a Driver,
-    pub nvml_timeout: Duration,
-    pub root: &'a Path,
-    /// As `/proc/PID/cgroup` gives it.
-    pub path: &'a str,
+/// Caps a cgroup at each share. `cgroup` is its path as `/proc/PID/cgroup` gives it. This takes root.
+pub fn set(config: &Config, cgroup: &str, gpus: &[GpuShare]) -> Result<(), Failure> {
+    change(config, cgroup, gpus, |gpu| Change::Set(gpu.share))
 }
 
-impl Cgroup<'_> {
-    /// Caps it at each share.
-    pub fn cap(&self, gpus: &[Holding]) -> Result<(), Failure> {
-        self.change(gpus, |holding| Change::Set(holding.share))
-    }
+/// Lifts any cap that a cgroup has inherited from an ended one, whose kernel address it reuses.
+pub fn clear(config: &Config, cgroup: &str, gpus: &[GpuShare]) -> Result<(), Failure> {
+    change(config, cgroup, gpus, |_| Change::Clear)
+}
 
-    /// Lifts any cap that it has inherited from an ended cgroup, whose kernel address it reuses.
-    pub fn uncap(&self, gpus: &[Holding]) -> Result<(), Failure> {
-        self.change(gpus, |_| Change::Clear)
-    }
-
-    fn change(&self, gpus: &[Holding], change: fn(&Holding) -> Change) -> Result<(), Failure> {
-        let controller = controller(self.driver, self.root)
-            .map_err(|fault| Failure::Driver(Error::host(fault.reason)))?;
-        let folder = controller
-            .enable(self.root, self.path)
-            .map_err(Failure::Controller)?;
-        let changes: Vec<_> = gpus
-            .iter()
-            .map(|holding| (&holding.uuid, change(holding)))
-            .collect();
-        match cap::apply(self.driver, self.nvml_timeout, &folder, &changes)
-            .map_err(Failure::Driver)?
-        {
-            Some(rejection) => Err(Failure::Gpu(rejection)),
-            None => Ok(()),
-        }
+fn change(
+    config: &Config,
+    cgroup: &str,
+    gpus: &[GpuShare],
+    how: fn(&GpuShare) -> Change,
+) -> Result<(), Failure> {
+    let driver = Driver::find(&config.driver_root).map_err(Failure::Driver)?;
+    let controller =
+        controller(&driver, config).map_err(|fault| Failure::Driver(Error::host(fault.reason)))?;
+    let folder = controller
+        .enable(&config.cgroup_root, cgroup)
+        .map_err(Failure::Controller)?;
+    let changes: Vec<_> = gpus.iter().map(|gpu| (&gpu.uuid, how(gpu))).collect();
+    match cap::apply(&driver, config.nvml_timeout, &folder, &changes) {
+        Ok(None) => Ok(()),
+        Ok(Some(rejection)) => Err(Failure::Gpu(rejection)),
+        Err(error) => Err(Failure::Driver(error)),
     }
 }

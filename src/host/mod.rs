@@ -1,6 +1,9 @@
 //! The machine: its settings, processes, GPUs and driver.
 
 pub mod cgroups;
+// It forks.
+#[allow(unsafe_code)]
+mod child;
 pub mod clock;
 pub mod config;
 pub mod driver;
@@ -10,8 +13,6 @@ pub mod hard_limit;
 pub mod logging;
 pub mod namespace;
 pub mod notes;
-// It forks, and makes calls that nvml-wrapper lacks.
-#[allow(unsafe_code)]
 pub mod nvml;
 pub mod process;
 pub mod programs;

@@ -1,13 +1,18 @@
 //! What tfgpu has learnt about this host's GPUs since it booted. `docs/ledger.md` gives the format.
 //!
 //! Root's notes are in `data_dir`, where nobody else can write, and everyone heeds them. Any other
-//! user's are in the ledger, and only that user heeds them.
+//! user's notes are in the ledger's directory, and only that user heeds them.
 
-use super::files;
-use super::users::Identity as Me;
+use super::clock;
+use super::config::Config;
+use super::files::{self, PUBLIC_FILE};
+use super::logging::OrLog;
+use super::users::Identity;
 use crate::error::{Error, Result};
 use crate::model::gpu::GpuUuid;
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use nix::unistd::{AccessFlags, access};
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::{Deserialize, Serialize};
 use std::fs::{self, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
@@ -15,13 +20,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 const VERSION: u64 = 1;
+const MAX_BYTES: u64 = 1 << 20;
 const FIRST_RETEST: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy)]
 pub enum Topic<'a> {
     /// Every GPU that the kernel module has listed.
     Roster,
-    /// A `Sickness`, by PCI address, since a GPU that hangs may never have told its UUID.
+    /// A `Sickness`. It goes by PCI address, because a GPU that hangs may never have given its UUID.
     Sick(&'a str),
     /// Why a cap failed on this GPU.
     FailedCap(&'a GpuUuid),
@@ -38,12 +44,17 @@ impl Topic<'_> {
             Self::FailedController => "controller".into(),
         }
     }
+
+    /// How a user's note is named after the user's ID.
+    fn suffix(self) -> String {
+        format!(".{}.note", self.file_name())
+    }
 }
 
-/// A GPU that stops NVML. Its times are in microseconds after boot.
+/// A GPU that stops NVML. The times are in microseconds after boot.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Sickness {
-    /// Otherwise NVML crashes, or fails to start.
+    /// If it does not hang NVML, it makes NVML crash or fail to start.
     pub hangs: bool,
     since: u64,
     tested: u64,
@@ -51,7 +62,7 @@ pub struct Sickness {
 
 impl Sickness {
     pub fn new(hangs: bool) -> Self {
-        let now = crate::host::clock::uptime_micros();
+        let now = clock::uptime_micros();
         Self {
             hangs,
             since: now,
@@ -59,16 +70,17 @@ impl Sickness {
         }
     }
 
-    /// Each test can leave a process stuck in the driver, so the pause between them doubles.
+    /// Each test can leave a process stuck in the driver, so the pause between tests doubles.
     pub fn is_due_for_test(&self) -> bool {
-        let pause = Duration::from_micros(self.tested.saturating_sub(self.since)).max(FIRST_RETEST);
-        Duration::from_micros(crate::host::clock::uptime_micros().saturating_sub(self.tested))
-            >= pause
+        let sick_at_last_test = Duration::from_micros(self.tested.saturating_sub(self.since));
+        let since_last_test =
+            Duration::from_micros(clock::uptime_micros().saturating_sub(self.tested));
+        since_last_test >= sick_at_last_test.max(FIRST_RETEST)
     }
 
     pub fn tested_now(self) -> Self {
         Self {
-            tested: crate::host::clock::uptime_micros(),
+            tested: clock::uptime_micros(),
             ..self
         }
     }
@@ -82,114 +94,127 @@ struct Record<T> {
 }
 
 pub struct Notes {
-    roots: PathBuf,
-    ledger: PathBuf,
-    me: Me,
+    root_folder: PathBuf,
+    user_folder: PathBuf,
+    me: &'static Identity,
 }
 
 impl Notes {
-    pub fn at(data_dir: &Path, state_dir: &Path) -> Self {
+    pub fn of(config: &Config) -> Self {
         Self {
-            roots: data_dir.join("notes"),
-            ledger: state_dir.to_owned(),
-            me: Me::current().clone(),
+            root_folder: config.data_dir.join("notes"),
+            user_folder: config.state_dir.clone(),
+            me: Identity::current(),
         }
     }
 
-    fn own_name(&self, topic: Topic) -> String {
-        format!("{}.{}.note", self.me.uid(), topic.file_name())
+    fn root_path(&self, topic: Topic) -> PathBuf {
+        self.root_folder.join(topic.file_name())
+    }
+
+    fn own_path(&self, topic: Topic) -> PathBuf {
+        self.user_folder
+            .join(format!("{}{}", self.me.uid(), topic.suffix()))
     }
 
     pub fn read<T: DeserializeOwned>(&self, topic: Topic) -> Option<T> {
-        self.read_roots(topic).or_else(|| self.read_own(topic))
-    }
-
-    fn read_roots<T: DeserializeOwned>(&self, topic: Topic) -> Option<T> {
-        self.parse(&files::read_at_most(&self.roots.join(topic.file_name()), 1 << 20).ok()?)
+        self.read_file(&self.root_path(topic))
+            .or_else(|| self.read_own(topic))
     }
 
     fn read_own<T: DeserializeOwned>(&self, topic: Topic) -> Option<T> {
-        let path = self.ledger.join(self.own_name(topic));
-        // In the sticky folder, a file of ours cannot be swapped between the look and the read.
-        if path.symlink_metadata().ok()?.uid() != self.me.euid {
+        let path = self.own_path(topic);
+        // The directory is sticky, so nobody can swap this user's file between the look and the read.
+        if !path
+            .symlink_metadata()
+            .is_ok_and(|found| found.uid() == self.me.euid)
+        {
             return None;
         }
-        self.parse(&files::read_at_most(&path, 1 << 20).ok()?)
+        self.read_file(&path)
     }
 
-    fn parse<T: DeserializeOwned>(&self, bytes: &[u8]) -> Option<T> {
-        let record: Record<T> = serde_json::from_slice(bytes).ok()?;
-        (record.version == VERSION && record.boot_id == self.me.boot_id).then_some(record.note)
+    /// `None` too for a note from an earlier boot, or of another format.
+    fn read_file<T: DeserializeOwned>(&self, path: &Path) -> Option<T> {
+        let doing = format_args!("read the note {}", path.display());
+        let bytes = files::if_exists(files::read_at_most(path, MAX_BYTES)).or_log(doing)??;
+        let record: Record<T> = serde_json::from_slice(&bytes).or_log(doing)?;
+        if record.version != VERSION || record.boot_id != self.me.boot_id {
+            return None;
+        }
+        Some(record.note)
+    }
+
+    fn root_has(&self, topic: Topic) -> bool {
+        self.read_file::<IgnoredAny>(&self.root_path(topic))
+            .is_some()
     }
 
     /// Whether this user could replace or remove the note that `read` gives.
     pub fn may_change(&self, topic: Topic) -> bool {
-        self.read_roots::<serde::de::IgnoredAny>(topic).is_none()
-            || nix::unistd::access(&self.roots, nix::unistd::AccessFlags::W_OK).is_ok()
+        !self.root_has(topic) || access(&self.root_folder, AccessFlags::W_OK).is_ok()
     }
 
     /// A note that cannot be kept costs only the time to learn it again, so there is no error.
     pub fn write(&self, topic: Topic, note: &impl Serialize) {
-        if !self.write_as_root(topic, note) {
-            let _ = self.put(&self.ledger, &self.own_name(topic), note);
+        if self
+            .write_as_root(topic, note)
+            .or_log("write a note as root")
+            .is_none()
+        {
+            self.write_file(&self.user_folder, &self.own_path(topic), note)
+                .or_log("write a note");
         }
     }
 
-    /// `false` if this user may not.
-    pub fn write_as_root(&self, topic: Topic, note: &impl Serialize) -> bool {
-        files::make_folders(&self.roots)
-            .and_then(|()| self.put(&self.roots, &topic.file_name(), note))
-            .is_ok()
+    pub fn write_as_root(&self, topic: Topic, note: &impl Serialize) -> io::Result<()> {
+        files::make_folders(&self.root_folder)?;
+        self.write_file(&self.root_folder, &self.root_path(topic), note)
     }
 
-    /// Unlike `files::replace`, it follows no link, so it is safe in the ledger.
-    fn put(&self, folder: &Path, name: &str, note: &impl Serialize) -> io::Result<()> {
+    /// Unlike `files::replace`, this follows no link, so it is safe in the ledger's directory.
+    fn write_file(&self, folder: &Path, path: &Path, note: &impl Serialize) -> io::Result<()> {
         let record = Record {
             version: VERSION,
             boot_id: self.me.boot_id.clone(),
             note,
         };
-        let mut file = tempfile::Builder::new()
-            .prefix(".tfgpu")
-            .tempfile_in(folder)?;
+        let mut file = files::temporary_in(folder)?;
         file.write_all(&serde_json::to_vec(&record)?)?;
         file.as_file()
-            .set_permissions(Permissions::from_mode(0o644))?;
-        file.persist(folder.join(name))?;
+            .set_permissions(Permissions::from_mode(PUBLIC_FILE))?;
+        file.persist(path)?;
         Ok(())
     }
 
-    /// Removes root's note and this user's, and as root everyone's. Says whether there was any.
+    /// Removes root's note and this user's, and as root everyone's. Returns whether there was any.
     pub fn remove(&self, topic: Topic) -> Result<bool> {
-        let mut paths = vec![self.ledger.join(self.own_name(topic))];
-        if self.read_roots::<serde::de::IgnoredAny>(topic).is_some() {
-            paths.push(self.roots.join(topic.file_name()));
-        }
-        if self.me.is_root() {
-            let ending = format!(".{}.note", topic.file_name());
-            let files = fs::read_dir(&self.ledger).into_iter().flatten().flatten();
-            paths.extend(
-                files
-                    .map(|file| file.path())
-                    .filter(|path| path.to_string_lossy().ends_with(&ending)),
-            );
-        }
         let mut any = false;
-        for path in paths {
-            match fs::remove_file(&path) {
-                Ok(()) => any = true,
-                // Anyone can put anything in the ledger, so only root's note must go.
-                Err(error)
-                    if error.kind() != io::ErrorKind::NotFound && path.starts_with(&self.roots) =>
-                {
-                    return Err(Error::host(format!(
-                        "cannot remove {} ({error}): run this as root",
-                        path.display()
-                    )));
-                }
-                Err(_) => {}
-            }
+        // Anyone can put anything in the ledger's directory, so a failure there is no error.
+        for path in self.removable_user_notes(topic) {
+            let removed = files::if_exists(fs::remove_file(&path));
+            any |= removed.or_log(format_args!("remove {}", path.display())) == Some(Some(()));
         }
-        Ok(any)
+        if !self.root_has(topic) {
+            return Ok(any);
+        }
+        let path = self.root_path(topic);
+        files::if_exists(fs::remove_file(&path)).map_err(|error| {
+            Error::host(format!("cannot remove {} ({error})", path.display()))
+                .with_remedy("run this as root")
+        })?;
+        Ok(true)
+    }
+
+    fn removable_user_notes(&self, topic: Topic) -> Vec<PathBuf> {
+        if !self.me.is_root() {
+            return vec![self.own_path(topic)];
+        }
+        let paths = files::list(&self.user_folder)
+            .into_iter()
+            .map(|file| file.path());
+        paths
+            .filter(|path| path.to_string_lossy().ends_with(&topic.suffix()))
+            .collect()
     }
 }

@@ -3,6 +3,8 @@
 use super::files;
 use super::logging::OrLog;
 use super::users::{self, Identity};
+use crate::model::lease::ProcessId;
+use crate::text::excerpt;
 use nix::errno::Errno;
 use nix::sys::signal::{kill, killpg};
 use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
@@ -10,6 +12,7 @@ use nix::unistd::Pid;
 use procfs::process::{MountInfo, Process};
 use procfs::{FromRead, ProcError};
 use std::ffi::OsStr;
+use std::fmt;
 use std::path::{Path, PathBuf};
 
 const MAX_MOUNT_TABLE_BYTES: u64 = 1 << 20;
@@ -83,6 +86,12 @@ pub fn sight(pid: u32) -> Sighting {
         Some(pid) if kill(pid, None) != Err(Errno::ESRCH) => Sighting::Hidden,
         _ => Sighting::Gone,
     }
+}
+
+/// `None` if the process cannot be seen.
+pub fn identify(pid: u32) -> Option<ProcessId> {
+    let start_time = stat(pid)?.start_time;
+    Some(ProcessId { pid, start_time })
 }
 
 pub fn has_ended(pid: u32) -> bool {
@@ -167,7 +176,7 @@ pub fn arguments(pid: u32) -> Option<Vec<String>> {
 }
 
 /// The name of the user who runs the process.
-pub fn user(pid: u32) -> Option<String> {
+fn user(pid: u32) -> Option<String> {
     let uid = open(pid)?.uid();
     let uid = uid.or_log(format_args!("read the user of {pid}"))?;
     Some(users::name(Identity::current().host_uid(uid)?))
@@ -175,12 +184,27 @@ pub fn user(pid: u32) -> Option<String> {
 
 /// A process as messages name it. The fields are anyone's text.
 pub struct Description {
+    pub pid: u32,
     pub user: String,
     pub command: String,
 }
 
+/// Such as `eve (pid 117, python3)`, and safe to print.
+impl fmt::Display for Description {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{} (pid {}, {})",
+            excerpt(&self.user),
+            self.pid,
+            excerpt(&self.command)
+        )
+    }
+}
+
 pub fn describe(pid: u32) -> Description {
     Description {
+        pid,
         user: user(pid).unwrap_or_else(|| "another user".into()),
         command: command(pid).unwrap_or_else(|| "?".into()),
     }

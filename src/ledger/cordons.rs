@@ -1,15 +1,16 @@
-//! Cards that the admin has taken out of service: one file each, kept across reboots.
+//! The GPUs that the admin has taken out of service. Each has a file, which outlasts a reboot.
 
 use crate::error::{Context, Error, Result};
-use crate::host::files;
-use crate::host::files::Durability;
-use crate::model::gpu::GpuUuid;
+use crate::host::files::{self, Durability, PUBLIC_FILE};
+use crate::host::logging::OrLog;
+use crate::model::state::Cordons;
 use serde::{Deserialize, Serialize};
+use std::fs;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::{collections::BTreeMap, fs, io::ErrorKind};
 
-/// The name of the file that cordons every card, present or not.
-pub const ALL: &str = "all";
+const VERSION: u64 = 1;
+const MAX_BYTES: u64 = 64 << 10;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -18,74 +19,62 @@ struct Record {
     reason: String,
 }
 
-/// Reasons, by UUID or `ALL`.
-#[derive(Clone, Debug, Default)]
-pub struct Cordons(pub BTreeMap<String, String>);
-
 fn folder(data_dir: &Path) -> PathBuf {
     data_dir.join("cordons")
 }
 
-impl Cordons {
-    pub fn read(data_dir: &Path) -> Result<Self> {
-        let folder = folder(data_dir);
-        let doing = &format!(
-            "read the cordons in {}, which every user must be able to",
-            folder.display()
-        );
-        let mut cordons = Self::default();
-        let listing = match fs::read_dir(&folder) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(cordons),
-            listing => listing.context(doing)?,
-        };
-        for file in listing {
-            let file = file.context(doing)?;
-            // The name alone cordons, so a damaged file loses only its reason.
-            let bytes = files::read_at_most(&file.path(), 64 << 10).unwrap_or_default();
-            let record: Record = serde_json::from_slice(&bytes).unwrap_or_default();
-            cordons.0.insert(
-                file.file_name().to_string_lossy().into_owned(),
-                record.reason,
-            );
-        }
-        Ok(cordons)
+pub fn read(data_dir: &Path) -> Result<Cordons> {
+    let folder = folder(data_dir);
+    let doing = format_args!(
+        "read the cordons in {}, which every user must be able to",
+        folder.display()
+    );
+    let mut cordons = Cordons::default();
+    let Some(listing) = files::if_exists(fs::read_dir(&folder)).context(doing)? else {
+        return Ok(cordons);
+    };
+    for file in listing {
+        let file = file.context(doing)?;
+        // A GPU is cordoned if its file exists, even if the file cannot be parsed.
+        let reason =
+            read_reason(&file.path()).or_log(format_args!("read {}", file.path().display()));
+        let name = file.file_name().to_string_lossy().into_owned();
+        cordons.0.insert(name, reason.unwrap_or_default());
     }
-
-    pub fn reason(&self, uuid: &GpuUuid) -> Option<&String> {
-        self.0.get(&uuid.0).or(self.0.get(ALL))
-    }
+    Ok(cordons)
 }
 
-/// `name` is a UUID or `ALL`.
+fn read_reason(path: &Path) -> io::Result<String> {
+    let record: Record = serde_json::from_slice(&files::read_at_most(path, MAX_BYTES)?)?;
+    Ok(record.reason)
+}
+
+/// `name` is a UUID, or `Cordons::ALL`.
 pub fn add(data_dir: &Path, name: &str, reason: &str) -> Result<()> {
-    let write = || {
-        files::make_folders(&folder(data_dir))?;
-        let record = serde_json::to_vec(&Record {
-            version: 1,
-            reason: reason.into(),
-        })?;
-        files::replace(
-            &folder(data_dir).join(name),
-            &record,
-            Durability::Synced,
-            0o644,
-        )
-    };
-    write().map_err(|error| unwritable(data_dir, &error))
+    write(&folder(data_dir), name, reason).map_err(|error| unwritable(data_dir, &error))
+}
+
+fn write(folder: &Path, name: &str, reason: &str) -> io::Result<()> {
+    let record = serde_json::to_vec(&Record {
+        version: VERSION,
+        reason: reason.into(),
+    })?;
+    files::make_folders(folder)?;
+    files::replace(&folder.join(name), &record, Durability::Synced, PUBLIC_FILE)
 }
 
 pub fn remove(data_dir: &Path, name: &str) -> Result<()> {
     fs::remove_file(folder(data_dir).join(name)).map_err(|error| unwritable(data_dir, &error))
 }
 
-fn unwritable(data_dir: &Path, error: &std::io::Error) -> Error {
-    let remedy = if error.kind() == ErrorKind::PermissionDenied {
-        "run this as root"
-    } else {
-        "check data_dir in the config file"
+fn unwritable(data_dir: &Path, error: &io::Error) -> Error {
+    let remedy = match error.kind() {
+        ErrorKind::PermissionDenied => "run this as root",
+        _ => "check data_dir in the config file",
     };
     Error::host(format!(
-        "cannot write {} ({error}): {remedy}",
+        "cannot write {} ({error})",
         folder(data_dir).display()
     ))
+    .with_remedy(remedy)
 }

@@ -1,94 +1,102 @@
-//! The ledger's lock: `flock` on the folder itself, which nobody can replace or leave stale.
+//! The ledger's lock. It is `flock` on the directory itself, which nobody can replace or leave stale.
 
 use crate::error::{Context, Error, Result};
+use crate::host::logging::OrLog;
 use crate::host::process;
-use crate::text::excerpt;
+use log::debug;
 use nix::errno::Errno;
 use nix::fcntl::{Flock, FlockArg};
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
+use nix::sys::stat::{major, minor};
+use procfs::LockType;
+use std::fs::File;
 use std::os::unix::fs::MetadataExt;
-use std::{fs::File, path::Path, sync::mpsc, thread, time::Duration};
+use std::path::Path;
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
 
+/// The fields are dropped in this order, so the lock is free before Ctrl-Z works again.
 pub struct Lock {
-    held: Option<Flock<File>>,
-    signals: Option<SigSet>,
+    _flock: Flock<File>,
+    _no_suspend: NoSuspend,
 }
 
 impl Lock {
     pub fn take(folder: &Path, timeout: Duration) -> Result<Self> {
-        // Ctrl-Z with the lock held would stop the whole host.
-        let signals = SigSet::from(Signal::SIGTSTP)
-            .thread_swap_mask(SigmaskHow::SIG_BLOCK)
-            .ok();
-        let mut lock = Self {
-            held: None,
-            signals,
+        let no_suspend = NoSuspend::start();
+        let doing = format_args!("lock {}", folder.display());
+        let file = File::open(folder).context(doing)?;
+        let flock = match Flock::lock(file, FlockArg::LockExclusiveNonblock) {
+            Ok(flock) => flock,
+            Err((file, Errno::EWOULDBLOCK)) => wait_for(file, folder, timeout)?,
+            Err((_, why)) => return Err(why).context(doing),
         };
-        let doing = &format!("lock {}", folder.display());
-        lock.held = Some(
-            match Flock::lock(
-                File::open(folder).context(doing)?,
-                FlockArg::LockExclusiveNonblock,
-            ) {
-                Ok(held) => held,
-                Err((file, Errno::EWOULDBLOCK)) => {
-                    // The kernel's queue is fairer and cheaper than polling, and a thread gives it a deadline.
-                    let (sender, receiver) = mpsc::channel();
-                    let wait = move || {
-                        sender.send(
-                            Flock::lock(file, FlockArg::LockExclusive).map_err(|(_, why)| why),
-                        )
-                    };
-                    thread::Builder::new().spawn(wait).context(doing)?;
-                    receiver
-                        .recv_timeout(timeout)
-                        .map_err(|_| stuck(folder, timeout))?
-                        .context(doing)?
-                }
-                Err((_, why)) => return Err(why).context(doing),
-            },
-        );
-        Ok(lock)
+        Ok(Self {
+            _flock: flock,
+            _no_suspend: no_suspend,
+        })
     }
 }
 
-impl Drop for Lock {
+/// The kernel's queue is fairer and cheaper than polling. A thread waits in it, to give it a deadline.
+fn wait_for(file: File, folder: &Path, timeout: Duration) -> Result<Flock<File>> {
+    debug!("waiting for the ledger's lock");
+    let doing = format_args!("lock {}", folder.display());
+    let (sender, receiver) = mpsc::channel();
+    thread::Builder::new()
+        .spawn(move || sender.send(Flock::lock(file, FlockArg::LockExclusive)))
+        .context(doing)?;
+    match receiver.recv_timeout(timeout) {
+        Ok(outcome) => outcome.map_err(|(_, why)| why).context(doing),
+        Err(_) => Err(stuck(folder, timeout)),
+    }
+}
+
+/// Puts off Ctrl-Z while it exists. A process that was suspended with the lock would stop every start.
+struct NoSuspend {
+    earlier_mask: Option<SigSet>,
+}
+
+impl NoSuspend {
+    fn start() -> Self {
+        let swapped = SigSet::from(Signal::SIGTSTP).thread_swap_mask(SigmaskHow::SIG_BLOCK);
+        Self {
+            earlier_mask: swapped.or_log("block SIGTSTP"),
+        }
+    }
+}
+
+impl Drop for NoSuspend {
     fn drop(&mut self) {
-        self.held = None;
-        if let Some(signals) = self.signals {
-            let _ = signals.thread_set_mask();
+        if let Some(mask) = self.earlier_mask {
+            mask.thread_set_mask().or_log("unblock SIGTSTP");
         }
     }
 }
 
 fn stuck(folder: &Path, timeout: Duration) -> Error {
-    let who = holder(folder).map_or("another process".to_owned(), |pid| {
-        let user = process::user(pid).unwrap_or("someone".into());
-        format!(
-            "{} (pid {pid}, {})",
-            excerpt(&user),
-            excerpt(&process::command(pid).unwrap_or_default())
-        )
-    });
+    let who = match lock_owner(folder) {
+        Some(pid) => process::describe(pid).to_string(),
+        None => "another process".to_owned(),
+    };
+    let time = humantime::format_duration(timeout);
     Error::host(format!(
-        "{who} has kept the ledger {} locked for {}: end that process",
-        folder.display(),
-        humantime::format_duration(timeout)
+        "{who} has kept the ledger {} locked for {time}",
+        folder.display()
     ))
+    .with_remedy("end that process")
 }
 
-fn holder(folder: &Path) -> Option<u32> {
-    let found = folder.metadata().ok()?;
-    let (major, minor) = (
-        rustix::fs::major(found.dev()),
-        rustix::fs::minor(found.dev()),
-    );
-    let place = format!("{major:02x}:{minor:02x}:{}", found.ino());
-    let locks = std::fs::read_to_string("/proc/locks").ok()?;
-    locks.lines().find_map(
-        |line| match line.split_whitespace().collect::<Vec<_>>()[..] {
-            [_, "FLOCK", _, _, pid, at, ..] if at == place => pid.parse().ok(),
-            _ => None,
-        },
-    )
+fn lock_owner(folder: &Path) -> Option<u32> {
+    let found = folder.metadata().or_log("look at the ledger")?;
+    let locks = procfs::locks().or_log("list the locks")?;
+    // The kernel lists a lock's owner before those who wait for it.
+    let lock = locks.into_iter().find(|lock| {
+        lock.lock_type == LockType::FLock
+            && lock.inode == found.ino()
+            && u64::from(lock.devmaj) == major(found.dev())
+            && u64::from(lock.devmin) == minor(found.dev())
+    })?;
+    lock.pid?.try_into().ok()
 }

@@ -1,179 +1,150 @@
 //! Reads the ledger without trusting it.
 
-use super::{FOLDER, Lease, LeaseId, Ledger, Life, RECORD, UNFINISHED};
+use super::{FileKind, Ledger, liveness};
 use crate::error::Result;
-use crate::model::lease::MAX_RECORD_BYTES;
-use rustix::fs::{Mode, OFlags};
-use rustix::io::Errno;
-use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, File};
-use std::io::{self, ErrorKind, Read};
-use std::os::fd::OwnedFd;
-use std::os::unix::fs::{DirEntryExt, MetadataExt};
-use std::time::{Duration, Instant};
+use crate::host::files;
+use crate::host::logging::OrLog;
+use crate::model::lease::{self, Lease, LeaseId};
+use crate::model::record::{self, Record};
+use crate::model::snapshot::{Entry, Ignored, Liveness, Snapshot};
+use log::debug;
+use nix::errno::Errno;
+use nix::fcntl::{OFlag, open};
+use nix::sys::stat::Mode;
+use std::collections::BTreeSet;
+use std::fs::{self, File, Metadata};
+use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
 
-/// Reading afresh would leave a window as long as this anyway.
-const FRESH: Duration = Duration::from_millis(10);
-
-#[derive(Clone, Debug)]
-pub struct Entry {
-    /// Boxed, because entries are moved and sorted under the lock.
-    pub lease: Box<Lease>,
-    pub life: Life,
-    /// Whether this user wrote the file.
-    pub own: bool,
-    inode: u64,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Snapshot {
-    /// Oldest first, dead ones included.
-    pub entries: Vec<Entry>,
-    /// Files that are named like records and are none, with the reason.
-    pub ignored: Vec<(LeaseId, String)>,
-    taken: Option<Instant>,
-}
-
-impl Snapshot {
-    pub fn living(&self) -> impl Iterator<Item = &Entry> {
-        self.entries.iter().filter(|entry| entry.life != Life::Dead)
-    }
-}
-
-/// What a killed process left. It is only that when seen under the lock.
 #[derive(Default)]
-pub(super) struct Leftovers {
+pub(super) struct Scan {
+    pub snapshot: Snapshot,
+    /// These two were left by killed processes, if the scan was made under the lock.
     pub unfinished: Vec<LeaseId>,
-    pub orphaned: Vec<LeaseId>,
+    pub orphaned_folders: Vec<LeaseId>,
+}
+
+/// What is in the file that is named for a lease.
+#[expect(clippy::large_enum_variant, reason = "it is never stored")]
+enum Found {
+    Entry(Entry),
+    Damaged(String),
+    Missing,
 }
 
 impl Ledger {
     pub fn snapshot(&self) -> Result<Snapshot> {
-        self.refresh(Snapshot::default())
+        Ok(self.scan()?.snapshot)
     }
 
-    /// Brings `earlier` up to date, unless it was taken a moment ago.
-    pub fn refresh(&self, mut earlier: Snapshot) -> Result<Snapshot> {
-        if earlier.taken.is_some_and(|taken| taken.elapsed() < FRESH) {
-            return Ok(earlier);
-        }
-        earlier
-            .entries
-            .iter_mut()
-            .for_each(|entry| entry.life = entry.lease.life(&self.me));
-        let (snapshot, _) = self.scan(earlier)?;
-        Ok(Snapshot {
-            taken: Some(Instant::now()),
-            ..snapshot
-        })
-    }
-
+    /// One record, if it is alive.
     pub fn living(&self, id: &LeaseId) -> Option<Entry> {
-        self.entry(&self.handle().ok()?, id)
-            .ok()?
-            .ok()
-            .filter(|entry| entry.life != Life::Dead)
+        match self.find(id).or_log(format_args!("read lease {id}"))? {
+            Found::Entry(entry) if entry.liveness != Liveness::Dead => Some(entry),
+            _ => None,
+        }
     }
 
-    /// One living record, if this user wrote it.
+    /// One record, if it is alive and this user wrote it.
     pub fn own(&self, id: &LeaseId) -> Option<Lease> {
-        self.living(id)
-            .filter(|entry| entry.own)
-            .map(|entry| *entry.lease)
+        match self.living(id) {
+            Some(entry) if entry.own => Some(entry.lease),
+            _ => None,
+        }
     }
 
-    /// Reads only what has changed since `earlier`: a record changes by rename, so its inode tells.
-    pub(super) fn scan(&self, earlier: Snapshot) -> Result<(Snapshot, Leftovers)> {
-        let fail = |error| self.failure("read", &error);
-        let (mut snapshot, mut leftovers) = (Snapshot::default(), Leftovers::default());
-        let listing = match fs::read_dir(&self.dir) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok((snapshot, leftovers)),
-            listing => listing.map_err(fail)?,
+    pub(super) fn scan(&self) -> Result<Scan> {
+        self.scan_files()
+            .map_err(|error| self.failure("read", &error))
+    }
+
+    fn scan_files(&self) -> io::Result<Scan> {
+        let mut scan = Scan::default();
+        let Some(listing) = files::if_exists(fs::read_dir(&self.dir))? else {
+            return Ok(scan);
         };
-        let folder = self.handle().map_err(fail)?;
-        let mut known: BTreeMap<LeaseId, Entry> = earlier
-            .entries
-            .into_iter()
-            .map(|entry| (entry.lease.id.clone(), entry))
-            .collect();
-        let mut recorded = BTreeSet::new();
+        let mut records = BTreeSet::new();
         for file in listing {
-            let file = file.map_err(fail)?;
-            let name = file.file_name();
-            let Some((stem, kind)) = name.to_str().and_then(|name| name.split_once('.')) else {
-                continue;
-            };
-            match (LeaseId::parse(stem), kind) {
-                (Some(id), FOLDER) => leftovers.orphaned.push(id),
-                (Some(id), UNFINISHED) => leftovers.unfinished.push(id),
-                (Some(id), RECORD) => {
-                    let read = match known.remove(&id).filter(|entry| entry.inode == file.ino()) {
-                        Some(entry) => Ok(Ok(entry)),
-                        None => self.entry(&folder, &id),
-                    };
-                    match read {
-                        Ok(Ok(entry)) => snapshot.entries.push(entry),
-                        Ok(Err(why)) => snapshot.ignored.push((id.clone(), why)),
-                        Err(error) if error.kind() == ErrorKind::NotFound => {}
-                        Err(error) => return Err(fail(error)),
-                    }
-                    recorded.insert(id);
+            match file?.file_name().to_str().and_then(FileKind::parse) {
+                Some((id, FileKind::Record)) => {
+                    records.insert(id);
                 }
-                _ => {}
+                Some((id, FileKind::Folder)) => scan.orphaned_folders.push(id),
+                Some((id, FileKind::Unfinished)) => scan.unfinished.push(id),
+                None => {}
             }
         }
-        leftovers.orphaned.retain(|id| !recorded.contains(id));
-        snapshot
-            .entries
-            .sort_by(|a, b| (a.lease.since, &a.lease.id).cmp(&(b.lease.since, &b.lease.id)));
-        Ok((snapshot, leftovers))
+        scan.orphaned_folders.retain(|id| !records.contains(id));
+
+        let snapshot = &mut scan.snapshot;
+        for id in records {
+            match self.find(&id)? {
+                Found::Entry(entry) if entry.liveness == Liveness::Dead => {
+                    snapshot.ended.push(entry)
+                }
+                Found::Entry(entry) => snapshot.living.push(entry),
+                Found::Damaged(why) => {
+                    debug!("ignoring the record {id}: {why}");
+                    snapshot.ignored.push(Ignored { id, why });
+                }
+                Found::Missing => {}
+            }
+        }
+        snapshot.living.sort_by_key(|entry| entry.lease.since);
+        Ok(scan)
     }
 
-    /// Spares a walk down the folder's path for each record.
-    fn handle(&self) -> io::Result<OwnedFd> {
-        Ok(rustix::fs::open(
-            &self.dir,
-            OFlags::PATH | OFlags::CLOEXEC,
-            Mode::empty(),
-        )?)
-    }
-
-    /// The outer error is the host's, and might hide a real lease. The inner one is the file's.
-    fn entry(
-        &self,
-        folder: &OwnedFd,
-        id: &LeaseId,
-    ) -> io::Result<std::result::Result<Entry, String>> {
-        let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-        let file = match rustix::fs::openat(folder, format!("{id}.{RECORD}"), flags, Mode::empty())
-        {
+    /// An error is a fault of the host, and might hide a real lease. A fault of the file is `Damaged`.
+    fn find(&self, id: &LeaseId) -> io::Result<Found> {
+        // Anyone can put a link, a FIFO or a device here.
+        let flags = OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
+        let file = match open(&self.path(id, FileKind::Record), flags, Mode::empty()) {
             Ok(file) => File::from(file),
-            Err(ours @ (Errno::NOENT | Errno::MFILE | Errno::NFILE | Errno::NOMEM | Errno::IO)) => {
-                return Err(ours.into());
+            Err(Errno::ENOENT) => return Ok(Found::Missing),
+            Err(errno @ (Errno::EMFILE | Errno::ENFILE | Errno::ENOMEM | Errno::EIO)) => {
+                return Err(errno.into());
             }
-            Err(error) => return Ok(Err(error.to_string())),
+            Err(errno) => return Ok(Found::Damaged(io::Error::from(errno).to_string())),
         };
-        let found = file.metadata()?;
-        if !found.is_file() || found.len() > MAX_RECORD_BYTES {
-            return Ok(Err(format!(
-                "it is not a regular file of at most {MAX_RECORD_BYTES} bytes"
-            )));
+        let metadata = file.metadata()?;
+        if !metadata.is_file() || metadata.len() > record::MAX_BYTES {
+            let why = format!(
+                "it is not a regular file of at most {} bytes",
+                record::MAX_BYTES
+            );
+            return Ok(Found::Damaged(why));
         }
-        let mut bytes = Vec::with_capacity(usize::try_from(found.len()).unwrap_or(0));
-        file.take(found.len()).read_to_end(&mut bytes)?;
-        Ok(Lease::parse(id, &bytes).map(Box::new).map(|mut lease| {
-            // Only root may book a lease to someone else.
-            lease.uid = self
-                .me
-                .host_uid(found.uid())
-                .filter(|owner| *owner != 0)
-                .unwrap_or(lease.uid);
-            Entry {
-                life: lease.life(&self.me),
-                own: found.uid() == self.me.euid,
-                inode: found.ino(),
-                lease,
+        let mut bytes = Vec::with_capacity(metadata.len().try_into().unwrap_or(0));
+        file.take(metadata.len()).read_to_end(&mut bytes)?;
+        Ok(self.interpret(Record::parse(id, &bytes), &metadata))
+    }
+
+    fn interpret(&self, record: Record, file: &Metadata) -> Found {
+        match record {
+            Record::Valid(lease) => Found::Entry(self.entry(lease, file)),
+            Record::Damaged(why) => Found::Damaged(why),
+            Record::Unreadable { mut guess, why } => {
+                guess.created = file.mtime().try_into().unwrap_or(0);
+                let entry = self.entry(guess, file);
+                // No newer program will remove a record of this format, so the admin is shown it.
+                if entry.liveness == Liveness::Dead && entry.lease.version == lease::VERSION {
+                    return Found::Damaged(why);
+                }
+                debug!("guessing at the record {}: {why}", entry.lease.id);
+                Found::Entry(entry)
             }
-        }))
+        }
+    }
+
+    fn entry(&self, mut lease: Lease, file: &Metadata) -> Entry {
+        // Only root may book a lease to someone else.
+        if let Some(writer @ 1..) = self.me.host_uid(file.uid()) {
+            lease.uid = writer;
+        }
+        Entry {
+            liveness: liveness::of(&lease, self.me),
+            own: file.uid() == self.me.euid,
+            lease,
+        }
     }
 }

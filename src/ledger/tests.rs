@@ -1,91 +1,78 @@
 use super::*;
-use crate::testing::seeded;
+use crate::host::process;
+use crate::model::lease::{Lease, VERSION};
+use crate::model::record::Record;
+use crate::model::snapshot::Liveness;
+use crate::testing::{LEASE_FORMAT_1, lease_id, seeded};
 use proptest::prelude::*;
+use serde_json::Value;
+use std::time::Duration;
 
-/// Format 1 as it was first written. Every later release must read it whole.
-const FORMAT_1: &str = include_str!("../../tests/fixtures/lease-v1.json");
+const TIMEOUT: Duration = Duration::from_secs(5);
 
-fn id() -> LeaseId {
-    LeaseId::parse("0123456789abcdef").unwrap()
-}
-
-fn own_lease(me: &Me) -> Lease {
-    let mut lease = Lease::new(LeaseId::random().unwrap(), me);
-    assert!(lease.follow(std::process::id()));
+/// A lease that follows this process.
+fn own_lease() -> Lease {
+    let me = Identity::current();
+    let mut lease = Lease {
+        version: VERSION,
+        id: random_id().unwrap(),
+        boot_id: me.boot_id.clone(),
+        pid_namespace: me.pid_namespace,
+        ..Lease::default()
+    };
+    lease.follow(process::identify(std::process::id()).unwrap());
     lease
 }
 
 #[test]
-fn format_1_reads_whole() {
-    let lease = Lease::parse(&id(), FORMAT_1.as_bytes()).unwrap();
-    assert_eq!(
-        serde_json::to_value(lease).unwrap(),
-        serde_json::from_str::<serde_json::Value>(FORMAT_1).unwrap()
-    );
-}
-
-#[test]
 fn a_lease_ends_with_its_process_its_boot_or_its_deadline() {
-    let me = Me::current().clone();
-    let lease = own_lease(&me);
-    let reused_pid = Lease {
-        start_time: Some(1),
-        ..lease.clone()
-    };
-    assert_eq!(lease.life(&me), Life::Running);
-    assert_eq!(reused_pid.life(&me), Life::Dead);
-    assert_eq!(
-        Lease {
-            boot_id: "another".into(),
-            ..lease.clone()
-        }
-        .life(&me),
-        Life::Dead
-    );
-    assert_eq!(
-        Lease {
-            expires: Some(1),
-            ..lease
-        }
-        .life(&me),
-        Life::Dead
-    );
-    assert_eq!(
-        Lease {
-            pid_namespace: 1,
-            ..reused_pid
-        }
-        .life(&me),
-        Life::Unseen
-    );
+    type Change = fn(&mut Lease);
+    let cases: [(Change, Liveness); 5] = [
+        (|_| {}, Liveness::Running),
+        (|lease| lease.start_time = Some(1), Liveness::Dead),
+        (|lease| lease.boot_id = "another".into(), Liveness::Dead),
+        (|lease| lease.expires = Some(1), Liveness::Dead),
+        (
+            |lease| {
+                lease.start_time = Some(1);
+                lease.pid_namespace = 1;
+            },
+            Liveness::Unseen,
+        ),
+    ];
+    for (change, expected) in cases {
+        let mut lease = own_lease();
+        change(&mut lease);
+        assert_eq!(
+            liveness::of(&lease, Identity::current()),
+            expected,
+            "{lease:?}"
+        );
+    }
 }
 
 #[test]
 fn what_a_killed_writer_left_is_swept() {
     let parent = tempfile::tempdir().unwrap();
-    let ledger = Ledger::open(&parent.path().join("ledger")).unwrap();
-    let lease = own_lease(&ledger.me);
-    ledger
-        .lock_only(Duration::from_secs(5))
-        .unwrap()
-        .add(&lease)
-        .unwrap();
-    fs::create_dir_all(ledger.folder(&id()).join("lib")).unwrap();
-    fs::write(ledger.path(&id(), UNFINISHED), "{").unwrap();
+    let ledger = Ledger::at(&parent.path().join("ledger"));
+    ledger.prepare().unwrap();
+    let lease = own_lease();
+    ledger.lock(TIMEOUT).unwrap().commit(&lease, None).unwrap();
+    fs::create_dir_all(ledger.folder(&lease_id()).join("lib")).unwrap();
+    fs::write(ledger.path(&lease_id(), FileKind::Unfinished), "{").unwrap();
 
-    drop(
-        ledger
-            .lock(Duration::from_secs(5), Snapshot::default())
-            .unwrap(),
-    );
-    let mut left: Vec<PathBuf> = fs::read_dir(&ledger.dir)
-        .unwrap()
-        .map(|file| file.unwrap().path())
+    ledger.lock(TIMEOUT).unwrap().sweep().unwrap();
+    let mut left: Vec<PathBuf> = files::list(&ledger.dir)
+        .iter()
+        .map(fs::DirEntry::path)
         .collect();
     left.sort();
     assert_eq!(
         left,
-        [ledger.folder(&lease.id), ledger.path(&lease.id, RECORD)]
+        [
+            ledger.folder(&lease.id),
+            ledger.path(&lease.id, FileKind::Record)
+        ]
     );
 }
 
@@ -93,21 +80,19 @@ proptest! {
     #![proptest_config(seeded(3000))]
 
     #[test]
-    fn a_record_cut_short_is_never_a_lease(length in 0..FORMAT_1.trim_end().len()) {
-        prop_assert!(Lease::parse(&id(), &FORMAT_1.as_bytes()[..length]).is_err());
-    }
-
-    #[test]
     fn a_damaged_record_is_refused_or_safe_to_use(
         field in 0..22usize,
         value in r#"null|-1|0|2|1e999|18446744073709551615|4294967295|\[\]|\{\}|true|"(\\n|\\u001b|\.\./|x){0,4}""#,
     ) {
-        let mut record: serde_json::Value = serde_json::from_str(FORMAT_1).unwrap();
-        *record.as_object_mut().unwrap().values_mut().nth(field).unwrap() = serde_json::from_str(&value).unwrap();
+        let mut record: Value = serde_json::from_str(LEASE_FORMAT_1).unwrap();
+        let damaged = record.as_object_mut().unwrap().values_mut().nth(field).unwrap();
+        *damaged = serde_json::from_str(&value).unwrap();
         let text = record.to_string();
         crate::fuzzing::lease(text.as_bytes());
-        if let Ok(lease) = Lease::parse(&id(), text.as_bytes()) {
-            prop_assert_ne!(lease.life(&Me::current().clone()), Life::Running);
+        if let Record::Valid(lease) | Record::Unreadable { guess: lease, .. } =
+            Record::parse(&lease_id(), text.as_bytes())
+        {
+            prop_assert_ne!(liveness::of(&lease, Identity::current()), Liveness::Running);
         }
     }
 }

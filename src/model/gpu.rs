@@ -1,14 +1,23 @@
-//! The host's GPUs, as NVML reports them.
+//! The host's GPUs, as the driver reports them.
 
-pub use super::fault::Fault;
-
+use super::fault::Fault;
 use super::units::Bytes;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
-/// A GPU's only lasting name: its NVML index, device minor and CUDA ordinal are three other numbers.
+/// The most GPUs that a host, a request or a lease can have.
+pub const MAX_GPUS: usize = 256;
+
+/// A GPU's only lasting name. Its NVML index, device minor and CUDA ordinal can all differ.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct GpuUuid(pub String);
+
+impl GpuUuid {
+    /// It is empty for a GPU that failed before it reported its UUID.
+    pub fn is_known(&self) -> bool {
+        !self.0.is_empty()
+    }
+}
 
 impl fmt::Display for GpuUuid {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -22,13 +31,11 @@ pub struct GpuProcess {
     /// `None` where the driver does not say.
     pub used: Option<Bytes>,
     /// Whether it has a CUDA context. An X server only draws.
-    #[serde(default)]
     pub computes: bool,
 }
 
-/// A card with a `fault` has only the fields that could be read before it.
+/// A GPU with a `fault` has only the fields that were read before the fault.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Gpu {
     pub index: u32,
     pub uuid: GpuUuid,
@@ -36,22 +43,22 @@ pub struct Gpu {
     pub minor: u32,
     /// Such as `0000:3b:00.0`, so that text order is PCI order.
     pub pci: Option<String>,
-    /// Total less what the driver reserves.
+    /// The total, less what the driver reserves.
     pub capacity: Bytes,
     pub used: Bytes,
     pub utilization: Option<u32>,
+    /// Whether its compute mode allows only one process at a time.
     pub exclusive: bool,
     pub persistent: Option<bool>,
     /// Whether a container that root starts would get a hard limit on it.
     pub cappable: bool,
     /// Why the driver cannot cap memory on it, whatever `enforce` says.
-    #[serde(skip)]
-    pub uncappable: Option<Fault>,
+    pub cap_obstacle: Option<Fault>,
     /// `None` where the driver does not list them.
     pub processes: Option<Vec<GpuProcess>>,
     pub fault: Option<Fault>,
-    /// It is cordoned and so was not opened. Its capacity is a like GPU's, or zero.
-    #[serde(skip)]
+    /// It was not opened, because it is cordoned. Its capacity is then that of another GPU of the
+    /// same model, or zero.
     pub unopened: bool,
 }
 
@@ -59,9 +66,13 @@ impl Gpu {
     pub fn free(&self) -> Bytes {
         self.capacity - self.used
     }
+
+    pub fn is_healthy(&self) -> bool {
+        self.fault.is_none()
+    }
 }
 
-/// How far apart two cards are: 0 for NVLink peers, then rising with their nearest PCIe ancestor.
+/// How far apart two GPUs are. It is 0 for NVLink peers, and rises with their nearest PCIe ancestor.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Link {
     pub indices: [u32; 2],
@@ -71,15 +82,26 @@ pub struct Link {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Inventory {
     pub driver_version: String,
-    /// How many the host has, read or not.
-    pub count: u32,
-    /// Of them all, unless one does not tell its own.
+    /// How many GPUs the host has, whether or not they were read.
+    pub count: usize,
+    /// The UUIDs of them all. `None` if any is unknown.
     pub uuids: Option<Vec<GpuUuid>>,
     /// Whether NVML has the call that sets a hard limit.
     pub has_cap_call: bool,
-    /// Whether a new cgroup can start with the hard limit of one that has ended.
+    /// Whether a new cgroup can inherit the hard limit of one that has ended.
     pub caps_outlive_cgroups: bool,
-    /// In index order.
+    /// The GPUs that were read, in index order.
     pub gpus: Vec<Gpu>,
     pub links: Vec<Link>,
+}
+
+impl Inventory {
+    /// The same GPUs with no memory in use.
+    pub fn idle(mut self) -> Self {
+        for gpu in &mut self.gpus {
+            gpu.used = Bytes::ZERO;
+            gpu.processes = Some(Vec::new());
+        }
+        self
+    }
 }

@@ -1,16 +1,16 @@
-//! One record of the ledger, and whether it still counts. `docs/ledger.md` gives the format.
+//! One record of the ledger. `docs/ledger.md` gives the format.
 
 use super::gpu::GpuUuid;
-use super::request::MAX_GPUS;
 use super::units::Bytes;
-use crate::host::process::{self, Sighting};
-use crate::host::users::Identity as Me;
 use serde::{Deserialize, Serialize};
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
+use std::fmt;
 
+/// A record that the released program cannot read needs the next version. A new `State` or
+/// `LimitKind` is such a change: that program would ignore the record, and give its GPUs away.
 pub const VERSION: u64 = 1;
-pub const MAX_RECORD_BYTES: u64 = 128 << 10;
-/// Names the lease in the environment of its processes.
+
+/// Names the lease in the env of its processes.
 pub const ID_VARIABLE: &str = "TFGPU_LEASE";
 
 /// Sixteen hex digits, so it is safe in a path.
@@ -18,17 +18,22 @@ pub const ID_VARIABLE: &str = "TFGPU_LEASE";
 pub struct LeaseId(String);
 
 impl LeaseId {
-    pub fn random() -> std::io::Result<Self> {
-        let number = getrandom::u64().map_err(|error| std::io::Error::other(error.to_string()))?;
-        Ok(Self(format!("{number:016x}")))
+    pub const LENGTH: usize = 16;
+
+    pub fn from_number(number: u64) -> Self {
+        Self(format!("{number:016x}"))
     }
 
     pub fn parse(text: &str) -> Option<Self> {
-        let valid = text.len() == 16
-            && text
-                .bytes()
-                .all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'));
-        valid.then(|| Self(text.to_owned()))
+        let is_hex = text.bytes().all(|c| matches!(c, b'0'..=b'9' | b'a'..=b'f'));
+        if text.len() != Self::LENGTH || !is_hex {
+            return None;
+        }
+        Some(Self(text.to_owned()))
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
     }
 }
 
@@ -41,34 +46,65 @@ impl fmt::Display for LeaseId {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum State {
-    /// In the queue, with no GPU yet.
+    /// It is in the queue, and has no GPU yet.
     Waiting,
-    /// Placed, and waiting for its container's process.
+    /// It has its GPUs, and its container has not been created yet.
     #[default]
     Pending,
+    /// It is tied to the process that uses its GPUs.
     Bound,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Limit {
+pub enum LimitKind {
+    /// The frameworks are told the share, and a program can ignore it.
     #[default]
     Advisory,
+    /// The driver enforces the share.
     Hard,
+    /// The lease has whole GPUs, so there is nothing to limit.
     Whole,
 }
 
-impl Limit {
+impl LimitKind {
     pub fn name(self) -> &'static str {
-        ["advisory", "hard", "whole"][self as usize]
+        match self {
+            Self::Advisory => "advisory",
+            Self::Hard => "hard",
+            Self::Whole => "whole",
+        }
     }
 }
 
+/// A lease's part of one GPU.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Holding {
+pub struct GpuShare {
     pub uuid: GpuUuid,
     pub share: Bytes,
     pub capacity: Bytes,
+}
+
+impl GpuShare {
+    /// For a GPU that an unreadable record mentions, and so may hold.
+    pub fn guessed(uuid: GpuUuid) -> Self {
+        Self {
+            uuid,
+            share: Bytes::ZERO,
+            capacity: Bytes::ZERO,
+        }
+    }
+
+    pub fn is_guessed(&self) -> bool {
+        self.capacity == Bytes::ZERO
+    }
+}
+
+/// Identifies one process, even after its PID has been reused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ProcessId {
+    pub pid: u32,
+    pub start_time: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -78,176 +114,121 @@ pub struct Lease {
     pub state: State,
     pub uid: u32,
     pub name: String,
-    pub gpus: Vec<Holding>,
-    pub limit: Limit,
+    pub gpus: Vec<GpuShare>,
+    pub limit: LimitKind,
     /// Whether other GPUs are out of its reach.
     pub confined: bool,
-    /// A bare process rather than a container.
+    /// Whether `tfgpu run` holds it, rather than a container.
     pub job: bool,
     pub container: Option<String>,
     pub pod: Option<String>,
     pub boot_id: String,
     pub pid_namespace: u64,
-    /// The process that it ends with. While pending, that is whoever is creating the container.
+    /// The process that it ends with. While it is pending, that is the container's creator.
     pub pid: Option<u32>,
     pub start_time: Option<u64>,
     pub cgroup: Option<String>,
-    /// Unix seconds, for people.
+    /// In Unix seconds. It is only shown to people.
     pub created: u64,
-    /// Microseconds after boot, as is `expires`. It orders the queue.
+    /// In microseconds after boot. It orders the queue.
     pub since: u64,
+    /// In microseconds after boot.
     pub expires: Option<u64>,
     pub request: BTreeMap<String, String>,
     pub quota: Option<f64>,
-    /// The runtime's `--root`: a container's ID is unique only within it.
+    /// The runtime's `--root`. A container's ID is unique only within it.
     pub runtime_root: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Life {
-    Running,
-    /// Suspended, as by Ctrl-Z.
-    Stopped,
-    /// Its processes cannot be seen from here, so it counts as alive.
-    Unseen,
-    Dead,
-}
-
-/// The fields that every format version keeps.
-#[derive(Deserialize)]
-struct Core {
-    version: u64,
-    boot_id: Option<String>,
-    pid_namespace: Option<u64>,
-    pid: Option<u32>,
-    start_time: Option<u64>,
-}
-
 impl Lease {
-    pub fn new(id: LeaseId, me: &Me) -> Self {
-        Self {
-            version: VERSION,
-            id,
-            uid: me.uid(),
-            boot_id: me.boot_id.clone(),
-            pid_namespace: me.pid_namespace,
-            created: crate::host::clock::unix_seconds(),
-            since: crate::host::clock::uptime_micros(),
-            ..Self::default()
-        }
+    /// The process that the lease ends with.
+    pub fn process(&self) -> Option<ProcessId> {
+        Some(ProcessId {
+            pid: self.pid?,
+            start_time: self.start_time?,
+        })
     }
 
-    /// Reads the record in the file that is named for `id`.
-    pub fn parse(id: &LeaseId, bytes: &[u8]) -> Result<Self, String> {
-        let lease = match serde_json::from_slice::<Self>(bytes) {
-            Ok(lease) if lease.version == VERSION => lease,
-            other => match serde_json::from_slice::<Core>(bytes) {
-                Ok(core) if core.version > VERSION => return Ok(Self::from_newer(id, core, bytes)),
-                _ => {
-                    return Err(
-                        other.map_or_else(|error| error.to_string(), |_| "its version is 0".into())
-                    );
-                }
-            },
-        };
-        let ends = lease.pid.zip(lease.start_time).is_some() || lease.expires.is_some();
-        if lease.id != *id || !ends || lease.gpus.len() > MAX_GPUS {
-            return Err(
-                "it has another ID than its file, too many GPUs, or nothing that ends it".into(),
-            );
-        }
-        Ok(lease)
+    /// Makes the lease end when `process` does.
+    pub fn follow(&mut self, process: ProcessId) {
+        self.pid = Some(process.pid);
+        self.start_time = Some(process.start_time);
     }
 
-    /// A record that we cannot fully read takes every GPU that it mentions, whole.
-    fn from_newer(id: &LeaseId, core: Core, bytes: &[u8]) -> Self {
-        let text = String::from_utf8_lossy(bytes);
-        let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '-');
-        let uuids: std::collections::BTreeSet<&str> =
-            words.filter(|word| word.starts_with("GPU-")).collect();
-        let holding = |uuid: &str| Holding {
-            uuid: GpuUuid(uuid.into()),
-            share: Bytes::ZERO,
-            capacity: Bytes::ZERO,
-        };
-        Self {
-            version: core.version,
-            id: id.clone(),
-            state: State::Bound,
-            name: format!("(format {})", core.version),
-            gpus: uuids.into_iter().take(MAX_GPUS).map(holding).collect(),
-            limit: Limit::Whole,
-            confined: true,
-            boot_id: core.boot_id.unwrap_or_default(),
-            pid_namespace: core.pid_namespace.unwrap_or_default(),
-            pid: core.pid,
-            start_time: core.start_time,
-            created: crate::host::clock::unix_seconds(),
-            ..Self::default()
-        }
-    }
-
-    /// Makes the lease end when `pid` does. `false` if that process cannot be seen.
-    pub fn follow(&mut self, pid: u32) -> bool {
-        let Some(stat) = process::stat(pid) else {
-            return false;
-        };
-        (self.pid, self.start_time) = (Some(pid), Some(stat.start_time));
-        true
-    }
-
-    pub fn expire_in(&mut self, time: std::time::Duration) {
-        self.expires = Some(
-            crate::host::clock::uptime_micros()
-                .saturating_add(time.as_micros().try_into().unwrap_or(u64::MAX)),
-        );
-    }
-
-    pub fn life(&self, me: &Me) -> Life {
-        let rebooted =
-            self.boot_id != me.boot_id && !self.boot_id.is_empty() && !me.boot_id.is_empty();
-        if rebooted
-            || self
-                .expires
-                .is_some_and(|end| crate::host::clock::uptime_micros() >= end)
-        {
-            return Life::Dead;
-        }
-        let Some((pid, start_time)) = self.pid.zip(self.start_time) else {
-            return Life::Unseen;
-        };
-        if self.pid_namespace != me.pid_namespace {
-            return Life::Unseen;
-        }
-        match process::sight(pid) {
-            Sighting::Hidden => Life::Unseen,
-            Sighting::Seen(stat) if stat.start_time != start_time => Life::Dead,
-            Sighting::Seen(stat) if stat.state == process::RunState::Stopped => Life::Stopped,
-            Sighting::Seen(stat) if stat.state != process::RunState::Ended => Life::Running,
-            // A job lasts while what it left in the background does.
-            _ if self.job && process::group_has_env(pid, ID_VARIABLE, &self.id.0) => Life::Running,
-            _ => Life::Dead,
-        }
+    pub fn share_of(&self, uuid: &GpuUuid) -> Option<&GpuShare> {
+        self.gpus.iter().find(|gpu| gpu.uuid == *uuid)
     }
 
     /// How many GPUs it amounts to.
     pub fn worth(&self) -> f64 {
         self.gpus
             .iter()
-            .map(|holding| holding.share.over(holding.capacity))
+            .map(|gpu| gpu.share.over(gpu.capacity))
             .sum()
     }
 
-    pub fn age(&self) -> u64 {
-        crate::host::clock::unix_seconds().saturating_sub(self.created)
+    /// In seconds, when the Unix time is `now`.
+    pub fn age(&self, now: u64) -> u64 {
+        now.saturating_sub(self.created)
     }
 
-    /// `alice/jupyter`, safe to print.
-    pub fn label(&self) -> String {
-        crate::text::excerpt(&format!(
-            "{}/{}",
-            crate::host::users::name(self.uid),
-            self.name
-        ))
+    /// Such as `alice/jupyter`, and safe to print.
+    pub fn label(&self, user_name: &str) -> String {
+        crate::text::excerpt(&format!("{user_name}/{}", self.name))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_id_is_sixteen_lower_case_hex_digits() {
+        let id = LeaseId::from_number(0xab);
+        assert_eq!(LeaseId::parse("00000000000000ab"), Some(id));
+        for text in [
+            "",
+            "ab",
+            "00000000000000AB",
+            "../../../../etc/x",
+            "+0000000000000ab",
+        ] {
+            assert_eq!(LeaseId::parse(text), None, "{text}");
+        }
+    }
+
+    #[test]
+    fn worth_adds_up_the_part_of_each_gpu() {
+        let part = |share, capacity| GpuShare {
+            uuid: GpuUuid::default(),
+            share: Bytes::mib(share),
+            capacity: Bytes::mib(capacity),
+        };
+        let lease = Lease {
+            gpus: vec![part(4000, 16_000), part(4000, 8000)],
+            ..Lease::default()
+        };
+        assert_eq!(lease.worth(), 0.75);
+    }
+
+    /// A new variant fails to compile here. See `VERSION` before adding it.
+    #[test]
+    fn every_state_and_limit_has_its_spelling_from_format_1() {
+        for state in [State::Waiting, State::Pending, State::Bound] {
+            let released = match state {
+                State::Waiting => "waiting",
+                State::Pending => "pending",
+                State::Bound => "bound",
+            };
+            assert_eq!(serde_json::json!(state), released);
+        }
+        for limit in [LimitKind::Advisory, LimitKind::Hard, LimitKind::Whole] {
+            let released = match limit {
+                LimitKind::Advisory => "advisory",
+                LimitKind::Hard => "hard",
+                LimitKind::Whole => "whole",
+            };
+            assert_eq!(serde_json::json!(limit), released);
+        }
     }
 }

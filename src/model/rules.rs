@@ -8,14 +8,13 @@ use std::collections::BTreeMap;
 /// zero, because TensorFlow reads a fraction of 0 as "everything".
 const LEAST_USABLE: Bytes = Bytes::mib(64);
 
-#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Rules {
     pub policy: Policy,
     pub min_free: Bytes,
     pub idle_below: Bytes,
     pub context_reserve: ContextReserve,
     /// Whether a share may go only where the driver can cap it.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub require_cap: bool,
 }
 
@@ -65,23 +64,10 @@ pub struct Quotas {
 }
 
 /// The part of each share that is left for CUDA's context.
-#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
-#[serde(from = "Bytes", into = "Bytes")]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ContextReserve {
     Auto,
     Fixed(Bytes),
-}
-
-impl From<Bytes> for ContextReserve {
-    fn from(reserve: Bytes) -> Self {
-        Self::Fixed(reserve)
-    }
-}
-
-impl From<ContextReserve> for Bytes {
-    fn from(reserve: ContextReserve) -> Self {
-        reserve.least()
-    }
 }
 
 impl ContextReserve {

@@ -3,7 +3,10 @@
 //! A parser's error is the second half of a sentence whose first half names the setting.
 
 use serde::{Deserialize, Serialize};
-use std::{fmt, iter::Sum, ops, time::Duration};
+use std::fmt;
+use std::iter::Sum;
+use std::ops;
+use std::time::Duration;
 
 pub type Parsed<T> = Result<T, String>;
 
@@ -32,24 +35,18 @@ impl Bytes {
     }
 
     pub fn parse(text: &str) -> Parsed<Self> {
+        const NOT_A_SIZE: &str = "is not a size: write it like 8GiB or 512MiB";
         let text = text.trim();
-        let end = text
-            .find(|c: char| !matches!(c, '0'..='9' | '.' | ','))
-            .unwrap_or(text.len());
-        let (number, unit) = text.split_at(end);
-        let not_a_size = || "is not a size: write it like 8GiB or 512MiB".to_owned();
-        let value = Ratio::decimal(number).ok_or_else(not_a_size)?;
-        let shift = match unit.trim().to_ascii_lowercase().as_str() {
-            "" if value.is_zero() => 0,
-            "" => return Err(format!("has no unit: write {number}GiB or {number}MiB")),
-            "b" => 0,
-            "k" | "kb" | "ki" | "kib" => 10,
-            "m" | "mb" | "mi" | "mib" => 20,
-            "g" | "gb" | "gi" | "gib" => 30,
-            "t" | "tb" | "ti" | "tib" => 40,
-            _ => return Err(not_a_size()),
-        };
+        let unit = text.trim_start_matches(|c: char| matches!(c, '0'..='9' | '.' | ','));
+        let number = &text[..text.len() - unit.len()];
         let unit = unit.trim();
+
+        let value = Ratio::decimal(number).ok_or(NOT_A_SIZE)?;
+        if unit.is_empty() && !value.is_zero() {
+            return Err(format!("has no unit: write {number}GiB or {number}MiB"));
+        }
+        let one = Self::unit(unit).ok_or(NOT_A_SIZE)?;
+        // The comma in 1,024 may separate thousands or decimals.
         if let Some((whole, part)) = number.split_once(',')
             && part.len() == 3
             && whole.bytes().any(|digit| digit != b'0')
@@ -58,7 +55,19 @@ impl Bytes {
                 "is ambiguous: write {whole}{part}{unit} or {whole}.{part}{unit}"
             ));
         }
-        Ok(value.of(Self(1 << shift)))
+        Ok(value.of(one))
+    }
+
+    /// Every unit is binary, as in `nvidia-smi` and the engines' memory flags.
+    fn unit(name: &str) -> Option<Self> {
+        match name.to_ascii_lowercase().as_str() {
+            "" | "b" => Some(Self(1)),
+            "k" | "kb" | "ki" | "kib" => Some(Self(1 << 10)),
+            "m" | "mb" | "mi" | "mib" => Some(Self(1 << 20)),
+            "g" | "gb" | "gi" | "gib" => Some(Self(1 << 30)),
+            "t" | "tb" | "ti" | "tib" => Some(Self(1 << 40)),
+            _ => None,
+        }
     }
 }
 
@@ -81,6 +90,18 @@ impl ops::Add for Bytes {
     }
 }
 
+impl ops::AddAssign for Bytes {
+    fn add_assign(&mut self, other: Self) {
+        *self = *self + other;
+    }
+}
+
+impl ops::SubAssign for Bytes {
+    fn sub_assign(&mut self, other: Self) {
+        *self = *self - other;
+    }
+}
+
 impl ops::Sub for Bytes {
     type Output = Self;
     fn sub(self, other: Self) -> Self {
@@ -94,79 +115,83 @@ impl Sum for Bytes {
     }
 }
 
-/// An exact non-negative ratio, so that three thirds and ten tenths fill a card and no more.
+/// An exact, non-negative ratio, so that three thirds or ten tenths fill a GPU and no more.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ratio {
-    over: u64,
-    under: u64,
+    numerator: u64,
+    denominator: u64,
 }
 
 impl Ratio {
-    fn new(over: u128, under: u128) -> Option<Self> {
-        if under == 0 {
+    /// Further decimal places are worth less than one byte of any GPU.
+    const MAX_PLACES: usize = 16;
+
+    /// In lowest terms, so that equal ratios compare equal.
+    fn new(numerator: u128, denominator: u128) -> Option<Self> {
+        if denominator == 0 {
             return None;
         }
-        let (mut divisor, mut rest) = (over, under);
-        while rest != 0 {
-            (divisor, rest) = (rest, divisor % rest);
-        }
+        let divisor = greatest_common_divisor(numerator, denominator);
         Some(Self {
-            over: (over / divisor).try_into().ok()?,
-            under: (under / divisor).try_into().ok()?,
+            numerator: (numerator / divisor).try_into().ok()?,
+            denominator: (denominator / divisor).try_into().ok()?,
         })
     }
 
     fn decimal(text: &str) -> Option<Self> {
         let (whole, part) = text.split_once(['.', ',']).unwrap_or((text, ""));
-        if !whole
-            .bytes()
-            .chain(part.bytes())
-            .all(|digit| digit.is_ascii_digit())
-        {
+        let mut digits = whole.bytes().chain(part.bytes());
+        if !digits.all(|digit| digit.is_ascii_digit()) {
             return None;
         }
-        // Further places are worth less than a byte of any card.
-        let part = part.get(..16).unwrap_or(part);
-        Self::new(
-            format!("{whole}{part}").parse().ok()?,
-            10u128.pow(part.len().try_into().ok()?),
-        )
+        let part = part.get(..Self::MAX_PLACES).unwrap_or(part);
+        let numerator = format!("{whole}{part}").parse().ok()?;
+        Self::new(numerator, 10u128.pow(part.len().try_into().ok()?))
     }
 
-    /// `0.25`, `.25`, `0,25`, `25%` or `1/4`.
+    /// Reads `0.25`, `.25`, `0,25`, `25%` or `1/4`.
     pub fn parse(text: &str) -> Option<Self> {
-        let (over, under) = match text.trim().strip_suffix('%') {
+        let (top, bottom) = match text.trim().strip_suffix('%') {
             Some(percent) => (percent, "100"),
             None => text.split_once('/').unwrap_or((text, "1")),
         };
-        let (a, b) = (Self::decimal(over.trim())?, Self::decimal(under.trim())?);
+        let top = Self::decimal(top.trim())?;
+        let bottom = Self::decimal(bottom.trim())?;
         Self::new(
-            u128::from(a.over) * u128::from(b.under),
-            u128::from(a.under) * u128::from(b.over),
+            u128::from(top.numerator) * u128::from(bottom.denominator),
+            u128::from(top.denominator) * u128::from(bottom.numerator),
         )
     }
 
     /// This much of `whole`, rounded down.
     pub fn of(self, whole: Bytes) -> Bytes {
-        let exact = u128::from(whole.0) * u128::from(self.over) / u128::from(self.under);
+        let exact = u128::from(whole.0) * u128::from(self.numerator) / u128::from(self.denominator);
         Bytes(exact.try_into().unwrap_or(u64::MAX))
     }
 
     pub fn is_zero(self) -> bool {
-        self.over == 0
+        self.numerator == 0
     }
 
     pub fn cmp_one(self) -> std::cmp::Ordering {
-        self.over.cmp(&self.under)
+        self.numerator.cmp(&self.denominator)
     }
 
     pub fn to_f64(self) -> f64 {
-        self.over as f64 / self.under as f64
+        self.numerator as f64 / self.denominator as f64
+    }
+}
+
+fn greatest_common_divisor(a: u128, b: u128) -> u128 {
+    if b == 0 {
+        a
+    } else {
+        greatest_common_divisor(b, a % b)
     }
 }
 
 pub fn duration(text: &str) -> Parsed<Duration> {
-    // In lower case, so that 2M is minutes and not months.
+    // The text is put in lower case, so that 2M is minutes and not months.
     let parsed = humantime::parse_duration(&text.trim().to_ascii_lowercase())
         .map_err(|_| "is not a duration: write it like 30s, 2m or 1h 30m")?;
     if parsed.is_zero() || parsed > Duration::from_secs(365 * 86_400) {
@@ -185,15 +210,13 @@ pub fn boolean(text: &str) -> Parsed<bool> {
 
 /// One of a few named values, in any letter case.
 pub fn choice<T: Copy>(text: &str, options: &[(&str, T)]) -> Parsed<T> {
-    let found = options
-        .iter()
-        .find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
-    found.map(|(_, value)| *value).ok_or_else(|| {
-        format!(
-            "is not a choice: write {}",
-            crate::text::join(options.iter().map(|(name, _)| name), " or ")
-        )
-    })
+    for (name, value) in options {
+        if name.eq_ignore_ascii_case(text.trim()) {
+            return Ok(*value);
+        }
+    }
+    let names = crate::text::join(options.iter().map(|(name, _)| name), " or ");
+    Err(format!("is not a choice: write {names}"))
 }
 
 #[cfg(test)]

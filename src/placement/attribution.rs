@@ -1,165 +1,192 @@
-//! Whose memory is whose: joins NVML's processes to the ledger's leases.
+//! Divides the memory in use on one GPU among its leases, and everyone else.
 
 use super::{Card, Claim};
-use crate::host::process::{self, Sighting};
-use crate::ledger::{Entry, FOLDER, LeaseId, Life, Limit, Snapshot, State};
 use crate::model::gpu::{Gpu, GpuProcess};
+use crate::model::lease::{LeaseId, LimitKind, State};
+use crate::model::snapshot::Liveness;
+use crate::model::state::{HostState, Owner};
 use crate::model::units::Bytes;
-use crate::workload::MOUNT_POINT;
-use std::{collections::BTreeMap, path::Path};
+use std::cmp::Reverse;
 
-const MAX_ANCESTORS: usize = 64;
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Owner {
-    Lease(LeaseId),
-    Outsider,
-    Hidden,
-    /// The process has ended, or is in a PID namespace that we cannot see.
-    Gone,
+/// A lease's claim while its use is being added up.
+struct Account<'a> {
+    id: &'a LeaseId,
+    claim: Claim,
+    /// Whether some of the lease's memory cannot be told apart from other people's.
+    is_blind: bool,
 }
 
-/// By PID.
-pub type Owners = BTreeMap<u32, Owner>;
-
-/// Reads `/proc`, so it belongs outside the lock.
-pub fn owners(gpus: &[Gpu], snapshot: &Snapshot) -> Owners {
-    let mut owners = Owners::new();
-    for gpu in gpus {
-        let on_card = |entry: &&Entry| {
-            entry
-                .lease
-                .gpus
-                .iter()
-                .any(|holding| holding.uuid == gpu.uuid)
-        };
-        let mut bound: Vec<&Entry> = snapshot
-            .living()
-            .filter(on_card)
-            .filter(|e| e.lease.state == State::Bound)
-            .collect();
-        // Another user's record must not draw our own containers' memory to itself.
-        bound.sort_by_key(|entry| !entry.own);
-        for process in gpu.processes.iter().flatten() {
-            if !matches!(owners.get(&process.pid), Some(Owner::Lease(_))) {
-                owners.insert(process.pid, owner(process.pid, &bound));
-            }
-        }
-    }
-    owners
-}
-
-fn owner(pid: u32, leases: &[&Entry]) -> Owner {
-    let find = |test: &dyn Fn(&Entry) -> bool| {
-        leases
-            .iter()
-            .find(|entry| test(entry))
-            .map(|entry| Owner::Lease(entry.lease.id.clone()))
-    };
-    let rooted_at =
-        |pid: u32| find(&|entry| entry.lease.pid == Some(pid) && entry.life != Life::Unseen);
-    let by_cgroup = || {
-        let cgroup = leases
-            .iter()
-            .any(|entry| entry.lease.cgroup.is_some())
-            .then(|| process::cgroup(pid))??;
-        find(&|entry| {
-            entry
-                .lease
-                .cgroup
-                .as_ref()
-                .is_some_and(|own| Path::new(&cgroup).starts_with(own))
-        })
-    };
-    if let Some(owner) = rooted_at(pid).or_else(by_cgroup) {
-        return owner;
-    }
-    let stat = match process::sight(pid) {
-        Sighting::Seen(stat) if stat.state != process::RunState::Ended => stat,
-        Sighting::Hidden => return Owner::Hidden,
-        _ => return Owner::Gone,
-    };
-    // A process that was exec'd into a rootless container has neither its cgroup nor its ancestry.
-    let by_mount = || {
-        let folder = leases
-            .iter()
-            .any(|entry| !entry.lease.job)
-            .then(|| process::mounted_at(pid, MOUNT_POINT))??;
-        find(&|entry| folder == format!("{}.{FOLDER}", entry.lease.id))
-    };
-    let ancestors =
-        std::iter::successors(Some(stat.parent), |pid| Some(process::stat(*pid)?.parent));
-    let mut ancestors = ancestors
-        .take_while(|pid| *pid > 1 && !leases.is_empty())
-        .take(MAX_ANCESTORS);
-    let by_group = || find(&|entry| entry.lease.job && entry.lease.pid == Some(stat.group));
-    ancestors
-        .find_map(rooted_at)
-        .or_else(by_group)
-        .or_else(by_mount)
-        .unwrap_or(Owner::Outsider)
-}
-
-/// Sets `leases` and what they use against one card. Claims name their lease by its position.
-pub fn account(gpu: &Gpu, leases: &[&Entry], owners: &Owners) -> Card {
+/// The GPU with a claim for each lease on it, except `left_out`.
+pub fn card(gpu: &Gpu, state: &HostState, left_out: Option<&LeaseId>) -> Card {
     let mut card = Card {
         gpu: gpu.clone(),
+        cordon: state.cordons.reason(&gpu.uuid).cloned(),
         ..Card::default()
     };
-    // Claims with memory that cannot be told from others'.
-    let mut blind = Vec::new();
-    for (holder, entry) in leases.iter().enumerate() {
-        let Some(holding) = entry
-            .lease
-            .gpus
-            .iter()
-            .find(|holding| holding.uuid == gpu.uuid)
-        else {
-            continue;
-        };
-        let whole = entry.lease.limit == Limit::Whole;
-        card.claims.push(Claim::unused(
-            holder,
-            if whole { gpu.capacity } else { holding.share },
-            whole,
-        ));
-        blind.push(
-            entry.lease.state == State::Bound
-                && (entry.life == Life::Unseen || gpu.processes.is_none()),
-        );
-    }
-    let (mut seen_outside, mut hidden) = (Bytes::ZERO, Bytes::ZERO);
+    let mut accounts = open_accounts(gpu, state, left_out);
+    let mut hidden = Bytes::ZERO;
     for process in gpu.processes.iter().flatten() {
-        let owner = owners.get(&process.pid).unwrap_or(&Owner::Gone);
-        let is_owner = |claim: &Claim| matches!(owner, Owner::Lease(id) if *id == leases[claim.holder].lease.id);
-        let claim = card.claims.iter().position(is_owner);
-        card.outside_context |= claim.is_none() && process.computes;
-        match (claim, owner, process.used) {
-            (Some(at), _, Some(used)) => card.claims[at].used = card.claims[at].used + used,
-            (Some(at), _, None) => blind[at] = true,
-            (None, Owner::Outsider, used) => {
-                seen_outside = seen_outside + used.unwrap_or_default();
-                card.outsiders.push(*process);
-            }
-            (None, Owner::Hidden, used) => hidden = hidden + used.unwrap_or_default(),
-            // Its lease has ended since the card was read, or is on other cards.
-            (None, Owner::Lease(_), _) => card.outsiders.push(*process),
-            (None, Owner::Gone, _) => {}
+        let owner = state.owners.get(&process.pid).unwrap_or(&Owner::Gone);
+        if let Some(account) = account_of(owner, &mut accounts) {
+            account.charge(process);
+            continue;
+        }
+        card.outside_context |= process.computes;
+        match owner {
+            // A lease's process is an outsider on a GPU that the lease does not have.
+            Owner::Outsider | Owner::Lease(_) => card.outsiders.push(*process),
+            Owner::Hidden => hidden += process.used.unwrap_or_default(),
+            Owner::Gone => {}
         }
     }
-    let mut unowned = gpu.used - seen_outside - card.claims.iter().map(|claim| claim.used).sum();
-    for (claim, _) in card
-        .claims
-        .iter_mut()
-        .zip(blind)
-        .filter(|(_, blind)| *blind)
-    {
-        let part = unowned.min(claim.share - claim.used);
-        (claim.used, unowned, hidden) = (claim.used + part, unowned - part, hidden - part);
+    card.outsiders.sort_by_key(|process| Reverse(process.used));
+
+    let of_outsiders: Bytes = card
+        .outsiders
+        .iter()
+        .filter_map(|process| process.used)
+        .sum();
+    let of_leases: Bytes = accounts.iter().map(|account| account.claim.used).sum();
+    let mut unowned = gpu.used - of_outsiders - of_leases;
+    // Memory with no visible owner is first set against the leases whose processes cannot be seen.
+    for account in accounts.iter_mut().filter(|account| account.is_blind) {
+        let part = unowned.min(account.claim.share - account.claim.used);
+        account.claim.used += part;
+        unowned -= part;
+        hidden -= part;
     }
-    card.outside = seen_outside + unowned;
+    card.claims = accounts.into_iter().map(|account| account.claim).collect();
+    card.outside = of_outsiders + unowned;
     card.lingering = unowned - hidden;
-    card.outsiders
-        .sort_by_key(|process: &GpuProcess| std::cmp::Reverse(process.used));
     card
+}
+
+fn open_accounts<'a>(
+    gpu: &Gpu,
+    state: &'a HostState,
+    left_out: Option<&LeaseId>,
+) -> Vec<Account<'a>> {
+    let mut accounts = Vec::new();
+    for (position, entry) in state.snapshot.living.iter().enumerate() {
+        let lease = &entry.lease;
+        let Some(part) = lease.share_of(&gpu.uuid) else {
+            continue;
+        };
+        if Some(&lease.id) == left_out {
+            continue;
+        }
+        let whole = lease.limit == LimitKind::Whole;
+        let is_unseen = entry.liveness == Liveness::Unseen || gpu.processes.is_none();
+        accounts.push(Account {
+            id: &lease.id,
+            claim: Claim {
+                lease: Some(position),
+                share: if whole { gpu.capacity } else { part.share },
+                used: Bytes::ZERO,
+                whole,
+            },
+            is_blind: lease.state == State::Bound && is_unseen,
+        });
+    }
+    accounts
+}
+
+fn account_of<'a, 'b>(
+    owner: &Owner,
+    accounts: &'a mut [Account<'b>],
+) -> Option<&'a mut Account<'b>> {
+    let Owner::Lease(id) = owner else {
+        return None;
+    };
+    accounts.iter_mut().find(|account| account.id == id)
+}
+
+impl Account<'_> {
+    fn charge(&mut self, process: &GpuProcess) {
+        match process.used {
+            Some(used) => self.claim.used += used,
+            None => self.is_blind = true,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{bound, host};
+
+    const LEASE_HERE: u64 = 1;
+    const LEASE_ELSEWHERE: u64 = 2;
+
+    /// In MiB.
+    #[derive(Debug, PartialEq)]
+    struct Division {
+        lease: u64,
+        outside: u64,
+        lingering: u64,
+    }
+
+    /// One process uses 3000 MiB of a GPU on which a lease has 2000 MiB.
+    fn divide(owner: Owner, liveness: Liveness) -> Division {
+        let mut state = host(&[8000, 8000]);
+        state.snapshot.living = vec![bound(LEASE_HERE, 0, 2000), bound(LEASE_ELSEWHERE, 1, 2000)];
+        state.snapshot.living[0].liveness = liveness;
+        state.owners.insert(7, owner);
+        let gpu = Gpu {
+            used: Bytes::mib(3000),
+            processes: Some(vec![GpuProcess {
+                pid: 7,
+                used: Some(Bytes::mib(3000)),
+                computes: true,
+            }]),
+            ..state.inventory.gpus[0].clone()
+        };
+        let card = card(&gpu, &state, None);
+        Division {
+            lease: card.claims[0].used.whole_mib(),
+            outside: card.outside.whole_mib(),
+            lingering: card.lingering.whole_mib(),
+        }
+    }
+
+    fn division(lease: u64, outside: u64, lingering: u64) -> Division {
+        Division {
+            lease,
+            outside,
+            lingering,
+        }
+    }
+
+    #[test]
+    fn memory_goes_to_its_owner_and_lingers_only_once_that_has_gone() {
+        for (owner, expected) in [
+            (
+                Owner::Lease(LeaseId::from_number(LEASE_HERE)),
+                division(3000, 0, 0),
+            ),
+            (Owner::Outsider, division(0, 3000, 0)),
+            (Owner::Hidden, division(0, 3000, 0)),
+            (Owner::Gone, division(0, 3000, 3000)),
+        ] {
+            assert_eq!(
+                divide(owner.clone(), Liveness::Running),
+                expected,
+                "{owner:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_live_jobs_use_of_a_gpu_outside_its_lease_is_not_about_to_be_freed() {
+        let owner = Owner::Lease(LeaseId::from_number(LEASE_ELSEWHERE));
+        assert_eq!(divide(owner, Liveness::Running), division(0, 3000, 0));
+    }
+
+    #[test]
+    fn hidden_memory_fills_the_share_of_a_lease_that_cannot_be_seen() {
+        assert_eq!(
+            divide(Owner::Hidden, Liveness::Unseen),
+            division(2000, 1000, 0)
+        );
+    }
 }

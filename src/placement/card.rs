@@ -1,136 +1,159 @@
-//! One GPU with all that is promised and used on it.
+//! One GPU, with all that is promised and used on it.
 
-use super::Rules;
 use crate::model::gpu::{Gpu, GpuProcess};
+use crate::model::request::Request;
+use crate::model::rules::Rules;
 use crate::model::units::Bytes;
-use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+/// Stands for the capacity of a GPU whose size is unknown, which might hold any share.
+const AMPLE: Bytes = Bytes::mib(1 << 20);
+
+/// A share of one card that has been promised to someone.
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Claim {
-    /// A position in the caller's list of leases.
-    pub holder: usize,
+    /// Its position among the snapshot's living records. A pod that is only booked has none.
+    pub lease: Option<usize>,
     pub share: Bytes,
     pub used: Bytes,
     pub whole: bool,
 }
 
 impl Claim {
-    pub fn unused(holder: usize, share: Bytes, whole: bool) -> Self {
-        Self {
-            holder,
-            share,
-            used: Bytes::ZERO,
-            whole,
-        }
+    /// The part of the use that exceeds the share.
+    pub fn overrun(&self) -> Bytes {
+        self.used - self.share
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Card {
     pub gpu: Gpu,
     pub claims: Vec<Claim>,
-    /// Memory in use that belongs to no lease.
+    /// Memory in use that belongs to no lease on this card.
     pub outside: Bytes,
     /// The part of `outside` that has no living process, as just after a job ends.
     pub lingering: Bytes,
-    /// Largest first.
+    /// The processes behind `outside`, largest first.
     pub outsiders: Vec<GpuProcess>,
     /// Whether a process outside every lease has a CUDA context here, however small.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub outside_context: bool,
-    /// The admin's reason, which may be empty.
+    /// The admin's reason for a cordon, which may be empty.
     pub cordon: Option<String>,
-    /// The holder who waits for this card.
-    pub held_for: Option<usize>,
+    /// The waiter that this card is kept for, as a position among the snapshot's living records.
+    pub awaited_by: Option<usize>,
 }
 
 impl Card {
+    /// Promises the request its share of this card.
+    pub fn claim(&mut self, request: &Request, lease: Option<usize>) {
+        self.claims.push(Claim {
+            lease,
+            share: request.share.on(self.gpu.capacity),
+            used: Bytes::ZERO,
+            whole: request.is_whole(),
+        });
+    }
+
     pub fn promised(&self) -> Bytes {
         self.claims.iter().map(|claim| claim.share).sum()
     }
 
-    /// Use that no share covers, unless it is slight.
+    /// The use that no share covers. A slight use counts as none.
     pub fn extra(&self, rules: &Rules) -> Bytes {
-        let extra = self.outside
-            + self
-                .claims
-                .iter()
-                .map(|claim| claim.used - claim.share)
-                .sum();
+        let extra = self.outside + self.claims.iter().map(Claim::overrun).sum();
         if extra <= rules.idle_below {
-            Bytes::ZERO
-        } else {
-            extra
+            return Bytes::ZERO;
         }
-    }
-
-    pub fn is_taken(&self, rules: &Rules) -> bool {
-        let in_use =
-            !self.claims.is_empty() || self.outside_context || self.extra(rules) > Bytes::ZERO;
-        self.claims.iter().any(|claim| claim.whole) || (self.gpu.exclusive && in_use)
+        extra
     }
 
     pub fn room(&self, rules: &Rules) -> Bytes {
         self.gpu.capacity - self.promised() - self.extra(rules)
     }
 
-    /// The largest share that a new request could have here now.
-    pub fn on_offer(&self, rules: &Rules) -> Bytes {
-        let closed = self.gpu.fault.is_some() || self.cordon.is_some() || self.held_for.is_some();
-        let mut room = self.room(rules);
-        if self.gpu.free() < rules.min_free {
-            room = room.min(self.gpu.free());
+    /// Whether it admits no further lease, because of a whole lease or of exclusive mode.
+    pub fn is_taken(&self, rules: &Rules) -> bool {
+        if self.claims.iter().any(|claim| claim.whole) {
+            return true;
         }
-        if closed || self.is_taken(rules) || room < rules.least_share() {
-            Bytes::ZERO
-        } else {
-            room.floor_mib()
-        }
+        let in_use =
+            !self.claims.is_empty() || self.outside_context || self.extra(rules) > Bytes::ZERO;
+        self.gpu.exclusive && in_use
     }
 
-    /// This card once ended jobs' memory is back.
+    /// This card once the memory of ended jobs is back.
     pub fn settled(&self) -> Self {
-        let gpu = Gpu {
-            used: self.gpu.used - self.lingering,
-            ..self.gpu.clone()
-        };
-        Self {
-            gpu,
-            outside: self.outside - self.lingering,
-            lingering: Bytes::ZERO,
-            outside_context: self.outsiders.iter().any(|process| process.computes),
-            ..self.clone()
-        }
+        let mut card = self.clone();
+        card.gpu.used -= self.lingering;
+        card.outside -= self.lingering;
+        card.lingering = Bytes::ZERO;
+        card.outside_context = self.outsiders.iter().any(|process| process.computes);
+        card
     }
 
-    /// This card once every lease has ended.
+    /// This card once every lease on it has ended.
     pub fn drained(&self) -> Self {
-        let mut card = Self {
-            claims: Vec::new(),
-            held_for: None,
-            ..self.settled()
-        };
+        let mut card = self.settled();
+        card.claims.clear();
+        card.awaited_by = None;
         card.gpu.used = card.outside;
         card
     }
 
-    /// This card at its best: unused and open.
+    /// This card at its best: unused, and in service.
     pub fn vacant(&self) -> Self {
-        const AMPLE: Bytes = Bytes::mib(1 << 20);
-        let mut gpu = Gpu {
-            used: Bytes::ZERO,
-            unopened: false,
-            ..self.gpu.clone()
-        };
-        // A GPU that was not opened might be cappable, and one of unknown size might hold any share.
-        gpu.cappable |= self.gpu.unopened;
-        if self.gpu.unopened && gpu.capacity == Bytes::ZERO {
-            gpu.capacity = AMPLE;
+        let mut gpu = self.gpu.clone();
+        gpu.used = Bytes::ZERO;
+        if gpu.unopened {
+            // What could not be read is assumed to suit the request.
+            gpu.unopened = false;
+            gpu.cappable = true;
+            if gpu.capacity == Bytes::ZERO {
+                gpu.capacity = AMPLE;
+            }
         }
         Self {
             gpu,
             ..Self::default()
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{cards, request};
+
+    /// 8000 MiB, with a share of 2000 that uses `used`, and `outside` in use besides.
+    fn card(used: u64, outside: u64) -> Card {
+        let mut card = cards(&[8000]).remove(0);
+        card.claim(&request("fraction=0.25"), None);
+        card.claims[0].used = Bytes::mib(used);
+        card.outside = Bytes::mib(outside);
+        card.gpu.used = Bytes::mib(used + outside);
+        card
+    }
+
+    #[test]
+    fn room_is_what_neither_a_share_nor_other_use_takes() {
+        for (used, outside, room) in [
+            (0, 0, 6000),
+            (2000, 256, 6000),
+            (2000, 257, 5743),
+            (2200, 100, 5700),
+            (500, 7000, 0),
+        ] {
+            let found = card(used, outside).room(&Rules::default());
+            assert_eq!(found, Bytes::mib(room), "{used} used, {outside} outside");
+        }
+    }
+
+    #[test]
+    fn settling_draining_and_vacating_each_give_more_room() {
+        let mut card = card(1000, 3000);
+        card.lingering = Bytes::mib(1000);
+        let stages = [card.clone(), card.settled(), card.drained(), card.vacant()];
+        let rooms = stages.map(|card| card.room(&Rules::default()).whole_mib());
+        assert_eq!(rooms, [3000, 4000, 6000, 8000]);
     }
 }

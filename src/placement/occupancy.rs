@@ -1,266 +1,224 @@
-//! The host at one moment: cards, leases and the queue, and what they say to a request.
+//! The host's GPUs with the leases and the queue set against them, as one applicant finds them.
 
-use super::attribution::{self, Owners};
+use super::judge::{self, Verdict, judge};
 use super::queue::{self, Waiter};
-use super::refusal::{Case, Names};
-use super::{Card, Grant, Rules};
-use crate::error::{Error, Result};
-use crate::host::config::Config;
-use crate::host::process;
-use crate::host::users::Identity as Me;
-use crate::ledger::cordons::Cordons;
-use crate::ledger::{Entry, Lease, LeaseId, Life, Snapshot, State};
-use crate::model::gpu::{GpuUuid, Inventory};
-use crate::model::request::{Request, Selector};
+use super::{Card, attribution};
+use crate::model::gpu::{GpuUuid, Link};
+use crate::model::lease::{Lease, LeaseId, State};
+use crate::model::request::Request;
+use crate::model::rules::Rules;
+use crate::model::snapshot::Liveness;
+use crate::model::state::HostState;
 use crate::model::units::Bytes;
-use crate::placement;
-use crate::text::{counted, excerpt};
 use std::collections::BTreeMap;
 
-/// All that is slow to read, and so is read before the lock is taken.
-#[derive(Default)]
-pub struct Reading {
-    pub inventory: Inventory,
-    pub cordons: Cordons,
-    pub owners: Owners,
+/// Where an applicant stands in relation to the queue.
+#[derive(Clone, Debug)]
+pub enum Standing {
+    /// It comes after every waiter.
+    Newcomer,
+    /// It has this record in the queue, and comes after the waiters that joined earlier.
+    Queued(Lease),
+    /// It takes over this lease from `tfgpu run`, which has already had its turn.
+    HandedOver(Lease),
 }
 
-impl Reading {
-    pub fn new(config: &Config, inventory: Inventory, snapshot: &Snapshot) -> Result<Self> {
-        let owners = attribution::owners(&inventory.gpus, snapshot);
-        Ok(Self {
-            inventory,
-            cordons: Cordons::read(&config.data_dir)?,
-            owners,
-        })
+impl Standing {
+    /// The record that the applicant's new lease replaces.
+    pub fn replaced(&self) -> Option<&LeaseId> {
+        match self {
+            Self::Newcomer => None,
+            Self::Queued(lease) | Self::HandedOver(lease) => Some(&lease.id),
+        }
     }
 
-    /// The GPUs that a lease holds and that the driver no longer lists at all.
-    pub fn vanished<'a>(&self, lease: &'a Lease) -> Vec<&'a GpuUuid> {
-        let Some(present) = &self.inventory.uuids else {
-            return Vec::new();
-        };
-        // The GPUs of a record of a newer format are only a guess, and have no capacity.
-        let certain = lease
+    fn comes_after(&self, waiter: &Lease) -> bool {
+        match self {
+            Self::Newcomer => true,
+            Self::Queued(own) => waiter.since < own.since,
+            Self::HandedOver(_) => false,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Occupancy {
+    pub cards: Vec<Card>,
+    pub links: Vec<Link>,
+    pub rules: Rules,
+    /// How many GPUs the host has. `cards` may leave out those that a request does not name.
+    pub gpu_count: usize,
+    /// A GPU that a trusted lease holds, and that the driver no longer lists.
+    pub vanished: Option<GpuUuid>,
+    /// How many GPUs' worth each user holds, by user ID.
+    worth_by_user: BTreeMap<u32, f64>,
+}
+
+impl Occupancy {
+    /// What is left for an applicant once the waiters ahead of it have had their turn.
+    pub fn new(state: &HostState, standing: &Standing) -> Self {
+        let mut occupancy = Self::before_queue(state, standing.replaced());
+        queue::serve(&waiters_ahead(state, standing), &mut occupancy);
+        occupancy
+    }
+
+    /// Counts the leases alone, and not the one that is `left_out`.
+    pub fn before_queue(state: &HostState, left_out: Option<&LeaseId>) -> Self {
+        let inventory = &state.inventory;
+        let cards = inventory
             .gpus
             .iter()
-            .filter(|holding| holding.capacity > Bytes::ZERO);
-        certain
-            .map(|holding| &holding.uuid)
-            .filter(|uuid| !present.contains(uuid))
+            .map(|gpu| attribution::card(gpu, state, left_out));
+        let mut occupancy = Self {
+            gpu_count: inventory.count,
+            vanished: vanished_gpu(state),
+            ..Self::of_cards(cards.collect(), inventory.links.clone(), state.rules)
+        };
+        for entry in &state.snapshot.living {
+            if Some(&entry.lease.id) != left_out {
+                occupancy.add_worth(entry.lease.uid, entry.lease.worth());
+            }
+        }
+        occupancy
+    }
+
+    /// For a host whose leases and queue are already on its cards, as in a node's report.
+    pub fn of_cards(cards: Vec<Card>, links: Vec<Link>, rules: Rules) -> Self {
+        Self {
+            gpu_count: cards.len(),
+            cards,
+            links,
+            rules,
+            ..Self::default()
+        }
+    }
+
+    pub fn has_every_gpu(&self) -> bool {
+        self.cards.len() == self.gpu_count
+    }
+
+    pub fn card(&self, uuid: &GpuUuid) -> Option<&Card> {
+        self.cards.iter().find(|card| card.gpu.uuid == *uuid)
+    }
+
+    pub(super) fn worth_of(&self, uid: u32) -> f64 {
+        self.worth_by_user.get(&uid).copied().unwrap_or(0.0)
+    }
+
+    pub(super) fn add_worth(&mut self, uid: u32, worth: f64) {
+        *self.worth_by_user.entry(uid).or_default() += worth;
+    }
+
+    /// The largest share that `decide` would grant now, or zero.
+    pub fn largest_share(&self) -> Bytes {
+        let shares = self
+            .cards
+            .iter()
+            .map(|card| judge::largest_share(card, &self.rules));
+        shares.max().unwrap_or_default()
+    }
+
+    /// The most whole GPUs that `decide` would grant now.
+    pub fn whole_gpus(&self) -> usize {
+        let whole = Request::default();
+        self.cards
+            .iter()
+            .filter(|card| judge(&whole, card, &self.rules) == Verdict::Fits)
+            .count()
+    }
+}
+
+fn waiters_ahead(state: &HostState, standing: &Standing) -> Vec<Waiter> {
+    let mut waiters = Vec::new();
+    for (position, entry) in state.snapshot.living.iter().enumerate() {
+        let lease = &entry.lease;
+        // A suspended waiter could not take its turn.
+        let is_waiting = lease.state == State::Waiting && entry.liveness != Liveness::Stopped;
+        if is_waiting && standing.comes_after(lease) {
+            waiters.push(Waiter {
+                lease: position,
+                request: Request::from_record(&lease.request),
+                uid: lease.uid,
+                quota: lease.quota,
+            });
+        }
+    }
+    waiters
+}
+
+/// Only this user's and root's records count, because anyone could forge one that names any GPU.
+fn vanished_gpu(state: &HostState) -> Option<GpuUuid> {
+    state
+        .snapshot
+        .living
+        .iter()
+        .filter(|entry| entry.own || entry.lease.uid == 0)
+        .find_map(|entry| state.vanished(&entry.lease).pop())
+        .cloned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{bound, host, waiting};
+
+    /// In MiB.
+    fn promised(state: &HostState, standing: &Standing) -> Vec<u64> {
+        let cards = Occupancy::new(state, standing).cards;
+        cards
+            .iter()
+            .map(|card| card.promised().whole_mib())
             .collect()
     }
 
-    /// Refuses a request that names a GPU which the host does not have, or an index that may have moved.
-    pub fn check_devices(&self, request: &Request, snapshot: &Snapshot) -> Result<()> {
-        if request
-            .devices
-            .iter()
-            .any(|selector| matches!(selector, Selector::Indices(..)))
-        {
-            let mut trusted = snapshot
-                .living()
-                .filter(|entry| entry.own || entry.lease.uid == 0);
-            if let Some(uuid) = trusted.find_map(|entry| self.vanished(&entry.lease).pop()) {
-                return Err(Error::host(format!(
-                    "{} has vanished, so the other GPUs' indices may have changed: give tfgpu.devices a UUID from \
-                     nvidia-smi -L",
-                    excerpt(&uuid.0)
-                )));
-            }
-        }
-        // A card that gave no UUID could be the one meant.
-        let exists = |selector: &&Selector| {
-            let unknown = |gpu: &crate::model::gpu::Gpu| {
-                gpu.uuid.0.is_empty() && selector.may_match(gpu.index)
-            };
-            self.inventory
-                .gpus
-                .iter()
-                .any(|gpu| selector.matches(gpu.index, &gpu.uuid.0) || unknown(gpu))
-        };
-        request.devices.iter().find(|selector| !exists(selector)).map_or(Ok(()), |selector| {
-            let has = counted(self.inventory.count as usize, "GPU");
-            Err(Error::request(format!(
-                "tfgpu.devices names {selector}, but this host's {has} do not include it: see nvidia-smi -L"
-            )))
-        })
-    }
-}
-
-pub struct Books<'a> {
-    pub reading: &'a Reading,
-    /// Living ones, oldest first. Cards name them by position.
-    pub leases: Vec<&'a Entry>,
-    pub cards: Vec<Card>,
-    pub rules: Rules,
-    /// Each user's GPUs' worth.
-    held: BTreeMap<u32, f64>,
-}
-
-pub enum Denial {
-    NoRoom,
-    Quota { quota: f64, held: f64, wanted: f64 },
-}
-
-impl<'a> Books<'a> {
-    /// Leaves out `without`: the asker's own place in the queue, or the lease that it takes over.
-    pub fn new(
-        reading: &'a Reading,
-        snapshot: &'a Snapshot,
-        rules: Rules,
-        without: Option<&LeaseId>,
-    ) -> Self {
-        let leases: Vec<&Entry> = snapshot
-            .living()
-            .filter(|entry| Some(&entry.lease.id) != without)
-            .collect();
-        let card = |gpu: &crate::model::gpu::Gpu| Card {
-            cordon: reading.cordons.reason(&gpu.uuid).cloned(),
-            ..attribution::account(gpu, &leases, &reading.owners)
-        };
-        let cards = reading.inventory.gpus.iter().map(card).collect();
-        let mut held = BTreeMap::new();
-        for entry in &leases {
-            *held.entry(entry.lease.uid).or_default() += entry.lease.worth();
-        }
-        Self {
-            reading,
-            leases,
-            cards,
-            rules,
-            held,
-        }
-    }
-
-    /// Lets those go first who joined the queue before `since`. A suspended one could not take its turn.
-    pub fn after_waiters(mut self, since: u64) -> Self {
-        let waiter = |(holder, entry): (usize, &&Entry)| {
-            let Lease {
-                state,
-                uid,
-                quota,
-                request,
-                ..
-            } = &*entry.lease;
-            let ahead = *state == State::Waiting
-                && entry.lease.since < since
-                && entry.life != Life::Stopped;
-            Some(Waiter {
-                holder,
-                request: ahead.then(|| Request::from_typed(request.clone()))?.ok()?,
-                uid: *uid,
-                quota: *quota,
-            })
-        };
-        let waiters: Vec<Waiter> = self.leases.iter().enumerate().filter_map(waiter).collect();
-        let inventory = &self.reading.inventory;
-        let whole_host = inventory.gpus.len() == inventory.count as usize;
-        queue::serve(
-            &waiters,
-            &mut self.cards,
-            &inventory.links,
-            &self.rules,
-            &mut self.held,
-            whole_host,
+    #[test]
+    fn an_applicant_comes_after_only_the_waiters_ahead_of_it() {
+        let mut state = host(&[8000]);
+        let handed_over = bound(1, 0, 1000);
+        let second = waiting(3, "memory=4000M");
+        state.snapshot.living = vec![
+            handed_over.clone(),
+            waiting(2, "memory=2000M"),
+            second.clone(),
+        ];
+        assert_eq!(promised(&state, &Standing::Newcomer), [7000]);
+        assert_eq!(promised(&state, &Standing::Queued(second.lease)), [3000]);
+        assert_eq!(
+            promised(&state, &Standing::HandedOver(handed_over.lease)),
+            [0]
         );
-        self
     }
 
-    pub fn decide(
-        &self,
-        request: &Request,
-        uid: u32,
-        quota: Option<f64>,
-    ) -> std::result::Result<Vec<Grant>, Denial> {
-        let grants = placement::place(
-            request,
-            &self.cards,
-            &self.reading.inventory.links,
-            &self.rules,
-        );
-        let held = self.held.get(&uid).copied().unwrap_or(0.0);
-        if let Some(quota) = quota {
-            let wanted = match &grants {
-                Some(grants) => Some(placement::worth(grants, &self.cards)),
-                None => self.worth_on_vacant_host(request),
-            };
-            if let Some(wanted) =
-                wanted.filter(|wanted| !placement::within(Some(quota), held + wanted))
-            {
-                return Err(Denial::Quota {
-                    quota,
-                    held,
-                    wanted,
-                });
-            }
-        }
-        grants.ok_or(Denial::NoRoom)
-    }
-
-    fn worth_on_vacant_host(&self, request: &Request) -> Option<f64> {
-        let vacant: Vec<Card> = self.cards.iter().map(Card::vacant).collect();
-        let grants = placement::place(request, &vacant, &[], &self.rules)?;
-        Some(placement::worth(&grants, &vacant))
-    }
-
-    /// Whether waiting could ever help.
-    pub fn may_pass(&self, request: &Request, denial: &Denial) -> bool {
-        match denial {
-            Denial::NoRoom => placement::fits_if(request, &self.cards, &self.rules, Card::vacant),
-            Denial::Quota { quota, wanted, .. } => placement::within(Some(*quota), *wanted),
+    #[test]
+    fn a_waiters_share_is_kept_on_the_gpu_that_its_policy_chooses() {
+        for (text, expected) in [
+            ("memory=2000M policy=spread", [1000, 2000]),
+            ("memory=2000M policy=pack", [3000, 0]),
+        ] {
+            let mut state = host(&[8000, 8000]);
+            state.snapshot.living = vec![bound(1, 0, 1000), waiting(2, text)];
+            assert_eq!(promised(&state, &Standing::Newcomer), expected, "{text}");
         }
     }
 
-    /// Looks names up, which can be slow, so it belongs outside the lock.
-    pub fn with_case<T>(&self, request: &Request, me: &Me, read: impl FnOnce(&Case) -> T) -> T {
-        let holder = |at: usize| {
-            self.leases
-                .get(at)
-                .map(|e| (e.lease.label(), e.lease.age()))
-                .unwrap_or_default()
-        };
-        let outsider = |pid| {
-            let (user, command) = process_names(pid, me);
-            format!("{} (pid {pid}, {})", excerpt(&user), excerpt(&command))
-        };
-        read(&Case {
-            request,
-            cards: &self.cards,
-            rules: &self.rules,
-            names: Names {
-                holder: &holder,
-                outsider: &outsider,
-            },
-        })
+    #[test]
+    fn a_waiter_with_an_unknown_setting_keeps_its_turn() {
+        let mut state = host(&[8000]);
+        let mut waiter = waiting(1, "memory=2000M");
+        waiter
+            .lease
+            .request
+            .insert("priority".into(), "high".into());
+        state.snapshot.living = vec![waiter];
+        assert_eq!(promised(&state, &Standing::Newcomer), [2000]);
     }
 
-    pub fn refusal(&self, request: &Request, uid: u32, me: &Me, denial: &Denial) -> Error {
-        let Denial::Quota {
-            quota,
-            held,
-            wanted,
-        } = denial
-        else {
-            return self.with_case(request, me, |case| case.error());
-        };
-        let [quota, held, wanted] =
-            [quota, held, wanted].map(|worth| (worth * 100.0).round() / 100.0 + 0.0);
-        let remedy = if self.may_pass(request, denial) {
-            "end a job, or queue with tfgpu run --wait 2h"
-        } else {
-            "ask for less, or ask the admin for a larger quota"
-        };
-        Error::no_room(format!(
-            "no room in {}'s quota of {quota} GPUs for {wanted} more ({}), with {held} held: {remedy}",
-            excerpt(&crate::host::users::name(uid)),
-            request.summary()
-        ))
+    #[test]
+    fn a_suspended_waiter_is_passed_over() {
+        let mut state = host(&[8000]);
+        state.snapshot.living = vec![waiting(1, "count=1")];
+        assert_eq!(Occupancy::new(&state, &Standing::Newcomer).whole_gpus(), 0);
+        state.snapshot.living[0].liveness = Liveness::Stopped;
+        assert_eq!(Occupancy::new(&state, &Standing::Newcomer).whole_gpus(), 1);
     }
-}
-
-/// A process's user and command.
-pub fn process_names(pid: u32, _: &Me) -> (String, String) {
-    let process = process::describe(pid);
-    (process.user, process.command)
 }

@@ -1,89 +1,128 @@
-//! Among sets of cards that fit, finds the best connected.
+//! Among the sets of GPUs that fit, finds the best connected one.
 
 use crate::model::gpu::Link;
 
-const UNKNOWN: u32 = 7;
-/// Every set is tried up to this many cards: at most 12,870 sets.
+/// It is further than any distance that the driver reports.
+const UNKNOWN_DISTANCE: u32 = 7;
+/// Up to this many GPUs every set is tried, which is at most 12,870 sets.
 const EXHAUSTIVE_UP_TO: usize = 16;
 
-/// Lower is better: the worst link, then all links together, then the policy's ranking.
+/// Lower is better, and an earlier field counts before a later one.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-struct Cost(u32, u32, usize);
-
-struct Distances(Vec<Vec<u32>>);
-
-impl Distances {
-    /// The cost of `set` with `next` added.
-    fn extend(&self, set: &[usize], cost: Cost, next: usize) -> Cost {
-        let links = set.iter().map(|member| self.0[*member][next]);
-        links.fold(Cost(cost.0, cost.1, cost.2 + next), |sum, link| {
-            Cost(sum.0.max(link), sum.1 + link, sum.2)
-        })
-    }
-
-    fn search(
-        &self,
-        set: &mut Vec<usize>,
-        cost: Cost,
-        count: usize,
-        best: &mut (Cost, Vec<usize>),
-    ) {
-        // Costs only grow, so a part that is no better than the best cannot lead to a better whole.
-        if cost >= best.0 {
-            return;
-        }
-        if set.len() == count {
-            *best = (cost, set.clone());
-            return;
-        }
-        for next in set.last().map_or(0, |last| last + 1)..=self.0.len() - (count - set.len()) {
-            let extended = self.extend(set, cost, next);
-            set.push(next);
-            self.search(set, extended, count, best);
-            set.pop();
-        }
-    }
-
-    /// Starts at `seed` and keeps adding the nearest card.
-    fn grow(&self, seed: usize, count: usize) -> (Cost, Vec<usize>) {
-        let (mut cost, mut set) = (Cost(0, 0, seed), vec![seed]);
-        while set.len() < count {
-            let others = (0..self.0.len()).filter(|next| !set.contains(next));
-            let Some((lowest, next)) = others
-                .map(|next| (self.extend(&set, cost, next), next))
-                .min()
-            else {
-                break;
-            };
-            cost = lowest;
-            set.push(next);
-        }
-        (cost, set)
-    }
+struct Cost {
+    worst_link: u32,
+    all_links: u32,
+    /// The sum of the members' ranks under the policy.
+    ranks: usize,
 }
 
-/// Picks `count` positions in `ranked`, which holds at least that many GPU indices, best first.
-pub(super) fn closest(ranked: &[u32], count: usize, links: &[Link]) -> Vec<usize> {
+/// Some GPUs, each named by its rank.
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Set {
+    cost: Cost,
+    members: Vec<usize>,
+}
+
+/// The distance between each two GPUs, by rank.
+struct Distances(Vec<Vec<u32>>);
+
+/// Picks `count` positions in `ranked`, which has at least that many GPU indices, best first.
+pub fn closest(ranked: &[u32], count: usize, links: &[Link]) -> Vec<usize> {
     if count < 2 || links.is_empty() {
         return (0..count).collect();
     }
-    let mut distances = Distances(vec![vec![UNKNOWN; ranked.len()]; ranked.len()]);
-    for link in links {
-        if let [Some(a), Some(b)] = link
-            .indices
-            .map(|index| ranked.iter().position(|other| *other == index))
-        {
-            distances.0[a][b] = link.distance.into();
-            distances.0[b][a] = link.distance.into();
+    let distances = Distances::new(ranked, links);
+    let seeds = 0..ranked.len().min(EXHAUSTIVE_UP_TO);
+    let grown = seeds.map(|seed| distances.grow(seed, count));
+    let mut best = grown.min().unwrap_or_default();
+    if ranked.len() <= EXHAUSTIVE_UP_TO {
+        distances.search(&Set::default(), count, &mut best);
+    }
+    best.members
+}
+
+impl Distances {
+    fn new(ranked: &[u32], links: &[Link]) -> Self {
+        let mut table = vec![vec![UNKNOWN_DISTANCE; ranked.len()]; ranked.len()];
+        for link in links {
+            let ranks = link
+                .indices
+                .map(|index| ranked.iter().position(|other| *other == index));
+            if let [Some(a), Some(b)] = ranks {
+                table[a][b] = link.distance.into();
+                table[b][a] = link.distance.into();
+            }
+        }
+        Self(table)
+    }
+
+    fn cost_with(&self, set: &Set, next: usize) -> Cost {
+        let mut cost = set.cost;
+        cost.ranks += next;
+        for member in &set.members {
+            let distance = self.0[*member][next];
+            cost.worst_link = cost.worst_link.max(distance);
+            cost.all_links += distance;
+        }
+        cost
+    }
+
+    fn with(&self, set: &Set, next: usize) -> Set {
+        Set {
+            cost: self.cost_with(set, next),
+            members: [&set.members[..], &[next]].concat(),
         }
     }
-    let seeds = 0..ranked.len().min(EXHAUSTIVE_UP_TO);
-    let mut best = seeds
-        .map(|seed| distances.grow(seed, count))
-        .min()
-        .unwrap_or_default();
-    if ranked.len() <= EXHAUSTIVE_UP_TO {
-        distances.search(&mut Vec::new(), Cost::default(), count, &mut best);
+
+    /// Starts at `seed`, and keeps adding the nearest GPU.
+    fn grow(&self, seed: usize, count: usize) -> Set {
+        let mut set = self.with(&Set::default(), seed);
+        while set.members.len() < count {
+            let others = (0..self.0.len()).filter(|next| !set.members.contains(next));
+            let Some(nearest) = others.min_by_key(|next| self.cost_with(&set, *next)) else {
+                break;
+            };
+            set = self.with(&set, nearest);
+        }
+        set
     }
-    best.1
+
+    /// Tries every way to complete `set`, and keeps any result that beats `best`.
+    fn search(&self, set: &Set, count: usize, best: &mut Set) {
+        // A cost only grows as a set does, so this set cannot lead to a better one.
+        if set.cost >= best.cost {
+            return;
+        }
+        let missing = count - set.members.len();
+        if missing == 0 {
+            *best = set.clone();
+            return;
+        }
+        let first = set.members.last().map_or(0, |last| last + 1);
+        for next in first..=self.0.len() - missing {
+            self.search(&self.with(set, next), count, best);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn link(indices: [u32; 2], distance: u8) -> Link {
+        Link { indices, distance }
+    }
+
+    #[test]
+    fn a_closer_pair_beats_the_ranking_and_the_ranking_breaks_ties() {
+        let ranked = [30, 20, 10, 0];
+        for (links, expected) in [
+            (vec![], [0, 1]),
+            (vec![link([30, 20], 5), link([10, 0], 0)], [2, 3]),
+            (vec![link([20, 10], 0), link([10, 0], 0)], [1, 2]),
+            (vec![link([0, 99], 0), link([0, 30], 6)], [0, 3]),
+        ] {
+            assert_eq!(closest(&ranked, 2, &links), expected, "{links:?}");
+        }
+    }
 }

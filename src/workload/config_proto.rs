@@ -1,13 +1,14 @@
 //! TensorFlow's `ConfigProto`, as far as tfgpu writes it. The field numbers hold from 1.15 on.
 
-use super::limits::Limits;
-use crate::ledger::Limit;
+use super::FrameworkLimits;
+use crate::model::lease::LimitKind;
 use crate::text::join;
 use prost::Message;
 
 #[derive(Clone, PartialEq, Message)]
 pub struct ConfigProto {
-    /// A map, spelt as its entries: TensorFlow writes a count of 0, which prost's maps leave out.
+    /// It is a map, written here as its entries. TensorFlow writes a count of 0, and prost's maps
+    /// would leave that out.
     #[prost(message, repeated, tag = "1")]
     device_count: Vec<DeviceCount>,
     #[prost(message, optional, tag = "6")]
@@ -47,75 +48,140 @@ struct VirtualDevices {
 }
 
 impl ConfigProto {
-    pub fn new(limits: &Limits) -> Self {
-        let gpus = &limits.gpus;
-        let gpu_options = gpus.first().map(|first| {
-            let mut options = GpuOptions {
-                allow_growth: limits.allow_growth,
-                visible_device_list: join(0..gpus.len(), ","),
-                ..GpuOptions::default()
-            };
-            if limits.limit == Limit::Whole {
-                return options;
-            }
-            // TensorFlow has one fraction for all GPUs, and refuses it beside virtual devices. Under a cap
-            // the fraction is near 1, which would be the whole GPU if the cap were lost.
-            if limits.limit == Limit::Hard || gpus.iter().any(|gpu| gpu.fraction != first.fraction)
-            {
-                let device = |mib: u64| VirtualDevices {
-                    memory_limit_mb: vec![mib as f32],
-                };
-                let virtual_devices = gpus
-                    .iter()
-                    .map(|gpu| device(gpu.usable.whole_mib()))
-                    .collect();
-                options.experimental = Some(Experimental { virtual_devices });
-            } else if first.fraction < 1.0 {
-                options.per_process_gpu_memory_fraction = first.fraction;
-            }
-            options
-        });
+    pub fn new(limits: &FrameworkLimits) -> Self {
         let count = DeviceCount {
             key: "GPU".into(),
-            value: gpus.len().try_into().ok(),
+            value: limits.gpus.len().try_into().ok(),
         };
         Self {
             device_count: vec![count],
-            gpu_options,
+            gpu_options: GpuOptions::new(limits),
         }
     }
 
     /// In protobuf's text format, on one line.
     pub fn text(&self) -> String {
-        let count =
-            |c: &DeviceCount| format!("device_count {{ key: {:?} value: {} }}", c.key, c.value());
-        let mut parts: Vec<String> = self.device_count.iter().map(count).collect();
-        if let Some(options) = &self.gpu_options {
-            let fraction =
-                Some(options.per_process_gpu_memory_fraction).filter(|fraction| *fraction > 0.0);
-            let devices = options
-                .experimental
-                .iter()
-                .flat_map(|inner| &inner.virtual_devices);
-            let limit = |mib| format!("virtual_devices {{ memory_limit_mb: {mib} }}");
-            let limits = join(
-                devices
-                    .flat_map(|device| &device.memory_limit_mb)
-                    .map(limit),
-                " ",
-            );
-            parts.push("gpu_options {".into());
-            parts.extend(
-                fraction.map(|fraction| format!("per_process_gpu_memory_fraction: {fraction}")),
-            );
-            parts.extend(options.allow_growth.then(|| "allow_growth: true".into()));
+        let mut parts = Vec::new();
+        for count in &self.device_count {
             parts.push(format!(
-                "visible_device_list: {:?}",
-                options.visible_device_list
+                "device_count {{ key: {:?} value: {} }}",
+                count.key,
+                count.value()
             ));
-            parts.extend((!limits.is_empty()).then(|| format!("experimental {{ {limits} }}")));
-            parts.push("}".into());
+        }
+        if let Some(options) = &self.gpu_options {
+            parts.push(format!("gpu_options {{ {} }}", options.text()));
         }
         parts.join(" ")
+    }
+}
+
+impl GpuOptions {
+    /// `None` for a workload with no GPU.
+    fn new(limits: &FrameworkLimits) -> Option<Self> {
+        let fraction = limits.gpus.first()?.fraction;
+        let mut options = Self {
+            allow_growth: limits.allow_growth,
+            visible_device_list: join(0..limits.gpus.len(), ","),
+            ..Self::default()
+        };
+        // TensorFlow has one fraction for all GPUs, and refuses it beside virtual devices.
+        let one_fraction_serves = limits.gpus.iter().all(|gpu| gpu.fraction == fraction);
+        match limits.limit {
+            LimitKind::Whole => {}
+            LimitKind::Advisory if one_fraction_serves => {
+                // A fraction of 1 cannot fit, and a larger one switches TensorFlow to unified memory.
+                if fraction < 1.0 {
+                    options.per_process_gpu_memory_fraction = fraction;
+                }
+            }
+            // Under a cap the fraction is near 1, which would be the whole GPU if the cap were lost.
+            LimitKind::Advisory | LimitKind::Hard => {
+                options.experimental = Some(Experimental::new(limits))
+            }
+        }
+        Some(options)
+    }
+
+    fn text(&self) -> String {
+        let mut fields = Vec::new();
+        let fraction = self.per_process_gpu_memory_fraction;
+        if fraction > 0.0 {
+            fields.push(format!("per_process_gpu_memory_fraction: {fraction}"));
+        }
+        if self.allow_growth {
+            fields.push("allow_growth: true".into());
+        }
+        fields.push(format!(
+            "visible_device_list: {:?}",
+            self.visible_device_list
+        ));
+        if let Some(experimental) = &self.experimental {
+            fields.push(format!("experimental {{ {} }}", experimental.text()));
+        }
+        fields.join(" ")
+    }
+}
+
+impl Experimental {
+    /// One virtual device on each GPU, with a limit in MiB.
+    fn new(limits: &FrameworkLimits) -> Self {
+        let devices = limits.gpus.iter().map(|gpu| VirtualDevices {
+            memory_limit_mb: vec![gpu.usable.whole_mib() as f32],
+        });
+        Self {
+            virtual_devices: devices.collect(),
+        }
+    }
+
+    fn text(&self) -> String {
+        let devices = self
+            .virtual_devices
+            .iter()
+            .flat_map(|device| &device.memory_limit_mb)
+            .map(|mib| format!("virtual_devices {{ memory_limit_mb: {mib} }}"));
+        join(devices, " ")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::limits;
+
+    fn options(limits: &FrameworkLimits) -> String {
+        GpuOptions::new(limits).unwrap().text()
+    }
+
+    #[test]
+    fn a_share_is_one_fraction_unless_the_gpus_differ() {
+        for (text, capacities, expected) in [
+            (
+                "count=1",
+                &[8192][..],
+                r#"allow_growth: true visible_device_list: "0""#,
+            ),
+            (
+                "memory=2560M allow-growth=no",
+                &[8192],
+                r#"per_process_gpu_memory_fraction: 0.25 visible_device_list: "0""#,
+            ),
+            (
+                "memory=2560M count=2 allow-growth=no",
+                &[8192, 4096],
+                "visible_device_list: \"0,1\" experimental { virtual_devices { memory_limit_mb: 2048 } \
+                 virtual_devices { memory_limit_mb: 2048 } }",
+            ),
+        ] {
+            assert_eq!(options(&limits(text, capacities)), expected, "{text}");
+        }
+    }
+
+    #[test]
+    fn under_a_hard_limit_a_share_is_never_a_fraction() {
+        let mut limits = limits("memory=2560M", &[8192]);
+        limits.limit = LimitKind::Hard;
+        assert!(options(&limits).ends_with("{ memory_limit_mb: 2048 } }"));
+        assert!(!options(&limits).contains("fraction"));
     }
 }

@@ -1,120 +1,152 @@
-//! The environment that a workload gets.
+//! The env that a workload gets.
 
-use super::limits::Limits;
-use crate::ledger::{ID_VARIABLE, LeaseId};
+use super::{CONFIG_PROTO, CONFIG_PROTO_VARIABLE, FrameworkLimits};
+use crate::model::lease::{ID_VARIABLE, LeaseId};
 use crate::text::{join, shell_quote};
 use serde::{Deserialize, Serialize};
 
-/// It overrides TensorFlow's fraction.
-const OVERRIDING: &str = "TF_DEVICE_MIN_SYS_MEMORY_IN_MB";
+/// TensorFlow lets this variable override its fraction.
+const OVERRIDES_FRACTION: &str = "TF_DEVICE_MIN_SYS_MEMORY_IN_MB";
 
-/// Stored in the lease's folder for `exec`, so its format is kept from release to release.
+/// It is stored in the lease's directory for `exec`, so its format must not change.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Env {
     pub set: Vec<(String, String)>,
     pub unset: Vec<String>,
-    /// A folder to put first in a search path.
+    /// Each is a search path's variable, and a directory to put first in it.
     pub prepend: Vec<(String, String)>,
+    /// The same, to put last.
     pub append: Vec<(String, String)>,
 }
 
 impl Env {
-    /// `folder` is where the workload finds its lease's files. `confined` says that it can open no
-    /// other GPU, so that CUDA numbers its own from 0.
-    pub fn new(id: &LeaseId, limits: &Limits, confined: bool, folder: &str) -> Self {
+    /// A `confined` workload can open no other GPU, so CUDA numbers its own from 0. It sees its
+    /// lease's directory at `seen_at`.
+    pub fn new(id: &LeaseId, limits: &FrameworkLimits, confined: bool, seen_at: &str) -> Self {
         let gpus = &limits.gpus;
         let uuids = join(gpus.iter().map(|gpu| &gpu.uuid), ",");
-        // On unlike cards, the smallest is the number that is safe on all.
-        let share = gpus
-            .iter()
-            .map(|gpu| gpu.share.whole_mib())
-            .min()
-            .unwrap_or(0);
-        let fraction = gpus
-            .iter()
-            .map(|gpu| gpu.fraction)
-            .reduce(f64::min)
-            .unwrap_or(0.0);
+        let visible = if confined {
+            join(0..gpus.len(), ",")
+        } else {
+            uuids.clone()
+        };
+        // Where the GPUs differ, only the smallest number is safe on all of them.
+        let share_mib = gpus.iter().map(|gpu| gpu.share.whole_mib()).min();
+        let fraction = gpus.iter().map(|gpu| gpu.fraction).reduce(f64::min);
         let set = [
-            (
-                "CUDA_VISIBLE_DEVICES",
-                if confined {
-                    join(0..gpus.len(), ",")
-                } else {
-                    uuids.clone()
-                },
-            ),
+            ("CUDA_VISIBLE_DEVICES", visible),
             ("CUDA_DEVICE_ORDER", "PCI_BUS_ID".into()),
             ("NVIDIA_VISIBLE_DEVICES", "void".into()),
             ("TF_FORCE_GPU_ALLOW_GROWTH", limits.allow_growth.to_string()),
             ("TFGPU_GPUS", uuids),
-            ("TFGPU_MEMORY_MIB", share.to_string()),
-            ("TFGPU_FRACTION", fraction.to_string()),
-            (
-                super::CONFIG_PROTO_VARIABLE,
-                format!("{folder}/{}", super::CONFIG_PROTO),
-            ),
+            ("TFGPU_MEMORY_MIB", share_mib.unwrap_or(0).to_string()),
+            ("TFGPU_FRACTION", fraction.unwrap_or(0.0).to_string()),
+            (CONFIG_PROTO_VARIABLE, format!("{seen_at}/{CONFIG_PROTO}")),
             (ID_VARIABLE, id.to_string()),
         ];
-        let set = set
-            .into_iter()
-            .map(|(key, value)| (key.to_owned(), value))
-            .collect();
         Self {
-            set,
-            unset: vec![OVERRIDING.into()],
+            set: set.map(|(key, value)| (key.to_owned(), value)).into(),
+            unset: vec![OVERRIDES_FRACTION.into()],
             ..Self::default()
         }
     }
 
-    /// Each variable's new value, or `None` to remove it. Applying them twice changes nothing.
-    pub fn changes(&self, current: impl Fn(&str) -> Option<String>) -> Vec<(&str, Option<String>)> {
-        let extended = |key: &str, folder: &str, first: bool| {
-            let old = current(key).unwrap_or_default();
-            // An empty variable has no entries, but an empty entry is the working directory.
-            let mut entries: Vec<&str> = old
-                .split(':')
-                .filter(|entry| *entry != folder && !old.is_empty())
-                .collect();
-            entries.insert(if first { 0 } else { entries.len() }, folder);
-            Some(entries.join(":"))
-        };
-        let set = self
-            .set
-            .iter()
-            .map(|(key, value)| (key.as_str(), Some(value.clone())));
-        set.chain(self.unset.iter().map(|key| (key.as_str(), None)))
-            .chain(
-                self.prepend
-                    .iter()
-                    .map(|(key, folder)| (key.as_str(), extended(key, folder, true))),
-            )
-            .chain(
-                self.append
-                    .iter()
-                    .map(|(key, folder)| (key.as_str(), extended(key, folder, false))),
-            )
-            .collect()
+    /// Each variable with its new value, or with `None` to remove it. `current` gives a variable's
+    /// present value. Applying the changes a second time changes nothing.
+    pub fn changes<V: AsRef<str>>(
+        &self,
+        current: impl Fn(&str) -> Option<V>,
+    ) -> Vec<(&str, Option<String>)> {
+        let mut changes = Vec::new();
+        for (key, value) in &self.set {
+            changes.push((key.as_str(), Some(value.clone())));
+        }
+        for key in &self.unset {
+            changes.push((key.as_str(), None));
+        }
+        for (key, folder) in &self.prepend {
+            let old = current(key);
+            let old = old.as_ref().map_or("", V::as_ref);
+            let entries = [folder.as_str()]
+                .into_iter()
+                .chain(entries_except(old, folder));
+            changes.push((key.as_str(), Some(join(entries, ":"))));
+        }
+        for (key, folder) in &self.append {
+            let old = current(key);
+            let old = old.as_ref().map_or("", V::as_ref);
+            let entries = entries_except(old, folder).chain([folder.as_str()]);
+            changes.push((key.as_str(), Some(join(entries, ":"))));
+        }
+        changes
     }
 
     /// The same changes, for a POSIX shell to source.
     pub fn script(&self) -> String {
-        let set = self
-            .set
-            .iter()
-            .map(|(key, value)| format!("export {key}={}\n", shell_quote(value)));
-        set.chain(self.unset.iter().map(|key| format!("unset {key}\n")))
-            .chain(
-                self.prepend.iter().map(|(k, dir)| {
-                    format!("export {k}={}\"${{{k}:+:${k}}}\"\n", shell_quote(dir))
-                }),
-            )
-            .chain(
-                self.append.iter().map(|(k, dir)| {
-                    format!("export {k}=\"${{{k}:+${k}:}}\"{}\n", shell_quote(dir))
-                }),
-            )
-            .collect()
+        let mut script = String::new();
+        for (key, value) in &self.set {
+            script += &format!("export {key}={}\n", shell_quote(value));
+        }
+        for key in &self.unset {
+            script += &format!("unset {key}\n");
+        }
+        // `${A:+x}` gives x only if A is not empty, so no stray colon is added.
+        for (key, folder) in &self.prepend {
+            script += &format!(
+                "export {key}={}\"${{{key}:+:${key}}}\"\n",
+                shell_quote(folder)
+            );
+        }
+        for (key, folder) in &self.append {
+            script += &format!(
+                "export {key}=\"${{{key}:+${key}:}}\"{}\n",
+                shell_quote(folder)
+            );
+        }
+        script
+    }
+}
+
+/// An empty search path has no entries, but an empty entry in one means the working directory.
+fn entries_except<'a>(search_path: &'a str, folder: &'a str) -> impl Iterator<Item = &'a str> {
+    search_path
+        .split(':')
+        .filter(move |entry| !search_path.is_empty() && *entry != folder)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{lease_id, limits, uuid};
+
+    #[test]
+    fn a_search_path_gains_the_directory_once_and_keeps_its_other_entries() {
+        let env = Env {
+            prepend: vec![("FIRST".into(), "/t".into())],
+            append: vec![("LAST".into(), "/t".into())],
+            ..Env::default()
+        };
+        for (before, first, last) in [
+            (None, "/t", "/t"),
+            (Some(""), "/t", "/t"),
+            (Some("/a:/t:/b"), "/t:/a:/b", "/a:/b:/t"),
+            (Some(":/a"), "/t::/a", ":/a:/t"),
+        ] {
+            let expected = [("FIRST", Some(first.into())), ("LAST", Some(last.into()))];
+            assert_eq!(env.changes(|_| before), expected, "{before:?}");
+        }
+    }
+
+    #[test]
+    fn only_a_confined_workload_has_its_gpus_named_by_number() {
+        let limits = limits("count=2", &[8000, 8000]);
+        for (confined, expected) in [
+            (true, "0,1".into()),
+            (false, format!("{},{}", uuid(0), uuid(1))),
+        ] {
+            let env = Env::new(&lease_id(), &limits, confined, "/t");
+            assert!(env.set.contains(&("CUDA_VISIBLE_DEVICES".into(), expected)));
+        }
     }
 }

@@ -1,9 +1,9 @@
 //! The Python loader, from `hooks/python`.
 
-use super::limits::Limits;
-use super::{Content, Edits};
-use crate::ledger::Limit;
+use super::{Edits, FrameworkLimits};
+use crate::model::lease::LimitKind;
 
+/// Its place in the lease's directory.
 pub const FOLDER: &str = "python";
 
 const FILES: [(&str, &[u8]); 7] = [
@@ -37,23 +37,19 @@ const FILES: [(&str, &[u8]); 7] = [
     ),
 ];
 
-impl Edits {
-    /// Adds nothing where there is no limit to apply. The workload finds its files at `folder`.
-    pub(super) fn add_loader(&mut self, limits: &Limits, folder: &str) {
-        if limits.gpus.is_empty() || limits.limit == Limit::Whole {
-            return;
-        }
-        for (name, bytes) in FILES {
-            self.folder
-                .add(format!("{FOLDER}/{name}"), Content::Bytes(bytes.into()));
-        }
-        let record = serde_json::to_vec(limits).unwrap_or_default();
-        self.folder.add(
-            format!("{FOLDER}/_tfgpu/limits.json"),
-            Content::Bytes(record.into()),
-        );
-        self.env
-            .prepend
-            .push(("PYTHONPATH".into(), format!("{folder}/{FOLDER}")));
+/// Adds nothing where there is no limit to apply. The workload sees its directory at `seen_at`.
+pub(super) fn add_loader(edits: &mut Edits, limits: &FrameworkLimits, seen_at: &str) {
+    if !limits.autoload || limits.gpus.is_empty() || limits.limit == LimitKind::Whole {
+        return;
     }
+    for (name, bytes) in FILES {
+        edits.folder.add_file(format!("{FOLDER}/{name}"), bytes);
+    }
+    edits
+        .folder
+        .add_json(format!("{FOLDER}/_tfgpu/limits.json"), limits);
+    edits
+        .env
+        .prepend
+        .push(("PYTHONPATH".into(), format!("{seen_at}/{FOLDER}")));
 }

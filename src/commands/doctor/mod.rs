@@ -1,123 +1,52 @@
-//! `tfgpu doctor`: all that a GPU container's start depends on, each with its remedy.
+//! `tfgpu doctor` checks all that a GPU container's start depends on, and gives a remedy for each fault.
 
+mod checks;
 mod engines;
 mod host;
 
-use super::status::table;
-use super::status::table::Style;
+use super::config_file::ConfigFile;
+use super::output::{self, Exit};
 use crate::engines::Root;
-use crate::error::Error;
-use crate::host::config::Config;
-use serde::Serialize;
-use std::path::Path;
+use crate::error::Result;
+use checks::Checks;
+use std::path::PathBuf;
 
-#[derive(Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "lowercase")]
-enum Verdict {
-    Ok,
-    Warn,
-    Fail,
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    /// Look for the engines and their settings under this folder
+    #[arg(long, value_name = "DIR", default_value = "/")]
+    root: PathBuf,
 }
 
-#[derive(Serialize)]
-struct Check {
-    name: &'static str,
-    status: Verdict,
-    detail: String,
-    remedy: Option<String>,
+pub fn run(args: &Args, file: &ConfigFile) -> Result<Exit> {
+    let checks = examine(file, &Root::at(&args.root)?);
+    if args.json {
+        output::print_json(&checks)?;
+    } else {
+        output::print_painted(&checks.render())?;
+    }
+    Ok(Exit::of_check(checks.ok))
 }
 
-/// Its fields are those of `doctor --json`.
-#[derive(Serialize)]
-pub struct Report {
-    pub ok: bool,
-    checks: Vec<Check>,
-}
-
-impl Report {
-    pub fn new(config: Option<&Path>, root: &Root) -> Self {
-        let mut report = Self {
-            ok: true,
-            checks: Vec::new(),
-        };
-        match Config::load(config) {
-            Ok(_) => report.pass("config", "it is valid, or absent"),
-            Err(error) => report.flag(
-                Verdict::Fail,
-                "config",
-                error.message(),
-                "mend the file: no GPU container starts until then",
-            ),
-        }
-        let config = Config::salvage(config);
-        report.driver(&config);
-        report.ledger(&config);
-        report.engines(&config, root);
-        report.stray_hooks(root);
-        report.selinux(root);
-        report.rivals(root);
-        report
+fn examine(file: &ConfigFile, root: &Root) -> Checks {
+    let mut checks = Checks::new();
+    match file.load() {
+        Ok(_) => checks.pass("config", "it is valid, or absent"),
+        Err(error) => checks.fail(
+            "config",
+            error.message(),
+            "mend the file: no GPU container starts until then",
+        ),
     }
-
-    fn pass(&mut self, name: &'static str, detail: impl Into<String>) {
-        self.checks.push(Check {
-            name,
-            status: Verdict::Ok,
-            detail: detail.into(),
-            remedy: None,
-        });
-    }
-
-    fn flag(
-        &mut self,
-        status: Verdict,
-        name: &'static str,
-        detail: impl Into<String>,
-        remedy: impl Into<String>,
-    ) {
-        self.ok &= status != Verdict::Fail;
-        self.checks.push(Check {
-            name,
-            status,
-            detail: detail.into(),
-            remedy: Some(remedy.into()),
-        });
-    }
-
-    /// The host's errors end in their remedy.
-    fn fail(&mut self, name: &'static str, error: &Error) {
-        let message = error.message();
-        let (detail, remedy) = message.rsplit_once(": ").unwrap_or((&message, "mend that"));
-        self.flag(Verdict::Fail, name, detail, remedy);
-    }
-
-    pub fn render(&self, style: Style) -> String {
-        const INDENT: usize = 18;
-        let mut out = String::new();
-        for Check {
-            name,
-            status,
-            detail,
-            remedy,
-        } in &self.checks
-        {
-            let (colour, word) = [
-                (table::GREEN, "ok  "),
-                (table::YELLOW, "warn"),
-                (table::RED, "FAIL"),
-            ][*status as usize];
-            out += &format!(
-                "{} {name:12} {}\n",
-                style.paint(colour, word),
-                table::wrapped(INDENT, detail).join("\n").trim_start()
-            );
-            // Unbroken, so that a command can be copied.
-            out.extend(
-                remedy
-                    .iter()
-                    .map(|remedy| format!("{:INDENT$}-> {}\n", "", crate::text::plain(remedy))),
-            );
-        }
-        out
-    }
+    let config = file.salvage();
+    host::check_driver(&mut checks, &config);
+    host::check_ledger(&mut checks, &config);
+    engines::check_engines(&mut checks, &config, root);
+    engines::check_stray_hooks(&mut checks, root);
+    host::check_selinux(&mut checks, root);
+    engines::check_nvidias_tools(&mut checks, root);
+    checks
 }

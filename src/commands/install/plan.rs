@@ -1,30 +1,47 @@
-//! Changes to files, all worked out before any is made.
+//! Changes to files, which are all worked out before any is made.
 
 use crate::engines::Root;
 use crate::error::{Error, Result};
-use crate::host::files;
-use crate::host::files::Durability;
-use crate::text;
+use crate::host::files::{self, Durability, PUBLIC_FILE};
+use crate::host::logging::OrLog;
+use crate::text::{join, plain};
+use similar::TextDiff;
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
-pub const PUBLIC: u32 = 0o644;
-pub const PROGRAM: u32 = 0o755;
-/// For our own records, which are no news to the admin and may hold secrets of an engine's.
-pub const PRIVATE: u32 = 0o600;
+#[derive(Clone, Copy, PartialEq)]
+pub enum FileKind {
+    Settings,
+    Program,
+    /// It is not shown, and only root may read it, because an engine's settings may hold secrets.
+    Backup,
+}
 
-/// `None` is no file.
+impl FileKind {
+    /// An existing file keeps its own mode.
+    fn mode(self) -> u32 {
+        match self {
+            Self::Settings => PUBLIC_FILE,
+            Self::Program => 0o755,
+            Self::Backup => 0o600,
+        }
+    }
+}
+
 struct Change {
     path: PathBuf,
+    /// `None` means no file, here and in `after`.
     before: Option<Vec<u8>>,
     after: Option<Vec<u8>>,
-    mode: u32,
+    kind: FileKind,
 }
 
 pub struct Plan<'a> {
     pub root: &'a Root,
     changes: Vec<Change>,
+    /// The commands that the admin must run afterwards.
+    pub next_steps: Vec<&'static str>,
 }
 
 impl<'a> Plan<'a> {
@@ -32,86 +49,55 @@ impl<'a> Plan<'a> {
         Self {
             root,
             changes: Vec::new(),
+            next_steps: Vec::new(),
         }
     }
 
-    /// Whether that is a change. `mode` is for a file that is new.
-    pub fn set(&mut self, path: &str, content: Option<Vec<u8>>, mode: u32) -> Result<bool> {
+    /// Plans for the file to have this content, or to be absent. Returns whether that is a change.
+    pub fn set(&mut self, path: &str, after: Option<Vec<u8>>, kind: FileKind) -> Result<bool> {
         let path = self.root.path(path);
-        let before = match fs::read(&path) {
-            Ok(bytes) => Some(bytes),
-            // Anyone may make a dry run.
-            Err(error) if error.kind() == ErrorKind::NotFound || mode == PRIVATE => None,
-            Err(error) => return Err(failure("read", &path, &error)),
+        let before = files::if_exists(fs::read(&path));
+        let before = match kind {
+            // Anyone may make a dry run, although only root can read a backup.
+            FileKind::Backup => before.or_log("read a backup").flatten(),
+            FileKind::Settings | FileKind::Program => {
+                before.map_err(|error| failure("read", &path, &error))?
+            }
         };
-        let differs = before != content;
-        self.changes.extend(differs.then_some(Change {
+        if before == after {
+            return Ok(false);
+        }
+        self.changes.push(Change {
             path,
             before,
-            after: content,
-            mode,
-        }));
-        Ok(differs)
+            after,
+            kind,
+        });
+        Ok(true)
     }
 
     fn shown(&self) -> impl Iterator<Item = &Change> {
-        self.changes.iter().filter(|change| change.mode != PRIVATE)
+        self.changes
+            .iter()
+            .filter(|change| change.kind != FileKind::Backup)
     }
 
     pub fn summary(&self) -> String {
-        let line = |change: &Change| {
-            format!(
-                "{} {}\n",
-                if change.after.is_some() {
-                    "wrote"
-                } else {
-                    "removed"
-                },
-                change.path.display()
-            )
-        };
-        self.shown().map(line).collect()
+        self.shown().map(Change::summary).collect()
     }
 
     pub fn diff(&self) -> String {
-        let one = |Change {
-                       path,
-                       before,
-                       after,
-                       mode,
-                   }: &Change| {
-            let path = path.display().to_string();
-            if *mode == PROGRAM {
-                return format!("Copy this program to {path}\n");
-            }
-            let [old, new] = [before, after]
-                .map(|side| String::from_utf8_lossy(side.as_deref().unwrap_or_default()));
-            let [from, to] = [before, after].map(|side| {
-                if side.is_some() {
-                    path.as_str()
-                } else {
-                    "/dev/null"
-                }
-            });
-            let diff = similar::TextDiff::from_lines(&*old, &*new)
-                .unified_diff()
-                .header(from, to)
-                .to_string();
-            diff.lines()
-                .map(|line| text::join(line.split('\t').map(text::plain), "\t") + "\n")
-                .collect()
-        };
-        self.shown().map(one).collect()
+        self.shown().map(Change::diff).collect()
     }
 
     /// Makes every change, or none.
     pub fn apply(&self) -> Result<()> {
         for (done, change) in self.changes.iter().enumerate() {
-            if let Err(error) = put(change, change.after.as_deref()) {
-                self.changes[..done]
-                    .iter()
-                    .rev()
-                    .for_each(|change| drop(put(change, change.before.as_deref())));
+            if let Err(error) = change.put(change.after.as_deref()) {
+                for made in self.changes[..done].iter().rev() {
+                    made.put(made.before.as_deref())
+                        .or_log(format_args!("restore {}", made.path.display()));
+                }
                 return Err(failure("write", &change.path, &error));
             }
         }
@@ -119,31 +105,81 @@ impl<'a> Plan<'a> {
     }
 }
 
-fn put(Change { path, mode, .. }: &Change, content: Option<&[u8]>) -> io::Result<()> {
-    let Some(content) = content else {
-        fs::remove_file(path)?;
-        // Folders of our own go with their last file.
-        let ours = path.ancestors().skip(1).take(2).take_while(|folder| {
-            folder.ends_with("tfgpu")
-                || folder
-                    .parent()
-                    .is_some_and(|parent| parent.ends_with("tfgpu"))
-        });
-        ours.for_each(|folder| drop(fs::remove_dir(folder)));
-        return Ok(());
-    };
-    files::make_folders(path.parent().unwrap_or(path))?;
-    files::replace(path, content, Durability::Synced, *mode)
+impl Change {
+    fn summary(&self) -> String {
+        let verb = if self.after.is_some() {
+            "wrote"
+        } else {
+            "removed"
+        };
+        format!("{verb} {}\n", self.path.display())
+    }
+
+    fn diff(&self) -> String {
+        if self.kind == FileKind::Program {
+            return format!("Copy this program to {}\n", self.path.display());
+        }
+        let (old_name, old_text) = self.side(self.before.as_deref());
+        let (new_name, new_text) = self.side(self.after.as_deref());
+        let diff = TextDiff::from_lines(&old_text, &new_text)
+            .unified_diff()
+            .header(&old_name, &new_name)
+            .to_string();
+        diff.lines()
+            .map(|line| plain_with_tabs(line) + "\n")
+            .collect()
+    }
+
+    /// The name and the text of one side of the diff.
+    fn side(&self, content: Option<&[u8]>) -> (String, String) {
+        match content {
+            Some(bytes) => (
+                self.path.display().to_string(),
+                String::from_utf8_lossy(bytes).into_owned(),
+            ),
+            None => ("/dev/null".into(), String::new()),
+        }
+    }
+
+    fn put(&self, content: Option<&[u8]>) -> io::Result<()> {
+        let Some(content) = content else {
+            fs::remove_file(&self.path)?;
+            remove_own_folders(&self.path);
+            return Ok(());
+        };
+        if let Some(folder) = self.path.parent() {
+            files::make_folders(folder)?;
+        }
+        files::replace(&self.path, content, Durability::Synced, self.kind.mode())
+    }
+}
+
+fn plain_with_tabs(line: &str) -> String {
+    join(line.split('\t').map(plain), "\t")
+}
+
+/// A directory named `tfgpu`, or one inside it, goes with its last file.
+fn remove_own_folders(removed_file: &Path) {
+    for folder in removed_file.ancestors().skip(1).take(2) {
+        if !folder
+            .ancestors()
+            .take(2)
+            .any(|near| near.ends_with("tfgpu"))
+        {
+            return;
+        }
+        fs::remove_dir(folder).or_log(format_args!("remove {}", folder.display()));
+    }
 }
 
 fn failure(verb: &str, path: &Path, error: &io::Error) -> Error {
-    let remedy = if error.kind() == ErrorKind::PermissionDenied {
-        "run this as root"
-    } else {
-        "mend that, and run this again"
+    let remedy = match error.kind() {
+        ErrorKind::PermissionDenied => "run this as root",
+        _ => "mend that, and run this again",
     };
     Error::host(format!(
-        "cannot {verb} {} ({error}), so nothing was changed: {remedy}",
+        "cannot {verb} {} ({error}), so nothing was changed",
         path.display()
     ))
+    .with_remedy(remedy)
 }

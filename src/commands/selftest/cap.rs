@@ -1,54 +1,52 @@
 //! Step 4: under the driver's hard limit, a smaller allocation succeeds and a larger one fails.
 
 use super::Outcome;
-use super::bench::{Bench, Held};
+use super::bench::{Bench, TestLease};
 use super::probe::{BLOCK, UnderCap};
 use super::runner::Running;
 use crate::error::{Context, Error, Result};
-use crate::host::files;
-use crate::host::hard_limit::Cgroup;
+use crate::host::logging::OrLog;
+use crate::host::users::Identity;
+use crate::host::{files, hard_limit};
 use crate::model::rules::Enforce;
 use crate::model::units::Bytes;
 use std::{fs, path::Path};
 
 pub fn check(bench: &Bench, enforce: Enforce) -> Result<Outcome> {
-    if let Some(obstacle) = &bench.gpu.uncappable {
+    if let Some(obstacle) = &bench.gpu.cap_obstacle {
         return Ok(Outcome::Skipped(obstacle.reason.clone()));
     }
     if enforce == Enforce::Off {
         return Ok(Outcome::Skipped("enforce is off".into()));
     }
-    if !bench.allocator.ledger.me.is_root() {
+    if !Identity::current().is_root() {
         return Ok(Outcome::Skipped(
             "only root can set one: run this as root".into(),
         ));
     }
     let config = bench.config();
-    let held = bench.lease()?;
-    let path = format!("/tfgpu-selftest-{}", std::process::id());
-    let folder = files::under(&config.cgroup_root, &path);
-    fs::create_dir_all(&folder).context(format!("make the cgroup {}", folder.display()))?;
+    let lease = bench.lease()?;
+    let cgroup = format!("/tfgpu-selftest-{}", std::process::id());
+    let folder = files::under(&config.cgroup_root, &cgroup);
+    fs::create_dir_all(&folder).context(format_args!("make the cgroup {}", folder.display()))?;
 
-    let cgroup = Cgroup {
-        driver: &bench.driver,
-        nvml_timeout: config.nvml_timeout,
-        root: &config.cgroup_root,
-        path: &path,
-    };
-    let found = allocate_in(bench, &held, &cgroup, &folder);
+    let found = allocate_under_cap(bench, &lease, &cgroup, &folder);
     // A cap that is left behind could fall on a later cgroup.
-    let _ = cgroup.uncap(&held.reservation.lease.gpus);
-    let _ = fs::remove_dir(&folder);
-    judge(bench, held.share(), &found?)
+    hard_limit::clear(config, &cgroup, &lease.record().gpus).or_log("lift the test's cap");
+    fs::remove_dir(&folder).or_log("remove the test's cgroup");
+    judge(bench, lease.share(), &found?)
 }
 
-fn allocate_in(bench: &Bench, held: &Held, cgroup: &Cgroup, folder: &Path) -> Result<UnderCap> {
-    cgroup
-        .cap(&held.reservation.lease.gpus)
-        .map_err(|why| Error::host(format!("cannot set it: {why}")))?;
+fn allocate_under_cap(
+    bench: &Bench,
+    lease: &TestLease,
+    cgroup: &str,
+    folder: &Path,
+) -> Result<UnderCap> {
+    hard_limit::set(bench.config(), cgroup, &lease.record().gpus).context("set it")?;
     let mut command = bench.probe("capped")?;
-    command.arg(folder).arg(held.share().0.to_string());
-    held.equip(&mut command)?;
+    command.arg(folder).arg(lease.share().0.to_string());
+    lease.equip(&mut command);
     Running::start(&mut command, bench.config().nvml_timeout)?.answer()
 }
 
@@ -72,7 +70,5 @@ fn judge(bench: &Bench, cap: Bytes, found: &UnderCap) -> Result<Outcome> {
             "under a cap of {cap}, {BLOCK} fits and more than {cap} does not"
         )));
     };
-    Err(Error::host(format!(
-        "{fault}: set enforce = \"off\" in the config file"
-    )))
+    Err(Error::host(fault).with_remedy("set enforce = \"off\" in the config file"))
 }

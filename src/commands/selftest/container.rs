@@ -1,14 +1,15 @@
 //! Step 2: with only what a container would get, CUDA sees the granted GPU alone and computes on it.
 
-use super::bench::{self, Bench, Held};
+use super::bench::{self, Bench};
 use super::runner::Running;
 use super::{Outcome, probe};
-use crate::allocate::Origin;
+use crate::allocate::container::Origin;
 use crate::error::{Context, Error, Result};
-use crate::host::{files, namespace};
+use crate::host::{files, namespace, programs};
 use crate::model::gpu::GpuUuid;
 use crate::text;
 use crate::workload::oci::Spec;
+use procfs::process::{MMapPath, Process};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use std::os::unix::process::CommandExt;
@@ -53,11 +54,7 @@ pub fn check(bench: &Bench) -> Result<Outcome> {
         creator: Some(std::process::id()),
         runtime_root: None,
     };
-    let (spec, reservation) = bench.allocator.edit_own_spec(&unedited, origin)?;
-    let _lease = Held {
-        allocator: &bench.allocator,
-        reservation,
-    };
+    let (spec, _reservation) = bench.allocator.start_own_container(&unedited, origin)?;
 
     // The variable alone would hide the other GPUs, so the second run goes without it.
     let with_variable = spec.to_bytes();
@@ -162,29 +159,34 @@ fn mount(source: &Path, point: &Path) -> io::Result<()> {
     namespace::bind(source, point)
 }
 
-/// This program, with the glibc that it runs on.
+/// This program and the glibc that it runs on, each with its path in the container.
 fn image() -> Result<Vec<(PathBuf, String)>> {
-    let maps = fs::read_to_string("/proc/self/maps").context("read /proc/self/maps")?;
-    let mapped: Vec<&Path> = maps
-        .lines()
-        .filter_map(|line| Some(Path::new(&line[line.find('/')?..])))
-        .collect();
-    let named = |starts: &[&str]| {
-        let matches = |name: &str| starts.iter().any(|start| name.starts_with(start));
-        let found = mapped
-            .iter()
-            .find(|path| matches(&path.file_name().unwrap_or_default().to_string_lossy()));
-        found.ok_or_else(|| Error::host("cannot find glibc in /proc/self/maps"))
-    };
-    let libc = named(&["libc.so", "libc-2"])?;
-    let mut image = vec![
-        (crate::host::programs::own_path()?, "tfgpu"),
-        (named(&["ld-"])?.to_path_buf(), "ld.so"),
+    let libc = mapped_file(&["libc.so", "libc-2"])?;
+    let mut files = vec![
+        (programs::own_path()?, "tfgpu"),
+        (mapped_file(&["ld-"])?, "ld.so"),
     ];
-    image.extend(GLIBC.map(|name| (libc.with_file_name(name), name)));
-    image.retain(|(source, _)| source.exists());
-    Ok(image
+    files.extend(GLIBC.map(|name| (libc.with_file_name(name), name)));
+    files.retain(|(source, _)| source.exists());
+    Ok(files
         .into_iter()
         .map(|(source, name)| (source, format!("{IMAGE}/{name}")))
         .collect())
+}
+
+/// A file that this process has loaded, and whose name has one of these starts.
+fn mapped_file(starts: &[&str]) -> Result<PathBuf> {
+    let maps = Process::myself()
+        .and_then(|me| me.maps())
+        .context("read /proc/self/maps")?;
+    for map in maps {
+        let MMapPath::Path(path) = map.pathname else {
+            continue;
+        };
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        if starts.iter().any(|start| name.starts_with(start)) {
+            return Ok(path);
+        }
+    }
+    Err(Error::host("cannot find glibc in /proc/self/maps"))
 }

@@ -1,6 +1,6 @@
 //! The few calls of CUDA's driver API that the self-test makes. They run only in a probe's process.
 
-use crate::host::driver::libraries::CUDA;
+use crate::model::driver::CUDA;
 use crate::model::gpu::GpuUuid;
 use crate::model::units::Bytes;
 use libloading::Library;
@@ -33,7 +33,7 @@ macro_rules! checked {
 }
 
 pub struct Cuda {
-    // Never unloaded: the driver has threads of its own, and the process ends soon.
+    /// It is never unloaded, because the driver has threads of its own.
     library: &'static Library,
 }
 

@@ -4,6 +4,7 @@ use super::Outcome;
 use super::bench::Bench;
 use super::runner::Running;
 use crate::error::{Error, Result};
+use crate::host::programs;
 use crate::model::units::Bytes;
 use serde::Deserialize;
 use std::ffi::OsString;
@@ -32,25 +33,23 @@ pub fn check(bench: &Bench, python: &[OsString], framework: &str) -> Result<Outc
             command.args(arguments);
             command
         }
-        None if crate::host::programs::may_exist(DEFAULT_PYTHON.as_ref()) => {
-            Command::new(DEFAULT_PYTHON)
-        }
+        None if programs::may_exist(DEFAULT_PYTHON.as_ref()) => Command::new(DEFAULT_PYTHON),
         None => {
             return Ok(Outcome::Skipped(format!(
                 "there is no {DEFAULT_PYTHON}: name a Python after --"
             )));
         }
     };
-    let held = bench.lease()?;
-    let share = held.share();
-    let limit = held.reservation.limits.gpus[0].usable;
+    let lease = bench.lease()?;
+    let share = lease.share();
+    let limit = lease.usable();
     command.args([
         "-c",
         include_str!("allocate.py"),
         framework,
         &share.0.to_string(),
     ]);
-    held.equip(&mut command)?;
+    lease.equip(&mut command);
 
     let reached =
         match Running::start(&mut command, bench.config().nvml_timeout * SLOWNESS)?.answer()? {

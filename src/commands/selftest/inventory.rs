@@ -2,15 +2,15 @@
 
 use super::Outcome;
 use super::runner::Running;
-use crate::error;
-use crate::error::Error;
+use crate::error::{self, Error};
 use crate::host::config::Config;
 use crate::host::driver::Driver;
-use crate::host::gpus::Hardware;
-use crate::host::nvml::query::Scope;
+use crate::host::gpus::Scope;
+use crate::ledger::reader::Reader;
 use crate::model::gpu::{Gpu, Inventory};
 use crate::model::units::Bytes;
 use crate::text::{counted, excerpt};
+use std::path::Path;
 use std::process::Command;
 
 /// The name is last, because it may hold a comma.
@@ -20,13 +20,7 @@ const QUERY: &str =
 const ATTEMPTS: usize = 3;
 
 pub fn read(config: &Config) -> error::Result<Inventory> {
-    Hardware::find(config)?.inventory(
-        config,
-        Scope {
-            make_nodes: true,
-            ..Scope::default()
-        },
-    )
+    Reader::new(config)?.inventory(Scope::status().making_nodes())
 }
 
 pub fn check(config: &Config, inventory: &Inventory) -> error::Result<Outcome> {
@@ -34,18 +28,10 @@ pub fn check(config: &Config, inventory: &Inventory) -> error::Result<Outcome> {
     let Some(program) = driver.program("nvidia-smi") else {
         return Ok(Outcome::Skipped("nvidia-smi is not installed".into()));
     };
-    let listing = || {
-        let mut command = Command::new(&program);
-        command
-            .args([QUERY, "--format=csv,noheader,nounits"])
-            .env("LD_LIBRARY_PATH", driver.library_folder());
-        let output = Running::start(&mut command, config.nvml_timeout)?.output();
-        output.map_err(|error| Error::host(format!("nvidia-smi failed: {}", error.message())))
-    };
-    let mut agreement = compare(inventory, &listing()?);
+    let mut agreement = compare(inventory, &listing(&program, &driver, config)?);
     for _ in 1..ATTEMPTS {
         if agreement.is_err() {
-            agreement = compare(&read(config)?, &listing()?);
+            agreement = compare(&read(config)?, &listing(&program, &driver, config)?);
         }
     }
     agreement.map_err(Error::host)?;
@@ -53,7 +39,7 @@ pub fn check(config: &Config, inventory: &Inventory) -> error::Result<Outcome> {
     let unusable = match inventory
         .gpus
         .iter()
-        .filter(|gpu| gpu.fault.is_some())
+        .filter(|gpu| !gpu.is_healthy())
         .count()
     {
         0 => String::new(),
@@ -63,6 +49,15 @@ pub fn check(config: &Config, inventory: &Inventory) -> error::Result<Outcome> {
         "nvidia-smi agrees on driver {} and {gpus}{unusable}",
         inventory.driver_version
     )))
+}
+
+fn listing(smi: &Path, driver: &Driver, config: &Config) -> error::Result<String> {
+    let mut command = Command::new(smi);
+    command
+        .args([QUERY, "--format=csv,noheader,nounits"])
+        .env("LD_LIBRARY_PATH", driver.library_folder());
+    let output = Running::start(&mut command, config.nvml_timeout)?.output();
+    output.map_err(|error| Error::host(format!("nvidia-smi failed: {}", error.message())))
 }
 
 fn compare(inventory: &Inventory, listing: &str) -> Result<(), String> {
@@ -83,7 +78,7 @@ fn compare(inventory: &Inventory, listing: &str) -> Result<(), String> {
         if same_indices {
             same(gpu, "index", &gpu.index.to_string(), index)?;
         }
-        if gpu.fault.is_none() {
+        if gpu.is_healthy() {
             same(gpu, "name", &gpu.name, name)?;
             near(
                 gpu,
@@ -98,7 +93,7 @@ fn compare(inventory: &Inventory, listing: &str) -> Result<(), String> {
     match inventory
         .gpus
         .iter()
-        .find(|gpu| gpu.fault.is_none() && !listing.contains(&gpu.uuid.0))
+        .find(|gpu| gpu.is_healthy() && !listing.contains(&gpu.uuid.0))
     {
         Some(gpu) => Err(format!("tfgpu lists {}, and nvidia-smi does not", gpu.uuid)),
         None => Ok(()),

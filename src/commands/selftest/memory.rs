@@ -4,7 +4,7 @@ use super::bench::Bench;
 use super::probe::BLOCK;
 use super::runner::Running;
 use crate::error::{Error, Result};
-use crate::ledger::status::{GpuStatus, Status};
+use crate::ledger::status::Status;
 use crate::model::units::Bytes;
 use std::time::{Duration, Instant};
 
@@ -33,39 +33,40 @@ pub fn check(bench: &Bench) -> Result<Bytes> {
 }
 
 fn measure_context(bench: &Bench) -> Result<Bytes> {
-    let held = bench.lease()?;
+    let lease = bench.lease()?;
     let mut command = bench.probe("hold")?;
-    held.equip(&mut command)?;
+    lease.equip(&mut command);
     let mut probe = Running::start(&mut command, bench.config().nvml_timeout)?;
     probe.answer::<()>()?;
 
     let status = status(bench)?;
-    let lease = status
-        .leases
-        .iter()
-        .find(|lease| lease.id == held.reservation.lease.id);
-    let used = lease
+    let id = &lease.record().id;
+    let listed = status.leases.iter().find(|listed| listed.id == *id);
+    let used = listed
         .and_then(|lease| lease.gpus.first()?.used_bytes)
         .unwrap_or_default();
     if used < BLOCK {
         return Err(Error::host(format!(
-            "{BLOCK} was allocated, but tfgpu counts {used} against the lease: run this in the host's PID namespace"
-        )));
+            "{BLOCK} was allocated, but tfgpu counts {used} against the lease"
+        ))
+        .with_remedy("run this in the host's PID namespace"));
     }
     Ok(used - BLOCK)
 }
 
 fn status(bench: &Bench) -> Result<Status> {
     let status = Status::read(bench.config())?;
-    status
-        .error
-        .clone()
-        .map_or(Ok(status), |why| Err(Error::host(why)))
+    match status.error {
+        Some(why) => Err(Error::host(why)),
+        None => Ok(status),
+    }
 }
 
 fn outside_use(bench: &Bench) -> Result<Bytes> {
-    let is_ours = |gpu: &GpuStatus| gpu.uuid == bench.gpu.uuid;
-    let gpu = status(bench)?.gpus.into_iter().find(is_ours);
+    let gpu = status(bench)?
+        .gpus
+        .into_iter()
+        .find(|gpu| gpu.uuid == bench.gpu.uuid);
     Ok(gpu
         .ok_or_else(|| Error::host(format!("{} has vanished", bench.gpu.uuid)))?
         .outside_bytes)

@@ -1,11 +1,15 @@
 //! What the self-test runs in its children, as `tfgpu selftest-probe …`. Each prints one answer.
 
+use super::container::{self, Sight};
 use super::cuda::Cuda;
 use super::runner::ANSWER;
-use crate::host::config::Config;
-use crate::host::gpus::Hardware;
-use crate::host::nvml::query::Scope;
-use crate::model::gpu::GpuUuid;
+use crate::commands::config_file::ConfigFile;
+use crate::commands::output::{self, Exit};
+use crate::error;
+use crate::host::gpus::Scope;
+use crate::host::logging::OrLog;
+use crate::ledger::reader::Reader;
+use crate::model::gpu::{Gpu, GpuUuid};
 use crate::model::units::Bytes;
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
@@ -34,22 +38,24 @@ pub struct UnderCap {
 }
 
 impl Probe {
-    pub fn run(&self, config: Option<&Path>) -> crate::error::Result<()> {
+    pub fn run(&self, file: &ConfigFile) -> error::Result<Exit> {
         match self {
-            Self::Confined { spec } => answer(super::container::enter(spec)),
-            Self::Kernel => answer(kernel().map(super::container::Sight::Gpus)),
-            Self::Capped { cgroup, cap } => answer(capped(config, cgroup, Bytes(*cap))),
+            Self::Confined { spec } => answer(container::enter(spec))?,
+            Self::Kernel => answer(kernel().map(Sight::Gpus))?,
+            Self::Capped { cgroup, cap } => answer(capped(file, cgroup, Bytes(*cap)))?,
             Self::Hold => {
                 answer(allocate_block().map(drop))?;
-                let _ = std::io::stdin().read_line(&mut String::new());
-                Ok(())
+                std::io::stdin()
+                    .read_line(&mut String::new())
+                    .or_log("wait for the self-test");
             }
         }
+        Ok(Exit::Success)
     }
 }
 
-fn answer<T: Serialize>(outcome: Result<T, String>) -> crate::error::Result<()> {
-    crate::commands::output::stdout(format!("{ANSWER} {}\n", serde_json::json!(outcome)))
+fn answer<T: Serialize>(outcome: Result<T, String>) -> error::Result<()> {
+    output::print(format!("{ANSWER} {}\n", serde_json::json!(outcome)))
 }
 
 fn kernel() -> Result<Vec<GpuUuid>, String> {
@@ -73,17 +79,11 @@ fn allocate_block() -> Result<Cuda, String> {
     Ok(cuda)
 }
 
-fn capped(config: Option<&Path>, cgroup: &Path, cap: Bytes) -> Result<UnderCap, String> {
+fn capped(file: &ConfigFile, cgroup: &Path, cap: Bytes) -> Result<UnderCap, String> {
     let joined = std::fs::write(cgroup.join("cgroup.procs"), std::process::id().to_string());
     joined.map_err(|error| format!("cannot join {}: {error}", cgroup.display()))?;
     // Reading NVML forks, so it comes before CUDA starts its threads.
-    let scope = Scope {
-        for_request: true,
-        ..Scope::default()
-    };
-    let inventory =
-        Config::load(config).and_then(|config| Hardware::find(&config)?.inventory(&config, scope));
-    let gpus = inventory.map_err(|error| error.message())?.gpus;
+    let gpus = read_gpus(file).map_err(|error| error.message())?;
 
     let cuda = allocate_block()?;
     Ok(UnderCap {
@@ -94,4 +94,12 @@ fn capped(config: Option<&Path>, cgroup: &Path, cap: Bytes) -> Result<UnderCap, 
             .collect(),
         exceeded: cuda.try_allocate(cap - BLOCK + Bytes::mib(2))?.is_some(),
     })
+}
+
+fn read_gpus(file: &ConfigFile) -> error::Result<Vec<Gpu>> {
+    let scope = Scope {
+        thorough: false,
+        ..Scope::status()
+    };
+    Ok(Reader::new(&file.load()?)?.inventory(scope)?.gpus)
 }

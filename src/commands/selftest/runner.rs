@@ -1,6 +1,7 @@
 //! Runs a step's child under a deadline, and reads what it says.
 
 use crate::error::{Context, Error, Result};
+use crate::host::logging::OrLog;
 use crate::text::clip;
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
@@ -99,10 +100,11 @@ impl Drop for Running {
         if !matches!(self.child.try_wait(), Ok(None)) {
             return;
         }
-        let _ = killpg(
+        killpg(
             Pid::from_raw(self.child.id().cast_signed()),
             Signal::SIGKILL,
-        );
+        )
+        .or_log("kill a step's process");
         // Its memory must be back before the next step, but one that is stuck in the driver never ends.
         let killed = Instant::now();
         while matches!(self.child.try_wait(), Ok(None)) && killed.elapsed() < Duration::from_secs(5)
@@ -113,5 +115,6 @@ impl Drop for Running {
 }
 
 fn text_of(file: &NamedTempFile) -> String {
-    String::from_utf8_lossy(&std::fs::read(file).unwrap_or_default()).into_owned()
+    let bytes = std::fs::read(file).or_log("read a step's output");
+    String::from_utf8_lossy(&bytes.unwrap_or_default()).into_owned()
 }

@@ -1,137 +1,204 @@
-//! The status in Prometheus's text format.
+//! `tfgpu metrics`: the status in Prometheus's text format.
 
-use crate::ledger::status::{GpuState, GpuStatus, HoldingStatus, Status};
+use crate::commands::output::{self, Exit};
+use crate::error::{Context, Result};
+use crate::host::config::Config;
+use crate::host::files::{self, Durability, PUBLIC_FILE};
+use crate::ledger::status::{GpuState, GpuStatus, LeaseStatus, ShareStatus, Status};
+use crate::model::units::Bytes;
 use crate::text::{join, plain};
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
 
-type Labels = Vec<(&'static str, String)>;
-
-fn gauge(
-    name: &str,
-    help: &str,
-    samples: impl IntoIterator<Item = (Labels, Option<u64>)>,
-) -> String {
-    let label = |(key, value): &(&str, String)| {
-        format!(
-            "{key}=\"{}\"",
-            plain(value).replace('\\', r"\\").replace('"', "\\\"")
-        )
-    };
-    let sample = |(labels, value): (Labels, Option<u64>)| {
-        let labels = if labels.is_empty() {
-            String::new()
-        } else {
-            format!("{{{}}}", join(labels.iter().map(label), ","))
-        };
-        Some(format!("tfgpu_{name}{labels} {}\n", value?))
-    };
-    let samples: String = samples.into_iter().filter_map(sample).collect();
-    format!("# HELP tfgpu_{name} {help}\n# TYPE tfgpu_{name} gauge\n{samples}")
+#[derive(clap::Args)]
+pub struct Args {
+    /// Replace this file in one step instead, for node_exporter's textfile collector
+    #[arg(long, value_name = "FILE")]
+    output: Option<PathBuf>,
 }
 
-pub fn render(status: &Status) -> String {
-    let host = |name, help, value: u64| gauge(name, help, [(Labels::new(), Some(value))]);
-    let cards = |name, help, value: &dyn Fn(&GpuStatus) -> Option<u64>| {
-        let labels = |gpu: &GpuStatus| {
-            vec![
-                ("gpu", gpu.index.to_string()),
-                ("uuid", gpu.uuid.0.clone()),
-                ("model", gpu.name.clone()),
-            ]
-        };
-        gauge(
-            name,
-            help,
-            status.gpus.iter().map(|gpu| (labels(gpu), value(gpu))),
-        )
+pub fn run(args: &Args, config: &Config) -> Result<Exit> {
+    let text = render(&Status::read(config)?);
+    match &args.output {
+        Some(path) => write(path, &text).context(format_args!("write {}", path.display()))?,
+        None => output::print(text)?,
+    }
+    Ok(Exit::Success)
+}
+
+fn write(path: &Path, text: &str) -> io::Result<()> {
+    // Renaming a file over /dev/stdout or a pipe would destroy it.
+    if path.exists() && !path.is_file() {
+        return fs::write(path, text);
+    }
+    files::replace(path, text.as_bytes(), Durability::Volatile, PUBLIC_FILE)
+}
+
+fn render(status: &Status) -> String {
+    let mut page = Page {
+        status,
+        text: String::new(),
     };
-    let memory = |name, help, value: fn(&GpuStatus) -> crate::model::units::Bytes| {
-        cards(name, help, &|gpu| {
-            (gpu.state != GpuState::Unusable).then(|| value(gpu).0)
-        })
-    };
-    let leases = |name, help, value: fn(&HoldingStatus) -> Option<u64>| {
-        let samples = status.leases.iter().flat_map(|lease| {
-            // A forged record could name a card twice, and one repeated series spoils the whole file.
-            let distinct: std::collections::BTreeMap<_, _> = lease
-                .gpus
-                .iter()
-                .map(|held| (plain(&held.uuid.0), held))
-                .collect();
-            distinct.into_iter().map(move |(uuid, held)| {
-                let (id, limit) = (lease.id.to_string(), lease.limit.name().into());
-                let labels = vec![
-                    ("lease", id),
-                    ("user", lease.user.clone()),
-                    ("name", lease.name.clone()),
-                    ("limit", limit),
-                    ("uuid", uuid),
-                ];
-                (labels, value(held))
-            })
-        });
-        gauge(name, help, samples)
-    };
-    [
-        host(
+    page.add_host_gauges();
+    page.add_gpu_gauges();
+    page.add_lease_gauges();
+    page.text
+}
+
+struct Page<'a> {
+    status: &'a Status,
+    text: String,
+}
+
+impl Page<'_> {
+    fn add_host_gauges(&mut self) {
+        let status = self.status;
+        let longest_wait = status.waiters.first().map_or(0, |first| first.age_seconds);
+        self.host(
             "up",
             "Whether the driver answers.",
             status.error.is_none().into(),
-        ),
-        host(
+        );
+        self.host(
             "largest_share_bytes",
             "The largest share that a new request could have.",
             status.largest_share_bytes.0,
-        ),
-        host(
+        );
+        self.host(
             "whole_gpus",
             "GPUs that a new request could have whole.",
             status.whole_gpus as u64,
-        ),
-        host("leases", "Leases held.", status.leases.len() as u64),
-        host("waiters", "Jobs in the queue.", status.waiters.len() as u64),
-        host(
+        );
+        self.host("leases", "Leases held.", status.leases.len() as u64);
+        self.host("waiters", "Jobs in the queue.", status.waiters.len() as u64);
+        self.host(
             "longest_wait_seconds",
             "How long the first in the queue has waited.",
-            status.waiters.first().map_or(0, |first| first.age_seconds),
-        ),
-        host(
+            longest_wait,
+        );
+        self.host(
             "vanished_gpus",
             "GPUs that a lease holds and the driver no longer lists.",
             status.vanished.len() as u64,
-        ),
-        cards("gpu_healthy", "Whether the card has no fault.", &|gpu| {
-            Some((gpu.state != GpuState::Unusable).into())
-        }),
-        cards("gpu_cordoned", "Whether the card is cordoned.", &|gpu| {
-            Some((gpu.state == GpuState::Cordoned).into())
-        }),
-        memory(
+        );
+    }
+
+    fn add_gpu_gauges(&mut self) {
+        self.gpu_flag("gpu_healthy", "Whether the card has no fault.", |gpu| {
+            gpu.state != GpuState::Unusable
+        });
+        self.gpu_flag("gpu_cordoned", "Whether the card is cordoned.", |gpu| {
+            gpu.state == GpuState::Cordoned
+        });
+        self.gpu_memory(
             "gpu_capacity_bytes",
             "Memory, less what the driver reserves.",
             |gpu| gpu.capacity_bytes,
-        ),
-        memory("gpu_promised_bytes", "The sum of the shares.", |gpu| {
+        );
+        self.gpu_memory("gpu_promised_bytes", "The sum of the shares.", |gpu| {
             gpu.promised_bytes
-        }),
-        memory("gpu_used_bytes", "Memory in use.", |gpu| gpu.used_bytes),
-        memory(
+        });
+        self.gpu_memory("gpu_used_bytes", "Memory in use.", |gpu| gpu.used_bytes);
+        self.gpu_memory(
             "gpu_outside_bytes",
             "Memory in use outside any lease.",
             |gpu| gpu.outside_bytes,
-        ),
-        memory(
+        );
+        self.gpu_memory(
             "gpu_room_bytes",
             "Memory that is neither promised nor used.",
             |gpu| gpu.room_bytes,
-        ),
-        leases(
+        );
+    }
+
+    fn add_lease_gauges(&mut self) {
+        self.lease_memory(
             "lease_share_bytes",
             "A lease's share of one card.",
-            |held| Some(held.share_bytes.0),
-        ),
-        leases("lease_used_bytes", "A lease's use of one card.", |held| {
-            Some(held.used_bytes?.0)
-        }),
-    ]
-    .concat()
+            |part| Some(part.share_bytes),
+        );
+        self.lease_memory("lease_used_bytes", "A lease's use of one card.", |part| {
+            part.used_bytes
+        });
+    }
+
+    fn host(&mut self, name: &str, help: &str, value: u64) {
+        self.header(name, help);
+        self.sample(name, "", value);
+    }
+
+    fn gpu_flag(&mut self, name: &str, help: &str, value: fn(&GpuStatus) -> bool) {
+        self.header(name, help);
+        for gpu in &self.status.gpus {
+            self.sample(name, &gpu_labels(gpu), value(gpu).into());
+        }
+    }
+
+    /// An unusable GPU has no sample, because its figures may never have been read.
+    fn gpu_memory(&mut self, name: &str, help: &str, value: fn(&GpuStatus) -> Bytes) {
+        self.header(name, help);
+        for gpu in self
+            .status
+            .gpus
+            .iter()
+            .filter(|gpu| gpu.state != GpuState::Unusable)
+        {
+            self.sample(name, &gpu_labels(gpu), value(gpu).0);
+        }
+    }
+
+    fn lease_memory(&mut self, name: &str, help: &str, value: fn(&ShareStatus) -> Option<Bytes>) {
+        self.header(name, help);
+        for lease in &self.status.leases {
+            // A forged record could name a GPU twice, and one repeated series spoils the whole file.
+            let distinct: BTreeMap<String, &ShareStatus> = lease
+                .gpus
+                .iter()
+                .map(|part| (lease_labels(lease, part), part))
+                .collect();
+            for (labels, part) in distinct {
+                if let Some(bytes) = value(part) {
+                    self.sample(name, &labels, bytes.0);
+                }
+            }
+        }
+    }
+
+    fn header(&mut self, name: &str, help: &str) {
+        self.text += &format!("# HELP tfgpu_{name} {help}\n# TYPE tfgpu_{name} gauge\n");
+    }
+
+    fn sample(&mut self, name: &str, labels: &str, value: u64) {
+        self.text += &format!("tfgpu_{name}{labels} {value}\n");
+    }
+}
+
+fn gpu_labels(gpu: &GpuStatus) -> String {
+    labels(&[
+        ("gpu", &gpu.index.to_string()),
+        ("uuid", &gpu.uuid.0),
+        ("model", &gpu.name),
+    ])
+}
+
+fn lease_labels(lease: &LeaseStatus, part: &ShareStatus) -> String {
+    labels(&[
+        ("lease", lease.id.as_str()),
+        ("user", &lease.user),
+        ("name", &lease.name),
+        ("limit", lease.limit.name()),
+        ("uuid", &part.uuid.0),
+    ])
+}
+
+fn labels(pairs: &[(&str, &str)]) -> String {
+    let pairs = pairs
+        .iter()
+        .map(|(key, value)| format!("{key}=\"{}\"", escaped(value)));
+    format!("{{{}}}", join(pairs, ","))
+}
+
+fn escaped(value: &str) -> String {
+    plain(value).replace('\\', r"\\").replace('"', "\\\"")
 }

@@ -1,54 +1,23 @@
 //! Reads as much of runc's and crun's command line as the wrapper needs, and judges none of it.
 
 use std::ffi::{OsStr, OsString};
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
-
-const GLOBAL: &[&str] = &[
-    "root",
-    "log",
-    "log-format",
-    "log-level",
-    "rootless",
-    "criu",
-    "cgroup-manager",
-    "config",
-];
-
-/// Whether `flag` takes a value after `command`.
-fn takes_value(command: &str, flag: &str) -> bool {
-    let flags = match command {
-        "create" | "run" | "restore" => {
-            "bundle b config f console-socket pidfd-socket pid-file preserve-fds image-path work-path \
-             manage-cgroups-mode empty-ns lsm-profile lsm-mount-context network-lock"
-        }
-        "exec" => {
-            "process p console-socket pidfd-socket pid-file preserve-fds cwd env e user u additional-gids g \
-             process-label apparmor cap c cgroup"
-        }
-        "ps" => "format f",
-        "events" => "interval",
-        "checkpoint" => {
-            "image-path work-path parent-path page-server status-fd manage-cgroups-mode empty-ns"
-        }
-        "update" => return !["help", "h"].contains(&flag),
-        _ => "",
-    };
-    flags.split(' ').any(|known| known == flag)
-}
 
 /// One use of a flag that takes a value.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Flag<'a> {
     name: &'a str,
     pub value: &'a OsStr,
-    /// The one or two arguments that spell it.
-    pub span: std::ops::Range<usize>,
+    /// The positions of the one or two arguments that spell it.
+    pub span: Range<usize>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Call<'a> {
+    /// The flags before the command.
     globals: Vec<Flag<'a>>,
-    pub command: &'a str,
+    pub command: Option<&'a str>,
     flags: Vec<Flag<'a>>,
     pub container: Option<&'a str>,
 }
@@ -56,55 +25,45 @@ pub struct Call<'a> {
 impl<'a> Call<'a> {
     /// `arguments` leaves out the program's name.
     pub fn parse(arguments: &'a [OsString]) -> Self {
-        let (mut call, mut at, mut has_command, mut flags_ended) =
-            (Self::default(), 0, false, false);
-        while let Some(argument) = arguments.get(at) {
-            let start = at;
-            at += 1;
-            let bytes = argument.as_bytes();
-            if bytes == b"--" {
-                flags_ended = has_command;
-            } else if flags_ended || bytes.len() < 2 || bytes[0] != b'-' {
-                if !std::mem::replace(&mut has_command, true) {
-                    call.command = argument.to_str().unwrap_or_default();
-                    continue;
-                }
-                call.container = call.container.or(argument.to_str());
-                // What follows is the user's command. Elsewhere flags may follow the ID.
-                if call.command == "exec" {
+        let mut call = Self::default();
+        let mut flags_have_ended = false;
+        let mut position = 0;
+        while let Some(argument) = arguments.get(position) {
+            if argument == "--" {
+                flags_have_ended = call.command.is_some();
+            } else if flags_have_ended || !is_flag(argument) {
+                call.add_word(argument);
+                // What follows exec's container is the user's command. Elsewhere, flags may follow it.
+                if call.command == Some("exec") && call.container.is_some() {
                     break;
                 }
-            } else {
-                let known = |name: &str| {
-                    if has_command {
-                        takes_value(call.command, name)
-                    } else {
-                        GLOBAL.contains(&name)
-                    }
-                };
-                let Some((name, attached)) = split_flag(bytes, known) else {
-                    continue;
-                };
-                at += usize::from(attached.is_none());
-                let Some(value) = attached.or(arguments.get(start + 1).map(OsString::as_os_str))
-                else {
-                    break;
-                };
-                (if has_command {
-                    &mut call.flags
-                } else {
-                    &mut call.globals
-                })
-                .push(Flag {
-                    name,
-                    value,
-                    span: start..at,
-                });
+            } else if let Some(flag) = read_flag(arguments, position, call.command) {
+                position = flag.span.end;
+                call.add_flag(flag);
+                continue;
             }
+            position += 1;
         }
         call
     }
 
+    fn add_word(&mut self, word: &'a OsStr) {
+        let word = word.to_str().unwrap_or_default();
+        if self.command.is_none() {
+            self.command = Some(word);
+        } else if self.container.is_none() {
+            self.container = Some(word);
+        }
+    }
+
+    fn add_flag(&mut self, flag: Flag<'a>) {
+        match self.command {
+            Some(_) => self.flags.push(flag),
+            None => self.globals.push(flag),
+        }
+    }
+
+    /// If a flag is given twice, the last one counts.
     pub fn global(&self, name: &str) -> Option<&Flag<'a>> {
         self.globals.iter().rfind(|flag| flag.name == name)
     }
@@ -116,27 +75,74 @@ impl<'a> Call<'a> {
     }
 }
 
-/// The name of a flag that takes a value, and the value if it is in the same argument.
-fn split_flag(argument: &[u8], known: impl Fn(&str) -> bool) -> Option<(&str, Option<&OsStr>)> {
-    // runc takes long flags with one dash too.
-    let long = argument.strip_prefix(b"--");
-    let body = long.or(argument.get(1..))?;
-    let mut halves = body.splitn(2, |byte| *byte == b'=');
-    let name = str::from_utf8(halves.next()?)
-        .ok()
-        .filter(|name| known(name) && !name.contains('/'));
-    // crun takes `-bPATH`. Only paths are told from runc's one-dash flags.
-    let joined = || {
-        let (letter, value) = body
-            .split_at_checked(1)
-            .filter(|(_, value)| long.is_none() && value.contains(&b'/'))?;
-        Some((
-            str::from_utf8(letter).ok().filter(|letter| known(letter))?,
-            Some(OsStr::from_bytes(value)),
-        ))
+fn is_flag(argument: &OsStr) -> bool {
+    argument.len() >= 2 && argument.as_bytes().starts_with(b"-")
+}
+
+/// Whether `flag` takes a value after `command`, or before any command.
+fn takes_value(command: Option<&str>, flag: &str) -> bool {
+    let flags = match command {
+        None => "root log log-format log-level rootless criu cgroup-manager config",
+        Some("create" | "run" | "restore") => {
+            "bundle b config f console-socket pidfd-socket pid-file preserve-fds image-path \
+             work-path manage-cgroups-mode empty-ns lsm-profile lsm-mount-context network-lock"
+        }
+        Some("exec") => {
+            "process p console-socket pidfd-socket pid-file preserve-fds cwd env e user u \
+             additional-gids g process-label apparmor cap c cgroup"
+        }
+        Some("ps") => "format f",
+        Some("events") => "interval",
+        Some("checkpoint") => {
+            "image-path work-path parent-path page-server status-fd manage-cgroups-mode empty-ns"
+        }
+        Some("update") => return flag != "help" && flag != "h" && !flag.contains('/'),
+        Some(_) => return false,
     };
-    name.map(|name| (name, halves.next().map(OsStr::from_bytes)))
-        .or_else(joined)
+    flags.split(' ').any(|known| known == flag)
+}
+
+/// The flag at `position`. `None` if it takes no value, or lacks one.
+fn read_flag<'a>(
+    arguments: &'a [OsString],
+    position: usize,
+    command: Option<&str>,
+) -> Option<Flag<'a>> {
+    let argument = arguments.get(position)?.as_bytes();
+    let (name, attached) =
+        split_named(argument, command).or_else(|| split_joined(argument, command))?;
+    let (value, length) = match attached {
+        Some(value) => (OsStr::from_bytes(value), 1),
+        None => (arguments.get(position + 1)?.as_os_str(), 2),
+    };
+    let span = position..position + length;
+    Some(Flag { name, value, span })
+}
+
+/// A flag's name, and its value if that is in the same argument.
+type SplitFlag<'a> = (&'a str, Option<&'a [u8]>);
+
+/// Reads `--name` and `--name=value`. runc takes those with one dash too.
+fn split_named<'a>(argument: &'a [u8], command: Option<&str>) -> Option<SplitFlag<'a>> {
+    let body = argument
+        .strip_prefix(b"--")
+        .or(argument.strip_prefix(b"-"))?;
+    let mut halves = body.splitn(2, |byte| *byte == b'=');
+    let name = str::from_utf8(halves.next()?).ok()?;
+    if !takes_value(command, name) {
+        return None;
+    }
+    Some((name, halves.next()))
+}
+
+/// Reads crun's `-bPATH`. Only a value with a slash can be told from runc's long flags with one dash.
+fn split_joined<'a>(argument: &'a [u8], command: Option<&str>) -> Option<SplitFlag<'a>> {
+    let (letter, value) = argument.strip_prefix(b"-")?.split_at_checked(1)?;
+    let letter = str::from_utf8(letter).ok()?;
+    if letter == "-" || !value.contains(&b'/') || !takes_value(command, letter) {
+        return None;
+    }
+    Some((letter, Some(value)))
 }
 
 #[cfg(test)]
@@ -151,7 +157,11 @@ mod tests {
         let value = call
             .flag(long, short)
             .map_or("-", |flag| flag.value.to_str().unwrap());
-        format!("{} {} {value}", call.command, call.container.unwrap_or("-"))
+        format!(
+            "{} {} {value}",
+            call.command.unwrap_or_default(),
+            call.container.unwrap_or("-")
+        )
     }
 
     #[test]
@@ -205,7 +215,7 @@ mod tests {
             let words = [flag(0, "root"), vec![b"run".into()], flag(1, "pid-file"), flag(2, "bundle"), vec![b"c".into()]];
             let arguments: Vec<OsString> = words.concat().into_iter().map(OsString::from_vec).collect();
             let call = Call::parse(&arguments);
-            prop_assert_eq!((call.command, call.container), ("run", Some("c")));
+            prop_assert_eq!((call.command, call.container), (Some("run"), Some("c")));
             prop_assert_eq!(call.global("root").unwrap().value.as_bytes(), &values[0]);
             prop_assert_eq!(call.flag("bundle", "b").unwrap().value.as_bytes(), &values[2]);
             crate::fuzzing::argv(&words.concat().join(&b' '));

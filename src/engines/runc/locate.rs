@@ -1,73 +1,123 @@
-//! Finds the runtime behind the wrapper.
+//! Finds the real runtime behind the wrapper.
 
+use crate::engines::cri_o;
 use crate::error::{Error, Result};
-use std::os::unix::fs::MetadataExt;
+use crate::host::logging::OrLog;
+use crate::host::programs::{SYSTEM_PATH, is_program};
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-/// The file that each runtime keeps in a container's state folder.
-const STATE_FILES: [(&str, &str); 2] = [("runc", "state.json"), ("crun", "status")];
+/// A smaller program is taken for a script, and is searched for a call to the wrapper.
 const MAX_SCRIPT_BYTES: u64 = 16 << 10;
 
-/// The configured runtime, else runc, else crun. An existing `container`, given by the runtime's
-/// `--root` and its ID, goes to the runtime that made it, so no change of config keeps it from stopping.
-pub fn find(
-    configured: Option<&Path>,
-    container: Option<(Option<&Path>, &str)>,
-) -> Result<PathBuf> {
-    let named = |name: &str| configured.map_or(name == "runc", |path| path.ends_with(name));
-    // Another runtime's state cannot be told from theirs.
-    let known = STATE_FILES.iter().any(|(name, _)| named(name));
-    let made_by = |(root, id): (Option<&Path>, &str), (name, file): (&str, &str)| {
-        root.map_or_else(|| default_root(name), Path::to_owned)
-            .join(id)
-            .join(file)
-            .exists()
-    };
-    let maker = container.filter(|_| known).and_then(|container| {
-        let mut makers = STATE_FILES;
-        makers.sort_by_key(|(name, _)| !named(name));
-        makers
-            .into_iter()
-            .find(|maker| made_by(container, *maker))
-            .map(|(name, _)| name)
-    });
-    let other_maker = maker.filter(|name| !named(name));
-    let fallbacks = maker.into_iter().chain(["runc", "crun"]).map(Path::new);
-    other_maker.map(Path::new).into_iter().chain(configured).chain(fallbacks).find_map(locate).ok_or_else(
-        || Error::host("neither runc nor crun is installed: install one, or set runtime in the config file"),
-    )
+#[derive(Clone, Copy, PartialEq)]
+enum Known {
+    Runc,
+    Crun,
 }
 
-fn default_root(runtime: &str) -> PathBuf {
-    env::var_os("XDG_RUNTIME_DIR")
-        .map_or("/run".into(), PathBuf::from)
-        .join(runtime)
+impl Known {
+    fn name(self) -> &'static Path {
+        match self {
+            Self::Runc => Path::new("runc"),
+            Self::Crun => Path::new("crun"),
+        }
+    }
+
+    fn other(self) -> Self {
+        match self {
+            Self::Runc => Self::Crun,
+            Self::Crun => Self::Runc,
+        }
+    }
+
+    /// Each runtime keeps a file of its own in a container's state directory.
+    fn has_made(self, container: &ExistingContainer) -> bool {
+        let state_file = match self {
+            Self::Runc => "state.json",
+            Self::Crun => "status",
+        };
+        let root = container
+            .root
+            .map_or_else(|| self.default_root(), Path::to_owned);
+        root.join(container.id).join(state_file).exists()
+    }
+
+    fn default_root(self) -> PathBuf {
+        let runtime_dir = env::var_os("XDG_RUNTIME_DIR").unwrap_or("/run".into());
+        Path::new(&runtime_dir).join(self.name())
+    }
+}
+
+pub struct ExistingContainer<'a> {
+    /// The runtime's `--root`.
+    pub root: Option<&'a Path>,
+    pub id: &'a str,
+}
+
+/// The configured runtime, or else runc, or else crun. An existing container goes to the runtime that
+/// made it, so that no change of the config file can keep it from stopping.
+pub fn find(configured: Option<&Path>, container: Option<&ExistingContainer>) -> Result<PathBuf> {
+    let mut candidates: Vec<&Path> = Vec::from_iter(configured);
+    if let (Some(usual), Some(container)) = (usual_runtime(configured), container) {
+        if usual.has_made(container) {
+            candidates.push(usual.name());
+        } else if usual.other().has_made(container) {
+            candidates.insert(0, usual.other().name());
+        }
+    }
+    candidates.extend([Known::Runc.name(), Known::Crun.name()]);
+    candidates.into_iter().find_map(locate).ok_or_else(|| {
+        Error::host("neither runc nor crun is installed")
+            .with_remedy("install one, or set runtime in the config file")
+    })
+}
+
+/// `None` if a third runtime is configured. Its state cannot be told from that of runc or crun.
+fn usual_runtime(configured: Option<&Path>) -> Option<Known> {
+    let Some(configured) = configured else {
+        return Some(Known::Runc);
+    };
+    [Known::Runc, Known::Crun]
+        .into_iter()
+        .find(|known| configured.ends_with(known.name()))
 }
 
 /// The program called `name`, unless it leads back to the wrapper.
 pub fn locate(name: &Path) -> Option<PathBuf> {
-    let own_size = fs::metadata("/proc/self/exe").map_or(0, |own| own.len());
-    let usable = |path: &PathBuf| {
-        let Ok(found) = fs::metadata(path) else {
-            return false;
-        };
-        let calls_us =
-            || fs::read_to_string(path).is_ok_and(|script| script.contains("tfgpu-runtime"));
-        // By size, to catch a copy as well as a link.
-        let is_us = found.len() == own_size || (found.len() < MAX_SCRIPT_BYTES && calls_us());
-        found.is_file() && found.mode() & 0o111 != 0 && !is_us
-    };
-    if name.is_absolute() {
-        return Some(name.to_owned()).filter(usable);
-    }
-    // Engines call a runtime with a bare env, and from inside the bundle.
-    let path = env::var_os("PATH").unwrap_or_default();
-    let folders = env::split_paths(&path)
-        .chain(env::split_paths(crate::host::programs::SYSTEM_PATH))
-        .chain([crate::engines::cri_o::PRIVATE_PROGRAMS.into()]);
-    folders
-        .filter(|folder| folder.is_absolute())
+    // Joined to an absolute name, every directory gives that name itself.
+    search_path()
+        .into_iter()
         .map(|folder| folder.join(name))
-        .find(usable)
+        .find(|path| is_program(path) && !leads_to_wrapper(path))
+}
+
+/// Engines call a runtime with a bare env, and from inside the bundle, where nothing may be run from.
+fn search_path() -> Vec<PathBuf> {
+    let mut folders: Vec<PathBuf> =
+        env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect();
+    folders.extend(env::split_paths(SYSTEM_PATH));
+    folders.push(cri_o::PRIVATE_PROGRAMS.into());
+    folders.retain(|folder| folder.is_absolute());
+    folders
+}
+
+fn leads_to_wrapper(path: &Path) -> bool {
+    let Some(size) = size_of_file(path) else {
+        return false;
+    };
+    // Comparing sizes catches a copy as well as a link.
+    if size_of_file(Path::new("/proc/self/exe")) == Some(size) {
+        return true;
+    }
+    size < MAX_SCRIPT_BYTES
+        && fs::read_to_string(path).is_ok_and(|script| script.contains("tfgpu-runtime"))
+}
+
+fn size_of_file(path: &Path) -> Option<u64> {
+    Some(
+        path.metadata()
+            .or_log(format_args!("look at {}", path.display()))?
+            .len(),
+    )
 }

@@ -1,97 +1,82 @@
 //! Finds the driver's libraries, and the names that programs load them by.
 
-use super::{Driver, HostFile};
+use super::Driver;
 use crate::error::{Context, Error, Result};
-use elf::file::{Class, FileHeader, parse_ident};
-use elf::{abi, dynamic::DynamicTable, endian::AnyEndian, segment::SegmentTable};
-use std::{ffi::CStr, os::unix::fs::FileExt};
-use std::{fs, path::Path};
+use crate::host::logging::OrLog;
+use crate::model::driver::{CUDA, HostFile};
+use elf::endian::AnyEndian;
+use elf::file::Class;
+use elf::{ElfStream, abi};
+use std::fs::{self, File};
+use std::path::Path;
 
-pub const CUDA: &str = "libcuda.so.1";
+/// The one library of the driver that does not have the driver's version in its name.
+const NVVM_70: &str = "libnvidia-nvvm70.so.";
 
-pub(super) fn find(driver: &Driver, version: &str) -> Result<Vec<HostFile>> {
-    let beside = driver.library_folder();
-    // Debian splits them between `nvidia/FLAVOUR` and the folder above that.
-    let above = driver.debian_flavour().and(beside.ancestors().nth(2));
+pub fn find(driver: &Driver, version: &str) -> Result<Vec<HostFile>> {
+    let beside_nvml = driver.library_folder();
     let suffix = format!(".so.{version}");
-    let mut found = Vec::new();
-    for folder in [beside].into_iter().chain(above) {
-        for entry in fs::read_dir(folder)
-            .context(format!("list {}", folder.display()))?
-            .flatten()
-        {
-            let name = entry.file_name();
-            let Some(name) = name.to_str() else { continue };
-            if name.ends_with(&suffix) || name.starts_with("libnvidia-nvvm70.so.") {
-                let source = entry.path();
-                found.extend(soname(&source, name).map(|name| HostFile { source, name }));
-            }
-        }
+    let mut found = libraries_in(beside_nvml, &suffix)?;
+    // Debian splits them between `nvidia/FLAVOUR` and the directory above `nvidia`.
+    if driver.debian_flavour().is_some()
+        && let Some(above) = beside_nvml.ancestors().nth(2)
+    {
+        found.extend(libraries_in(above, &suffix)?);
     }
-    found.sort_by(|a, b| (&a.name, &a.source).cmp(&(&b.name, &b.source)));
+    found.sort_by(|a, b| a.name.cmp(&b.name).then(a.source.cmp(&b.source)));
     found.dedup_by(|a, b| a.name == b.name);
+
     if !found.iter().any(|library| library.name == CUDA) {
-        return Err(Error::host(format!(
-            "no libcuda{suffix} in {}: install the driver's CUDA library (libcuda1, libnvidia-compute or \
-             nvidia-driver-cuda-libs)",
-            beside.display()
-        )));
+        let remedy = "install the driver's CUDA library (libcuda1, libnvidia-compute or nvidia-driver-cuda-libs)";
+        return Err(
+            Error::host(format!("no libcuda{suffix} in {}", beside_nvml.display()))
+                .with_remedy(remedy),
+        );
     }
     Ok(found)
 }
 
-/// `None` for anything but a 64-bit library. One with no SONAME goes by its file's name.
-///
-/// It takes three small reads. The crate's own stream reader would load whole symbol name tables.
-fn soname(path: &Path, file_name: &str) -> Option<String> {
-    let file = fs::File::open(path).ok()?;
-    let read = |offset: u64, most: u64| {
-        let mut bytes = vec![0; usize::try_from(most.min(4096)).ok()?];
-        let length = file.read_at(&mut bytes, offset).ok()?;
-        bytes.truncate(length);
-        Some(bytes)
-    };
-    let start = read(0, 2048)?;
-    let (ident, rest) = start.split_at_checked(abi::EI_NIDENT)?;
-    let header = FileHeader::parse_tail(parse_ident::<AnyEndian>(ident).ok()?, rest).ok()?;
-    let (order, class) = (
-        header.endianness,
-        Some(header.class).filter(|class| *class == Class::ELF64)?,
-    );
-    let length = u64::from(header.e_phnum) * u64::from(header.e_phentsize);
-    let near = || {
-        start
-            .get(header.e_phoff.try_into().ok()?..)?
-            .get(..length.try_into().ok()?)
-            .map(Vec::from)
-    };
-    let segments = near().or_else(|| read(header.e_phoff, length))?;
-    let segments = |kind| {
-        SegmentTable::new(order, class, &segments)
-            .into_iter()
-            .filter(move |segment| segment.p_type == kind)
-    };
+fn libraries_in(folder: &Path, suffix: &str) -> Result<Vec<HostFile>> {
+    let mut found = Vec::new();
+    let listing = fs::read_dir(folder).context(format_args!("list {}", folder.display()))?;
+    for file_name in listing
+        .flatten()
+        .flat_map(|entry| entry.file_name().into_string())
+    {
+        if !file_name.ends_with(suffix) && !file_name.starts_with(NVVM_70) {
+            continue;
+        }
+        let source = folder.join(&file_name);
+        if let Some(soname) = soname(&source).or_log(format_args!("use {}", source.display())) {
+            let name = soname.unwrap_or(file_name);
+            found.push(HostFile { source, name });
+        }
+    }
+    Ok(found)
+}
 
-    let dynamic = segments(abi::PT_DYNAMIC)
-        .next()
-        .and_then(|dynamic| read(dynamic.p_offset, dynamic.p_filesz))?;
-    let entry = |tag| {
-        DynamicTable::new(order, class, &dynamic)
-            .iter()
-            .find(|entry| entry.d_tag == tag)
-            .map(|entry| entry.d_val())
+/// `None` for a library that has no SONAME. Anything but a 64-bit library is an error.
+fn soname(path: &Path) -> std::result::Result<Option<String>, Box<dyn std::error::Error>> {
+    let mut library = ElfStream::<AnyEndian, _>::open_stream(File::open(path)?)?;
+    if library.ehdr.class != Class::ELF64 {
+        return Err("it is not 64-bit".into());
+    }
+    let dynamic = library.dynamic()?.ok_or("it has no dynamic section")?;
+    let Some(entry) = dynamic.iter().find(|entry| entry.d_tag == abi::DT_SONAME) else {
+        return Ok(None);
     };
-    let Some(name) = entry(abi::DT_SONAME) else {
-        return Some(file_name.to_owned());
-    };
-    let address = entry(abi::DT_STRTAB)?.checked_add(name)?;
-    let offset = segments(abi::PT_LOAD).find_map(|loaded| {
-        address
-            .checked_sub(loaded.p_vaddr)
-            .filter(|within| *within < loaded.p_filesz)?
-            .checked_add(loaded.p_offset)
-    });
-    let bytes = read(offset?, 256)?;
-    let name = CStr::from_bytes_until_nul(&bytes).ok()?.to_str().ok()?;
-    (name.starts_with("lib") && !name.contains('/')).then(|| name.to_owned())
+    let sections = library.section_headers();
+    let dynamic_section = sections
+        .iter()
+        .find(|section| section.sh_type == abi::SHT_DYNAMIC);
+    let strings = dynamic_section.and_then(|section| sections.get(section.sh_link as usize));
+    let strings = *strings.ok_or("it has no table of names")?;
+    let name = library
+        .section_data_as_strtab(&strings)?
+        .get(entry.d_val().try_into()?)?;
+    // The name becomes a path in the container.
+    if !name.starts_with("lib") || name.contains('/') {
+        return Err("its SONAME is not the name of a library".into());
+    }
+    Ok(Some(name.to_owned()))
 }

@@ -1,24 +1,17 @@
-//! The driver's files on the host, found afresh on every start so that upgrades need no step.
+//! The driver's files on the host. They are found afresh at every start, so an upgrade needs no step.
 
-pub mod libraries;
-pub mod nodes;
+mod libraries;
+mod nodes;
+pub mod roster;
 
-use super::files::under;
+use super::files::{self, under};
+use super::programs::is_program;
 use crate::error::{Error, Result};
-use crate::host::programs::is_program;
+use crate::model::driver::{DriverFiles, HostFile, NVML, SOCKETS, TRIPLET};
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-pub const TRIPLET: &str = if cfg!(target_arch = "aarch64") {
-    "aarch64-linux-gnu"
-} else {
-    "x86_64-linux-gnu"
-};
-
-pub const SOCKETS: [&str; 2] = [
-    "/run/nvidia-persistenced/socket",
-    "/run/nvidia-fabricmanager/socket",
-];
-
+/// These are searched after Debian's and Ubuntu's own directories.
 const OTHER_LIBRARY_FOLDERS: [&str; 6] = [
     "/usr/lib64",
     "/usr/lib",
@@ -33,27 +26,12 @@ const OTHER_PROGRAM_FOLDERS: [&str; 4] = [
     "/usr/local/nvidia/bin",
     "/bin",
 ];
-
-/// A file of the host, and the name or path that it has in a container.
-#[derive(Clone, Debug, PartialEq)]
-pub struct HostFile {
-    pub source: PathBuf,
-    pub name: String,
-}
-
-/// What a container needs of the driver, apart from device nodes.
-#[derive(Clone, Debug, Default)]
-pub struct Files {
-    /// Named by SONAME.
-    pub libraries: Vec<HostFile>,
-    pub smi: Option<PathBuf>,
-    pub sockets: Vec<HostFile>,
-}
+const MAX_LINKS: usize = 16;
 
 #[derive(Clone, Debug)]
 pub struct Driver {
-    pub root: PathBuf,
-    /// The file itself, not a link to it.
+    root: PathBuf,
+    /// The library's own file, and not a link to it.
     pub nvml: PathBuf,
 }
 
@@ -62,32 +40,34 @@ impl Driver {
         let mut folders = vec![format!("/usr/lib/{TRIPLET}")];
         folders.extend(debian_flavours(root, &format!("/usr/lib/{TRIPLET}/nvidia")));
         folders.extend(OTHER_LIBRARY_FOLDERS.map(String::from));
-        let nvml = folders
-            .iter()
-            .find_map(|folder| resolve(root, &format!("{folder}/libnvidia-ml.so.1")));
-        let nvml = nvml.ok_or_else(|| {
-            Error::host(format!(
-                "no NVIDIA driver (libnvidia-ml.so.1) under {}: install it, or set driver_root in the config file",
-                root.display()
-            ))
-        })?;
-        Ok(Self {
-            root: root.to_owned(),
-            nvml,
+        for folder in folders {
+            if let Some(nvml) = resolve(root, &format!("{folder}/{NVML}")) {
+                let root = root.to_owned();
+                return Ok(Self { root, nvml });
+            }
+        }
+        Err(Error::host(format!(
+            "no NVIDIA driver ({NVML}) under {}",
+            root.display()
+        ))
+        .with_remedy("install it, or set driver_root in the config file"))
+    }
+
+    pub fn files(&self, version: &str) -> Result<DriverFiles> {
+        Ok(DriverFiles {
+            libraries: libraries::find(self, version)?,
+            smi: self.program("nvidia-smi"),
+            sockets: SOCKETS
+                .into_iter()
+                .filter_map(|path| self.socket(path))
+                .collect(),
         })
     }
 
-    pub fn files(&self, version: &str) -> Result<Files> {
-        let socket = |path: &&str| {
-            Some(HostFile {
-                source: resolve(&self.root, path)?,
-                name: (*path).into(),
-            })
-        };
-        Ok(Files {
-            libraries: libraries::find(self, version)?,
-            smi: self.program("nvidia-smi"),
-            sockets: SOCKETS.iter().filter_map(socket).collect(),
+    fn socket(&self, path: &str) -> Option<HostFile> {
+        Some(HostFile {
+            source: resolve(&self.root, path)?,
+            name: path.into(),
         })
     }
 
@@ -95,7 +75,7 @@ impl Driver {
         self.nvml.parent().unwrap_or(&self.root)
     }
 
-    /// NVML's file is `libnvidia-ml.so.VERSION`.
+    /// NVML's file is named `libnvidia-ml.so.VERSION`.
     pub fn version_in_file_name(&self) -> String {
         let name = self.nvml.file_name().unwrap_or_default().to_string_lossy();
         name.trim_start_matches("libnvidia-ml.so.").to_owned()
@@ -103,10 +83,9 @@ impl Driver {
 
     pub fn program(&self, name: &str) -> Option<PathBuf> {
         let mut folders = vec!["/usr/bin".to_owned()];
-        folders.extend(
-            self.debian_flavour()
-                .map(|flavour| format!("/usr/lib/nvidia/{flavour}")),
-        );
+        if let Some(flavour) = self.debian_flavour() {
+            folders.push(format!("/usr/lib/nvidia/{flavour}"));
+        }
         folders.extend(OTHER_PROGRAM_FOLDERS.map(String::from));
         folders
             .iter()
@@ -114,11 +93,16 @@ impl Driver {
             .find(|path| is_program(path))
     }
 
-    /// The name of NVML's folder, if that is one of Debian's `nvidia/FLAVOUR`.
+    /// The name of NVML's directory, if that is one of Debian's `nvidia/FLAVOUR`.
     fn debian_flavour(&self) -> Option<&str> {
         let folder = self.library_folder();
-        let name = folder.file_name()?.to_str()?;
-        (is_debian_flavour(name) && folder.parent()?.ends_with("nvidia")).then_some(name)
+        if !folder.parent()?.ends_with("nvidia") {
+            return None;
+        }
+        folder
+            .file_name()?
+            .to_str()
+            .filter(|name| is_debian_flavour(name))
     }
 
     /// Where the kernel module describes itself.
@@ -126,7 +110,8 @@ impl Driver {
         self.kernel_folder("/proc/driver/nvidia")
     }
 
-    /// A folder that the kernel fills, such as `/dev`. A driver under a prefix has none, and uses the host's.
+    /// A directory that the kernel fills, such as `/dev`. A driver under a prefix may have none of its
+    /// own, and then uses the host's.
     fn kernel_folder(&self, folder: &str) -> PathBuf {
         let own = under(&self.root, folder);
         if own.is_dir() { own } else { folder.into() }
@@ -137,16 +122,13 @@ fn is_debian_flavour(name: &str) -> bool {
     name == "current" || name == "tesla" || name.starts_with("tesla-")
 }
 
-/// The flavours' folders in `parent`: `current` first, and then the newest.
+/// The flavours' directories in `parent`: `current` first, and then the newest.
 fn debian_flavours(root: &Path, parent: &str) -> Vec<String> {
-    let entries = std::fs::read_dir(under(root, parent))
-        .into_iter()
-        .flatten()
-        .flatten();
-    let mut names: Vec<String> = entries
-        .filter_map(|entry| entry.file_name().into_string().ok())
+    let mut names: Vec<String> = files::list(&under(root, parent))
+        .iter()
+        .flat_map(|entry| entry.file_name().into_string())
+        .filter(|name| is_debian_flavour(name))
         .collect();
-    names.retain(|name| is_debian_flavour(name));
     names.sort_by_key(|name| (name == "current", name.clone()));
     names
         .iter()
@@ -155,16 +137,17 @@ fn debian_flavours(root: &Path, parent: &str) -> Vec<String> {
         .collect()
 }
 
-/// Follows `path`'s links as if `root` were `/`: Debian's alternatives are absolute.
+/// Follows `path`'s links as if `root` were `/`, because Debian's alternatives are absolute links.
+/// `None` if there is no such file.
 fn resolve(root: &Path, path: &str) -> Option<PathBuf> {
     let mut path = under(root, path);
-    for _ in 0..16 {
+    for _ in 0..MAX_LINKS {
         path = match path.read_link() {
             Ok(target) if target.is_absolute() => under(root, target),
             Ok(target) => path.parent()?.join(target),
-            Err(error) => {
-                return (error.kind() == std::io::ErrorKind::InvalidInput).then_some(path);
-            }
+            // The file exists, and is not a link.
+            Err(error) if error.kind() == ErrorKind::InvalidInput => return Some(path),
+            Err(_) => return None,
         };
     }
     None

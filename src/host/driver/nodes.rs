@@ -2,32 +2,30 @@
 
 use super::Driver;
 use crate::error::{Error, Result};
+use crate::host::logging::OrLog;
 use crate::host::namespace;
+use crate::host::programs::SYSTEM_PATH;
+use crate::model::driver::{DeviceNode, gpu_node_path};
 use crate::model::fault::Fault;
 use crate::model::gpu::Gpu;
+use log::debug;
+use nix::sys::stat::{major, minor};
 use nix::unistd::{AccessFlags, access};
 use std::collections::BTreeSet;
-use std::io;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
+use std::{fs, io, thread};
 
-const CONTROL: &str = "/dev/nvidiactl";
-const UVM: [&str; 2] = ["/dev/nvidia-uvm", "/dev/nvidia-uvm-tools"];
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Node {
-    /// In the container.
-    pub path: String,
-    pub source: PathBuf,
-    pub major: i64,
-    pub minor: i64,
-}
-
-pub fn gpu_path(minor: u32) -> String {
-    format!("/dev/nvidia{minor}")
-}
+/// The nodes that every user of a GPU needs, with the arguments that have `nvidia-modprobe` make each.
+const SHARED_NODES: [(&str, &str); 3] = [
+    ("/dev/nvidiactl", "-c=255"),
+    ("/dev/nvidia-uvm", "-u -c=0"),
+    ("/dev/nvidia-uvm-tools", "-u -c=0"),
+];
+const NVIDIA_PCI_VENDOR: &str = "0x10de";
+const MODPROBE_POLL: Duration = Duration::from_millis(2);
 
 impl Driver {
     /// Where this host has the node that a container knows as `path`.
@@ -36,59 +34,75 @@ impl Driver {
             .join(path.trim_start_matches("/dev/"))
     }
 
-    pub fn node(&self, path: &str) -> Option<Node> {
+    pub fn node(&self, path: &str) -> Option<DeviceNode> {
         let source = self.node_source(path);
-        let number = source
+        let found = source
             .metadata()
-            .ok()
-            .filter(|found| found.file_type().is_char_device())?
-            .rdev();
-        let (major, minor) = (
-            rustix::fs::major(number).into(),
-            rustix::fs::minor(number).into(),
-        );
-        Some(Node {
+            .or_log(format_args!("find {}", source.display()))?;
+        if !found.file_type().is_char_device() {
+            return None;
+        }
+        Some(DeviceNode {
             path: path.to_owned(),
             source,
-            major,
-            minor,
+            major: major(found.rdev()).cast_signed(),
+            minor: minor(found.rdev()).cast_signed(),
         })
     }
 
-    /// The nodes that every GPU's user needs, `nvidiactl` first. They are often missing after boot,
-    /// and with a `timeout` the host's `nvidia-modprobe` is asked to make them.
-    pub fn shared_nodes(&self, timeout: Option<Duration>) -> Result<Vec<Node>> {
-        let find = |path: &str, arguments: &[&str]| {
-            self.node_or_make(path, arguments, timeout).ok_or_else(|| {
-                Error::host(format!(
-                    "{} is missing: as root, run nvidia-modprobe {}, or enable tfgpu-nodes.service",
-                    self.node_source(path).display(),
-                    arguments.join(" ")
-                ))
-            })
-        };
-        Ok(vec![
-            find(CONTROL, &["-c=255"])?,
-            find(UVM[0], &["-u", "-c=0"])?,
-            find(UVM[1], &["-u", "-c=0"])?,
-        ])
+    /// `nvidiactl` comes first.
+    pub fn shared_nodes(&self) -> Result<Vec<DeviceNode>> {
+        let mut nodes = Vec::new();
+        for (path, arguments) in SHARED_NODES {
+            let Some(node) = self.node(path) else {
+                let remedy = format!(
+                    "as root, run nvidia-modprobe {arguments}, or enable tfgpu-nodes.service"
+                );
+                let source = self.node_source(path);
+                return Err(
+                    Error::host(format!("{} is missing", source.display())).with_remedy(remedy)
+                );
+            };
+            nodes.push(node);
+        }
+        Ok(nodes)
     }
 
-    /// Has `nvidia-modprobe` make a GPU's node if it is missing. That does not open the GPU.
+    /// They are often missing after boot.
+    pub fn make_shared_nodes(&self, timeout: Duration) {
+        for (path, arguments) in SHARED_NODES {
+            self.make_node(path, arguments, timeout);
+        }
+    }
+
+    /// This does not open the GPU.
     pub fn make_gpu_node(&self, minor: u32, timeout: Duration) {
-        self.node_or_make(&gpu_path(minor), &[&format!("-c={minor}")], Some(timeout));
+        self.make_node(&gpu_node_path(minor), &format!("-c={minor}"), timeout);
     }
 
-    /// Gives a fault to a GPU that NVML opened, but whose node is not where a container would get it from.
+    /// Has the host's `nvidia-modprobe` make a node that is missing.
+    fn make_node(&self, path: &str, arguments: &str, timeout: Duration) {
+        if self.node(path).is_some() {
+            return;
+        }
+        match self.program("nvidia-modprobe") {
+            Some(modprobe) => {
+                run_modprobe(&modprobe, arguments, timeout).or_log("run nvidia-modprobe");
+            }
+            None => debug!("there is no nvidia-modprobe to make {path}"),
+        }
+    }
+
+    /// Gives a fault to a GPU that NVML opened, but whose node is not there for a container to get.
     pub fn check_node(&self, gpu: &mut Gpu) {
-        if gpu.fault.is_none() && self.node(&gpu_path(gpu.minor)).is_none() {
+        if gpu.is_healthy() && self.node(&gpu_node_path(gpu.minor)).is_none() {
             gpu.fault = Some(self.why_missing(gpu.minor));
         }
     }
 
     /// Why NVML leaves out a GPU that the kernel module lists.
     pub fn why_missing(&self, minor: u32) -> Fault {
-        let path = gpu_path(minor);
+        let path = gpu_node_path(minor);
         let Some(node) = self.node(&path) else {
             return Fault::new(
                 format!("is missing: there is no {path}"),
@@ -112,7 +126,7 @@ impl Driver {
     pub fn hide_gpus(&self, minors: impl IntoIterator<Item = u32>) -> io::Result<()> {
         // NVML uses the host's nodes, which may not be the ones under `driver_root`.
         let mut nodes = BTreeSet::new();
-        for path in minors.into_iter().map(gpu_path) {
+        for path in minors.into_iter().map(gpu_node_path) {
             nodes.extend([self.node_source(&path), path.into()]);
         }
         nodes.retain(|node| node.exists());
@@ -123,39 +137,42 @@ impl Driver {
         nodes.iter().try_for_each(|node| namespace::deny_node(node))
     }
 
-    fn node_or_make(
-        &self,
-        path: &str,
-        arguments: &[&str],
-        timeout: Option<Duration>,
-    ) -> Option<Node> {
-        self.node(path).or_else(|| {
-            let deadline = Instant::now() + timeout?;
-            let mut command = Command::new(self.program("nvidia-modprobe")?);
-            command
-                .args(arguments)
-                .env_clear()
-                .env("PATH", crate::host::programs::SYSTEM_PATH);
-            let mut child = command
-                .stdin(Stdio::null())
-                .stdout(Stdio::null())
-                .stderr(Stdio::null())
-                .spawn()
-                .ok()?;
-            while child.try_wait().ok()?.is_none() && Instant::now() < deadline {
-                std::thread::sleep(Duration::from_millis(2));
-            }
-            let _ = child.kill();
-            self.node(path)
-        })
-    }
-
-    /// The PCI address of the NVIDIA card behind a node in `/dev/dri`, if there is one.
-    pub fn drm_card(&self, path: &str) -> Option<String> {
+    /// The PCI address of the NVIDIA GPU behind `path`, if that is a node in `/dev/dri`.
+    pub fn gpu_behind_drm_node(&self, path: &str) -> Option<String> {
+        let name = path.strip_prefix("/dev/dri/")?;
         let device = self
             .kernel_folder("/sys/class/drm")
-            .join(format!("{}/device", path.strip_prefix("/dev/dri/")?));
-        let nvidia = std::fs::read_to_string(device.join("vendor")).ok()?.trim() == "0x10de";
-        nvidia.then(|| Some(device.read_link().ok()?.file_name()?.to_str()?.to_owned()))?
+            .join(format!("{name}/device"));
+        let doing = format_args!("find the GPU behind {path}");
+        if fs::read_to_string(device.join("vendor"))
+            .or_log(doing)?
+            .trim()
+            != NVIDIA_PCI_VENDOR
+        {
+            return None;
+        }
+        let target = device.read_link().or_log(doing)?;
+        Some(target.file_name()?.to_string_lossy().into_owned())
     }
+}
+
+fn run_modprobe(program: &Path, arguments: &str, timeout: Duration) -> io::Result<()> {
+    let deadline = Instant::now() + timeout;
+    let mut child = Command::new(program)
+        .args(arguments.split(' '))
+        .env_clear()
+        .env("PATH", SYSTEM_PATH)
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()?;
+    while Instant::now() < deadline {
+        match child.try_wait()? {
+            Some(status) if status.success() => return Ok(()),
+            Some(status) => return Err(io::Error::other(status.to_string())),
+            None => thread::sleep(MODPROBE_POLL),
+        }
+    }
+    child.kill()?;
+    Err(io::ErrorKind::TimedOut.into())
 }

@@ -1,143 +1,153 @@
-//! Makes one inventory of NVML's answers and of the GPUs that NVML did not read.
+//! Makes one inventory of NVML's answers, and of the GPUs that NVML did not read.
 
 use super::numbering;
-use super::roster::Listed;
 use crate::error::{Error, Result};
+use crate::host::driver::roster::Listed;
 use crate::host::notes::Sickness;
-use crate::host::nvml::child::Silence;
-use crate::host::nvml::query::{Answers, Coverage, Failure, Plan};
+use crate::host::nvml::faults;
+use crate::host::nvml::query::{Answers, Coverage, Failure, Opened, Query};
 use crate::model::fault::Fault;
 use crate::model::gpu::{Gpu, GpuUuid, Inventory};
 use crate::text::join;
+use log::debug;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-/// `gone` have left the kernel module's list. `sick` is by index.
+/// By index.
+pub type SickGpus = BTreeMap<u32, Sickness>;
+
+/// `gone` are the GPUs that have left the kernel module's list.
 pub fn assemble(
-    plan: &Plan,
+    query: &Query,
     answers: Answers,
     gone: &[Listed],
-    sick: &BTreeMap<u32, Sickness>,
+    sick: &SickGpus,
     timeout: Duration,
 ) -> Result<Inventory> {
     let Some(opened) = answers.opened else {
-        return Err(start_failure(plan, &answers, timeout));
+        return Err(start_failure(query, answers, timeout));
     };
-    let mut gpus = answers.gpus;
-    let mut links = answers.links;
-    for index in opened.reading {
+    if let Some(why) = &answers.hiding_failure {
+        debug!("cannot hide GPUs from NVML: {why}");
+    }
+    let mut inventory = Inventory {
+        driver_version: opened.driver_version.clone(),
+        count: opened.count as usize,
+        has_cap_call: opened.has_cap_call,
+        gpus: answers.gpus,
+        links: answers.links,
+        ..Inventory::default()
+    };
+    add_silent(&mut inventory.gpus, &opened, answers.failure);
+    for gpu in &mut inventory.gpus {
+        query.driver.check_node(gpu);
+    }
+
+    let coverage = query.coverage(opened.count);
+    let mut roster: &[Listed] = &[];
+    if coverage != Coverage::BeyondRoster {
+        roster = query.roster;
+        match_to_roster(&mut inventory, query, coverage, gone, sick);
+    }
+    if inventory.count == 0 {
+        return Err(Error::host("the NVIDIA driver finds no GPU")
+            .with_remedy("check nvidia-smi -L and dmesg"));
+    }
+    inventory.gpus.sort_by_key(|gpu| gpu.index);
+    let indices = (0..).take(inventory.count);
+    inventory.uuids = indices
+        .map(|index| uuid_at(index, &inventory.gpus, roster))
+        .collect();
+    Ok(inventory)
+}
+
+fn start_failure(query: &Query, answers: Answers, timeout: Duration) -> Error {
+    match (
+        answers.failure.unwrap_or(Failure::CRASHED),
+        answers.hiding_failure,
+    ) {
+        (Failure::Silent(_), Some(why)) => {
+            let indices = join(query.hidden.iter().map(|gpu| gpu.index), ", ");
+            Error::host(format!(
+                "NVML crashed or hung, and GPU {indices} could not be hidden from it ({why})"
+            ))
+            .with_remedy("reset that GPU, or allow user namespaces")
+        }
+        (failure, _) => failure.error(timeout),
+    }
+}
+
+/// Adds a faulty GPU for each one that NVML was to read and never answered for.
+fn add_silent(gpus: &mut Vec<Gpu>, opened: &Opened, failure: Option<Failure>) {
+    let hangs = failure != Some(Failure::CRASHED);
+    for &index in &opened.to_read {
         if gpus.iter().all(|gpu| gpu.index != index) {
-            let crashed = answers.failure == Some(Failure::Silent(Silence::Crashed));
+            let fault = Some(faults::stops_nvml(hangs));
             gpus.push(Gpu {
                 index,
-                fault: Some(Fault::stops_nvml(!crashed)),
+                fault,
                 ..Gpu::default()
             });
         }
     }
-    gpus.iter_mut().for_each(|gpu| plan.driver.check_node(gpu));
-
-    let nvml_count = opened.count as usize;
-    let coverage = plan.coverage(opened.count);
-    let roster = if coverage == Coverage::Unlisted {
-        &[]
-    } else {
-        plan.roster
-    };
-    let mut count = nvml_count;
-    if coverage != Coverage::Unlisted {
-        let seen_by_nvml = if coverage == Coverage::All {
-            roster.iter().collect()
-        } else {
-            plan.visible()
-        };
-        let listed_count = roster.len() + gone.len();
-        numbering::renumber(
-            &mut gpus,
-            &mut links,
-            nvml_count,
-            &seen_by_nvml,
-            listed_count,
-        );
-        add_unread(&mut gpus, plan, coverage, sick);
-        gpus.extend(gone.iter().map(|listed| Gpu {
-            fault: Some(left_the_bus(listed)),
-            ..listed.unread()
-        }));
-        count = listed_count.max(gpus.len());
-    }
-    if count == 0 {
-        return Err(Error::host(
-            "the NVIDIA driver finds no GPU: check nvidia-smi -L and dmesg",
-        ));
-    }
-    gpus.sort_by_key(|gpu| gpu.index);
-    let count = count.try_into().unwrap_or(u32::MAX);
-    Ok(Inventory {
-        driver_version: opened.driver_version,
-        count,
-        uuids: (0..count)
-            .map(|index| uuid_at(index, &gpus, roster))
-            .collect(),
-        has_cap_call: opened.has_cap_call,
-        gpus,
-        links,
-        ..Inventory::default()
-    })
 }
 
-fn start_failure(plan: &Plan, answers: &Answers, timeout: Duration) -> Error {
-    let failure = answers
-        .failure
-        .clone()
-        .unwrap_or(Failure::Silent(Silence::Crashed));
-    match (&failure, &answers.unhidden) {
-        (Failure::Silent(_), Some(why)) => Error::host(format!(
-            "NVML crashed or hung, and GPU {} could not be hidden from it ({why}): reset that GPU, or allow user \
-             namespaces",
-            join(plan.hidden.iter().map(|gpu| gpu.index), ", ")
-        )),
-        _ => failure.error(timeout),
-    }
-}
-
-/// Adds what the roster says of each GPU that NVML did not name, unless the scope left it out.
-fn add_unread(
-    gpus: &mut Vec<Gpu>,
-    plan: &Plan,
+/// Gives the GPUs the roster's indices, and adds those that only the roster knows.
+fn match_to_roster(
+    inventory: &mut Inventory,
+    query: &Query,
     coverage: Coverage,
-    sick: &BTreeMap<u32, Sickness>,
+    gone: &[Listed],
+    sick: &SickGpus,
 ) {
-    for listed in plan.roster {
+    let open_to_nvml = match coverage {
+        Coverage::Full => query.roster.iter().collect(),
+        Coverage::Partial | Coverage::BeyondRoster => query.visible(),
+    };
+    let listed_count = query.roster.len() + gone.len();
+    numbering::renumber(inventory, &open_to_nvml, listed_count);
+
+    let gpus = &mut inventory.gpus;
+    for listed in query.roster {
         if let Some(gpu) = gpus.iter_mut().find(|gpu| gpu.index == listed.index) {
-            if gpu.uuid.0.is_empty() {
+            if !gpu.uuid.is_known() {
                 *gpu = Gpu {
                     fault: gpu.fault.take(),
                     ..listed.unread()
                 };
             }
         } else if let Some(sickness) = sick.get(&listed.index) {
-            let mut fault = Fault::stops_nvml(sickness.hangs);
-            fault.remedy += &format!(". After a reset, run tfgpu uncordon {}", listed.index);
-            gpus.push(Gpu {
-                fault: Some(fault),
-                ..listed.unread()
-            });
-        } else if plan.hidden.contains(&listed) {
-            // Whether a job should wait for a cordoned GPU depends on its size, which a like GPU tells.
-            let like = gpus.iter().filter(|other| other.name == listed.name);
-            let capacity = like.map(|other| other.capacity).max().unwrap_or_default();
-            gpus.push(Gpu {
-                unopened: true,
-                capacity,
-                ..listed.unread()
-            });
-        } else if coverage == Coverage::Some {
-            gpus.push(Gpu {
-                fault: Some(plan.driver.why_missing(listed.minor)),
-                ..listed.unread()
-            });
+            gpus.push(listed.with_fault(noted_as_sick(listed, sickness)));
+        } else if query.hidden.contains(&listed) {
+            gpus.push(unopened(listed, gpus));
+        } else if coverage == Coverage::Partial {
+            gpus.push(listed.with_fault(query.driver.why_missing(listed.minor)));
         }
+        // Any other GPU was left out only because the request did not name it.
+    }
+    gpus.extend(
+        gone.iter()
+            .map(|listed| listed.with_fault(left_the_bus(listed))),
+    );
+    inventory.count = listed_count.max(gpus.len());
+}
+
+fn noted_as_sick(gpu: &Listed, sickness: &Sickness) -> Fault {
+    let mut fault = faults::stops_nvml(sickness.hangs);
+    fault.remedy += &format!(". After a reset, run tfgpu uncordon {}", gpu.index);
+    fault
+}
+
+/// Whether a job should wait for a cordoned GPU depends on its size. Another of its model tells that.
+fn unopened(listed: &Listed, others: &[Gpu]) -> Gpu {
+    let same_model = others.iter().filter(|other| other.name == listed.name);
+    Gpu {
+        unopened: true,
+        capacity: same_model
+            .map(|other| other.capacity)
+            .max()
+            .unwrap_or_default(),
+        ..listed.unread()
     }
 }
 
@@ -153,7 +163,7 @@ fn left_the_bus(gpu: &Listed) -> Fault {
 
 fn uuid_at(index: u32, gpus: &[Gpu], roster: &[Listed]) -> Option<GpuUuid> {
     match gpus.iter().find(|gpu| gpu.index == index) {
-        Some(gpu) if !gpu.uuid.0.is_empty() => Some(gpu.uuid.clone()),
+        Some(gpu) if gpu.uuid.is_known() => Some(gpu.uuid.clone()),
         _ => roster
             .iter()
             .find(|listed| listed.index == index)?

@@ -1,68 +1,77 @@
-//! The GPUs and driver that an allocation draws on.
-
-pub mod numbering;
-pub mod roster;
+//! The GPUs and the driver that a start draws on.
 
 mod assembly;
-mod reading;
+mod numbering;
+mod read;
+mod scope;
 
-pub use reading::roster;
+pub use read::roster;
+pub use scope::Scope;
 
 use super::config::Config;
-use super::driver::nodes;
-use super::driver::nodes::Node;
-use super::driver::{Driver, Files};
-use super::nvml::query::Scope;
+use super::driver::Driver;
 use crate::error::{Error, Result};
+use crate::model::driver::{DeviceNode, SharedParts, gpu_node_path};
 use crate::model::gpu::{Gpu, Inventory};
+use crate::model::state::Cordons;
 
-pub enum Hardware {
-    Real(Driver),
-    /// The demo's made-up host, with its shared nodes and then one for each minor.
-    Simulated(Inventory, Files, Vec<Node>),
+pub enum GpuSource {
+    Driver(Driver),
+    /// For the demo on a machine with no GPU.
+    Simulated(SimulatedHost),
 }
 
-impl Hardware {
+pub struct SimulatedHost {
+    pub inventory: Inventory,
+    pub shared: SharedParts,
+    pub gpu_nodes: Vec<DeviceNode>,
+}
+
+impl GpuSource {
     pub fn find(config: &Config) -> Result<Self> {
-        Driver::find(&config.driver_root).map(Self::Real)
+        Ok(Self::Driver(Driver::find(&config.driver_root)?))
     }
 
-    pub fn inventory(&self, config: &Config, scope: Scope) -> Result<Inventory> {
+    pub fn inventory(&self, config: &Config, cordons: &Cordons, scope: Scope) -> Result<Inventory> {
         match self {
-            Self::Real(driver) => reading::inventory(driver, config, scope),
-            Self::Simulated(inventory, ..) => Ok(inventory.clone()),
+            Self::Driver(driver) => read::inventory(driver, config, cordons, scope),
+            Self::Simulated(host) => Ok(host.inventory.clone()),
         }
     }
 
-    /// The driver's files, and the nodes that every GPU's user needs, `nvidiactl` first.
-    pub fn shared(&self, config: &Config, version: &str) -> Result<(Files, Vec<Node>)> {
+    /// It has `nvidia-modprobe` make any shared node that is missing.
+    pub fn shared_parts(&self, config: &Config, driver_version: &str) -> Result<SharedParts> {
         match self {
-            Self::Real(driver) => Ok((
-                driver.files(version)?,
-                driver.shared_nodes(Some(config.nvml_timeout))?,
-            )),
-            Self::Simulated(_, files, nodes) => {
-                Ok((files.clone(), nodes.iter().take(3).cloned().collect()))
+            Self::Driver(driver) => {
+                let files = driver.files(driver_version)?;
+                driver.make_shared_nodes(config.nvml_timeout);
+                let nodes = driver.shared_nodes()?;
+                Ok(SharedParts { files, nodes })
             }
+            Self::Simulated(host) => Ok(host.shared.clone()),
         }
     }
 
-    pub fn node(&self, gpu: &Gpu) -> Result<Node> {
-        let path = nodes::gpu_path(gpu.minor);
+    pub fn node(&self, gpu: &Gpu) -> Result<DeviceNode> {
+        let path = gpu_node_path(gpu.minor);
         let node = match self {
-            Self::Real(driver) => driver.node(&path),
-            Self::Simulated(.., nodes) => nodes.iter().find(|node| node.path == path).cloned(),
+            Self::Driver(driver) => driver.node(&path),
+            Self::Simulated(host) => host
+                .gpu_nodes
+                .iter()
+                .find(|node| node.path == path)
+                .cloned(),
         };
-        node.ok_or_else(|| Error::host(format!("{path} has just vanished: try again")))
+        node.ok_or_else(|| {
+            Error::host(format!("{path} has just vanished")).with_remedy("try again")
+        })
     }
 
-    /// Whether `path` is a node in `/dev/dri` of an NVIDIA card other than `granted`.
-    pub fn is_foreign_drm(&self, path: &str, granted: &[Gpu]) -> bool {
-        let card = if let Self::Real(driver) = self {
-            driver.drm_card(path)
-        } else {
-            None
-        };
-        card.is_some() && granted.iter().all(|gpu| gpu.pci != card)
+    /// The PCI address of the NVIDIA GPU behind `path`, if that is a node in `/dev/dri`.
+    pub fn gpu_behind_drm_node(&self, path: &str) -> Option<String> {
+        match self {
+            Self::Driver(driver) => driver.gpu_behind_drm_node(path),
+            Self::Simulated(_) => None,
+        }
     }
 }

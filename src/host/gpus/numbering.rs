@@ -3,67 +3,61 @@
 //! NVML leaves out a GPU that it cannot open and numbers the rest from 0, so that its index 1 may be
 //! the host's GPU 2. The kernel module's roster does not change in that way.
 
-use super::roster::Listed;
-use crate::model::gpu::{Gpu, Link};
+use crate::host::driver::roster::Listed;
+use crate::model::gpu::{Gpu, Inventory};
+use std::collections::BTreeMap;
 
-/// Changes NVML's indices in `gpus` and `links` to the roster's. NVML counted `count` GPUs, and was
-/// allowed to open those in `visible`. The host has `listed` GPUs in all.
-pub fn renumber(
-    gpus: &mut Vec<Gpu>,
-    links: &mut Vec<Link>,
-    count: usize,
-    visible: &[&Listed],
-    listed: usize,
-) {
-    let mut renumbered = Vec::new();
-    let mut unlisted = (0..).skip(listed);
-    gpus.sort_by_key(|gpu| gpu.index);
-    gpus.retain_mut(|gpu| {
-        let index = match listed_as(gpu, count, visible) {
+/// Changes the inventory's indices from NVML's to the roster's. NVML was allowed to open the GPUs
+/// in `visible`, and the roster has `listed` GPUs in all.
+pub fn renumber(inventory: &mut Inventory, visible: &[&Listed], listed: usize) {
+    let mut host_indices = BTreeMap::new();
+    let mut spare_indices = (0..).skip(listed);
+    inventory.gpus.sort_by_key(|gpu| gpu.index);
+    for gpu in &inventory.gpus {
+        let index = match listed_as(gpu, inventory.count, visible) {
             Some(listed) => Some(listed.index),
-            None if gpu.uuid.0.is_empty() => None,
-            None => unlisted.next(),
+            None if gpu.uuid.is_known() => spare_indices.next(),
+            // A reading that names no GPU is dropped, and the GPU that it came from shows as missing.
+            None => None,
         };
-        // A reading that names no GPU is dropped, and the GPU that it came from shows as missing.
-        let Some(index) = index else { return false };
-        renumbered.push((gpu.index, index));
-        gpu.index = index;
-        true
-    });
-    let host_index = |old: u32| {
-        renumbered
+        if let Some(index) = index {
+            host_indices.insert(gpu.index, index);
+        }
+    }
+
+    inventory
+        .gpus
+        .retain(|gpu| host_indices.contains_key(&gpu.index));
+    for gpu in &mut inventory.gpus {
+        gpu.index = host_indices[&gpu.index];
+    }
+    inventory.links.retain(|link| {
+        link.indices
             .iter()
-            .find(|(nvml, _)| *nvml == old)
-            .map(|(_, host)| *host)
-    };
-    links.retain_mut(|link| {
-        let [Some(first), Some(second)] = link.indices.map(host_index) else {
-            return false;
-        };
-        link.indices = [first, second];
-        true
+            .all(|index| host_indices.contains_key(index))
     });
+    for link in &mut inventory.links {
+        link.indices = link.indices.map(|index| host_indices[&index]);
+    }
 }
 
-fn listed_as<'a>(gpu: &Gpu, count: usize, visible: &[&'a Listed]) -> Option<&'a Listed> {
-    let same = |listed: &&&Listed| {
-        listed.uuid.as_ref() == Some(&gpu.uuid) || gpu.pci.as_ref() == Some(&listed.pci)
-    };
-    if let Some(listed) = visible.iter().find(same) {
-        return Some(listed);
+fn listed_as<'a>(gpu: &Gpu, nvml_count: usize, visible: &[&'a Listed]) -> Option<&'a Listed> {
+    for listed in visible {
+        if listed.uuid.as_ref() == Some(&gpu.uuid) || gpu.pci.as_ref() == Some(&listed.pci) {
+            return Some(listed);
+        }
     }
-    // A GPU that failed before it gave its name is known by its place, if NVML left out no other.
-    if count == visible.len() {
-        visible.get(gpu.index as usize).copied()
-    } else {
-        None
+    // A GPU that failed before it gave its name is known by its position, if NVML left out no other.
+    if nvml_count != visible.len() {
+        return None;
     }
+    visible.get(gpu.index as usize).copied()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::gpu::GpuUuid;
+    use crate::model::gpu::{GpuUuid, Link};
 
     /// On a host with the GPUs a, b, c and d. NVML's reading of each is its letter, or `?` if it failed.
     fn host_indices(visible: &str, read: &str) -> (Vec<u32>, Vec<[u32; 2]>) {
@@ -83,12 +77,17 @@ mod tests {
             uuid: uuid(letter),
             ..Gpu::default()
         };
-        let mut gpus: Vec<Gpu> = (0..).zip(read.chars()).map(gpu).collect();
-        let mut links = vec![Link {
-            indices: [1, 0],
-            distance: 0,
-        }];
-        renumber(&mut gpus, &mut links, read.len(), &visible, roster.len());
+        let mut inventory = Inventory {
+            count: read.len(),
+            gpus: (0..).zip(read.chars()).map(gpu).collect(),
+            links: vec![Link {
+                indices: [1, 0],
+                distance: 0,
+            }],
+            ..Inventory::default()
+        };
+        renumber(&mut inventory, &visible, roster.len());
+        let Inventory { gpus, links, .. } = inventory;
         (
             gpus.iter().map(|gpu| gpu.index).collect(),
             links.iter().map(|link| link.indices).collect(),

@@ -1,13 +1,12 @@
 //! The NVML calls that cap a cgroup's memory on a GPU, from driver 615 on.
 
-use super::child::{Child, Silence};
 use super::query::Failure;
 use super::session::Session;
-use crate::error;
-use crate::error::{Context, Error};
+use crate::error::{self, Context};
+use crate::host::child::{Child, Sender, Silence};
 use crate::host::driver::Driver;
-use crate::host::gpus::roster;
-use crate::host::gpus::roster::Listed;
+use crate::host::driver::roster::Listed;
+use crate::host::logging::OrLog;
 use crate::model::fault::Fault;
 use crate::model::gpu::GpuUuid;
 use crate::model::units::Bytes;
@@ -22,7 +21,7 @@ const SET_LIMITS: &[u8] = b"nvmlDeviceSetMemoryLimits_v1\0";
 const GET_LIMITS: &[u8] = b"nvmlDeviceGetMemoryLimits_v1\0";
 const UNLIMITED: Bytes = Bytes(u64::MAX);
 
-/// Serves both directions: setting ignores `used`.
+/// Both calls take this. The one that sets a limit ignores `used`.
 #[repr(C)]
 struct MemoryLimits {
     cgroup: *const c_char,
@@ -62,26 +61,11 @@ pub fn apply(
 ) -> error::Result<Option<Rejection>> {
     let deadline = Instant::now() + timeout;
     let cgroup = CString::new(cgroup.as_os_str().as_encoded_bytes()).context("name the cgroup")?;
-    let others = others(roster::read(driver, timeout)?, changes);
+    let others = others(driver.list_gpus(timeout)?, changes);
 
-    let mut child = Child::spawn(|send| {
-        // A sick GPU that cannot be hidden shows as a timeout.
-        let _ = driver.hide_gpus(others.iter().map(|gpu| gpu.minor));
-        let session = match Session::open(&driver.nvml) {
-            Ok(session) => session,
-            Err(fault) => return send(&Message::Refused(fault)),
-        };
-        send(&Message::Opened);
-        for (uuid, change) in changes {
-            send(
-                &session
-                    .change(uuid, &cgroup, *change)
-                    .map_or_else(Message::Rejected, |()| Message::Changed),
-            );
-        }
-    })?;
+    let mut child = Child::spawn(|send| make_changes(driver, &others, &cgroup, changes, send))?;
     match child.receive(deadline) {
-        Ok(Message::Refused(fault)) => return Err(Error::host(fault.to_string())),
+        Ok(Message::Refused(fault)) => return Err(fault.into()),
         Err(silence) => return Err(Failure::Silent(silence).error(timeout)),
         Ok(_) => {}
     }
@@ -100,6 +84,31 @@ pub fn apply(
     Ok(None)
 }
 
+/// The child's work.
+fn make_changes(
+    driver: &Driver,
+    others: &[Listed],
+    cgroup: &CStr,
+    changes: &[(&GpuUuid, Change)],
+    send: Sender<Message>,
+) {
+    // If a sick GPU cannot be hidden, that shows as a timeout.
+    driver
+        .hide_gpus(others.iter().map(|gpu| gpu.minor))
+        .or_log("hide the other GPUs from NVML");
+    let session = match Session::open(&driver.nvml) {
+        Ok(session) => session,
+        Err(fault) => return send(&Message::Refused(fault)),
+    };
+    send(&Message::Opened);
+    for (uuid, change) in changes {
+        match session.change(uuid, cgroup, *change) {
+            Ok(()) => send(&Message::Changed),
+            Err(why) => send(&Message::Rejected(why)),
+        }
+    }
+}
+
 /// The GPUs that are certainly not among those to be changed.
 fn others(mut roster: Vec<Listed>, changes: &[(&GpuUuid, Change)]) -> Vec<Listed> {
     let all_named = changes
@@ -113,7 +122,7 @@ fn others(mut roster: Vec<Listed>, changes: &[(&GpuUuid, Change)]) -> Vec<Listed
 }
 
 impl Session {
-    /// Only the symbol tells: a cgroup that has no cap answers "not supported" on every driver.
+    /// It looks for the symbol, because for a cgroup with no cap every driver answers "not supported".
     pub fn has_cap_call(&self) -> bool {
         self.symbol(SET_LIMITS).is_ok()
     }
@@ -161,14 +170,10 @@ impl Session {
     }
 
     fn symbol(&self, name: &[u8]) -> Result<LimitsCall, NvmlError> {
+        let library = self.raw.as_ref().ok_or(NvmlError::FunctionNotFound)?;
         // SAFETY: both names that are passed have this type in nvml.h.
-        let symbol = self
-            .raw
-            .as_ref()
-            .and_then(|library| unsafe { library.get::<LimitsCall>(name) }.ok());
-        symbol
-            .map(|symbol| *symbol)
-            .ok_or(NvmlError::FunctionNotFound)
+        let symbol = unsafe { library.get::<LimitsCall>(name) };
+        Ok(*symbol.or(Err(NvmlError::FunctionNotFound))?)
     }
 
     /// Returns the hard limit as the call left it.

@@ -2,8 +2,9 @@
 //!
 //! The driver's recovery action is recent, and shows neither memory faults nor the fabric's state.
 
+use super::faults::{self, RESET};
 use super::session::optional;
-use crate::model::fault::{Fault, RESET};
+use crate::model::fault::Fault;
 use nvml_wrapper::Device;
 use nvml_wrapper::enum_wrappers::device::{EccCounter, MemoryError};
 use nvml_wrapper::enums::device::SampleValue;
@@ -44,7 +45,7 @@ fn check_recovery_action(device: &Device) -> Result<(), Fault> {
             "end its jobs and reboot the host",
         )),
         BUS_RESET => Err(Fault::new("needs a reset of its PCIe bus", RESET)),
-        _ => Err(Fault::needs_reset()),
+        _ => Err(faults::needs_reset()),
     }
 }
 

@@ -1,8 +1,13 @@
-//! Calls into NVML, which run in a child process under a deadline.
+//! Calls into NVML. They run only in a child process, under a deadline.
 
+// These three make calls that `nvml-wrapper` lacks.
+#[allow(unsafe_code)]
 pub mod cap;
-pub mod child;
-pub mod health;
+#[allow(unsafe_code)]
+mod health;
+#[allow(unsafe_code)]
+mod session;
+
+pub mod faults;
 pub mod query;
-pub mod session;
 pub mod triage;

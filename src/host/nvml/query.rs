@@ -1,67 +1,47 @@
-//! One reading of NVML, with some GPUs hidden from it.
+//! One reading of NVML in a child process, with some GPUs hidden from it.
 
-use super::child::{Child, Sender, Silence};
 use super::session::Session;
 use crate::error::{Error, Result};
+use crate::host::child::{Child, Sender, Silence};
 use crate::host::driver::Driver;
-use crate::host::gpus::roster::Listed;
+use crate::host::driver::roster::Listed;
+use crate::host::logging::OrLog;
 use crate::model::fault::Fault;
-use crate::model::gpu::{Gpu, Link};
-use crate::model::request::{MAX_GPUS, Request, Selector};
+use crate::model::gpu::{Gpu, Link, MAX_GPUS};
+use crate::model::request::Selector;
 use serde::{Deserialize, Serialize};
 use std::cmp::Ordering;
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Mutex, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-/// Once one GPU has answered, how long the next may take before the rest count as hung.
+/// Once one GPU has answered, the next has this long before the rest count as hung.
 pub const PATIENCE: Duration = Duration::from_secs(5);
 
-/// How long one thread reads cards alone. A thread for each would cost more than reading them does.
-const HEAD_START: Duration = Duration::from_millis(1);
-
-/// What to read. The default is all that `status` shows.
-#[derive(Clone, Copy, Default)]
-pub struct Scope<'a> {
-    /// Empty means every GPU.
-    pub devices: &'a [Selector],
-    pub links: bool,
-    /// A request never opens a cordoned GPU, nor waits to test a sick one again.
-    pub for_request: bool,
-    /// Whether `nvidia-modprobe` may be run for a GPU that has no node.
-    pub make_nodes: bool,
-}
-
-impl<'a> Scope<'a> {
-    /// What it takes to decide on `request`. A real start makes nodes as well.
-    pub fn of(request: &'a Request) -> Self {
-        Self {
-            devices: &request.devices,
-            links: request.count > 1,
-            for_request: true,
-            make_nodes: false,
-        }
-    }
-
-    fn may_include(&self, index: u32) -> bool {
-        self.devices.is_empty()
-            || self
-                .devices
-                .iter()
-                .any(|selector| selector.may_match(index))
-    }
-}
-
-pub struct Plan<'a> {
+/// What to ask NVML.
+pub struct Query<'a> {
     pub driver: &'a Driver,
     pub roster: &'a [Listed],
     /// The GPUs that NVML must not open.
     pub hidden: Vec<&'a Listed>,
-    pub scope: Scope<'a>,
+    /// The GPUs to read. Empty means all of them.
+    pub devices: &'a [Selector],
+    /// Whether to read the links between them.
+    pub links: bool,
 }
 
-impl<'a> Plan<'a> {
+/// How much of the roster NVML has opened.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Coverage {
+    /// It has opened every GPU, even any that were to be hidden.
+    Full,
+    /// It has left out some GPUs, which are hidden or missing.
+    Partial,
+    /// It has more GPUs than the roster, which is then incomplete and is not used.
+    BeyondRoster,
+}
+
+impl<'a> Query<'a> {
     pub fn visible(&self) -> Vec<&'a Listed> {
         self.roster
             .iter()
@@ -71,9 +51,9 @@ impl<'a> Plan<'a> {
 
     pub fn coverage(&self, nvml_count: u32) -> Coverage {
         match (nvml_count as usize).cmp(&self.roster.len()) {
-            Ordering::Less => Coverage::Some,
-            Ordering::Equal => Coverage::All,
-            Ordering::Greater => Coverage::Unlisted,
+            Ordering::Less => Coverage::Partial,
+            Ordering::Equal => Coverage::Full,
+            Ordering::Greater => Coverage::BeyondRoster,
         }
     }
 
@@ -88,41 +68,51 @@ impl<'a> Plan<'a> {
 
     fn must_read(&self, nvml_index: u32, coverage: Coverage) -> bool {
         match coverage {
-            Coverage::All => {
+            Coverage::Full => {
                 let listed = self.roster.get(nvml_index as usize);
                 listed.is_some_and(|gpu| {
-                    self.scope.may_include(gpu.index) && !self.hidden.contains(&gpu)
+                    self.may_be_asked_for(gpu.index) && !self.hidden.contains(&gpu)
                 })
             }
-            // Only a reading tells which GPU is which.
-            Coverage::Some => true,
-            Coverage::Unlisted => self.scope.may_include(nvml_index),
+            // NVML has renumbered the GPUs, so only a reading tells which is which.
+            Coverage::Partial => true,
+            Coverage::BeyondRoster => self.may_be_asked_for(nvml_index),
         }
+    }
+
+    fn may_be_asked_for(&self, index: u32) -> bool {
+        self.devices.is_empty()
+            || self
+                .devices
+                .iter()
+                .any(|selector| selector.may_match(index))
+    }
+
+    pub fn run(&self, timeout: Duration) -> Result<Answers> {
+        let mut running = self.start()?;
+        running.listen(Instant::now() + timeout);
+        Ok(running.answers)
+    }
+
+    pub fn start(&self) -> Result<RunningQuery> {
+        Ok(RunningQuery {
+            child: Child::spawn(|send| answer(self, send))?,
+            answers: Answers::default(),
+        })
     }
 }
 
-/// How much of the roster NVML has opened.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Coverage {
-    /// Any GPUs that were to be hidden could not be.
-    All,
-    /// The others are hidden or missing.
-    Some,
-    /// NVML has more GPUs than the roster, which is then not the host's whole list and is not used.
-    Unlisted,
-}
-
-/// What is known before any GPU is read.
+/// What is known once NVML has started, and before any GPU is read.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Opened {
     pub driver_version: String,
     pub count: u32,
     pub has_cap_call: bool,
     /// The indices that will be read.
-    pub reading: Vec<u32>,
+    pub to_read: Vec<u32>,
 }
 
-/// Why a survey is unfinished.
+/// Why a query is unfinished.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Failure {
     Silent(Silence),
@@ -131,13 +121,15 @@ pub enum Failure {
 }
 
 impl Failure {
-    pub fn error(&self, timeout: Duration) -> Error {
+    pub const HUNG: Self = Self::Silent(Silence::Hung);
+    pub const CRASHED: Self = Self::Silent(Silence::Crashed);
+
+    pub fn error(self, timeout: Duration) -> Error {
+        let time = humantime::format_duration(timeout);
         match self {
-            Self::Refused(fault) => Error::host(fault.to_string()),
-            Self::Silent(_) => Error::host(format!(
-                "NVML crashed or did not answer within {}: check that nvidia-smi works, and turn on persistence mode",
-                humantime::format_duration(timeout)
-            )),
+            Self::Refused(fault) => fault.into(),
+            Self::Silent(_) => Error::host(format!("NVML crashed or did not answer within {time}"))
+                .with_remedy("check that nvidia-smi works, and turn on persistence mode"),
         }
     }
 }
@@ -145,8 +137,8 @@ impl Failure {
 /// All that NVML has said, by its own indices.
 #[derive(Debug, Default)]
 pub struct Answers {
-    /// Why the plan's GPUs could not be hidden.
-    pub unhidden: Option<String>,
+    /// Why the GPUs that were to be hidden could not be.
+    pub hiding_failure: Option<String>,
     pub opened: Option<Opened>,
     pub gpus: Vec<Gpu>,
     pub links: Vec<Link>,
@@ -157,54 +149,43 @@ impl Answers {
     fn are_complete(&self) -> bool {
         self.opened
             .as_ref()
-            .is_some_and(|opened| self.gpus.len() >= opened.reading.len())
+            .is_some_and(|opened| self.gpus.len() >= opened.to_read.len())
+    }
+
+    pub fn is_hung(&self) -> bool {
+        self.failure == Some(Failure::HUNG)
     }
 }
 
 #[derive(Serialize, Deserialize)]
 enum Message {
-    Unhidden(String),
+    HidingFailed(String),
     Refused(Fault),
     Opened(Opened),
     Gpu(Gpu),
     Links(Vec<Link>),
 }
 
-pub struct Survey {
+pub struct RunningQuery {
     child: Child<Message>,
     pub answers: Answers,
 }
 
-impl Survey {
-    pub fn run(plan: &Plan, timeout: Duration) -> Result<Answers> {
-        let mut survey = Self::start(plan)?;
-        survey.listen(Instant::now() + timeout);
-        Ok(survey.answers)
-    }
-
-    pub fn start(plan: &Plan) -> Result<Self> {
-        Ok(Self {
-            child: Child::spawn(|send| read(plan, send))?,
-            answers: Answers::default(),
-        })
-    }
-
-    /// Takes in answers until the survey is finished, or sets its failure. One that has only hung so
-    /// far goes on when it is listened to again.
+impl RunningQuery {
+    /// Takes in answers until the query is finished or has failed. A query that has only hung so far
+    /// goes on when it is listened to again.
     pub fn listen(&mut self, deadline: Instant) {
         let answers = &mut self.answers;
-        answers
-            .failure
-            .take_if(|failure| *failure == Failure::Silent(Silence::Hung));
+        if answers.is_hung() {
+            answers.failure = None;
+        }
         while answers.failure.is_none() && !answers.are_complete() {
-            let one_works = answers.gpus.iter().any(|gpu| gpu.fault.is_none());
-            let deadline = if one_works {
-                deadline.min(Instant::now() + PATIENCE)
-            } else {
-                deadline
-            };
-            match self.child.receive(deadline) {
-                Ok(Message::Unhidden(why)) => answers.unhidden = Some(why),
+            let mut next_is_due = deadline;
+            if answers.gpus.iter().any(Gpu::is_healthy) {
+                next_is_due = deadline.min(Instant::now() + PATIENCE);
+            }
+            match self.child.receive(next_is_due) {
+                Ok(Message::HidingFailed(why)) => answers.hiding_failure = Some(why),
                 Ok(Message::Opened(opened)) => answers.opened = Some(opened),
                 Ok(Message::Gpu(gpu)) => answers.gpus.push(gpu),
                 Ok(Message::Links(links)) => answers.links.extend(links),
@@ -216,58 +197,63 @@ impl Survey {
 }
 
 /// The child's work.
-fn read(plan: &Plan, send: Sender<Message>) {
-    if let Err(why) = plan
+fn answer(query: &Query, send: Sender<Message>) {
+    if let Err(why) = query
         .driver
-        .hide_gpus(plan.hidden.iter().map(|gpu| gpu.minor))
+        .hide_gpus(query.hidden.iter().map(|gpu| gpu.minor))
     {
-        send(&Message::Unhidden(why.to_string()));
+        send(&Message::HidingFailed(why.to_string()));
     }
-    let session = match Session::open(&plan.driver.nvml) {
+    let session = match Session::open(&query.driver.nvml) {
         Ok(session) => session,
         Err(fault) => return send(&Message::Refused(fault)),
     };
-    let indices = plan.indices(session.count);
+    let indices = query.indices(session.count);
     send(&Message::Opened(Opened {
         driver_version: session.driver_version.clone(),
         count: session.count,
         has_cap_call: session.has_cap_call(),
-        reading: indices.clone(),
+        to_read: indices.clone(),
     }));
-    read_gpus(&session, &indices, plan.scope.links, send);
+    let reader = GpuReader {
+        session: &session,
+        links: query.links,
+        healthy: Mutex::default(),
+        send,
+    };
+    reader.read_all(&indices);
 }
 
-/// One after another while that is quick, and side by side as soon as it is not.
-fn read_gpus(session: &Session, indices: &[u32], links: bool, send: Sender<Message>) {
-    let taken = AtomicUsize::new(0);
-    let healthy = Mutex::new(Vec::new());
-    let work = || {
-        while let Some(index) = indices.get(taken.fetch_add(1, Relaxed)) {
-            let gpu = session.gpu(*index);
-            let mut healthy = healthy
-                .lock()
-                .unwrap_or_else(std::sync::PoisonError::into_inner);
-            // Links go out card by card, so that a hung card withholds only its own.
-            if links && gpu.fault.is_none() {
-                send(&Message::Links(session.links(*index, &healthy)));
-                healthy.push(*index);
+struct GpuReader<'a> {
+    session: &'a Session,
+    links: bool,
+    /// The GPUs whose links have been read.
+    healthy: Mutex<Vec<u32>>,
+    send: Sender<'a, Message>,
+}
+
+impl GpuReader<'_> {
+    /// Each GPU has a thread, because opening one can take a second, or hang.
+    fn read_all(&self, indices: &[u32]) {
+        thread::scope(|threads| {
+            for &index in indices {
+                let spawned =
+                    thread::Builder::new().spawn_scoped(threads, move || self.read(index));
+                if spawned.or_log("start a thread").is_none() {
+                    self.read(index);
+                }
             }
-            send(&Message::Gpu(gpu));
+        });
+    }
+
+    fn read(&self, index: u32) {
+        let gpu = self.session.gpu(index);
+        // Each GPU is linked to those that answered before it, so a hung GPU withholds only its own links.
+        if self.links && gpu.is_healthy() {
+            let mut healthy = self.healthy.lock().unwrap_or_else(PoisonError::into_inner);
+            (self.send)(&Message::Links(self.session.links(index, &healthy)));
+            healthy.push(index);
         }
-    };
-    thread::scope(|threads| {
-        let help = || {
-            thread::park_timeout(HEAD_START);
-            for _ in taken.load(Relaxed)..indices.len() {
-                let _ = thread::Builder::new().spawn_scoped(threads, work);
-            }
-        };
-        let helper =
-            (indices.len() > 1).then(|| thread::Builder::new().spawn_scoped(threads, help));
-        work();
-        helper
-            .into_iter()
-            .flatten()
-            .for_each(|helper| helper.thread().unpark());
-    });
+        (self.send)(&Message::Gpu(gpu));
+    }
 }

@@ -1,6 +1,7 @@
-//! Calls into NVML. They run only in a child process: see `child`.
+//! An open NVML, and what it says about each GPU.
 
-use super::health;
+use super::{faults, health};
+use crate::host::logging::OrLog;
 use crate::model::fault::Fault;
 use crate::model::gpu::{Gpu, GpuProcess, GpuUuid, Link};
 use crate::model::units::Bytes;
@@ -11,36 +12,35 @@ use nvml_wrapper::enums::device::UsedGpuMemory;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::struct_wrappers::device::ProcessInfo;
 use nvml_wrapper::{Device, Nvml};
-use std::{mem::ManuallyDrop, path::Path};
+use std::mem::ManuallyDrop;
+use std::path::Path;
 
-/// Never shut down: the process ends instead, and `Nvml`'s `Drop` panics without `nvmlShutdown`.
+const NVLINK_DISTANCE: u8 = 0;
+
+/// It is never shut down, because `Nvml`'s `Drop` can panic. Its process ends instead.
 pub struct Session {
-    pub(super) nvml: ManuallyDrop<Nvml>,
+    pub nvml: ManuallyDrop<Nvml>,
     /// The same library again, for the calls that `nvml-wrapper` lacks.
-    pub(super) raw: ManuallyDrop<Option<libloading::Library>>,
+    pub raw: ManuallyDrop<Option<libloading::Library>>,
     pub driver_version: String,
     pub count: u32,
 }
 
 impl Session {
     pub fn open(library: &Path) -> Result<Self, Fault> {
-        let fault = |error| Fault::of_driver(&error);
-        let nvml = ManuallyDrop::new(
-            Nvml::builder()
-                .lib_path(library.as_os_str())
-                .init()
-                .map_err(fault)?,
-        );
+        let nvml = Nvml::builder().lib_path(library.as_os_str()).init();
+        let nvml = ManuallyDrop::new(nvml.map_err(faults::of_driver)?);
+        // SAFETY: the library is loaded already, so no initialiser runs.
+        let raw = unsafe { libloading::Library::new(library) }.or_log("open NVML a second time");
         Ok(Self {
-            driver_version: nvml.sys_driver_version().map_err(fault)?,
-            count: nvml.device_count().map_err(fault)?,
-            // SAFETY: the library is loaded already, so no initialiser runs.
-            raw: ManuallyDrop::new(unsafe { libloading::Library::new(library) }.ok()),
+            driver_version: nvml.sys_driver_version().map_err(faults::of_driver)?,
+            count: nvml.device_count().map_err(faults::of_driver)?,
+            raw: ManuallyDrop::new(raw),
             nvml,
         })
     }
 
-    /// A GPU that has a fault comes back with what could be read before it.
+    /// A GPU that has a fault comes back with what was read before the fault.
     pub fn gpu(&self, index: u32) -> Gpu {
         let mut gpu = Gpu {
             index,
@@ -52,35 +52,12 @@ impl Session {
 
     fn fill(&self, gpu: &mut Gpu) -> Result<(), Fault> {
         let device = needed("handle", self.nvml.device_by_index(gpu.index))?;
-        gpu.uuid = GpuUuid(needed("UUID", device.uuid())?);
-        gpu.name = needed("name", device.name())?;
-        let address = optional(device.pci_info())?;
-        gpu.pci = address.map(|at| format!("{:04x}:{:02x}:{:02x}.0", at.domain, at.bus, at.device));
-        if optional(device.mig_mode())?.is_some_and(|mode| mode.current != 0) {
-            return Err(Fault::new(
-                "is in MIG mode",
-                "to share it by memory, run nvidia-smi -mig 0 on it",
-            ));
-        }
-        gpu.minor = needed("device node", device.minor_number())?;
-        let memory = needed("memory", device.memory_info())?;
-        gpu.capacity = Bytes(memory.total) - Bytes(memory.reserved);
-        gpu.used = gpu.capacity - Bytes(memory.free);
-        if gpu.capacity == Bytes::ZERO {
-            return Err(Fault::of_card("memory", &NvmlError::NotSupported));
-        }
+        read_identity(&device, gpu)?;
+        read_memory(&device, gpu)?;
         gpu.utilization = optional(device.utilization_rates())?.map(|rates| rates.gpu);
         gpu.persistent = optional(device.is_in_persistent_mode())?;
         gpu.processes = self.processes(&device)?;
-        match optional(device.compute_mode())? {
-            Some(ComputeMode::Prohibited) => {
-                return Err(Fault::new(
-                    "is in prohibited mode",
-                    "run nvidia-smi -c DEFAULT on it",
-                ));
-            }
-            mode => gpu.exclusive = mode.is_some_and(|mode| mode != ComputeMode::Default),
-        }
+        gpu.exclusive = is_exclusive(&device)?;
         health::check(&device)
     }
 
@@ -101,37 +78,75 @@ impl Session {
         Ok(Some(listed))
     }
 
-    /// The distance from the card at `index` to each of `others`, where the driver knows it.
+    /// The links from the GPU at `index` to each of `others`, where the driver knows them.
     pub fn links(&self, index: u32, others: &[u32]) -> Vec<Link> {
-        let distance = |a, b| {
-            let (a, b) = (
-                self.nvml.device_by_index(a).ok()?,
-                self.nvml.device_by_index(b).ok()?,
-            );
-            if matches!(
-                a.p2p_status(&b, P2pCapabilitiesIndex::NvLink),
-                Ok(P2pStatus::Ok)
-            ) {
-                return Some(0);
+        let mut links = Vec::new();
+        for other in others {
+            let indices = [index, *other];
+            let distance = self.distance(index, *other);
+            if let Some(distance) = distance.or_log(format_args!("read the link {indices:?}")) {
+                links.push(Link { indices, distance });
             }
-            Some(match self.nvml.topology_common_ancestor(&a, &b).ok()? {
-                TopologyLevel::Internal => 1,
-                TopologyLevel::Single => 2,
-                TopologyLevel::Multiple => 3,
-                TopologyLevel::HostBridge => 4,
-                TopologyLevel::Node => 5,
-                TopologyLevel::System => 6,
-            })
-        };
-        others
-            .iter()
-            .filter_map(|other| {
-                Some(Link {
-                    indices: [index, *other],
-                    distance: distance(index, *other)?,
-                })
-            })
-            .collect()
+        }
+        links
+    }
+
+    fn distance(&self, first: u32, second: u32) -> Result<u8, NvmlError> {
+        let first = self.nvml.device_by_index(first)?;
+        let second = self.nvml.device_by_index(second)?;
+        if let Ok(P2pStatus::Ok) = first.p2p_status(&second, P2pCapabilitiesIndex::NvLink) {
+            return Ok(NVLINK_DISTANCE);
+        }
+        Ok(match self.nvml.topology_common_ancestor(&first, &second)? {
+            TopologyLevel::Internal => 1,
+            TopologyLevel::Single => 2,
+            TopologyLevel::Multiple => 3,
+            TopologyLevel::HostBridge => 4,
+            TopologyLevel::Node => 5,
+            TopologyLevel::System => 6,
+        })
+    }
+}
+
+fn read_identity(device: &Device, gpu: &mut Gpu) -> Result<(), Fault> {
+    gpu.uuid = GpuUuid(needed("UUID", device.uuid())?);
+    gpu.name = needed("name", device.name())?;
+    let address = optional(device.pci_info())?;
+    gpu.pci = address.map(|at| format!("{:04x}:{:02x}:{:02x}.0", at.domain, at.bus, at.device));
+    if optional(device.mig_mode())?.is_some_and(|mode| mode.current != 0) {
+        return Err(Fault::new(
+            "is in MIG mode",
+            "to share it by memory, run nvidia-smi -mig 0 on it",
+        ));
+    }
+    gpu.minor = match device.minor_number() {
+        Err(NvmlError::NotSupported) => return Err(faults::no_device_node()),
+        answer => needed("device node", answer)?,
+    };
+    Ok(())
+}
+
+fn read_memory(device: &Device, gpu: &mut Gpu) -> Result<(), Fault> {
+    let memory = match device.memory_info() {
+        Err(NvmlError::NotSupported) => return Err(faults::no_memory_figure()),
+        answer => needed("memory", answer)?,
+    };
+    gpu.capacity = Bytes(memory.total) - Bytes(memory.reserved);
+    gpu.used = gpu.capacity - Bytes(memory.free);
+    if gpu.capacity == Bytes::ZERO {
+        return Err(faults::no_memory_figure());
+    }
+    Ok(())
+}
+
+fn is_exclusive(device: &Device) -> Result<bool, Fault> {
+    match optional(device.compute_mode())? {
+        None | Some(ComputeMode::Default) => Ok(false),
+        Some(ComputeMode::Prohibited) => Err(Fault::new(
+            "is in prohibited mode",
+            "run nvidia-smi -c DEFAULT on it",
+        )),
+        Some(_) => Ok(true),
     }
 }
 
@@ -147,24 +162,27 @@ fn process(info: &ProcessInfo, computes: bool) -> GpuProcess {
     }
 }
 
+/// For a call that every usable GPU answers.
 fn needed<T>(wanted: &str, answer: Result<T, NvmlError>) -> Result<T, Fault> {
-    answer.map_err(|error| Fault::of_card(wanted, &error))
+    answer.map_err(|error| faults::of_gpu(wanted, &error))
 }
 
-/// For calls that a healthy card need not support.
-pub(super) fn optional<T>(answer: Result<T, NvmlError>) -> Result<Option<T>, Fault> {
+/// For a call that a healthy GPU need not support.
+pub fn optional<T>(answer: Result<T, NvmlError>) -> Result<Option<T>, Fault> {
     match answer {
         Err(error @ (NvmlError::GpuLost | NvmlError::ResetRequired)) => {
-            Err(Fault::of_card("state", &error))
+            Err(faults::of_gpu("state", &error))
         }
-        other => Ok(other.ok()),
+        Err(NvmlError::NotSupported) => Ok(None),
+        answer => Ok(answer.or_log("make an optional NVML call")),
     }
 }
 
 /// Drivers 535.43 to 535.86 fill the process list with larger records than its type says.
 fn has_oversized_process_records(version: &str) -> bool {
-    let minor = version
-        .strip_prefix("535.")
-        .and_then(|rest| rest.split('.').next()?.parse().ok());
-    minor.is_some_and(|minor: u32| (43..=86).contains(&minor))
+    let mut numbers = version.split('.').map(str::parse::<u32>);
+    matches!(
+        (numbers.next(), numbers.next()),
+        (Some(Ok(535)), Some(Ok(43..=86)))
+    )
 }

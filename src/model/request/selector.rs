@@ -1,12 +1,18 @@
-//! Names a GPU the way `nvidia-smi` shows it.
+//! Names a GPU the way that `nvidia-smi` shows it.
 
+use crate::model::gpu::GpuUuid;
 use crate::model::units::Parsed;
 use crate::text::excerpt;
 use std::fmt;
 
+/// A longer run of digits is the start of a UUID.
+const MAX_INDEX_DIGITS: usize = 3;
+/// Without its `GPU-`.
+const UUID_LENGTH: usize = 36;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Selector {
-    /// First and last, inclusive.
+    /// The first and the last, inclusive.
     Indices(u32, u32),
     /// The start of a UUID, in lower case and without `GPU-`.
     Uuid(String),
@@ -14,18 +20,11 @@ pub enum Selector {
 
 impl Selector {
     pub fn parse(text: &str) -> Parsed<Self> {
-        // A longer run of digits is the start of a UUID.
-        let index = |digits: &str| digits.parse::<u32>().ok().filter(|_| digits.len() <= 3);
         let (first, last) = text.split_once('-').unwrap_or((text, text));
         let hex = bare_uuid(text);
         match (index(first), index(last)) {
             (Some(first), Some(last)) if first <= last => Ok(Self::Indices(first, last)),
-            (None, _)
-                if hex.starts_with(|c: char| c.is_ascii_hexdigit())
-                    && hex.bytes().all(|c| c.is_ascii_hexdigit() || c == b'-') =>
-            {
-                Ok(Self::Uuid(hex))
-            }
+            (None, _) if is_start_of_uuid(&hex) => Ok(Self::Uuid(hex)),
             _ => Err(format!(
                 "has {}, which is not a GPU's index or UUID: see nvidia-smi -L",
                 excerpt(text)
@@ -33,16 +32,23 @@ impl Selector {
         }
     }
 
-    pub fn uuid(text: &str) -> Self {
-        Self::Uuid(bare_uuid(text))
+    pub fn exactly(uuid: &GpuUuid) -> Self {
+        Self::Uuid(bare_uuid(&uuid.0))
     }
 
-    /// As NVML spells it.
-    pub fn whole_uuid(&self) -> Option<String> {
-        matches!(self, Self::Uuid(hex) if hex.len() == 36).then(|| self.to_string())
+    pub fn is_by_index(&self) -> bool {
+        matches!(self, Self::Indices(..))
     }
 
-    /// Whether the GPU at `index` can match, judged without attaching it.
+    /// The UUID as NVML spells it, if all of it was given.
+    pub fn whole_uuid(&self) -> Option<GpuUuid> {
+        match self {
+            Self::Uuid(hex) if hex.len() == UUID_LENGTH => Some(GpuUuid(self.to_string())),
+            _ => None,
+        }
+    }
+
+    /// Whether the GPU at `index` could match, as far as can be said without its UUID.
     pub fn may_match(&self, index: u32) -> bool {
         match self {
             Self::Indices(first, last) => (*first..=*last).contains(&index),
@@ -50,12 +56,24 @@ impl Selector {
         }
     }
 
-    pub fn matches(&self, index: u32, uuid: &str) -> bool {
+    pub fn matches(&self, index: u32, uuid: &GpuUuid) -> bool {
         match self {
             Self::Indices(..) => self.may_match(index),
-            Self::Uuid(start) => bare_uuid(uuid).starts_with(start),
+            Self::Uuid(start) => bare_uuid(&uuid.0).starts_with(start),
         }
     }
+}
+
+fn index(digits: &str) -> Option<u32> {
+    if digits.len() > MAX_INDEX_DIGITS {
+        return None;
+    }
+    digits.parse().ok()
+}
+
+fn is_start_of_uuid(hex: &str) -> bool {
+    hex.starts_with(|c: char| c.is_ascii_hexdigit())
+        && hex.bytes().all(|c| c.is_ascii_hexdigit() || c == b'-')
 }
 
 fn bare_uuid(text: &str) -> String {
@@ -69,6 +87,31 @@ impl fmt::Display for Selector {
             Self::Indices(first, last) if first == last => write!(f, "{first}"),
             Self::Indices(first, last) => write!(f, "{first}-{last}"),
             Self::Uuid(start) => write!(f, "GPU-{}", excerpt(start)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_selector_matches_by_index_or_by_the_start_of_a_uuid() {
+        let uuid = GpuUuid("GPU-1234abcd-0000".into());
+        for (text, expected) in [
+            ("2", true),
+            ("0-3", true),
+            ("3", false),
+            ("123", false),
+            ("1234", true),
+            ("gpu-1234AB", true),
+            ("GPU-abcd", false),
+        ] {
+            assert_eq!(
+                Selector::parse(text).unwrap().matches(2, &uuid),
+                expected,
+                "{text}"
+            );
         }
     }
 }

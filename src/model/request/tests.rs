@@ -38,8 +38,8 @@ fn keys_and_values_are_read_as_typed() {
         ]
     );
     assert_eq!(
-        (got.policy, got.allow_growth, got.cpu_fallback),
-        (Some(Policy::Pack), false, true)
+        (got.policy, got.allow_growth, got.fallback),
+        (Some(Policy::Pack), false, Fallback::Cpu)
     );
     assert_eq!((got.model.as_deref(), got.count), (Some("a100"), 1));
 }
@@ -100,25 +100,61 @@ fn mistakes_are_named_with_a_remedy() {
     }
 }
 
+#[test]
+fn what_tfgpu_itself_wrote_is_parsed_once() {
+    let typed = [
+        ("tfgpu.count", "2"),
+        ("tfgpu.lease", "00000000000000ab"),
+        ("tfgpu.assigned", "main=GPU-a,GPU-b side="),
+    ];
+    let got = parse(&typed).unwrap().unwrap();
+    assert_eq!(got.handover, Some(LeaseId::from_number(0xab)));
+    let assigned = got.assigned.unwrap();
+    let counts = ["main", "side", "other"].map(|name| assigned.gpus_of(name).map(<[_]>::len));
+    assert_eq!(counts, [Some(2), Some(0), None]);
+    assert_eq!(assigned.to_string(), "main=GPU-a,GPU-b side=");
+}
+
+#[test]
+fn a_waiters_record_keeps_all_that_decides_its_gpu() {
+    let asked = request("fraction=1/4 count=2 min-free=1G devices=0-3 model=A100 policy=pack");
+    let read_back = Request {
+        typed: asked.typed.clone(),
+        ..Request::from_record(&asked.waiter_record())
+    };
+    assert_eq!(read_back, asked);
+}
+
+#[test]
+fn a_record_from_a_newer_release_keeps_the_settings_that_are_known() {
+    let record = [("count", "2"), ("priority", "high"), ("policy", "nearest")];
+    let record = record.map(|(key, value)| (key.to_owned(), value.to_owned()));
+    let expected = Request {
+        count: 2,
+        ..Request::default()
+    };
+    assert_eq!(Request::from_record(&record.into()), expected);
+}
+
 proptest! {
     #![proptest_config(seeded(4000))]
 
     #[test]
     fn any_text_is_a_request_or_a_one_line_refusal(
         pairs in prop::collection::vec(
-            (prop::sample::select(&KEYS[..]), r"[0-9.,/% -]{0,8}[a-zA-Z]{0,3}|(?s).{0,12}"),
+            (prop::sample::select(&Key::ALL[..]), r"[0-9.,/% -]{0,8}[a-zA-Z]{0,3}|(?s).{0,12}"),
             1..4,
         )
     ) {
         // As pairs too: a value keeps its line breaks, and a tfgpu key is never passed over.
-        match Request::from_annotations(pairs.iter().map(|(key, value)| (format!("tfgpu.{key}"), value))) {
+        match Request::from_annotations(pairs.iter().map(|(key, value)| (key.to_string(), value))) {
             Ok(read) => {
                 let read = read.unwrap();
-                prop_assert_eq!(Request::from_typed(read.typed.clone()), Ok(read));
+                prop_assert_eq!(Request::from_settings(read.typed.clone()), Ok(read));
             }
             Err(error) => prop_assert!(!error.message().contains(char::is_control), "{:?}", error),
         }
-        let lines: String = pairs.iter().map(|(key, value)| format!("{key}={value}\n")).collect();
+        let lines: String = pairs.iter().map(|(key, value)| format!("{}={value}\n", key.name())).collect();
         crate::fuzzing::request(lines.as_bytes());
     }
 

@@ -1,151 +1,186 @@
-//! Device nodes and device cgroup rules.
+//! Device nodes, and the rules of the device cgroup.
 
-use super::{Spec, array, fragment, text};
+use super::Spec;
+use super::json::{push, text};
 use crate::error::Result;
-use crate::host::driver::nodes::Node;
+use crate::model::driver::DeviceNode;
 use oci_spec::runtime::{LinuxDevice, LinuxDeviceCgroup, LinuxDeviceType};
 use serde::Deserialize;
 use serde_json::Value;
+use std::collections::BTreeSet;
 use std::path::Path;
 
+const DEVICES: &str = "/linux/devices";
 const RULES: &str = "/linux/resources/devices";
-/// `nvidia-modeset` and `nvidiactl` share the GPUs' major number, from this minor on.
+/// `nvidia-modeset` and `nvidiactl` have the GPUs' major number too, from this minor on.
 const FIRST_CONTROL_MINOR: i64 = 254;
 
 /// What the host says about the GPUs' nodes.
-#[derive(Clone, Debug, Default)]
-pub struct Gpus {
-    pub major: Option<i64>,
-    pub driver_version: String,
-    /// The spec's nodes in `/dev/dri` that lead to a card that was not granted.
-    pub foreign_drm: Vec<String>,
+#[derive(Clone, Copy, Debug, Default)]
+pub struct DeviceFacts {
+    pub gpu_major: Option<i64>,
+    /// Whether the engine runs without root, and so has no device cgroup.
     pub rootless: bool,
 }
 
-fn is_gpu_path(path: &str) -> bool {
-    let digits = path.rsplit_once("/dev/nvidia").map_or("", |(_, rest)| rest);
-    !digits.is_empty() && digits.bytes().all(|digit| digit.is_ascii_digit())
+#[derive(Clone, Debug, Default)]
+pub struct DeviceEdits {
+    pub facts: DeviceFacts,
+    /// The nodes that the container gets.
+    pub nodes: Vec<DeviceNode>,
+    /// The spec's nodes in `/dev/dri` that lead to a GPU which was not granted.
+    pub foreign_drm: Vec<String>,
 }
 
+impl DeviceEdits {
+    /// Whether the spec's own entry for `path` must go: it leads to a GPU, or it is added afresh.
+    fn replaces_path(&self, path: &str) -> bool {
+        is_gpu_path(path)
+            || self.nodes.iter().any(|node| node.path == path)
+            || self.foreign_drm.iter().any(|foreign| foreign == path)
+    }
+
+    fn replaces_numbers(&self, (major, minor): (i64, i64)) -> bool {
+        let is_gpu =
+            Some(major) == self.facts.gpu_major && (0..FIRST_CONTROL_MINOR).contains(&minor);
+        is_gpu
+            || self
+                .nodes
+                .iter()
+                .any(|node| node.major == major && node.minor == minor)
+    }
+}
+
+fn is_gpu_path(path: &str) -> bool {
+    match path.rsplit_once("/dev/nvidia") {
+        Some((_, minor)) => !minor.is_empty() && minor.bytes().all(|digit| digit.is_ascii_digit()),
+        None => false,
+    }
+}
+
+/// The major and minor of a device or a rule. `None` for a block device or a wildcard.
 fn numbers(item: &Value) -> Option<(i64, i64)> {
     if text(item, "type") == "b" {
-        None
-    } else {
-        item.get("major")?.as_i64().zip(item.get("minor")?.as_i64())
+        return None;
     }
+    Some((item["major"].as_i64()?, item["minor"].as_i64()?))
 }
 
 impl Spec {
-    /// The paths of its devices, and of mounts that may be devices.
+    /// The paths of its devices, and of the mounts that may be devices.
     pub fn device_paths(&self) -> impl Iterator<Item = &str> {
         let devices = self
-            .items("/linux/devices")
+            .items(DEVICES)
             .iter()
             .map(|device| text(device, "path"));
-        devices.chain(
-            self.items("/mounts")
-                .iter()
-                .map(|mount| text(mount, "source")),
-        )
-    }
-
-    fn has_user_namespace(&self) -> bool {
-        self.items("/linux/namespaces")
+        let mounts = self
+            .items("/mounts")
             .iter()
-            .any(|namespace| text(namespace, "type") == "user")
+            .map(|mount| text(mount, "source"));
+        devices.chain(mounts)
     }
 
-    /// Whether, once edited, the container can reach no GPU but its own.
-    pub(super) fn is_confined(&self, gpus: &Gpus) -> bool {
-        let has_host_dev = |mount| {
-            ["/dev", "/"]
-                .iter()
-                .any(|whole| Path::new(text(mount, "source")) == Path::new(whole))
-        };
-        if self.items("/mounts").iter().any(has_host_dev) {
+    /// No node can be made in a user namespace, so there the nodes are mounts.
+    fn is_in_user_namespace(&self, facts: DeviceFacts) -> bool {
+        let mut namespaces = self.items("/linux/namespaces").iter();
+        facts.rootless || namespaces.any(|namespace| text(namespace, "type") == "user")
+    }
+
+    /// Whether, once it is edited, the container can reach no GPU but its own.
+    pub(super) fn is_confined(&self, facts: DeviceFacts) -> bool {
+        if self.items("/mounts").iter().any(exposes_hosts_dev) {
             return false;
         }
-        // No node can be made in a user namespace, so the rules do not matter there.
-        if gpus.rootless || self.has_user_namespace() {
+        if self.is_in_user_namespace(facts) {
             return true;
         }
-        let any = |number: Option<i64>| number.is_none_or(|number| number < 0);
-        let rules = self
+        let last_word = self
             .items(RULES)
             .iter()
-            .filter_map(|rule| LinuxDeviceCgroup::deserialize(rule).ok());
-        let mut wildcards = rules.filter(|rule| {
-            let access = rule
-                .access()
-                .as_deref()
-                .filter(|access| !access.is_empty())
-                .unwrap_or("rwm");
-            let opens = if rule.allow() {
-                access.contains(['r', 'w'])
-            } else {
-                access.contains('r') && access.contains('w')
-            };
-            let covers_gpus =
-                any(rule.minor()) && (any(rule.major()) || rule.major() == gpus.major);
-            opens && covers_gpus && rule.typ() != Some(LinuxDeviceType::B)
-        });
-        wildcards.next_back().is_some_and(|last| !last.allow())
+            .flat_map(LinuxDeviceCgroup::deserialize)
+            .rfind(|rule| decides_for_all_gpus(rule, facts.gpu_major));
+        last_word.is_some_and(|rule| !rule.allow())
     }
 
-    /// Removes every way to a GPU that the spec had, and adds `nodes`.
-    pub(super) fn replace_devices(&mut self, nodes: &[Node], gpus: &Gpus) -> Result<()> {
-        let goes_by_path = |path: &str| {
-            is_gpu_path(path)
-                || nodes.iter().any(|n| n.path == path)
-                || gpus.foreign_drm.iter().any(|p| p == path)
-        };
-        let devices = self
-            .items("/linux/devices")
-            .iter()
-            .filter(|device| goes_by_path(text(device, "path")));
-        let mut going: Vec<(i64, i64)> = devices.filter_map(numbers).collect();
-        going.extend(nodes.iter().map(|node| (node.major, node.minor)));
-        let goes_by_number = |item: &Value| {
-            numbers(item).is_some_and(|(major, minor)| {
-                going.contains(&(major, minor))
-                    || (Some(major) == gpus.major && (0..FIRST_CONTROL_MINOR).contains(&minor))
-            })
-        };
-        self.retain("/linux/devices", |device| {
-            !goes_by_path(text(device, "path")) && !goes_by_number(device)
-        });
-        self.retain(RULES, |rule| !goes_by_number(rule));
-        self.retain("/mounts", |mount| {
-            !goes_by_path(text(mount, "destination")) && !goes_by_path(text(mount, "source"))
-        });
-
-        // In a user namespace the runtime would bind the same path of the host, whatever `driver_root` is.
-        let bound = gpus.rootless || self.has_user_namespace();
-        for node in nodes {
-            let mut device = LinuxDevice::default();
-            device
-                .set_path(node.path.clone().into())
-                .set_typ(LinuxDeviceType::C);
-            device.set_major(node.major).set_minor(node.minor);
-            device
-                .set_file_mode(Some(0o666))
-                .set_uid(Some(0))
-                .set_gid(Some(0));
-            if bound {
-                self.bind(
-                    &node.source,
-                    &node.path,
-                    &["bind", "rprivate", "rw", "nosuid", "noexec"],
-                )?;
-            } else {
-                array(&mut self.0, &["linux", "devices"])?.push(fragment(&device)?);
-            }
-            // Access that is granted in the spec survives a reload of systemd.
-            if !gpus.rootless {
-                array(&mut self.0, &["linux", "resources", "devices"])?
-                    .push(fragment(&LinuxDeviceCgroup::from(&device))?);
-            }
+    /// Removes every way to a GPU that the spec had, and adds the granted nodes.
+    pub(super) fn replace_devices(&mut self, edits: &DeviceEdits) -> Result<()> {
+        self.remove_devices(edits);
+        for node in &edits.nodes {
+            self.add_node(node, edits.facts)?;
         }
         Ok(())
     }
+
+    fn remove_devices(&mut self, edits: &DeviceEdits) {
+        // A device that goes because of its path takes its cgroup rule along.
+        let of_replaced_paths: BTreeSet<(i64, i64)> = self
+            .items(DEVICES)
+            .iter()
+            .filter(|device| edits.replaces_path(text(device, "path")))
+            .filter_map(numbers)
+            .collect();
+        for list in [DEVICES, RULES] {
+            self.retain(list, |item| match numbers(item) {
+                Some(numbers) => {
+                    !edits.replaces_numbers(numbers) && !of_replaced_paths.contains(&numbers)
+                }
+                None => true,
+            });
+        }
+        self.retain(DEVICES, |device| !edits.replaces_path(text(device, "path")));
+        self.retain("/mounts", |mount| {
+            !edits.replaces_path(text(mount, "destination"))
+                && !edits.replaces_path(text(mount, "source"))
+        });
+    }
+
+    fn add_node(&mut self, node: &DeviceNode, facts: DeviceFacts) -> Result<()> {
+        let mut device = LinuxDevice::default();
+        device
+            .set_path(node.path.clone().into())
+            .set_typ(LinuxDeviceType::C)
+            .set_major(node.major)
+            .set_minor(node.minor)
+            .set_file_mode(Some(0o666))
+            .set_uid(Some(0))
+            .set_gid(Some(0));
+        if self.is_in_user_namespace(facts) {
+            // For a device, the runtime would bind the host's same path, whatever `driver_root` is.
+            let options = ["bind", "rprivate", "rw", "nosuid", "noexec"];
+            self.add_mount(&node.source, &node.path, &options)?;
+        } else {
+            push(&mut self.0, &["linux", "devices"], &device)?;
+        }
+        // Access that is granted in the spec survives a reload of systemd.
+        if !facts.rootless {
+            let rule = LinuxDeviceCgroup::from(&device);
+            push(&mut self.0, &["linux", "resources", "devices"], &rule)?;
+        }
+        Ok(())
+    }
+}
+
+fn exposes_hosts_dev(mount: &Value) -> bool {
+    let source = Path::new(text(mount, "source"));
+    source == Path::new("/dev") || source == Path::new("/")
+}
+
+/// Whether the rule opens every GPU to some use, or closes every GPU to all use.
+fn decides_for_all_gpus(rule: &LinuxDeviceCgroup, gpu_major: Option<i64>) -> bool {
+    let covers_major = is_wildcard(rule.major()) || rule.major() == gpu_major;
+    if rule.typ() == Some(LinuxDeviceType::B) || !covers_major || !is_wildcard(rule.minor()) {
+        return false;
+    }
+    let access = match rule.access().as_deref() {
+        None | Some("") => "rwm",
+        Some(access) => access,
+    };
+    if rule.allow() {
+        return access.contains(['r', 'w']);
+    }
+    access.contains('r') && access.contains('w')
+}
+
+fn is_wildcard(number: Option<i64>) -> bool {
+    number.is_none_or(|number| number < 0)
 }

@@ -1,36 +1,58 @@
-//! The two hooks that tfgpu adds to a spec, and NVIDIA's, which it removes.
+//! The two hooks that tfgpu adds to a spec, and NVIDIA's hook, which it removes.
 
-use super::{Spec, array, fragment, text};
+use super::Spec;
+use super::json::{push, text};
 use crate::error::Result;
-use crate::ledger::LeaseId;
+use crate::model::lease::LeaseId;
 use oci_spec::runtime::Hook;
 use serde_json::Value;
 use std::path::{Path, PathBuf};
 
 const NVIDIA_HOOKS: [&str; 2] = ["nvidia-container-runtime-hook", "nvidia-container-toolkit"];
+/// Each OCI stage, with the `tfgpu hook` command that runs at it.
 const STAGES: [(&str, &str); 2] = [("createRuntime", "bind"), ("poststop", "release")];
 
 #[derive(Clone, Debug)]
 pub struct Hooks {
     pub program: PathBuf,
     pub lease: LeaseId,
-    /// For both hooks, so that neither needs the config file.
+    /// Both hooks get these, so that neither needs the config file.
     pub arguments: Vec<String>,
+    /// The hooks' `PATH`.
+    pub search_path: &'static str,
     pub timeout_seconds: i64,
 }
 
-fn lease_of(hook: &Value) -> Option<LeaseId> {
-    match hook.get("args")?.as_array()?.get(..5)? {
-        [name, hook, _, flag, id] if name == "tfgpu" && hook == "hook" && flag == "--lease" => {
-            LeaseId::parse(id.as_str()?)
-        }
-        _ => None,
+impl Hooks {
+    fn hook(&self, command: &str) -> Hook {
+        let start = ["tfgpu", "hook", command, "--lease", self.lease.as_str()].map(String::from);
+        let mut hook = Hook::default();
+        hook.set_path(self.program.clone())
+            .set_args(Some([&start[..], &self.arguments].concat()))
+            // With no env of its own, a hook would run as root with the image's.
+            .set_env(Some(vec![format!("PATH={}", self.search_path)]))
+            .set_timeout(Some(self.timeout_seconds));
+        hook
     }
 }
 
-/// The lease that a spec's `hooks` name.
-pub(super) fn lease_in(hooks: &Value) -> Option<LeaseId> {
+/// The lease that tfgpu's own hooks name, in a spec's `hooks`.
+pub fn lease_in(hooks: &Value) -> Option<LeaseId> {
     hooks["createRuntime"].as_array()?.iter().find_map(lease_of)
+}
+
+/// `None` for a hook that is not tfgpu's.
+fn lease_of(hook: &Value) -> Option<LeaseId> {
+    let arguments = &hook["args"];
+    if arguments[0] != "tfgpu" || arguments[1] != "hook" || arguments[3] != "--lease" {
+        return None;
+    }
+    LeaseId::parse(arguments[4].as_str()?)
+}
+
+fn is_nvidias(hook: &Value) -> bool {
+    let path = Path::new(text(hook, "path"));
+    NVIDIA_HOOKS.iter().any(|name| path.ends_with(name))
 }
 
 impl Spec {
@@ -41,31 +63,12 @@ impl Spec {
     }
 
     pub(super) fn add_hooks(&mut self, hooks: &Hooks) -> Result<()> {
+        // NVIDIA's hook would add every GPU that the image's env names.
         for stage in ["/hooks/prestart", "/hooks/createRuntime"] {
-            self.retain(stage, |hook| {
-                !NVIDIA_HOOKS
-                    .iter()
-                    .any(|name| Path::new(text(hook, "path")).ends_with(name))
-            });
+            self.retain(stage, |hook| !is_nvidias(hook));
         }
-        for (stage, verb) in STAGES {
-            let start =
-                ["tfgpu", "hook", verb, "--lease", &hooks.lease.to_string()].map(str::to_owned);
-            let mut hook = Hook::default();
-            hook.set_path(hooks.program.clone())
-                .set_timeout(Some(hooks.timeout_seconds));
-            hook.set_args(Some(
-                start
-                    .into_iter()
-                    .chain(hooks.arguments.iter().cloned())
-                    .collect(),
-            ));
-            // With no env of its own, a hook would run as root with the image's.
-            hook.set_env(Some(vec![format!(
-                "PATH={}",
-                crate::host::programs::SYSTEM_PATH
-            )]));
-            array(&mut self.0, &["hooks", stage])?.push(fragment(&hook)?);
+        for (stage, command) in STAGES {
+            push(&mut self.0, &["hooks", stage], &hooks.hook(command))?;
         }
         Ok(())
     }

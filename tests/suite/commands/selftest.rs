@@ -373,7 +373,7 @@ fn nvidias_assembler_accepts_the_kernel() {
     for gpu in ["sm_50", "sm_90", "sm_120"] {
         Command::new(&assembler)
             .args(["-Werror", "-o", "/dev/null", "-arch", gpu])
-            .arg(repo("src/selftest/squares.ptx"))
+            .arg(repo("src/commands/selftest/squares.ptx"))
             .ok();
     }
 }
@@ -401,7 +401,7 @@ fn the_real_libcuda_starts_on_what_an_ordinary_user_mounts() {
         );
 
         let exports = command("nm -D --defined-only").arg(real).ok();
-        let source = read(repo("src/selftest/cuda.rs"));
+        let source = read(repo("src/commands/selftest/cuda.rs"));
         let words = source.split(|c: char| !c.is_alphanumeric() && c != '_');
         let calls: Vec<&str> = words
             .filter(|word| word.starts_with("cu") && word.contains(char::is_uppercase))

@@ -427,7 +427,7 @@ fn an_oversized_spec_is_refused() {
 
 #[test]
 fn an_overnested_spec_is_refused() {
-    let deep_array = "[".repeat(100_000) + &"]".repeat(100_000);
+    let deep_array = "[".repeat(50_000) + &"]".repeat(50_000);
     assert_has(&refusal_of_extra_field(&deep_array), "recursion limit");
 }
 

@@ -1,13 +1,18 @@
 //! The GPUs that the kernel module knows, whether or not NVML can open them.
 
+use super::Driver;
 use crate::error::{Error, Result};
-use crate::host::driver::Driver;
-use crate::host::nvml::child::Child;
+use crate::host::child::Child;
+use crate::host::files;
+use crate::host::logging::OrLog;
+use crate::model::fault::Fault;
 use crate::model::gpu::{Gpu, GpuUuid};
 use serde::{Deserialize, Serialize};
+use std::fs;
+use std::path::Path;
 use std::time::{Duration, Instant};
-use std::{fs, path::Path};
 
+/// One GPU in the kernel module's list.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Listed {
     /// Its place in PCI order, which is its `nvidia-smi` index while every GPU opens.
@@ -15,7 +20,7 @@ pub struct Listed {
     pub pci: String,
     pub minor: u32,
     pub name: String,
-    /// Some GPUs tell it only once they have been opened.
+    /// The kernel module knows that of some GPUs only once they have been opened.
     pub uuid: Option<GpuUuid>,
 }
 
@@ -36,6 +41,17 @@ impl Listed {
             ..Gpu::default()
         }
     }
+
+    fn is_among(&self, list: &[Self]) -> bool {
+        list.iter().any(|other| other.pci == self.pci)
+    }
+
+    pub fn with_fault(&self, fault: Fault) -> Gpu {
+        Gpu {
+            fault: Some(fault),
+            ..self.unread()
+        }
+    }
 }
 
 #[derive(Debug, Default)]
@@ -45,7 +61,7 @@ pub struct Roster {
     /// Those that the kernel module listed earlier. They keep their indices, so that no other GPU moves up.
     pub gone: Vec<Listed>,
     /// Whether it differs from the earlier list.
-    pub is_news: bool,
+    pub has_changed: bool,
 }
 
 impl Roster {
@@ -54,20 +70,19 @@ impl Roster {
         if listed.is_empty() {
             return Self::default();
         }
-        let is_present = |gpu: &Listed| listed.iter().any(|present| present.pci == gpu.pci);
         let mut all = listed.clone();
-        all.extend(earlier.iter().filter(|gpu| !is_present(gpu)).cloned());
+        all.extend(earlier.iter().filter(|gpu| !gpu.is_among(&listed)).cloned());
         // A PCI domain can have more than four digits.
         all.sort_by_key(|gpu| (gpu.pci.len(), gpu.pci.clone()));
         for (index, gpu) in (0..).zip(&mut all) {
             gpu.index = index;
         }
-        let is_news = all != earlier;
-        let (present, gone) = all.into_iter().partition(is_present);
+        let has_changed = all != earlier;
+        let (present, gone) = all.into_iter().partition(|gpu| gpu.is_among(&listed));
         Self {
             present,
             gone,
-            is_news,
+            has_changed,
         }
     }
 
@@ -79,50 +94,60 @@ impl Roster {
     }
 }
 
-/// With no indices yet. It is empty where the module is not loaded, or its part of `/proc` is masked.
-pub fn read(driver: &Driver, timeout: Duration) -> Result<Vec<Listed>> {
-    let folder = driver.module_folder().join("gpus");
-    if !folder.exists() {
-        return Ok(Vec::new());
+impl Driver {
+    /// The kernel module's list, with no indices yet. It is empty where the module is not loaded, or
+    /// where its part of `/proc` is masked.
+    pub fn list_gpus(&self, timeout: Duration) -> Result<Vec<Listed>> {
+        let folder = self.module_folder().join("gpus");
+        if !folder.exists() {
+            return Ok(Vec::new());
+        }
+        // Older modules take the driver's locks to answer, so even this can hang.
+        let mut child = Child::spawn(|send| send(&list(&folder)))?;
+        child.receive(Instant::now() + timeout).map_err(|_| {
+            let time = humantime::format_duration(timeout);
+            Error::host(format!(
+                "the NVIDIA kernel module did not list its GPUs within {time}"
+            ))
+            .with_remedy("look for Xid errors in dmesg, then reboot")
+        })
     }
-    // Older modules take the driver's locks to answer, so even this can hang.
-    let mut child = Child::spawn(|send| send(&list(&folder)))?;
-    child.receive(Instant::now() + timeout).map_err(|_| {
-        Error::host(format!(
-            "the NVIDIA kernel module did not list its GPUs within {}: look for Xid errors in dmesg, then reboot",
-            humantime::format_duration(timeout)
-        ))
-    })
 }
 
 fn list(folder: &Path) -> Vec<Listed> {
-    let mut roster = Vec::new();
-    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-        let information = fs::read_to_string(entry.path().join("information")).unwrap_or_default();
-        roster.extend(parse(&entry.file_name().to_string_lossy(), &information));
+    let mut listed = Vec::new();
+    for gpu in files::list(folder) {
+        let path = gpu.path().join("information");
+        if let Some(information) =
+            fs::read_to_string(&path).or_log(format_args!("read {}", path.display()))
+        {
+            listed.extend(parse(&gpu.file_name().to_string_lossy(), &information));
+        }
     }
-    roster
+    listed
 }
 
 /// `None` for a GPU that the admin has excluded from the driver, which NVML never counts.
 fn parse(pci: &str, information: &str) -> Option<Listed> {
-    let field = |name: &str| {
-        information
-            .lines()
-            .find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim()))
-    };
-    if field("GPU Excluded") == Some("Yes") {
+    if field(information, "GPU Excluded") == Some("Yes") {
         return None;
     }
     // A module that does not know the UUID leaves the line out, or fills it with question marks.
-    let uuid = field("GPU UUID").filter(|uuid| !uuid.contains('?'));
+    let uuid = field(information, "GPU UUID").filter(|uuid| !uuid.contains('?'));
     Some(Listed {
         index: 0,
         pci: pci.to_owned(),
-        minor: field("Device Minor")?.parse().ok()?,
-        name: field("Model").unwrap_or_default().to_owned(),
+        minor: field(information, "Device Minor")?.parse().ok()?,
+        name: field(information, "Model").unwrap_or_default().to_owned(),
         uuid: uuid.map(|uuid| GpuUuid(uuid.to_owned())),
     })
+}
+
+/// The value in the line `NAME: VALUE`.
+fn field<'a>(information: &'a str, name: &str) -> Option<&'a str> {
+    let mut fields = information.lines().filter_map(|line| line.split_once(':'));
+    let (_, value) = fields.find(|(key, _)| *key == name)?;
+    Some(value.trim())
 }
 
 #[cfg(test)]

@@ -1,0 +1,138 @@
+//! The rest of a container's lease: it is bound to the container's process, and later released.
+
+use super::applicant::MAX_NAME;
+use crate::engines::names;
+use crate::error::{Error, Result};
+use crate::host::config::Config;
+use crate::host::hard_limit::{self, Failure};
+use crate::host::logging::OrLog;
+use crate::host::notes::{Notes, Topic};
+use crate::host::process;
+use crate::ledger::Ledger;
+use crate::model::lease::{Lease, LeaseId, LimitKind, ProcessId, State};
+use crate::text::clip;
+use log::debug;
+use oci_spec::runtime::State as ContainerState;
+
+/// In characters.
+const MAX_CONTAINER_ID: usize = 1024;
+
+/// Ties a pending lease to its container's process, and sets its hard limit if it has one. With
+/// `clear_cap`, it lifts any hard limit that an ended container has left on the cgroup.
+pub fn bind(
+    config: &Config,
+    id: &LeaseId,
+    container: &ContainerState,
+    clear_cap: bool,
+) -> Result<()> {
+    let ledger = Ledger::at(&config.state_dir);
+    let mut lease = pending(&ledger, id)?;
+    let process = first_process(container)?;
+    lease.state = State::Bound;
+    lease.expires = None;
+    lease.container = Some(clip(container.id(), MAX_CONTAINER_ID));
+    lease.follow(process);
+    lease.cgroup = own_cgroup(process.pid);
+    if let Some(name) = better_name(&lease, container) {
+        lease.name = clip(&name, MAX_NAME);
+    }
+
+    if lease.limit == LimitKind::Hard {
+        set_cap(config, &lease, process.pid)?;
+    } else if clear_cap && let Some(cgroup) = &lease.cgroup {
+        // If this fails, the container has at worst a smaller limit than its share.
+        hard_limit::clear(config, cgroup, &lease.gpus).or_log("lift an old hard limit");
+    }
+
+    let lock = ledger.lock(config.lock_timeout)?;
+    // The lease could have expired, and its room have been given away, while the cap was being set.
+    pending(&ledger, id)?;
+    lock.write(&lease)?;
+    debug!("bound lease {id} to process {}", process.pid);
+    Ok(())
+}
+
+fn pending(ledger: &Ledger, id: &LeaseId) -> Result<Lease> {
+    match ledger.own(id) {
+        Some(lease) if lease.state == State::Pending => Ok(lease),
+        _ => Err(Error::host(format!(
+            "lease {id} expired, or went to another container, before this one was created"
+        ))
+        .with_remedy("start it again, and raise pending_timeout if creation is slow")),
+    }
+}
+
+fn first_process(container: &ContainerState) -> Result<ProcessId> {
+    let pid = container.pid().and_then(|pid| u32::try_from(pid).ok());
+    pid.and_then(process::identify).ok_or_else(|| {
+        Error::host("the container's process is not there")
+            .with_remedy("look at the runtime's own error")
+    })
+}
+
+/// `None` for a container that shares the cgroup of whoever started it, as a rootless one may.
+fn own_cgroup(pid: u32) -> Option<String> {
+    let cgroup = process::cgroup(pid)?;
+    if cgroup == "/" || process::cgroup(std::process::id()).as_ref() == Some(&cgroup) {
+        return None;
+    }
+    Some(cgroup)
+}
+
+/// Podman's name for a container can be found only now, from its bundle's path.
+fn better_name(lease: &Lease, container: &ContainerState) -> Option<String> {
+    if lease.pod.is_some() {
+        return None;
+    }
+    let given = names::podman(container.bundle(), container.id());
+    if given.is_none() && lease.name.is_empty() {
+        return Some(container.id().clone());
+    }
+    given
+}
+
+/// The container's env and files already assume the cap, so it must not start without one.
+fn set_cap(config: &Config, lease: &Lease, pid: u32) -> Result<()> {
+    let outcome = match &lease.cgroup {
+        Some(cgroup) => hard_limit::set(config, cgroup, &lease.gpus),
+        None => Err(Failure::Controller(Error::host(
+            "the container has no cgroup of its own",
+        ))),
+    };
+    let Err(failure) = outcome else {
+        return Ok(());
+    };
+    // A container that was killed meanwhile has taken its cgroup along, which says nothing about the host.
+    if !process::has_ended(pid) {
+        note_failure(config, &failure);
+    }
+    Err(
+        Error::host(format!("cannot set the hard limit ({failure})"))
+            .with_remedy("start the container again, or set enforce = \"off\" in the config file"),
+    )
+}
+
+/// The next start then plans no cap where this one failed.
+fn note_failure(config: &Config, failure: &Failure) {
+    let topic = match failure {
+        Failure::Gpu(rejection) => Topic::FailedCap(&rejection.gpu),
+        Failure::Controller(_) => Topic::FailedController,
+        Failure::Driver(_) => return,
+    };
+    Notes::of(config).write(topic, &failure.to_string());
+}
+
+/// Ends the lease of a container that has stopped. `container` is its ID, if the runtime gave one.
+pub fn release(config: &Config, id: &LeaseId, container: Option<&str>) -> Result<()> {
+    let ledger = Ledger::at(&config.state_dir);
+    // Two containers of one bundle name the same lease, and only the one that bound it may end it.
+    if let (Some(lease), Some(container)) = (ledger.own(id), container)
+        && lease.state == State::Bound
+        && lease.container != Some(clip(container, MAX_CONTAINER_ID))
+    {
+        debug!("lease {id} belongs to another container, and stays");
+        return Ok(());
+    }
+    debug!("releasing lease {id}");
+    ledger.end(id)
+}

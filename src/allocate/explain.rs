@@ -1,0 +1,59 @@
+//! Decisions in words: why a request is refused, and what it would get.
+
+use crate::error::{Error, Result};
+use crate::host::gpus::Scope;
+use crate::host::users::Identity;
+use crate::ledger::reader::Reader;
+use crate::ledger::usage;
+use crate::model::request::Request;
+use crate::model::state::HostState;
+use crate::placement::{
+    Admission, Decision, Denial, Occupancy, Placement, Refusal, Standing, decide,
+};
+
+/// What a container that started now would be told.
+pub enum Forecast {
+    /// It would be granted. The rows say how each GPU stands.
+    Grant(Placement, Vec<String>),
+    /// It would start with no GPU, for this reason.
+    UseCpu(Error),
+    Refuse(Error),
+}
+
+/// Reads and decides as a start does, but takes no lock and reserves nothing.
+pub fn forecast(reader: &Reader, request: &Request) -> Result<Forecast> {
+    let state = reader.read(Scope::decision(request))?;
+    let uid = Identity::current().uid();
+    let admission = Admission {
+        uid,
+        quota: reader.config.quota_of(uid),
+        ..Admission::new(request)
+    };
+    let occupancy = &Occupancy::new(&state, &Standing::Newcomer);
+    let names = &usage::names(&state, occupancy, uid);
+    let words = Refusal {
+        request,
+        occupancy,
+        names,
+    };
+    Ok(match decide(occupancy, &admission) {
+        Decision::Grant(placement) => Forecast::Grant(placement, words.rows()),
+        Decision::UseCpu(denial) => Forecast::UseCpu(words.error(&denial)),
+        Decision::Wait(denial) | Decision::Refuse(denial) => Forecast::Refuse(words.error(&denial)),
+    })
+}
+
+/// This looks users up, which can be slow, so it must not run under the lock.
+pub(super) fn refusal(
+    state: &HostState,
+    occupancy: &Occupancy,
+    admission: &Admission,
+    denial: &Denial,
+) -> Error {
+    let refusal = Refusal {
+        request: admission.request,
+        occupancy,
+        names: &usage::names(state, occupancy, admission.uid),
+    };
+    refusal.error(denial)
+}

@@ -1,0 +1,163 @@
+//! Where a lease's edits will go, and what the host must supply for them.
+
+use super::Reservation;
+use super::applicant::Workload;
+use crate::error::Result;
+use crate::host::config::Config;
+use crate::host::gpus::GpuSource;
+use crate::host::programs::{self, SYSTEM_PATH};
+use crate::host::users::Identity;
+use crate::ledger::reader::Reader;
+use crate::model::driver::SharedParts;
+use crate::model::gpu::Inventory;
+use crate::model::lease::{Lease, LimitKind};
+use crate::workload::oci::{DeviceEdits, DeviceFacts, Hooks, Spec};
+use crate::workload::{ContainerFacts, Edits};
+use humantime::format_duration;
+use std::time::Duration;
+
+/// A hook gets this much longer than its own deadlines, so that it can report them itself.
+const HOOK_GRACE: Duration = Duration::from_secs(10);
+
+pub enum Target<'a> {
+    Job,
+    /// It gets no edits. Its container gets its own when the engine creates it.
+    EngineClient,
+    Container(ContainerTarget<'a>),
+}
+
+pub struct ContainerTarget<'a> {
+    spec: &'a Spec,
+    facts: ContainerFacts,
+    devices: DeviceFacts,
+    driver: SharedParts,
+    /// Whether its cgroup could start with the cap of one that has ended.
+    may_inherit_cap: bool,
+}
+
+impl<'a> Target<'a> {
+    pub fn read(workload: &Workload<'a>, reader: &Reader, inventory: &Inventory) -> Result<Self> {
+        let (spec, can_be_capped) = match *workload {
+            Workload::Job => return Ok(Self::Job),
+            Workload::EngineClient => return Ok(Self::EngineClient),
+            Workload::Container {
+                spec,
+                can_be_capped,
+            } => (spec, can_be_capped),
+        };
+        let driver = reader
+            .gpus
+            .shared_parts(reader.config, &inventory.driver_version)?;
+        let devices = DeviceFacts {
+            gpu_major: driver.gpu_major(),
+            rootless: !Identity::current().is_root(),
+        };
+        Ok(Self::Container(ContainerTarget {
+            spec,
+            facts: spec.facts(devices, &inventory.driver_version),
+            devices,
+            driver,
+            may_inherit_cap: inventory.caps_outlive_cgroups && can_be_capped,
+        }))
+    }
+
+    pub fn is_confined(&self) -> bool {
+        match self {
+            Self::Job | Self::EngineClient => false,
+            Self::Container(container) => container.facts.confined,
+        }
+    }
+
+    pub fn edits(&self, reservation: &Reservation, reader: &Reader) -> Result<Edits> {
+        let Reservation { lease, limits, .. } = reservation;
+        let folder = reader.ledger.folder(&lease.id);
+        match self {
+            Self::Job => Ok(Edits::for_job(&lease.id, limits, &folder)),
+            Self::EngineClient => Ok(Edits::default()),
+            Self::Container(container) => Ok(Edits {
+                devices: container.device_edits(reservation, &reader.gpus)?,
+                hooks: Some(container.hooks(lease, reader.config)?),
+                ..Edits::for_container(
+                    &lease.id,
+                    limits,
+                    &folder,
+                    &container.facts,
+                    &container.driver.files,
+                )
+            }),
+        }
+    }
+}
+
+impl ContainerTarget<'_> {
+    fn device_edits(&self, reservation: &Reservation, gpus: &GpuSource) -> Result<DeviceEdits> {
+        let mut edits = DeviceEdits {
+            facts: self.devices,
+            ..DeviceEdits::default()
+        };
+        for granted in &reservation.gpus {
+            edits.nodes.push(gpus.node(&granted.gpu)?);
+        }
+        if !reservation.gpus.is_empty() {
+            edits.nodes.extend_from_slice(&self.driver.nodes);
+        }
+        for path in self.spec.device_paths() {
+            let pci = gpus.gpu_behind_drm_node(path);
+            if pci.is_some()
+                && reservation
+                    .gpus
+                    .iter()
+                    .all(|granted| granted.gpu.pci != pci)
+            {
+                edits.foreign_drm.push(path.to_owned());
+            }
+        }
+        Ok(edits)
+    }
+
+    fn hooks(&self, lease: &Lease, config: &Config) -> Result<Hooks> {
+        let timeout = config.lock_timeout + config.nvml_timeout + HOOK_GRACE;
+        Ok(Hooks {
+            program: programs::own_path()?,
+            lease: lease.id.clone(),
+            arguments: self.hook_arguments(lease, config),
+            search_path: SYSTEM_PATH,
+            timeout_seconds: timeout.as_secs().cast_signed(),
+        })
+    }
+
+    /// The settings that the hooks need. `commands::hook::LeaseArgs` reads them back.
+    fn hook_arguments(&self, lease: &Lease, config: &Config) -> Vec<String> {
+        let sets_cap = lease.limit == LimitKind::Hard;
+        let clears_cap = !sets_cap && self.may_inherit_cap && !lease.gpus.is_empty();
+        let mut flags = vec![
+            ("--state-dir", config.state_dir.display().to_string()),
+            (
+                "--lock-timeout",
+                format_duration(config.lock_timeout).to_string(),
+            ),
+        ];
+        if sets_cap || clears_cap {
+            flags.extend([
+                ("--driver-root", config.driver_root.display().to_string()),
+                ("--cgroup-root", config.cgroup_root.display().to_string()),
+                ("--data-dir", config.data_dir.display().to_string()),
+                (
+                    "--nvml-timeout",
+                    format_duration(config.nvml_timeout).to_string(),
+                ),
+            ]);
+        }
+        if let Some(socket) = config.debug_socket() {
+            flags.push(("--debug-syslog", socket.display().to_string()));
+        }
+        let mut arguments: Vec<String> = flags
+            .into_iter()
+            .flat_map(|(flag, value)| [flag.into(), value])
+            .collect();
+        if clears_cap {
+            arguments.push("--clear-cap".into());
+        }
+        arguments
+    }
+}

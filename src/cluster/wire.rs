@@ -1,0 +1,220 @@
+//! The GPUs and rules of a node report, as format 1 spells them.
+//!
+//! Agents and schedulers of different releases read each other's reports, so these types stay as they
+//! are when the internal ones change.
+
+use crate::model::fault::Fault;
+use crate::model::gpu::{Gpu, GpuUuid, Link};
+use crate::model::request::Policy;
+use crate::model::rules::{ContextReserve, Rules};
+use crate::model::units::Bytes;
+use crate::placement::{Card, Claim};
+use serde::{Deserialize, Serialize};
+use std::ops::Not;
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct WireRules {
+    policy: Policy,
+    min_free: Bytes,
+    idle_below: Bytes,
+    /// That of the smallest share.
+    context_reserve: Bytes,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    require_cap: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct WireCard {
+    gpu: WireGpu,
+    claims: Vec<WireClaim>,
+    outside: Bytes,
+    lingering: Bytes,
+    /// It is always empty, because a report lists no processes.
+    #[serde(skip_deserializing)]
+    outsiders: [(); 0],
+    #[serde(skip_serializing_if = "Not::not")]
+    outside_context: bool,
+    cordon: Option<String>,
+    held_for: Option<usize>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+struct WireGpu {
+    index: u32,
+    uuid: String,
+    name: String,
+    minor: u32,
+    pci: Option<String>,
+    capacity: Bytes,
+    used: Bytes,
+    utilization: Option<u32>,
+    exclusive: bool,
+    persistent: Option<bool>,
+    cappable: bool,
+    /// It is always null, because a report lists no processes.
+    #[serde(skip_deserializing)]
+    processes: (),
+    fault: Option<WireFault>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct WireFault {
+    reason: String,
+    remedy: String,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+struct WireClaim {
+    /// A position in the report's `pods`.
+    holder: usize,
+    share: Bytes,
+    used: Bytes,
+    whole: bool,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct WireLink {
+    indices: [u32; 2],
+    distance: u8,
+}
+
+impl Default for WireRules {
+    fn default() -> Self {
+        Rules::default().into()
+    }
+}
+
+impl From<Rules> for WireRules {
+    fn from(rules: Rules) -> Self {
+        Self {
+            policy: rules.policy,
+            min_free: rules.min_free,
+            idle_below: rules.idle_below,
+            context_reserve: rules.context_reserve.least(),
+            require_cap: rules.require_cap,
+        }
+    }
+}
+
+impl From<WireRules> for Rules {
+    fn from(wire: WireRules) -> Self {
+        Self {
+            policy: wire.policy,
+            min_free: wire.min_free,
+            idle_below: wire.idle_below,
+            context_reserve: ContextReserve::Fixed(wire.context_reserve),
+            require_cap: wire.require_cap,
+        }
+    }
+}
+
+impl From<Card> for WireCard {
+    fn from(card: Card) -> Self {
+        Self {
+            gpu: card.gpu.into(),
+            claims: card.claims.into_iter().map(WireClaim::from).collect(),
+            outside: card.outside,
+            lingering: card.lingering,
+            outsiders: [],
+            outside_context: card.outside_context,
+            cordon: card.cordon,
+            held_for: card.awaited_by,
+        }
+    }
+}
+
+impl From<WireCard> for Card {
+    fn from(wire: WireCard) -> Self {
+        Self {
+            gpu: wire.gpu.into(),
+            claims: wire.claims.into_iter().map(Claim::from).collect(),
+            outside: wire.outside,
+            lingering: wire.lingering,
+            outsiders: Vec::new(),
+            outside_context: wire.outside_context,
+            cordon: wire.cordon,
+            awaited_by: wire.held_for,
+        }
+    }
+}
+
+impl From<Gpu> for WireGpu {
+    fn from(gpu: Gpu) -> Self {
+        Self {
+            index: gpu.index,
+            uuid: gpu.uuid.0,
+            name: gpu.name,
+            minor: gpu.minor,
+            pci: gpu.pci,
+            capacity: gpu.capacity,
+            used: gpu.used,
+            utilization: gpu.utilization,
+            exclusive: gpu.exclusive,
+            persistent: gpu.persistent,
+            cappable: gpu.cappable,
+            processes: (),
+            fault: gpu
+                .fault
+                .map(|Fault { reason, remedy }| WireFault { reason, remedy }),
+        }
+    }
+}
+
+impl From<WireGpu> for Gpu {
+    fn from(wire: WireGpu) -> Self {
+        Self {
+            index: wire.index,
+            uuid: GpuUuid(wire.uuid),
+            name: wire.name,
+            minor: wire.minor,
+            pci: wire.pci,
+            capacity: wire.capacity,
+            used: wire.used,
+            utilization: wire.utilization,
+            exclusive: wire.exclusive,
+            persistent: wire.persistent,
+            cappable: wire.cappable,
+            fault: wire
+                .fault
+                .map(|fault| Fault::new(fault.reason, fault.remedy)),
+            ..Self::default()
+        }
+    }
+}
+
+impl From<Claim> for WireClaim {
+    fn from(claim: Claim) -> Self {
+        Self {
+            // A position past the end of `pods` names no pod.
+            holder: claim.lease.unwrap_or(usize::MAX),
+            share: claim.share,
+            used: claim.used,
+            whole: claim.whole,
+        }
+    }
+}
+
+impl From<WireClaim> for Claim {
+    fn from(wire: WireClaim) -> Self {
+        Self {
+            lease: Some(wire.holder),
+            share: wire.share,
+            used: wire.used,
+            whole: wire.whole,
+        }
+    }
+}
+
+impl From<Link> for WireLink {
+    fn from(Link { indices, distance }: Link) -> Self {
+        Self { indices, distance }
+    }
+}
+
+impl From<WireLink> for Link {
+    fn from(WireLink { indices, distance }: WireLink) -> Self {
+        Self { indices, distance }
+    }
+}

@@ -1,0 +1,147 @@
+//! The `tfgpu-cluster` command line.
+
+use super::output::{self, Exit};
+use super::status::table;
+use crate::cluster::agent::{self, NodeFiles};
+use crate::cluster::node_report::NodeReport;
+use crate::cluster::{extender, overview};
+use crate::error::{Context, Error, Result};
+use crate::host::logging;
+use crate::model::units;
+use crate::text::{join, plain};
+use clap::{Parser, Subcommand};
+use std::path::PathBuf;
+use std::time::Duration;
+use tokio::signal::unix::{SignalKind, signal};
+
+/// Schedule Kubernetes pods by their tfgpu annotations
+#[derive(Parser)]
+#[command(name = "tfgpu-cluster", version)]
+struct Cli {
+    /// Where the nodes' reports are kept
+    #[arg(long, short, global = true, default_value = "tfgpu")]
+    namespace: String,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Args)]
+struct NodeArgs {
+    /// Where the node's root folder is mounted
+    #[arg(long, value_name = "DIR", default_value = "/")]
+    host_root: PathBuf,
+    /// The node's settings, as the node names them [default: $TFGPU_CONFIG, else /etc/tfgpu/config.toml]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+impl NodeArgs {
+    fn files(self) -> NodeFiles {
+        NodeFiles {
+            root: self.host_root,
+            config: self.config,
+        }
+    }
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Publish this node's GPUs and leases, when they change and as a heartbeat
+    Agent {
+        /// The node's name in Kubernetes
+        #[arg(long, value_name = "NAME")]
+        node: String,
+        /// How often to read the GPUs
+        #[arg(long, value_name = "TIME", value_parser = units::duration, default_value = "2s")]
+        interval: Duration,
+        #[command(flatten)]
+        host: NodeArgs,
+    },
+    /// Filter, score and bind for the kube-scheduler named tfgpu, on 127.0.0.1
+    Extender {
+        #[arg(long, default_value_t = 10280)]
+        port: u16,
+    },
+    /// Show what is free on every node, and who holds the rest
+    Status {
+        /// Print JSON: each node's name, with the fields of tfgpu status
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print what the agent would publish
+    Report(NodeArgs),
+}
+
+/// Returns the exit code.
+pub fn main() -> u8 {
+    logging::start();
+    match Cli::try_parse() {
+        Ok(cli) => output::exit_code(run(cli.command, &cli.namespace)),
+        Err(error) => output::usage(&error),
+    }
+}
+
+fn run(command: Command, namespace: &str) -> Result<Exit> {
+    match command {
+        Command::Agent {
+            node,
+            interval,
+            host,
+        } => {
+            connected(async |client| {
+                agent::run(client, namespace, &node, interval, &host.files()).await
+            })?;
+        }
+        Command::Extender { port } => {
+            connected(async |client| extender::run(client, namespace, port).await)?
+        }
+        Command::Status { json } => {
+            connected(async |client| print_status(client, namespace, json).await)?
+        }
+        Command::Report(host) => print_report(&host.files())?,
+    }
+    Ok(Exit::Success)
+}
+
+/// Runs `work` with a client of the cluster, until it ends or this process is told to stop.
+fn connected(work: impl AsyncFnOnce(kube::Client) -> Result<()>) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build();
+    runtime.context("start")?.block_on(async {
+        let client = kube::Client::try_default().await.map_err(|error| {
+            Error::host(format!("cannot find a cluster ({error})"))
+                .with_remedy("set KUBECONFIG, or run this in a pod")
+        })?;
+        // A container's first process ignores every signal that it does not handle.
+        let mut stop = signal(SignalKind::terminate()).context("handle signals")?;
+        tokio::select! {
+            outcome = work(client) => outcome,
+            _ = stop.recv() => Ok(()),
+        }
+    })
+}
+
+/// A node that cannot be read has a report too, which says why.
+fn print_report(files: &NodeFiles) -> Result<()> {
+    let report = files
+        .load_config()
+        .and_then(|config| NodeReport::read(&config));
+    output::print_json(&report.unwrap_or_else(|error| NodeReport::failed(error.message())))
+}
+
+async fn print_status(client: kube::Client, namespace: &str, json: bool) -> Result<()> {
+    let nodes = overview::read(client, namespace).await?;
+    if json {
+        return output::print_json(&nodes);
+    }
+    if nodes.is_empty() {
+        return output::print(format!(
+            "No node reports in the namespace {namespace}: check the DaemonSet tfgpu-agent.\n"
+        ));
+    }
+    let tables = nodes
+        .iter()
+        .map(|(name, status)| format!("== {} ==\n{}", plain(name), table::render(status)));
+    output::print_painted(&join(tables, "\n"))
+}

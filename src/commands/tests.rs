@@ -1,0 +1,89 @@
+//! The docs must list every annotation, config key, command and flag.
+
+use super::*;
+use crate::host::config::{self, Config};
+use crate::model::request::Key;
+use clap::CommandFactory;
+use std::collections::BTreeSet;
+
+/// The first cell of each row of the page's first table.
+fn rows(page: &str) -> Vec<(&str, &str)> {
+    let table = page
+        .lines()
+        .skip_while(|line| !line.starts_with("|-"))
+        .skip(1)
+        .take_while(|line| line.starts_with('|'));
+    table
+        .map(|row| (row.split('`').nth(1).unwrap(), row))
+        .collect()
+}
+
+fn names(page: &str) -> Vec<&str> {
+    rows(page).into_iter().map(|(name, _)| name).collect()
+}
+
+#[test]
+fn the_docs_list_every_annotation() {
+    assert_eq!(
+        names(include_str!("../../docs/annotations.md")),
+        Key::ALL.map(|key| key.to_string())
+    );
+}
+
+#[test]
+fn the_docs_and_the_packaged_file_give_every_config_key_and_its_default() {
+    let page = include_str!("../../docs/configuration.md");
+    assert_eq!(names(page), config::KEYS);
+    let default = |(key, row): (&str, &str)| {
+        Some(format!(
+            "{key} = {}\n",
+            row.strip_suffix("` |")?.rsplit('`').next()?
+        ))
+    };
+    let documented: String = rows(page).into_iter().filter_map(default).collect();
+    let packaged = include_str!("../../packaging/config.toml");
+    assert!(
+        documented
+            .lines()
+            .all(|line| packaged.contains(&format!("#{line}\n")))
+    );
+    assert_eq!(
+        documented.lines().count(),
+        config::KEYS.len() - 2,
+        "only runtime and quota have no value"
+    );
+    for text in [&documented, packaged] {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, text).unwrap();
+        assert_eq!(Config::load(Some(file.path())), Ok(Config::default()));
+    }
+}
+
+#[test]
+fn the_docs_list_every_command_with_its_flags() {
+    let cli = Cli::command();
+    let rows = rows(include_str!("../../docs/commands.md"));
+    let commands: Vec<_> = cli
+        .get_subcommands()
+        .filter(|command| !command.is_hide_set())
+        .collect();
+    assert_eq!(commands.len(), rows.len());
+    for (command, (usage, _)) in commands.into_iter().zip(rows) {
+        assert_eq!(usage.split(' ').next(), Some(command.get_name()));
+        let documented: BTreeSet<&str> = usage
+            .split([' ', '[', ']'])
+            .filter_map(|word| word.strip_prefix("--"))
+            .filter(|flag| !flag.is_empty())
+            .collect();
+        let flags = command
+            .get_arguments()
+            .filter_map(|argument| argument.get_long());
+        let (request, own): (BTreeSet<&str>, BTreeSet<&str>) =
+            flags.partition(|flag| Key::parse(flag).is_ok());
+        assert_eq!(
+            (documented, usage.contains("REQUEST")),
+            (own, !request.is_empty()),
+            "{usage}"
+        );
+    }
+}

@@ -1,0 +1,116 @@
+//! A host's files, which may be mounted under a prefix.
+
+use super::toml;
+use crate::error::{Error, Result};
+use crate::host::files::{self, under};
+use crate::host::programs::{SYSTEM_PATH, is_program};
+use crate::text::line_at;
+use std::io::ErrorKind;
+use std::path::{Component, Path, PathBuf};
+use toml_edit::DocumentMut;
+
+const MAX_BYTES: u64 = 16 << 20;
+/// As many as the kernel follows.
+const MAX_LINKS: u8 = 40;
+
+/// Its methods take paths as that host sees them.
+pub struct Root(PathBuf);
+
+impl Root {
+    pub fn at(folder: &Path) -> Result<Self> {
+        match folder.canonicalize() {
+            Ok(root) if root.is_dir() => Ok(Self(root)),
+            _ => Err(
+                Error::request(format!("--root {} is not a folder", folder.display()))
+                    .with_remedy("name one that exists"),
+            ),
+        }
+    }
+
+    /// Whether it is the system that this program runs on.
+    pub fn is_live(&self) -> bool {
+        self.0 == Path::new("/")
+    }
+
+    /// Where the file is for this process. Links are followed as the host itself would follow them,
+    /// so that none leads out of the prefix.
+    pub fn path(&self, path: impl AsRef<Path>) -> PathBuf {
+        if self.is_live() {
+            return path.as_ref().into();
+        }
+        let mut links_left = MAX_LINKS;
+        under(
+            &self.0,
+            self.follow("/".into(), path.as_ref(), &mut links_left),
+        )
+    }
+
+    fn follow(&self, mut at: PathBuf, path: &Path, links_left: &mut u8) -> PathBuf {
+        for part in path.components() {
+            if part == Component::ParentDir {
+                at.pop();
+                continue;
+            }
+            at.push(part);
+            if *links_left > 0
+                && let Ok(target) = under(&self.0, &at).read_link()
+            {
+                *links_left -= 1;
+                at.pop();
+                at = self.follow(at, &target, links_left);
+            }
+        }
+        at
+    }
+
+    /// `None` if there is no such file.
+    pub fn read(&self, path: &str) -> Result<Option<String>> {
+        let path = self.path(path);
+        let bytes = files::if_exists(files::read_at_most(&path, MAX_BYTES)).map_err(|error| {
+            let remedy = match error.kind() {
+                ErrorKind::PermissionDenied => "run this as root",
+                _ => "mend that, and run this again",
+            };
+            Error::host(format!("cannot read {} ({error})", path.display())).with_remedy(remedy)
+        })?;
+        bytes.map(String::from_utf8).transpose().map_err(|error| {
+            let line = line_at(error.as_bytes(), error.utf8_error().valid_up_to());
+            Error::host(format!("{} is not UTF-8, at line {line}", path.display()))
+                .with_remedy("save it as UTF-8, and run this again")
+        })
+    }
+
+    /// The files of a directory, in the order that engines read them.
+    pub fn list(&self, folder: &str, suffix: &str) -> Vec<String> {
+        let mut paths: Vec<String> = files::list(&self.path(folder))
+            .iter()
+            .filter(|file| !file.path().is_dir())
+            .flat_map(|file| file.file_name().into_string())
+            .filter(|name| name.ends_with(suffix))
+            .map(|name| format!("{folder}/{name}"))
+            .collect();
+        paths.sort();
+        paths
+    }
+
+    pub fn program(&self, name: &str) -> Option<PathBuf> {
+        SYSTEM_PATH
+            .split(':')
+            .map(|folder| self.path(Path::new(folder).join(name)))
+            .find(|path| is_program(path))
+    }
+
+    /// A missing file reads as an empty one.
+    pub(super) fn toml(&self, path: &str) -> Result<DocumentMut> {
+        let text = self.read(path)?.unwrap_or_default();
+        toml::parse(&text).map_err(|why| self.unusable(path, &why))
+    }
+
+    pub(super) fn unusable(&self, path: &str, why: &str) -> Error {
+        Error::host(format!(
+            "{} cannot be used ({why})",
+            self.path(path).display()
+        ))
+        .with_remedy("mend it, and run this again")
+    }
+}

@@ -1,0 +1,140 @@
+//! Runs calls into the driver in a child process, so that they have a deadline.
+//!
+//! A thread would not do: one that is stuck in the kernel keeps its process from exiting or calling
+//! exec. The child also keeps NVML's descriptors, output and crashes away from the container.
+
+use super::logging::OrLog;
+use crate::error::{Context, Result};
+use log::debug;
+use nix::errno::Errno;
+use nix::libc;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::prctl::set_pdeathsig;
+use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+use nix::unistd::{ForkResult, Pid, dup2_stderr, dup2_stdin, dup2_stdout, fork};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, PipeReader, PipeWriter, Write};
+use std::marker::PhantomData;
+use std::os::fd::AsFd;
+use std::sync::{Mutex, PoisonError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+/// The pauses between looks at a killed child double from the first, until they reach the last.
+const FIRST_PAUSE: Duration = Duration::from_micros(20);
+const LAST_PAUSE: Duration = Duration::from_secs(1);
+
+/// Why no message came.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Silence {
+    Hung,
+    Crashed,
+}
+
+/// How the child's work sends a message to the parent, from any of its threads.
+pub type Sender<'a, Message> = &'a (dyn Fn(&Message) + Sync);
+
+pub struct Child<Message> {
+    pid: Pid,
+    pipe: BufReader<PipeReader>,
+    messages: PhantomData<Message>,
+}
+
+impl<Message: Serialize + DeserializeOwned> Child<Message> {
+    pub fn spawn(work: impl FnOnce(Sender<Message>)) -> Result<Self> {
+        let doing = "start a process to read the NVIDIA driver";
+        let (reader, writer) = io::pipe().context(doing)?;
+        // SAFETY: callers have no other thread that could hold a lock which the child needs, and the
+        // child ends in `_exit`.
+        match unsafe { fork() }.context(doing)? {
+            ForkResult::Parent { child } => Ok(Self {
+                pid: child,
+                pipe: BufReader::new(reader),
+                messages: PhantomData,
+            }),
+            ForkResult::Child => {
+                serve(&writer, work);
+                // SAFETY: ends the child without running the parent's exit handlers.
+                unsafe { libc::_exit(0) }
+            }
+        }
+    }
+
+    /// A message that has already come is returned even after the deadline.
+    pub fn receive(&mut self, deadline: Instant) -> std::result::Result<Message, Silence> {
+        if self.pipe.buffer().is_empty() {
+            self.wait_until_readable(deadline)?;
+        }
+        let mut line = Vec::new();
+        self.pipe
+            .read_until(b'\n', &mut line)
+            .or(Err(Silence::Crashed))?;
+        serde_json::from_slice(&line).or(Err(Silence::Crashed))
+    }
+
+    fn wait_until_readable(&self, deadline: Instant) -> std::result::Result<(), Silence> {
+        loop {
+            let left = deadline.saturating_duration_since(Instant::now());
+            let mut pipe = [PollFd::new(self.pipe.get_ref().as_fd(), PollFlags::POLLIN)];
+            match poll(
+                &mut pipe,
+                PollTimeout::try_from(left).unwrap_or(PollTimeout::MAX),
+            ) {
+                Ok(1) => return Ok(()),
+                Err(Errno::EINTR) => {}
+                _ => return Err(Silence::Hung),
+            }
+        }
+    }
+}
+
+/// Reaps the child, which the program that this process becomes must not inherit. A child that is
+/// stuck in the driver cannot be reaped, and is left.
+impl<Message> Drop for Child<Message> {
+    fn drop(&mut self) {
+        let mut pause = FIRST_PAUSE;
+        while waitpid(self.pid, Some(WaitPidFlag::WNOHANG)) == Ok(WaitStatus::StillAlive) {
+            if pause >= LAST_PAUSE {
+                debug!("process {} is stuck in the driver", self.pid);
+                return;
+            }
+            kill(self.pid, Signal::SIGKILL).or_log("kill the driver's reader");
+            thread::sleep(pause);
+            pause *= 2;
+        }
+    }
+}
+
+/// The child's side.
+fn serve<Message: Serialize>(pipe: &PipeWriter, work: impl FnOnce(Sender<Message>)) {
+    // If a standard descriptor was closed, the pipe has its number. The copy gets a higher one.
+    let Some(pipe) = pipe.try_clone().or_log("copy the pipe") else {
+        return;
+    };
+    set_pdeathsig(Signal::SIGKILL).or_log("tie the child's life to its parent's");
+    // Engines wait for a hook's output to close, so a child that hangs must not keep it open.
+    close_standard_streams().or_log("close the child's standard streams");
+    let pipe = Mutex::new(pipe);
+    work(&|message| {
+        send(&pipe, message).or_log("answer the parent");
+    });
+}
+
+fn close_standard_streams() -> io::Result<()> {
+    let null = File::options().read(true).write(true).open("/dev/null")?;
+    dup2_stdin(&null)?;
+    dup2_stdout(&null)?;
+    Ok(dup2_stderr(&null)?)
+}
+
+/// Each message is one line of JSON.
+fn send(pipe: &Mutex<PipeWriter>, message: &impl Serialize) -> io::Result<()> {
+    let mut line = serde_json::to_vec(message)?;
+    line.push(b'\n');
+    pipe.lock()
+        .unwrap_or_else(PoisonError::into_inner)
+        .write_all(&line)
+}

@@ -1,0 +1,148 @@
+//! Reads a real host's GPUs, so that one sick GPU neither stops nor renumbers the others.
+
+use super::Scope;
+use super::assembly::{self, SickGpus};
+use crate::error::Result;
+use crate::host::config::Config;
+use crate::host::driver::Driver;
+use crate::host::driver::roster::{Listed, Roster};
+use crate::host::hard_limit;
+use crate::host::logging::OrLog;
+use crate::host::notes::{Notes, Sickness, Topic};
+use crate::host::nvml::query::{Answers, Failure, Opened, Query};
+use crate::host::nvml::triage::{self, Diagnosis};
+use crate::model::gpu::Inventory;
+use crate::model::state::Cordons;
+use log::debug;
+use std::time::{Duration, Instant};
+
+/// The kernel module's list, with a place kept for each GPU that has left it since the host booted.
+pub fn roster(driver: &Driver, config: &Config) -> Result<Roster> {
+    let earlier = Notes::of(config).read(Topic::Roster).unwrap_or_default();
+    Ok(Roster::new(driver.list_gpus(config.nvml_timeout)?, earlier))
+}
+
+pub fn inventory(
+    driver: &Driver,
+    config: &Config,
+    cordons: &Cordons,
+    scope: Scope,
+) -> Result<Inventory> {
+    let timeout = config.nvml_timeout;
+    let notes = Notes::of(config);
+    let roster = roster(driver, config)?;
+    if roster.has_changed {
+        notes
+            .write_as_root(Topic::Roster, &roster.all())
+            .or_log("note the list of GPUs");
+    }
+    if scope.make_nodes {
+        for gpu in &roster.present {
+            driver.make_gpu_node(gpu.minor, timeout);
+        }
+    }
+
+    let mut guarded = GuardedQuery {
+        query: Query {
+            driver,
+            roster: &roster.present,
+            hidden: Vec::new(),
+            devices: scope.devices,
+            links: scope.links,
+        },
+        sick: SickGpus::new(),
+        notes: &notes,
+        timeout,
+    };
+    guarded.hide_known_trouble(cordons, scope)?;
+    let answers = guarded.ask_around_sick_gpus()?;
+
+    let mut inventory = assembly::assemble(
+        &guarded.query,
+        answers,
+        &roster.gone,
+        &guarded.sick,
+        timeout,
+    )?;
+    hard_limit::assess(&mut inventory, driver, config);
+    Ok(inventory)
+}
+
+/// A query, and the GPUs that it must keep away from.
+struct GuardedQuery<'a> {
+    query: Query<'a>,
+    sick: SickGpus,
+    notes: &'a Notes,
+    timeout: Duration,
+}
+
+impl<'a> GuardedQuery<'a> {
+    fn hide_known_trouble(&mut self, cordons: &Cordons, scope: Scope) -> Result<()> {
+        for gpu in self.query.roster {
+            let is_cordoned = cordons.reason(&gpu.uuid_or_empty()).is_some();
+            match self.notes.read(Topic::Sick(&gpu.pci)) {
+                Some(sickness)
+                    if scope.thorough && !is_cordoned && self.has_recovered(gpu, sickness)? => {}
+                Some(sickness) => self.hide_sick(gpu, sickness),
+                None if is_cordoned && !scope.thorough => self.query.hidden.push(gpu),
+                None => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn hide_sick(&mut self, gpu: &'a Listed, sickness: Sickness) {
+        debug!("hiding GPU {} from NVML, which it stops", gpu.index);
+        self.sick.insert(gpu.index, sickness);
+        self.query.hidden.push(gpu);
+    }
+
+    /// Tests a sick GPU again if that is due, and drops its note if it passes.
+    fn has_recovered(&self, gpu: &Listed, sickness: Sickness) -> Result<bool> {
+        let topic = Topic::Sick(&gpu.pci);
+        if !sickness.is_due_for_test() || !self.notes.may_change(topic) {
+            return Ok(false);
+        }
+        // The test is noted first, so that others do not run it at the same time.
+        self.notes.write(topic, &sickness.tested_now());
+        if !triage::has_recovered(&self.query, gpu, self.timeout)? {
+            return Ok(false);
+        }
+        self.notes.remove(topic)?;
+        Ok(true)
+    }
+
+    /// If NVML fails, finds the GPUs that are to blame, and asks again without them.
+    fn ask_around_sick_gpus(&mut self) -> Result<Answers> {
+        let began = Instant::now();
+        let answers = self.ask()?;
+        let Some(failure) = &answers.failure else {
+            return Ok(answers);
+        };
+        debug!("NVML failed ({failure:?}), so each GPU is tested alone");
+        let Diagnosis::Gpus(culprits) = triage::diagnose(&self.query, began, self.timeout)? else {
+            return Ok(answers);
+        };
+        for (gpu, failure) in culprits {
+            let sickness = Sickness::new(failure == Failure::HUNG);
+            self.notes.write(Topic::Sick(&gpu.pci), &sickness);
+            self.hide_sick(gpu, sickness);
+        }
+        self.ask()
+    }
+
+    fn ask(&self) -> Result<Answers> {
+        if self.query.roster.is_empty() || !self.query.visible().is_empty() {
+            return self.query.run(self.timeout);
+        }
+        // With every GPU hidden, NVML has only its version to give, and its file's name has that too.
+        let opened = Opened {
+            driver_version: self.query.driver.version_in_file_name(),
+            ..Opened::default()
+        };
+        Ok(Answers {
+            opened: Some(opened),
+            ..Answers::default()
+        })
+    }
+}

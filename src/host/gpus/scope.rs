@@ -1,0 +1,50 @@
+//! How much to ask of the driver. NVML is slow, so each caller asks only for what it needs.
+
+use crate::model::request::{Request, Selector};
+
+#[derive(Clone, Copy)]
+pub struct Scope<'a> {
+    /// Empty means every GPU.
+    pub devices: &'a [Selector],
+    /// Whether to read the links between GPUs.
+    pub links: bool,
+    /// Whether to open cordoned GPUs, and to test a sick one again when that is due. A request does
+    /// neither, because either could keep it waiting.
+    pub thorough: bool,
+    /// Whether `nvidia-modprobe` may be run for a GPU that has no node.
+    pub make_nodes: bool,
+}
+
+impl<'a> Scope<'a> {
+    /// Every GPU, for showing the host.
+    pub fn status() -> Self {
+        Self {
+            devices: &[],
+            links: false,
+            thorough: true,
+            make_nodes: false,
+        }
+    }
+
+    /// What it takes to decide on the request.
+    pub fn decision(request: &'a Request) -> Self {
+        Self {
+            devices: &request.devices,
+            links: request.count > 1,
+            thorough: false,
+            make_nodes: false,
+        }
+    }
+
+    pub fn making_nodes(self) -> Self {
+        Self {
+            make_nodes: true,
+            ..self
+        }
+    }
+
+    /// Only a GPU's index is known before it is read, so a UUID leaves none out.
+    pub fn leaves_gpus_out(&self) -> bool {
+        !self.devices.is_empty() && self.devices.iter().all(Selector::is_by_index)
+    }
+}

@@ -1,0 +1,85 @@
+//! What NVML's errors mean for a GPU or for the whole driver, and what to do about them.
+
+use crate::model::fault::Fault;
+use nvml_wrapper::error::NvmlError;
+
+pub const RESET: &str = "end its jobs and run nvidia-smi --gpu-reset on it, or reboot";
+
+pub fn stops_nvml(hangs: bool) -> Fault {
+    let reason = if hangs {
+        "does not answer"
+    } else {
+        "makes NVML crash or fail"
+    };
+    Fault::new(
+        reason,
+        "look for Xid errors in dmesg, then reset the GPU or reboot",
+    )
+}
+
+pub fn needs_reset() -> Fault {
+    Fault::new("needs a reset", RESET)
+}
+
+pub fn no_memory_figure() -> Fault {
+    Fault::new(
+        "reports no memory figure",
+        "a GPU that shares system memory (Jetson, GB10) cannot be divided: use it without tfgpu",
+    )
+}
+
+pub fn no_device_node() -> Fault {
+    Fault::new(
+        "has no device node, as under WSL2",
+        "WSL2 cannot keep a container from a GPU: use tfgpu on a Linux host",
+    )
+}
+
+/// A call about one GPU has failed. `wanted` is what the call asked for.
+pub fn of_gpu(wanted: &str, error: &NvmlError) -> Fault {
+    match error {
+        NvmlError::GpuLost => Fault::new(
+            "has fallen off the bus",
+            "check its power and cooling, then reboot",
+        ),
+        NvmlError::ResetRequired => needs_reset(),
+        NvmlError::NoPermission | NvmlError::OperatingSystem => Fault::new(
+            "may not be opened by this user",
+            "check the mode and group of /dev/nvidia*",
+        ),
+        NvmlError::FailedToLoadSymbol(_) => Fault::new(
+            format!("has a driver too old to report its {wanted}"),
+            "install driver 510 or later",
+        ),
+        other => Fault::new(
+            format!("did not report its {wanted} ({other})"),
+            "run nvidia-smi, and look for Xid errors in dmesg",
+        ),
+    }
+}
+
+/// NVML could not start.
+pub fn of_driver(error: NvmlError) -> Fault {
+    match error {
+        NvmlError::DriverNotLoaded => Fault::new(
+            "the NVIDIA driver is not loaded",
+            "run modprobe nvidia, or install the driver",
+        ),
+        NvmlError::LibRmVersionMismatch => Fault::new(
+            "the NVIDIA driver was upgraded, and the old kernel module is still loaded",
+            "reboot; jobs that are running carry on until then",
+        ),
+        NvmlError::NoPermission | NvmlError::OperatingSystem => Fault::new(
+            "this user may not open the NVIDIA driver",
+            "check the mode and group of /dev/nvidiactl",
+        ),
+        NvmlError::LibloadingError(_) | NvmlError::FailedToLoadSymbol(_) => Fault::new(
+            format!("NVML does not load ({error})"),
+            "install NVIDIA driver 510 or later",
+        ),
+        other => Fault::new(
+            format!("NVML failed ({other})"),
+            "run nvidia-smi, and look at dmesg",
+        ),
+    }
+}

@@ -1,0 +1,124 @@
+//! Fills a lease's directory with the files that its workload gets.
+
+use super::Ledger;
+use crate::error::Result;
+use crate::host::files::{self, PUBLIC_FILE, PUBLIC_FOLDER};
+use crate::model::lease::LeaseId;
+use crate::workload::{Content, Folder};
+use nix::fcntl::{AtFlags, OFlag, open, openat};
+use nix::sys::stat::{Mode, fstat, mkdirat};
+use nix::unistd::{geteuid, linkat, symlinkat};
+use rustix::fs::{XattrFlags, lsetxattr};
+use std::fs::File;
+use std::io::{self, ErrorKind, Write};
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+impl Ledger {
+    /// Any user of a container with the SELinux label `folder.label` can then read the files.
+    pub fn write_folder(&self, id: &LeaseId, folder: &Folder) -> Result<()> {
+        files::unmasked(|| write(&self.folder(id), folder))
+            .map_err(|error| self.failure("write", &error))
+    }
+}
+
+fn write(path: &Path, folder: &Folder) -> io::Result<()> {
+    let mut writer = Writer::open(path, folder.label.as_deref())?;
+    for (name, content) in folder.files() {
+        writer.add(name, content)?;
+    }
+    Ok(())
+}
+
+struct Writer<'a> {
+    path: &'a Path,
+    /// Files are made through this, so that they land in the directory whose owner was checked.
+    directory: OwnedFd,
+    label: Option<&'a str>,
+    subdirectories: Vec<&'a str>,
+    first_mount_point: Option<&'a str>,
+}
+
+impl<'a> Writer<'a> {
+    fn open(path: &'a Path, label: Option<&'a str>) -> io::Result<Self> {
+        let flags = OFlag::O_DIRECTORY | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
+        let directory = open(path, flags, Mode::empty())?;
+        // If the lease was swept meanwhile, another user could have taken its directory's name.
+        if fstat(&directory)?.st_uid != geteuid().as_raw() {
+            return Err(ErrorKind::PermissionDenied.into());
+        }
+        let writer = Self {
+            path,
+            directory,
+            label,
+            subdirectories: Vec::new(),
+            first_mount_point: None,
+        };
+        writer.set_label("")?;
+        Ok(writer)
+    }
+
+    fn add(&mut self, name: &'a str, content: &Content) -> io::Result<()> {
+        if let Some((parent, _)) = name.rsplit_once('/') {
+            self.make_subdirectory(parent)?;
+        }
+        match content {
+            Content::Bytes(bytes) => self.create(name)?.write_all(bytes)?,
+            Content::MountPoint => self.add_mount_point(name)?,
+            Content::Link(target) => symlinkat(*target, &self.directory, name)?,
+        }
+        self.set_label(name)
+    }
+
+    fn make_subdirectory(&mut self, name: &'a str) -> io::Result<()> {
+        if self.subdirectories.contains(&name) {
+            return Ok(());
+        }
+        mkdirat(
+            &self.directory,
+            name,
+            Mode::from_bits_truncate(PUBLIC_FOLDER),
+        )?;
+        self.subdirectories.push(name);
+        self.set_label(name)
+    }
+
+    fn create(&self, name: &str) -> io::Result<File> {
+        let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
+        let mode = Mode::from_bits_truncate(PUBLIC_FILE);
+        Ok(openat(&self.directory, name, flags, mode)?.into())
+    }
+
+    /// The mount points are all names of one empty file, which saves an inode for each library.
+    fn add_mount_point(&mut self, name: &'a str) -> io::Result<()> {
+        if let Some(first) = self.first_mount_point {
+            return Ok(linkat(
+                &self.directory,
+                first,
+                &self.directory,
+                name,
+                AtFlags::empty(),
+            )?);
+        }
+        self.create(name)?;
+        self.first_mount_point = Some(name);
+        Ok(())
+    }
+
+    fn set_label(&self, name: &str) -> io::Result<()> {
+        let Some(label) = self.label else {
+            return Ok(());
+        };
+        let path = self.path.join(name);
+        match lsetxattr(
+            path,
+            "security.selinux",
+            label.as_bytes(),
+            XattrFlags::empty(),
+        ) {
+            // A file system that has no labels does not check them either.
+            Ok(()) | Err(rustix::io::Errno::NOTSUP) => Ok(()),
+            Err(errno) => Err(errno.into()),
+        }
+    }
+}

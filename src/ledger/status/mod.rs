@@ -1,0 +1,110 @@
+//! The host's state as people and programs are shown it. The fields are those of `status --json`.
+
+mod build;
+
+use crate::model::gpu::GpuUuid;
+use crate::model::lease::{LeaseId, LimitKind, State};
+use crate::model::units::Bytes;
+use crate::text::excerpt;
+use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, BTreeSet};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Status {
+    pub driver: Option<String>,
+    /// Why the GPUs could not be read. Leases are listed all the same.
+    pub error: Option<String>,
+    pub largest_share_bytes: Bytes,
+    pub whole_gpus: usize,
+    pub gpus: Vec<GpuStatus>,
+    /// GPUs that a lease holds and that the driver no longer lists.
+    pub vanished: BTreeSet<GpuUuid>,
+    pub leases: Vec<LeaseStatus>,
+    pub waiters: Vec<WaiterStatus>,
+    /// Files in the ledger that are not records.
+    pub ignored: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum GpuState {
+    Ready,
+    Cordoned,
+    Unusable,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GpuStatus {
+    pub index: u32,
+    pub uuid: GpuUuid,
+    pub name: String,
+    pub state: GpuState,
+    pub reason: Option<String>,
+    pub remedy: Option<String>,
+    pub exclusive: bool,
+    pub capacity_bytes: Bytes,
+    pub promised_bytes: Bytes,
+    pub used_bytes: Bytes,
+    pub outside_bytes: Bytes,
+    pub room_bytes: Bytes,
+    pub utilization_percent: Option<u32>,
+    pub outsiders: Vec<Outsider>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Outsider {
+    pub pid: u32,
+    pub user: String,
+    pub command: String,
+    pub used_bytes: Option<Bytes>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LeaseStatus {
+    pub id: LeaseId,
+    pub state: State,
+    pub user: String,
+    pub uid: u32,
+    pub name: String,
+    pub container: Option<String>,
+    pub pod: Option<String>,
+    pub pid: Option<u32>,
+    pub job: bool,
+    pub limit: LimitKind,
+    pub confined: bool,
+    pub over_share: bool,
+    pub age_seconds: u64,
+    pub gpus: Vec<ShareStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ShareStatus {
+    pub uuid: GpuUuid,
+    /// `None` where the driver does not list the GPU.
+    pub index: Option<u32>,
+    pub share_bytes: Bytes,
+    /// `None` where the GPU could not be read.
+    pub used_bytes: Option<Bytes>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WaiterStatus {
+    pub id: LeaseId,
+    pub place: usize,
+    pub user: String,
+    pub uid: u32,
+    pub name: String,
+    pub pid: Option<u32>,
+    pub request: BTreeMap<String, String>,
+    pub age_seconds: u64,
+}
+
+/// What `status` and `doctor` say of a GPU in `Status::vanished`.
+pub fn describe_vanished(uuid: &GpuUuid) -> String {
+    format!(
+        "{} is missing: a lease holds it, but the driver no longer lists it",
+        excerpt(&uuid.0)
+    )
+}

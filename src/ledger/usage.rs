@@ -1,0 +1,143 @@
+//! Finds out from `/proc` whose each process on a GPU is.
+
+use super::FileKind;
+use crate::host::process::{self, RunState, Sighting, Stat};
+use crate::host::{clock, users};
+use crate::model::gpu::Gpu;
+use crate::model::lease::{Lease, State};
+use crate::model::snapshot::{Entry, Liveness, Snapshot};
+use crate::model::state::{HostState, Owner};
+use crate::placement::{LeaseName, Names, Occupancy};
+use crate::text::excerpt;
+use crate::workload::MOUNT_POINT;
+use std::collections::BTreeMap;
+use std::path::Path;
+
+const MAX_ANCESTORS: usize = 64;
+
+/// By PID.
+pub fn owners(gpus: &[Gpu], snapshot: &Snapshot) -> BTreeMap<u32, Owner> {
+    let mut owners = BTreeMap::new();
+    for gpu in gpus {
+        let candidates = bound_leases_on(gpu, snapshot);
+        for process in gpu.processes.iter().flatten() {
+            if !matches!(owners.get(&process.pid), Some(Owner::Lease(_))) {
+                owners.insert(process.pid, owner(process.pid, &candidates));
+            }
+        }
+    }
+    owners
+}
+
+fn bound_leases_on<'a>(gpu: &Gpu, snapshot: &'a Snapshot) -> Vec<&'a Entry> {
+    let mut entries: Vec<&Entry> = snapshot
+        .living
+        .iter()
+        .filter(|entry| {
+            entry.lease.state == State::Bound && entry.lease.share_of(&gpu.uuid).is_some()
+        })
+        .collect();
+    // This user's records come first, so that a forged one cannot claim this user's memory.
+    entries.sort_by_key(|entry| !entry.own);
+    entries
+}
+
+fn owner(pid: u32, candidates: &[&Entry]) -> Owner {
+    if let Some(lease) = by_pid(pid, candidates).or_else(|| by_cgroup(pid, candidates)) {
+        return Owner::Lease(lease.id.clone());
+    }
+    let stat = match process::sight(pid) {
+        Sighting::Seen(stat) if stat.state != RunState::Ended => stat,
+        Sighting::Seen(_) | Sighting::Gone => return Owner::Gone,
+        Sighting::Hidden => return Owner::Hidden,
+    };
+    if candidates.is_empty() {
+        return Owner::Outsider;
+    }
+    let lease = by_ancestor(&stat, candidates)
+        .or_else(|| by_process_group(&stat, candidates))
+        .or_else(|| by_mount(pid, candidates));
+    match lease {
+        Some(lease) => Owner::Lease(lease.id.clone()),
+        None => Owner::Outsider,
+    }
+}
+
+fn by_pid<'a>(pid: u32, candidates: &[&'a Entry]) -> Option<&'a Lease> {
+    // The PID of an unseen lease may be from another namespace.
+    let entry = candidates
+        .iter()
+        .find(|entry| entry.lease.pid == Some(pid) && entry.liveness != Liveness::Unseen)?;
+    Some(&entry.lease)
+}
+
+fn by_cgroup<'a>(pid: u32, candidates: &[&'a Entry]) -> Option<&'a Lease> {
+    if leases(candidates).all(|lease| lease.cgroup.is_none()) {
+        return None;
+    }
+    let cgroup = process::cgroup(pid)?;
+    leases(candidates).find(|lease| match &lease.cgroup {
+        Some(own) => Path::new(&cgroup).starts_with(own),
+        None => false,
+    })
+}
+
+fn by_ancestor<'a>(stat: &Stat, candidates: &[&'a Entry]) -> Option<&'a Lease> {
+    let mut ancestor = stat.parent;
+    for _ in 0..MAX_ANCESTORS {
+        if ancestor <= 1 {
+            break;
+        }
+        if let Some(lease) = by_pid(ancestor, candidates) {
+            return Some(lease);
+        }
+        ancestor = process::stat(ancestor)?.parent;
+    }
+    None
+}
+
+fn by_process_group<'a>(stat: &Stat, candidates: &[&'a Entry]) -> Option<&'a Lease> {
+    leases(candidates).find(|lease| lease.job && lease.pid == Some(stat.group))
+}
+
+/// A process that was exec'd into a rootless container has neither its cgroup nor its ancestors.
+fn by_mount<'a>(pid: u32, candidates: &[&'a Entry]) -> Option<&'a Lease> {
+    if leases(candidates).all(|lease| lease.job) {
+        return None;
+    }
+    let source = process::mounted_at(pid, MOUNT_POINT)?;
+    leases(candidates).find(|lease| source.ends_with(FileKind::Folder.file_name(&lease.id)))
+}
+
+fn leases<'a>(entries: &[&'a Entry]) -> impl Iterator<Item = &'a Lease> {
+    entries.iter().map(|entry| &entry.lease)
+}
+
+/// The names that a refusal to `applicant` needs. Looking users up can be slow, so this must not
+/// run under the lock.
+pub fn names(state: &HostState, occupancy: &Occupancy, applicant: u32) -> Names {
+    let mut names = Names {
+        applicant: excerpt(&users::name(applicant)),
+        ..Names::default()
+    };
+    let now = clock::unix_seconds();
+    let mut user_names = BTreeMap::new();
+    for Entry { lease, .. } in &state.snapshot.living {
+        let user = user_names
+            .entry(lease.uid)
+            .or_insert_with(|| users::name(lease.uid));
+        names.leases.push(LeaseName {
+            label: lease.label(user),
+            age_seconds: lease.age(now),
+        });
+    }
+    for outsider in occupancy
+        .cards
+        .iter()
+        .filter_map(|card| card.outsiders.first())
+    {
+        let description = process::describe(outsider.pid).to_string();
+        names.outsiders.insert(outsider.pid, description);
+    }
+    names
+}

@@ -1,0 +1,62 @@
+//! The parts of the NVIDIA driver that a container needs.
+
+use std::path::PathBuf;
+
+/// Debian's name for this architecture's library directory.
+pub const TRIPLET: &str = if cfg!(target_arch = "aarch64") {
+    "aarch64-linux-gnu"
+} else {
+    "x86_64-linux-gnu"
+};
+
+pub const CUDA: &str = "libcuda.so.1";
+pub const NVML: &str = "libnvidia-ml.so.1";
+
+pub const SOCKETS: [&str; 2] = [
+    "/run/nvidia-persistenced/socket",
+    "/run/nvidia-fabricmanager/socket",
+];
+
+/// A file of the host, and the name or path that it has in a container.
+#[derive(Clone, Debug, PartialEq)]
+pub struct HostFile {
+    pub source: PathBuf,
+    pub name: String,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct DriverFiles {
+    /// Each is named by its SONAME.
+    pub libraries: Vec<HostFile>,
+    pub smi: Option<PathBuf>,
+    pub sockets: Vec<HostFile>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct DeviceNode {
+    /// Its path in a container.
+    pub path: String,
+    /// Its path on the host.
+    pub source: PathBuf,
+    pub major: i64,
+    pub minor: i64,
+}
+
+/// What every GPU container gets, whichever GPU it is given.
+#[derive(Clone, Debug, Default)]
+pub struct SharedParts {
+    pub files: DriverFiles,
+    /// `nvidiactl` comes first.
+    pub nodes: Vec<DeviceNode>,
+}
+
+impl SharedParts {
+    /// The major number of every GPU's node, which is that of `nvidiactl`.
+    pub fn gpu_major(&self) -> Option<i64> {
+        Some(self.nodes.first()?.major)
+    }
+}
+
+pub fn gpu_node_path(minor: u32) -> String {
+    format!("/dev/nvidia{minor}")
+}

@@ -1,0 +1,171 @@
+//! A request's keys, and its values as they were typed.
+
+use crate::error::{Error, Result};
+use crate::text::{self, excerpt};
+use std::collections::BTreeMap;
+use std::fmt;
+
+pub const PREFIX: &str = "tfgpu.";
+const MAX_VALUE_BYTES: usize = 4096;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Key {
+    Fraction,
+    Memory,
+    Count,
+    MinFree,
+    Devices,
+    Model,
+    Policy,
+    AllowGrowth,
+    Autoload,
+    Fallback,
+    Containers,
+    Lease,
+    Assigned,
+}
+
+impl Key {
+    /// In the order of `docs/annotations.md`.
+    pub const ALL: [Self; 13] = [
+        Self::Fraction,
+        Self::Memory,
+        Self::Count,
+        Self::MinFree,
+        Self::Devices,
+        Self::Model,
+        Self::Policy,
+        Self::AllowGrowth,
+        Self::Autoload,
+        Self::Fallback,
+        Self::Containers,
+        Self::Lease,
+        Self::Assigned,
+    ];
+
+    /// The annotation's name after `tfgpu.`, which is also the flag's name.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Fraction => "fraction",
+            Self::Memory => "memory",
+            Self::Count => "count",
+            Self::MinFree => "min-free",
+            Self::Devices => "devices",
+            Self::Model => "model",
+            Self::Policy => "policy",
+            Self::AllowGrowth => "allow-growth",
+            Self::Autoload => "autoload",
+            Self::Fallback => "fallback",
+            Self::Containers => "containers",
+            Self::Lease => "lease",
+            Self::Assigned => "assigned",
+        }
+    }
+
+    /// Whether it asks for a GPU, and so decides what fits. The other keys only say how to use one.
+    pub fn asks_for_gpu(self) -> bool {
+        matches!(
+            self,
+            Self::Fraction
+                | Self::Memory
+                | Self::Count
+                | Self::MinFree
+                | Self::Devices
+                | Self::Model
+        )
+    }
+
+    /// Takes any letter case, and `_` for `-`.
+    pub fn parse(typed: &str) -> Result<Self> {
+        let name = typed.trim().to_ascii_lowercase().replace('_', "-");
+        if let Some(key) = Self::ALL.into_iter().find(|key| key.name() == name) {
+            return Ok(key);
+        }
+        let nearest = text::nearest(&name, Self::ALL.map(Self::name));
+        let summary = format!("unknown annotation {PREFIX}{}", excerpt(typed));
+        Err(Error::request(summary).with_remedy(format!("did you mean {PREFIX}{nearest}?")))
+    }
+}
+
+/// The annotation's whole name.
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{PREFIX}{}", self.name())
+    }
+}
+
+/// The part of an annotation's name after `tfgpu.`. `None` if the annotation is not tfgpu's.
+pub fn own_key(name: &str) -> Option<&str> {
+    match unquote(name).split_at_checked(PREFIX.len()) {
+        Some((prefix, rest)) if prefix.eq_ignore_ascii_case(PREFIX) => Some(rest),
+        _ => None,
+    }
+}
+
+/// Drops the spaces and quotes that shells, YAML and word processors leave around a value.
+pub fn unquote(text: &str) -> &str {
+    text.trim_matches(|c: char| c.is_whitespace() || "\"'“”‘’\u{feff}".contains(c))
+}
+
+/// The values as they were typed. Messages repeat them, and `tfgpu run` passes them on.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Settings(BTreeMap<Key, String>);
+
+impl Settings {
+    pub fn add(&mut self, key: Key, value: &str) -> Result<()> {
+        if value.len() > MAX_VALUE_BYTES {
+            let summary = format!("{key} is over {MAX_VALUE_BYTES} bytes long");
+            return Err(Error::request(summary).with_remedy("shorten it"));
+        }
+        let value = unquote(value);
+        match self.0.insert(key, value.to_owned()) {
+            Some(earlier) if earlier != value => {
+                let both = format!("{} and {}", excerpt(&earlier), excerpt(value));
+                let summary = format!("{key} is given twice, as {both}");
+                Err(Error::request(summary).with_remedy("keep one"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Adds an annotation if it is tfgpu's.
+    pub fn add_annotation(&mut self, name: &str, value: &str) -> Result<()> {
+        match own_key(name) {
+            Some(key) => self.add(Key::parse(key)?, value),
+            None => Ok(()),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn get(&self, key: Key) -> Option<&str> {
+        self.0.get(&key).map(String::as_str)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Key, &str)> {
+        self.0.iter().map(|(key, value)| (*key, value.as_str()))
+    }
+
+    /// Those that ask for a GPU.
+    pub fn asking(&self) -> impl Iterator<Item = (Key, &str)> {
+        self.iter().filter(|(key, _)| key.asks_for_gpu())
+    }
+
+    pub fn asks_for_gpu(&self) -> bool {
+        self.asking().next().is_some()
+    }
+
+    /// Respells a valid value without commas, and with the same meaning.
+    pub fn remove_commas(&mut self, key: Key) {
+        let replacement = match key {
+            Key::Devices => " ",
+            Key::Fraction | Key::Memory | Key::MinFree => ".",
+            _ => return,
+        };
+        if let Some(value) = self.0.get_mut(&key) {
+            *value = value.replace(',', replacement);
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! The values that a request's settings can take.
+
+use super::Selector;
+use super::settings::{Key, unquote};
+use crate::model::gpu::MAX_GPUS;
+use crate::model::units::{self, Bytes, Parsed, Ratio};
+use crate::text::excerpt;
+use serde::{Deserialize, Serialize};
+use std::cmp::Ordering;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Share {
+    Whole,
+    Fraction(Ratio),
+    Memory(Bytes),
+}
+
+impl Share {
+    /// Its size on a GPU with this capacity.
+    pub fn on(self, capacity: Bytes) -> Bytes {
+        match self {
+            Self::Whole => capacity,
+            Self::Fraction(fraction) => fraction.of(capacity).floor_mib(),
+            Self::Memory(bytes) => bytes.floor_mib(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Policy {
+    /// Prefers the GPU with the most room.
+    Spread,
+    /// Prefers the GPU with the least room that fits.
+    Pack,
+}
+
+impl Policy {
+    pub fn parse(text: &str) -> Parsed<Self> {
+        units::choice(text, &[("spread", Self::Spread), ("pack", Self::Pack)])
+    }
+}
+
+/// What happens when there is no room.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fallback {
+    Refuse,
+    Cpu,
+}
+
+impl Fallback {
+    pub fn parse(text: &str) -> Parsed<Self> {
+        units::choice(text, &[("refuse", Self::Refuse), ("cpu", Self::Cpu)])
+    }
+}
+
+pub fn fraction(text: &str) -> Parsed<Share> {
+    let Some(ratio) = Ratio::parse(text) else {
+        if Bytes::parse(text).is_ok() {
+            return Err(format!(
+                "is a size: did you mean {}={}?",
+                Key::Memory,
+                excerpt(text)
+            ));
+        }
+        return Err("is not a fraction: write it like 0.25, 25% or 1/4".into());
+    };
+    if ratio.is_zero() {
+        return Err("must be above 0: for no GPU, leave it out".into());
+    }
+    let may_mean_percent = ratio.to_f64() <= 100.0 && !text.contains(['%', '/']);
+    match ratio.cmp_one() {
+        Ordering::Less => Ok(Share::Fraction(ratio)),
+        Ordering::Equal => Ok(Share::Whole),
+        Ordering::Greater if may_mean_percent => Err(format!(
+            "is above 1: did you mean {}%? For several GPUs, use {}",
+            excerpt(text),
+            Key::Count
+        )),
+        Ordering::Greater => Err(format!(
+            "is more than one GPU: for several, use {}",
+            Key::Count
+        )),
+    }
+}
+
+pub fn count(text: &str) -> Parsed<usize> {
+    match text.parse() {
+        Ok(count @ 1..=MAX_GPUS) => Ok(count),
+        _ => Err(format!("is not a whole number from 1 to {MAX_GPUS}")),
+    }
+}
+
+/// Empty means every GPU.
+pub fn devices(text: &str) -> Parsed<Vec<Selector>> {
+    if text.eq_ignore_ascii_case("all") {
+        return Ok(Vec::new());
+    }
+    list(text)?
+        .iter()
+        .map(|item| Selector::parse(item))
+        .collect()
+}
+
+/// Reads items between spaces, commas or semicolons, with or without JSON's brackets and quotes.
+pub fn list(text: &str) -> Parsed<Vec<String>> {
+    let items: Vec<String> = text
+        .split(|c: char| c.is_whitespace() || ",;[]".contains(c))
+        .map(|item| unquote(item).to_owned())
+        .filter(|item| !item.is_empty())
+        .collect();
+    if items.is_empty() {
+        return Err("is an empty list: name something, or leave it out".into());
+    }
+    Ok(items)
+}

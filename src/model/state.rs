@@ -1,0 +1,85 @@
+//! Everything that a decision depends on. `ledger::Reader` reads it, and `placement` decides on it.
+
+use super::gpu::{GpuUuid, Inventory};
+use super::lease::{Lease, LeaseId};
+use super::rules::Rules;
+use super::snapshot::Snapshot;
+use std::collections::BTreeMap;
+
+#[derive(Clone, Debug, Default)]
+pub struct HostState {
+    pub rules: Rules,
+    pub inventory: Inventory,
+    pub cordons: Cordons,
+    pub snapshot: Snapshot,
+    /// Whose each process on a GPU is, by PID.
+    pub owners: BTreeMap<u32, Owner>,
+}
+
+impl HostState {
+    /// The GPUs that the lease holds, and that the driver no longer lists at all.
+    pub fn vanished<'a>(&self, lease: &'a Lease) -> Vec<&'a GpuUuid> {
+        let Some(listed) = &self.inventory.uuids else {
+            return Vec::new();
+        };
+        lease
+            .gpus
+            .iter()
+            .filter(|gpu| !gpu.is_guessed() && !listed.contains(&gpu.uuid))
+            .map(|gpu| &gpu.uuid)
+            .collect()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Owner {
+    Lease(LeaseId),
+    /// The process runs outside every lease.
+    Outsider,
+    /// The process exists, but `hidepid` keeps it from this user.
+    Hidden,
+    /// The process has ended, or is in a PID namespace that cannot be seen from here.
+    Gone,
+}
+
+/// The admin's reasons for taking GPUs out of service, by UUID or by `Cordons::ALL`.
+#[derive(Clone, Debug, Default)]
+pub struct Cordons(pub BTreeMap<String, String>);
+
+impl Cordons {
+    /// The name of the cordon that covers every GPU, present or not.
+    pub const ALL: &str = "all";
+
+    /// `None` if the GPU is in service. A reason may be empty.
+    pub fn reason(&self, uuid: &GpuUuid) -> Option<&String> {
+        self.0.get(&uuid.0).or(self.0.get(Self::ALL))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{bound, host, uuid};
+
+    #[test]
+    fn a_gpus_own_cordon_comes_before_the_one_on_all() {
+        let cordons = Cordons(
+            [
+                (uuid(0).0, "ECC".into()),
+                (Cordons::ALL.into(), "move".into()),
+            ]
+            .into(),
+        );
+        assert_eq!(cordons.reason(&uuid(0)).unwrap(), "ECC");
+        assert_eq!(cordons.reason(&uuid(1)).unwrap(), "move");
+    }
+
+    #[test]
+    fn a_gpu_has_vanished_only_if_every_other_is_known() {
+        let mut state = host(&[8000]);
+        let lease = bound(1, 5, 1000).lease;
+        assert_eq!(state.vanished(&lease), [&uuid(5)]);
+        state.inventory.uuids = None;
+        assert!(state.vanished(&lease).is_empty());
+    }
+}

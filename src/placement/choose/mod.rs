@@ -1,0 +1,96 @@
+//! Chooses among the cards that can take a request.
+
+#[cfg(test)]
+mod tests;
+
+use super::judge::{Verdict, judge};
+use super::{Card, topology};
+use crate::model::gpu::Link;
+use crate::model::request::{Policy, Request};
+use crate::model::rules::Rules;
+use std::cmp::Ordering;
+
+/// The positions of the chosen cards, in PCI order. `None` if too few fit.
+pub fn choose(
+    request: &Request,
+    cards: &[Card],
+    links: &[Link],
+    rules: &Rules,
+) -> Option<Vec<usize>> {
+    let mut fitting: Vec<usize> = (0..cards.len())
+        .filter(|at| judge(request, &cards[*at], rules) == Verdict::Fits)
+        .collect();
+    if fitting.len() < request.count {
+        return None;
+    }
+    if !request.is_whole() {
+        prefer_cappable(&mut fitting, cards, request.count);
+    }
+    let policy = request.policy.unwrap_or(rules.policy);
+    fitting.sort_by(|a, b| rank(&cards[*a], &cards[*b], policy, rules));
+
+    let ranked_indices: Vec<u32> = fitting.iter().map(|at| cards[*at].gpu.index).collect();
+    let ranks = topology::closest(&ranked_indices, request.count, links);
+    let mut chosen: Vec<usize> = ranks.into_iter().map(|rank| fitting[rank]).collect();
+    sort_in_pci_order(&mut chosen, cards);
+    Some(chosen)
+}
+
+/// A share goes where the driver can cap it, if enough such cards fit.
+fn prefer_cappable(fitting: &mut Vec<usize>, cards: &[Card], count: usize) {
+    let cappable = fitting.iter().filter(|at| cards[**at].gpu.cappable);
+    if cappable.count() >= count {
+        fitting.retain(|at| cards[*at].gpu.cappable);
+    }
+}
+
+/// The better card comes first.
+fn rank(a: &Card, b: &Card, policy: Policy, rules: &Rules) -> Ordering {
+    let by_room = match policy {
+        Policy::Spread => b.room(rules).cmp(&a.room(rules)),
+        Policy::Pack => a.room(rules).cmp(&b.room(rules)),
+    };
+    let by_utilization = a
+        .gpu
+        .utilization
+        .unwrap_or(0)
+        .cmp(&b.gpu.utilization.unwrap_or(0));
+    by_room
+        .then(by_utilization)
+        .then(a.gpu.index.cmp(&b.gpu.index))
+}
+
+fn sort_in_pci_order(chosen: &mut [usize], cards: &[Card]) {
+    // NVML's indices follow PCI order too, so they stand in when an address is unknown.
+    chosen.sort_by_key(|at| cards[*at].gpu.index);
+    if chosen.iter().all(|at| cards[*at].gpu.pci.is_some()) {
+        chosen.sort_by_key(|at| &cards[*at].gpu.pci);
+    }
+}
+
+/// Whether the request would fit if `change` were made to every card.
+pub fn fits_if(
+    request: &Request,
+    cards: &[Card],
+    rules: &Rules,
+    change: fn(&Card) -> Card,
+) -> bool {
+    let fitting = cards
+        .iter()
+        .filter(|card| judge(request, &change(card), rules) == Verdict::Fits);
+    fitting.count() >= request.count
+}
+
+/// How many GPUs the request amounts to on the chosen cards.
+pub fn worth(request: &Request, chosen: &[usize], cards: &[Card]) -> f64 {
+    chosen
+        .iter()
+        .map(|at| cards[*at].gpu.capacity)
+        .map(|capacity| request.share.on(capacity).over(capacity))
+        .sum()
+}
+
+/// Whether `worth` is within `quota`, allowing for the rounding of its sum.
+pub fn is_within(quota: Option<f64>, worth: f64) -> bool {
+    quota.is_none_or(|quota| worth <= quota + 1e-9)
+}

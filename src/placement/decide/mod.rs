@@ -1,0 +1,280 @@
+//! The answer to one request. A start, the queue, `explain` and the cluster all ask here.
+
+#[cfg(test)]
+mod tests;
+
+use super::choose::{choose, fits_if, is_within, worth};
+use super::judge::{Verdict, judge};
+use super::{Card, Occupancy};
+use crate::model::gpu::{Gpu, GpuUuid};
+use crate::model::lease::LimitKind;
+use crate::model::request::{Fallback, Request, Selector};
+use crate::model::units::Bytes;
+
+/// A request, with all that a decision needs to know about whoever makes it.
+#[derive(Clone, Copy, Debug)]
+pub struct Admission<'a> {
+    pub request: &'a Request,
+    pub uid: u32,
+    pub quota: Option<f64>,
+    pub capping: Capping,
+    pub patience: Patience,
+    /// The queue or the scheduler chose the CPU fallback. Placing again would jump the queue.
+    pub sent_to_cpu: bool,
+}
+
+impl<'a> Admission<'a> {
+    /// For a container that root starts now, with no quota.
+    pub fn new(request: &'a Request) -> Self {
+        Self {
+            request,
+            uid: 0,
+            quota: None,
+            capping: Capping::Possible,
+            patience: Patience::Spent,
+            sent_to_cpu: false,
+        }
+    }
+}
+
+/// Whether the driver could cap the workload, on a GPU that allows it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Capping {
+    Possible,
+    /// The room will be handed to a container, whose own start settles its limit.
+    Deferred,
+    /// The text says why not.
+    Impossible(&'static str),
+}
+
+/// How long the applicant can wait for room.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Patience {
+    /// It needs a final answer.
+    Spent,
+    /// It can wait a moment, for the memory of a job that has just ended.
+    Brief,
+    /// It will join the queue, if waiting could ever help.
+    MayQueue,
+    /// It is in the queue, and stays there whatever stops it for now.
+    InQueue,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Decision {
+    Grant(Placement),
+    /// There is no room, and the request allows a start with no GPU.
+    UseCpu(Denial),
+    /// The applicant should ask again later.
+    Wait(Denial),
+    Refuse(Denial),
+}
+
+/// The default has no GPU.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Placement {
+    /// In PCI order, which is the order that the workload sees.
+    pub gpus: Vec<GrantedGpu>,
+    pub limit: LimitKind,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct GrantedGpu {
+    pub gpu: Gpu,
+    pub share: Bytes,
+    /// The GPU's room before this grant.
+    pub room: Bytes,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Denial {
+    NoRoom,
+    /// The figures are in GPUs' worth.
+    Quota {
+        quota: f64,
+        held: f64,
+        wanted: f64,
+    },
+    SentToCpu,
+    /// The host requires a hard limit, and the text says why this workload cannot have one.
+    WorkloadUncappable(&'static str),
+    /// The host requires a hard limit, and no GPU that was asked for can have one.
+    GpusUncappable,
+    /// Every GPU that was asked for has a fault.
+    GpusFaulty,
+    /// The share would be too small to use on every GPU that could serve.
+    ShareTooSmall,
+    UnknownDevice(Selector),
+    /// This GPU has vanished, so an index may no longer mean the GPU that it did.
+    IndicesUncertain(GpuUuid),
+}
+
+impl Denial {
+    /// Only a lack of room leads to the CPU fallback. A mistake or a fault is always reported.
+    fn is_lack_of_room(&self) -> bool {
+        matches!(self, Self::NoRoom | Self::Quota { .. } | Self::SentToCpu)
+    }
+}
+
+pub fn decide(occupancy: &Occupancy, admission: &Admission) -> Decision {
+    let denial = match place(occupancy, admission) {
+        Ok(placement) => return Decision::Grant(placement),
+        Err(denial) => denial,
+    };
+    if should_wait(occupancy, admission, &denial) {
+        return Decision::Wait(denial);
+    }
+    if admission.request.fallback == Fallback::Cpu && denial.is_lack_of_room() {
+        return Decision::UseCpu(denial);
+    }
+    Decision::Refuse(denial)
+}
+
+fn place(occupancy: &Occupancy, admission: &Admission) -> Result<Placement, Denial> {
+    let request = admission.request;
+    if admission.sent_to_cpu {
+        return Err(Denial::SentToCpu);
+    }
+    if let Capping::Impossible(why) = admission.capping
+        && occupancy.rules.require_cap
+        && !request.is_whole()
+    {
+        return Err(Denial::WorkloadUncappable(why));
+    }
+    check_devices(occupancy, request)?;
+    let chosen = choose(
+        request,
+        &occupancy.cards,
+        &occupancy.links,
+        &occupancy.rules,
+    );
+    check_quota(occupancy, admission, chosen.as_deref())?;
+    let chosen = chosen.ok_or_else(|| why_nothing_fits(occupancy, request))?;
+
+    let mut gpus = Vec::new();
+    for card in chosen.into_iter().map(|at| &occupancy.cards[at]) {
+        gpus.push(GrantedGpu {
+            gpu: card.gpu.clone(),
+            share: request.share.on(card.gpu.capacity),
+            room: card.room(&occupancy.rules),
+        });
+    }
+    let limit = limit_kind(admission, &gpus);
+    Ok(Placement { gpus, limit })
+}
+
+fn check_devices(occupancy: &Occupancy, request: &Request) -> Result<(), Denial> {
+    if let Some(uuid) = &occupancy.vanished
+        && request.devices.iter().any(Selector::is_by_index)
+    {
+        return Err(Denial::IndicesUncertain(uuid.clone()));
+    }
+    for selector in &request.devices {
+        if !occupancy
+            .cards
+            .iter()
+            .any(|card| may_be_meant(&card.gpu, selector))
+        {
+            return Err(Denial::UnknownDevice(selector.clone()));
+        }
+    }
+    Ok(())
+}
+
+fn may_be_meant(gpu: &Gpu, selector: &Selector) -> bool {
+    if gpu.uuid.is_known() {
+        return selector.matches(gpu.index, &gpu.uuid);
+    }
+    selector.may_match(gpu.index)
+}
+
+/// The quota is checked even when nothing fits, because it would stop the request later anyway.
+fn check_quota(
+    occupancy: &Occupancy,
+    admission: &Admission,
+    chosen: Option<&[usize]>,
+) -> Result<(), Denial> {
+    let Some(quota) = admission.quota else {
+        return Ok(());
+    };
+    let wanted = match chosen {
+        Some(chosen) => Some(worth(admission.request, chosen, &occupancy.cards)),
+        None => worth_on_vacant_host(occupancy, admission.request),
+    };
+    let held = occupancy.worth_of(admission.uid);
+    match wanted {
+        Some(wanted) if !is_within(Some(quota), held + wanted) => Err(Denial::Quota {
+            quota,
+            held,
+            wanted,
+        }),
+        _ => Ok(()),
+    }
+}
+
+fn worth_on_vacant_host(occupancy: &Occupancy, request: &Request) -> Option<f64> {
+    let vacant: Vec<Card> = occupancy.cards.iter().map(Card::vacant).collect();
+    let chosen = choose(request, &vacant, &[], &occupancy.rules)?;
+    Some(worth(request, &chosen, &vacant))
+}
+
+fn why_nothing_fits(occupancy: &Occupancy, request: &Request) -> Denial {
+    let asked_for: Vec<Verdict> = occupancy
+        .cards
+        .iter()
+        .map(|card| judge(request, card, &occupancy.rules))
+        .filter(|verdict| *verdict != Verdict::NotAskedFor)
+        .collect();
+    let mut suitable = asked_for.clone();
+    suitable.retain(|verdict| verdict.is_suitable());
+
+    if are_all(&suitable, Verdict::ShareTooSmall) {
+        Denial::ShareTooSmall
+    } else if are_all(&asked_for, Verdict::Faulty) {
+        Denial::GpusFaulty
+    } else if suitable.is_empty() && asked_for.contains(&Verdict::Uncappable) {
+        Denial::GpusUncappable
+    } else {
+        Denial::NoRoom
+    }
+}
+
+/// An empty list gives `false`.
+fn are_all(verdicts: &[Verdict], expected: Verdict) -> bool {
+    !verdicts.is_empty() && verdicts.iter().all(|verdict| *verdict == expected)
+}
+
+fn limit_kind(admission: &Admission, gpus: &[GrantedGpu]) -> LimitKind {
+    if admission.request.is_whole() {
+        return LimitKind::Whole;
+    }
+    if admission.capping == Capping::Possible && gpus.iter().all(|granted| granted.gpu.cappable) {
+        return LimitKind::Hard;
+    }
+    LimitKind::Advisory
+}
+
+fn should_wait(occupancy: &Occupancy, admission: &Admission, denial: &Denial) -> bool {
+    let request = admission.request;
+    match admission.patience {
+        Patience::Spent => false,
+        Patience::Brief => {
+            *denial == Denial::NoRoom
+                && fits_if(request, &occupancy.cards, &occupancy.rules, Card::settled)
+        }
+        Patience::MayQueue => waiting_could_help(occupancy, request, denial),
+        Patience::InQueue => true,
+    }
+}
+
+pub(super) fn waiting_could_help(
+    occupancy: &Occupancy,
+    request: &Request,
+    denial: &Denial,
+) -> bool {
+    match denial {
+        Denial::NoRoom => fits_if(request, &occupancy.cards, &occupancy.rules, Card::vacant),
+        Denial::Quota { quota, wanted, .. } => is_within(Some(*quota), *wanted),
+        _ => false,
+    }
+}

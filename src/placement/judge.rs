@@ -1,0 +1,222 @@
+//! Whether one card can take one request.
+
+use super::Card;
+use crate::model::request::{Request, Share};
+use crate::model::rules::Rules;
+use crate::model::units::Bytes;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Fits,
+    /// `tfgpu.devices` leaves it out.
+    NotAskedFor,
+    Faulty,
+    OtherModel,
+    /// The host requires a hard limit, and this GPU cannot have one.
+    Uncappable,
+    CardTooSmall,
+    ShareTooSmall,
+    Cordoned,
+    /// It has a whole lease, or is in use in exclusive mode.
+    Taken,
+    /// A whole GPU was asked for, and this one is in use.
+    NotIdle,
+    NoRoom,
+    /// The share fits, but less than `min_free` is free.
+    LittleFree,
+    /// The request fits, but someone in the queue comes first.
+    Awaited,
+}
+
+impl Verdict {
+    /// Whether the card could serve the request, at this size or at another.
+    pub fn is_suitable(self) -> bool {
+        !matches!(
+            self,
+            Self::NotAskedFor | Self::Faulty | Self::OtherModel | Self::Uncappable
+        )
+    }
+}
+
+pub fn judge(request: &Request, card: &Card, rules: &Rules) -> Verdict {
+    lasting_obstacle(request, card, rules)
+        .or_else(|| passing_obstacle(request, card, rules))
+        .unwrap_or(Verdict::Fits)
+}
+
+/// What would stop the request even on an idle host.
+fn lasting_obstacle(request: &Request, card: &Card, rules: &Rules) -> Option<Verdict> {
+    let gpu = &card.gpu;
+    let mut selectors = request.devices.iter();
+    if !request.devices.is_empty() && !selectors.any(|named| named.matches(gpu.index, &gpu.uuid)) {
+        return Some(Verdict::NotAskedFor);
+    }
+    if !gpu.is_healthy() {
+        return Some(Verdict::Faulty);
+    }
+    if let Some(model) = &request.model
+        && !gpu.name.to_lowercase().contains(model)
+    {
+        return Some(Verdict::OtherModel);
+    }
+    // The checks below need figures that were never read from an unopened GPU.
+    if gpu.unopened {
+        return Some(Verdict::Cordoned);
+    }
+    if rules.require_cap && !gpu.cappable && !request.is_whole() {
+        return Some(Verdict::Uncappable);
+    }
+    let share = request.share.on(gpu.capacity);
+    if share.max(request.min_free.unwrap_or_default()) > gpu.capacity {
+        return Some(Verdict::CardTooSmall);
+    }
+    if share < rules.least_share() && !request.is_whole() {
+        return Some(Verdict::ShareTooSmall);
+    }
+    None
+}
+
+/// What stops the request for now.
+fn passing_obstacle(request: &Request, card: &Card, rules: &Rules) -> Option<Verdict> {
+    if card.cordon.is_some() {
+        return Some(Verdict::Cordoned);
+    }
+    if card.is_taken(rules) {
+        return Some(Verdict::Taken);
+    }
+    if request.is_whole() {
+        // With `tfgpu.min-free`, a whole GPU may have some use outside tfgpu.
+        let outside_use_matters = request.min_free.is_none() && card.extra(rules) > Bytes::ZERO;
+        if !card.claims.is_empty() || outside_use_matters {
+            return Some(Verdict::NotIdle);
+        }
+    } else if request.share.on(card.gpu.capacity) > card.room(rules) {
+        return Some(Verdict::NoRoom);
+    }
+    if card.gpu.free() < free_needed(request, card, rules) {
+        return Some(Verdict::LittleFree);
+    }
+    if card.awaited_by.is_some() {
+        return Some(Verdict::Awaited);
+    }
+    None
+}
+
+/// How much memory must be free on the card at this moment.
+pub fn free_needed(request: &Request, card: &Card, rules: &Rules) -> Bytes {
+    let share = request.share.on(card.gpu.capacity);
+    request.min_free.unwrap_or(rules.min_free.min(share))
+}
+
+/// The largest share that a new request could have on the card now, or zero.
+pub fn largest_share(card: &Card, rules: &Rules) -> Bytes {
+    let mut size = card.room(rules);
+    if card.gpu.free() < rules.min_free {
+        size = size.min(card.gpu.free());
+    }
+    let request = Request {
+        share: Share::Memory(size),
+        ..Request::default()
+    };
+    match judge(&request, card, rules) {
+        Verdict::Fits => size.floor_mib(),
+        _ => Bytes::ZERO,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::fault::Fault;
+    use crate::testing::{cards, request, use_outside};
+
+    type Change = fn(&mut Card);
+
+    fn changed(change: Change) -> Card {
+        let mut card = cards(&[16_000]).remove(0);
+        change(&mut card);
+        card
+    }
+
+    #[test]
+    fn each_obstacle_has_its_verdict() {
+        let cases: [(&str, Change, Verdict); 14] = [
+            ("fraction=0.5", |_| {}, Verdict::Fits),
+            ("devices=1", |_| {}, Verdict::NotAskedFor),
+            (
+                "count=1",
+                |card| card.gpu.fault = Some(Fault::new("", "")),
+                Verdict::Faulty,
+            ),
+            ("model=H100", |_| {}, Verdict::OtherModel),
+            ("memory=17G", |_| {}, Verdict::CardTooSmall),
+            ("memory=575M", |_| {}, Verdict::ShareTooSmall),
+            ("memory=576M", |_| {}, Verdict::Fits),
+            (
+                "count=1",
+                |card| card.cordon = Some(String::new()),
+                Verdict::Cordoned,
+            ),
+            (
+                "memory=17G",
+                |card| card.gpu.unopened = true,
+                Verdict::Cordoned,
+            ),
+            (
+                "memory=1G",
+                |card| card.claim(&request("count=1"), None),
+                Verdict::Taken,
+            ),
+            ("count=1", |card| use_outside(card, 1000), Verdict::NotIdle),
+            (
+                "fraction=0.5",
+                |card| use_outside(card, 8001),
+                Verdict::NoRoom,
+            ),
+            (
+                "memory=1G min-free=9G",
+                |card| use_outside(card, 8000),
+                Verdict::LittleFree,
+            ),
+            (
+                "count=1",
+                |card| card.awaited_by = Some(0),
+                Verdict::Awaited,
+            ),
+        ];
+        for (text, change, expected) in cases {
+            let verdict = judge(&request(text), &changed(change), &Rules::default());
+            assert_eq!(verdict, expected, "{text}");
+        }
+    }
+
+    #[test]
+    fn where_a_cap_is_required_an_uncappable_gpu_goes_only_whole() {
+        let rules = Rules {
+            require_cap: true,
+            ..Rules::default()
+        };
+        let card = changed(|_| {});
+        assert_eq!(
+            judge(&request("fraction=0.5"), &card, &rules),
+            Verdict::Uncappable
+        );
+        assert_eq!(largest_share(&card, &rules), Bytes::ZERO);
+        assert_eq!(judge(&request("count=1"), &card, &rules), Verdict::Fits);
+    }
+
+    #[test]
+    fn the_largest_share_is_the_room_unless_that_is_too_small_to_use() {
+        let cases: [(Change, u64); 3] = [
+            (|_| {}, 16_000),
+            (|card| use_outside(card, 15_424), 576),
+            (|card| use_outside(card, 15_425), 0),
+        ];
+        for (change, expected) in cases {
+            assert_eq!(
+                largest_share(&changed(change), &Rules::default()),
+                Bytes::mib(expected)
+            );
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! One line for each GPU that a request asked for: its state, and who causes that.
+
+use super::{LeaseName, Refusal, cap_obstacle};
+use crate::placement::Card;
+use crate::placement::judge::{Verdict, free_needed};
+use crate::text::{self, excerpt};
+
+const MOST_LEASES_NAMED: usize = 2;
+
+#[derive(PartialEq)]
+struct Description {
+    /// A word or two.
+    state: String,
+    reason: String,
+}
+
+/// Neighbouring GPUs with the same description.
+struct Row {
+    first: u32,
+    last: u32,
+    description: Description,
+}
+
+impl Row {
+    fn render(&self, state_width: usize) -> String {
+        let indices = if self.first == self.last {
+            self.first.to_string()
+        } else {
+            format!("{}-{}", self.first, self.last)
+        };
+        let Description { state, reason } = &self.description;
+        let line = format!("GPU {indices:<4} {state:<state_width$}  {reason}");
+        line.trim_end().to_owned()
+    }
+}
+
+impl Refusal<'_> {
+    pub fn rows(&self) -> Vec<String> {
+        let mut rows: Vec<Row> = Vec::new();
+        for card in &self.occupancy.cards {
+            let index = card.gpu.index;
+            let Some(description) = self.describe(card) else {
+                continue;
+            };
+            match rows.last_mut() {
+                Some(row) if row.last + 1 == index && row.description == description => {
+                    row.last = index
+                }
+                _ => rows.push(Row {
+                    first: index,
+                    last: index,
+                    description,
+                }),
+            }
+        }
+        let widths = rows.iter().map(|row| row.description.state.len());
+        let width = widths.max().unwrap_or(0);
+        rows.iter().map(|row| row.render(width)).collect()
+    }
+
+    /// `None` for a GPU that was not asked for.
+    fn describe(&self, card: &Card) -> Option<Description> {
+        let gpu = &card.gpu;
+        let rules = &self.occupancy.rules;
+        let room = format!("{} room", card.room(rules));
+        let free = format!("{} free", gpu.free());
+        let (state, reason) = match self.verdict(card) {
+            Verdict::NotAskedFor => return None,
+            Verdict::Fits => ("fits", room),
+            Verdict::Faulty => ("unusable", gpu.fault.as_ref()?.to_string()),
+            Verdict::OtherModel => ("other model", excerpt(&gpu.name)),
+            Verdict::Uncappable => ("no hard limit", cap_obstacle(card).reason),
+            Verdict::CardTooSmall => ("too small", format!("it has {} in all", gpu.capacity)),
+            Verdict::ShareTooSmall => (
+                "share too small",
+                format!("the least is {}", rules.least_share()),
+            ),
+            Verdict::Cordoned => (
+                "cordoned",
+                excerpt(card.cordon.as_deref().unwrap_or_default()),
+            ),
+            Verdict::Taken if gpu.exclusive => {
+                ("taken", format!("exclusive mode: {}", self.occupants(card)))
+            }
+            Verdict::Taken => ("taken", self.occupants(card)),
+            Verdict::NotIdle | Verdict::NoRoom => (room.as_str(), self.occupants(card)),
+            Verdict::LittleFree => {
+                let needed = free_needed(self.request, card, rules);
+                (
+                    free.as_str(),
+                    format!("{needed} must be free: {}", self.occupants(card)),
+                )
+            }
+            Verdict::Awaited => {
+                let waiter = self.lease_name(card.awaited_by);
+                let age = text::age(waiter.age_seconds);
+                ("held", format!("for {}, waiting {age}", waiter.label))
+            }
+        };
+        let state = state.to_owned();
+        Some(Description { state, reason })
+    }
+
+    fn lease_name(&self, position: Option<usize>) -> LeaseName {
+        let name = position.and_then(|at| self.names.leases.get(at));
+        name.cloned().unwrap_or_default()
+    }
+
+    /// Names whoever takes more than they were given, or else those who have leases.
+    fn occupants(&self, card: &Card) -> String {
+        let slight = self.occupancy.rules.idle_below;
+        if let Some(worst) = card.claims.iter().max_by_key(|claim| claim.overrun())
+            && worst.overrun() > slight
+            && worst.overrun() >= card.outside
+        {
+            let label = self.lease_name(worst.lease).label;
+            return format!("{label} is {} over its share", worst.overrun());
+        }
+        if card.outside > slight || card.claims.is_empty() {
+            return self.outside_use(card);
+        }
+        self.leases_on(card)
+    }
+
+    fn outside_use(&self, card: &Card) -> String {
+        let Some(largest) = card.outsiders.first() else {
+            return format!("{} is in use outside tfgpu", card.outside);
+        };
+        let who = self
+            .names
+            .outsiders
+            .get(&largest.pid)
+            .cloned()
+            .unwrap_or_default();
+        let used = largest.used.unwrap_or(card.outside);
+        let others = and_more(card.outsiders.len() - 1);
+        format!("{who} uses {used} outside tfgpu{others}")
+    }
+
+    fn leases_on(&self, card: &Card) -> String {
+        if let [only] = card.claims[..] {
+            let name = self.lease_name(only.lease);
+            return format!("{}, {}", name.label, text::age(name.age_seconds));
+        }
+        let named = card.claims.iter().take(MOST_LEASES_NAMED);
+        let labels = text::join(named.map(|claim| self.lease_name(claim.lease).label), ", ");
+        labels + &and_more(card.claims.len().saturating_sub(MOST_LEASES_NAMED))
+    }
+}
+
+fn and_more(count: usize) -> String {
+    if count == 0 {
+        return String::new();
+    }
+    format!(" (+{count} more)")
+}

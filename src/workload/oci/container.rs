@@ -1,0 +1,213 @@
+//! Whether a container asks for a GPU, which is told without parsing all of its spec.
+
+use super::{hooks, json};
+use crate::error::{Error, Result};
+use crate::model::gpu::GpuUuid;
+use crate::model::lease::LeaseId;
+use crate::model::request::{DEFAULT_CONTAINER, Request, own_key};
+use crate::text::excerpt;
+use serde::Deserialize;
+use serde_json::Value;
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+// Each pair is containerd's name for an annotation, and then CRI-O's.
+const CONTAINER_TYPE: [&str; 2] = [
+    "io.kubernetes.cri.container-type",
+    "io.kubernetes.cri-o.ContainerType",
+];
+const CONTAINER_NAME: [&str; 2] = [
+    "io.kubernetes.cri.container-name",
+    "io.kubernetes.container.name",
+];
+const POD_UID: [&str; 2] = ["io.kubernetes.cri.sandbox-uid", "io.kubernetes.pod.uid"];
+const POD_NAME: [&str; 2] = ["io.kubernetes.cri.sandbox-name", "io.kubernetes.pod.name"];
+const POD_NAMESPACE: [&str; 2] = [
+    "io.kubernetes.cri.sandbox-namespace",
+    "io.kubernetes.pod.namespace",
+];
+
+/// A container that asks for a GPU.
+#[derive(Clone, Debug)]
+pub struct GpuContainer {
+    pub request: Request,
+    /// Its name within its pod.
+    pub name_in_pod: Option<String>,
+    pub pod_uid: Option<String>,
+    /// As `namespace/pod/container`.
+    pub pod_path: Option<String>,
+    /// The lease that an earlier pass through tfgpu took.
+    pub lease: Option<LeaseId>,
+    pub has_cgroup: bool,
+}
+
+impl GpuContainer {
+    /// `None` for a container that must pass through untouched.
+    pub fn of(spec: &[u8]) -> Result<Option<Self>> {
+        match Outline::parse(spec) {
+            Ok(outline) => outline.gpu_container(),
+            Err(error) if mentions_tfgpu(spec) => Err(error),
+            // A strange spec that does not concern tfgpu is for the runtime to judge.
+            Err(_) => Ok(None),
+        }
+    }
+
+    /// The GPUs that the cluster's scheduler chose for it.
+    pub fn assigned_gpus(&self) -> Option<&[GpuUuid]> {
+        self.request
+            .assigned
+            .as_ref()?
+            .gpus_of(self.name_in_pod.as_ref()?)
+    }
+}
+
+fn mentions_tfgpu(spec: &[u8]) -> bool {
+    const START_OF_KEY: &[u8] = b"\"tfgpu.";
+    spec.windows(START_OF_KEY.len())
+        .any(|text| text.eq_ignore_ascii_case(START_OF_KEY))
+}
+
+/// The few fields that are needed. The parser skips all others.
+#[derive(Deserialize)]
+struct Outline {
+    annotations: Option<BTreeMap<String, Value>>,
+    #[serde(default)]
+    hooks: Value,
+    linux: Option<Linux>,
+}
+
+#[derive(Deserialize)]
+struct Linux {
+    #[serde(default, rename = "cgroupsPath")]
+    cgroups_path: Value,
+}
+
+impl Outline {
+    fn parse(spec: &[u8]) -> Result<Self> {
+        json::check_value_count(spec)?;
+        serde_json::from_slice(spec).map_err(json::invalid)
+    }
+
+    /// The value of the first of these annotations that is there.
+    fn annotation(&self, names: &[&str]) -> Option<&str> {
+        let annotations = self.annotations.as_ref()?;
+        names
+            .iter()
+            .find_map(|name| annotations.get(*name)?.as_str())
+    }
+
+    fn gpu_container(&self) -> Result<Option<GpuContainer>> {
+        if self.annotation(&CONTAINER_TYPE) == Some("sandbox") {
+            return Ok(None);
+        }
+        let Some(request) = self.request()? else {
+            return Ok(None);
+        };
+        if !self.is_covered_by(&request)? {
+            return Ok(None);
+        }
+        let cgroup = self
+            .linux
+            .as_ref()
+            .and_then(|linux| linux.cgroups_path.as_str());
+        Ok(Some(GpuContainer {
+            request,
+            name_in_pod: self.annotation(&CONTAINER_NAME).map(String::from),
+            pod_uid: self.annotation(&POD_UID).map(String::from),
+            pod_path: self.pod_path(),
+            lease: hooks::lease_in(&self.hooks),
+            has_cgroup: cgroup.is_some_and(|path| !path.is_empty()),
+        }))
+    }
+
+    fn request(&self) -> Result<Option<Request>> {
+        let annotations = self.annotations.iter().flatten();
+        let own = annotations.filter(|(name, _)| own_key(name).is_some());
+        Request::from_annotations(own.map(|(name, value)| (name, as_text(value))))
+    }
+
+    /// A pod's annotations reach all of its containers, but the request may be for only some.
+    fn is_covered_by(&self, request: &Request) -> Result<bool> {
+        let Some(name) = self.annotation(&CONTAINER_NAME) else {
+            if request.containers.is_empty() {
+                return Ok(true);
+            }
+            return Err(Error::request(format!(
+                "tfgpu.containers={} needs a Kubernetes pod, and the engine gave this container no name",
+                excerpt(&request.containers.join(","))
+            ))
+            .with_remedy("leave it out"));
+        };
+        // A container that joined the pod after it was scheduled, as with `kubectl debug`, has no room.
+        let assignment = request.assigned.as_ref();
+        let joined_later = assignment.is_some_and(|assigned| assigned.gpus_of(name).is_none());
+        Ok(request.covers(name, self.annotation(&[DEFAULT_CONTAINER])) && !joined_later)
+    }
+
+    fn pod_path(&self) -> Option<String> {
+        let namespace = self.annotation(&POD_NAMESPACE)?;
+        let pod = self.annotation(&POD_NAME)?;
+        let container = self.annotation(&CONTAINER_NAME)?;
+        Some(format!("{namespace}/{pod}/{container}"))
+    }
+}
+
+/// A spec that was written by hand may have a bare number as an annotation's value.
+fn as_text(value: &Value) -> Cow<'_, str> {
+    match value {
+        Value::String(text) => text.into(),
+        other => other.to_string().into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    fn asks(annotations: Value) -> bool {
+        let spec = json!({"annotations": annotations}).to_string();
+        GpuContainer::of(spec.as_bytes()).unwrap().is_some()
+    }
+
+    #[test]
+    fn only_the_containers_that_a_request_covers_ask_for_a_gpu() {
+        let name = CONTAINER_NAME[0];
+        for (annotations, expected) in [
+            (json!({"tfgpu.count": 1}), true),
+            (json!({"other": "1"}), false),
+            (
+                json!({"tfgpu.count": "1", CONTAINER_TYPE[1]: "sandbox"}),
+                false,
+            ),
+            (
+                json!({"tfgpu.count": "1", name: "main", DEFAULT_CONTAINER: "main"}),
+                true,
+            ),
+            (
+                json!({"tfgpu.count": "1", name: "logs", DEFAULT_CONTAINER: "main"}),
+                false,
+            ),
+            (
+                json!({"tfgpu.count": "1", name: "logs", "tfgpu.containers": "main"}),
+                false,
+            ),
+            (
+                json!({"tfgpu.count": "1", name: "debug", "tfgpu.assigned": "main=GPU-a"}),
+                false,
+            ),
+        ] {
+            assert_eq!(asks(annotations.clone()), expected, "{annotations}");
+        }
+    }
+
+    #[test]
+    fn a_broken_spec_is_refused_only_if_it_mentions_tfgpu() {
+        assert!(
+            GpuContainer::of(br#"{"annotations": {"a""#)
+                .unwrap()
+                .is_none()
+        );
+        assert!(GpuContainer::of(br#"{"annotations": {"tfgpu.count""#).is_err());
+    }
+}

@@ -1,0 +1,92 @@
+//! The env of an OCI process: the container's own, or one for `exec`.
+
+use super::json::array;
+use crate::error::Result;
+use crate::text::join;
+use crate::workload::{Env, MOUNT_POINT};
+use serde_json::Value;
+use std::path::Path;
+
+/// The variables that tfgpu adds a directory to.
+const SEARCH_PATHS: [&str; 2] = ["PYTHONPATH", "LD_LIBRARY_PATH"];
+
+pub fn apply_env(process: &mut Value, env: &Env) -> Result<()> {
+    let entries = array(process, &["env"])?;
+    for (key, value) in env.changes(|key| current_value(entries, key)) {
+        entries.retain(|entry| value_of(entry, key).is_none());
+        if let Some(value) = value {
+            entries.push(format!("{key}={value}").into());
+        }
+    }
+    Ok(())
+}
+
+/// If a variable is set twice, runtimes take the last value.
+fn current_value<'a>(entries: &'a [Value], key: &str) -> Option<&'a str> {
+    entries.iter().rev().find_map(|entry| value_of(entry, key))
+}
+
+/// `None` if the entry sets another variable.
+fn value_of<'a>(entry: &'a Value, key: &str) -> Option<&'a str> {
+    entry.as_str()?.strip_prefix(key)?.strip_prefix('=')
+}
+
+pub fn remove_own_search_paths(process: &mut Value) {
+    if let Some(Value::Array(entries)) = process.get_mut("env") {
+        entries.retain_mut(remove_own_folders);
+    }
+}
+
+/// Returns whether anything of the entry is left.
+fn remove_own_folders(entry: &mut Value) -> bool {
+    for key in SEARCH_PATHS {
+        let Some(search_path) = value_of(entry, key) else {
+            continue;
+        };
+        let others = search_path
+            .split(':')
+            .filter(|folder| !Path::new(folder).starts_with(MOUNT_POINT));
+        if others.clone().next().is_none() {
+            return false;
+        }
+        *entry = format!("{key}={}", join(others, ":")).into();
+    }
+    true
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    #[test]
+    fn each_variable_is_set_once_and_the_others_keep_their_order() {
+        let env = Env {
+            set: vec![("A".into(), "new".into())],
+            unset: vec!["B".into()],
+            prepend: vec![("P".into(), "/t".into())],
+            ..Env::default()
+        };
+        let mut process =
+            json!({"env": ["A=1", "AB=2", "B=3", "P=/first", "P=/last", "C=4", "A=5"]});
+        apply_env(&mut process, &env).unwrap();
+        assert_eq!(
+            process["env"],
+            json!(["AB=2", "C=4", "A=new", "P=/t:/last"])
+        );
+    }
+
+    #[test]
+    fn an_earlier_starts_directories_are_taken_out() {
+        let mut process = json!({"env": [
+            "PYTHONPATH=/run/tfgpu/python:/app",
+            "LD_LIBRARY_PATH=/run/tfgpu/lib",
+            "PATH=/run/tfgpu/bin",
+        ]});
+        remove_own_search_paths(&mut process);
+        assert_eq!(
+            process["env"],
+            json!(["PYTHONPATH=/app", "PATH=/run/tfgpu/bin"])
+        );
+    }
+}
