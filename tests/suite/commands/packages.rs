@@ -72,6 +72,9 @@ fn the_deb_gives_a_working_host_and_leaves_none_of_itself() {
             files_in(&command("rpm -qpl").arg(package("rpm")).ok())
         );
         assert!(installed.contains("/usr/share/man/man1/tfgpu-run.1.gz"));
+        // RHEL 9 has glibc 2.34.
+        let needs = command("rpm -qpR").arg(package("rpm")).ok();
+        assert_has(&needs, "glibc >= 2.34\n");
         std::fs::copy(host.config_path(), "/etc/tfgpu/config.toml").unwrap();
         let quarter = "--annotation tfgpu.fraction=0.25";
         assert_has(
