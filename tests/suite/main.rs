@@ -10,6 +10,7 @@ mod engines;
 mod gpus;
 mod hardware;
 mod harness;
+mod layers;
 mod ledger;
 mod start;
 mod upgrade;
