@@ -143,6 +143,20 @@ fn an_engine_that_is_not_wired_is_found() {
 }
 
 #[test]
+fn an_engines_file_that_is_not_utf_8_gets_a_real_remedy() {
+    for (engine, file) in [
+        ("docker", "etc/docker/daemon.json"),
+        ("containerd", "etc/containerd/config.toml"),
+        ("cri-o", "etc/crio/crio.conf"),
+        ("podman", "etc/containers/containers.conf"),
+    ] {
+        assert_found(&format!("{engine} fail save it as UTF-8"), |host| {
+            write(host.path("root").join(file), b"\xff\xfe{\0}\0")
+        });
+    }
+}
+
+#[test]
 fn a_precreate_hook_that_would_stop_cri_o_is_found() {
     let hook = read(repo("hooks/podman/tfgpu.json"));
     assert_found("hooks fail keep it in a folder", |host| {

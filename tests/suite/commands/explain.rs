@@ -47,3 +47,18 @@ fn it_says_when_a_request_would_fall_back_to_the_cpu() {
 fn it_refuses_a_gpu_that_the_host_lacks() {
     explain("--devices 7").exits(exit::INVALID);
 }
+
+#[test]
+fn where_a_cap_is_required_and_impossible_explain_status_and_a_start_agree() {
+    let host = Host::new(1);
+    host.configure("enforce = 'require'");
+    let explained = host.tfgpu("explain --fraction 0.25").run();
+    assert_has(&explained.exits(exit::HOST_FAULT), "requires a hard limit");
+    host.ask("fraction=0.25").exits(exit::HOST_FAULT);
+    assert_has(
+        &host.tfgpu("status").ok(),
+        "Available now: 1 whole GPU, and no share",
+    );
+    host.tfgpu("explain --count 1").ok();
+    host.grant("count=1");
+}

@@ -23,6 +23,22 @@ fn a_released_waiter_gives_up() {
 }
 
 #[test]
+fn a_released_waiter_with_a_fallback_does_not_start_its_command() {
+    let host = Host::new(1);
+    let _running = host.job("");
+    let mut waiter = host.job("--wait 5m --fallback cpu");
+    release(&host, &host.status()["waiters"][0], "").ok();
+    until("it has ended, or taken a lease", || {
+        !waiter.is_running() || host.leases().len() > 1
+    });
+    assert_eq!(host.leases().len(), 1);
+    assert_has(
+        &waiter.finish().exits(exit::NO_ROOM),
+        "place in the queue was released",
+    );
+}
+
+#[test]
 fn a_stuck_lease_is_ended() {
     let host = Host::new(1);
     host.grant("count=1");

@@ -172,3 +172,19 @@ fn memory_of_a_job_that_just_ended_gets_a_second_reading() {
     host.grant("fraction=0.5");
     assert_eq!(readings(&host), 2);
 }
+
+#[test]
+fn a_job_that_uses_a_gpu_outside_its_lease_is_not_waited_for_as_if_it_had_ended() {
+    let mut host = Host::new(2);
+    let job = host.job("--fraction 0.25 --devices 0");
+    host.set_processes(0, &[(job.pid(), 1000)]);
+    host.set_processes(1, &[(job.pid(), 70_000)]);
+    host.driver_quirk(Quirk::LogsCalls);
+    let refusal = host.ask("fraction=0.5;count=2").exits(exit::NO_ROOM);
+    assert_has(&refusal, "sleep) uses 68.3GiB outside tfgpu");
+    let readings = host
+        .nvml_calls()
+        .into_iter()
+        .filter(|call| call.contains("Init"));
+    assert_eq!(readings.count(), 1);
+}

@@ -89,6 +89,33 @@ fn a_suspended_waiter_is_passed_over_and_runs_once_it_continues() {
 }
 
 #[test]
+fn a_waiters_record_has_its_policy() {
+    let host = Host::new(1);
+    let _running = host.job("");
+    let _waiter = host.job("--fraction 0.5 --policy pack --wait 5m");
+    let expected = json(r#"{"fraction": "0.5", "policy": "pack"}"#);
+    assert_eq!(host.status()["waiters"][0]["request"], expected);
+}
+
+#[test]
+fn a_waiter_with_a_setting_from_a_newer_release_keeps_its_turn() {
+    let host = Host::new(1);
+    let _running = host.job("--fraction 0.25");
+    let _waiter = host.job("--count 1 --wait 5m");
+    let id = host.status()["waiters"][0]["id"].clone();
+    let path = host.path(&format!("state/{}.lease", id.as_str().unwrap()));
+    let mut record = json(&read(&path));
+    record["request"]["priority"] = "high".into();
+    // The waiter reads its own record all the time, so that must change in one step.
+    write(host.path("edited"), record.to_string());
+    std::fs::rename(host.path("edited"), path).unwrap();
+    assert_has(
+        &host.ask("fraction=0.25").exits(exit::NO_ROOM),
+        "earlier requests are waiting",
+    );
+}
+
+#[test]
 fn a_waiter_leaves_on_ctrl_c_or_death() {
     let host = Host::new(1);
     let _running = host.job("");

@@ -97,3 +97,21 @@ fn a_newer_formats_record_takes_its_gpus_whole_and_is_never_removed() {
     assert_eq!(host.chosen("count=1"), [0]);
     assert!(host.record_path(&spec).exists());
 }
+
+#[test]
+fn a_live_record_with_an_unknown_value_keeps_its_gpus_until_its_process_ends() {
+    for (field, value) in [("limit", "capped"), ("state", "paused")] {
+        let host = Host::new(2);
+        let (spec, container) = host.start("fraction=0.25");
+        host.edit_record(&spec, |record| record[field] = value.into());
+        assert_has(
+            &host.ask("fraction=0.1;devices=0").exits(exit::NO_ROOM),
+            "(unreadable)",
+        );
+        assert_eq!(host.status()["whole_gpus"], 1);
+
+        drop(container);
+        assert_eq!(host.chosen("count=2"), [0, 1]);
+        assert_has(host.status()["ignored"][0].as_str().unwrap(), value);
+    }
+}
