@@ -17,7 +17,7 @@ use crate::host::gpus::Scope;
 use crate::host::logging;
 use crate::host::users::Identity;
 use crate::ledger::reader::Reader;
-use crate::model::gpu::Inventory;
+use crate::model::state::HostState;
 use crate::placement::{Decision, Occupancy, Patience, Placement, decide};
 use crate::workload::Edits;
 use std::thread;
@@ -38,10 +38,11 @@ pub struct Started<'a> {
     pub edits: Edits,
 }
 
+#[expect(clippy::large_enum_variant, reason = "it is never stored")]
 enum Attempt<'a> {
-    Started(Box<Started<'a>>),
-    /// The applicant should try again later. These are the GPUs as they were read.
-    NotYet(Inventory),
+    Started(Started<'a>),
+    /// The applicant should try again later. This is the host as it was read.
+    NotYet(HostState),
 }
 
 impl<'a> Allocator<'a> {
@@ -57,7 +58,7 @@ impl<'a> Allocator<'a> {
     /// Takes room now, or refuses.
     pub fn start(&self, applicant: &Applicant) -> Result<Started<'_>> {
         if let Attempt::Started(started) = self.attempt(applicant, Patience::Brief)? {
-            return Ok(*started);
+            return Ok(started);
         }
         thread::sleep(SETTLING_TIME);
         self.last_attempt(applicant)
@@ -65,17 +66,18 @@ impl<'a> Allocator<'a> {
 
     fn last_attempt(&self, applicant: &Applicant) -> Result<Started<'_>> {
         match self.attempt(applicant, Patience::Spent)? {
-            Attempt::Started(started) => Ok(*started),
+            Attempt::Started(started) => Ok(started),
+            // `decide` never has an applicant wait whose patience is spent.
             Attempt::NotYet(_) => Err(Error::no_room("there is no room yet")),
         }
     }
 
     fn attempt(&self, applicant: &Applicant, patience: Patience) -> Result<Attempt<'_>> {
-        // Read. The driver is slow and can fail, so it comes before the lock and before any room is taken.
+        // Read. All that is slow, or can fail for want of the driver, comes before the lock.
         let scope = Scope::decision(&applicant.request).making_nodes();
-        let inventory = self.reader.inventory(scope)?;
-        let target = Target::read(&applicant.workload, &self.reader, &inventory)?;
-        let (lock, state) = self.reader.lock_and_read(inventory)?;
+        let state = self.reader.read(scope)?;
+        let target = Target::read(&applicant.workload, &self.reader, &state.inventory)?;
+        let (lock, state) = self.reader.lock(state)?;
         applicant.check_still_queued(&state.snapshot)?;
 
         // Decide.
@@ -84,7 +86,7 @@ impl<'a> Allocator<'a> {
         let placement = match decide(&occupancy, &admission) {
             Decision::Grant(placement) => placement,
             Decision::UseCpu(_) => Placement::default(),
-            Decision::Wait(_) => return Ok(Attempt::NotYet(state.inventory)),
+            Decision::Wait(_) => return Ok(Attempt::NotYet(state)),
             Decision::Refuse(denial) => {
                 drop(lock);
                 return Err(explain::refusal(&state, &occupancy, &admission, &denial));
@@ -101,7 +103,7 @@ impl<'a> Allocator<'a> {
         self.reader
             .ledger
             .write_folder(&reservation.lease.id, &edits.folder)?;
-        Ok(Attempt::Started(Box::new(Started { reservation, edits })))
+        Ok(Attempt::Started(Started { reservation, edits }))
     }
 }
 

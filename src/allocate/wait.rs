@@ -4,7 +4,6 @@ use super::applicant::released;
 use super::{Allocator, Applicant, Attempt, Started};
 use crate::error::{Error, Result};
 use crate::host::logging::OrLog;
-use crate::model::gpu::Inventory;
 use crate::model::lease::LeaseId;
 use crate::model::snapshot::{Liveness, Snapshot};
 use crate::model::state::HostState;
@@ -13,8 +12,8 @@ use log::debug;
 use std::thread;
 use std::time::{Duration, Instant};
 
-/// A waiter reads the ledger less often the further back it is, by this much for each place.
-const PAUSE_PER_PLACE: Duration = Duration::from_millis(100);
+/// A waiter reads the ledger less often the further back it is, by this much for each position.
+const PAUSE_PER_POSITION: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 /// How often a waiter reads NVML while the ledger stands still, to notice memory that others free.
 const NVML_INTERVAL: Duration = Duration::from_secs(5);
@@ -29,9 +28,9 @@ impl Allocator<'_> {
         limit: Duration,
         show: impl FnMut(usize),
     ) -> Result<Started<'_>> {
-        let inventory = match self.attempt(&applicant, Patience::MayQueue)? {
-            Attempt::Started(started) => return Ok(*started),
-            Attempt::NotYet(inventory) => inventory,
+        let state = match self.attempt(&applicant, Patience::MayQueue)? {
+            Attempt::Started(started) => return Ok(started),
+            Attempt::NotYet(state) => state,
         };
         let waiter = applicant.waiter()?;
         let id = waiter.id.clone();
@@ -42,7 +41,7 @@ impl Allocator<'_> {
         applicant.standing = Standing::Queued(waiter);
         debug!("waiting in the queue as {id}");
 
-        let outcome = self.wait_in_queue(&applicant, &id, inventory, limit, show);
+        let outcome = self.wait_in_queue(&applicant, &id, state, limit, show);
         if outcome.is_err() {
             self.reader.ledger.end(&id).or_log("leave the queue");
         }
@@ -53,12 +52,12 @@ impl Allocator<'_> {
         &self,
         applicant: &Applicant,
         id: &LeaseId,
-        inventory: Inventory,
+        state: HostState,
         limit: Duration,
         mut show: impl FnMut(usize),
     ) -> Result<Started<'_>> {
         let deadline = Instant::now() + limit;
-        let mut pacer = Pacer::new(self, inventory);
+        let mut pacer = Pacer::new(state);
         let mut shown = None;
         while Instant::now() < deadline {
             let snapshot = self.reader.ledger.snapshot()?;
@@ -69,8 +68,8 @@ impl Allocator<'_> {
             }
             if pacer.is_worth_trying(snapshot, applicant) {
                 match self.attempt(applicant, Patience::InQueue) {
-                    Ok(Attempt::Started(started)) => return Ok(*started),
-                    Ok(Attempt::NotYet(inventory)) => pacer.tried(Some(inventory)),
+                    Ok(Attempt::Started(started)) => return Ok(started),
+                    Ok(Attempt::NotYet(state)) => pacer.tried(Some(state)),
                     Err(error) if self.reader.ledger.living(id).is_none() => return Err(error),
                     // A passing fault of the host must not cost a place that took hours to reach.
                     Err(error) => {
@@ -96,13 +95,15 @@ impl Allocator<'_> {
 
 fn pause_at(position: usize) -> Duration {
     let position = position.try_into().unwrap_or(u32::MAX);
-    PAUSE_PER_PLACE.saturating_mul(position).min(LONGEST_PAUSE)
+    PAUSE_PER_POSITION
+        .saturating_mul(position)
+        .min(LONGEST_PAUSE)
 }
 
 /// Decides when a waiter reads NVML. That is slow, so it is read mainly when the leases alone would
 /// leave room.
 struct Pacer {
-    /// The GPUs as they were last read, but with no memory in use.
+    /// The host as it was last read, but with no memory in use.
     hopeful: HostState,
     records_seen: Vec<(LeaseId, Liveness)>,
     tries_left: u32,
@@ -110,14 +111,9 @@ struct Pacer {
 }
 
 impl Pacer {
-    fn new(allocator: &Allocator, inventory: Inventory) -> Self {
-        let hopeful = HostState {
-            rules: allocator.config().rules(),
-            inventory: inventory.idle(),
-            ..HostState::default()
-        };
+    fn new(state: HostState) -> Self {
         Self {
-            hopeful,
+            hopeful: state.with_idle_gpus(),
             records_seen: Vec::new(),
             tries_left: 0,
             last_try: Instant::now(),
@@ -141,13 +137,13 @@ impl Pacer {
         self.tries_left > 0 || self.last_try.elapsed() >= NVML_INTERVAL
     }
 
-    /// `inventory` is what the try read, if it got that far.
-    fn tried(&mut self, inventory: Option<Inventory>) {
+    /// `state` is what the try read, if it got that far.
+    fn tried(&mut self, state: Option<HostState>) {
         self.last_try = Instant::now();
         self.tries_left = self.tries_left.saturating_sub(1);
         // It may have a GPU that was cordoned, and so not read, when the wait began.
-        if let Some(inventory) = inventory {
-            self.hopeful.inventory = inventory.idle();
+        if let Some(state) = state {
+            self.hopeful = state.with_idle_gpus();
         }
     }
 }

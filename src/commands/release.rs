@@ -22,7 +22,7 @@ pub fn run(args: &Args, config: &Config) -> Result<Exit> {
     let ledger = Ledger::at(&config.state_dir);
     let snapshot = ledger.snapshot()?;
     let id = find_id(&snapshot, &args.lease)?;
-    if let Some(entry) = entries(&snapshot).find(|entry| entry.lease.id == *id) {
+    if let Some(entry) = snapshot.entry(id) {
         check_may_release(entry, args.force)?;
     }
     ledger.end(id)?;
@@ -30,14 +30,11 @@ pub fn run(args: &Args, config: &Config) -> Result<Exit> {
     Ok(Exit::Success)
 }
 
-fn entries(snapshot: &Snapshot) -> impl Iterator<Item = &Entry> {
-    snapshot.living.iter().chain(&snapshot.ended)
-}
-
 /// A damaged record can be released too.
 fn find_id<'a>(snapshot: &'a Snapshot, typed: &str) -> Result<&'a LeaseId> {
     let start = typed.trim().to_ascii_lowercase();
-    let matching: Vec<&LeaseId> = entries(snapshot)
+    let matching: Vec<&LeaseId> = snapshot
+        .entries()
         .map(|entry| &entry.lease.id)
         .chain(snapshot.ignored.iter().map(|file| &file.id))
         .filter(|id| !start.is_empty() && id.as_str().starts_with(&start))

@@ -33,9 +33,10 @@ impl Ledger {
 }
 
 impl Locked<'_> {
-    /// Reads the ledger, and removes the records that have ended and what killed processes left.
-    pub fn sweep(&mut self) -> Result<Snapshot> {
-        let scan = self.ledger.scan()?;
+    /// Brings `earlier` up to date. It also removes the records that have ended, and whatever killed
+    /// processes have left.
+    pub fn sweep(&mut self, earlier: &Snapshot) -> Result<Snapshot> {
+        let scan = self.ledger.scan(earlier)?;
         for entry in &scan.snapshot.ended {
             // A record of a newer format is left for its writer.
             if entry.lease.version == lease::VERSION {
@@ -54,7 +55,7 @@ impl Locked<'_> {
 
     /// Adds a lease with an empty directory, removes the record that it replaces, and unlocks.
     pub fn commit(mut self, lease: &Lease, replaced: Option<&LeaseId>) -> Result<()> {
-        // The directory comes first, while its name is still a secret.
+        // The directory is made before the record reveals its ID, so no other user can make it first.
         let folder = self.ledger.folder(&lease.id);
         files::unmasked(|| DirBuilder::new().mode(PUBLIC_FOLDER).create(folder))
             .map_err(|error| self.ledger.failure("write", &error))?;

@@ -6,7 +6,6 @@ use crate::error::Result;
 use crate::host::config::Config;
 use crate::host::gpus::{GpuSource, Scope};
 use crate::model::gpu::Inventory;
-use crate::model::snapshot::Snapshot;
 use crate::model::state::HostState;
 use log::debug;
 
@@ -33,34 +32,37 @@ impl<'a> Reader<'a> {
 
     /// Reads the whole state. It takes no lock, and changes no lease.
     pub fn read(&self, scope: Scope) -> Result<HostState> {
-        with_ledger(self.config, self.inventory(scope)?)
+        let state = with_ledger(self.config, self.inventory(scope)?)?;
+        let has_every_gpu = state.inventory.gpus.len() >= state.inventory.count;
+        if has_every_gpu || state.snapshot.waiters().next().is_none() {
+            return Ok(state);
+        }
+        // What the waiters leave over depends on the GPUs that this request does not name, too.
+        let every_gpu = Scope {
+            devices: &[],
+            ..scope
+        };
+        with_ledger(self.config, self.inventory(every_gpu)?)
     }
 
-    /// The first half of a read. It calls NVML, so it must not run under the lock.
-    pub fn inventory(&self, mut scope: Scope) -> Result<Inventory> {
-        // What the waiters leave over depends on the GPUs that this request does not name, too.
-        if scope.leaves_gpus_out() && self.ledger.snapshot()?.waiters().next().is_some() {
-            scope.devices = &[];
-        }
+    /// Reads the GPUs alone.
+    pub fn inventory(&self, scope: Scope) -> Result<Inventory> {
         let cordons = cordons::read(&self.config.data_dir)?;
         self.gpus.inventory(self.config, &cordons, scope)
     }
 
-    /// The second half of a read, for a caller that will commit. No lease can be added to the state
-    /// until the lock is dropped.
-    pub fn lock_and_read(&self, inventory: Inventory) -> Result<(Locked<'_>, HostState)> {
+    /// Takes the lock, and brings the state's records up to date. No lease can then be added until the
+    /// lock is dropped.
+    pub fn lock(&self, mut state: HostState) -> Result<(Locked<'_>, HostState)> {
         let mut locked = self.ledger.lock(self.config.lock_timeout)?;
-        let state = assemble(self.config, inventory, locked.sweep()?)?;
+        state.snapshot = locked.sweep(&state.snapshot)?;
         Ok((locked, state))
     }
 }
 
-/// The second half of a read, with no lock.
+/// Completes a state whose GPUs have been read.
 pub fn with_ledger(config: &Config, inventory: Inventory) -> Result<HostState> {
-    assemble(config, inventory, Ledger::at(&config.state_dir).snapshot()?)
-}
-
-fn assemble(config: &Config, inventory: Inventory, snapshot: Snapshot) -> Result<HostState> {
+    let snapshot = Ledger::at(&config.state_dir).snapshot()?;
     debug!(
         "read {} of {} GPUs, and {} records",
         inventory.gpus.len(),

@@ -19,8 +19,9 @@ use std::os::unix::fs::MetadataExt;
 #[derive(Default)]
 pub(super) struct Scan {
     pub snapshot: Snapshot,
-    /// These two were left by killed processes, if the scan was made under the lock.
+    /// Records that are still being written. Under the lock, only a killed writer leaves one.
     pub unfinished: Vec<LeaseId>,
+    /// Directories that have no record. Under the lock, only a killed process leaves one.
     pub orphaned_folders: Vec<LeaseId>,
 }
 
@@ -34,12 +35,13 @@ enum Found {
 
 impl Ledger {
     pub fn snapshot(&self) -> Result<Snapshot> {
-        Ok(self.scan()?.snapshot)
+        Ok(self.scan(&Snapshot::default())?.snapshot)
     }
 
     /// One record, if it is alive.
     pub fn living(&self, id: &LeaseId) -> Option<Entry> {
-        match self.find(id).or_log(format_args!("read lease {id}"))? {
+        let found = self.find(id, &Snapshot::default());
+        match found.or_log(format_args!("read lease {id}"))? {
             Found::Entry(entry) if entry.liveness != Liveness::Dead => Some(entry),
             _ => None,
         }
@@ -53,12 +55,14 @@ impl Ledger {
         }
     }
 
-    pub(super) fn scan(&self) -> Result<Scan> {
-        self.scan_files()
+    /// Reads every record. One that is unchanged since `earlier` keeps the liveness that it had then,
+    /// because judging that in `/proc` can be too slow for the lock.
+    pub(super) fn scan(&self, earlier: &Snapshot) -> Result<Scan> {
+        self.scan_files(earlier)
             .map_err(|error| self.failure("read", &error))
     }
 
-    fn scan_files(&self) -> io::Result<Scan> {
+    fn scan_files(&self, earlier: &Snapshot) -> io::Result<Scan> {
         let mut scan = Scan::default();
         let Some(listing) = files::if_exists(fs::read_dir(&self.dir))? else {
             return Ok(scan);
@@ -78,7 +82,7 @@ impl Ledger {
 
         let snapshot = &mut scan.snapshot;
         for id in records {
-            match self.find(&id)? {
+            match self.find(&id, earlier)? {
                 Found::Entry(entry) if entry.liveness == Liveness::Dead => {
                     snapshot.ended.push(entry)
                 }
@@ -95,7 +99,7 @@ impl Ledger {
     }
 
     /// An error is a fault of the host, and might hide a real lease. A fault of the file is `Damaged`.
-    fn find(&self, id: &LeaseId) -> io::Result<Found> {
+    fn find(&self, id: &LeaseId, earlier: &Snapshot) -> io::Result<Found> {
         // Anyone can put a link, a FIFO or a device here.
         let flags = OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
         let file = match open(&self.path(id, FileKind::Record), flags, Mode::empty()) {
@@ -116,16 +120,16 @@ impl Ledger {
         }
         let mut bytes = Vec::with_capacity(metadata.len().try_into().unwrap_or(0));
         file.take(metadata.len()).read_to_end(&mut bytes)?;
-        Ok(self.interpret(Record::parse(id, &bytes), &metadata))
+        Ok(self.interpret(Record::parse(id, &bytes), &metadata, earlier))
     }
 
-    fn interpret(&self, record: Record, file: &Metadata) -> Found {
+    fn interpret(&self, record: Record, file: &Metadata, earlier: &Snapshot) -> Found {
         match record {
-            Record::Valid(lease) => Found::Entry(self.entry(lease, file)),
+            Record::Valid(lease) => Found::Entry(self.entry(lease, file, earlier)),
             Record::Damaged(why) => Found::Damaged(why),
             Record::Unreadable { mut guess, why } => {
                 guess.created = file.mtime().try_into().unwrap_or(0);
-                let entry = self.entry(guess, file);
+                let entry = self.entry(guess, file, earlier);
                 // No newer program will remove a record of this format, so the admin is shown it.
                 if entry.liveness == Liveness::Dead && entry.lease.version == lease::VERSION {
                     return Found::Damaged(why);
@@ -136,13 +140,17 @@ impl Ledger {
         }
     }
 
-    fn entry(&self, mut lease: Lease, file: &Metadata) -> Entry {
+    fn entry(&self, mut lease: Lease, file: &Metadata, earlier: &Snapshot) -> Entry {
         // Only root may book a lease to someone else.
         if let Some(writer @ 1..) = self.me.host_uid(file.uid()) {
             lease.uid = writer;
         }
+        let liveness = match earlier.entry(&lease.id) {
+            Some(known) if known.lease == lease => known.liveness,
+            _ => liveness::of(&lease, self.me),
+        };
         Entry {
-            liveness: liveness::of(&lease, self.me),
+            liveness,
             own: file.uid() == self.me.euid,
             lease,
         }

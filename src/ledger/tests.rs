@@ -2,7 +2,7 @@ use super::*;
 use crate::host::process;
 use crate::model::lease::{Lease, VERSION};
 use crate::model::record::Record;
-use crate::model::snapshot::Liveness;
+use crate::model::snapshot::{Liveness, Snapshot};
 use crate::testing::{LEASE_FORMAT_1, lease_id, seeded};
 use proptest::prelude::*;
 use serde_json::Value;
@@ -61,7 +61,11 @@ fn what_a_killed_writer_left_is_swept() {
     fs::create_dir_all(ledger.folder(&lease_id()).join("lib")).unwrap();
     fs::write(ledger.path(&lease_id(), FileKind::Unfinished), "{").unwrap();
 
-    ledger.lock(TIMEOUT).unwrap().sweep().unwrap();
+    ledger
+        .lock(TIMEOUT)
+        .unwrap()
+        .sweep(&Snapshot::default())
+        .unwrap();
     let mut left: Vec<PathBuf> = files::list(&ledger.dir)
         .iter()
         .map(fs::DirEntry::path)
@@ -73,6 +77,29 @@ fn what_a_killed_writer_left_is_swept() {
             ledger.folder(&lease.id),
             ledger.path(&lease.id, FileKind::Record)
         ]
+    );
+}
+
+#[test]
+fn under_the_lock_only_a_changed_record_is_judged_again() {
+    let folder = tempfile::tempdir().unwrap();
+    let ledger = Ledger::at(folder.path());
+    let mut lease = own_lease();
+    let mut locked = ledger.lock(TIMEOUT).unwrap();
+    locked.write(&lease).unwrap();
+    // This process is running, so only the earlier snapshot can say that it is stopped.
+    let mut earlier = ledger.snapshot().unwrap();
+    earlier.living[0].liveness = Liveness::Stopped;
+    assert_eq!(
+        locked.sweep(&earlier).unwrap().living[0].liveness,
+        Liveness::Stopped
+    );
+
+    lease.name = "bound meanwhile".into();
+    locked.write(&lease).unwrap();
+    assert_eq!(
+        locked.sweep(&earlier).unwrap().living[0].liveness,
+        Liveness::Running
     );
 }
 

@@ -94,14 +94,3 @@ pub struct Inventory {
     pub gpus: Vec<Gpu>,
     pub links: Vec<Link>,
 }
-
-impl Inventory {
-    /// The same GPUs with no memory in use.
-    pub fn idle(mut self) -> Self {
-        for gpu in &mut self.gpus {
-            gpu.used = Bytes::ZERO;
-            gpu.processes = Some(Vec::new());
-        }
-        self
-    }
-}

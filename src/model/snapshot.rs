@@ -37,6 +37,19 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
+    /// The living records, and then those that have ended.
+    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.living.iter().chain(&self.ended)
+    }
+
+    pub fn entry(&self, id: &LeaseId) -> Option<&Entry> {
+        self.entries().find(|entry| entry.lease.id == *id)
+    }
+
+    pub fn is_living(&self, id: &LeaseId) -> bool {
+        self.living.iter().any(|entry| entry.lease.id == *id)
+    }
+
     /// The queue, first in line first.
     pub fn waiters(&self) -> impl Iterator<Item = &Entry> {
         self.living

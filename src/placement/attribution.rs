@@ -26,7 +26,7 @@ pub fn card(gpu: &Gpu, state: &HostState, left_out: Option<&LeaseId>) -> Card {
     let mut accounts = open_accounts(gpu, state, left_out);
     let mut hidden = Bytes::ZERO;
     for process in gpu.processes.iter().flatten() {
-        let owner = state.owners.get(&process.pid).unwrap_or(&Owner::Gone);
+        let owner = owner_of(process, state);
         if let Some(account) = account_of(owner, &mut accounts) {
             account.charge(process);
             continue;
@@ -59,6 +59,15 @@ pub fn card(gpu: &Gpu, state: &HostState, left_out: Option<&LeaseId>) -> Card {
     card.outside = of_outsiders + unowned;
     card.lingering = unowned - hidden;
     card
+}
+
+fn owner_of<'a>(process: &GpuProcess, state: &'a HostState) -> &'a Owner {
+    match state.owners.get(&process.pid) {
+        // The lease has ended since its processes were looked up.
+        Some(Owner::Lease(id)) if !state.snapshot.is_living(id) => &Owner::Gone,
+        Some(owner) => owner,
+        None => &Owner::Gone,
+    }
 }
 
 fn open_accounts<'a>(
@@ -117,6 +126,7 @@ mod tests {
 
     const LEASE_HERE: u64 = 1;
     const LEASE_ELSEWHERE: u64 = 2;
+    const ENDED_LEASE: u64 = 3;
 
     /// In MiB.
     #[derive(Debug, PartialEq)]
@@ -166,6 +176,10 @@ mod tests {
             ),
             (Owner::Outsider, division(0, 3000, 0)),
             (Owner::Hidden, division(0, 3000, 0)),
+            (
+                Owner::Lease(LeaseId::from_number(ENDED_LEASE)),
+                division(0, 3000, 3000),
+            ),
             (Owner::Gone, division(0, 3000, 3000)),
         ] {
             assert_eq!(

@@ -42,9 +42,4 @@ impl<'a> Scope<'a> {
             ..self
         }
     }
-
-    /// Only a GPU's index is known before it is read, so a UUID leaves none out.
-    pub fn leaves_gpus_out(&self) -> bool {
-        !self.devices.is_empty() && self.devices.iter().all(Selector::is_by_index)
-    }
 }
