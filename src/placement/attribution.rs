@@ -57,8 +57,16 @@ pub fn card(gpu: &Gpu, state: &HostState, left_out: Option<&LeaseId>) -> Card {
     }
     card.claims = accounts.into_iter().map(|account| account.claim).collect();
     card.outside = of_outsiders + unowned;
-    card.lingering = unowned - hidden;
+    if !has_living_process_of_unknown_size(gpu, state) {
+        card.lingering = unowned - hidden;
+    }
     card
+}
+
+/// Such a process may own all the memory that seems to have no owner.
+fn has_living_process_of_unknown_size(gpu: &Gpu, state: &HostState) -> bool {
+    let mut processes = gpu.processes.iter().flatten();
+    processes.any(|process| process.used.is_none() && *owner_of(process, state) != Owner::Gone)
 }
 
 fn owner_of<'a>(process: &GpuProcess, state: &'a HostState) -> &'a Owner {
@@ -138,6 +146,11 @@ mod tests {
 
     /// One process uses 3000 MiB of a GPU on which a lease has 2000 MiB.
     fn divide(owner: Owner, liveness: Liveness) -> Division {
+        divide_as_reported(owner, liveness, Some(Bytes::mib(3000)))
+    }
+
+    /// `reported` is the figure that NVML gives for the process.
+    fn divide_as_reported(owner: Owner, liveness: Liveness, reported: Option<Bytes>) -> Division {
         let mut state = host(&[8000, 8000]);
         state.snapshot.living = vec![bound(LEASE_HERE, 0, 2000), bound(LEASE_ELSEWHERE, 1, 2000)];
         state.snapshot.living[0].liveness = liveness;
@@ -146,7 +159,7 @@ mod tests {
             used: Bytes::mib(3000),
             processes: Some(vec![GpuProcess {
                 pid: 7,
-                used: Some(Bytes::mib(3000)),
+                used: reported,
                 computes: true,
             }]),
             ..state.inventory.gpus[0].clone()
@@ -194,6 +207,25 @@ mod tests {
     fn a_live_jobs_use_of_a_gpu_outside_its_lease_is_not_about_to_be_freed() {
         let owner = Owner::Lease(LeaseId::from_number(LEASE_ELSEWHERE));
         assert_eq!(divide(owner, Liveness::Running), division(0, 3000, 0));
+    }
+
+    #[test]
+    fn nothing_lingers_beside_a_living_process_whose_use_is_unknown() {
+        for (owner, expected) in [
+            (
+                Owner::Lease(LeaseId::from_number(LEASE_HERE)),
+                division(2000, 1000, 0),
+            ),
+            (
+                Owner::Lease(LeaseId::from_number(LEASE_ELSEWHERE)),
+                division(0, 3000, 0),
+            ),
+            (Owner::Outsider, division(0, 3000, 0)),
+            (Owner::Gone, division(0, 3000, 3000)),
+        ] {
+            let found = divide_as_reported(owner.clone(), Liveness::Running, None);
+            assert_eq!(found, expected, "{owner:?}");
+        }
     }
 
     #[test]
