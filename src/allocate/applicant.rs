@@ -9,7 +9,7 @@ use crate::ledger;
 use crate::model::lease::{self, GpuShare, Lease, State};
 use crate::model::request::Request;
 use crate::model::snapshot::Snapshot;
-use crate::placement::{Admission, Capping, Patience, Placement, Standing};
+use crate::placement::{Admission, Capping, Patience, Placement, Reach, Standing};
 use crate::text::clip;
 use crate::workload::oci::{GpuContainer, Spec};
 
@@ -140,6 +140,7 @@ impl<'a> Applicant<'a> {
             quota: self.draft.quota,
             capping: self.capping,
             patience,
+            reach: Reach::ThisHost,
             sent_to_cpu: self.sent_to_cpu,
         }
     }

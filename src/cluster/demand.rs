@@ -3,7 +3,7 @@
 use crate::error::{Error, Result};
 use crate::model::gpu::GpuUuid;
 use crate::model::request::{Assignment, DEFAULT_CONTAINER, Request};
-use crate::placement::{Admission, Decision, Denial, Occupancy, decide};
+use crate::placement::{Admission, Decision, Denial, Occupancy, Reach, decide};
 use crate::text::{excerpt, join};
 use k8s_openapi::api::core::v1::{Container, Pod, PodSpec};
 use kube::ResourceExt;
@@ -46,13 +46,17 @@ impl Demand {
         &self,
         occupancy: &'a Occupancy,
     ) -> std::result::Result<Choice, Box<Misfit<'a>>> {
+        let admission = Admission {
+            reach: Reach::Cluster,
+            ..Admission::new(&self.request)
+        };
         let mut occupancy = Cow::Borrowed(occupancy);
         let mut choice = Choice::new();
         for _ in &self.slots {
             if let Some(earlier) = choice.last() {
                 self.claim(earlier, occupancy.to_mut());
             }
-            match decide(&occupancy, &Admission::new(&self.request)) {
+            match decide(&occupancy, &admission) {
                 Decision::Grant(placement) => {
                     choice.push(
                         placement

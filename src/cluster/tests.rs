@@ -5,7 +5,7 @@ use crate::model::gpu::GpuProcess;
 use crate::model::lease::LeaseId;
 use crate::model::state::{HostState, Owner};
 use crate::model::units::Bytes;
-use crate::testing::{bound, host};
+use crate::testing::{bound, host, uuid};
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 
@@ -168,4 +168,19 @@ fn a_node_that_requires_a_cap_and_cannot_set_one_gets_no_share() {
     state.inventory.gpus[0].cappable = true;
     fleet.publish("n", published(&state, i64::MAX));
     assert!(fleet.place("n", &share).is_some());
+}
+
+#[test]
+fn a_pods_list_of_gpus_may_name_those_of_other_nodes() {
+    let mut fleet = Fleet::default();
+    fleet.publish("n", published(&host(&[8000, 8000]), i64::MAX));
+    for (devices, expected) in [
+        ("1 7", Some(uuid(1))),
+        ("GPU-ffff GPU-0000", Some(uuid(0))),
+        ("7", None),
+    ] {
+        let pod = pod(json!({"tfgpu.devices": devices, "tfgpu.containers": "main"}));
+        let choice = fleet.place("n", &demand(&pod));
+        assert_eq!(choice, expected.map(|gpu| vec![vec![gpu]]), "{devices}");
+    }
 }

@@ -14,6 +14,8 @@ mod refusal;
 mod topology;
 
 pub use card::{Card, Claim};
-pub use decide::{Admission, Capping, Decision, Denial, GrantedGpu, Patience, Placement, decide};
+pub use decide::{
+    Admission, Capping, Decision, Denial, GrantedGpu, Patience, Placement, Reach, decide,
+};
 pub use occupancy::{Occupancy, Standing};
 pub use refusal::{LeaseName, Names, Refusal};

@@ -19,6 +19,7 @@ pub struct Admission<'a> {
     pub quota: Option<f64>,
     pub capping: Capping,
     pub patience: Patience,
+    pub reach: Reach,
     /// The queue or the scheduler chose the CPU fallback. Placing again would jump the queue.
     pub sent_to_cpu: bool,
 }
@@ -32,6 +33,7 @@ impl<'a> Admission<'a> {
             quota: None,
             capping: Capping::Possible,
             patience: Patience::Spent,
+            reach: Reach::ThisHost,
             sent_to_cpu: false,
         }
     }
@@ -45,6 +47,15 @@ pub enum Capping {
     Deferred,
     /// The text says why not.
     Impossible(&'static str),
+}
+
+/// Which hosts the request is addressed to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reach {
+    /// Every GPU that it names must be here.
+    ThisHost,
+    /// A GPU that it names may be on another node.
+    Cluster,
 }
 
 /// How long the applicant can wait for room.
@@ -141,7 +152,9 @@ fn place(occupancy: &Occupancy, admission: &Admission) -> Result<Placement, Deni
     {
         return Err(Denial::WorkloadUncappable(why));
     }
-    check_devices(occupancy, request)?;
+    if admission.reach == Reach::ThisHost {
+        check_devices(occupancy, request)?;
+    }
     let chosen = choose(
         request,
         &occupancy.cards,
