@@ -191,12 +191,19 @@ pub(super) fn released() -> Error {
         .with_remedy("run it again to queue afresh")
 }
 
-fn capping_of(container: &GpuContainer) -> Capping {
+/// For a container that this user starts.
+pub(super) fn capping_for_this_user() -> Capping {
     if !Identity::current().is_root() {
         return Capping::Impossible("only root's containers can have one");
     }
-    if !container.has_cgroup {
-        return Capping::Impossible("this container has no cgroup of its own");
-    }
     Capping::Possible
+}
+
+fn capping_of(container: &GpuContainer) -> Capping {
+    match capping_for_this_user() {
+        Capping::Possible if !container.has_cgroup => {
+            Capping::Impossible("this container has no cgroup of its own")
+        }
+        capping => capping,
+    }
 }

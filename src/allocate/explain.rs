@@ -1,5 +1,6 @@
 //! Decisions in words: why a request is refused, and what it would get.
 
+use super::applicant::capping_for_this_user;
 use crate::error::{Error, Result};
 use crate::host::gpus::Scope;
 use crate::host::users::Identity;
@@ -11,7 +12,7 @@ use crate::placement::{
     Admission, Decision, Denial, Occupancy, Placement, Refusal, Standing, decide,
 };
 
-/// What a container that started now would be told.
+/// What a container that this user started now would be told.
 pub enum Forecast {
     /// It would be granted. The rows say how each GPU stands.
     Grant(Placement, Vec<String>),
@@ -27,6 +28,7 @@ pub fn forecast(reader: &Reader, request: &Request) -> Result<Forecast> {
     let admission = Admission {
         uid,
         quota: reader.config.quota_of(uid),
+        capping: capping_for_this_user(),
         ..Admission::new(request)
     };
     let occupancy = &Occupancy::new(&state, &Standing::Newcomer);

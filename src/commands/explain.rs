@@ -10,7 +10,7 @@ use crate::model::request::Request;
 use crate::placement::Placement;
 use crate::text::join;
 
-/// It exits as a start would.
+/// Its exit code is that of the decision.
 pub fn run(flags: &RequestFlags, config: &Config) -> Result<Exit> {
     let request = flags.request(&[])?;
     match forecast(&Reader::new(config)?, &request)? {

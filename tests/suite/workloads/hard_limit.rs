@@ -5,6 +5,7 @@
 use crate::support::engines::*;
 use crate::support::*;
 use serde_json::Value;
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 
 const QUARTER: &str = "--annotation tfgpu.fraction=0.25";
@@ -217,29 +218,52 @@ fn a_gpu_without_persistence_mode_is_never_capped() {
     });
 }
 
-#[test]
-fn where_a_cap_is_required_a_gpu_that_can_have_none_has_no_room_for_a_share() {
+/// Two GPUs, of which only the second can be capped. A job has that one.
+fn host_whose_cappable_gpu_is_taken() -> (Host, Background) {
     let mut host = Host::new(2);
     host.offer_caps("misc");
     host.configure("enforce = 'require'");
     host.quirk(0, Quirk::NoPersistenceMode);
     let whole = host.job("--devices 1");
+    (host, whole)
+}
+
+#[test]
+#[ignore = "needs root"]
+fn where_a_cap_is_required_a_gpu_that_can_have_none_has_no_room_for_a_share() {
+    let (host, _whole) = host_whose_cappable_gpu_is_taken();
+    let explain = |flags| host.tfgpu("explain").words(flags).run();
     assert_has(
-        &host
-            .tfgpu("explain --fraction 0.25")
-            .run()
-            .exits(exit::NO_ROOM),
+        &explain("--fraction 0.25").exits(exit::NO_ROOM),
         "no hard limit  GPU 0 is not in persistence mode",
     );
     assert_has(
-        &host
-            .tfgpu("explain --fraction 0.25 --devices 0")
-            .run()
-            .exits(exit::HOST_FAULT),
+        &explain("--fraction 0.25 --devices 0").exits(exit::HOST_FAULT),
         "requires a hard limit",
     );
-    assert_has(&host.tfgpu("explain --count 1").ok(), "of GPU 0");
+    assert_has(&explain("--count 1").ok(), "of GPU 0");
+}
 
+#[test]
+fn where_a_cap_is_required_explain_refuses_a_share_to_a_user_who_is_not_root() {
+    const NOBODY: u32 = 65534;
+    let mut host = Host::new(1);
+    host.offer_caps("misc");
+    host.configure("enforce = 'require'");
+    command("cp").arg(TFGPU).arg(host.path("tfgpu")).ok();
+    let mut explain = host.program(host.path("tfgpu"), "explain --fraction 0.25");
+    if nix::unistd::geteuid().is_root() {
+        explain.uid(NOBODY).gid(NOBODY);
+    }
+    assert_has(
+        &explain.run().exits(exit::HOST_FAULT),
+        "only root's containers can have one",
+    );
+}
+
+#[test]
+fn where_a_cap_is_required_a_waiter_waits_for_a_gpu_that_can_have_one() {
+    let (host, whole) = host_whose_cappable_gpu_is_taken();
     write_program(
         host.path("podman"),
         "#!/bin/sh\ncat \"${0%/*}\"/state/*.lease",
