@@ -6,12 +6,15 @@ use crate::host::logging::OrLog;
 use crate::model::driver::{CUDA, HostFile};
 use elf::endian::AnyEndian;
 use elf::file::Class;
+use elf::segment::ProgramHeader;
 use elf::{ElfStream, abi};
+use std::ffi::CStr;
 use std::fs::{self, File};
 use std::path::Path;
 
 /// The one library of the driver that does not have the driver's version in its name.
 const NVVM_70: &str = "libnvidia-nvvm70.so.";
+const MAX_SONAME_BYTES: u64 = 256;
 
 pub fn find(driver: &Driver, version: &str) -> Result<Vec<HostFile>> {
     let beside_nvml = driver.library_folder();
@@ -55,28 +58,49 @@ fn libraries_in(folder: &Path, suffix: &str) -> Result<Vec<HostFile>> {
     Ok(found)
 }
 
+type Library = ElfStream<AnyEndian, File>;
+type ElfResult<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
 /// `None` for a library that has no SONAME. Anything but a 64-bit library is an error.
-fn soname(path: &Path) -> std::result::Result<Option<String>, Box<dyn std::error::Error>> {
-    let mut library = ElfStream::<AnyEndian, _>::open_stream(File::open(path)?)?;
+fn soname(path: &Path) -> ElfResult<Option<String>> {
+    let mut library = Library::open_stream(File::open(path)?)?;
     if library.ehdr.class != Class::ELF64 {
         return Err("it is not 64-bit".into());
     }
-    let dynamic = library.dynamic()?.ok_or("it has no dynamic section")?;
-    let Some(entry) = dynamic.iter().find(|entry| entry.d_tag == abi::DT_SONAME) else {
+    let Some(offset) = dynamic_entry(&mut library, abi::DT_SONAME)? else {
         return Ok(None);
     };
-    let sections = library.section_headers();
-    let dynamic_section = sections
-        .iter()
-        .find(|section| section.sh_type == abi::SHT_DYNAMIC);
-    let strings = dynamic_section.and_then(|section| sections.get(section.sh_link as usize));
-    let strings = *strings.ok_or("it has no table of names")?;
-    let name = library
-        .section_data_as_strtab(&strings)?
-        .get(entry.d_val().try_into()?)?;
+    let names = dynamic_entry(&mut library, abi::DT_STRTAB)?.ok_or("it has no table of names")?;
+    let name = string_at(&mut library, names.saturating_add(offset))?;
     // The name becomes a path in the container.
     if !name.starts_with("lib") || name.contains('/') {
         return Err("its SONAME is not the name of a library".into());
     }
-    Ok(Some(name.to_owned()))
+    Ok(Some(name))
+}
+
+fn dynamic_entry(library: &mut Library, tag: i64) -> ElfResult<Option<u64>> {
+    let table = library.dynamic()?.ok_or("it is not a shared library")?;
+    let entry = table.iter().find(|entry| entry.d_tag == tag);
+    Ok(entry.map(|entry| entry.d_val()))
+}
+
+/// The string that is loaded at `address`. This goes by segments, because sections may be stripped.
+fn string_at(library: &mut Library, address: u64) -> ElfResult<String> {
+    let mut segments = library.segments().iter();
+    let segment = segments.find(|segment| is_loaded_from(segment, address));
+    let segment = *segment.ok_or("its SONAME is outside the file")?;
+    let skipped = address - segment.p_vaddr;
+    let piece = ProgramHeader {
+        p_offset: segment.p_offset.saturating_add(skipped),
+        p_filesz: MAX_SONAME_BYTES.min(segment.p_filesz - skipped),
+        ..segment
+    };
+    let string = CStr::from_bytes_until_nul(library.segment_data(&piece)?)?;
+    Ok(string.to_str()?.to_owned())
+}
+
+fn is_loaded_from(segment: &ProgramHeader, address: u64) -> bool {
+    let addresses = segment.p_vaddr..segment.p_vaddr.saturating_add(segment.p_filesz);
+    segment.p_type == abi::PT_LOAD && addresses.contains(&address)
 }

@@ -174,8 +174,25 @@ fn debians_real_nvml_says_that_the_driver_is_not_loaded() {
     if nix::unistd::geteuid().is_root() {
         status.uid(NOBODY).gid(NOBODY);
     }
+    let control_node = std::path::Path::new("/dev/nvidiactl");
+    let was_there = control_node.exists();
     assert_has(
         &status.run().exits(exit::HOST_FAULT),
         "the NVIDIA driver is not loaded",
     );
+    assert_eq!(control_node.exists(), was_there);
+}
+
+#[test]
+fn a_library_whose_section_headers_were_stripped_is_found() {
+    // Where an ELF64 header has the offset of its section headers, and their count and names' index.
+    const SECTION_FIELDS: [std::ops::Range<usize>; 2] = [0x28..0x30, 0x3c..0x40];
+    let host = Host::new(1);
+    let libcuda = host.nvml_folder.join("libcuda.so.1");
+    let mut bytes = std::fs::read(&libcuda).unwrap();
+    for field in SECTION_FIELDS {
+        bytes[field].fill(0);
+    }
+    write(libcuda, bytes);
+    assert!(paths_in(&host.grant("count=1")).contains(&"/run/tfgpu/lib/libcuda.so.1"));
 }
