@@ -172,7 +172,10 @@ fn read_input() -> Result<Vec<u8>> {
 }
 
 fn read_state() -> Result<ContainerState> {
-    serde_json::from_slice(&read_input()?).map_err(|error| {
+    let input = read_input()?;
+    // The state repeats the spec's annotations, so it has the spec's limits.
+    oci::check_value_count(&input)?;
+    serde_json::from_slice(&input).map_err(|error| {
         Error::request(format!(
             "standard input is not a container's state ({error})"
         ))

@@ -61,10 +61,20 @@ impl GpuContainer {
     }
 }
 
+/// Looks for a key of tfgpu's in a spec that cannot be parsed.
 fn mentions_tfgpu(spec: &[u8]) -> bool {
-    const START_OF_KEY: &[u8] = b"\"tfgpu.";
-    spec.windows(START_OF_KEY.len())
-        .any(|text| text.eq_ignore_ascii_case(START_OF_KEY))
+    let mut pieces = spec.split(|byte| *byte == b'"').peekable();
+    while let Some(piece) = pieces.next() {
+        // A key is followed by a colon, unless the spec is cut off there.
+        let after = pieces
+            .peek()
+            .map_or(&[][..], |after| after.trim_ascii_start());
+        let is_key = after.is_empty() || after.starts_with(b":");
+        if is_key && str::from_utf8(piece).is_ok_and(|name| own_key(name).is_some()) {
+            return true;
+        }
+    }
+    false
 }
 
 /// The few fields that are needed. The parser skips all others.
@@ -202,12 +212,22 @@ mod tests {
     }
 
     #[test]
-    fn a_broken_spec_is_refused_only_if_it_mentions_tfgpu() {
-        assert!(
-            GpuContainer::of(br#"{"annotations": {"a""#)
-                .unwrap()
-                .is_none()
-        );
-        assert!(GpuContainer::of(br#"{"annotations": {"tfgpu.count""#).is_err());
+    fn a_broken_spec_is_refused_only_if_it_has_a_key_of_tfgpus() {
+        for (spec, is_refused) in [
+            (r#"{"annotations": {"a""#, false),
+            (
+                r#"{"hostname": "tfgpu.example.com", "annotations": {"a""#,
+                false,
+            ),
+            (r#"{"annotations": {"tfgpu.count""#, true),
+            (r#"{"annotations": {" TFGPU.count" : "1", "#, true),
+        ] {
+            let asks = GpuContainer::of(spec.as_bytes()).map(|container| container.is_some());
+            assert_eq!(
+                asks.ok(),
+                if is_refused { None } else { Some(false) },
+                "{spec}"
+            );
+        }
     }
 }
