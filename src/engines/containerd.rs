@@ -4,7 +4,6 @@ use super::{RUNTIME_NAME, Root, toml, wrapper_in};
 use crate::error::Result;
 use crate::host::logging::OrLog;
 use crate::model::request::DEFAULT_CONTAINER;
-use crate::model::units::Parsed;
 use std::path::Path;
 use toml_edit::{Array, DocumentMut, Item, TableLike, value};
 
@@ -69,13 +68,13 @@ impl Settings {
         toml::lookup(&self.main, &path(&self.main, setting))
     }
 
-    fn table(&mut self, setting: &[&str]) -> Parsed<&mut dyn TableLike> {
+    fn table(&mut self, setting: &[&str]) -> std::result::Result<&mut dyn TableLike, String> {
         let path = path(&self.main, setting);
         toml::table(&mut self.main, &path)
     }
 
     /// The main file's new text.
-    fn wired(mut self, current: &str, wrapper: &str) -> Parsed<String> {
+    fn wired(mut self, current: &str, wrapper: &str) -> std::result::Result<String, String> {
         if is_cri_off(&self.main) {
             return Err("disabled_plugins lists cri, so it runs no pods".into());
         }
@@ -101,7 +100,7 @@ impl Settings {
     }
 
     /// Keeps whatever the admin has already set for it.
-    fn add_runtime(&mut self, wrapper: &str) -> Parsed<()> {
+    fn add_runtime(&mut self, wrapper: &str) -> std::result::Result<(), String> {
         let default = toml::string(self.last(&[DEFAULT_RUNTIME])).unwrap_or("runc".into());
         let systemd = self
             .last(&["runtimes", &default, "options", "SystemdCgroup"])

@@ -1,10 +1,9 @@
 //! Helpers for the engines' TOML files, which are edited with their comments and layout kept.
 
-use crate::model::units::Parsed;
 use crate::text::line_at;
 use toml_edit::{DocumentMut, Item, Table, TableLike, TomlError};
 
-pub fn parse(text: &str) -> Parsed<DocumentMut> {
+pub fn parse(text: &str) -> Result<DocumentMut, String> {
     text.parse().map_err(|error: TomlError| {
         let line = line_at(text, error.span().map_or(0, |span| span.start));
         format!("line {line}: {}", error.message().trim())
@@ -42,7 +41,10 @@ pub fn existing_table<'a>(
 }
 
 /// The table at `path`, which is made if it is absent.
-pub fn table<'a>(document: &'a mut DocumentMut, path: &[&str]) -> Parsed<&'a mut dyn TableLike> {
+pub fn table<'a>(
+    document: &'a mut DocumentMut,
+    path: &[&str],
+) -> Result<&'a mut dyn TableLike, String> {
     let mut table: &mut dyn TableLike = document.as_table_mut();
     for key in path {
         if !table.contains_key(key) {

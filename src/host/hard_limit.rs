@@ -101,8 +101,7 @@ fn change(
     how: fn(&GpuShare) -> Change,
 ) -> Result<(), Failure> {
     let driver = Driver::find(&config.driver_root).map_err(Failure::Driver)?;
-    let controller =
-        controller(&driver, config).map_err(|fault| Failure::Driver(Error::host(fault.reason)))?;
+    let controller = controller(&driver, config).map_err(|fault| Failure::Driver(fault.into()))?;
     let folder = controller
         .enable(&config.cgroup_root, cgroup)
         .map_err(Failure::Controller)?;

@@ -1,6 +1,6 @@
 //! The GPUs that the admin has taken out of service. Each has a file, which outlasts a reboot.
 
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result};
 use crate::host::files::{self, Durability, PUBLIC_FILE};
 use crate::host::logging::OrLog;
 use crate::model::state::Cordons;
@@ -25,16 +25,22 @@ fn folder(data_dir: &Path) -> PathBuf {
 
 pub fn read(data_dir: &Path) -> Result<Cordons> {
     let folder = folder(data_dir);
-    let doing = format_args!(
-        "read the cordons in {}, which every user must be able to",
-        folder.display()
-    );
+    read_folder(&folder).map_err(|error| {
+        Error::host(format!(
+            "cannot read the cordons in {} ({error})",
+            folder.display()
+        ))
+        .with_remedy("every user of tfgpu must be able to read them")
+    })
+}
+
+fn read_folder(folder: &Path) -> io::Result<Cordons> {
     let mut cordons = Cordons::default();
-    let Some(listing) = files::if_exists(fs::read_dir(&folder)).context(doing)? else {
+    let Some(listing) = files::if_exists(fs::read_dir(folder))? else {
         return Ok(cordons);
     };
     for file in listing {
-        let file = file.context(doing)?;
+        let file = file?;
         // A GPU is cordoned if its file exists, even if the file cannot be parsed.
         let reason =
             read_reason(&file.path()).or_log(format_args!("read {}", file.path().display()));

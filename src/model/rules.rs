@@ -1,7 +1,7 @@
 //! The host's settings that decide where a request fits.
 
 use super::request::Policy;
-use super::units::{self, Bytes, Parsed};
+use super::units::{self, Bytes, Invalid, Parsed};
 use std::collections::BTreeMap;
 
 /// The least memory that a framework is left with beside the context's reserve. It must not be
@@ -83,7 +83,7 @@ impl ContextReserve {
         }
         match Bytes::parse(text) {
             Ok(size) => Ok(Self::Fixed(size)),
-            Err(why) => Err(format!("{why}, or \"auto\"")),
+            Err(Invalid { why, remedy }) => Err(Invalid::new(why, remedy + ", or \"auto\"")),
         }
     }
 

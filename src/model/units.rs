@@ -1,14 +1,43 @@
 //! Sizes, exact ratios, durations and booleans, read as people type them.
-//!
-//! A parser's error is the second half of a sentence whose first half names the setting.
 
+use crate::error::Error;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::iter::Sum;
 use std::ops;
 use std::time::Duration;
 
-pub type Parsed<T> = Result<T, String>;
+pub type Parsed<T> = Result<T, Invalid>;
+
+/// Why a value cannot be used.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Invalid {
+    /// The second half of a sentence whose first half names the setting and its value.
+    pub why: String,
+    pub remedy: String,
+}
+
+impl Invalid {
+    pub fn new(why: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self {
+            why: why.into(),
+            remedy: remedy.into(),
+        }
+    }
+
+    /// `setting` is the first half of the sentence.
+    pub fn into_error(self, setting: &str) -> Error {
+        Error::request(format!("{setting} {}", self.why)).with_remedy(self.remedy)
+    }
+}
+
+impl fmt::Display for Invalid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.why, self.remedy)
+    }
+}
+
+impl std::error::Error for Invalid {}
 
 /// An amount of memory. Arithmetic saturates, because some of the numbers are untrusted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -35,24 +64,27 @@ impl Bytes {
     }
 
     pub fn parse(text: &str) -> Parsed<Self> {
-        const NOT_A_SIZE: &str = "is not a size: write it like 8GiB or 512MiB";
         let text = text.trim();
         let unit = text.trim_start_matches(|c: char| matches!(c, '0'..='9' | '.' | ','));
         let number = &text[..text.len() - unit.len()];
         let unit = unit.trim();
 
-        let value = Ratio::decimal(number).ok_or(NOT_A_SIZE)?;
+        let value = Ratio::decimal(number).ok_or_else(not_a_size)?;
         if unit.is_empty() && !value.is_zero() {
-            return Err(format!("has no unit: write {number}GiB or {number}MiB"));
+            return Err(Invalid::new(
+                "has no unit",
+                format!("write {number}GiB or {number}MiB"),
+            ));
         }
-        let one = Self::unit(unit).ok_or(NOT_A_SIZE)?;
+        let one = Self::unit(unit).ok_or_else(not_a_size)?;
         // The comma in 1,024 may separate thousands or decimals.
         if let Some((whole, part)) = number.split_once(',')
             && part.len() == 3
             && whole.bytes().any(|digit| digit != b'0')
         {
-            return Err(format!(
-                "is ambiguous: write {whole}{part}{unit} or {whole}.{part}{unit}"
+            return Err(Invalid::new(
+                "is ambiguous",
+                format!("write {whole}{part}{unit} or {whole}.{part}{unit}"),
             ));
         }
         Ok(value.of(one))
@@ -69,6 +101,10 @@ impl Bytes {
             _ => None,
         }
     }
+}
+
+fn not_a_size() -> Invalid {
+    Invalid::new("is not a size", "write it like 8GiB or 512MiB")
 }
 
 /// Rounds down, so that a size which a message offers really fits.
@@ -193,9 +229,12 @@ fn greatest_common_divisor(a: u128, b: u128) -> u128 {
 pub fn duration(text: &str) -> Parsed<Duration> {
     // The text is put in lower case, so that 2M is minutes and not months.
     let parsed = humantime::parse_duration(&text.trim().to_ascii_lowercase())
-        .map_err(|_| "is not a duration: write it like 30s, 2m or 1h 30m")?;
+        .map_err(|_| Invalid::new("is not a duration", "write it like 30s, 2m or 1h 30m"))?;
     if parsed.is_zero() || parsed > Duration::from_secs(365 * 86_400) {
-        return Err("is out of range: it must be above zero and at most 365 days".into());
+        return Err(Invalid::new(
+            "is out of range",
+            "it must be above zero and at most 365 days",
+        ));
     }
     Ok(parsed)
 }
@@ -204,7 +243,7 @@ pub fn boolean(text: &str) -> Parsed<bool> {
     match text.to_ascii_lowercase().as_str() {
         "true" | "yes" | "y" | "on" | "1" => Ok(true),
         "false" | "no" | "n" | "off" | "0" => Ok(false),
-        _ => Err("is not yes or no: write true or false".into()),
+        _ => Err(Invalid::new("is not yes or no", "write true or false")),
     }
 }
 
@@ -216,7 +255,7 @@ pub fn choice<T: Copy>(text: &str, options: &[(&str, T)]) -> Parsed<T> {
         }
     }
     let names = crate::text::join(options.iter().map(|(name, _)| name), " or ");
-    Err(format!("is not a choice: write {names}"))
+    Err(Invalid::new("is not a choice", format!("write {names}")))
 }
 
 #[cfg(test)]
@@ -227,11 +266,12 @@ mod tests {
     fn only_a_known_unit_is_repeated_in_a_refusal() {
         assert_eq!(
             Bytes::parse("1,024\nMiB"),
-            Err("is ambiguous: write 1024MiB or 1.024MiB".into())
+            Err(Invalid::new("is ambiguous", "write 1024MiB or 1.024MiB"))
         );
         assert!(
             Bytes::parse("1,024x\ny")
                 .unwrap_err()
+                .why
                 .starts_with("is not a size")
         );
     }
@@ -259,11 +299,11 @@ mod tests {
     #[test]
     fn doubtful_sizes_are_refused() {
         assert_eq!(
-            Bytes::parse("8").unwrap_err(),
+            Bytes::parse("8").unwrap_err().to_string(),
             "has no unit: write 8GiB or 8MiB"
         );
         assert_eq!(
-            Bytes::parse("1,024MiB").unwrap_err(),
+            Bytes::parse("1,024MiB").unwrap_err().to_string(),
             "is ambiguous: write 1024MiB or 1.024MiB"
         );
         for text in [

@@ -2,7 +2,7 @@
 
 use super::plan::{FileKind, Plan};
 use crate::engines::{Engine, PACKAGED, Root, relocated};
-use crate::error::{Context, Result};
+use crate::error::{Error, Result};
 use crate::host::programs::{self, is_program};
 use std::fs;
 
@@ -67,8 +67,10 @@ pub fn place_programs(plan: &mut Plan) -> Result<&'static str> {
     }
     for name in PROGRAMS {
         let source = own.with_file_name(name);
-        let doing = format_args!("read {}, which belongs beside tfgpu", source.display());
-        let program = fs::read(&source).context(doing)?;
+        let program = fs::read(&source).map_err(|error| {
+            Error::host(format!("cannot read {} ({error})", source.display()))
+                .with_remedy("it belongs beside tfgpu")
+        })?;
         plan.set(&format!("{LOCAL}/{name}"), Some(program), FileKind::Program)?;
     }
     Ok(LOCAL)

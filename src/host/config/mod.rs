@@ -93,7 +93,11 @@ impl Config {
         if let Err(mistake) = parse::apply(&mut config, &content) {
             let path = path_or_default(named).display();
             let line = text::line_at(&content, mistake.offset);
-            return Err(Error::host(format!("{path} line {line}: {}", mistake.text)));
+            let summary = format!("{path} line {line}: {}", mistake.error.summary);
+            return Err(Error {
+                remedy: mistake.error.remedy,
+                ..Error::host(summary)
+            });
         }
         Ok(config)
     }
@@ -106,7 +110,8 @@ impl Config {
         }
         let mut config = Self::default();
         for line in read(named).unwrap_or_default().lines() {
-            parse::apply(&mut config, line).or_log("use a line of the config file");
+            let applied = parse::apply(&mut config, line).map_err(|mistake| mistake.error);
+            applied.or_log("use a line of the config file");
         }
         config
     }

@@ -1,26 +1,20 @@
 //! Reads the config file's TOML as people write it: in any letter case, with `-` or `_` in keys.
 
 use super::{Config, KEYS};
+use crate::error::Error;
 use crate::host::logging::LogLevel;
 use crate::model::request::Policy;
 use crate::model::rules::{ContextReserve, Enforce};
-use crate::model::units::{self, Bytes, Parsed, Ratio};
+use crate::model::units::{self, Bytes, Invalid, Parsed, Ratio};
 use crate::text::{self, excerpt};
 use std::collections::BTreeSet;
-use std::fmt;
 use std::path::PathBuf;
 use toml_edit::{Document, Item, TableLike, Value};
 
 pub struct Mistake {
     /// Where in the file it is, in bytes.
     pub offset: usize,
-    pub text: String,
-}
-
-impl fmt::Display for Mistake {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.text)
-    }
+    pub error: Error,
 }
 
 /// One value in the file, with the keys that lead to it.
@@ -32,13 +26,12 @@ struct Setting<'a> {
 
 enum Rejection {
     UnknownKey,
-    /// The second half of a sentence about the value.
-    BadValue(String),
+    BadValue(Invalid),
 }
 
-impl From<String> for Rejection {
-    fn from(why: String) -> Self {
-        Self::BadValue(why)
+impl From<Invalid> for Rejection {
+    fn from(invalid: Invalid) -> Self {
+        Self::BadValue(invalid)
     }
 }
 
@@ -46,13 +39,13 @@ impl From<String> for Rejection {
 pub fn apply(config: &mut Config, content: &str) -> Result<(), Mistake> {
     let document = Document::parse(content).map_err(|error| Mistake {
         offset: error.span().map_or(0, |span| span.start),
-        text: format!("{}: each line is key = \"value\"", error.message().trim()),
+        error: Error::host(error.message().trim()).with_remedy("each line is key = \"value\""),
     })?;
     let mut seen = BTreeSet::new();
     for setting in settings(document.as_table(), &[]) {
-        apply_setting(config, &setting, &mut seen).map_err(|text| Mistake {
+        apply_setting(config, &setting, &mut seen).map_err(|error| Mistake {
             offset: setting.offset,
-            text,
+            error,
         })?;
     }
     Ok(())
@@ -79,32 +72,37 @@ fn apply_setting(
     config: &mut Config,
     setting: &Setting,
     seen: &mut BTreeSet<String>,
-) -> Result<(), String> {
+) -> Result<(), Error> {
     let typed = excerpt(&setting.path.join("."));
     let Some(value) = as_text(setting.item) else {
-        let kind = setting.item.type_name();
-        return Err(format!(
-            "{typed} is of type {kind}: give one value, in quotes"
-        ));
+        let summary = format!("{typed} is of type {}", setting.item.type_name());
+        return Err(Error::host(summary).with_remedy("give one value, in quotes"));
     };
     let key = setting.path[0].to_ascii_lowercase().replace('-', "_");
     let outcome = match &setting.path[1..] {
-        [] if !seen.insert(key.clone()) => return Err(format!("{key} is set twice: keep one")),
+        [] if !seen.insert(key.clone()) => {
+            return Err(Error::host(format!("{key} is set twice")).with_remedy("keep one"));
+        }
         [] => set(config, &key, &value),
         below if key == "quota" => set_quota(config, below, &value),
         _ => Err(Rejection::UnknownKey),
     };
     outcome.map_err(|rejection| match rejection {
-        Rejection::BadValue(why) => format!("{typed} = \"{}\" {why}", excerpt(&value)),
-        Rejection::UnknownKey if key == "quota" => format!(
-            "unknown key {typed}: [quota] takes default, [quota.users] takes names, and other \
-             keys go above both"
-        ),
+        Rejection::BadValue(invalid) => {
+            invalid.into_error(&format!("{typed} = \"{}\"", excerpt(&value)))
+        }
         Rejection::UnknownKey => {
-            let nearest = text::nearest(&key, KEYS);
-            format!("unknown key {typed}: did you mean {nearest}?")
+            Error::host(format!("unknown key {typed}")).with_remedy(instead_of(&key))
         }
     })
+}
+
+fn instead_of(unknown_key: &str) -> String {
+    if unknown_key == "quota" {
+        return "[quota] takes default, [quota.users] takes names, and other keys go above both"
+            .into();
+    }
+    format!("did you mean {}?", text::nearest(unknown_key, KEYS))
 }
 
 /// A number or boolean is read like the same thing in quotes.
@@ -154,7 +152,7 @@ fn set_quota(config: &mut Config, path: &[&str], value: &str) -> Result<(), Reje
 
 fn absolute_path(text: &str) -> Parsed<PathBuf> {
     if !text.starts_with('/') || text.contains(char::is_control) {
-        return Err("is not an absolute path: start it with /".into());
+        return Err(Invalid::new("is not an absolute path", "start it with /"));
     }
     Ok(text.into())
 }
@@ -176,6 +174,9 @@ fn quota(text: &str) -> Parsed<Option<f64>> {
     }
     match Ratio::parse(text) {
         Some(worth) => Ok(Some(worth.to_f64())),
-        None => Err("is not a number of GPUs: write it like 2, 0.5 or \"unlimited\"".into()),
+        None => Err(Invalid::new(
+            "is not a number of GPUs",
+            "write it like 2, 0.5 or \"unlimited\"",
+        )),
     }
 }

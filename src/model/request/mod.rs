@@ -14,7 +14,7 @@ pub use values::{Fallback, Policy, Share};
 
 use super::gpu::GpuUuid;
 use super::lease::LeaseId;
-use super::units::{self, Bytes, Parsed};
+use super::units::{self, Bytes, Invalid, Parsed};
 use crate::error::{Error, Result};
 use crate::text::{self, excerpt};
 use std::collections::BTreeMap;
@@ -82,8 +82,8 @@ impl Request {
     pub fn from_settings(typed: Settings) -> Result<Self> {
         let mut request = Self::default();
         for (key, value) in typed.iter() {
-            if let Err(why) = request.set(key, value) {
-                return Err(Error::request(format!("{key}={} {why}", excerpt(value))));
+            if let Err(invalid) = request.set(key, value) {
+                return Err(invalid.into_error(&format!("{key}={}", excerpt(value))));
             }
         }
         if typed.get(Key::Fraction).is_some() && typed.get(Key::Memory).is_some() {
@@ -103,16 +103,18 @@ impl Request {
     pub fn from_record(record: &BTreeMap<String, String>) -> Self {
         let mut request = Self::default();
         for (name, value) in record {
-            if let Ok(key) = Key::parse(name) {
-                request.set(key, value).unwrap_or_default();
-            }
+            let Ok(key) = Key::parse(name) else {
+                continue;
+            };
+            // A value that is refused leaves the request as it was.
+            drop(request.set(key, value));
         }
         request
     }
 
     fn set(&mut self, key: Key, value: &str) -> Parsed<()> {
         if value.is_empty() {
-            return Err("has no value: give it one, or leave it out".into());
+            return Err(Invalid::new("has no value", "give it one, or leave it out"));
         }
         match key {
             Key::Fraction => self.share = values::fraction(value)?,

@@ -1,7 +1,7 @@
 //! Names a GPU the way that `nvidia-smi` shows it.
 
 use crate::model::gpu::GpuUuid;
-use crate::model::units::Parsed;
+use crate::model::units::{Invalid, Parsed};
 use crate::text::excerpt;
 use std::fmt;
 
@@ -25,9 +25,9 @@ impl Selector {
         match (index(first), index(last)) {
             (Some(first), Some(last)) if first <= last => Ok(Self::Indices(first, last)),
             (None, _) if is_start_of_uuid(&hex) => Ok(Self::Uuid(hex)),
-            _ => Err(format!(
-                "has {}, which is not a GPU's index or UUID: see nvidia-smi -L",
-                excerpt(text)
+            _ => Err(Invalid::new(
+                format!("has {}, which is not a GPU's index or UUID", excerpt(text)),
+                "see nvidia-smi -L",
             )),
         }
     }

@@ -3,7 +3,7 @@
 use super::Selector;
 use super::settings::{Key, unquote};
 use crate::model::gpu::MAX_GPUS;
-use crate::model::units::{self, Bytes, Parsed, Ratio};
+use crate::model::units::{self, Bytes, Invalid, Parsed, Ratio};
 use crate::text::excerpt;
 use serde::{Deserialize, Serialize};
 use std::cmp::Ordering;
@@ -57,29 +57,34 @@ impl Fallback {
 pub fn fraction(text: &str) -> Parsed<Share> {
     let Some(ratio) = Ratio::parse(text) else {
         if Bytes::parse(text).is_ok() {
-            return Err(format!(
-                "is a size: did you mean {}={}?",
-                Key::Memory,
-                excerpt(text)
+            return Err(Invalid::new(
+                "is a size",
+                format!("did you mean {}={}?", Key::Memory, excerpt(text)),
             ));
         }
-        return Err("is not a fraction: write it like 0.25, 25% or 1/4".into());
+        return Err(Invalid::new(
+            "is not a fraction",
+            "write it like 0.25, 25% or 1/4",
+        ));
     };
     if ratio.is_zero() {
-        return Err("must be above 0: for no GPU, leave it out".into());
+        return Err(Invalid::new("must be above 0", "for no GPU, leave it out"));
     }
     let may_mean_percent = ratio.to_f64() <= 100.0 && !text.contains(['%', '/']);
     match ratio.cmp_one() {
         Ordering::Less => Ok(Share::Fraction(ratio)),
         Ordering::Equal => Ok(Share::Whole),
-        Ordering::Greater if may_mean_percent => Err(format!(
-            "is above 1: did you mean {}%? For several GPUs, use {}",
-            excerpt(text),
-            Key::Count
+        Ordering::Greater if may_mean_percent => Err(Invalid::new(
+            "is above 1",
+            format!(
+                "did you mean {}%? For several GPUs, use {}",
+                excerpt(text),
+                Key::Count
+            ),
         )),
-        Ordering::Greater => Err(format!(
-            "is more than one GPU: for several, use {}",
-            Key::Count
+        Ordering::Greater => Err(Invalid::new(
+            "is more than one GPU",
+            format!("for several, use {}", Key::Count),
         )),
     }
 }
@@ -87,7 +92,10 @@ pub fn fraction(text: &str) -> Parsed<Share> {
 pub fn count(text: &str) -> Parsed<usize> {
     match text.parse() {
         Ok(count @ 1..=MAX_GPUS) => Ok(count),
-        _ => Err(format!("is not a whole number from 1 to {MAX_GPUS}")),
+        _ => Err(Invalid::new(
+            format!("is not a whole number from 1 to {MAX_GPUS}"),
+            "write it like 2",
+        )),
     }
 }
 
@@ -110,7 +118,10 @@ pub fn list(text: &str) -> Parsed<Vec<String>> {
         .filter(|item| !item.is_empty())
         .collect();
     if items.is_empty() {
-        return Err("is an empty list: name something, or leave it out".into());
+        return Err(Invalid::new(
+            "is an empty list",
+            "name something, or leave it out",
+        ));
     }
     Ok(items)
 }
