@@ -75,9 +75,11 @@ impl Error {
         }
     }
 
-    /// The whole text, without the program's name.
-    pub fn message(&self) -> String {
-        self.lines().join("\n")
+    /// The whole text after the program's name, made safe for a terminal or an engine's log.
+    pub fn for_user(&self) -> String {
+        // Users' text is escaped where it enters a message. This also escapes what libraries add.
+        let message = text::join(self.to_string().lines().map(text::plain), "\n");
+        format!("tfgpu: {message}")
     }
 
     fn lines(&self) -> Vec<String> {
@@ -92,9 +94,7 @@ impl Error {
 
 impl Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // Users' text is escaped where it enters a message. This also escapes what libraries add.
-        let message = text::join(self.message().lines().map(text::plain), "\n");
-        write!(f, "tfgpu: {message}")
+        f.write_str(&self.lines().join("\n"))
     }
 }
 
@@ -116,7 +116,7 @@ mod tests {
     #[test]
     fn a_remedy_follows_the_summary_on_the_same_line() {
         let error = Error::host("it broke").with_remedy("mend it");
-        assert_eq!(error.to_string(), "tfgpu: it broke: mend it");
+        assert_eq!(error.for_user(), "tfgpu: it broke: mend it");
     }
 
     #[test]
@@ -124,13 +124,13 @@ mod tests {
         let error = Error::no_room("no room")
             .with_details(vec!["GPU 0 is taken".into()])
             .with_remedy("wait");
-        assert_eq!(error.to_string(), "tfgpu: no room\n  GPU 0 is taken\nwait");
+        assert_eq!(error.for_user(), "tfgpu: no room\n  GPU 0 is taken\nwait");
         assert_eq!(error.first_line(), "no room");
     }
 
     #[test]
     fn a_librarys_message_cannot_move_the_cursor() {
         let error = Err::<(), _>("\u{1b}[2J").context("read x").unwrap_err();
-        assert_eq!(error.to_string(), r"tfgpu: cannot read x: \u{1b}[2J");
+        assert_eq!(error.for_user(), r"tfgpu: cannot read x: \u{1b}[2J");
     }
 }

@@ -19,7 +19,7 @@ pub fn request(input: &[u8]) {
     match Request::from_annotations(pairs.map(|(key, value)| (format!("tfgpu.{key}"), value))) {
         Ok(None) => {}
         Ok(Some(request)) => check_request(request),
-        Err(error) => assert!(!error.message().contains(char::is_control), "{error:?}"),
+        Err(error) => assert!(!error.to_string().contains(char::is_control), "{error:?}"),
     }
 }
 

@@ -69,7 +69,7 @@ pub async fn run(
     loop {
         let report = read_in_child(files)
             .await
-            .unwrap_or_else(|error| NodeReport::failed(error.message()));
+            .unwrap_or_else(|error| NodeReport::failed(error.to_string()));
         let gist = report.gist();
         let is_due = published
             .as_ref()
@@ -77,7 +77,7 @@ pub async fn run(
         if is_due {
             match publisher.publish(&report).await {
                 Ok(()) => published = Some((gist, Instant::now())),
-                Err(error) => logging::notice(error.message()),
+                Err(error) => logging::notice(error),
             }
             if let Some(why) = &report.error {
                 logging::notice(why);

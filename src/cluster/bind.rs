@@ -86,7 +86,7 @@ fn book(shared: &Shared, binding: &Binding, demand: Demand) -> Result<Assignment
     let choice = match state.fleet.place(node, &demand) {
         Some(choice) => choice,
         None if no_node_had_room && demand.request.fallback == Fallback::Cpu => demand.on_cpu(),
-        None => return Err(Error::no_room(state.fleet.refusal(node, &demand))),
+        None => return Err(state.fleet.refusal(node, &demand)),
     };
     let assignment = demand.assignment(&choice);
     let booking = Booking {

@@ -70,7 +70,7 @@ async fn filter(State(shared): State<Arc<Shared>>, Json(offer): Json<Offer>) -> 
     let demand = match Demand::of(&pod) {
         Ok(Some(demand)) => demand,
         Ok(None) => return Json(json!({"NodeNames": node_names})),
-        Err(error) => return refuse(&node_names, |_| error.message()),
+        Err(error) => return refuse(&node_names, |_| error.clone()),
     };
     let mut state = shared.state();
     let fleet = &mut state.fleet;
@@ -101,10 +101,10 @@ async fn filter(State(shared): State<Arc<Shared>>, Json(offer): Json<Offer>) -> 
 
 /// The nodes are refused as unresolvable, because preemption knows nothing of shares, and would evict
 /// pods for nothing.
-fn refuse(nodes: &[String], why: impl Fn(&str) -> String) -> Json<Value> {
+fn refuse(nodes: &[String], why: impl Fn(&str) -> Error) -> Json<Value> {
     let reasons: BTreeMap<&String, String> = nodes
         .iter()
-        .map(|node| (node, Error::no_room(why(node)).to_string()))
+        .map(|node| (node, why(node).for_user()))
         .collect();
     Json(json!({"NodeNames": [], "FailedAndUnresolvableNodes": reasons}))
 }
@@ -133,6 +133,6 @@ async fn bind(State(shared): State<Arc<Shared>>, Json(binding): Json<Binding>) -
     let outcome = tokio::spawn(bind::bind(shared, binding)).await;
     match outcome.context("bind").flatten() {
         Ok(()) => Json(json!({"Error": ""})),
-        Err(error) => Json(json!({"Error": error.to_string()})),
+        Err(error) => Json(json!({"Error": error.for_user()})),
     }
 }

@@ -1,8 +1,9 @@
 //! Every node, with every bound pod's shares on it. All of it comes from the API.
 
 use super::demand::{Choice, Demand};
-use super::node::{Booking, NO_REPORT, Node};
+use super::node::{Booking, Node};
 use super::node_report::Published;
+use crate::error::Error;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use log::debug;
@@ -77,7 +78,7 @@ impl Fleet {
                 },
             ),
             Ok(None) => {}
-            Err(error) => debug!("cannot read the request of {name}: {}", error.message()),
+            Err(error) => debug!("cannot read the request of {name}: {error}"),
         }
     }
 
@@ -146,10 +147,10 @@ impl Fleet {
     }
 
     /// Why the pod does not fit on the node, in one line.
-    pub fn refusal(&self, name: &str, demand: &Demand) -> String {
+    pub fn refusal(&self, name: &str, demand: &Demand) -> Error {
         match self.nodes.get(name) {
             Some(node) => node.refusal(demand),
-            None => NO_REPORT.into(),
+            None => Node::default().refusal(demand),
         }
     }
 }

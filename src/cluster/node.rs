@@ -2,6 +2,7 @@
 
 use super::demand::{Choice, Demand};
 use super::node_report::{NodeReport, Published};
+use crate::error::Error;
 use crate::host::clock;
 use crate::model::gpu::GpuUuid;
 use crate::model::request::Policy;
@@ -10,7 +11,6 @@ use crate::placement::{Claim, Names, Occupancy, Refusal};
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-pub const NO_REPORT: &str = "no tfgpu-agent reports on the node";
 /// The highest score that an extender may give.
 const MAX_SCORE: u8 = 10;
 
@@ -35,7 +35,7 @@ pub struct Node {
     published: Option<Published>,
     /// By the pod's UID.
     bookings: BTreeMap<String, Booking>,
-    /// The report's, with each booking in place of its pod's leases.
+    /// The report's occupancy, with each booked pod's leases replaced by its booking.
     occupancy: Occupancy,
 }
 
@@ -95,14 +95,16 @@ impl Node {
     }
 
     /// Why it takes no GPU pod at all.
-    pub fn trouble(&self) -> Option<&str> {
+    pub fn trouble(&self) -> Option<Error> {
         let Some(published) = &self.published else {
-            return Some(NO_REPORT);
+            return Some(Error::host("no tfgpu-agent reports on the node"));
         };
         if clock::unix_seconds().cast_signed() >= published.stale_at {
-            return Some("the node's report is stale: check its tfgpu-agent");
+            return Some(
+                Error::host("the node's report is stale").with_remedy("check its tfgpu-agent"),
+            );
         }
-        published.report.error.as_deref()
+        published.report.error.as_ref().map(Error::host)
     }
 
     pub fn place(&self, demand: &Demand) -> Option<Choice> {
@@ -134,24 +136,25 @@ impl Node {
         }
     }
 
-    /// Why the pod does not fit, in one line.
-    pub fn refusal(&self, demand: &Demand) -> String {
+    /// Why the pod does not fit. It is one line, because the scheduler joins those of all nodes.
+    pub fn refusal(&self, demand: &Demand) -> Error {
         if let Some(trouble) = self.trouble() {
-            return trouble.into();
+            return trouble;
         }
         let Err(misfit) = demand.place(&self.occupancy) else {
-            return "room has just appeared".into();
+            return Error::no_room("room has just appeared");
         };
         let refusal = Refusal {
             request: &demand.request,
             occupancy: &misfit.occupancy,
-            // Only the later lines name anyone.
+            // Only the first line is used, and it names no user or process.
             names: &Names::default(),
         };
-        let line = refusal.error(&misfit.denial).first_line();
-        match demand.slots.len() {
-            0 | 1 => line,
-            slots => format!("{line} ({slots} containers each take a share: see tfgpu.containers)"),
+        let mut line = refusal.error(&misfit.denial).first_line();
+        let slots = demand.slots.len();
+        if slots > 1 {
+            line += &format!(" ({slots} containers each take a share: see tfgpu.containers)");
         }
+        Error::no_room(line)
     }
 }

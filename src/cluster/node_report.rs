@@ -4,6 +4,7 @@ use super::wire::{WireCard, WireLink, WireRules};
 use crate::error::Result;
 use crate::host::config::Config;
 use crate::host::gpus::Scope;
+use crate::host::logging::OrLog;
 use crate::ledger::reader::Reader;
 use crate::ledger::status::{LeaseStatus, Status, WaiterStatus};
 use crate::model::fault::Fault;
@@ -155,9 +156,9 @@ impl CardGist {
 impl Published {
     /// `None` for a Kubernetes `Lease` that no agent wrote.
     pub fn of(lease: &Lease) -> Option<Self> {
-        let report = match serde_json::from_str::<NodeReport>(lease.annotations().get(ANNOTATION)?)
-        {
-            Ok(report) if report.version == VERSION => report,
+        let parsed = serde_json::from_str::<NodeReport>(lease.annotations().get(ANNOTATION)?);
+        let report = match parsed.or_log(format_args!("read the report of {}", lease.name_any())) {
+            Some(report) if report.version == VERSION => report,
             _ => NodeReport::failed("its report is of another format: upgrade the scheduler"),
         };
         let spec = lease.spec.as_ref()?;

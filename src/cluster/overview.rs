@@ -38,7 +38,7 @@ fn status(node: &Node) -> Status {
     let occupancy = node.occupancy();
     let mut status = Status::of_gpus(&occupancy.cards, &occupancy.rules);
     match node.trouble() {
-        Some(trouble) => status.error = Some(trouble.to_owned()),
+        Some(trouble) => status.error = Some(trouble.to_string()),
         None => status.set_offer(occupancy),
     }
     if let Some(report) = node.report() {

@@ -50,7 +50,7 @@ fn a_pod_needs_a_share_for_each_container_that_can_run_at_once() {
     assert!(
         misspelt
             .unwrap_err()
-            .message()
+            .to_string()
             .contains("no container Main")
     );
 }
@@ -157,6 +157,7 @@ fn a_node_that_requires_a_cap_and_cannot_set_one_gets_no_share() {
     assert!(
         fleet
             .refusal("n", &share)
+            .summary
             .starts_with("this host requires a hard limit")
     );
     assert!(

@@ -124,10 +124,11 @@ fn connected(work: impl AsyncFnOnce(kube::Client) -> Result<()>) -> Result<()> {
 
 /// A node that cannot be read has a report too, which says why.
 fn print_report(files: &NodeFiles) -> Result<()> {
-    let report = files
-        .load_config()
-        .and_then(|config| NodeReport::read(&config));
-    output::print_json(&report.unwrap_or_else(|error| NodeReport::failed(error.message())))
+    let report = files.load_config().and_then(|config| {
+        logging::debug_to_syslog(config.debug_socket());
+        NodeReport::read(&config)
+    });
+    output::print_json(&report.unwrap_or_else(|error| NodeReport::failed(error.to_string())))
 }
 
 async fn print_status(client: kube::Client, namespace: &str, json: bool) -> Result<()> {

@@ -16,11 +16,12 @@ pub fn run(flags: &RequestFlags, config: &Config) -> Result<Exit> {
     match forecast(&Reader::new(config)?, &request)? {
         Forecast::Grant(placement, rows) => output::print(grant(&request, &placement, &rows))?,
         Forecast::UseCpu(why) => output::print(format!(
-            "{why}\nso it would start with no GPU (fallback=cpu)\n"
+            "{}\nso it would start with no GPU (fallback=cpu)\n",
+            why.for_user()
         ))?,
         // A lack of room is the answer to the question, and not a failure to answer it.
         Forecast::Refuse(why) if why.kind == Kind::NoRoom => {
-            output::print(format!("{why}\n"))?;
+            output::print(why.for_user() + "\n")?;
             return Ok(Exit::Failure(Kind::NoRoom));
         }
         Forecast::Refuse(error) => return Err(error),

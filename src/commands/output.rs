@@ -46,7 +46,7 @@ pub fn exit_code(outcome: Result<Exit>) -> u8 {
         Ok(Exit::CannotRun) => 126,
         Ok(Exit::NotFound) => 127,
         Err(error) => {
-            logging::stderr(&error);
+            logging::stderr(error.for_user());
             error.kind.exit_code()
         }
     }

@@ -23,17 +23,17 @@ pub fn from_hook(error: &Error) {
         && let Some(mut parents) = parents_stderr()
     {
         parents
-            .write_all(format!("{error}\n").as_bytes())
+            .write_all((error.for_user() + "\n").as_bytes())
             .or_log("write to the parent's stderr");
         to_cruns_log(error);
         return;
     }
-    logging::stderr(error);
+    logging::stderr(error.for_user());
 }
 
 /// Docker and containerd show the last error in the runtime's `--log` file.
 pub fn from_wrapper(call: &Call, error: &Error) {
-    logging::stderr(error);
+    logging::stderr(error.for_user());
     to_runtime_log(call, error);
 }
 
@@ -76,7 +76,7 @@ fn to_runtime_log(call: &Call, error: &Error) {
         return;
     };
     let time = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
-    let message = error.to_string();
+    let message = error.for_user();
     let line = if call
         .global("log-format")
         .is_some_and(|flag| flag.value == "json")

@@ -21,7 +21,7 @@ impl PrecreateHook {
 
     /// `None` for a hook of another stage, or a file that cannot be read.
     fn read(root: &Root, file: String) -> Option<Self> {
-        let text = root.read(&file).or_log("read a hook")??;
+        let text = root.read_if_possible(&file)?;
         let hook: Value = serde_json::from_str(&text).or_log(format_args!("parse {file}"))?;
         if !hook["stages"].as_array()?.contains(&"precreate".into()) {
             return None;

@@ -3,6 +3,7 @@
 use super::toml;
 use crate::error::{Error, Result};
 use crate::host::files::{self, under};
+use crate::host::logging::OrLog;
 use crate::host::programs::{SYSTEM_PATH, is_program};
 use crate::text::line_at;
 use std::io::ErrorKind;
@@ -78,6 +79,11 @@ impl Root {
             Error::host(format!("{} is not UTF-8, at line {line}", path.display()))
                 .with_remedy("save it as UTF-8, and run this again")
         })
+    }
+
+    /// For a file that the caller can do without. `None` if it is missing or cannot be read.
+    pub fn read_if_possible(&self, path: &str) -> Option<String> {
+        self.read(path).or_log("use a file").flatten()
     }
 
     /// The files of a directory, in the order that engines read them.

@@ -28,7 +28,8 @@ impl Controller {
     /// The one that the driver uses. `parameters` is the text of `/proc/driver/nvidia/params`.
     pub fn find(root: &Path, parameters: &str) -> std::result::Result<Self, Fault> {
         const OFF: u32 = 0;
-        let Ok(offered) = fs::read_to_string(root.join("cgroup.controllers")) else {
+        let offered = fs::read_to_string(root.join("cgroup.controllers"));
+        let Some(offered) = offered.or_log("read the cgroup controllers") else {
             return Err(Fault::new(
                 "this host is not on cgroup v2",
                 "boot with systemd.unified_cgroup_hierarchy=1",
@@ -189,7 +190,7 @@ mod tests {
             Controller::Dmem
                 .enable(root.path(), "/a/b/c")
                 .unwrap_err()
-                .message()
+                .to_string()
                 .ends_with("lacks the dmem controller")
         );
     }

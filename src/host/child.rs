@@ -69,10 +69,14 @@ impl<Message: Serialize + DeserializeOwned> Child<Message> {
             self.wait_until_readable(deadline)?;
         }
         let mut line = Vec::new();
+        let doing = "read the child's answer";
         self.pipe
             .read_until(b'\n', &mut line)
-            .or(Err(Silence::Crashed))?;
-        serde_json::from_slice(&line).or(Err(Silence::Crashed))
+            .or_log(doing)
+            .ok_or(Silence::Crashed)?;
+        serde_json::from_slice(&line)
+            .or_log(doing)
+            .ok_or(Silence::Crashed)
     }
 
     fn wait_until_readable(&self, deadline: Instant) -> std::result::Result<(), Silence> {

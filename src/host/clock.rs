@@ -1,5 +1,6 @@
 //! The two clocks that records use.
 
+use super::logging::OrLog;
 use nix::time::{ClockId, clock_gettime};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -10,7 +11,8 @@ pub fn uptime_micros() -> u64 {
 
 /// What `uptime_micros` will be once `delay` has passed.
 pub fn uptime_micros_in(delay: Duration) -> u64 {
-    let uptime = clock_gettime(ClockId::CLOCK_BOOTTIME).map_or(Duration::ZERO, Duration::from);
+    let uptime = clock_gettime(ClockId::CLOCK_BOOTTIME).or_log("read the clock");
+    let uptime = uptime.map_or(Duration::ZERO, Duration::from);
     let micros = uptime.saturating_add(delay).as_micros();
     micros.try_into().unwrap_or(u64::MAX)
 }

@@ -36,13 +36,16 @@ pub fn if_exists<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
+/// Returns whether there was such a file.
+pub fn remove_if_exists(path: &Path) -> io::Result<bool> {
+    Ok(if_exists(fs::remove_file(path))?.is_some())
+}
+
 /// The entries of a directory. One that is missing or cannot be read has none.
 pub fn list(folder: &Path) -> Vec<fs::DirEntry> {
-    let listing = if_exists(fs::read_dir(folder)).or_log(format_args!("list {}", folder.display()));
-    match listing.flatten() {
-        Some(listing) => listing.flatten().collect(),
-        None => Vec::new(),
-    }
+    let entries = fs::read_dir(folder).and_then(Iterator::collect);
+    let entries = if_exists(entries).or_log(format_args!("list {}", folder.display()));
+    entries.flatten().unwrap_or_default()
 }
 
 /// Whether a write must outlast a power cut. A file that means nothing after a reboot need not.
@@ -53,7 +56,8 @@ pub enum Durability {
 }
 
 /// Writes `path` by renaming a new file over it. An existing file keeps its mode and owner, and a
-/// new one gets `mode`. A link is followed, so only the directory's owner may be able to write it.
+/// new one gets `mode`. It follows a symbolic link at `path`, so never use it in a directory that
+/// other users can write.
 pub fn replace(path: &Path, content: &[u8], durability: Durability, mode: u32) -> io::Result<()> {
     let path = if path.is_symlink() {
         path.canonicalize()?

@@ -78,7 +78,7 @@ pub enum Failure {
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Controller(error) | Self::Driver(error) => f.write_str(&error.message()),
+            Self::Controller(error) | Self::Driver(error) => error.fmt(f),
             Self::Gpu(Rejection { gpu, why }) => write!(f, "{why}, on {gpu}"),
         }
     }

@@ -13,7 +13,7 @@ use crate::model::gpu::GpuUuid;
 use nix::unistd::{AccessFlags, access};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
-use std::fs::{self, Permissions};
+use std::fs::Permissions;
 use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -137,7 +137,10 @@ impl Notes {
     /// `None` too for a note from an earlier boot, or of another format.
     fn read_file<T: DeserializeOwned>(&self, path: &Path) -> Option<T> {
         let doing = format_args!("read the note {}", path.display());
-        let bytes = files::if_exists(files::read_at_most(path, MAX_BYTES)).or_log(doing)??;
+        let bytes = match files::read_at_most(path, MAX_BYTES) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return None,
+            outcome => outcome.or_log(doing)?,
+        };
         let record: Record<T> = serde_json::from_slice(&bytes).or_log(doing)?;
         if record.version != VERSION || record.boot_id != self.me.boot_id {
             return None;
@@ -192,14 +195,15 @@ impl Notes {
         let mut any = false;
         // Anyone can put anything in the ledger's directory, so a failure there is no error.
         for path in self.removable_user_notes(topic) {
-            let removed = files::if_exists(fs::remove_file(&path));
-            any |= removed.or_log(format_args!("remove {}", path.display())) == Some(Some(()));
+            let removed =
+                files::remove_if_exists(&path).or_log(format_args!("remove {}", path.display()));
+            any |= removed.unwrap_or(false);
         }
         if !self.root_has(topic) {
             return Ok(any);
         }
         let path = self.root_path(topic);
-        files::if_exists(fs::remove_file(&path)).map_err(|error| {
+        files::remove_if_exists(&path).map_err(|error| {
             Error::host(format!("cannot remove {} ({error})", path.display()))
                 .with_remedy("run this as root")
         })?;

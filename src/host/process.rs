@@ -9,7 +9,7 @@ use nix::errno::Errno;
 use nix::sys::signal::{kill, killpg};
 use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
 use nix::unistd::Pid;
-use procfs::process::{MountInfo, Process};
+use procfs::process::{MountInfo, Process, Status};
 use procfs::{FromRead, ProcError};
 use std::ffi::OsStr;
 use std::fmt;
@@ -175,11 +175,13 @@ pub fn arguments(pid: u32) -> Option<Vec<String>> {
     arguments.or_log(format_args!("read the arguments of {pid}"))
 }
 
-/// The name of the user who runs the process.
+/// The name of the process's real user, who started it even if the program is setuid.
 fn user(pid: u32) -> Option<String> {
-    let uid = open(pid)?.uid();
-    let uid = uid.or_log(format_args!("read the user of {pid}"))?;
-    Some(users::name(Identity::current().host_uid(uid)?))
+    let doing = format_args!("read the user of {pid}");
+    // The file has the command's name, which need not be UTF-8.
+    let bytes = std::fs::read(format!("/proc/{pid}/status")).or_log(doing)?;
+    let status = Status::from_read(String::from_utf8_lossy(&bytes).as_bytes()).or_log(doing)?;
+    Some(users::name(Identity::current().host_uid(status.ruid)?))
 }
 
 /// A process as messages name it. The fields are anyone's text.
@@ -241,6 +243,12 @@ mod tests {
             let line = format!("7 (x) Z 3 5 5 0 -1 0 0 0 0 0 0 0 0 0 20 0 {threads} 0 1");
             assert_eq!(parse(&line).state, state);
         }
+    }
+
+    #[test]
+    fn this_process_is_described_by_its_user() {
+        let own_name = users::name(Identity::current().uid());
+        assert_eq!(describe(std::process::id()).user, own_name);
     }
 
     #[test]

@@ -75,7 +75,7 @@ impl Locked<'_> {
         let record = self.ledger.path(&lease.id, FileKind::Record);
         let outcome = write_new(&unfinished, lease).and_then(|()| fs::rename(&unfinished, record));
         if outcome.is_err() {
-            files::if_exists(fs::remove_file(&unfinished)).or_log("remove an unfinished record");
+            files::remove_if_exists(&unfinished).or_log("remove an unfinished record");
         }
         outcome.map_err(|error| self.ledger.failure("write", &error))
     }

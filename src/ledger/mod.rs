@@ -138,8 +138,8 @@ impl Ledger {
     }
 
     fn remove_record(&self, id: &LeaseId) -> Result<()> {
-        let removed = fs::remove_file(self.path(id, FileKind::Record));
-        files::if_exists(removed).map_err(|error| self.failure("write", &error))?;
+        files::remove_if_exists(&self.path(id, FileKind::Record))
+            .map_err(|error| self.failure("write", &error))?;
         Ok(())
     }
 

@@ -98,7 +98,7 @@ fn start_containers(allocator: &Allocator) -> Result<String> {
                 }
                 reservation.keep();
             }
-            Err(error) => text += &format!("{error}\n"),
+            Err(error) => text += &(error.for_user() + "\n"),
         }
     }
     Ok(text)

@@ -129,12 +129,21 @@ fn check_limits(checks: &mut Checks, enforce: Enforce, driver_can_cap: bool, gpu
 pub fn check_ledger(checks: &mut Checks, config: &Config) {
     let folder = config.state_dir.display();
     let create = format!("as root, run install -d -m 1777 {folder}");
-    let Ok(found) = config.state_dir.metadata() else {
-        return checks.fail(
-            "ledger",
-            format!("{folder} is missing, and only root can create it"),
-            create,
-        );
+    let found = match config.state_dir.metadata() {
+        Ok(found) => found,
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            return checks.fail(
+                "ledger",
+                format!("{folder} is missing, and only root can create it"),
+                create,
+            );
+        }
+        Err(error) => {
+            return checks.fail_with(
+                "ledger",
+                Ledger::at(&config.state_dir).failure("read", &error),
+            );
+        }
     };
     let snapshot = match try_ledger(config) {
         Ok(snapshot) => snapshot,
@@ -196,8 +205,6 @@ pub fn check_selinux(checks: &mut Checks, root: &Root) {
 
 /// `None` if the host has no such switch.
 fn selinux_switch(root: &Root, name: &str) -> Option<bool> {
-    let text = root
-        .read(&format!("/sys/fs/selinux/{name}"))
-        .or_log("ask SELinux")??;
+    let text = root.read_if_possible(&format!("/sys/fs/selinux/{name}"))?;
     Some(text.starts_with('1'))
 }

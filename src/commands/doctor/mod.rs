@@ -37,7 +37,7 @@ fn examine(file: &ConfigFile, root: &Root) -> Checks {
         Ok(_) => checks.pass("config", "it is valid, or absent"),
         Err(error) => checks.fail(
             "config",
-            error.message(),
+            error.to_string(),
             "mend the file: no GPU container starts until then",
         ),
     }

@@ -30,7 +30,7 @@ impl Backup {
     }
 
     fn read(root: &Root, engine: Engine) -> Option<Self> {
-        let text = root.read(&path(engine)).or_log("read a backup")??;
+        let text = root.read_if_possible(&path(engine))?;
         serde_json::from_str(&text).or_log("parse a backup")
     }
 }

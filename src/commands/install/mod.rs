@@ -8,7 +8,7 @@ use super::config_file::ConfigFile;
 use super::output::{self, Exit};
 use crate::engines::{Engine, Root};
 use crate::error::{Error, Result};
-use crate::host::logging::{self, OrLog};
+use crate::host::logging;
 use crate::ledger::Ledger;
 use crate::text::join;
 use backup::Backup;
@@ -130,11 +130,7 @@ fn unwire(plan: &mut Plan, engine: Engine) -> Result<()> {
 }
 
 fn names_tfgpu(root: &Root, file: &str) -> bool {
-    let text = root
-        .read(file)
-        .or_log("read an engine's settings")
-        .flatten();
-    let text = text.unwrap_or_default();
+    let text = root.read_if_possible(file).unwrap_or_default();
     text.lines()
         .any(|line| line.contains("tfgpu") && !line.trim().starts_with('#'))
 }

@@ -102,8 +102,8 @@ pub fn enter(spec: &Path) -> std::result::Result<Sight, String> {
     }
     let root = spec.with_file_name("rootfs");
     let spec = Spec::parse(&fs::read(spec).map_err(|error| error.to_string())?)
-        .map_err(|error| error.message())?;
-    build_root(&root, &spec).map_err(|error| error.message())?;
+        .map_err(|error| error.to_string())?;
+    build_root(&root, &spec).map_err(|error| error.to_string())?;
 
     let env = spec
         .items("/process/env")

@@ -65,7 +65,7 @@ impl Findings {
 
     /// An error in `outcome` is the step's failure.
     pub fn add(&mut self, name: &'static str, outcome: Result<Outcome>) -> Result<()> {
-        let outcome = outcome.unwrap_or_else(|error| Outcome::Failed(error.message()));
+        let outcome = outcome.unwrap_or_else(|error| Outcome::Failed(error.to_string()));
         let step = Step { name, outcome };
         if !self.as_json {
             output::print_painted(&step.render())?;

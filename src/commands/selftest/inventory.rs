@@ -57,7 +57,7 @@ fn listing(smi: &Path, driver: &Driver, config: &Config) -> error::Result<String
         .args([QUERY, "--format=csv,noheader,nounits"])
         .env("LD_LIBRARY_PATH", driver.library_folder());
     let output = Running::start(&mut command, config.nvml_timeout)?.output();
-    output.map_err(|error| Error::host(format!("nvidia-smi failed: {}", error.message())))
+    output.map_err(|error| Error::host(format!("nvidia-smi failed: {error}")))
 }
 
 fn compare(inventory: &Inventory, listing: &str) -> Result<(), String> {

@@ -83,7 +83,7 @@ fn capped(file: &ConfigFile, cgroup: &Path, cap: Bytes) -> Result<UnderCap, Stri
     let joined = std::fs::write(cgroup.join("cgroup.procs"), std::process::id().to_string());
     joined.map_err(|error| format!("cannot join {}: {error}", cgroup.display()))?;
     // Reading NVML forks, so it comes before CUDA starts its threads.
-    let gpus = read_gpus(file).map_err(|error| error.message())?;
+    let gpus = read_gpus(file).map_err(|error| error.to_string())?;
 
     let cuda = allocate_block()?;
     Ok(UnderCap {

@@ -48,7 +48,7 @@ fn a_flaw_is_named_with_its_line() {
             "line 2: quota.default = \"-1\" is not a number of GPUs",
         ),
     ] {
-        let message = with_file(text, Config::load).unwrap_err().message();
+        let message = with_file(text, Config::load).unwrap_err().to_string();
         assert!(message.contains(expected), "{message} lacks {expected}");
     }
 }

@@ -134,10 +134,13 @@ fn parse(pci: &str, information: &str) -> Option<Listed> {
     }
     // A module that does not know the UUID leaves the line out, or fills it with question marks.
     let uuid = field(information, "GPU UUID").filter(|uuid| !uuid.contains('?'));
+    let minor = field(information, "Device Minor")
+        .unwrap_or_default()
+        .parse();
     Some(Listed {
         index: 0,
         pci: pci.to_owned(),
-        minor: field(information, "Device Minor")?.parse().ok()?,
+        minor: minor.or_log(format_args!("read the minor of the GPU at {pci}"))?,
         name: field(information, "Model").unwrap_or_default().to_owned(),
         uuid: uuid.map(|uuid| GpuUuid(uuid.to_owned())),
     })

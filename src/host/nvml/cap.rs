@@ -142,7 +142,11 @@ impl Session {
 
     fn set(&self, device: &Device, cgroup: &CStr, bytes: Bytes) -> Result<(), String> {
         // The cap would read back, and be gone as soon as this process closed the GPU.
-        if !device.is_in_persistent_mode().unwrap_or(false) {
+        if device
+            .is_in_persistent_mode()
+            .or_log("read the persistence mode")
+            != Some(true)
+        {
             return Err("persistence mode is off".into());
         }
         self.limits(SET_LIMITS, device, cgroup, bytes)

@@ -22,7 +22,7 @@ impl Status {
         };
         let state = reader::with_ledger(config, Inventory::default())?;
         Ok(Self {
-            error: Some(error.message()),
+            error: Some(error.to_string()),
             ..Self::of(&state)
         })
     }

@@ -93,9 +93,9 @@ fn mistakes_are_named_with_a_remedy() {
         let error = parse(pairs).unwrap_err();
         assert_eq!(error.kind, Kind::Request);
         assert!(
-            error.message().contains(expected),
+            error.to_string().contains(expected),
             "{} lacks {expected}",
-            error.message()
+            error
         );
     }
 }
@@ -152,7 +152,7 @@ proptest! {
                 let read = read.unwrap();
                 prop_assert_eq!(Request::from_settings(read.typed.clone()), Ok(read));
             }
-            Err(error) => prop_assert!(!error.message().contains(char::is_control), "{:?}", error),
+            Err(error) => prop_assert!(!error.to_string().contains(char::is_control), "{:?}", error),
         }
         let lines: String = pairs.iter().map(|(key, value)| format!("{}={value}\n", key.name())).collect();
         crate::fuzzing::request(lines.as_bytes());

@@ -47,7 +47,7 @@ no room for 4GiB (fraction=1/2): the most is 2GiB, on GPU 0
   GPU 1    1GiB room  eve (pid 7, python) uses 7GiB outside tfgpu
   GPU 2-3  cordoned   fan
 start now with tfgpu.memory=2GiB, or queue with: tfgpu run --fraction 1/2 --wait 2h -- …";
-    assert_eq!(refusal("fraction=1/2", cards).message(), expected);
+    assert_eq!(refusal("fraction=1/2", cards).to_string(), expected);
 }
 
 #[test]
