@@ -1,6 +1,7 @@
 //! Whoever asks for room, and the records that are written for them.
 
 use super::container::Origin;
+use super::workload::Workload;
 use crate::error::{Error, Result};
 use crate::host::config::Config;
 use crate::host::users::Identity;
@@ -13,20 +14,9 @@ use crate::placement::{Admission, Capping, Patience, Placement, Reach, Standing}
 use crate::text::clip;
 use crate::workload::oci::{GpuContainer, Spec};
 
-/// In characters. They keep a record far below the size that readers accept.
+/// The longest name in a record, in characters. It keeps the record far below the size limit.
 pub const MAX_NAME: usize = 256;
 const MAX_POD_UID: usize = 64;
-
-pub enum Workload<'a> {
-    /// This process, which will become the job's command.
-    Job,
-    /// This process, which will become `podman run` or `docker run` and hand its room over.
-    EngineClient,
-    Container {
-        spec: &'a Spec,
-        can_be_capped: bool,
-    },
-}
 
 pub struct Applicant<'a> {
     pub(super) request: Request,

@@ -4,7 +4,7 @@ use super::applicant::MAX_NAME;
 use crate::engines::names;
 use crate::error::{Error, Result};
 use crate::host::config::Config;
-use crate::host::hard_limit::{self, Failure};
+use crate::host::hard_limit::{self, CapFailure};
 use crate::host::logging::OrLog;
 use crate::host::notes::{Notes, Topic};
 use crate::host::process;
@@ -95,7 +95,7 @@ fn better_name(lease: &Lease, container: &ContainerState) -> Option<String> {
 fn set_cap(config: &Config, lease: &Lease, pid: u32) -> Result<()> {
     let outcome = match &lease.cgroup {
         Some(cgroup) => hard_limit::set(config, cgroup, &lease.gpus),
-        None => Err(Failure::Controller(Error::host(
+        None => Err(CapFailure::Controller(Error::host(
             "the container has no cgroup of its own",
         ))),
     };
@@ -113,11 +113,11 @@ fn set_cap(config: &Config, lease: &Lease, pid: u32) -> Result<()> {
 }
 
 /// The next start then plans no cap where this one failed.
-fn note_failure(config: &Config, failure: &Failure) {
+fn note_failure(config: &Config, failure: &CapFailure) {
     let topic = match failure {
-        Failure::Gpu(rejection) => Topic::FailedCap(&rejection.gpu),
-        Failure::Controller(_) => Topic::FailedController,
-        Failure::Driver(_) => return,
+        CapFailure::Gpu { uuid, .. } => Topic::FailedCap(uuid),
+        CapFailure::Controller(_) => Topic::FailedController,
+        CapFailure::Driver(_) => return,
     };
     Notes::of(config).write(topic, &failure.to_string());
 }

@@ -104,9 +104,8 @@ impl Allocator<'_> {
             .living(container.request.handover.as_ref()?)?;
         // Whoever can have root start a container, as under Docker, could do anything else too.
         let may_take = entry.own || Identity::current().is_root();
-        let is_for_handover = entry.lease.job && entry.lease.state == State::Pending;
-        if !may_take || !is_for_handover || entry.lease.request != container.request.lease_record()
-        {
+        let is_same_request = entry.lease.request == container.request.lease_record();
+        if !may_take || !entry.lease.awaits_handover() || !is_same_request {
             return None;
         }
         Some(entry.lease)

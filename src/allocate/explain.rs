@@ -3,14 +3,17 @@
 use super::applicant::capping_for_this_user;
 use crate::error::{Error, Result};
 use crate::host::gpus::Scope;
-use crate::host::users::Identity;
+use crate::host::users::{self, Identity};
+use crate::host::{clock, process};
 use crate::ledger::reader::Reader;
-use crate::ledger::usage;
 use crate::model::request::Request;
+use crate::model::snapshot::Entry;
 use crate::model::state::HostState;
 use crate::placement::{
-    Admission, Decision, Denial, Occupancy, Placement, Refusal, Standing, decide,
+    Admission, Decision, Denial, LeaseName, Names, Occupancy, Placement, Refusal, Standing, decide,
 };
+use crate::text::excerpt;
+use std::collections::BTreeMap;
 
 /// What a container that this user started now would be told.
 pub enum Forecast {
@@ -32,7 +35,7 @@ pub fn forecast(reader: &Reader, request: &Request) -> Result<Forecast> {
         ..Admission::new(request)
     };
     let occupancy = &Occupancy::new(&state, &Standing::Newcomer);
-    let names = &usage::names(&state, occupancy, uid);
+    let names = &names(&state, occupancy, uid);
     let words = Refusal {
         request,
         occupancy,
@@ -55,7 +58,36 @@ pub(super) fn refusal(
     let refusal = Refusal {
         request: admission.request,
         occupancy,
-        names: &usage::names(state, occupancy, admission.uid),
+        names: &names(state, occupancy, admission.uid),
     };
     refusal.error(denial)
+}
+
+/// The names that a refusal to `applicant` needs. Looking users up can be slow, so this must not
+/// run under the lock.
+fn names(state: &HostState, occupancy: &Occupancy, applicant: u32) -> Names {
+    let mut names = Names {
+        applicant: excerpt(&users::name(applicant)),
+        ..Names::default()
+    };
+    let now = clock::unix_seconds();
+    let mut user_names = BTreeMap::new();
+    for Entry { lease, .. } in &state.snapshot.living {
+        let user = user_names
+            .entry(lease.uid)
+            .or_insert_with(|| users::name(lease.uid));
+        names.leases.push(LeaseName {
+            label: lease.label(user),
+            age_seconds: lease.age(now),
+        });
+    }
+    for outsider in occupancy
+        .cards
+        .iter()
+        .filter_map(|card| card.outsiders.first())
+    {
+        let description = process::describe(outsider.pid).to_string();
+        names.outsiders.insert(outsider.pid, description);
+    }
+    names
 }

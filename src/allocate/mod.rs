@@ -4,9 +4,10 @@ mod applicant;
 pub mod bind;
 pub mod container;
 pub mod explain;
+pub mod release;
 mod reservation;
-mod target;
 mod wait;
+mod workload;
 
 pub use applicant::Applicant;
 pub use reservation::Reservation;
@@ -22,7 +23,7 @@ use crate::placement::{Decision, Occupancy, Patience, Placement, decide};
 use crate::workload::Edits;
 use std::thread;
 use std::time::Duration;
-use target::Target;
+use workload::WorkloadFacts;
 
 /// How long the memory of an ended job is given to leave NVML's figures.
 const SETTLING_TIME: Duration = Duration::from_millis(250);
@@ -76,7 +77,7 @@ impl<'a> Allocator<'a> {
         // Read. All that is slow, or can fail for want of the driver, comes before the lock.
         let scope = Scope::decision(&applicant.request).making_nodes();
         let state = self.reader.read(scope)?;
-        let target = Target::read(&applicant.workload, &self.reader, &state.inventory)?;
+        let facts = WorkloadFacts::read(&applicant.workload, &self.reader, &state.inventory)?;
         let (lock, state) = self.reader.lock(state)?;
         applicant.check_still_queued(&state.snapshot)?;
 
@@ -85,7 +86,7 @@ impl<'a> Allocator<'a> {
         let occupancy = Occupancy::new(&state, &applicant.standing);
         let placement = match decide(&occupancy, &admission) {
             Decision::Grant(placement) => placement,
-            Decision::UseCpu(_) => Placement::default(),
+            Decision::UseCpu(_) => Placement::on_cpu(),
             Decision::Wait(_) => return Ok(Attempt::NotYet(state)),
             Decision::Refuse(denial) => {
                 drop(lock);
@@ -94,12 +95,12 @@ impl<'a> Allocator<'a> {
         };
 
         // Commit. From here on, a failure drops the reservation, which gives the room back.
-        let lease = applicant.lease(&placement, target.is_confined(), self.config());
+        let lease = applicant.lease(&placement, facts.is_confined(), self.config());
         lock.commit(&lease, applicant.standing.replaced())?;
         let reservation = Reservation::new(&self.reader, &applicant.request, lease, placement);
 
         // Edits.
-        let edits = target.edits(&reservation, &self.reader)?;
+        let edits = facts.edits(&reservation, &self.reader)?;
         self.reader
             .ledger
             .write_folder(&reservation.lease.id, &edits.folder)?;

@@ -60,13 +60,13 @@ async fn serve(shared: &Arc<Shared>, listener: TcpListener, port: u16) -> Result
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Offer {
+struct ExtenderArgs {
     pod: Pod,
     node_names: Vec<String>,
 }
 
-async fn filter(State(shared): State<Arc<Shared>>, Json(offer): Json<Offer>) -> Json<Value> {
-    let Offer { pod, node_names } = offer;
+async fn filter(State(shared): State<Arc<Shared>>, Json(args): Json<ExtenderArgs>) -> Json<Value> {
+    let ExtenderArgs { pod, node_names } = args;
     let demand = match Demand::of(&pod) {
         Ok(Some(demand)) => demand,
         Ok(None) => return Json(json!({"NodeNames": node_names})),
@@ -111,13 +111,13 @@ fn refuse(nodes: &[String], why: impl Fn(&str) -> Error) -> Json<Value> {
 
 async fn prioritize(
     State(shared): State<Arc<Shared>>,
-    Json(offer): Json<Offer>,
+    Json(args): Json<ExtenderArgs>,
 ) -> Json<Vec<Value>> {
     // A request that cannot be read was refused by `filter`.
-    let Ok(Some(demand)) = Demand::of(&offer.pod) else {
+    let Ok(Some(demand)) = Demand::of(&args.pod) else {
         return Json(Vec::new());
     };
-    let scores = shared.state().fleet.scores(&offer.node_names, &demand);
+    let scores = shared.state().fleet.scores(&args.node_names, &demand);
     // Only differences count, and a node that is left out scores 0, so the lowest are left out.
     let lowest = scores.iter().map(|(_, score)| *score).min().unwrap_or(0);
     let higher = scores.into_iter().filter(|(_, score)| *score > lowest);

@@ -19,7 +19,7 @@ use crate::text::{clip, excerpt};
 const MAX_REASON: usize = 1024;
 
 #[derive(clap::Args)]
-pub struct Gpus {
+pub struct GpuSelection {
     /// nvidia-smi indices, UUIDs or the start of one
     #[arg(value_name = "GPU", value_delimiter = ',', value_parser = Selector::parse)]
     #[arg(required_unless_present = "all")]
@@ -32,13 +32,13 @@ pub struct Gpus {
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    which: Gpus,
+    which: GpuSelection,
     /// Shown in status and in refusals
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
 }
 
-impl Gpus {
+impl GpuSelection {
     fn includes(&self, gpu: &Listed) -> bool {
         let uuid = gpu.uuid_or_empty();
         self.all
@@ -82,7 +82,7 @@ pub fn cordon(args: &Args, config: &Config) -> Result<Exit> {
     Ok(Exit::Success)
 }
 
-pub fn uncordon(which: &Gpus, config: &Config) -> Result<Exit> {
+pub fn uncordon(which: &GpuSelection, config: &Config) -> Result<Exit> {
     let roster = roster(config);
     let mut said = forget_trouble(which, config, &roster)?;
     said += &remove_cordons(which, config)?;
@@ -133,7 +133,7 @@ fn resolve(selector: &Selector, known: &[Gpu]) -> Result<Vec<String>> {
 
 // Each of the three steps of `uncordon` returns the lines that say what it did.
 
-fn forget_trouble(which: &Gpus, config: &Config, roster: &Roster) -> Result<String> {
+fn forget_trouble(which: &GpuSelection, config: &Config, roster: &Roster) -> Result<String> {
     let notes = Notes::of(config);
     let mut said = String::new();
     let mut caps_had_failed = false;
@@ -150,7 +150,7 @@ fn forget_trouble(which: &Gpus, config: &Config, roster: &Roster) -> Result<Stri
     Ok(said)
 }
 
-fn remove_cordons(which: &Gpus, config: &Config) -> Result<String> {
+fn remove_cordons(which: &GpuSelection, config: &Config) -> Result<String> {
     let mut cordoned = cordons::read(&config.data_dir)?;
     let names = if which.all {
         cordoned.0.keys().cloned().collect()
@@ -196,7 +196,7 @@ fn split_cordon_on_all(cordoned: &mut Cordons, config: &Config) -> Result<()> {
 }
 
 /// Gives up the indices of the named GPUs that have left the host.
-fn forget_gone(which: &Gpus, config: &Config, roster: &Roster) -> Result<String> {
+fn forget_gone(which: &GpuSelection, config: &Config, roster: &Roster) -> Result<String> {
     let forgotten: Vec<&Listed> = roster
         .gone
         .iter()

@@ -68,7 +68,7 @@ enum Command {
     /// Give no new leases on these GPUs; running ones carry on
     Cordon(cordon::Args),
     /// Put cordoned GPUs back into service
-    Uncordon(cordon::Gpus),
+    Uncordon(cordon::GpuSelection),
     /// End a lease that is stuck, or a place in the queue
     Release(release::Args),
     /// Print the status in Prometheus's text format

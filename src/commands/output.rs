@@ -78,23 +78,23 @@ fn write_and_flush(mut stdout: impl Write, bytes: &[u8]) -> Result<()> {
 }
 
 pub fn print_json(value: &impl Serialize) -> Result<()> {
-    print(json(value)?)
+    print_escaped(&serde_json::to_string_pretty(value).context("write JSON")?)
 }
 
-/// Indented JSON that is safe for a terminal, ending in a newline.
-pub fn json(value: &impl Serialize) -> Result<String> {
+pub fn print_json_line(value: &impl Serialize) -> Result<()> {
+    print_escaped(&serde_json::to_string(value).context("write JSON")?)
+}
+
+/// JSON escapes most control characters, but not these, which terminals act on too.
+fn print_escaped(json: &str) -> Result<()> {
     let mut safe = String::new();
-    for c in serde_json::to_string_pretty(value)
-        .context("write JSON")?
-        .chars()
-    {
-        // JSON escapes the other control characters, but not these, which terminals act on too.
+    for c in json.chars() {
         match c {
             '\u{7f}'..='\u{9f}' => safe += &format!("\\u{:04x}", u32::from(c)),
             _ => safe.push(c),
         }
     }
-    Ok(safe + "\n")
+    print(safe + "\n")
 }
 
 pub fn paint(style: Style, text: &str) -> String {

@@ -5,13 +5,14 @@ use super::config::Config;
 use super::driver::Driver;
 use super::logging::OrLog;
 use super::notes::{Notes, Topic};
-use super::nvml::cap::{self, Change, Rejection};
-use crate::error::Error;
+use super::nvml::cap::{self, Change};
 use crate::model::fault::Fault;
 use crate::model::gpu::{Gpu, Inventory};
 use crate::model::lease::GpuShare;
 use crate::model::rules::Enforce;
-use std::{fmt, fs};
+use std::fs;
+
+pub use cap::CapFailure;
 
 /// Records on each GPU whether it can be capped, or why not.
 pub fn assess(inventory: &mut Inventory, driver: &Driver, config: &Config) {
@@ -68,29 +69,13 @@ fn obstacle_of_gpu(gpu: &Gpu, notes: &Notes) -> Option<Fault> {
     ))
 }
 
-/// Why a cgroup's caps could not be changed.
-pub enum Failure {
-    Controller(Error),
-    Driver(Error),
-    Gpu(Rejection),
-}
-
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Controller(error) | Self::Driver(error) => error.fmt(f),
-            Self::Gpu(Rejection { gpu, why }) => write!(f, "{why}, on {gpu}"),
-        }
-    }
-}
-
 /// Caps a cgroup at each share. `cgroup` is its path as `/proc/PID/cgroup` gives it. This takes root.
-pub fn set(config: &Config, cgroup: &str, gpus: &[GpuShare]) -> Result<(), Failure> {
+pub fn set(config: &Config, cgroup: &str, gpus: &[GpuShare]) -> Result<(), CapFailure> {
     change(config, cgroup, gpus, |gpu| Change::Set(gpu.share))
 }
 
 /// Lifts any cap that a cgroup has inherited from an ended one, whose kernel address it reuses.
-pub fn clear(config: &Config, cgroup: &str, gpus: &[GpuShare]) -> Result<(), Failure> {
+pub fn clear(config: &Config, cgroup: &str, gpus: &[GpuShare]) -> Result<(), CapFailure> {
     change(config, cgroup, gpus, |_| Change::Clear)
 }
 
@@ -99,16 +84,13 @@ fn change(
     cgroup: &str,
     gpus: &[GpuShare],
     how: fn(&GpuShare) -> Change,
-) -> Result<(), Failure> {
-    let driver = Driver::find(&config.driver_root).map_err(Failure::Driver)?;
-    let controller = controller(&driver, config).map_err(|fault| Failure::Driver(fault.into()))?;
+) -> Result<(), CapFailure> {
+    let driver = Driver::find(&config.driver_root).map_err(CapFailure::Driver)?;
+    let controller =
+        controller(&driver, config).map_err(|fault| CapFailure::Driver(fault.into()))?;
     let folder = controller
         .enable(&config.cgroup_root, cgroup)
-        .map_err(Failure::Controller)?;
+        .map_err(CapFailure::Controller)?;
     let changes: Vec<_> = gpus.iter().map(|gpu| (&gpu.uuid, how(gpu))).collect();
-    match cap::apply(&driver, config.nvml_timeout, &folder, &changes) {
-        Ok(None) => Ok(()),
-        Ok(Some(rejection)) => Err(Failure::Gpu(rejection)),
-        Err(error) => Err(Failure::Driver(error)),
-    }
+    cap::apply(&driver, config.nvml_timeout, &folder, &changes)
 }

@@ -12,7 +12,7 @@ mod scan;
 pub mod status;
 #[cfg(test)]
 mod tests;
-pub mod usage;
+mod usage;
 
 pub use locked::Locked;
 

@@ -2,13 +2,10 @@
 
 use super::FileKind;
 use crate::host::process::{self, RunState, Sighting, Stat};
-use crate::host::{clock, users};
 use crate::model::gpu::Gpu;
 use crate::model::lease::{Lease, State};
 use crate::model::snapshot::{Entry, Liveness, Snapshot};
-use crate::model::state::{HostState, Owner};
-use crate::placement::{LeaseName, Names, Occupancy};
-use crate::text::excerpt;
+use crate::model::state::Owner;
 use crate::workload::MOUNT_POINT;
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -111,33 +108,4 @@ fn by_mount<'a>(pid: u32, candidates: &[&'a Entry]) -> Option<&'a Lease> {
 
 fn leases<'a>(entries: &[&'a Entry]) -> impl Iterator<Item = &'a Lease> {
     entries.iter().map(|entry| &entry.lease)
-}
-
-/// The names that a refusal to `applicant` needs. Looking users up can be slow, so this must not
-/// run under the lock.
-pub fn names(state: &HostState, occupancy: &Occupancy, applicant: u32) -> Names {
-    let mut names = Names {
-        applicant: excerpt(&users::name(applicant)),
-        ..Names::default()
-    };
-    let now = clock::unix_seconds();
-    let mut user_names = BTreeMap::new();
-    for Entry { lease, .. } in &state.snapshot.living {
-        let user = user_names
-            .entry(lease.uid)
-            .or_insert_with(|| users::name(lease.uid));
-        names.leases.push(LeaseName {
-            label: lease.label(user),
-            age_seconds: lease.age(now),
-        });
-    }
-    for outsider in occupancy
-        .cards
-        .iter()
-        .filter_map(|card| card.outsiders.first())
-    {
-        let description = process::describe(outsider.pid).to_string();
-        names.outsiders.insert(outsider.pid, description);
-    }
-    names
 }

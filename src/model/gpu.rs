@@ -70,6 +70,20 @@ impl Gpu {
     pub fn is_healthy(&self) -> bool {
         self.fault.is_none()
     }
+
+    /// It has none if it failed early, or if it was not opened and no other GPU is of its model.
+    pub fn has_known_capacity(&self) -> bool {
+        self.capacity > Bytes::ZERO
+    }
+
+    pub fn why_uncappable(&self) -> Fault {
+        if let Some(obstacle) = &self.cap_obstacle {
+            return obstacle.clone();
+        }
+        // A node's report does not carry the reason.
+        let reason = format!("GPU {} cannot be capped", self.index);
+        Fault::new(reason, "run tfgpu doctor on its host")
+    }
 }
 
 /// How far apart two GPUs are. It is 0 for NVLink peers, and rises with their nearest PCIe ancestor.

@@ -155,6 +155,11 @@ impl Lease {
         self.start_time = Some(process.start_time);
     }
 
+    /// Whether `tfgpu run` holds it for a container that its engine has yet to create.
+    pub fn awaits_handover(&self) -> bool {
+        self.job && self.state == State::Pending
+    }
+
     pub fn share_of(&self, uuid: &GpuUuid) -> Option<&GpuShare> {
         self.gpus.iter().find(|gpu| gpu.uuid == *uuid)
     }

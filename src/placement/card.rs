@@ -108,7 +108,7 @@ impl Card {
             // What could not be read is assumed to suit the request.
             gpu.unopened = false;
             gpu.cappable = true;
-            if gpu.capacity == Bytes::ZERO {
+            if !gpu.has_known_capacity() {
                 gpu.capacity = AMPLE;
             }
         }

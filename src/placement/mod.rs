@@ -10,6 +10,7 @@ mod decide;
 mod judge;
 mod occupancy;
 mod queue;
+mod quota;
 mod refusal;
 mod topology;
 

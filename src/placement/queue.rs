@@ -4,8 +4,9 @@
 //! not fit, later requests cannot take the GPUs that it is waiting for. For example, a job that waits
 //! for two A100s keeps newcomers off every A100, so that they empty, but not off a T4.
 
-use super::choose::{choose, is_within, worth};
+use super::choose::choose;
 use super::judge::{Verdict, judge};
+use super::quota::{is_within, worth};
 use super::{Card, Occupancy};
 use crate::model::request::Request;
 
@@ -22,7 +23,7 @@ pub struct Waiter {
 pub fn serve(waiters: &[Waiter], occupancy: &mut Occupancy) {
     let drained: Vec<Card> = occupancy.cards.iter().map(Card::drained).collect();
     for waiter in waiters {
-        if !can_ever_start(waiter, occupancy, &drained) {
+        if !keeps_others_back(waiter, occupancy, &drained) {
             continue;
         }
         match choose(
@@ -39,7 +40,7 @@ pub fn serve(waiters: &[Waiter], occupancy: &mut Occupancy) {
 
 /// A waiter keeps nobody back if it would not fit even with every lease ended, or if its own user's
 /// quota stops it.
-fn can_ever_start(waiter: &Waiter, occupancy: &Occupancy, drained: &[Card]) -> bool {
+fn keeps_others_back(waiter: &Waiter, occupancy: &Occupancy, drained: &[Card]) -> bool {
     let Some(chosen) = choose(&waiter.request, drained, &[], &occupancy.rules) else {
         // It might fit on the GPUs that were not read.
         return !occupancy.has_every_gpu();

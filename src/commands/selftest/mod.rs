@@ -11,6 +11,7 @@ mod inventory;
 mod memory;
 pub mod probe;
 mod runner;
+mod sandbox;
 
 use super::config_file::ConfigFile;
 use super::output::Exit;

@@ -1,8 +1,8 @@
 //! What the self-test runs in its children, as `tfgpu selftest-probe …`. Each prints one answer.
 
-use super::container::{self, Sight};
 use super::cuda::Cuda;
 use super::runner::ANSWER;
+use super::sandbox::{self, Sight};
 use crate::commands::config_file::ConfigFile;
 use crate::commands::output::{self, Exit};
 use crate::error;
@@ -40,7 +40,7 @@ pub struct UnderCap {
 impl Probe {
     pub fn run(&self, file: &ConfigFile) -> error::Result<Exit> {
         match self {
-            Self::Confined { spec } => answer(container::enter(spec))?,
+            Self::Confined { spec } => answer(sandbox::enter(spec))?,
             Self::Kernel => answer(kernel().map(Sight::Gpus))?,
             Self::Capped { cgroup, cap } => answer(capped(file, cgroup, Bytes(*cap)))?,
             Self::Hold => {

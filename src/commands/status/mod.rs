@@ -43,8 +43,7 @@ pub fn run(args: &Args, config: &Config) -> Result<Exit> {
 
 fn print_update(status: &Status, json: bool) -> Result<()> {
     if json {
-        let one_line: String = output::json(status)?.lines().map(str::trim_start).collect();
-        return output::print(one_line + "\n");
+        return output::print_json_line(status);
     }
     let table = table::render(status);
     if !io::stdout().is_terminal() {

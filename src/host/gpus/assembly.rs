@@ -5,7 +5,7 @@ use crate::error::{Error, Result};
 use crate::host::driver::roster::Listed;
 use crate::host::notes::Sickness;
 use crate::host::nvml::faults;
-use crate::host::nvml::query::{Answers, Coverage, Failure, Opened, Query};
+use crate::host::nvml::query::{Answers, Coverage, Opened, Query, QueryFailure};
 use crate::model::fault::Fault;
 use crate::model::gpu::{Gpu, GpuUuid, Inventory};
 use crate::text::join;
@@ -63,10 +63,10 @@ pub fn assemble(
 
 fn start_failure(query: &Query, answers: Answers, timeout: Duration) -> Error {
     match (
-        answers.failure.unwrap_or(Failure::CRASHED),
+        answers.failure.unwrap_or(QueryFailure::CRASHED),
         answers.hiding_failure,
     ) {
-        (Failure::Silent(_), Some(why)) => {
+        (QueryFailure::Silent(_), Some(why)) => {
             let indices = join(query.hidden.iter().map(|gpu| gpu.index), ", ");
             Error::host(format!(
                 "NVML crashed or hung, and GPU {indices} could not be hidden from it ({why})"
@@ -78,8 +78,8 @@ fn start_failure(query: &Query, answers: Answers, timeout: Duration) -> Error {
 }
 
 /// Adds a faulty GPU for each one that NVML was to read and never answered for.
-fn add_silent(gpus: &mut Vec<Gpu>, opened: &Opened, failure: Option<Failure>) {
-    let hangs = failure != Some(Failure::CRASHED);
+fn add_silent(gpus: &mut Vec<Gpu>, opened: &Opened, failure: Option<QueryFailure>) {
+    let hangs = failure != Some(QueryFailure::CRASHED);
     for &index in &opened.to_read {
         if gpus.iter().all(|gpu| gpu.index != index) {
             let fault = Some(faults::stops_nvml(hangs));

@@ -9,7 +9,7 @@ use crate::host::driver::roster::{Listed, Roster};
 use crate::host::hard_limit;
 use crate::host::logging::OrLog;
 use crate::host::notes::{Notes, Sickness, Topic};
-use crate::host::nvml::query::{Answers, Failure, Opened, Query};
+use crate::host::nvml::query::{Answers, Opened, Query, QueryFailure};
 use crate::host::nvml::triage::{self, Diagnosis};
 use crate::model::gpu::Inventory;
 use crate::model::state::Cordons;
@@ -124,7 +124,7 @@ impl<'a> GuardedQuery<'a> {
             return Ok(answers);
         };
         for (gpu, failure) in culprits {
-            let sickness = Sickness::new(failure == Failure::HUNG);
+            let sickness = Sickness::new(failure == QueryFailure::HUNG);
             self.notes.write(Topic::Sick(&gpu.pci), &sickness);
             self.hide_sick(gpu, sickness);
         }

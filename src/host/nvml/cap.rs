@@ -1,8 +1,8 @@
 //! The NVML calls that cap a cgroup's memory on a GPU, from driver 615 on.
 
-use super::query::Failure;
+use super::query::QueryFailure;
 use super::session::Session;
-use crate::error::{self, Context};
+use crate::error::{self, Context, Error};
 use crate::host::child::{Child, Sender, Silence};
 use crate::host::driver::Driver;
 use crate::host::driver::roster::Listed;
@@ -14,6 +14,7 @@ use nvml_wrapper::Device;
 use nvml_wrapper::error::{NvmlError, nvml_try};
 use serde::{Deserialize, Serialize};
 use std::ffi::{CStr, CString, c_char, c_void};
+use std::fmt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -38,10 +39,23 @@ pub enum Change {
     Clear,
 }
 
-/// The first GPU on which a change failed.
-pub struct Rejection {
-    pub gpu: GpuUuid,
-    pub why: String,
+/// Why a cgroup's caps could not be changed.
+pub enum CapFailure {
+    /// The cgroup could not be given the controller.
+    Controller(Error),
+    /// NVML as a whole failed.
+    Driver(Error),
+    /// This is the first GPU that refused.
+    Gpu { uuid: GpuUuid, why: String },
+}
+
+impl fmt::Display for CapFailure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Controller(error) | Self::Driver(error) => error.fmt(f),
+            Self::Gpu { uuid, why } => write!(f, "{why}, on {uuid}"),
+        }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -52,21 +66,22 @@ enum Message {
     Rejected(String),
 }
 
-/// Makes each change to `cgroup`, with the other GPUs hidden. An error is the whole driver's.
+/// Makes each change to `cgroup`, with the other GPUs hidden.
 pub fn apply(
     driver: &Driver,
     timeout: Duration,
     cgroup: &Path,
     changes: &[(&GpuUuid, Change)],
-) -> error::Result<Option<Rejection>> {
+) -> Result<(), CapFailure> {
     let deadline = Instant::now() + timeout;
-    let cgroup = CString::new(cgroup.as_os_str().as_encoded_bytes()).context("name the cgroup")?;
-    let others = others(driver.list_gpus(timeout)?, changes);
-
-    let mut child = Child::spawn(|send| make_changes(driver, &others, &cgroup, changes, send))?;
+    let mut child = start(driver, timeout, cgroup, changes).map_err(CapFailure::Driver)?;
     match child.receive(deadline) {
-        Ok(Message::Refused(fault)) => return Err(fault.into()),
-        Err(silence) => return Err(Failure::Silent(silence).error(timeout)),
+        Ok(Message::Refused(fault)) => return Err(CapFailure::Driver(fault.into())),
+        Err(silence) => {
+            return Err(CapFailure::Driver(
+                QueryFailure::Silent(silence).error(timeout),
+            ));
+        }
         Ok(_) => {}
     }
     for (uuid, _) in changes {
@@ -76,12 +91,21 @@ pub fn apply(
             Err(Silence::Crashed) => "NVML crashed".into(),
             Ok(_) => continue,
         };
-        return Ok(Some(Rejection {
-            gpu: (*uuid).clone(),
-            why,
-        }));
+        let uuid = (*uuid).clone();
+        return Err(CapFailure::Gpu { uuid, why });
     }
-    Ok(None)
+    Ok(())
+}
+
+fn start(
+    driver: &Driver,
+    timeout: Duration,
+    cgroup: &Path,
+    changes: &[(&GpuUuid, Change)],
+) -> error::Result<Child<Message>> {
+    let cgroup = CString::new(cgroup.as_os_str().as_encoded_bytes()).context("name the cgroup")?;
+    let others = others(driver.list_gpus(timeout)?, changes);
+    Child::spawn(|send| make_changes(driver, &others, &cgroup, changes, send))
 }
 
 /// The child's work.

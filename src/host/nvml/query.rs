@@ -16,7 +16,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 /// Once one GPU has answered, the next has this long before the rest count as hung.
-pub const PATIENCE: Duration = Duration::from_secs(5);
+pub const NEXT_GPU_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What to ask NVML.
 pub struct Query<'a> {
@@ -114,13 +114,13 @@ pub struct Opened {
 
 /// Why a query is unfinished.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Failure {
+pub enum QueryFailure {
     Silent(Silence),
     /// NVML did not start, and said why.
     Refused(Fault),
 }
 
-impl Failure {
+impl QueryFailure {
     pub const HUNG: Self = Self::Silent(Silence::Hung);
     pub const CRASHED: Self = Self::Silent(Silence::Crashed);
 
@@ -142,7 +142,7 @@ pub struct Answers {
     pub opened: Option<Opened>,
     pub gpus: Vec<Gpu>,
     pub links: Vec<Link>,
-    pub failure: Option<Failure>,
+    pub failure: Option<QueryFailure>,
 }
 
 impl Answers {
@@ -153,7 +153,7 @@ impl Answers {
     }
 
     pub fn is_hung(&self) -> bool {
-        self.failure == Some(Failure::HUNG)
+        self.failure == Some(QueryFailure::HUNG)
     }
 }
 
@@ -182,15 +182,15 @@ impl RunningQuery {
         while answers.failure.is_none() && !answers.are_complete() {
             let mut next_is_due = deadline;
             if answers.gpus.iter().any(Gpu::is_healthy) {
-                next_is_due = deadline.min(Instant::now() + PATIENCE);
+                next_is_due = deadline.min(Instant::now() + NEXT_GPU_TIMEOUT);
             }
             match self.child.receive(next_is_due) {
                 Ok(Message::HidingFailed(why)) => answers.hiding_failure = Some(why),
                 Ok(Message::Opened(opened)) => answers.opened = Some(opened),
                 Ok(Message::Gpu(gpu)) => answers.gpus.push(gpu),
                 Ok(Message::Links(links)) => answers.links.extend(links),
-                Ok(Message::Refused(fault)) => answers.failure = Some(Failure::Refused(fault)),
-                Err(silence) => answers.failure = Some(Failure::Silent(silence)),
+                Ok(Message::Refused(fault)) => answers.failure = Some(QueryFailure::Refused(fault)),
+                Err(silence) => answers.failure = Some(QueryFailure::Silent(silence)),
             }
         }
     }

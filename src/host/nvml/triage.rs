@@ -1,6 +1,6 @@
 //! Finds out which GPU makes NVML hang or crash, by reading each with all the others hidden.
 
-use super::query::{Answers, Failure, PATIENCE, Query, RunningQuery};
+use super::query::{Answers, NEXT_GPU_TIMEOUT, Query, QueryFailure, RunningQuery};
 use crate::error::Result;
 use crate::host::driver::roster::Listed;
 use std::time::{Duration, Instant};
@@ -9,7 +9,7 @@ pub enum Diagnosis<'a> {
     /// No GPU works alone either, so the fault may be the driver's.
     Driver,
     /// These fail alone, and the others do not. If the failure has passed, there are none.
-    Gpus(Vec<(&'a Listed, Failure)>),
+    Gpus(Vec<(&'a Listed, QueryFailure)>),
 }
 
 /// The query that failed began at `began`. No GPU counts as hung until `timeout` after that.
@@ -40,7 +40,7 @@ fn listen_to_all(tests: &mut [RunningQuery], began: Instant, timeout: Duration) 
     let first_answer_due = Instant::now() + timeout;
     let mut hung_before = tests.len();
     loop {
-        let round_ends = Instant::now() + PATIENCE.min(timeout);
+        let round_ends = Instant::now() + NEXT_GPU_TIMEOUT.min(timeout);
         for test in tests.iter_mut() {
             test.listen(round_ends);
         }
@@ -60,7 +60,7 @@ fn listen_to_all(tests: &mut [RunningQuery], began: Instant, timeout: Duration) 
 /// Whether a GPU that was found to stop NVML answers now.
 pub fn has_recovered(query: &Query, gpu: &Listed, timeout: Duration) -> Result<bool> {
     let mut test = start_alone(query, gpu)?;
-    test.listen(Instant::now() + PATIENCE.min(timeout));
+    test.listen(Instant::now() + NEXT_GPU_TIMEOUT.min(timeout));
     Ok(works(&test.answers))
 }
 

@@ -169,8 +169,7 @@ impl ShareStatus {
         {
             // An unreadable record gives no size, and is counted as taking the whole GPU.
             status.share_bytes = claim.share.max(part.share);
-            let was_read = card.gpu.capacity > Bytes::ZERO;
-            if was_read {
+            if card.gpu.has_known_capacity() {
                 status.used_bytes = Some(claim.used);
             }
         }

@@ -80,17 +80,3 @@ pub fn fits_if(
         .filter(|card| judge(request, &change(card), rules) == Verdict::Fits);
     fitting.count() >= request.count
 }
-
-/// How many GPUs the request amounts to on the chosen cards.
-pub fn worth(request: &Request, chosen: &[usize], cards: &[Card]) -> f64 {
-    chosen
-        .iter()
-        .map(|at| cards[*at].gpu.capacity)
-        .map(|capacity| request.share.on(capacity).over(capacity))
-        .sum()
-}
-
-/// Whether `worth` is within `quota`, allowing for the rounding of its sum.
-pub fn is_within(quota: Option<f64>, worth: f64) -> bool {
-    quota.is_none_or(|quota| worth <= quota + 1e-9)
-}

@@ -3,9 +3,11 @@
 #[cfg(test)]
 mod tests;
 
-use super::choose::{choose, fits_if, is_within, worth};
+use super::choose::{choose, fits_if};
 use super::judge::{Verdict, judge};
+use super::quota::{is_within, worth};
 use super::{Card, Occupancy};
+use crate::model::fault::Fault;
 use crate::model::gpu::{Gpu, GpuUuid};
 use crate::model::lease::LimitKind;
 use crate::model::request::{Fallback, Request, Selector};
@@ -81,12 +83,20 @@ pub enum Decision {
     Refuse(Denial),
 }
 
-/// The default has no GPU.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Placement {
     /// In PCI order, which is the order that the workload sees.
     pub gpus: Vec<GrantedGpu>,
     pub limit: LimitKind,
+}
+
+impl Placement {
+    pub fn on_cpu() -> Self {
+        Self {
+            gpus: Vec::new(),
+            limit: LimitKind::Advisory,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -109,12 +119,16 @@ pub enum Denial {
     SentToCpu,
     /// The host requires a hard limit, and the text says why this workload cannot have one.
     WorkloadUncappable(&'static str),
-    /// The host requires a hard limit, and no GPU that was asked for can have one.
-    GpusUncappable,
-    /// Every GPU that was asked for has a fault.
-    GpusFaulty,
-    /// The share would be too small to use on every GPU that could serve.
-    ShareTooSmall,
+    /// The host requires a hard limit, and no GPU that was asked for can have one. This is why the
+    /// first cannot.
+    GpusUncappable(Fault),
+    /// Every GPU that was asked for has a fault. This is the first.
+    GpusFaulty {
+        index: u32,
+        fault: Fault,
+    },
+    /// The share would be too small to use on every GPU that could serve. This is its size.
+    ShareTooSmall(Bytes),
     UnknownDevice(Selector),
     /// This GPU has vanished, so an index may no longer mean the GPU that it did.
     IndicesUncertain(GpuUuid),
@@ -232,29 +246,42 @@ fn worth_on_vacant_host(occupancy: &Occupancy, request: &Request) -> Option<f64>
 }
 
 fn why_nothing_fits(occupancy: &Occupancy, request: &Request) -> Denial {
-    let asked_for: Vec<Verdict> = occupancy
-        .cards
-        .iter()
-        .map(|card| judge(request, card, &occupancy.rules))
-        .filter(|verdict| *verdict != Verdict::NotAskedFor)
-        .collect();
+    let mut asked_for: Vec<(&Gpu, Verdict)> = Vec::new();
+    for card in &occupancy.cards {
+        match judge(request, card, &occupancy.rules) {
+            Verdict::NotAskedFor => {}
+            verdict => asked_for.push((&card.gpu, verdict)),
+        }
+    }
     let mut suitable = asked_for.clone();
-    suitable.retain(|verdict| verdict.is_suitable());
+    suitable.retain(|(_, verdict)| verdict.is_suitable());
 
-    if are_all(&suitable, Verdict::ShareTooSmall) {
-        Denial::ShareTooSmall
-    } else if are_all(&asked_for, Verdict::Faulty) {
-        Denial::GpusFaulty
-    } else if suitable.is_empty() && asked_for.contains(&Verdict::Uncappable) {
-        Denial::GpusUncappable
-    } else {
-        Denial::NoRoom
+    if let Some(gpu) = first_if_all(&suitable, Verdict::ShareTooSmall) {
+        return Denial::ShareTooSmall(request.share.on(gpu.capacity));
+    }
+    if let Some(gpu) = first_if_all(&asked_for, Verdict::Faulty)
+        && let Some(fault) = gpu.fault.clone()
+    {
+        return Denial::GpusFaulty {
+            index: gpu.index,
+            fault,
+        };
+    }
+    let uncappable = asked_for
+        .iter()
+        .find(|(_, verdict)| *verdict == Verdict::Uncappable);
+    match uncappable {
+        Some((gpu, _)) if suitable.is_empty() => Denial::GpusUncappable(gpu.why_uncappable()),
+        _ => Denial::NoRoom,
     }
 }
 
-/// An empty list gives `false`.
-fn are_all(verdicts: &[Verdict], expected: Verdict) -> bool {
-    !verdicts.is_empty() && verdicts.iter().all(|verdict| *verdict == expected)
+/// The first GPU, if every one has this verdict.
+fn first_if_all<'a>(judged: &[(&'a Gpu, Verdict)], expected: Verdict) -> Option<&'a Gpu> {
+    if judged.iter().any(|(_, verdict)| *verdict != expected) {
+        return None;
+    }
+    judged.first().map(|(gpu, _)| *gpu)
 }
 
 fn limit_kind(admission: &Admission, gpus: &[GrantedGpu]) -> LimitKind {

@@ -1,5 +1,4 @@
 use super::*;
-use crate::model::fault::Fault;
 use crate::model::rules::Rules;
 use crate::testing::{cards, request, seeded, use_outside, uuid};
 use proptest::prelude::*;
@@ -57,15 +56,22 @@ fn only_a_lack_of_room_falls_back_to_the_cpu() {
     );
 
     let mut faulty = idle(&[8000]);
-    faulty.cards[0].gpu.fault = Some(Fault::new("", ""));
+    let fault = Fault::new("is lost", "reboot");
+    faulty.cards[0].gpu.fault = Some(fault.clone());
     let mut requiring = idle(&[8000]);
     requiring.rules.require_cap = true;
+    let obstacle = Fault::new("the driver is too old", "upgrade it");
+    requiring.cards[0].gpu.cap_obstacle = Some(obstacle.clone());
     let unknown = Denial::UnknownDevice(Selector::Indices(1, 1));
     for (occupancy, text, expected) in [
-        (idle(&[8000]), "memory=1M", Denial::ShareTooSmall),
+        (
+            idle(&[8000]),
+            "memory=1M",
+            Denial::ShareTooSmall(Bytes::mib(1)),
+        ),
         (idle(&[8000]), "devices=1", unknown),
-        (faulty, "count=1", Denial::GpusFaulty),
-        (requiring, "fraction=0.5", Denial::GpusUncappable),
+        (faulty, "count=1", Denial::GpusFaulty { index: 0, fault }),
+        (requiring, "fraction=0.5", Denial::GpusUncappable(obstacle)),
     ] {
         let decision = ask(&occupancy, &format!("{text} fallback=cpu"));
         assert_eq!(decision, Decision::Refuse(expected), "{text}");

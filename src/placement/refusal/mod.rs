@@ -66,9 +66,9 @@ impl Refusal<'_> {
             Denial::WorkloadUncappable(why) => {
                 cap_required(&Fault::new(*why, "ask for a whole GPU"))
             }
-            Denial::GpusUncappable => self.gpus_uncappable(),
-            Denial::GpusFaulty => self.gpus_faulty(),
-            Denial::ShareTooSmall => self.share_too_small(),
+            Denial::GpusUncappable(obstacle) => cap_required(obstacle),
+            Denial::GpusFaulty { index, fault } => self.gpus_faulty(*index, fault),
+            Denial::ShareTooSmall(share) => self.share_too_small(*share),
             Denial::UnknownDevice(selector) => Error::request(format!(
                 "tfgpu.devices names {selector}, but this host's {} do not include it",
                 counted(self.occupancy.gpu_count, "GPU")
@@ -103,34 +103,17 @@ impl Refusal<'_> {
         "ask for less, or ask the admin for a larger quota"
     }
 
-    fn gpus_uncappable(&self) -> Error {
-        match self.cards_with(Verdict::Uncappable).next() {
-            Some(card) => cap_required(&cap_obstacle(card)),
-            None => self.no_room(),
+    fn gpus_faulty(&self, index: u32, fault: &Fault) -> Error {
+        let error = Error::host(format!("no GPU can serve: GPU {index} {}", fault.reason))
+            .with_remedy(&fault.remedy);
+        if self.cards_with(Verdict::Faulty).count() == 1 {
+            return error;
         }
+        // Each row has its own remedy, so none follows them. The first line must still stand alone.
+        Error::host(error.first_line()).with_details(self.rows())
     }
 
-    fn gpus_faulty(&self) -> Error {
-        let faulty: Vec<&Card> = self.cards_with(Verdict::Faulty).collect();
-        let Some(gpu) = faulty.first().map(|card| &card.gpu) else {
-            return self.no_room();
-        };
-        let Some(fault) = &gpu.fault else {
-            return self.no_room();
-        };
-        let summary = format!("no GPU can serve: GPU {} {}", gpu.index, fault.reason);
-        if faulty.len() == 1 {
-            return Error::host(summary).with_remedy(&fault.remedy);
-        }
-        // Each row has its own remedy. The first is repeated, because the summary must stand alone.
-        Error::host(format!("{summary}: {}", fault.remedy)).with_details(self.rows())
-    }
-
-    fn share_too_small(&self) -> Error {
-        let Some(card) = self.cards_with(Verdict::ShareTooSmall).next() else {
-            return self.no_room();
-        };
-        let share = self.request.share.on(card.gpu.capacity);
+    fn share_too_small(&self, share: Bytes) -> Error {
         let asked = self.request.summary();
         let least = self.occupancy.rules.least_share().whole_mib();
         Error::request(format!(
@@ -172,7 +155,7 @@ impl Refusal<'_> {
     fn size_on_every_card(&self) -> Option<Bytes> {
         let mut sizes: Vec<Bytes> = self
             .suitable_cards()
-            .filter(|card| card.gpu.capacity > Bytes::ZERO)
+            .filter(|card| card.gpu.has_known_capacity())
             .map(|card| self.request.share.on(card.gpu.capacity))
             .collect();
         sizes.dedup();
@@ -273,13 +256,4 @@ fn cap_required(obstacle: &Fault) -> Error {
         obstacle.reason
     ))
     .with_remedy(format!("{}, or set enforce = \"auto\"", obstacle.remedy))
-}
-
-fn cap_obstacle(card: &Card) -> Fault {
-    if let Some(obstacle) = &card.gpu.cap_obstacle {
-        return obstacle.clone();
-    }
-    // A node's report does not carry the reason.
-    let reason = format!("GPU {} cannot be capped", card.gpu.index);
-    Fault::new(reason, "run tfgpu doctor on its host")
 }

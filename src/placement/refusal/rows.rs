@@ -1,6 +1,6 @@
 //! One line for each GPU that a request asked for: its state, and who causes that.
 
-use super::{LeaseName, Refusal, cap_obstacle};
+use super::{LeaseName, Refusal};
 use crate::placement::Card;
 use crate::placement::judge::{Verdict, free_needed};
 use crate::text::{self, excerpt};
@@ -69,7 +69,7 @@ impl Refusal<'_> {
             Verdict::Fits => ("fits", room),
             Verdict::Faulty => ("unusable", gpu.fault.as_ref()?.to_string()),
             Verdict::OtherModel => ("other model", excerpt(&gpu.name)),
-            Verdict::Uncappable => ("no hard limit", cap_obstacle(card).reason),
+            Verdict::Uncappable => ("no hard limit", gpu.why_uncappable().reason),
             Verdict::CardTooSmall => ("too small", format!("it has {} in all", gpu.capacity)),
             Verdict::ShareTooSmall => (
                 "share too small",

@@ -18,7 +18,7 @@ pub use hooks::Hooks;
 pub use json::{MAX_BYTES, check_value_count, too_large};
 pub use process::apply_env;
 
-use super::{ContainerFacts, Edits};
+use super::{ContainerFacts, Edits, Env};
 use crate::error::Result;
 use json::{invalid, text};
 use serde_json::Value;
@@ -88,8 +88,12 @@ impl Spec {
         process::remove_own_search_paths(&mut self.0["process"]);
     }
 
+    pub fn apply_env(&mut self, env: &Env) -> Result<()> {
+        apply_env(&mut self.0["process"], env)
+    }
+
     pub fn apply(&mut self, edits: &Edits) -> Result<()> {
-        apply_env(&mut self.0["process"], &edits.env)?;
+        self.apply_env(&edits.env)?;
         self.replace_devices(&edits.devices)?;
         for bind in &edits.binds {
             self.add_bind(bind)?;

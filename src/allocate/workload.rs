@@ -1,7 +1,6 @@
-//! Where a lease's edits will go, and what the host must supply for them.
+//! The kinds of workload, and what each needs from the host to get its edits.
 
 use super::Reservation;
-use super::applicant::Workload;
 use crate::error::Result;
 use crate::host::config::Config;
 use crate::host::gpus::GpuSource;
@@ -19,14 +18,26 @@ use std::time::Duration;
 /// A hook gets this much longer than its own deadlines, so that it can report them itself.
 const HOOK_GRACE: Duration = Duration::from_secs(10);
 
-pub enum Target<'a> {
+pub enum Workload<'a> {
+    /// This process, which will become the job's command.
+    Job,
+    /// This process, which will become `podman run` or `docker run` and hand its room over.
+    EngineClient,
+    Container {
+        spec: &'a Spec,
+        can_be_capped: bool,
+    },
+}
+
+/// A workload, with what has been read from the host for its edits.
+pub enum WorkloadFacts<'a> {
     Job,
     /// It gets no edits. Its container gets its own when the engine creates it.
     EngineClient,
-    Container(ContainerTarget<'a>),
+    Container(ContainerWorkload<'a>),
 }
 
-pub struct ContainerTarget<'a> {
+pub struct ContainerWorkload<'a> {
     spec: &'a Spec,
     facts: ContainerFacts,
     devices: DeviceFacts,
@@ -35,7 +46,7 @@ pub struct ContainerTarget<'a> {
     may_inherit_cap: bool,
 }
 
-impl<'a> Target<'a> {
+impl<'a> WorkloadFacts<'a> {
     pub fn read(workload: &Workload<'a>, reader: &Reader, inventory: &Inventory) -> Result<Self> {
         let (spec, can_be_capped) = match *workload {
             Workload::Job => return Ok(Self::Job),
@@ -52,7 +63,7 @@ impl<'a> Target<'a> {
             gpu_major: driver.gpu_major(),
             rootless: !Identity::current().is_root(),
         };
-        Ok(Self::Container(ContainerTarget {
+        Ok(Self::Container(ContainerWorkload {
             spec,
             facts: spec.facts(devices, &inventory.driver_version),
             devices,
@@ -89,7 +100,7 @@ impl<'a> Target<'a> {
     }
 }
 
-impl ContainerTarget<'_> {
+impl ContainerWorkload<'_> {
     fn device_edits(&self, reservation: &Reservation, gpus: &GpuSource) -> Result<DeviceEdits> {
         let mut edits = DeviceEdits {
             facts: self.devices,
