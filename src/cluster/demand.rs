@@ -66,7 +66,7 @@ impl Demand {
                             .collect(),
                     );
                 }
-                // Another node may have room, so the fallback is not for one node to decide.
+                // Another node may serve the pod, so only the extender can choose the CPU fallback.
                 Decision::UseCpu(denial) | Decision::Wait(denial) | Decision::Refuse(denial) => {
                     return Err(Box::new(Misfit { denial, occupancy }));
                 }

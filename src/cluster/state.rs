@@ -34,7 +34,8 @@ pub struct State {
 }
 
 impl State {
-    /// Until then, the extender would give away room that is taken.
+    /// Whether the reports and the pods have both been listed. Serving any earlier could give away
+    /// room that is booked.
     pub fn is_complete(&self) -> bool {
         self.has_listed_reports && self.has_listed_pods
     }

@@ -1,7 +1,7 @@
 //! Has the scheduler try a refused pod again once there is room for it.
 //!
-//! The scheduler does that when a pod changes, but it knows nothing of the nodes' reports. So the pod
-//! is given a change.
+//! The scheduler knows nothing of the nodes' reports, but it retries a pod when the pod changes. So
+//! tfgpu changes one of the pod's annotations.
 
 use super::fleet::Fleet;
 use super::state::{Candidate, Prospect, Shared, State};

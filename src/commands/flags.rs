@@ -1,4 +1,4 @@
-//! A request on the command line, with one flag for each annotation.
+//! A request on the command line, with a flag for each annotation that people give a single workload.
 
 use crate::error::Result;
 use crate::model::request::{Key, Request, Settings};

@@ -149,7 +149,7 @@ fn plugin(main: &DocumentMut) -> &'static str {
     }
 }
 
-/// The whole path of a setting that is named from the table with the runtimes in it.
+/// Puts `plugins.CRI_PLUGIN.containerd` before `setting`.
 fn path<'a>(main: &DocumentMut, setting: &[&'a str]) -> Vec<&'a str> {
     [&["plugins", plugin(main), "containerd"], setting].concat()
 }

@@ -45,7 +45,7 @@ impl Topic<'_> {
         }
     }
 
-    /// How a user's note is named after the user's ID.
+    /// The part of a user's note's file name that follows the user's ID.
     fn suffix(self) -> String {
         format!(".{}.note", self.file_name())
     }

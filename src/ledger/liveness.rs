@@ -6,7 +6,7 @@ use crate::host::users::Identity;
 use crate::model::lease::{ID_VARIABLE, Lease};
 use crate::model::snapshot::Liveness;
 
-/// As `me` can tell it.
+/// Judges a lease by what the process `me` can see of its work.
 pub fn of(lease: &Lease, me: &Identity) -> Liveness {
     if is_from_earlier_boot(lease, me) || has_expired(lease) {
         return Liveness::Dead;

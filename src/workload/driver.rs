@@ -68,7 +68,8 @@ fn executable(source: &Path, destination: String) -> Bind {
     }
 }
 
-/// A mount point there would be created in the user's own directory, or fail if that is read-only.
+/// Whether `path` is under one of the container's own mounts. Mounting there would create a file in
+/// the user's volume, or fail if that is read-only.
 fn is_inside_a_mount(path: &str, container: &ContainerFacts) -> bool {
     let mut mounts = container.mounted.iter();
     mounts.any(|mount| mount != Path::new("/") && Path::new(path).starts_with(mount))

@@ -15,7 +15,7 @@ use tempfile::NamedTempFile;
 pub const ANSWER: &str = "tfgpu-answer:";
 const POLL: Duration = Duration::from_millis(10);
 
-/// Dropping it ends the child and all that the child started.
+/// Dropping it kills the child's process group, if the child is still running.
 pub struct Running {
     child: Child,
     stdout: NamedTempFile,

@@ -85,14 +85,15 @@ fn usual_runtime(configured: Option<&Path>) -> Option<Known> {
 
 /// The program called `name`, unless it leads back to the wrapper.
 pub fn locate(name: &Path) -> Option<PathBuf> {
-    // Joined to an absolute name, every directory gives that name itself.
+    // `join` ignores the directory when `name` is absolute.
     search_path()
         .into_iter()
         .map(|folder| folder.join(name))
         .find(|path| is_program(path) && !leads_to_wrapper(path))
 }
 
-/// Engines call a runtime with a bare env, and from inside the bundle, where nothing may be run from.
+/// Engines may give a runtime no `PATH`. Its relative entries are dropped, because the working
+/// directory is the container's bundle.
 fn search_path() -> Vec<PathBuf> {
     let mut folders: Vec<PathBuf> =
         env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect();

@@ -68,14 +68,14 @@ impl Driver {
         Ok(nodes)
     }
 
-    /// They are often missing after boot.
+    /// Makes the shared nodes, which are often missing after boot.
     pub fn make_shared_nodes(&self, timeout: Duration) {
         for (path, arguments) in SHARED_NODES {
             self.make_node(path, arguments, timeout);
         }
     }
 
-    /// This does not open the GPU.
+    /// Makes a GPU's node if it is missing. That does not open the GPU.
     pub fn make_gpu_node(&self, minor: u32, timeout: Duration) {
         self.make_node(&gpu_node_path(minor), &format!("-c={minor}"), timeout);
     }

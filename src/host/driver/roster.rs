@@ -20,7 +20,7 @@ pub struct Listed {
     pub pci: String,
     pub minor: u32,
     pub name: String,
-    /// The kernel module knows that of some GPUs only once they have been opened.
+    /// The kernel module learns some GPUs' UUIDs only when they are first opened.
     pub uuid: Option<GpuUuid>,
 }
 

@@ -138,7 +138,8 @@ fn noted_as_sick(gpu: &Listed, sickness: &Sickness) -> Fault {
     fault
 }
 
-/// Whether a job should wait for a cordoned GPU depends on its size. Another of its model tells that.
+/// A cordoned GPU is not opened, so it takes the capacity of another GPU of the same model. The
+/// queue needs that to know whether a job should wait for it.
 fn unopened(listed: &Listed, others: &[Gpu]) -> Gpu {
     let same_model = others.iter().filter(|other| other.name == listed.name);
     Gpu {

@@ -9,7 +9,7 @@ use std::fmt;
 pub struct Assignment(Vec<(String, Vec<GpuUuid>)>);
 
 impl Assignment {
-    /// Skips any part that it cannot read, because only tfgpu writes this annotation.
+    /// Skips any part that is not `NAME=LIST`.
     pub fn parse(text: &str) -> Self {
         let mut assignment = Self::default();
         for (container, list) in text

@@ -43,7 +43,7 @@ impl Key {
         Self::Assigned,
     ];
 
-    /// The annotation's name after `tfgpu.`, which is also the flag's name.
+    /// The annotation's name after `tfgpu.`. Its flag, if it has one, has the same name.
     pub fn name(self) -> &'static str {
         match self {
             Self::Fraction => "fraction",
