@@ -60,3 +60,22 @@ impl SharedParts {
 pub fn gpu_node_path(minor: u32) -> String {
     format!("/dev/nvidia{minor}")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_gpus_major_is_that_of_the_control_node() {
+        let node = |path: &str, major| DeviceNode {
+            path: path.into(),
+            source: path.into(),
+            major,
+            minor: 0,
+        };
+        let mut parts = SharedParts::default();
+        assert_eq!(parts.gpu_major(), None);
+        parts.nodes = vec![node("/dev/nvidiactl", 195), node("/dev/nvidia-uvm", 509)];
+        assert_eq!(parts.gpu_major(), Some(195));
+    }
+}

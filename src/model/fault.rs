@@ -30,3 +30,17 @@ impl From<Fault> for Error {
         Self::host(fault.reason).with_remedy(fault.remedy)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fault_becomes_an_error_of_the_host_and_keeps_its_remedy_apart() {
+        let error = Error::from(Fault::new("the driver is not loaded", "load it"));
+        assert_eq!(
+            error,
+            Error::host("the driver is not loaded").with_remedy("load it")
+        );
+    }
+}

@@ -108,3 +108,32 @@ pub struct Inventory {
     pub gpus: Vec<Gpu>,
     pub links: Vec<Link>,
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_gpu_that_reports_more_use_than_capacity_has_nothing_free() {
+        for (used, free) in [(0, 8000), (3000, 5000), (9000, 0)] {
+            let gpu = Gpu {
+                capacity: Bytes::mib(8000),
+                used: Bytes::mib(used),
+                ..Gpu::default()
+            };
+            assert_eq!(gpu.free(), Bytes::mib(free));
+        }
+    }
+
+    #[test]
+    fn an_unknown_obstacle_to_a_cap_sends_the_admin_to_the_doctor() {
+        let gpu = Gpu {
+            index: 3,
+            ..Gpu::default()
+        };
+        assert_eq!(
+            gpu.why_uncappable().to_string(),
+            "GPU 3 cannot be capped: run tfgpu doctor on its host"
+        );
+    }
+}

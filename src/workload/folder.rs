@@ -41,3 +41,18 @@ impl Folder {
             .map(|(name, content)| (name.as_str(), content))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn files_keep_the_order_in_which_their_directories_must_be_made() {
+        let mut folder = Folder::default();
+        folder.add_json("b/first", &[1, 2]);
+        folder.add("b/a/second", Content::MountPoint);
+        let files: Vec<_> = folder.files().collect();
+        assert!(matches!(files[0], ("b/first", Content::Bytes(json)) if **json == *b"[1,2]"));
+        assert!(matches!(files[1], ("b/a/second", Content::MountPoint)));
+    }
+}

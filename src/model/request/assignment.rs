@@ -42,3 +42,18 @@ impl fmt::Display for Assignment {
         f.write_str(&join(parts, " "))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_is_written_reads_back_and_other_words_are_skipped() {
+        for (text, expected) in [
+            ("a=GPU-1,GPU-2 b=", "a=GPU-1,GPU-2 b="),
+            ("junk  a=GPU-1,", "a=GPU-1"),
+        ] {
+            assert_eq!(Assignment::parse(text).to_string(), expected);
+        }
+    }
+}

@@ -169,3 +169,32 @@ impl Settings {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_key_is_read_from_its_own_name() {
+        for key in Key::ALL {
+            assert_eq!(
+                Key::parse(&key.name().to_uppercase().replace('-', "_")),
+                Ok(key)
+            );
+        }
+    }
+
+    #[test]
+    fn commas_are_removed_only_where_that_keeps_the_meaning() {
+        for (key, before, after) in [
+            (Key::Devices, "0,2", "0 2"),
+            (Key::Fraction, "0,25", "0.25"),
+            (Key::Model, "a,b", "a,b"),
+        ] {
+            let mut settings = Settings::default();
+            settings.add(key, before).unwrap();
+            settings.remove_commas(key);
+            assert_eq!(settings.get(key), Some(after));
+        }
+    }
+}

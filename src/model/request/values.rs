@@ -125,3 +125,27 @@ pub fn list(text: &str) -> Parsed<Vec<String>> {
     }
     Ok(items)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_share_is_rounded_down_to_a_mib_unless_it_is_whole() {
+        let capacity = Bytes(Bytes::mib(1000).0 + 1);
+        for (text, expected) in [
+            ("1/3", Bytes::mib(333)),
+            ("50%", Bytes::mib(500)),
+            ("1", capacity),
+        ] {
+            assert_eq!(fraction(text).unwrap().on(capacity), expected, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_list_reads_the_same_in_every_spelling() {
+        for text in ["a b", "a,b", "a; b", r#"["a", "b"]"#] {
+            assert_eq!(list(text).unwrap(), ["a", "b"], "{text}");
+        }
+    }
+}

@@ -154,3 +154,76 @@ fn and_more(count: usize) -> String {
     }
     format!(" (+{count} more)")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::rules::Rules;
+    use crate::model::units::Bytes;
+    use crate::placement::{Names, Occupancy};
+    use crate::testing::{cards, request, use_outside};
+
+    type Change = fn(&mut Card);
+
+    fn row(text: &str, change: Change) -> String {
+        let mut cards = cards(&[8192]);
+        change(&mut cards[0]);
+        let ann = LeaseName {
+            label: "ann/train".into(),
+            age_seconds: 60,
+        };
+        let refusal = Refusal {
+            request: &request(text),
+            occupancy: &Occupancy::of_cards(cards, Vec::new(), Rules::default()),
+            names: &Names {
+                leases: vec![ann],
+                ..Names::default()
+            },
+        };
+        refusal.rows().concat()
+    }
+
+    fn three_leases(card: &mut Card) {
+        for _ in 0..3 {
+            card.claim(&request("memory=1G"), Some(0));
+        }
+    }
+
+    fn overrun(card: &mut Card) {
+        card.claim(&request("memory=1G"), Some(0));
+        card.claims[0].used = Bytes::mib(3072);
+    }
+
+    #[test]
+    fn each_row_gives_the_state_and_who_causes_it() {
+        let cases: [(&str, Change, &str); 8] = [
+            ("count=1", |_| {}, "fits  8GiB room"),
+            ("model=T4", |_| {}, "other model  Model 8192"),
+            ("memory=9G", |_| {}, "too small  it has 8GiB in all"),
+            ("memory=1M", |_| {}, "share too small  the least is 576MiB"),
+            (
+                "count=1",
+                three_leases,
+                "5GiB room  ann/train, ann/train (+1 more)",
+            ),
+            (
+                "count=1",
+                overrun,
+                "5GiB room  ann/train is 2GiB over its share",
+            ),
+            (
+                "min-free=7G",
+                |card| use_outside(card, 2048),
+                "6GiB free  7GiB must be free: 2GiB is in use outside tfgpu",
+            ),
+            (
+                "count=1",
+                |card| card.awaited_by = Some(0),
+                "held  for ann/train, waiting 1m",
+            ),
+        ];
+        for (text, change, expected) in cases {
+            assert_eq!(row(text, change), format!("GPU 0    {expected}"));
+        }
+    }
+}

@@ -184,3 +184,97 @@ fn decides_for_all_gpus(rule: &LinuxDeviceCgroup, gpu_major: Option<i64>) -> boo
 fn is_wildcard(number: Option<i64>) -> bool {
     number.is_none_or(|number| number < 0)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    fn confined(rules: Value, mounts: Value) -> bool {
+        let spec = Spec(
+            json!({"process": {}, "mounts": mounts, "linux": {"resources": {"devices": rules}}}),
+        );
+        spec.is_confined(DeviceFacts {
+            gpu_major: Some(195),
+            rootless: false,
+        })
+    }
+
+    #[test]
+    fn only_a_closed_cgroup_without_the_hosts_dev_confines() {
+        let deny = json!({"allow": false, "access": "rwm"});
+        let allow = |kind, major: i64, access| json!({"allow": true, "type": kind, "major": major, "access": access});
+        assert!(confined(
+            json!([
+                deny,
+                allow("c", -1, "m"),
+                allow("b", -1, "rw"),
+                allow("c", 136, "rw")
+            ]),
+            json!([])
+        ));
+        assert!(confined(json!([allow("a", -1, "rwm"), deny]), json!([])));
+        assert!(!confined(json!([deny, allow("c", 195, "rw")]), json!([])));
+        assert!(!confined(
+            json!([{"allow": true, "access": "rwm"}]),
+            json!([])
+        ));
+        assert!(!confined(json!([]), json!([])));
+        assert!(!confined(
+            json!([deny]),
+            json!([{"source": "/dev/", "destination": "/dev"}])
+        ));
+    }
+
+    #[test]
+    fn other_gpus_go_by_path_or_number_and_other_devices_stay() {
+        let device =
+            |path, major, minor| json!({"path": path, "type": "c", "major": major, "minor": minor});
+        let rule =
+            |major, minor| json!({"allow": true, "type": "c", "major": major, "minor": minor});
+        let mut spec = Spec(json!({
+            "mounts": [{"source": "/dev/nvidia2", "destination": "/gpu"}, {"source": "/a", "destination": "/a"}],
+            "linux": {
+                "devices": [
+                    device("/dev/renamed", 195, 1),
+                    device("/dev/dri/card1", 226, 1),
+                    device("/dev/fuse", 10, 229),
+                ],
+                "resources": {"devices": [rule(195, 1), rule(226, 1), rule(10, 229)]},
+            },
+        }));
+        let mut edits = DeviceEdits::default();
+        edits.facts.gpu_major = Some(195);
+        edits.foreign_drm.push("/dev/dri/card1".into());
+        spec.replace_devices(&edits).unwrap();
+        let expected = json!({
+            "mounts": [{"source": "/a", "destination": "/a"}],
+            "linux": {"devices": [device("/dev/fuse", 10, 229)], "resources": {"devices": [rule(10, 229)]}},
+        });
+        assert_eq!(spec.0, expected);
+    }
+
+    #[test]
+    fn a_node_is_a_device_with_a_rule_unless_a_user_namespace_forbids_that() {
+        let node = DeviceNode {
+            path: "/dev/nvidia0".into(),
+            source: "/driver/dev/nvidia0".into(),
+            major: 195,
+            minor: 0,
+        };
+        for (namespace, rootless, devices_rules_and_mounts) in [
+            ("pid", false, [1, 1, 0]),
+            ("user", false, [0, 1, 1]),
+            ("user", true, [0, 0, 1]),
+        ] {
+            let mut spec = Spec(json!({"linux": {"namespaces": [{"type": namespace}]}}));
+            let facts = DeviceFacts {
+                gpu_major: Some(195),
+                rootless,
+            };
+            spec.add_node(&node, facts).unwrap();
+            let counts = [DEVICES, RULES, "/mounts"].map(|list| spec.items(list).len());
+            assert_eq!(counts, devices_rules_and_mounts, "{namespace} {rootless}");
+        }
+    }
+}

@@ -73,3 +73,29 @@ impl Spec {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::lease_id;
+    use serde_json::json;
+
+    #[test]
+    fn nvidias_hook_gives_way_to_tfgpus_and_other_hooks_stay() {
+        let other = json!({"path": "/usr/bin/other"});
+        let nvidias = json!({"path": "/usr/bin/nvidia-container-runtime-hook"});
+        let mut spec = Spec(json!({"hooks": {"prestart": [nvidias, other]}}));
+        let hooks = Hooks {
+            program: "/t".into(),
+            lease: lease_id(),
+            arguments: vec!["--flag".into()],
+            search_path: "/bin",
+            timeout_seconds: 5,
+        };
+        spec.add_hooks(&hooks).unwrap();
+        let own = |command| json!([{"path": "/t", "args": ["tfgpu", "hook", command, "--lease", lease_id(), "--flag"], "env": ["PATH=/bin"], "timeout": 5}]);
+        let expected =
+            json!({"prestart": [other], "createRuntime": own("bind"), "poststop": own("release")});
+        assert_eq!(spec.0["hooks"], expected);
+    }
+}

@@ -78,3 +78,27 @@ fn is_own_mount(mount: &Value, own_sources: &BTreeSet<String>) -> bool {
     is_of_driver
         && options.is_some_and(|options| options.starts_with(&BIND_OPTIONS.map(Value::from)))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    #[test]
+    fn a_bind_is_removed_again_but_the_users_own_mount_of_the_same_file_stays() {
+        let users =
+            json!({"source": "/driver/libcuda", "destination": "/mine", "options": ["rbind"]});
+        let mut spec = Spec(json!({"mounts": [users]}));
+        for destination in ["/run/tfgpu/lib/libcuda", "/usr/lib64/libcuda"] {
+            let bind = Bind {
+                source: "/driver/libcuda".into(),
+                destination: destination.into(),
+                executable: true,
+            };
+            spec.add_bind(&bind).unwrap();
+            assert_eq!(spec.source_of(destination), Some("/driver/libcuda"));
+        }
+        spec.remove_own_mounts();
+        assert_eq!(spec.items("/mounts"), [users]);
+    }
+}

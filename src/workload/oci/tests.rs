@@ -1,71 +1,8 @@
 use super::*;
 use crate::testing::seeded;
 use proptest::prelude::*;
-use serde_json::json;
 
 const DOCKER: &str = include_str!("../../../tests/fixtures/specs/docker-26.json");
-
-fn confined(rules: Value, mounts: Value) -> bool {
-    let spec =
-        Spec(json!({"process": {}, "mounts": mounts, "linux": {"resources": {"devices": rules}}}));
-    spec.is_confined(DeviceFacts {
-        gpu_major: Some(195),
-        rootless: false,
-    })
-}
-
-#[test]
-fn only_a_closed_cgroup_without_the_hosts_dev_confines() {
-    let deny = json!({"allow": false, "access": "rwm"});
-    let allow = |kind, major: i64, access| json!({"allow": true, "type": kind, "major": major, "access": access});
-    assert!(confined(
-        json!([
-            deny,
-            allow("c", -1, "m"),
-            allow("b", -1, "rw"),
-            allow("c", 136, "rw")
-        ]),
-        json!([])
-    ));
-    assert!(confined(json!([allow("a", -1, "rwm"), deny]), json!([])));
-    assert!(!confined(json!([deny, allow("c", 195, "rw")]), json!([])));
-    assert!(!confined(
-        json!([{"allow": true, "access": "rwm"}]),
-        json!([])
-    ));
-    assert!(!confined(json!([]), json!([])));
-    assert!(!confined(
-        json!([deny]),
-        json!([{"source": "/dev/", "destination": "/dev"}])
-    ));
-}
-
-#[test]
-fn other_gpus_go_by_path_or_number_and_other_devices_stay() {
-    let device =
-        |path, major, minor| json!({"path": path, "type": "c", "major": major, "minor": minor});
-    let rule = |major, minor| json!({"allow": true, "type": "c", "major": major, "minor": minor});
-    let mut spec = Spec(json!({
-        "mounts": [{"source": "/dev/nvidia2", "destination": "/gpu"}, {"source": "/a", "destination": "/a"}],
-        "linux": {
-            "devices": [
-                device("/dev/renamed", 195, 1),
-                device("/dev/dri/card1", 226, 1),
-                device("/dev/fuse", 10, 229),
-            ],
-            "resources": {"devices": [rule(195, 1), rule(226, 1), rule(10, 229)]},
-        },
-    }));
-    let mut edits = DeviceEdits::default();
-    edits.facts.gpu_major = Some(195);
-    edits.foreign_drm.push("/dev/dri/card1".into());
-    spec.replace_devices(&edits).unwrap();
-    let expected = json!({
-        "mounts": [{"source": "/a", "destination": "/a"}],
-        "linux": {"devices": [device("/dev/fuse", 10, 229)], "resources": {"devices": [rule(10, 229)]}},
-    });
-    assert_eq!(spec.0, expected);
-}
 
 #[test]
 fn undoing_the_edits_leaves_the_engines_mounts_and_hooks() {

@@ -89,6 +89,20 @@ fn a_suspended_waiter_is_passed_over_and_runs_once_it_continues() {
 }
 
 #[test]
+fn a_waiter_that_joins_while_nvml_is_read_is_judged_on_every_gpu() {
+    let mut host = Host::new(2);
+    host.configure(&format!("quota.users.{} = 2", nix::unistd::geteuid()));
+    let _running = host.job("--fraction 0.25 --devices 1");
+    host.change(|scenario| scenario.quirks = vec![Quirk::LogsCalls, Quirk::TakesMs("Init", 1000)]);
+    let start = host.tfgpu("run --fraction 0.25 --devices 0 true").start("");
+    until("it is in NVML", || !host.nvml_calls().is_empty());
+    host.change(|scenario| scenario.quirks.clear());
+    // Its quota stops this waiter, so it keeps nobody back. That shows only with both GPUs read.
+    let _waiter = host.job("--count 2 --wait 5m");
+    start.finish().ok();
+}
+
+#[test]
 fn a_waiters_record_has_its_policy() {
     let host = Host::new(1);
     let _running = host.job("");
