@@ -12,7 +12,8 @@ def _limit_jax() -> None:
     name = "XLA_CLIENT_MEM_FRACTION"
     if not os.environ.get(name):
         name = "XLA_PYTHON_CLIENT_MEM_FRACTION"
-    own, ours = float(os.environ.get(name) or 0), share.tightest().fraction
+    own = float(os.environ.get(name) or 0)
+    ours = share.tightest().fraction
     os.environ[name] = repr(own if 0 < own < ours else ours)
     allocator = os.environ.get("XLA_PYTHON_CLIENT_ALLOCATOR", "").lower()
     if allocator in ("platform", "cuda_async"):
@@ -42,7 +43,8 @@ def jax(module: Any) -> None:
 
 def before_cupy() -> None:
     """CuPy reads its variable as it is imported."""
-    name, ours = "CUPY_GPU_MEMORY_LIMIT", share.tightest()
+    name = "CUPY_GPU_MEMORY_LIMIT"
+    ours = share.tightest()
     own = os.environ.get(name, "").strip() or "0"
     if not own.endswith("%"):
         os.environ[name] = str(min(int(own) or ours.usable, ours.usable))

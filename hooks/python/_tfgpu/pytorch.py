@@ -63,7 +63,7 @@ class Limiter:
                 return
             # From 2.10, PYTORCH_CUDA_ALLOC_CONF may have set one.
             earlier = getattr(self.torch.cuda, "get_per_process_memory_fraction", lambda _: 1.0)
-            self.set_fraction(min(share.on(ordinal).fraction, earlier(ordinal) or 1.0), ordinal)
+            self.set_fraction(min(share.limit_of(ordinal).fraction, earlier(ordinal) or 1.0), ordinal)
             self.limited.add(ordinal)
 
     def limit_gpus_as_used(self, count: int) -> None:
@@ -99,7 +99,7 @@ class Limiter:
                 with share.or_warn("PyTorch"):
                     ordinal = self.torch.cuda._get_device_index(device, optional=True)
                     self.limited.add(ordinal)
-                    if fraction > share.on(ordinal).fraction:
-                        self.set_fraction(share.on(ordinal).fraction, device)
+                    if fraction > share.limit_of(ordinal).fraction:
+                        self.set_fraction(share.limit_of(ordinal).fraction, device)
 
         return set_per_process_memory_fraction

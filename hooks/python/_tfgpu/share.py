@@ -76,8 +76,11 @@ def in_granted_order() -> bool:
     return os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") in (uuids, [str(n) for n in range(len(uuids))])
 
 
-def on(ordinal: int) -> Limit:
-    return Limit([_record()["gpus"][ordinal]]) if in_granted_order() and 0 <= ordinal < count() else tightest()
+def limit_of(ordinal: int) -> Limit:
+    """The limit of the GPU that CUDA numbers so, or the tightest if it is unclear which GPU that is."""
+    if in_granted_order() and 0 <= ordinal < count():
+        return Limit([_record()["gpus"][ordinal]])
+    return tightest()
 
 
 _warned: Set[str] = set()

@@ -36,7 +36,7 @@ def _clamp(config: Any) -> None:
     if count == 0:
         return
     listed = [int(ordinal) for ordinal in options.visible_device_list.split(",") if ordinal.strip()]
-    limits = [share.on(ordinal) for ordinal in listed or range(share.count())]
+    limits = [share.limit_of(ordinal) for ordinal in listed or range(share.count())]
     devices = options.experimental.virtual_devices
     options.allow_growth = options.allow_growth or share.allow_growth()
     _warn_of_allocator(options)
