@@ -57,6 +57,7 @@ pub enum Reach {
     /// Every GPU that it names must be here.
     ThisHost,
     /// A GPU that it names may be on another node.
+    #[cfg_attr(not(feature = "cluster"), expect(dead_code))]
     Cluster,
 }
 
