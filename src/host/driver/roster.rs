@@ -157,14 +157,15 @@ fn field<'a>(information: &'a str, name: &str) -> Option<&'a str> {
 mod tests {
     use super::*;
 
+    /// The kernel module prints question marks for a UUID that it has not read from the GPU.
+    const UUID_NOT_KNOWN_YET: &str =
+        "GPU UUID: \t GPU-????????-????-????-????-????????????\nDevice Minor: \t 0\n";
+
     #[test]
     fn gpus_are_numbered_in_pci_order_without_the_excluded() {
         let folder = tempfile::tempdir().unwrap();
         for (pci, lines) in [
-            (
-                "10000:01:00.0",
-                "GPU UUID: \t GPU-????????-????-????-????-????????????\nDevice Minor: \t 0\n",
-            ),
+            ("10000:01:00.0", UUID_NOT_KNOWN_YET),
             ("2000:01:00.0", "Device Minor: \t 3\nGPU Excluded:\t No\n"),
             (
                 "0000:3b:00.0",
