@@ -1,0 +1,291 @@
+//! One budget for each GPU, shared by all the processes of a lease, and kept by the kernel.
+//!
+//! Each GPU has a region of the budget file's offsets, and each process has a slot there. What a
+//! process holds is the length of its read lock in that slot. Read locks never block one another, and
+//! the kernel drops a process's locks when it ends, so there is nothing to wait for or to clean up.
+
+use crate::loader::{self, Address};
+use crate::system::{self, File, Result};
+use crate::terms::{Gpu, Terms};
+use alloc::ffi::CString;
+use alloc::string::String;
+use alloc::{format, vec, vec::Vec};
+use core::ffi::CStr;
+use core::ops::Range;
+
+const FILE_NAME: &[u8] = b"budget";
+const MAX_FILE_BYTES: usize = 32 << 10;
+
+/// One byte of a lock stands for this much memory. A smaller change makes no system call.
+pub const STEP: u64 = 2 << 20;
+/// A slot's first byte marks it as taken, and each further byte is a step.
+const SLOT_BYTES: u64 = 1 << 24;
+const MAX_STEPS: u64 = SLOT_BYTES - 2;
+const SLOTS_PER_GPU: u64 = 1 << 30;
+
+/// Processes that grow at the same moment can all lose, so each tries again after a pause.
+const RETRIES: usize = 2;
+const LONGEST_PAUSE_MICROSECONDS: u32 = 2000;
+
+pub struct Budget {
+    pub terms: Terms,
+    path: CString,
+    file: File,
+    /// This process's claim on each GPU.
+    claims: Vec<Claim>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Claim {
+    /// The slot's first offset, once one has been taken.
+    slot: Option<u64>,
+    steps: u64,
+}
+
+impl Budget {
+    /// Opens the budget file in the directory of the library that has this address. So a process needs
+    /// no env to find it, and cannot be given another by accident.
+    pub fn beside(address: Address) -> Result<Self> {
+        let library = loader::path_of(address).ok_or("NVIDIA's library is not loaded")?;
+        let mut path = library.into_bytes();
+        while path.pop_if(|byte| *byte != b'/').is_some() {}
+        path.extend(FILE_NAME);
+        Self::open(&CString::new(path).unwrap_or_default())
+    }
+
+    fn open(path: &CStr) -> Result<Self> {
+        let name = path.to_string_lossy();
+        let (file, content) = File::open(path, MAX_FILE_BYTES)
+            .map_err(|cause| format!("cannot read {name}: {cause}"))?;
+        let terms = Terms::parse(&String::from_utf8_lossy(&content))
+            .ok_or_else(|| format!("{name} is damaged"))?;
+        Ok(Self {
+            claims: vec![Claim::default(); terms.gpus.len()],
+            terms,
+            path: path.into(),
+            file,
+        })
+    }
+
+    /// Makes `bytes` this process's part, unless that is growth and does not fit in the share.
+    pub fn try_hold(&mut self, gpu: Gpu, bytes: u64) -> Result<bool> {
+        let wanted = bytes.div_ceil(STEP);
+        if wanted <= self.claims[gpu].steps {
+            return self.hold(gpu, bytes).map(|()| true);
+        }
+        if wanted > self.share_steps(gpu) {
+            return Ok(false);
+        }
+        self.reopen_if_closed()?;
+        if self.race_for(gpu, wanted)? {
+            return Ok(true);
+        }
+        for _ in 0..RETRIES {
+            system::pause_up_to(LONGEST_PAUSE_MICROSECONDS);
+            // A hopeless try could make another process lose a race that it should win.
+            if self.fits(gpu, wanted)? && self.race_for(gpu, wanted)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// The lock grows first, and the others are added up second. Of several processes that race, the
+    /// last to grow then sees all the others, so they cannot all win.
+    fn race_for(&mut self, gpu: Gpu, wanted: u64) -> Result<bool> {
+        let before = self.claims[gpu].steps;
+        self.set_steps(gpu, wanted)?;
+        let outcome = self.fits(gpu, wanted);
+        if outcome != Ok(true) {
+            self.set_steps(gpu, before)?;
+        }
+        outcome
+    }
+
+    /// Makes `bytes` this process's part, even if that overdraws the share.
+    pub fn hold(&mut self, gpu: Gpu, bytes: u64) -> Result<()> {
+        let steps = bytes.div_ceil(STEP).min(MAX_STEPS);
+        if steps == self.claims[gpu].steps {
+            return Ok(());
+        }
+        self.reopen_if_closed()?;
+        self.set_steps(gpu, steps)
+    }
+
+    /// What all the lease's processes hold.
+    pub fn used(&mut self, gpu: Gpu) -> Result<u64> {
+        self.reopen_if_closed()?;
+        let steps = self.claims[gpu].steps + self.steps_of_others(gpu)?;
+        Ok(steps.saturating_mul(STEP))
+    }
+
+    /// What is left of the share beside `used`. An allocation of this size fits.
+    pub fn room(&self, gpu: Gpu, used: u64) -> u64 {
+        (self.share_steps(gpu) * STEP).saturating_sub(used)
+    }
+
+    pub fn is_overdrawn(&mut self, gpu: Gpu) -> Result<bool> {
+        Ok(self.used(gpu)? > self.terms.gpus[gpu].bytes)
+    }
+
+    fn share_steps(&self, gpu: Gpu) -> u64 {
+        (self.terms.gpus[gpu].bytes / STEP).min(MAX_STEPS)
+    }
+
+    fn fits(&self, gpu: Gpu, steps: u64) -> Result<bool> {
+        Ok(steps + self.steps_of_others(gpu)? <= self.share_steps(gpu))
+    }
+
+    /// The kernel answers with any one lock in a range, so both sides of each answer are searched.
+    fn steps_of_others(&self, gpu: Gpu) -> Result<u64> {
+        let mut steps = 0;
+        let mut unsearched = vec![region(gpu)];
+        while let Some(range) = unsearched.pop() {
+            if range.is_empty() {
+                continue;
+            }
+            let Some(lock) = self.file.other_lock_in(range.clone())? else {
+                continue;
+            };
+            if lock.is_empty() || lock.start % SLOT_BYTES != 0 || lock.end > lock.start + SLOT_BYTES
+            {
+                return Err("another program has locked the budget file".into());
+            }
+            steps += lock.end - lock.start - 1;
+            unsearched.push(range.start..lock.start);
+            unsearched.push(lock.start + SLOT_BYTES..range.end);
+        }
+        Ok(steps)
+    }
+
+    fn set_steps(&mut self, gpu: Gpu, steps: u64) -> Result<()> {
+        let slot = match self.claims[gpu].slot {
+            Some(slot) => slot,
+            None => self.take_slot(gpu)?,
+        };
+        let end = slot + 1 + steps;
+        if steps > self.claims[gpu].steps {
+            self.file.lock(slot..end)?;
+        } else {
+            self.file.unlock(end..slot + SLOT_BYTES)?;
+        }
+        self.claims[gpu].steps = steps;
+        Ok(())
+    }
+
+    fn take_slot(&mut self, gpu: Gpu) -> Result<u64> {
+        const TRIES: usize = 16;
+        for _ in 0..TRIES {
+            let slot = region(gpu).start + u64::from(system::noise()) % SLOTS_PER_GPU * SLOT_BYTES;
+            self.file.lock(slot..slot + 1)?;
+            if self.file.other_lock_in(slot..slot + 1)?.is_none() {
+                self.claims[gpu].slot = Some(slot);
+                return Ok(slot);
+            }
+            self.file.unlock(slot..slot + 1)?;
+        }
+        Err("another program has locked the budget file".into())
+    }
+
+    /// The locks ended when the program closed the descriptor, though its memory is still in use.
+    fn reopen_if_closed(&mut self) -> Result<()> {
+        if self.file.is_still_open() {
+            return Ok(());
+        }
+        let mut reopened = Self::open(&self.path)?;
+        if reopened.terms != self.terms {
+            return Err("the budget file has changed".into());
+        }
+        for (gpu, claim) in self.claims.iter().enumerate() {
+            reopened.hold(gpu, claim.steps * STEP)?;
+        }
+        *self = reopened;
+        Ok(())
+    }
+}
+
+fn region(gpu: Gpu) -> Range<u64> {
+    let bytes = SLOTS_PER_GPU * SLOT_BYTES;
+    let start = gpu as u64 * bytes;
+    start..start + bytes
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::terms::MAX_GPUS;
+    use proptest::prelude::*;
+    use tempfile::NamedTempFile;
+
+    const SHARE: u64 = 100 * STEP;
+
+    fn budget_file(gpus: usize) -> NamedTempFile {
+        let file = NamedTempFile::new().unwrap();
+        let lines = format!("gpu GPU-a {SHARE} 0\n").repeat(gpus);
+        std::fs::write(&file, lines + "end\n").unwrap();
+        file
+    }
+
+    /// Each opening has locks of its own, so it stands for a process.
+    fn open(file: &NamedTempFile) -> Budget {
+        Budget::open(&CString::new(file.path().to_str().unwrap()).unwrap()).unwrap()
+    }
+
+    #[test]
+    fn the_last_gpu_has_a_budget_of_its_own() {
+        let file = budget_file(MAX_GPUS);
+        let mut first = open(&file);
+        let mut second = open(&file);
+        assert_eq!(first.try_hold(MAX_GPUS - 1, SHARE), Ok(true));
+        assert_eq!(second.try_hold(MAX_GPUS - 1, 1), Ok(false));
+        assert_eq!(second.try_hold(MAX_GPUS - 2, SHARE), Ok(true));
+    }
+
+    #[test]
+    fn an_overdrawn_share_has_no_room_and_can_still_shrink() {
+        let file = budget_file(1);
+        let mut budget = open(&file);
+        budget.hold(0, u64::MAX).unwrap();
+        assert_eq!(budget.is_overdrawn(0), Ok(true));
+        assert_eq!(budget.room(0, SHARE + 1), 0);
+        assert_eq!(budget.try_hold(0, 2 * SHARE), Ok(true));
+        assert_eq!(open(&file).used(0), Ok(2 * SHARE));
+    }
+
+    #[test]
+    fn a_lock_that_is_no_claim_is_an_error_and_not_a_hang() {
+        let file = budget_file(1);
+        let stranger = open(&file);
+        stranger.file.lock(region(0)).unwrap();
+        let mut budget = open(&file);
+        assert!(budget.used(0).unwrap_err().contains("another program"));
+        assert!(budget.try_hold(0, 1).is_err());
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(40))]
+
+        #[test]
+        fn a_request_is_granted_exactly_when_it_fits_beside_the_others(
+            moves in prop::collection::vec((0..6usize, prop::option::of(0..SHARE / 2)), 1..40)
+        ) {
+            let file = budget_file(1);
+            let mut processes: Vec<_> = (0..6).map(|_| (open(&file), 0)).collect();
+            for (who, wanted) in moves {
+                let Some(wanted) = wanted else {
+                    processes[who] = (open(&file), 0);
+                    continue;
+                };
+                let all: u64 = processes.iter().map(|(_, held)| held).sum();
+                let (budget, held) = &mut processes[who];
+                prop_assert_eq!(budget.used(0), Ok(all));
+                let rounded = wanted.next_multiple_of(STEP);
+                let fits = all - *held + rounded <= SHARE;
+                prop_assert_eq!(budget.try_hold(0, wanted), Ok(fits));
+                if fits {
+                    *held = rounded;
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! The dynamic loader: other libraries, and their functions.
+
+use alloc::ffi::CString;
+use core::ffi::{CStr, c_char, c_int, c_void};
+use core::ptr::{NonNull, null};
+
+const RTLD_LAZY: c_int = 1;
+const RTLD_NOLOAD: c_int = 4;
+
+#[repr(C)]
+struct AddressInfo {
+    file_name: *const c_char,
+    rest: [usize; 3],
+}
+
+unsafe extern "C" {
+    fn dlopen(name: *const c_char, flags: c_int) -> Option<Library>;
+    fn dlsym(library: Library, name: *const c_char) -> Address;
+    safe fn dladdr(address: Address, info: &mut AddressInfo) -> c_int;
+    safe fn dlerror() -> *const c_char;
+}
+
+/// Where a function is. It is 0 for one that does not exist.
+pub type Address = usize;
+
+/// It is never unloaded.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Library(NonNull<c_void>);
+
+impl Library {
+    pub fn load(name: &CStr) -> Option<Self> {
+        Self::open(name, RTLD_LAZY)
+    }
+
+    pub fn already_loaded(name: &CStr) -> Option<Self> {
+        Self::open(name, RTLD_LAZY | RTLD_NOLOAD)
+    }
+
+    /// The library that this code is part of.
+    pub fn own() -> Option<Self> {
+        Self::already_loaded(&own_path()?)
+    }
+
+    fn open(name: &CStr, flags: c_int) -> Option<Self> {
+        // SAFETY: the name is terminated, and only NVIDIA's libraries and tfgpu's are opened.
+        let library = unsafe { dlopen(name.as_ptr(), flags) };
+        forget_error();
+        library
+    }
+
+    pub fn find(self, name: &CStr) -> Address {
+        // SAFETY: the library is loaded, and the name is terminated.
+        let address = unsafe { dlsym(self, name.as_ptr()) };
+        forget_error();
+        address
+    }
+}
+
+/// The program must not take a failure of ours for one of its own.
+fn forget_error() {
+    dlerror();
+}
+
+/// The path by which the library that has this address was loaded.
+pub fn path_of(address: Address) -> Option<CString> {
+    let mut info = AddressInfo {
+        file_name: null(),
+        rest: [0; 3],
+    };
+    if dladdr(address, &mut info) == 0 {
+        return None;
+    }
+    // SAFETY: on success it points at a terminated string.
+    Some(unsafe { CStr::from_ptr(info.file_name) }.into())
+}
+
+pub fn own_path() -> Option<CString> {
+    path_of(forget_error as *const () as Address)
+}
+
+/// Declares functions of another library, which `bind` then finds. Each returns `$missing` if the
+/// library lacks it.
+///
+/// They are safe to call, because each argument is a plain value or a reference. The declarations
+/// must match the library's header.
+#[macro_export]
+macro_rules! functions {
+    (missing = $missing:expr; $(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty;)*) => {
+        #[allow(non_upper_case_globals)]
+        mod addresses {
+            use core::sync::atomic::AtomicUsize;
+            $(pub static $name: AtomicUsize = AtomicUsize::new(0);)*
+        }
+
+        #[allow(dead_code)]
+        pub const FUNCTION_COUNT: usize = [$(stringify!($name)),*].len();
+
+        /// Each function's name, and its address once `bind` has run.
+        pub static FUNCTIONS: &[(&core::ffi::CStr, &core::sync::atomic::AtomicUsize)] = &[$((
+            $crate::loader::terminated(concat!(stringify!($name), "\0")),
+            &addresses::$name,
+        )),*];
+
+        pub fn bind(library: $crate::loader::Library) {
+            for (name, address) in FUNCTIONS {
+                address.store(library.find(name), core::sync::atomic::Ordering::Relaxed);
+            }
+        }
+
+        $(pub fn $name($($argument: $type),*) -> $result {
+            type Function = Option<extern "C" fn($($type),*) -> $result>;
+            let address = addresses::$name.load(core::sync::atomic::Ordering::Relaxed);
+            // SAFETY: the address is 0, or that of the function which the header declares so.
+            match unsafe { core::mem::transmute::<usize, Function>(address) } {
+                Some(function) => function($($argument),*),
+                None => $missing,
+            }
+        })*
+    };
+}
+
+/// For `functions!`, which runs it as the library is compiled.
+pub const fn terminated(name: &'static str) -> &'static CStr {
+    match CStr::from_bytes_with_nul(name.as_bytes()) {
+        Ok(name) => name,
+        Err(_) => panic!("a function's name must end with NUL"),
+    }
+}

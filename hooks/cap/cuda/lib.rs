@@ -1,0 +1,44 @@
+//! The library that a capped workload finds as `libcuda.so.1`. `docs/cap.md` describes it.
+//!
+//! It wraps the calls that take or give back a GPU's memory. Every other name resolves straight to
+//! NVIDIA's library, which this one depends on under a private name.
+//!
+//! A wrapper reserves, calls the driver, and then keeps or undoes the reservation. Whatever it does
+//! not know goes to the driver unchanged. It never synchronises, which would break a stream capture.
+
+#![no_std]
+#![allow(non_snake_case)]
+
+extern crate alloc;
+
+mod arrays;
+mod caches;
+mod contexts;
+mod driver;
+mod graphs;
+mod hidden;
+mod limits;
+mod lookup;
+mod meter;
+mod plain;
+mod pools;
+mod reserving;
+mod size;
+mod types;
+mod virtual_memory;
+
+include!(env!("PLACEHOLDERS"));
+
+/// The tripwire and the Python loader know this library by this name.
+#[unsafe(no_mangle)]
+extern "C" fn tfgpuCap() {}
+
+/// The loader runs this before anything can call a wrapper.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static START: extern "C" fn() = start;
+
+extern "C" fn start() {
+    driver::start();
+    lookup::start();
+}

@@ -1,0 +1,124 @@
+//! The types of `cuda.h` that the wrappers look into. A struct has only its first fields, up to the
+//! last one that is read.
+
+pub use cap::accounts::Device;
+use core::cell::Cell;
+use core::num::NonZeroU32;
+
+/// A `CUresult` other than success.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[repr(transparent)]
+pub struct Error(NonZeroU32);
+
+impl Error {
+    pub const OUT_OF_MEMORY: Self = Self(NonZeroU32::new(2).unwrap());
+    pub const NOT_SUPPORTED: Self = Self(NonZeroU32::new(801).unwrap());
+}
+
+/// With no value, Rust guarantees it the layout of a `CUresult`, in which 0 is success.
+pub type Result<T = ()> = core::result::Result<T, Error>;
+
+/// A pointer that is passed on and never followed, such as a `CUcontext`.
+pub type Handle = u64;
+pub type Stream = Handle;
+
+/// A pointer to where the driver puts an answer. It may be null.
+pub type Out<'a, T> = Option<&'a Cell<T>>;
+
+/// The answer of a call that has succeeded.
+pub fn answer<T: Copy + Default>(out: Out<T>) -> T {
+    out.map(Cell::get).unwrap_or_default()
+}
+
+/// Makes a call of our own that has one answer.
+pub fn ask<T: Default>(call: impl FnOnce(Out<T>) -> Result) -> Result<T> {
+    let out = Cell::default();
+    call(Some(&out))?;
+    Ok(out.into_inner())
+}
+
+/// A `_ptsz` call means this stream by null, and any other call needs it spelt out.
+pub fn per_thread(stream: Stream) -> Stream {
+    const CU_STREAM_PER_THREAD: Stream = 2;
+    if stream == 0 {
+        return CU_STREAM_PER_THREAD;
+    }
+    stream
+}
+
+#[repr(C)]
+pub struct Location {
+    kind: u32,
+    id: i32,
+}
+
+impl Location {
+    /// `None` for the host's memory.
+    pub fn device(&self) -> Option<Device> {
+        const DEVICE: u32 = 1;
+        const PART_OF_DEVICE: u32 = 6;
+        match self.kind {
+            DEVICE => Some(self.id),
+            PART_OF_DEVICE => Some(self.id & 0xff),
+            _ => None,
+        }
+    }
+}
+
+/// The start of both `CUmemAllocationProp` and `CUmemPoolProps`.
+#[repr(C)]
+pub struct Properties {
+    pub allocation_type: u32,
+    handle_types: u32,
+    pub location: Location,
+}
+
+/// `CUDA_ARRAY_DESCRIPTOR`. Its first version has lengths of 32 bits.
+#[repr(C)]
+pub struct Array2d<Length> {
+    pub width: Length,
+    pub height: Length,
+    pub format: u32,
+    pub channels: u32,
+}
+
+/// `CUDA_ARRAY3D_DESCRIPTOR`, likewise.
+#[repr(C)]
+pub struct Array3d<Length> {
+    pub extent: [Length; 3],
+    pub format: u32,
+    pub channels: u32,
+    pub flags: u32,
+}
+
+/// `CUDA_MEM_ALLOC_NODE_PARAMS`.
+#[repr(C)]
+pub struct AllocationNode {
+    pub pool: Properties,
+    rest_of_pool: [u64; 9],
+    accesses: Handle,
+    access_count: u64,
+    pub bytes: u64,
+    /// The driver writes it.
+    address: Cell<u64>,
+}
+
+/// `CUgraphNodeParams`.
+#[repr(C)]
+pub struct Node {
+    kind: u32,
+    reserved: [u32; 3],
+    /// It is a member of a union.
+    allocation: AllocationNode,
+}
+
+impl Node {
+    /// `None` for any other kind of node.
+    pub fn allocation(&self) -> Option<&AllocationNode> {
+        const MEM_ALLOC: u32 = 10;
+        if self.kind != MEM_ALLOC {
+            return None;
+        }
+        Some(&self.allocation)
+    }
+}

@@ -1,0 +1,145 @@
+//! The library that a capped workload finds as `libnvidia-ml.so.1`. It reports the share as the GPU's
+//! size. Every other name resolves straight to NVIDIA's library, which it depends on under a private name.
+
+#![no_std]
+#![allow(non_snake_case)]
+
+use cap::budget::Budget;
+use cap::loader::Library;
+use cap::per_process::PerProcess;
+use cap::system::{self, tell};
+use core::ffi::CStr;
+
+include!(env!("PLACEHOLDERS"));
+
+type Status = u32;
+type Device = usize;
+
+const SUCCESS: Status = 0;
+const FUNCTION_NOT_FOUND: Status = 13;
+const UNKNOWN: Status = 999;
+const UUID_BYTES: u32 = 96;
+
+/// It is `None` until the budget file has been read.
+static BUDGET: PerProcess<Option<Budget>> = PerProcess::new();
+
+#[repr(C)]
+pub struct Memory {
+    total: u64,
+    free: u64,
+    used: u64,
+}
+
+#[repr(C)]
+pub struct MemoryV2 {
+    version: u32,
+    total: u64,
+    reserved: u64,
+    free: u64,
+    used: u64,
+}
+
+mod driver {
+    use super::{Device, FUNCTION_NOT_FOUND, Memory, MemoryV2, Status, UUID_BYTES};
+
+    cap::functions! {
+        missing = FUNCTION_NOT_FOUND;
+
+        fn nvmlDeviceGetUUID(device: Device, uuid: &mut [u8; UUID_BYTES as usize], length: u32) -> Status;
+        fn nvmlDeviceGetMemoryInfo(device: Device, memory: Option<&mut Memory>) -> Status;
+        fn nvmlDeviceGetMemoryInfo_v2(device: Device, memory: Option<&mut MemoryV2>) -> Status;
+    }
+
+    /// Some address inside NVIDIA's library.
+    pub fn any_address() -> cap::loader::Address {
+        addresses::nvmlDeviceGetUUID.load(core::sync::atomic::Ordering::Relaxed)
+    }
+}
+
+/// The loader runs this before anything can call a wrapper.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static START: extern "C" fn() = start;
+
+extern "C" fn start() {
+    if let Some(library) = Library::already_loaded(c"libtfgpu-nvml.so") {
+        driver::bind(library);
+    }
+}
+
+/// The share as a GPU, given how much the real one has free. `None` for a GPU that is not the lease's.
+fn as_share(device: Device, really_free: u64) -> Result<Option<Memory>, Status> {
+    let mut uuid = [0; UUID_BYTES as usize];
+    let status = driver::nvmlDeviceGetUUID(device, &mut uuid, UUID_BYTES);
+    if status != SUCCESS {
+        return Err(status);
+    }
+    let uuid = CStr::from_bytes_until_nul(&uuid).unwrap_or_default();
+    let read = BUDGET.with(|budget| read_share(budget, &uuid.to_string_lossy(), really_free));
+    read.map_err(|cause| {
+        tell(format_args!(
+            "the share's budget cannot be used ({cause}): start the container or job again"
+        ));
+        UNKNOWN
+    })
+}
+
+fn read_share(
+    budget: &mut Option<Budget>,
+    uuid: &str,
+    really_free: u64,
+) -> system::Result<Option<Memory>> {
+    let budget = match budget {
+        Some(budget) => budget,
+        None => budget.insert(Budget::beside(driver::any_address())?),
+    };
+    let Some(gpu) = budget.terms.find(uuid) else {
+        return Ok(None);
+    };
+    let total = budget.terms.gpus[gpu].bytes;
+    let used = budget.used(gpu)?;
+    Ok(Some(Memory {
+        total,
+        free: budget.room(gpu, used).min(really_free),
+        used: used.min(total),
+    }))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn nvmlDeviceGetMemoryInfo(device: Device, mut memory: Option<&mut Memory>) -> Status {
+    let status = driver::nvmlDeviceGetMemoryInfo(device, memory.as_deref_mut());
+    let (SUCCESS, Some(memory)) = (status, memory) else {
+        return status;
+    };
+    match as_share(device, memory.free) {
+        Ok(Some(share)) => *memory = share,
+        Ok(None) => {}
+        Err(status) => return status,
+    }
+    SUCCESS
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn nvmlDeviceGetMemoryInfo_v2(
+    device: Device,
+    mut memory: Option<&mut MemoryV2>,
+) -> Status {
+    let status = driver::nvmlDeviceGetMemoryInfo_v2(device, memory.as_deref_mut());
+    let (SUCCESS, Some(memory)) = (status, memory) else {
+        return status;
+    };
+    match as_share(device, memory.free) {
+        Ok(Some(Memory { total, free, used })) => {
+            *memory = MemoryV2 {
+                total,
+                reserved: 0,
+                free,
+                used,
+                ..*memory
+            };
+        }
+        Ok(None) => {}
+        Err(status) => return status,
+    }
+    SUCCESS
+}
