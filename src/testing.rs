@@ -88,6 +88,7 @@ pub fn edit(spec: &[u8]) -> Result<Vec<u8>> {
         "/ledger/files".as_ref(),
         &facts,
         &driver_files(),
+        None,
     );
     edits.devices.facts = devices;
     edits.devices.nodes.push(DeviceNode {

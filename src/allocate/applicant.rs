@@ -123,12 +123,14 @@ impl<'a> Applicant<'a> {
         Ok(applicant)
     }
 
+    /// It assumes that the capping library can serve the workload, until its facts have been read.
     pub(super) fn admission(&self, patience: Patience) -> Admission<'_> {
         Admission {
             request: &self.request,
             uid: self.draft.uid,
             quota: self.draft.quota,
             capping: self.capping,
+            takes_library: true,
             patience,
             reach: Reach::ThisHost,
             sent_to_cpu: self.sent_to_cpu,

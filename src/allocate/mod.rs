@@ -82,7 +82,8 @@ impl<'a> Allocator<'a> {
         applicant.check_still_queued(&state.snapshot)?;
 
         // Decide.
-        let admission = applicant.admission(patience);
+        let mut admission = applicant.admission(patience);
+        admission.takes_library = facts.cap().is_some();
         let occupancy = Occupancy::new(&state, &applicant.standing);
         let placement = match decide(&occupancy, &admission) {
             Decision::Grant(placement) => placement,

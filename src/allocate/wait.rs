@@ -129,7 +129,8 @@ impl Pacer {
             self.records_seen = records;
             self.hopeful.snapshot = snapshot;
             let occupancy = Occupancy::new(&self.hopeful, &applicant.standing);
-            self.tries_left = match decide(&occupancy, &applicant.admission(Patience::InQueue)) {
+            let admission = applicant.admission(Patience::InQueue);
+            self.tries_left = match decide(&occupancy, &admission) {
                 Decision::Grant(_) => TRIES_AFTER_A_CHANGE,
                 _ => 0,
             };

@@ -11,7 +11,7 @@ use crate::model::driver::SharedParts;
 use crate::model::gpu::Inventory;
 use crate::model::lease::{Lease, LimitKind};
 use crate::workload::oci::{DeviceEdits, DeviceFacts, Hooks, Spec};
-use crate::workload::{ContainerFacts, Edits};
+use crate::workload::{Cap, ContainerFacts, Edits};
 use humantime::format_duration;
 use std::time::Duration;
 
@@ -29,9 +29,10 @@ pub enum Workload<'a> {
     },
 }
 
-/// A workload, with what has been read from the host for its edits.
+/// A workload, with what has been read from the host for its edits. It has a `Cap` if the capping
+/// library could serve it.
 pub enum WorkloadFacts<'a> {
-    Job,
+    Job(Option<Cap>),
     /// It gets no edits. Its container gets its own when the engine creates it.
     EngineClient,
     Container(ContainerWorkload<'a>),
@@ -42,6 +43,7 @@ pub struct ContainerWorkload<'a> {
     facts: ContainerFacts,
     devices: DeviceFacts,
     driver: SharedParts,
+    cap: Option<Cap>,
     /// Whether its cgroup could start with the cap of one that has ended.
     may_inherit_cap: bool,
 }
@@ -49,7 +51,7 @@ pub struct ContainerWorkload<'a> {
 impl<'a> WorkloadFacts<'a> {
     pub fn read(workload: &Workload<'a>, reader: &Reader, inventory: &Inventory) -> Result<Self> {
         let (spec, can_be_capped) = match *workload {
-            Workload::Job => return Ok(Self::Job),
+            Workload::Job => return Ok(Self::Job(read_cap(reader, inventory)?)),
             Workload::EngineClient => return Ok(Self::EngineClient),
             Workload::Container {
                 spec,
@@ -63,9 +65,17 @@ impl<'a> WorkloadFacts<'a> {
             gpu_major: driver.gpu_major(),
             rootless: !Identity::current().is_root(),
         };
+        let facts = spec.facts(devices, &inventory.driver_version);
+        // Where CDI has mounted the driver, its libcuda is in the places that ours would take.
+        let cap = if facts.has_driver {
+            None
+        } else {
+            read_cap(reader, inventory)?
+        };
         Ok(Self::Container(ContainerWorkload {
             spec,
-            facts: spec.facts(devices, &inventory.driver_version),
+            facts,
+            cap,
             devices,
             driver,
             may_inherit_cap: inventory.caps_outlive_cgroups && can_be_capped,
@@ -74,16 +84,28 @@ impl<'a> WorkloadFacts<'a> {
 
     pub fn is_confined(&self) -> bool {
         match self {
-            Self::Job | Self::EngineClient => false,
+            Self::Job(_) | Self::EngineClient => false,
             Self::Container(container) => container.facts.confined,
+        }
+    }
+
+    pub fn cap(&self) -> Option<&Cap> {
+        match self {
+            Self::Job(cap) => cap.as_ref(),
+            Self::EngineClient => None,
+            Self::Container(container) => container.cap.as_ref(),
         }
     }
 
     pub fn edits(&self, reservation: &Reservation, reader: &Reader) -> Result<Edits> {
         let Reservation { lease, limits, .. } = reservation;
         let folder = reader.ledger.folder(&lease.id);
+        let cap = match lease.limit {
+            LimitKind::Capped => self.cap(),
+            _ => None,
+        };
         match self {
-            Self::Job => Ok(Edits::for_job(&lease.id, limits, &folder)),
+            Self::Job(_) => Ok(Edits::for_job(&lease.id, limits, &folder, cap)),
             Self::EngineClient => Ok(Edits::default()),
             Self::Container(container) => Ok(Edits {
                 devices: container.device_edits(reservation, &reader.gpus)?,
@@ -94,10 +116,20 @@ impl<'a> WorkloadFacts<'a> {
                     &folder,
                     &container.facts,
                     &container.driver.files,
+                    cap,
                 )
             }),
         }
     }
+}
+
+fn read_cap(reader: &Reader, inventory: &Inventory) -> Result<Option<Cap>> {
+    let files = reader.gpus.cap_files(reader.config, inventory)?;
+    Ok(files.map(|files| Cap {
+        files,
+        driver_version: inventory.driver_version.clone(),
+        required: reader.config.rules().require_cap,
+    }))
 }
 
 impl ContainerWorkload<'_> {

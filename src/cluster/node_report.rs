@@ -9,6 +9,7 @@ use crate::ledger::reader::Reader;
 use crate::ledger::status::{LeaseStatus, Status, WaiterStatus};
 use crate::model::fault::Fault;
 use crate::model::gpu::GpuUuid;
+use crate::model::lease::{LeaseId, LimitKind};
 use crate::model::rules::Rules;
 use crate::model::state::HostState;
 use crate::model::units::Bytes;
@@ -40,8 +41,11 @@ pub struct NodeReport {
     /// The pod's UID for each lease that a claim can name.
     pub pods: Vec<Option<String>>,
     /// These two are spelt as in `status --json`, which is kept from release to release too.
-    pub leases: Vec<LeaseStatus>,
+    leases: Vec<LeaseStatus>,
     pub waiters: Vec<WaiterStatus>,
+    /// Format 1 has no limit `capped`, so `leases` lists these as advisory.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    capped: Vec<LeaseId>,
 }
 
 /// A report as the API has it.
@@ -101,6 +105,13 @@ impl NodeReport {
         let mut status = Status::of(state);
         status.leases.truncate(MOST_LEASES);
         status.waiters.truncate(MOST_WAITERS);
+        let mut capped = Vec::new();
+        for lease in &mut status.leases {
+            if lease.limit == LimitKind::Capped {
+                lease.limit = LimitKind::Advisory;
+                capped.push(lease.id.clone());
+            }
+        }
         let occupancy = Occupancy::new(state, &Standing::Newcomer);
         let records = state.snapshot.living.iter();
         Self {
@@ -113,7 +124,18 @@ impl NodeReport {
             pods: records.map(|entry| entry.lease.pod.clone()).collect(),
             leases: status.leases,
             waiters: status.waiters,
+            capped,
         }
+    }
+
+    pub fn leases(&self) -> Vec<LeaseStatus> {
+        let mut leases = self.leases.clone();
+        for lease in &mut leases {
+            if self.capped.contains(&lease.id) {
+                lease.limit = LimitKind::Capped;
+            }
+        }
+        leases
     }
 
     /// The node's GPUs as a pod would find them.

@@ -143,6 +143,8 @@ impl From<WireCard> for Card {
 impl From<Gpu> for WireGpu {
     fn from(gpu: Gpu) -> Self {
         Self {
+            // A scheduler needs to know only that a pod's share would be enforced, and not how.
+            cappable: gpu.can_enforce(),
             index: gpu.index,
             uuid: gpu.uuid.0,
             name: gpu.name,
@@ -153,7 +155,6 @@ impl From<Gpu> for WireGpu {
             utilization: gpu.utilization,
             exclusive: gpu.exclusive,
             persistent: gpu.persistent,
-            cappable: gpu.cappable,
             processes: (),
             fault: gpu
                 .fault

@@ -33,6 +33,9 @@ pub struct RequestFlags {
     /// Apply the limit to unmodified Python programs [default: true]
     #[arg(long, value_name = "BOOL")]
     autoload: Option<String>,
+    /// Hold every CUDA program to the share, where the host can [default: true]
+    #[arg(long, value_name = "BOOL")]
+    cap: Option<String>,
     /// What to do with no room [default: refuse]
     #[arg(long, value_name = "refuse|cpu")]
     fallback: Option<String>,
@@ -74,6 +77,7 @@ impl RequestFlags {
             (Key::Policy, &self.policy),
             (Key::AllowGrowth, &self.allow_growth),
             (Key::Autoload, &self.autoload),
+            (Key::Cap, &self.cap),
             (Key::Fallback, &self.fallback),
         ];
         flags

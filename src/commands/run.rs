@@ -12,13 +12,13 @@ use crate::host::programs;
 use crate::ledger::reader::Reader;
 use crate::model::units;
 use crate::text::excerpt;
-use crate::workload::{CONFIG_PROTO_VARIABLE, Env, python};
+use crate::workload::{CONFIG_PROTO_VARIABLE, ENV_RECORD, Env, SEARCH_PATHS};
 use nix::errno::Errno;
 use std::collections::BTreeMap;
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::io::{self, IsTerminal, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 #[derive(clap::Args)]
@@ -126,9 +126,7 @@ fn replace_terminal_line(text: &str) {
 /// This process's env with the edits made, as `KEY=VALUE`.
 fn job_env(edits: &Env) -> Vec<OsString> {
     let mut variables: BTreeMap<OsString, OsString> = env::vars_os().collect();
-    if let Some(python_path) = python_path_without_outer_loader() {
-        variables.insert("PYTHONPATH".into(), python_path);
-    }
+    remove_outer_job(&mut variables);
     let changes = edits.changes(|key| Some(variables.get(OsStr::new(key))?.to_string_lossy()));
     for (key, value) in changes {
         match value {
@@ -142,11 +140,26 @@ fn job_env(edits: &Env) -> Vec<OsString> {
         .collect()
 }
 
-/// Inside another job, that job's Python loader would apply its limits as well. `None` outside one.
-fn python_path_without_outer_loader() -> Option<OsString> {
-    let outer_loader =
-        Path::new(&env::var_os(CONFIG_PROTO_VARIABLE)?).with_file_name(python::FOLDER);
-    let python_path = env::var_os("PYTHONPATH")?;
-    let others = env::split_paths(&python_path).filter(|entry| *entry != outer_loader);
-    env::join_paths(others).or_log("rebuild PYTHONPATH")
+/// Inside another job, that job's Python loader and capping library would apply its limits as well.
+fn remove_outer_job(variables: &mut BTreeMap<OsString, OsString>) {
+    let config_proto = env::var_os(CONFIG_PROTO_VARIABLE).unwrap_or_default();
+    let Some(outer) = Path::new(&config_proto).parent() else {
+        return;
+    };
+    // A user may have pointed the variable at a file of their own.
+    if !outer.join(ENV_RECORD).exists() {
+        return;
+    }
+    for key in SEARCH_PATHS.map(OsStr::new) {
+        let Some(search_path) = variables.get(key) else {
+            continue;
+        };
+        let mut others: Vec<PathBuf> = env::split_paths(search_path).collect();
+        others.retain(|entry| !entry.starts_with(outer));
+        if others.is_empty() {
+            variables.remove(key);
+        } else if let Some(others) = env::join_paths(others).or_log("rebuild a search path") {
+            variables.insert(key.into(), others);
+        }
+    }
 }

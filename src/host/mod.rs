@@ -1,5 +1,6 @@
 //! The machine: its settings, processes, GPUs and driver.
 
+pub mod cap_library;
 pub mod cgroups;
 // It forks.
 #[allow(unsafe_code)]

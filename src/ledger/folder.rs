@@ -14,6 +14,8 @@ use std::io::{self, ErrorKind, Write};
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
+const PRIVATE_FOLDER: u32 = 0o700;
+
 impl Ledger {
     /// Any user of a container with the SELinux label `folder.label` can then read the files.
     pub fn write_folder(&self, id: &LeaseId, folder: &Folder) -> Result<()> {
@@ -60,25 +62,22 @@ impl<'a> Writer<'a> {
 
     fn add(&mut self, name: &'a str, content: &Content) -> io::Result<()> {
         if let Some((parent, _)) = name.rsplit_once('/') {
-            self.make_subdirectory(parent)?;
+            self.make_subdirectory(parent, PUBLIC_FOLDER)?;
         }
         match content {
             Content::Bytes(bytes) => self.create(name)?.write_all(bytes)?,
             Content::MountPoint => self.add_mount_point(name)?,
-            Content::Link(target) => symlinkat(*target, &self.directory, name)?,
+            Content::Link(target) => symlinkat(target, &self.directory, name)?,
+            Content::PrivateFolder => self.make_subdirectory(name, PRIVATE_FOLDER)?,
         }
         self.set_label(name)
     }
 
-    fn make_subdirectory(&mut self, name: &'a str) -> io::Result<()> {
+    fn make_subdirectory(&mut self, name: &'a str, mode: u32) -> io::Result<()> {
         if self.subdirectories.contains(&name) {
             return Ok(());
         }
-        mkdirat(
-            &self.directory,
-            name,
-            Mode::from_bits_truncate(PUBLIC_FOLDER),
-        )?;
+        mkdirat(&self.directory, name, Mode::from_bits_truncate(mode))?;
         self.subdirectories.push(name);
         self.set_label(name)
     }

@@ -12,6 +12,9 @@ pub const TRIPLET: &str = if cfg!(target_arch = "aarch64") {
 pub const CUDA: &str = "libcuda.so.1";
 pub const NVML: &str = "libnvidia-ml.so.1";
 
+/// The third capping library. The other two are named as the libraries that they stand in front of.
+pub const TRIPWIRE: &str = "libtfgpu-tripwire.so";
+
 pub const SOCKETS: [&str; 2] = [
     "/run/nvidia-persistenced/socket",
     "/run/nvidia-fabricmanager/socket",
@@ -30,6 +33,16 @@ pub struct DriverFiles {
     pub libraries: Vec<HostFile>,
     pub smi: Option<PathBuf>,
     pub sockets: Vec<HostFile>,
+}
+
+/// The files that cap a workload, on the host.
+#[derive(Clone, Debug)]
+pub struct CapFiles {
+    /// The directory of the capping libraries for this driver.
+    pub libraries: PathBuf,
+    /// NVIDIA's own libraries.
+    pub cuda: PathBuf,
+    pub nvml: PathBuf,
 }
 
 #[derive(Clone, Debug, PartialEq)]

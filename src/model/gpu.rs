@@ -54,6 +54,8 @@ pub struct Gpu {
     pub cappable: bool,
     /// Why the driver cannot cap memory on it, whatever `enforce` says.
     pub cap_obstacle: Option<Fault>,
+    /// Whether a share of it can be held by the capping library.
+    pub library_ready: bool,
     /// `None` where the driver does not list them.
     pub processes: Option<Vec<GpuProcess>>,
     pub fault: Option<Fault>,
@@ -74,6 +76,11 @@ impl Gpu {
     /// It has none if it failed early, or if it was not opened and no other GPU is of its model.
     pub fn has_known_capacity(&self) -> bool {
         self.capacity > Bytes::ZERO
+    }
+
+    /// Whether the driver or the capping library can hold a share of it.
+    pub fn can_enforce(&self) -> bool {
+        self.cappable || self.library_ready
     }
 
     pub fn why_uncappable(&self) -> Fault {

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::fmt;
 
-/// A record that the released program cannot read needs the next version. A new `State` or
-/// `LimitKind` is such a change: that program would ignore the record, and give its GPUs away.
+/// A record that the released program cannot read needs the next version. A new value of `state` or
+/// `limit` is such a change: that program would ignore the record, and give its GPUs away.
 pub const VERSION: u64 = 1;
 
 /// Names the lease in the env of its processes.
@@ -61,6 +61,8 @@ pub enum LimitKind {
     /// The frameworks are told the share, and a program can ignore it.
     #[default]
     Advisory,
+    /// The capping library holds every CUDA program to the share.
+    Capped,
     /// The driver enforces the share.
     Hard,
     /// The lease has whole GPUs, so there is nothing to limit.
@@ -71,9 +73,36 @@ impl LimitKind {
     pub fn name(self) -> &'static str {
         match self {
             Self::Advisory => "advisory",
+            Self::Capped => "capped",
             Self::Hard => "hard",
             Self::Whole => "whole",
         }
+    }
+}
+
+/// Format 1 has no value for `LimitKind::Capped`. So that is stored as an advisory limit, with one more
+/// field, which the released program ignores.
+mod stored_limit {
+    use super::LimitKind;
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+    use std::ops::Not;
+
+    #[derive(Serialize, Deserialize)]
+    struct Fields {
+        limit: LimitKind,
+        #[serde(default, skip_serializing_if = "Not::not")]
+        capped: bool,
+    }
+
+    pub fn serialize<S: Serializer>(limit: &LimitKind, serializer: S) -> Result<S::Ok, S::Error> {
+        let capped = *limit == LimitKind::Capped;
+        let limit = if capped { LimitKind::Advisory } else { *limit };
+        Fields { limit, capped }.serialize(serializer)
+    }
+
+    pub fn deserialize<'a, D: Deserializer<'a>>(deserializer: D) -> Result<LimitKind, D::Error> {
+        let Fields { limit, capped } = Fields::deserialize(deserializer)?;
+        Ok(if capped { LimitKind::Capped } else { limit })
     }
 }
 
@@ -115,6 +144,7 @@ pub struct Lease {
     pub uid: u32,
     pub name: String,
     pub gpus: Vec<GpuShare>,
+    #[serde(flatten, with = "stored_limit")]
     pub limit: LimitKind,
     /// Whether other GPUs are out of its reach.
     pub confined: bool,
@@ -227,13 +257,28 @@ mod tests {
             };
             assert_eq!(serde_json::json!(state), released);
         }
-        for limit in [LimitKind::Advisory, LimitKind::Hard, LimitKind::Whole] {
+        for limit in [
+            LimitKind::Advisory,
+            LimitKind::Capped,
+            LimitKind::Hard,
+            LimitKind::Whole,
+        ] {
             let released = match limit {
-                LimitKind::Advisory => "advisory",
+                LimitKind::Advisory | LimitKind::Capped => "advisory",
                 LimitKind::Hard => "hard",
                 LimitKind::Whole => "whole",
             };
-            assert_eq!(serde_json::json!(limit), released);
+            let lease = Lease {
+                limit,
+                quota: Some(0.5),
+                ..Lease::default()
+            };
+            let stored = serde_json::json!(lease);
+            assert_eq!(stored["limit"], released);
+            assert_eq!(
+                serde_json::from_str::<Lease>(&stored.to_string()).unwrap(),
+                lease
+            );
         }
     }
 }

@@ -126,7 +126,7 @@ mod tests {
     fn a_record_with_an_unknown_value_takes_its_gpus_whole() {
         let readable = format_1();
         for change in [
-            json!({"limit": "capped"}),
+            json!({"limit": "elastic"}),
             json!({"state": "paused"}),
             json!({"quota": {"gpus": 2}}),
             json!({"request": {"count": 1}}),
@@ -145,9 +145,9 @@ mod tests {
     fn a_record_that_nothing_ends_or_that_is_a_copy_is_damaged() {
         for change in [
             json!({"pid": null, "expires": null}),
-            json!({"pid": null, "expires": null, "limit": "capped"}),
+            json!({"pid": null, "expires": null, "limit": "elastic"}),
             json!({"id": "fedcba9876543210"}),
-            json!({"id": "fedcba9876543210", "limit": "capped"}),
+            json!({"id": "fedcba9876543210", "limit": "elastic"}),
             json!({"version": 0}),
         ] {
             assert!(

@@ -14,7 +14,7 @@ pub struct Rules {
     pub min_free: Bytes,
     pub idle_below: Bytes,
     pub context_reserve: ContextReserve,
-    /// Whether a share may go only where the driver can cap it.
+    /// Whether a share may go only where it can be enforced.
     pub require_cap: bool,
 }
 
@@ -36,10 +36,14 @@ impl Rules {
     }
 }
 
-/// When shares get the driver's hard limit.
+/// When shares are enforced. The driver's hard limit is always preferred to the capping library.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Enforce {
+    /// The library is used where the self-test has proved it.
     Auto,
+    /// The library is used with no proof.
+    Library,
+    /// As `Auto`, but a share that cannot be enforced is refused.
     Require,
     Off,
 }
@@ -48,6 +52,7 @@ impl Enforce {
     pub fn parse(text: &str) -> Parsed<Self> {
         let options = [
             ("auto", Self::Auto),
+            ("library", Self::Library),
             ("require", Self::Require),
             ("off", Self::Off),
         ];

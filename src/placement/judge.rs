@@ -12,7 +12,7 @@ pub enum Verdict {
     NotAskedFor,
     Faulty,
     OtherModel,
-    /// The host requires a hard limit, and this GPU cannot have one.
+    /// The host requires that shares are enforced, and on this GPU they cannot be.
     Uncappable,
     CardTooSmall,
     ShareTooSmall,
@@ -63,7 +63,7 @@ fn lasting_obstacle(request: &Request, card: &Card, rules: &Rules) -> Option<Ver
     if gpu.unopened {
         return Some(Verdict::Cordoned);
     }
-    if rules.require_cap && !gpu.cappable && !request.is_whole() {
+    if rules.require_cap && !gpu.can_enforce() && !request.is_whole() {
         return Some(Verdict::Uncappable);
     }
     let share = request.share.on(gpu.capacity);

@@ -96,7 +96,7 @@ impl GpuOptions {
                 }
             }
             // Under a cap the fraction is near 1, which would be the whole GPU if the cap were lost.
-            LimitKind::Advisory | LimitKind::Hard => {
+            LimitKind::Advisory | LimitKind::Capped | LimitKind::Hard => {
                 options.experimental = Some(Experimental::new(limits))
             }
         }

@@ -14,15 +14,14 @@ const COMPUTE_LIBRARIES: [&str; 4] = [
     "libnvidia-nvvm.so.4",
 ];
 
+/// The caller puts `library_path` in the env.
 pub fn add(edits: &mut Edits, files: &DriverFiles, container: &ContainerFacts) {
     for library in &files.libraries {
         add_library(edits, library, container);
     }
-    edits.folder.add("lib/libcuda.so", Content::Link(CUDA));
     edits
-        .env
-        .append
-        .push(("LD_LIBRARY_PATH".into(), format!("{MOUNT_POINT}/lib")));
+        .folder
+        .add("lib/libcuda.so", Content::Link(CUDA.into()));
 
     if let Some(smi) = &files.smi
         && !is_inside_a_mount(SMI, container)
@@ -38,6 +37,11 @@ pub fn add(edits: &mut Edits, files: &DriverFiles, container: &ContainerFacts) {
             });
         }
     }
+}
+
+/// The variable, and the directory that it must gain for a workload that has its files at `seen_at`.
+pub fn library_path(seen_at: &str) -> (String, String) {
+    ("LD_LIBRARY_PATH".into(), format!("{seen_at}/lib"))
 }
 
 fn add_library(edits: &mut Edits, library: &HostFile, container: &ContainerFacts) {
@@ -60,7 +64,7 @@ fn add_library(edits: &mut Edits, library: &HostFile, container: &ContainerFacts
     }
 }
 
-fn executable(source: &Path, destination: String) -> Bind {
+pub(super) fn executable(source: &Path, destination: String) -> Bind {
     Bind {
         source: source.to_owned(),
         destination,

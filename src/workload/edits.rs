@@ -2,7 +2,9 @@
 
 use super::config_proto::ConfigProto;
 use super::oci::{DeviceEdits, Hooks};
-use super::{CONFIG_PROTO, ENV_RECORD, Env, Folder, FrameworkLimits, MOUNT_POINT, driver, python};
+use super::{
+    CONFIG_PROTO, Cap, ENV_RECORD, Env, Folder, FrameworkLimits, MOUNT_POINT, driver, python,
+};
 use crate::model::driver::DriverFiles;
 use crate::model::lease::LeaseId;
 use prost::Message;
@@ -43,13 +45,21 @@ pub struct ContainerFacts {
 
 impl Edits {
     /// For a bare process. It uses the host's driver, and finds its files at `folder`.
-    pub fn for_job(id: &LeaseId, limits: &FrameworkLimits, folder: &Path) -> Self {
+    pub fn for_job(
+        id: &LeaseId,
+        limits: &FrameworkLimits,
+        folder: &Path,
+        cap: Option<&Cap>,
+    ) -> Self {
         let seen_at = folder.to_string_lossy();
         let mut edits = Self {
             env: Env::new(id, limits, false, &seen_at),
             ..Self::default()
         };
         python::add_loader(&mut edits, limits, &seen_at);
+        if let Some(cap) = cap {
+            cap.add_to_job(&mut edits, limits, &seen_at);
+        }
         edits.add_own_files(limits);
         edits
     }
@@ -61,6 +71,7 @@ impl Edits {
         folder: &Path,
         container: &ContainerFacts,
         driver_files: &DriverFiles,
+        cap: Option<&Cap>,
     ) -> Self {
         let mut edits = Self {
             env: Env::new(id, limits, container.confined, MOUNT_POINT),
@@ -73,8 +84,12 @@ impl Edits {
             executable: false,
         });
         python::add_loader(&mut edits, limits, MOUNT_POINT);
-        if !container.has_driver && !limits.gpus.is_empty() {
+        if let Some(cap) = cap {
+            driver::add(&mut edits, &cap.in_front_of(driver_files), container);
+            cap.add_to_container(&mut edits, limits, folder);
+        } else if !container.has_driver && !limits.gpus.is_empty() {
             driver::add(&mut edits, driver_files, container);
+            edits.env.append.push(driver::library_path(MOUNT_POINT));
         }
         edits.add_own_files(limits);
         edits
@@ -109,6 +124,7 @@ mod tests {
             "/ledger".as_ref(),
             facts,
             &driver_files(),
+            None,
         )
     }
 
@@ -119,7 +135,12 @@ mod tests {
             ("fraction=0.5 autoload=false", false),
             ("count=1", false),
         ] {
-            let edits = Edits::for_job(&lease_id(), &limits(text, &[8000]), "/ledger".as_ref());
+            let edits = Edits::for_job(
+                &lease_id(),
+                &limits(text, &[8000]),
+                "/ledger".as_ref(),
+                None,
+            );
             assert_eq!(has(&edits, LOADER), expected, "{text}");
             assert!(
                 [CONFIG_PROTO, ENV_RECORD, ENV_SCRIPT]

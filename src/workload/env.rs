@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 /// TensorFlow lets this variable override its fraction.
 const OVERRIDES_FRACTION: &str = "TF_DEVICE_MIN_SYS_MEMORY_IN_MB";
 
-/// It is stored in the lease's directory for `exec`, so its format must not change.
+/// It is stored in the lease's directory for `exec`, so its format can only gain fields.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Env {
@@ -18,6 +18,9 @@ pub struct Env {
     pub prepend: Vec<(String, String)>,
     /// The same, to put last.
     pub append: Vec<(String, String)>,
+    /// These are set only where they have no value yet. The released program ignores them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub defaults: Vec<(String, String)>,
 }
 
 impl Env {
@@ -62,6 +65,11 @@ impl Env {
         for (key, value) in &self.set {
             changes.push((key.as_str(), Some(value.clone())));
         }
+        for (key, value) in &self.defaults {
+            if current(key).is_none_or(|old| old.as_ref().is_empty()) {
+                changes.push((key.as_str(), Some(value.clone())));
+            }
+        }
         for key in &self.unset {
             changes.push((key.as_str(), None));
         }
@@ -87,6 +95,12 @@ impl Env {
         let mut script = String::new();
         for (key, value) in &self.set {
             script += &format!("export {key}={}\n", shell_quote(value));
+        }
+        for (key, value) in &self.defaults {
+            script += &format!(
+                "[ -n \"${{{key}-}}\" ] || export {key}={}\n",
+                shell_quote(value)
+            );
         }
         for key in &self.unset {
             script += &format!("unset {key}\n");
@@ -135,6 +149,18 @@ mod tests {
         ] {
             let expected = [("FIRST", Some(first.into())), ("LAST", Some(last.into()))];
             assert_eq!(env.changes(|_| before), expected, "{before:?}");
+        }
+    }
+
+    #[test]
+    fn a_default_leaves_the_users_value_alone() {
+        let env = Env {
+            defaults: vec![("KEY".into(), "ours".into())],
+            ..Env::default()
+        };
+        assert_eq!(env.changes(|_| Some("theirs")), []);
+        for before in [None, Some("")] {
+            assert_eq!(env.changes(|_| before), [("KEY", Some("ours".into()))]);
         }
     }
 

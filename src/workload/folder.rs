@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 use std::borrow::Cow;
+use std::path::PathBuf;
 
 #[derive(Clone, Debug)]
 pub enum Content {
@@ -9,7 +10,9 @@ pub enum Content {
     /// An empty file that something is mounted on.
     MountPoint,
     /// A symbolic link to this target.
-    Link(&'static str),
+    Link(PathBuf),
+    /// A directory that only the lease's owner can enter.
+    PrivateFolder,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -53,11 +53,11 @@ impl GpuLimit {
         let usable = match limit {
             // With `tfgpu.min-free`, a part of a whole GPU may be in use outside tfgpu.
             LimitKind::Whole => granted.room - reserve,
-            LimitKind::Advisory | LimitKind::Hard => share - reserve,
+            LimitKind::Advisory | LimitKind::Capped | LimitKind::Hard => share - reserve,
         };
         let fraction = match (limit, asked) {
-            // Under the driver's cap, CUDA reports the cap as the GPU's size.
-            (LimitKind::Hard, _) => usable.over(share),
+            // Under either kind of cap, CUDA reports the share as the GPU's size.
+            (LimitKind::Capped | LimitKind::Hard, _) => usable.over(share),
             (_, Share::Fraction(fraction)) => fraction.to_f64() - reserve.over(capacity),
             _ => usable.over(capacity),
         };
@@ -82,6 +82,7 @@ mod tests {
             ("fraction=0.5", LimitKind::Advisory, 3072, 0.375),
             ("memory=2G", LimitKind::Advisory, 1024, 0.125),
             ("memory=2G", LimitKind::Hard, 1024, 0.5),
+            ("memory=2G", LimitKind::Capped, 1024, 0.5),
             ("min-free=4G", LimitKind::Whole, 5120, 0.625),
         ] {
             let gpu = cards(&[8192]).remove(0).gpu;

@@ -4,7 +4,7 @@ use super::{Edits, FrameworkLimits};
 use crate::model::lease::LimitKind;
 
 /// Its place in the lease's directory.
-pub const FOLDER: &str = "python";
+const FOLDER: &str = "python";
 
 const FILES: [(&str, &[u8]); 7] = [
     (

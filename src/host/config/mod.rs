@@ -59,6 +59,8 @@ pub struct Config {
     pub syslog: Option<PathBuf>,
     pub log: LogLevel,
     pub quota: Quotas,
+    /// It has no key. The self-test sets it for a user who cannot write in `data_dir`.
+    pub cap_dir: Option<PathBuf>,
 }
 
 impl Default for Config {
@@ -81,6 +83,7 @@ impl Default for Config {
             syslog: Some(DEFAULT_SYSLOG.into()),
             log: LogLevel::Off,
             quota: Quotas::default(),
+            cap_dir: None,
         }
     }
 }

@@ -8,10 +8,11 @@ mod scope;
 pub use read::roster;
 pub use scope::Scope;
 
+use super::cap_library::CapLibrary;
 use super::config::Config;
 use super::driver::Driver;
 use crate::error::{Error, Result};
-use crate::model::driver::{DeviceNode, SharedParts, gpu_node_path};
+use crate::model::driver::{CapFiles, DeviceNode, SharedParts, gpu_node_path};
 use crate::model::gpu::{Gpu, Inventory};
 use crate::model::state::Cordons;
 
@@ -50,6 +51,22 @@ impl GpuSource {
             }
             Self::Simulated(host) => Ok(host.shared.clone()),
         }
+    }
+
+    /// `None` for a host on which the capping library can serve no GPU.
+    pub fn cap_files(&self, config: &Config, inventory: &Inventory) -> Result<Option<CapFiles>> {
+        let Self::Driver(driver) = self else {
+            return Ok(None);
+        };
+        if !inventory.gpus.iter().any(|gpu| gpu.library_ready) {
+            return Ok(None);
+        }
+        let version = &inventory.driver_version;
+        Ok(Some(CapFiles {
+            libraries: CapLibrary::of(config, version).folder,
+            cuda: driver.cuda(version)?,
+            nvml: driver.nvml.clone(),
+        }))
     }
 
     pub fn node(&self, gpu: &Gpu) -> Result<DeviceNode> {

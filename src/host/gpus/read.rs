@@ -3,6 +3,7 @@
 use super::Scope;
 use super::assembly::{self, SickGpus};
 use crate::error::Result;
+use crate::host::cap_library;
 use crate::host::config::Config;
 use crate::host::driver::Driver;
 use crate::host::driver::roster::{Listed, Roster};
@@ -65,6 +66,7 @@ pub fn inventory(
         timeout,
     )?;
     hard_limit::assess(&mut inventory, driver, config);
+    cap_library::assess(&mut inventory, driver, config);
     Ok(inventory)
 }
 

@@ -34,6 +34,8 @@ pub struct Request {
     pub policy: Option<Policy>,
     pub allow_growth: bool,
     pub autoload: bool,
+    /// Whether the capping library may be used. A host that requires a limit uses it all the same.
+    pub cap: bool,
     pub fallback: Fallback,
     /// The containers of a pod that get the share. Empty means that none was named.
     pub containers: Vec<String>,
@@ -55,6 +57,7 @@ impl Default for Request {
             policy: None,
             allow_growth: true,
             autoload: true,
+            cap: true,
             fallback: Fallback::Refuse,
             containers: Vec::new(),
             handover: None,
@@ -126,6 +129,7 @@ impl Request {
             Key::Policy => self.policy = Some(Policy::parse(value)?),
             Key::AllowGrowth => self.allow_growth = units::boolean(value)?,
             Key::Autoload => self.autoload = units::boolean(value)?,
+            Key::Cap => self.cap = units::boolean(value)?,
             Key::Fallback => self.fallback = Fallback::parse(value)?,
             Key::Containers => self.containers = values::list(value)?,
             Key::Lease => self.handover = LeaseId::parse(value),

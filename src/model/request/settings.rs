@@ -19,6 +19,7 @@ pub enum Key {
     Policy,
     AllowGrowth,
     Autoload,
+    Cap,
     Fallback,
     Containers,
     Lease,
@@ -27,7 +28,7 @@ pub enum Key {
 
 impl Key {
     /// In the order of `docs/annotations.md`.
-    pub const ALL: [Self; 13] = [
+    pub const ALL: [Self; 14] = [
         Self::Fraction,
         Self::Memory,
         Self::Count,
@@ -37,6 +38,7 @@ impl Key {
         Self::Policy,
         Self::AllowGrowth,
         Self::Autoload,
+        Self::Cap,
         Self::Fallback,
         Self::Containers,
         Self::Lease,
@@ -55,6 +57,7 @@ impl Key {
             Self::Policy => "policy",
             Self::AllowGrowth => "allow-growth",
             Self::Autoload => "autoload",
+            Self::Cap => "cap",
             Self::Fallback => "fallback",
             Self::Containers => "containers",
             Self::Lease => "lease",

@@ -24,7 +24,11 @@ pub fn choose(
         return None;
     }
     if !request.is_whole() {
-        prefer_cappable(&mut fitting, cards, request.count);
+        // A share goes where it can be enforced, and the driver's limit is the stronger.
+        prefer(&mut fitting, request.count, |at| cards[at].gpu.cappable);
+        prefer(&mut fitting, request.count, |at| {
+            cards[at].gpu.library_ready
+        });
     }
     let policy = request.policy.unwrap_or(rules.policy);
     fitting.sort_by(|a, b| rank(&cards[*a], &cards[*b], policy, rules));
@@ -36,11 +40,10 @@ pub fn choose(
     Some(chosen)
 }
 
-/// A share goes where the driver can cap it, if enough such cards fit.
-fn prefer_cappable(fitting: &mut Vec<usize>, cards: &[Card], count: usize) {
-    let cappable = fitting.iter().filter(|at| cards[**at].gpu.cappable);
-    if cappable.count() >= count {
-        fitting.retain(|at| cards[*at].gpu.cappable);
+/// Keeps only the better cards, if there are `count` of them.
+fn prefer(fitting: &mut Vec<usize>, count: usize, is_better: impl Fn(usize) -> bool) {
+    if fitting.iter().filter(|at| is_better(**at)).count() >= count {
+        fitting.retain(|at| is_better(*at));
     }
 }
 

@@ -1,7 +1,10 @@
 //! The answer to one request. A start, the queue, `explain` and the cluster all ask here.
 
+mod enforcing;
 #[cfg(test)]
 mod tests;
+
+pub use enforcing::Capping;
 
 use super::choose::{choose, fits_if};
 use super::judge::{Verdict, judge};
@@ -20,6 +23,8 @@ pub struct Admission<'a> {
     pub uid: u32,
     pub quota: Option<f64>,
     pub capping: Capping,
+    /// Whether the capping library can be put in front of the workload's driver.
+    pub takes_library: bool,
     pub patience: Patience,
     pub reach: Reach,
     /// The queue or the scheduler chose the CPU fallback. Placing again would jump the queue.
@@ -34,21 +39,12 @@ impl<'a> Admission<'a> {
             uid: 0,
             quota: None,
             capping: Capping::Possible,
+            takes_library: true,
             patience: Patience::Spent,
             reach: Reach::ThisHost,
             sent_to_cpu: false,
         }
     }
-}
-
-/// Whether the driver could cap the workload, on a GPU that allows it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Capping {
-    Possible,
-    /// The room will be handed to a container, whose own start settles its limit.
-    Deferred,
-    /// The text says why not.
-    Impossible(&'static str),
 }
 
 /// Which hosts the request is addressed to.
@@ -161,12 +157,7 @@ fn place(occupancy: &Occupancy, admission: &Admission) -> Result<Placement, Deni
     if admission.sent_to_cpu {
         return Err(Denial::SentToCpu);
     }
-    if let Capping::Impossible(why) = admission.capping
-        && occupancy.rules.require_cap
-        && !request.is_whole()
-    {
-        return Err(Denial::WorkloadUncappable(why));
-    }
+    enforcing::check_workload(occupancy, admission)?;
     if admission.reach == Reach::ThisHost {
         check_devices(occupancy, request)?;
     }
@@ -187,7 +178,7 @@ fn place(occupancy: &Occupancy, admission: &Admission) -> Result<Placement, Deni
             room: card.room(&occupancy.rules),
         });
     }
-    let limit = limit_kind(admission, &gpus);
+    let limit = enforcing::limit_kind(admission, &occupancy.rules, &gpus)?;
     Ok(Placement { gpus, limit })
 }
 
@@ -283,16 +274,6 @@ fn first_if_all<'a>(judged: &[(&'a Gpu, Verdict)], expected: Verdict) -> Option<
         return None;
     }
     judged.first().map(|(gpu, _)| *gpu)
-}
-
-fn limit_kind(admission: &Admission, gpus: &[GrantedGpu]) -> LimitKind {
-    if admission.request.is_whole() {
-        return LimitKind::Whole;
-    }
-    if admission.capping == Capping::Possible && gpus.iter().all(|granted| granted.gpu.cappable) {
-        return LimitKind::Hard;
-    }
-    LimitKind::Advisory
 }
 
 fn should_wait(occupancy: &Occupancy, admission: &Admission, denial: &Denial) -> bool {

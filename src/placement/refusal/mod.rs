@@ -255,5 +255,8 @@ fn cap_required(obstacle: &Fault) -> Error {
         "this host requires a hard limit, but {}",
         obstacle.reason
     ))
-    .with_remedy(format!("{}, or set enforce = \"auto\"", obstacle.remedy))
+    .with_remedy(format!(
+        "{}, or run sudo tfgpu selftest --save, or set enforce = \"auto\"",
+        obstacle.remedy
+    ))
 }

@@ -3,12 +3,9 @@
 use super::json::array;
 use crate::error::Result;
 use crate::text::join;
-use crate::workload::{Env, MOUNT_POINT};
+use crate::workload::{Env, MOUNT_POINT, SEARCH_PATHS};
 use serde_json::Value;
 use std::path::Path;
-
-/// The variables that tfgpu adds a directory to.
-const SEARCH_PATHS: [&str; 2] = ["PYTHONPATH", "LD_LIBRARY_PATH"];
 
 pub fn apply_env(process: &mut Value, env: &Env) -> Result<()> {
     let entries = array(process, &["env"])?;
@@ -81,6 +78,7 @@ mod tests {
         let mut process = json!({"env": [
             "PYTHONPATH=/run/tfgpu/python:/app",
             "LD_LIBRARY_PATH=/run/tfgpu/lib",
+            "CUDA_INJECTION64_PATH=/run/tfgpu/driver/libtfgpu-tripwire.so",
             "PATH=/run/tfgpu/bin",
         ]});
         remove_own_search_paths(&mut process);

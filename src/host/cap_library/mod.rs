@@ -1,0 +1,110 @@
+//! The capping libraries on the host: their copies for each driver, and whether they may be used.
+
+pub mod exports;
+mod proof;
+
+use super::config::Config;
+use super::driver::Driver;
+use super::files::{self, Durability, PUBLIC_FILE};
+use super::logging::OrLog;
+use crate::error::{Context, Result};
+use crate::model::driver::TRIPWIRE;
+use crate::model::fault::Fault;
+use crate::model::gpu::Inventory;
+use crate::model::rules::Enforce;
+use exports::{CUDA_FRONT, NVML_FRONT};
+use nix::sys::statvfs::{FsFlags, statvfs};
+use rustix::fs::{XattrFlags, getxattr, setxattr};
+use std::path::{Path, PathBuf};
+
+const TRIPWIRE_BYTES: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libtfgpu-tripwire.so"));
+const SOURCE_HASH: &str = env!("TFGPU_CAP_HASH");
+
+/// The libraries of this tfgpu, for one version of the driver.
+pub struct CapLibrary {
+    /// Its files are never changed or removed, because running workloads use them.
+    pub folder: PathBuf,
+    driver_version: String,
+}
+
+/// Records on each GPU whether the library can hold a share of it.
+pub fn assess(inventory: &mut Inventory, driver: &Driver, config: &Config) {
+    if config.enforce == Enforce::Off {
+        return;
+    }
+    let library = CapLibrary::of(config, &inventory.driver_version);
+    let proved = library.proved_models();
+    let needs_proof = config.enforce != Enforce::Library;
+    if needs_proof && proved.is_empty() {
+        return;
+    }
+    if library
+        .prepare(driver)
+        .or_log("prepare the capping library")
+        .is_none()
+    {
+        return;
+    }
+    for gpu in &mut inventory.gpus {
+        gpu.library_ready = !needs_proof || proved.contains(&gpu.name);
+    }
+}
+
+impl CapLibrary {
+    pub fn of(config: &Config, driver_version: &str) -> Self {
+        let all = config
+            .cap_dir
+            .clone()
+            .unwrap_or(config.data_dir.join("cap"));
+        Self {
+            folder: all.join(format!("{}-{SOURCE_HASH}", driver_version.replace('/', ""))),
+            driver_version: driver_version.to_owned(),
+        }
+    }
+
+    /// Writes the libraries if they are missing, which usually takes root, and checks that they can run.
+    pub fn prepare(&self, driver: &Driver) -> std::result::Result<(), Fault> {
+        let folder = self.folder.display();
+        let names = [CUDA_FRONT.name, NVML_FRONT.name, TRIPWIRE];
+        if !names.iter().all(|name| self.folder.join(name).exists())
+            && let Err(error) = self.write(driver)
+        {
+            return Err(Fault::new(
+                error.summary,
+                "run sudo tfgpu doctor, which writes it",
+            ));
+        }
+        if statvfs(&self.folder).is_ok_and(|found| found.flags().contains(FsFlags::ST_NOEXEC)) {
+            return Err(Fault::new(
+                format!("{folder} is on a file system that is mounted noexec"),
+                "set data_dir to a directory on another",
+            ));
+        }
+        Ok(())
+    }
+
+    fn write(&self, driver: &Driver) -> Result<()> {
+        let doing = &format!("write the capping library to {}", self.folder.display());
+        files::make_folders(&self.folder).context(doing)?;
+        let real_cuda = driver.cuda(&self.driver_version)?;
+        let libraries = [
+            (CUDA_FRONT.name, CUDA_FRONT.fitted_to(&real_cuda)?),
+            (NVML_FRONT.name, NVML_FRONT.fitted_to(&driver.nvml)?),
+            (TRIPWIRE, TRIPWIRE_BYTES.to_vec()),
+        ];
+        for (name, bytes) in libraries {
+            let path = self.folder.join(name);
+            files::replace(&path, &bytes, Durability::Synced, PUBLIC_FILE).context(doing)?;
+            copy_selinux_label(&real_cuda, &path).or_log("label the capping library");
+        }
+        Ok(())
+    }
+}
+
+/// A container may run NVIDIA's library, but not a file with the usual label of `/var/lib`.
+fn copy_selinux_label(from: &Path, to: &Path) -> rustix::io::Result<()> {
+    const ATTRIBUTE: &str = "security.selinux";
+    let mut label = [0; 256];
+    let length = getxattr(from, ATTRIBUTE, &mut label)?;
+    setxattr(to, ATTRIBUTE, &label[..length], XattrFlags::empty())
+}
