@@ -19,12 +19,28 @@ def allow_growth() -> bool:
 
 
 def is_capped() -> bool:
-    """Whether the driver was to cap the container. CUDA then reports the share as the GPU's size."""
-    return bool(_record()["limit"] == "hard")
+    """Whether the workload was to be capped. CUDA then reports the share as the GPU's size."""
+    return _record()["limit"] in ("hard", "capped")
 
 
 @functools.lru_cache(maxsize=None)
-def _cap_is_lost(uuid: str, capacity: int) -> bool:
+def _library_is_bypassed() -> bool:
+    """A process has only one libcuda, and an image's own may have been found before tfgpu's."""
+    import ctypes
+
+    try:
+        if hasattr(ctypes.CDLL("libcuda.so.1"), "tfgpuCap"):
+            return False
+        cause = "this program has loaded another libcuda than tfgpu's"
+    except OSError as error:
+        cause = f"cannot load tfgpu's libcuda ({error})"
+    remedy = "keep tfgpu's directory first in LD_LIBRARY_PATH"
+    _warn_once("cap", f"{cause}, so the framework gets an advisory limit instead of the cap: {remedy}")
+    return True
+
+
+@functools.lru_cache(maxsize=None)
+def _hard_limit_is_lost(uuid: str, capacity: int) -> bool:
     """The driver drops a cap when the GPU is reset, or is closed without persistence mode."""
     from . import nvml
 
@@ -38,8 +54,14 @@ def _cap_is_lost(uuid: str, capacity: int) -> bool:
     return True
 
 
+def _cap_is_lost(gpu: Any) -> bool:
+    if _record()["limit"] == "capped":
+        return _library_is_bypassed()
+    return _hard_limit_is_lost(gpu["uuid"], gpu["capacity"])
+
+
 def _fraction(gpu: Any) -> float:
-    if is_capped() and _cap_is_lost(gpu["uuid"], gpu["capacity"]):
+    if is_capped() and _cap_is_lost(gpu):
         return float(gpu["usable"] / gpu["capacity"])
     return float(gpu["fraction"])
 
@@ -94,7 +116,7 @@ def _warn_once(topic: str, message: str) -> None:
 
 
 def warn_of_allocator(framework: str, setting: str) -> None:
-    """The driver's cap holds every allocator, so only an advisory limit needs the warning."""
+    """A cap holds every allocator, so only an advisory limit needs the warning."""
     if not is_capped():
         message = f"with {setting}, {framework} may ignore its share of the GPU: use its default allocator"
         _warn_once(framework + " allocator", message)
