@@ -1,6 +1,6 @@
 //! Checks of the driver, the kernel and the ledger.
 
-use super::Checks;
+use super::{Checks, limits};
 use crate::engines::Root;
 use crate::error::Result;
 use crate::host::config::Config;
@@ -12,7 +12,6 @@ use crate::ledger::status::{Status, describe_vanished};
 use crate::ledger::{Ledger, WRITABLE_BY_OTHERS};
 use crate::model::fault::Fault;
 use crate::model::gpu::{Gpu, Inventory};
-use crate::model::rules::Enforce;
 use crate::model::snapshot::{Ignored, Snapshot};
 use crate::text::{counted, join};
 use nix::sys::statvfs::statvfs;
@@ -48,7 +47,7 @@ pub fn check_driver(checks: &mut Checks, config: &Config) {
         .filter(|gpu| gpu.is_healthy())
         .collect();
     check_persistence(checks, &healthy);
-    check_limits(checks, config.enforce, inventory.has_cap_call, &healthy);
+    limits::check(checks, config, &driver, &inventory);
 }
 
 fn read_driver(config: &Config) -> Result<(Driver, Inventory)> {
@@ -92,38 +91,6 @@ fn check_persistence(checks: &mut Checks, gpus: &[&Gpu]) {
         ),
         "systemctl enable --now nvidia-persistenced, or nvidia-smi -pm 1",
     );
-}
-
-fn check_limits(checks: &mut Checks, enforce: Enforce, driver_can_cap: bool, gpus: &[&Gpu]) {
-    if enforce == Enforce::Off {
-        return checks.pass("limits", "advisory: enforce is off");
-    }
-    let mut obstacles: Vec<&Fault> = gpus
-        .iter()
-        .filter_map(|gpu| gpu.cap_obstacle.as_ref())
-        .collect();
-    obstacles.dedup();
-    if obstacles.is_empty() && !gpus.is_empty() {
-        checks.pass(
-            "limits",
-            "hard for root's containers, advisory for the rest",
-        );
-    }
-    for Fault { reason, remedy } in obstacles {
-        if enforce == Enforce::Require {
-            let remedy = format!("{remedy}, or set enforce = \"auto\"");
-            checks.fail(
-                "limits",
-                format!("hard ones are required, but {reason}"),
-                remedy,
-            );
-        } else if driver_can_cap {
-            checks.warn("limits", format!("advisory: {reason}"), remedy);
-        } else {
-            // Nearly every host has an older driver, so that deserves no warning.
-            checks.pass("limits", format!("advisory: {reason}"));
-        }
-    }
 }
 
 pub fn check_ledger(checks: &mut Checks, config: &Config) {

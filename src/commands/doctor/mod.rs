@@ -3,6 +3,7 @@
 mod checks;
 mod engines;
 mod host;
+mod limits;
 
 use super::config_file::ConfigFile;
 use super::output::{self, Exit};

@@ -1,0 +1,98 @@
+//! Checks of how this host enforces shares.
+
+use super::Checks;
+use crate::host::cap_library::CapLibrary;
+use crate::host::config::Config;
+use crate::host::driver::Driver;
+use crate::model::fault::Fault;
+use crate::model::gpu::{Gpu, Inventory};
+use crate::model::rules::Enforce;
+use crate::text::join;
+use std::collections::BTreeSet;
+
+const PROVE: &str = "run sudo tfgpu selftest --save";
+
+pub fn check(checks: &mut Checks, config: &Config, driver: &Driver, inventory: &Inventory) {
+    if config.enforce == Enforce::Off {
+        return checks.pass("limits", "advisory: enforce is off");
+    }
+    let gpus: Vec<&Gpu> = inventory
+        .gpus
+        .iter()
+        .filter(|gpu| gpu.is_healthy())
+        .collect();
+    if gpus.is_empty() {
+        return;
+    }
+    check_hard_limit(checks, config.enforce, inventory.has_cap_call, &gpus);
+    check_library(checks, config, driver, &inventory.driver_version, &gpus);
+}
+
+fn check_hard_limit(checks: &mut Checks, enforce: Enforce, driver_can_cap: bool, gpus: &[&Gpu]) {
+    let has_library = gpus.iter().all(|gpu| gpu.library_ready);
+    let otherwise = if has_library { "capped" } else { "advisory" };
+    let mut obstacles: Vec<&Fault> = gpus
+        .iter()
+        .filter_map(|gpu| gpu.cap_obstacle.as_ref())
+        .collect();
+    obstacles.dedup();
+    if obstacles.is_empty() {
+        checks.pass(
+            "limits",
+            format!("hard for root's containers, {otherwise} for the rest"),
+        );
+    }
+    for Fault { reason, remedy } in obstacles {
+        if enforce == Enforce::Require && !gpus.iter().all(|gpu| gpu.can_enforce()) {
+            checks.fail(
+                "limits",
+                format!("hard ones are required, but {reason}"),
+                format!("{remedy}, or {PROVE}, or set enforce = \"auto\""),
+            );
+        } else if driver_can_cap {
+            checks.warn("limits", format!("{otherwise}: {reason}"), remedy);
+        } else {
+            // Nearly every host has an older driver, so that deserves no warning.
+            checks.pass("limits", format!("{otherwise}: {reason}"));
+        }
+    }
+}
+
+fn check_library(
+    checks: &mut Checks,
+    config: &Config,
+    driver: &Driver,
+    version: &str,
+    gpus: &[&Gpu],
+) {
+    let library = CapLibrary::of(config, version);
+    let needs_proof = config.enforce != Enforce::Library;
+    if needs_proof && library.proved_models().is_empty() {
+        if library.has_other_proof() {
+            let lapsed = format!(
+                "off: its proof is for another driver than {version}, or for another tfgpu"
+            );
+            return checks.warn("cap", lapsed, format!("{PROVE} again"));
+        }
+        return checks.pass("cap", format!("off until it is proved: {PROVE}"));
+    }
+    if let Err(Fault { reason, remedy }) = library.prepare(driver) {
+        return checks.fail("cap", format!("off: {reason}"), remedy);
+    }
+    let unproved: BTreeSet<&str> = gpus
+        .iter()
+        .filter(|gpu| !gpu.library_ready)
+        .map(|gpu| gpu.name.as_str())
+        .collect();
+    if !unproved.is_empty() {
+        let detail = format!("not proved on the {}", join(unproved, " or the "));
+        return checks.warn("cap", detail, format!("{PROVE} once for each model"));
+    }
+    if needs_proof {
+        return checks.pass("cap", format!("the library is proved on driver {version}"));
+    }
+    checks.pass(
+        "cap",
+        "the library is used without a proof, as enforce asks",
+    );
+}
