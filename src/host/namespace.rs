@@ -1,4 +1,4 @@
-//! Private mount namespaces, for child processes that must see less of the host.
+//! Private namespaces, for child processes that must see less of the host.
 
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
@@ -26,6 +26,18 @@ pub fn enter_private_mounts() -> io::Result<()> {
         MsFlags::MS_REC | MsFlags::MS_SLAVE,
         NONE,
     )?)
+}
+
+/// Makes this process's next child the first process of a new PID namespace.
+pub fn isolate_next_child() -> io::Result<()> {
+    enter_private_mounts()?;
+    Ok(unshare(CloneFlags::CLONE_NEWPID)?)
+}
+
+/// Makes `/proc` show this process's own PID namespace.
+pub fn mount_proc() -> io::Result<()> {
+    let flags = MsFlags::MS_NODEV | MsFlags::MS_NOSUID | MsFlags::MS_NOEXEC;
+    Ok(mount(Some("proc"), "/proc", Some("proc"), flags, NONE)?)
 }
 
 pub fn bind(source: &Path, destination: &Path) -> io::Result<()> {

@@ -115,8 +115,10 @@ impl Cap {
     fn budget(&self, limits: &FrameworkLimits, measurable: bool) -> String {
         let mut text = format!("required {}\nmeasurable {measurable}\n", self.required);
         for gpu in &limits.gpus {
-            let context = gpu.share - gpu.usable;
-            text += &format!("gpu {} {} {}\n", gpu.uuid, gpu.share.0, context.0);
+            // A framework may take all that is usable, so a quarter of the reserve is left for what
+            // cuBLAS and its like allocate themselves.
+            let context = (gpu.share - gpu.usable).0 / 4 * 3;
+            text += &format!("gpu {} {} {context}\n", gpu.uuid, gpu.share.0);
         }
         text + "end\n"
     }
@@ -175,7 +177,7 @@ mod tests {
             let expected = format!(
                 "required false\nmeasurable {measurable}\ngpu GPU-0000aaaa {} {}\nend\n",
                 2u64 << 30,
-                512 << 20
+                384 << 20
             );
             assert_eq!(String::from_utf8_lossy(text), expected);
         }

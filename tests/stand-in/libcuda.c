@@ -1,32 +1,19 @@
-/* A stand-in for libcuda.so.1, with the calls that tfgpu selftest makes. It runs no PTX: it computes
- * what the one kernel that it knows would.
- *
- * A container gets the library's file and nothing beside it, so the scenario is the file's own last
- * bytes, after a NUL.
+/* A stand-in for libcuda.so.1, written from cuda.h. It runs no PTX: it computes what the one kernel
+ * that it knows would. It has only the public API, so NVIDIA's CUDA runtime does not run on it.
  */
 #include "scenario.h"
+#include "use.h"
+#include "cuda/state.h"
+#include "cuda/contexts.h"
+#include "cuda/pools.h"
+#include "cuda/memory.h"
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 
-enum { INVALID = 1, OUT_OF_MEMORY = 2, NO_DEVICE = 100, NO_CONTEXT = 201, NO_JIT_COMPILER = 221, NOT_FOUND = 500, UNKNOWN = 999 };
-enum { MAJOR = 120, CONTEXT_BYTES = 530 << 20, MAX_THREADS = 1024 };
+enum { MAJOR = 120, MAX_THREADS = 1024, CUDA_VERSION = 13000 };
 
-static struct gpu *visible[MAX_GPUS], *current;
-static int visible_count;
-static u64 allocated;
-/* Every allocation is given this address. */
+/* All that a kernel writes is kept here, whatever its address. */
 static unsigned device_memory[MAX_THREADS];
-
-static void read_own_scenario(void) {
-    static char bytes[1 << 20];
-    Dl_info self;
-    dladdr(gpus, &self);
-    FILE *file = fopen(self.dli_fname, "re");
-    size_t length = fread(bytes, 1, sizeof bytes - 1, file);
-    fclose(file);
-    char *text = (char *)memrchr(bytes, 0, length) + 1;
-    read_scenario(fmemopen(text, strlen(text), "r"));
-}
 
 /* As root, the real library makes the nodes that it misses. */
 static void make_node(const char *name, unsigned major, unsigned minor) {
@@ -43,10 +30,20 @@ static void pick_visible(struct gpu **opened, int count) {
     }
 }
 
+static void start_injected_library(void) {
+    void *library = getenv("CUDA_INJECTION64_PATH") ? dlopen(getenv("CUDA_INJECTION64_PATH"), RTLD_NOW) : NULL;
+    int (*start)(void) = library ? dlsym(library, "InitializeInjection") : NULL;
+    if (start) start();
+}
+
+static void after_fork(void) { own_row = NULL; }
+
 int cuInit(unsigned flags) {
     struct gpu *opened[MAX_GPUS];
     int count = 0;
+    if (visible_count) return own_row ? OK : NOT_INITIALIZED;
     read_own_scenario();
+    start_injected_library();
     ENTER(NULL);
     make_node("nvidiactl", MAJOR, 255);
     make_node("nvidia-uvm", MAJOR + 1, 0);
@@ -56,15 +53,45 @@ int cuInit(unsigned flags) {
     /* This defect shows only without the variable. */
     if (!strcmp(defect, "sees_more") && !getenv("CUDA_VISIBLE_DEVICES")) opened[count++] = gpus;
     pick_visible(opened, count);
-    return visible_count ? OK : NO_DEVICE;
+    if (!visible_count) return NO_DEVICE;
+    open_use(O_CREAT);
+    flock(use_file, LOCK_EX);
+    own_row = take_row();
+    flock(use_file, LOCK_UN);
+    return pthread_atfork(NULL, NULL, after_fork);
 }
 
-int cuGetErrorName(int code, const char **name) { *name = code == NO_DEVICE ? "CUDA_ERROR_NO_DEVICE" : NULL; return *name ? OK : INVALID; }
-int cuDeviceGetCount(int *count) { *count = visible_count; return OK; }
-int cuDeviceGet(int *device, int ordinal) { *device = ordinal; return ordinal < visible_count ? OK : INVALID; }
-int cuCtxSetCurrent(struct gpu *context) { current = context; return OK; }
+int cuDriverGetVersion(int *version) { *version = CUDA_VERSION; return OK; }
+int cuDeviceGetCount(int *count) { STARTED; *count = visible_count; return OK; }
+int cuDeviceGet(int *device, int ordinal) { ON_DEVICE(ordinal); *device = ordinal; return OK; }
+int cuDeviceGetName(char *name, int size, int device) { ON_DEVICE(device); snprintf(name, size, "%s", visible[device]->name); return OK; }
+int cuDeviceTotalMem_v2(u64 *bytes, int device) { ON_DEVICE(device); *bytes = total(visible[device]); return OK; }
+int cuGetExportTable(void **table, void *id) { (void)id; *table = NULL; return NOT_SUPPORTED; }
+
+int cuGetErrorName(int code, const char **name) {
+    *name = code == NO_DEVICE ? "CUDA_ERROR_NO_DEVICE" : code == OUT_OF_MEMORY ? "CUDA_ERROR_OUT_OF_MEMORY" : NULL;
+    return *name ? OK : INVALID;
+}
+
+int cuGetErrorString(int code, const char **text) { return cuGetErrorName(code, text); }
+
+int cuDeviceGetAttribute(int *value, int attribute, int device) {
+    enum { MULTIPROCESSOR_COUNT = 16, MAX_THREADS_PER_MULTIPROCESSOR = 39, COMPUTE_CAPABILITY_MAJOR = 75 };
+    enum { MANAGED_MEMORY = 83, VIRTUAL_MEMORY = 102, MEMORY_POOLS = 115 };
+    ON_DEVICE(device);
+    switch (attribute) {
+    case MULTIPROCESSOR_COUNT: *value = MULTIPROCESSORS; break;
+    case MAX_THREADS_PER_MULTIPROCESSOR: *value = THREADS_PER_MULTIPROCESSOR; break;
+    case COMPUTE_CAPABILITY_MAJOR: *value = 8; break;
+    case MANAGED_MEMORY: case VIRTUAL_MEMORY: *value = 1; break;
+    case MEMORY_POOLS: *value = !!strcmp(defect, "no_pools"); break;
+    default: *value = 0;
+    }
+    return OK;
+}
 
 int cuDeviceGetUuid(unsigned char uuid[16], int device) {
+    ON_DEVICE(device);
     const char *text = visible[device]->uuid + strlen("GPU-");
     for (int at = 0; at < 16; at++, text += 2) {
         if (*text == '-') text++;
@@ -73,48 +100,14 @@ int cuDeviceGetUuid(unsigned char uuid[16], int device) {
     return OK;
 }
 
-static u64 total(struct gpu *gpu) {
-    u64 cap = own_cap(gpu), capacity = gpu->total - gpu->reserved;
-    return cap < capacity ? cap : capacity;
-}
-
-/* Tells the stand-in NVML of it, where the host's folder can be reached. */
-static int charge(struct gpu *gpu, u64 bytes) {
-    char path[PATH_MAX];
-    u64 limit = strcmp(defect, "ignores_cap") ? total(gpu) : gpu->total;
-    if (allocated + bytes > limit || allocated + bytes > gpu->total - gpu->reserved - gpu->used) return OUT_OF_MEMORY;
-    allocated += bytes;
-    FILE *use = fopen(in_folder(path, "cuda.use"), "ae");
-    if (!use) return OK;
-    fprintf(use, "%d %d %llu\n", getpid(), (int)(gpu - gpus), bytes);
-    fclose(use);
-    return OK;
-}
-
-int cuDevicePrimaryCtxRetain(struct gpu **context, int device) {
-    *context = visible[device];
-    return charge(*context, CONTEXT_BYTES);
-}
-
-int cuMemAlloc_v2(u64 *address, size_t bytes) {
-    if (!current) return NO_CONTEXT;
-    ENTER(current);
-    *address = (u64)device_memory;
-    return charge(current, bytes);
-}
-
-int cuMemGetInfo_v2(size_t *free_bytes, size_t *total_bytes) {
-    if (!current) return NO_CONTEXT;
-    *total_bytes = strcmp(defect, "whole_total") ? total(current) : current->total - current->reserved;
-    *free_bytes = *total_bytes - allocated;
-    return OK;
-}
-
-/* The real library loads its compiler only now. */
+/* The real library loads its compiler only now. A module's variables take memory, and no call shows it. */
 int cuModuleLoadData(const char **module, const char *ptx) {
-    if (!current) return NO_CONTEXT;
+    u64 bytes = 0;
+    IN_CONTEXT;
+    if (!dlopen("libnvidia-ptxjitcompiler.so.1", RTLD_NOW)) return NO_JIT_COMPILER;
     *module = strdup(ptx);
-    return dlopen("libnvidia-ptxjitcompiler.so.1", RTLD_NOW) ? OK : NO_JIT_COMPILER;
+    sscanf(ptx, ".global .b8 table[%llu];", &bytes);
+    return grow_context(CURRENT, CURRENT->bytes + bytes);
 }
 
 int cuModuleGetFunction(const char **function, const char *module, const char *name) {
@@ -127,13 +120,43 @@ int cuModuleGetFunction(const char **function, const char *module, const char *n
 int cuLaunchKernel(const char *function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, unsigned block_y,
                    unsigned block_z, unsigned shared, void *stream, u64 **arguments, void **extra) {
     if (!function || grid_x * grid_y * grid_z * block_y * block_z != 1 || block_x > MAX_THREADS || shared || stream || extra) return INVALID;
-    unsigned *results = (unsigned *)*arguments[0];
-    for (unsigned thread = 0; thread < block_x; thread++) results[thread] = thread * thread;
-    if (!strcmp(defect, "miscomputes")) results[200] = 7;
+    if (!named(*arguments[0])) return INVALID;
+    for (unsigned thread = 0; thread < block_x; thread++) device_memory[thread] = thread * thread;
+    if (!strcmp(defect, "miscomputes")) device_memory[200] = 7;
     return OK;
 }
 
 int cuMemcpyDtoH_v2(void *host, u64 address, size_t bytes) {
-    memcpy(host, (void *)address, bytes);
+    if (!named(address) || bytes > sizeof device_memory) return INVALID;
+    memcpy(host, device_memory, bytes);
     return OK;
 }
+
+/* The release of CUDA from which a lookup gives this form of a function, as the real library answers. */
+static int first_release_of(const char *form) {
+    static const struct { const char *form; int release; } later[] = {
+        {"cuCtxCreate_v4", 12050}, {"cuCtxDestroy_v2", 4000}, {"cuCtxGetDevice_v2", 13000}, {"cuCtxPopCurrent_v2", 4000},
+        {"cuCtxPushCurrent_v2", 4000}, {"cuDevicePrimaryCtxRelease_v2", 11000}, {"cuDevicePrimaryCtxReset_v2", 11000},
+        {"cuGetProcAddress_v2", 12000}, {"cuGraphAddNode_v2", 12030}, {"cuStreamBeginCapture_v2", 10010},
+    };
+    for (size_t at = 0; at < sizeof later / sizeof *later; at++)
+        if (!strcmp(form, later[at].form)) return later[at].release;
+    return strstr(form, "_v2") ? 3020 : 0;
+}
+
+int cuGetProcAddress_v2(const char *name, void **function, int release, u64 flags, int *status) {
+    enum { PER_THREAD_STREAM = 2 };
+    const char *suffixes[] = {flags == PER_THREAD_STREAM ? "_ptsz" : "_v4", "_v4", "_v2", ""};
+    char form[256];
+    Dl_info self;
+    dladdr(gpus, &self);
+    *function = NULL;
+    for (int at = 0; at < 4 && !*function && !strchr(name, '_'); at++) {
+        snprintf(form, sizeof form, "%s%s", name, suffixes[at]);
+        if (release >= first_release_of(form)) *function = dlsym(dlopen(self.dli_fname, RTLD_NOW | RTLD_NOLOAD), form);
+    }
+    if (status) *status = !*function;
+    return OK;
+}
+
+int cuGetProcAddress(const char *name, void **function, int release, u64 flags) { return cuGetProcAddress_v2(name, function, release, flags, NULL); }

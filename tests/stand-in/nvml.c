@@ -4,11 +4,13 @@
  * that file. If "nvml.scenario.next" exists, it then becomes the scenario.
  */
 #include "scenario.h"
+#include "use.h"
 
 enum { INVALID = 2, UNSUPPORTED = 3, NO_PERMISSION = 4, NOT_FOUND = 6, TOO_SMALL = 7, NOT_LOADED = 9, NO_CGROUP = 17 };
 enum { RECOVERY_FIELD = 230, UNCORRECTED = 1, VOLATILE = 0 };
 
 struct process { unsigned pid; u64 used; unsigned gpu_instance, compute_instance; };
+struct process_v1 { unsigned pid; u64 used; };
 struct memory { unsigned version; u64 total, reserved, free, used; };
 struct pci { char legacy[16]; unsigned domain, bus, device, id, subsystem; char text[32]; };
 struct field { unsigned id, scope; long long time, latency; unsigned type, result; u64 value; };
@@ -19,24 +21,6 @@ struct limits { const char *cgroup; u64 soft, hard, used; };
 /* The GPUs that opened, numbered from 0. */
 static struct gpu *opened[MAX_GPUS];
 static unsigned opened_count;
-
-/* "cuda.use" has a line for each allocation that the stand-in libcuda has made. */
-static void add_cuda_use(void) {
-    char path[PATH_MAX];
-    unsigned pid, index;
-    u64 bytes;
-    FILE *use = fopen(in_folder(path, "cuda.use"), "re");
-    while (use && fscanf(use, "%u %u %llu", &pid, &index, &bytes) == 3) {
-        int alive = !kill(pid, 0) || errno == EPERM;
-        if (alive || !strcmp(defect, "leaks")) gpus[index].used += bytes;
-        if (!alive || !strcmp(defect, "unlisted")) continue;
-        struct user *user = users;
-        while (user < users + user_count && (user->pid != pid || user->gpu != &gpus[index])) user++;
-        if (user == users + user_count) users[user_count++] = (struct user){&gpus[index], pid, 0, 0};
-        user->used += bytes;
-    }
-    if (use) fclose(use);
-}
 
 /* The cluster's agent sees the whole simulated host under a prefix, this library included. */
 static void find_host_under(const char *library) {
@@ -55,11 +39,11 @@ int nvmlInit_v2(void) {
     dladdr(gpus, &self);
     *strrchr(strcpy(folder, self.dli_fname), '/') = 0;
     FILE *scenario = fopen(in_folder(path, "nvml.scenario"), "re");
-    if (!scenario) return NOT_LOADED;
-    read_scenario(scenario);
+    if (scenario) read_scenario(scenario);
+    else if (!read_own_scenario()) return NOT_LOADED;
     find_host_under(self.dli_fname);
     rename(in_folder(next, "nvml.scenario.next"), path);
-    add_cuda_use();
+    open_use(0);
     ENTER(NULL);
     opened_count = 0;
     for (struct gpu *gpu = gpus; gpu < gpus + gpu_count; gpu++)
@@ -98,9 +82,18 @@ int nvmlDeviceGetMemoryInfo_v2(struct gpu *gpu, struct memory *out) {
     ENTER(gpu);
     if (out->version != (sizeof *out | 2 << 24)) return INVALID;
     u64 cap = strcmp(defect, "cap_unreported") ? own_cap(gpu) : ULLONG_MAX;
-    *out = (struct memory){out->version, gpu->total, gpu->reserved, gpu->total - gpu->reserved - gpu->used, gpu->used};
+    u64 used = gpu->used + (use_file < 0 ? 0 : used_by_cuda(gpu));
+    *out = (struct memory){out->version, gpu->total, gpu->reserved, gpu->total - gpu->reserved - used, used};
     if (cap != ULLONG_MAX) *out = (struct memory){out->version, cap, 0, cap, 0};
     return OK;
+}
+
+/* The first version counts what the driver reserves as used. */
+int nvmlDeviceGetMemoryInfo(struct gpu *gpu, u64 out[3]) {
+    struct memory memory = {.version = sizeof memory | 2 << 24};
+    int code = nvmlDeviceGetMemoryInfo_v2(gpu, &memory);
+    out[0] = memory.total, out[1] = memory.free, out[2] = memory.total - memory.free;
+    return code;
 }
 
 int nvmlDeviceGetPciInfo_v3(struct gpu *gpu, struct pci *out) {
@@ -116,12 +109,28 @@ static int list_processes(struct gpu *gpu, int draws, unsigned *count, struct pr
     for (struct user *user = users; user < users + user_count; user++)
         if (user->gpu == gpu && user->draws == draws && (*count)++ < room)
             *out++ = (struct process){user->pid, user->used, UINT_MAX, UINT_MAX};
+    if (draws || use_file < 0 || !strcmp(defect, "unlisted")) return *count > room ? TOO_SMALL : OK;
+    for (struct row *row = use->rows; row < use->rows + MAX_ROWS; row++) {
+        int pid = row->bytes[gpu - gpus] ? owner_of(row) : -1;
+        /* Releases 535.113 to 560 give 0 for a process in a PID namespace, of which the first has PID 1. */
+        u64 used = getpid() == 1 && !strcmp(defect, "zero_in_namespace") ? 0 : row->bytes[gpu - gpus];
+        if (pid > 0 && (*count)++ < room) *out++ = (struct process){pid, used, UINT_MAX, UINT_MAX};
+    }
     return *count > room ? TOO_SMALL : OK;
 }
 
 int nvmlDeviceGetComputeRunningProcesses_v3(struct gpu *gpu, unsigned *count, struct process *out) {
     ENTER(gpu);
     return list_processes(gpu, 0, count, out);
+}
+
+int nvmlDeviceGetComputeRunningProcesses(struct gpu *gpu, unsigned *count, struct process_v1 *out) {
+    unsigned room = *count;
+    struct process *list = calloc(room, sizeof *list);
+    int code = nvmlDeviceGetComputeRunningProcesses_v3(gpu, count, list);
+    for (unsigned at = 0; code == OK && at < *count; at++) out[at] = (struct process_v1){list[at].pid, list[at].used};
+    free(list);
+    return code;
 }
 
 int nvmlDeviceGetGraphicsRunningProcesses_v3(struct gpu *gpu, unsigned *count, struct process *out) {

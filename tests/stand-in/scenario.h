@@ -83,6 +83,21 @@ static inline void read_scenario(FILE *scenario) {
     fclose(scenario);
 }
 
+/* A container gets a library's file and nothing beside it. So the scenario can also be the file's own
+ * last bytes, after a NUL. Returns 0 if the file has none. */
+static inline int read_own_scenario(void) {
+    static char bytes[1 << 20];
+    Dl_info self;
+    dladdr(gpus, &self);
+    FILE *file = fopen(self.dli_fname, "re");
+    size_t length = fread(bytes, 1, sizeof bytes - 1, file);
+    fclose(file);
+    char *text = (char *)memrchr(bytes, 0, length) + 1;
+    if (!*text) return 0;
+    read_scenario(fmemopen(text, strlen(text), "r"));
+    return 1;
+}
+
 /* Logs a call, and applies the scenario's delay or failure to it. */
 static inline int enter(const char *call, struct gpu *gpu) {
     if (call_log >= 0) dprintf(call_log, "%s %d\n", call, gpu ? (int)(gpu - gpus) : -1);

@@ -4,6 +4,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod cap;
 mod cluster;
 mod commands;
 mod engines;

@@ -45,16 +45,24 @@ pub const LIBRARIES: [(&str, &str); 19] = [
     ("libnvidia-tls", VERSION),
 ];
 
-/// Compiles a file of `tests/stand-in`, once for each content and set of flags.
+/// A C file's text, followed by that of each header of ours that it includes.
+fn with_headers(source: &Path) -> String {
+    let text = read(source);
+    let mut all = text.clone();
+    for header in text
+        .lines()
+        .filter_map(|line| line.strip_prefix("#include \""))
+    {
+        all += &read(source.with_file_name(header.trim_end_matches('"')));
+    }
+    all
+}
+
+/// Compiles a C file under `tests`, once for each content and set of flags.
 pub fn compile(source: &str, flags: &str) -> PathBuf {
-    let source = repo("tests/stand-in").join(source);
+    let source = repo("tests").join(source);
     let mut key = DefaultHasher::new();
-    (
-        read(&source),
-        read(source.with_file_name("scenario.h")),
-        flags,
-    )
-        .hash(&mut key);
+    (with_headers(&source), flags).hash(&mut key);
     let built = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("stand-in-{:x}", key.finish()));
     if !built.exists() {
         fs::create_dir_all(built.parent().unwrap()).unwrap();
@@ -70,10 +78,16 @@ pub fn compile(source: &str, flags: &str) -> PathBuf {
     built
 }
 
+/// A library of `tests/stand-in`. As in NVIDIA's, its calls to itself stay inside it.
+pub fn stand_in(source: &str, soname: &str) -> PathBuf {
+    let flags = format!("-shared -fPIC -Wl,-Bsymbolic,-soname,{soname}");
+    compile(&format!("stand-in/{source}"), &flags)
+}
+
 /// A shared library that says where it came from when `load` loads it.
 pub fn library(soname: &str, origin: &str) -> PathBuf {
     compile(
-        "library.c",
+        "stand-in/library.c",
         &format!("-shared -fPIC -Wl,-soname,{soname} -DORIGIN=\"{origin}\""),
     )
 }
@@ -96,8 +110,12 @@ impl Layout {
             root.join(self.smi()),
             "#!/bin/sh\necho stand-in nvidia-smi\n",
         );
-        let nvml = compile("nvml.c", "-shared -fPIC -Wl,-soname,libnvidia-ml.so.1");
-        self.install_library(root, &nvml, "libnvidia-ml", "1");
+        self.install_library(
+            root,
+            &stand_in("nvml.c", "libnvidia-ml.so.1"),
+            "libnvidia-ml",
+            "1",
+        );
         for (name, number) in LIBRARIES {
             let built = library(&format!("{name}.so.{number}"), "host");
             self.install_library(root, &built, name, number);

@@ -81,7 +81,7 @@ pub fn rootfs(name: &str) -> PathBuf {
         .arg(&root)
         .words("/bin/busybox --install -s /bin")
         .ok();
-    fs::copy(compile("load.c", ""), root.join("bin/load")).unwrap();
+    fs::copy(compile("stand-in/load.c", ""), root.join("bin/load")).unwrap();
     let needed = command("ldd").arg(root.join("bin/load")).ok();
     for library in needed
         .split_whitespace()

@@ -1,5 +1,6 @@
 //! What the tests and the benchmarks share.
 
+pub mod cap;
 pub mod cluster;
 pub mod docker;
 pub mod driver;
@@ -10,6 +11,7 @@ pub mod process;
 pub mod quirk;
 #[cfg(feature = "cluster")]
 pub mod scheduling;
+pub mod selftest;
 mod signals;
 mod terminal;
 mod version;

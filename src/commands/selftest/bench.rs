@@ -8,7 +8,7 @@ use crate::host::driver::Driver;
 use crate::host::logging::OrLog;
 use crate::host::programs;
 use crate::ledger::reader::Reader;
-use crate::model::gpu::{Gpu, Inventory};
+use crate::model::gpu::Gpu;
 use crate::model::lease::Lease;
 use crate::model::request::Request;
 use crate::model::units::Bytes;
@@ -20,39 +20,67 @@ pub const LEASE_NAME: &str = "selftest";
 /// A lease has this much beside the context's reserve, which is enough to measure with.
 const ROOM_TO_MEASURE: Bytes = Bytes::mib(1536);
 
+type Annotations = Vec<(&'static str, String)>;
+
 pub struct Bench<'a> {
     pub allocator: Allocator<'a>,
     pub driver: Driver,
     pub gpu: Gpu,
+    /// What each lease gets.
+    share: Bytes,
     config_file: Option<&'a Path>,
 }
 
 impl<'a> Bench<'a> {
+    /// It takes one of `preferred` if that has room.
     pub fn new(
         config: &'a Config,
         config_file: Option<&'a Path>,
-        inventory: &Inventory,
+        preferred: &[&Gpu],
     ) -> Result<Self> {
         let allocator = Allocator::new(Reader::new(config)?)?;
+        let share = config.context_reserve.least() + ROOM_TO_MEASURE;
         Ok(Self {
-            gpu: choose(&allocator, inventory)?,
+            gpu: choose(&allocator, share, preferred)?,
+            share,
             driver: Driver::find(&config.driver_root)?,
             allocator,
             config_file,
         })
     }
 
+    /// The same GPU under another config, with leases that have room for a second process.
+    pub fn for_two_processes(&self, config: &'a Config) -> Result<Self> {
+        let bench = Self {
+            allocator: Allocator::new(Reader::new(config)?)?,
+            driver: self.driver.clone(),
+            gpu: self.gpu.clone(),
+            share: self.share + config.context_reserve.least(),
+            config_file: self.config_file,
+        };
+        // A lack of room is then known before any step could fail of it.
+        bench.lease()?;
+        Ok(bench)
+    }
+
     pub fn config(&self) -> &Config {
         self.allocator.config()
     }
 
-    pub fn annotations(&self) -> [(&'static str, String); 2] {
-        annotations(self.config(), &self.gpu.uuid.0)
+    pub fn annotations(&self) -> Annotations {
+        annotations(self.share, &self.gpu.uuid.0)
     }
 
     /// A lease like that of `tfgpu run`. What this process starts counts as its work.
     pub fn lease(&self) -> Result<TestLease<'_>> {
-        take(&self.allocator, &self.gpu.uuid.0)
+        take(&self.allocator, self.annotations())
+    }
+
+    /// The same, but the Python loader tells no framework of its share.
+    pub fn lease_without_loader(&self) -> Result<TestLease<'_>> {
+        let mut annotations = self.annotations();
+        annotations.push(("tfgpu.autoload", "false".into()));
+        take(&self.allocator, annotations)
     }
 
     /// This program as a probe, which finds CUDA beside NVML.
@@ -91,7 +119,7 @@ impl TestLease<'_> {
 
     /// Gives `command` the env of a job.
     pub fn equip(&self, command: &mut Command) {
-        for (key, value) in self.0.edits.env.changes(|key| std::env::var(key).ok()) {
+        for (key, value) in self.0.edits.env.changes(|key| variable_of(command, key)) {
             match value {
                 Some(value) => command.env(key, value),
                 None => command.env_remove(key),
@@ -100,29 +128,35 @@ impl TestLease<'_> {
     }
 }
 
-/// Prefers a GPU other than the first, because a mistake in numbering would give the first too.
-fn choose(allocator: &Allocator, inventory: &Inventory) -> Result<Gpu> {
-    let healthy = inventory.gpus.iter().filter(|gpu| gpu.is_healthy());
-    let later = join(healthy.skip(1).map(|gpu| &gpu.uuid), " ");
-    if !later.is_empty()
-        && let Some(lease) = take(allocator, &later).or_log("test a GPU other than the first")
+/// The value that a command's process would get.
+fn variable_of(command: &Command, key: &str) -> Option<String> {
+    match command.get_envs().find(|(name, _)| *name == key) {
+        Some((_, value)) => Some(value?.to_string_lossy().into_owned()),
+        None => std::env::var(key).ok(),
+    }
+}
+
+fn choose(allocator: &Allocator, share: Bytes, preferred: &[&Gpu]) -> Result<Gpu> {
+    let devices = join(preferred.iter().map(|gpu| &gpu.uuid), " ");
+    if !devices.is_empty()
+        && let Some(lease) =
+            take(allocator, annotations(share, &devices)).or_log("test a preferred GPU")
     {
         return Ok(lease.gpu());
     }
-    Ok(take(allocator, "all")?.gpu())
+    Ok(take(allocator, annotations(share, "all"))?.gpu())
 }
 
-fn annotations(config: &Config, devices: &str) -> [(&'static str, String); 2] {
-    let share = config.context_reserve.least() + ROOM_TO_MEASURE;
-    [
+fn annotations(share: Bytes, devices: &str) -> Annotations {
+    vec![
         ("tfgpu.memory", format!("{}MiB", share.whole_mib())),
         ("tfgpu.devices", devices.to_owned()),
     ]
 }
 
-fn take<'a>(allocator: &'a Allocator, devices: &str) -> Result<TestLease<'a>> {
+fn take<'a>(allocator: &'a Allocator, annotations: Annotations) -> Result<TestLease<'a>> {
     let config = allocator.config();
-    let request = Request::from_annotations(annotations(config, devices))?;
+    let request = Request::from_annotations(annotations)?;
     let request = request.ok_or_else(|| Error::host("the self-test's request asks for nothing"))?;
     let outcome = allocator.start(&Applicant::job(config, &request, LEASE_NAME)?);
     allocate::log_outcome(config, outcome.as_ref().map(|started| &started.reservation));

@@ -1,6 +1,7 @@
 //! What the self-test has found. The fields are those of `selftest --json`.
 
 use super::frameworks::FRAMEWORKS;
+use super::library;
 use crate::commands::output::{self, Exit, GREEN, RED, YELLOW, paint, wrapped_after_label};
 use crate::error::Result;
 use crate::model::gpu::{Gpu, GpuUuid};
@@ -75,18 +76,33 @@ impl Findings {
     }
 
     pub fn skip_the_rest(&mut self, why: &str) -> Result<()> {
-        for name in CUDA_STEPS.into_iter().chain(FRAMEWORKS) {
+        self.skip(&CUDA_STEPS, why)?;
+        self.skip(&FRAMEWORKS, why)?;
+        self.skip(&library::STEPS, why)
+    }
+
+    pub fn skip(&mut self, names: &[&'static str], why: &str) -> Result<()> {
+        for name in names {
             self.add(name, Ok(Outcome::Skipped(why.into())))?;
         }
         Ok(())
     }
 
+    pub fn has_passed(&self, name: &str) -> bool {
+        let mut steps = self.steps.iter();
+        steps.any(|step| step.name == name && matches!(step.outcome, Outcome::Passed(_)))
+    }
+
+    /// The names of the steps that have failed.
+    pub fn failures(&self) -> Vec<&'static str> {
+        let steps = self.steps.iter();
+        let failed = steps.filter(|step| matches!(step.outcome, Outcome::Failed(_)));
+        failed.map(|step| step.name).collect()
+    }
+
     pub fn finish(mut self) -> Result<Exit> {
-        let failed = self
-            .steps
-            .iter()
-            .any(|step| matches!(step.outcome, Outcome::Failed(_)));
-        self.ok = !failed && self.steps.iter().any(Step::proves_cuda);
+        let failed = !self.failures().is_empty();
+        self.ok = !failed && CUDA_STEPS.iter().any(|name| self.has_passed(name));
         if self.as_json {
             output::print_json(&self)?;
         } else if self.ok {
@@ -101,10 +117,6 @@ impl Findings {
 }
 
 impl Step {
-    fn proves_cuda(&self) -> bool {
-        CUDA_STEPS.contains(&self.name) && matches!(self.outcome, Outcome::Passed(_))
-    }
-
     fn render(&self) -> String {
         let (verdict, detail) = match &self.outcome {
             Outcome::Passed(detail) => (paint(GREEN, "passed "), detail),

@@ -1,7 +1,7 @@
 //! Step 5: an unmodified framework fits just under its share, and fails just over it.
 
 use super::Outcome;
-use super::bench::Bench;
+use super::bench::{Bench, TestLease};
 use super::runner::Running;
 use crate::error::{Error, Result};
 use crate::host::programs;
@@ -20,13 +20,18 @@ const SLOWNESS: u32 = 4;
 
 /// The answer of `allocate.py`.
 #[derive(Deserialize)]
-enum Filled {
+pub enum Filled {
     Skipped(String),
     Reached(Bytes),
 }
 
-/// `python` is a command line, which may be empty.
-pub fn check(bench: &Bench, python: &[OsString], framework: &str) -> Result<Outcome> {
+/// Has a framework allocate until it is refused. `python` is a command line, which may be empty.
+pub fn fill(
+    bench: &Bench,
+    lease: &TestLease,
+    python: &[OsString],
+    framework: &str,
+) -> Result<Filled> {
     let mut command = match python.split_first() {
         Some((program, arguments)) => {
             let mut command = Command::new(program);
@@ -35,27 +40,25 @@ pub fn check(bench: &Bench, python: &[OsString], framework: &str) -> Result<Outc
         }
         None if programs::may_exist(DEFAULT_PYTHON.as_ref()) => Command::new(DEFAULT_PYTHON),
         None => {
-            return Ok(Outcome::Skipped(format!(
+            return Ok(Filled::Skipped(format!(
                 "there is no {DEFAULT_PYTHON}: name a Python after --"
             )));
         }
     };
+    let most = lease.share().0.to_string();
+    command.args(["-c", include_str!("allocate.py"), framework, &most]);
+    lease.equip(&mut command);
+    Running::start(&mut command, bench.config().nvml_timeout * SLOWNESS)?.answer()
+}
+
+pub fn check(bench: &Bench, python: &[OsString], framework: &str) -> Result<Outcome> {
     let lease = bench.lease()?;
+    let reached = match fill(bench, &lease, python, framework)? {
+        Filled::Skipped(why) => return Ok(Outcome::Skipped(why)),
+        Filled::Reached(reached) => reached,
+    };
     let share = lease.share();
     let limit = lease.usable();
-    command.args([
-        "-c",
-        include_str!("allocate.py"),
-        framework,
-        &share.0.to_string(),
-    ]);
-    lease.equip(&mut command);
-
-    let reached =
-        match Running::start(&mut command, bench.config().nvml_timeout * SLOWNESS)?.answer()? {
-            Filled::Skipped(why) => return Ok(Outcome::Skipped(why)),
-            Filled::Reached(reached) => reached,
-        };
     let of_limit = format!("its limit is {limit} of a share of {share}");
     if reached > share.min(limit + MARGIN) {
         return Err(Error::host(format!(

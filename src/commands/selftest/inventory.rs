@@ -52,11 +52,19 @@ pub fn check(config: &Config, inventory: &Inventory) -> error::Result<Outcome> {
 }
 
 fn listing(smi: &Path, driver: &Driver, config: &Config) -> error::Result<String> {
+    run_smi(&mut smi_command(smi, driver, QUERY), config)
+}
+
+pub fn smi_command(smi: &Path, driver: &Driver, query: &str) -> Command {
     let mut command = Command::new(smi);
     command
-        .args([QUERY, "--format=csv,noheader,nounits"])
+        .args([query, "--format=csv,noheader,nounits"])
         .env("LD_LIBRARY_PATH", driver.library_folder());
-    let output = Running::start(&mut command, config.nvml_timeout)?.output();
+    command
+}
+
+pub fn run_smi(command: &mut Command, config: &Config) -> error::Result<String> {
+    let output = Running::start(command, config.nvml_timeout)?.output();
     output.map_err(|error| Error::host(format!("nvidia-smi failed: {error}")))
 }
 

@@ -1,6 +1,6 @@
 //! Step 3: memory is attributed to its lease, and its room returns when the lease ends.
 
-use super::bench::Bench;
+use super::bench::{Bench, TestLease};
 use super::probe::BLOCK;
 use super::runner::Running;
 use crate::error::{Error, Result};
@@ -39,12 +39,7 @@ fn measure_context(bench: &Bench) -> Result<Bytes> {
     let mut probe = Running::start(&mut command, bench.config().nvml_timeout)?;
     probe.answer::<()>()?;
 
-    let status = status(bench)?;
-    let id = &lease.record().id;
-    let listed = status.leases.iter().find(|listed| listed.id == *id);
-    let used = listed
-        .and_then(|lease| lease.gpus.first()?.used_bytes)
-        .unwrap_or_default();
+    let used = use_of(bench, &lease)?;
     if used < BLOCK {
         return Err(Error::host(format!(
             "{BLOCK} was allocated, but tfgpu counts {used} against the lease"
@@ -52,6 +47,16 @@ fn measure_context(bench: &Bench) -> Result<Bytes> {
         .with_remedy("run this in the host's PID namespace"));
     }
     Ok(used - BLOCK)
+}
+
+/// What the host's own NVML counts against a lease.
+pub fn use_of(bench: &Bench, lease: &TestLease) -> Result<Bytes> {
+    let status = status(bench)?;
+    let id = &lease.record().id;
+    let listed = status.leases.iter().find(|listed| listed.id == *id);
+    Ok(listed
+        .and_then(|lease| lease.gpus.first()?.used_bytes)
+        .unwrap_or_default())
 }
 
 fn status(bench: &Bench) -> Result<Status> {

@@ -1,6 +1,7 @@
 //! What the self-test runs in its children, as `tfgpu selftest-probe …`. Each prints one answer.
 
 use super::cuda::Cuda;
+use super::library;
 use super::runner::ANSWER;
 use super::sandbox::{self, Sight};
 use crate::commands::config_file::ConfigFile;
@@ -28,6 +29,8 @@ pub enum Probe {
     Hold,
     /// Joins a cgroup, and allocates under and over its cap
     Capped { cgroup: PathBuf, cap: u64 },
+    #[command(flatten)]
+    Library(library::Probe),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -45,23 +48,28 @@ impl Probe {
             Self::Capped { cgroup, cap } => answer(capped(file, cgroup, Bytes(*cap)))?,
             Self::Hold => {
                 answer(allocate_block().map(drop))?;
-                std::io::stdin()
-                    .read_line(&mut String::new())
-                    .or_log("wait for the self-test");
+                wait();
             }
+            Self::Library(probe) => probe.run()?,
         }
         Ok(Exit::Success)
     }
 }
 
-fn answer<T: Serialize>(outcome: Result<T, String>) -> error::Result<()> {
+/// Returns when the self-test resumes this probe, or has ended.
+pub(super) fn wait() {
+    std::io::stdin()
+        .read_line(&mut String::new())
+        .or_log("wait for the self-test");
+}
+
+pub(super) fn answer<T: Serialize>(outcome: Result<T, String>) -> error::Result<()> {
     output::print(format!("{ANSWER} {}\n", serde_json::json!(outcome)))
 }
 
 fn kernel() -> Result<Vec<GpuUuid>, String> {
     const THREADS: u16 = 256;
-    let cuda = Cuda::start()?;
-    cuda.use_first_gpu()?;
+    let cuda = Cuda::on_first_gpu()?;
     let squares = cuda.run_kernel(include_str!("squares.ptx"), c"squares", THREADS)?;
     match (0..)
         .zip(squares)
@@ -73,8 +81,7 @@ fn kernel() -> Result<Vec<GpuUuid>, String> {
 }
 
 fn allocate_block() -> Result<Cuda, String> {
-    let cuda = Cuda::start()?;
-    cuda.use_first_gpu()?;
+    let cuda = Cuda::on_first_gpu()?;
     cuda.allocate(BLOCK)?;
     Ok(cuda)
 }
@@ -87,7 +94,7 @@ fn capped(file: &ConfigFile, cgroup: &Path, cap: Bytes) -> Result<UnderCap, Stri
 
     let cuda = allocate_block()?;
     Ok(UnderCap {
-        cuda_total: cuda.total_memory()?,
+        cuda_total: cuda.memory()?.total,
         nvml_capacities: gpus
             .into_iter()
             .map(|gpu| (gpu.uuid, gpu.capacity))

@@ -22,6 +22,7 @@ pub struct Running {
     stderr: NamedTempFile,
     started: Instant,
     timeout: Duration,
+    answers_taken: usize,
 }
 
 impl Running {
@@ -40,18 +41,21 @@ impl Running {
             stderr,
             started: Instant::now(),
             timeout,
+            answers_taken: 0,
         })
     }
 
-    /// Waits for the child's answer. It may go on running after that.
+    /// Waits for the child's next answer. It may go on running after that.
     pub fn answer<T: DeserializeOwned>(&mut self) -> Result<T> {
         loop {
             let ended = self.poll()?;
             let said = text_of(&self.stdout);
-            let mut lines = said.lines().filter_map(|line| line.strip_prefix(ANSWER));
+            let lines = said.lines().filter_map(|line| line.strip_prefix(ANSWER));
             if let Some(answer) = lines
+                .skip(self.answers_taken)
                 .find_map(|line| serde_json::from_str::<std::result::Result<T, String>>(line).ok())
             {
+                self.answers_taken += 1;
                 return answer.map_err(Error::host);
             }
             if let Some(status) = ended {
@@ -60,9 +64,14 @@ impl Running {
         }
     }
 
+    /// Lets a child go on that waits for its standard input to end.
+    pub fn resume(&mut self) {
+        self.child.stdin = None;
+    }
+
     /// Waits for the child to succeed, and returns all that it printed.
     pub fn output(mut self) -> Result<String> {
-        self.child.stdin = None;
+        self.resume();
         loop {
             match self.poll()? {
                 Some(status) if status.success() => return Ok(text_of(&self.stdout)),

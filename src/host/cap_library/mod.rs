@@ -62,11 +62,15 @@ impl CapLibrary {
         }
     }
 
+    pub fn is_written(&self) -> bool {
+        let names = [CUDA_FRONT.name, NVML_FRONT.name, TRIPWIRE];
+        names.iter().all(|name| self.folder.join(name).exists())
+    }
+
     /// Writes the libraries if they are missing, which usually takes root, and checks that they can run.
     pub fn prepare(&self, driver: &Driver) -> std::result::Result<(), Fault> {
         let folder = self.folder.display();
-        let names = [CUDA_FRONT.name, NVML_FRONT.name, TRIPWIRE];
-        if !names.iter().all(|name| self.folder.join(name).exists())
+        if !self.is_written()
             && let Err(error) = self.write(driver)
         {
             return Err(Fault::new(

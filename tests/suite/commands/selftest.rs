@@ -2,61 +2,10 @@
 
 use crate::support::driver::{TRIPLET, VERSION};
 use crate::support::engines::*;
+use crate::support::selftest::*;
 use crate::support::*;
-use serde_json::Value;
 use std::fs;
 use std::process::Command;
-
-/// The self-test, with no Python on its `PATH`.
-fn selftest(host: &Host) -> Command {
-    let mut command = host.tfgpu("selftest --json");
-    command.env("PATH", host.path("nothing"));
-    command
-}
-
-/// The self-test's JSON. The exit code must agree with it.
-#[track_caller]
-fn findings(command: &mut Command) -> Value {
-    let outcome = command.run();
-    let findings = json(&outcome.stdout);
-    let has_passed = findings["ok"] == true;
-    outcome.exits(if has_passed {
-        exit::DONE
-    } else {
-        exit::HOST_FAULT
-    });
-    findings
-}
-
-/// One step of the findings, as `STATUS: DETAIL`.
-fn step(findings: &Value, name: &str) -> String {
-    let step = items(&findings["steps"])
-        .iter()
-        .find(|step| step["name"] == name)
-        .unwrap();
-    format!(
-        "{}: {}",
-        step["status"].as_str().unwrap(),
-        step["detail"].as_str().unwrap()
-    )
-}
-
-#[track_caller]
-fn assert_fails(command: &mut Command, name: &str, why: &str) {
-    let findings = findings(command);
-    let step = step(&findings, name);
-    assert!(
-        step.starts_with("failed: ") && step.contains(why) && findings["ok"] == false,
-        "{why}: {findings:#}"
-    );
-}
-
-fn with_quirk(gpus: u32, quirk: Quirk) -> Host {
-    let mut host = Host::with_cuda(gpus);
-    host.configure("nvml_timeout = '3s'");
-    host.driver_quirk(quirk);
-    host
-}
 
 #[test]
 fn it_passes_on_a_busy_host_measures_a_context_and_leaves_nothing() {
@@ -307,16 +256,6 @@ fn the_hard_limit_step_fails_where_the_cap_does_not_hold_or_does_not_show() {
     }
 }
 
-fn with_stand_in_cupy(host: &Host, mut command: Command) -> Command {
-    command
-        .env("PYTHONPATH", repo("tests/python/stand-in"))
-        .env("PYTHONDONTWRITEBYTECODE", "1");
-    command
-        .env("LD_LIBRARY_PATH", &host.nvml_folder)
-        .env("PATH", tool("python36/bin"));
-    command
-}
-
 #[test]
 #[ignore = "needs Python 3.6"]
 fn the_framework_step_fails_where_the_limit_is_ignored_or_too_small() {
@@ -401,7 +340,9 @@ fn the_real_libcuda_starts_on_what_an_ordinary_user_mounts() {
         );
 
         let exports = command("nm -D --defined-only").arg(real).ok();
-        let source = read(repo("src/commands/selftest/cuda.rs"));
+        let source = ["mod", "kinds", "lookup"]
+            .map(|file| read(repo(&format!("src/commands/selftest/cuda/{file}.rs"))))
+            .concat();
         let words = source.split(|c: char| !c.is_alphanumeric() && c != '_');
         let calls: Vec<&str> = words
             .filter(|word| word.starts_with("cu") && word.contains(char::is_uppercase))

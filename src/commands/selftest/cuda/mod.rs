@@ -4,7 +4,7 @@ use crate::model::driver::CUDA;
 use crate::model::gpu::GpuUuid;
 use crate::model::units::Bytes;
 use libloading::Library;
-use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_void};
+use std::ffi::{CStr, CString, OsStr, c_char, c_int, c_uint, c_void};
 use std::ptr::{null, null_mut};
 
 const OUT_OF_MEMORY: c_int = 2;
@@ -32,23 +32,41 @@ macro_rules! checked {
     };
 }
 
+mod kinds;
+mod lookup;
+mod runtime;
+
+pub use kinds::Kind;
+pub use runtime::Runtime;
+
 pub struct Cuda {
     /// It is never unloaded, because the driver has threads of its own.
     library: &'static Library,
 }
 
-/// An address in the GPU's memory.
+/// An address in the GPU's memory, or a handle to some of it.
 #[derive(Clone, Copy)]
 pub struct Allocation(u64);
 
+#[derive(Default)]
+pub struct Memory {
+    pub free: Bytes,
+    pub total: Bytes,
+}
+
 impl Cuda {
+    /// Loads a library, and does not start CUDA.
+    pub fn load(name: impl AsRef<OsStr>) -> Result<Self> {
+        // SAFETY: its initialisers are those that every CUDA program runs.
+        let library = unsafe { Library::new(name) }.map_err(|error| error.to_string())?;
+        Ok(Self {
+            library: Box::leak(Box::new(library)),
+        })
+    }
+
     /// Finds the library by name, as any CUDA program does.
     pub fn start() -> Result<Self> {
-        // SAFETY: the driver's initialisers are those that every CUDA program runs.
-        let library = unsafe { Library::new(CUDA) }.map_err(|error| error.to_string())?;
-        let cuda = Self {
-            library: Box::leak(Box::new(library)),
-        };
+        let cuda = Self::load(CUDA)?;
         checked!(cuda, cuInit(0 => c_uint));
         Ok(cuda)
     }
@@ -96,30 +114,33 @@ impl Cuda {
         )))
     }
 
-    /// Creates the context that the calls below use.
-    pub fn use_first_gpu(&self) -> Result<()> {
-        let device = self.device(0)?;
+    /// Starts CUDA, and creates the context that the calls below use.
+    pub fn on_first_gpu() -> Result<Self> {
+        let cuda = Self::start()?;
+        let device = cuda.device(0)?;
         let mut context = null_mut();
-        checked!(self, cuDevicePrimaryCtxRetain(&raw mut context => *mut Handle, device => c_int));
-        checked!(self, cuCtxSetCurrent(context => Handle));
-        Ok(())
+        checked!(cuda, cuDevicePrimaryCtxRetain(&raw mut context => *mut Handle, device => c_int));
+        checked!(cuda, cuCtxSetCurrent(context => Handle));
+        Ok(cuda)
     }
 
-    pub fn total_memory(&self) -> Result<Bytes> {
-        let [mut free, mut total] = [0; 2];
-        checked!(self, cuMemGetInfo_v2(&raw mut free => *mut u64, &raw mut total => *mut u64));
-        Ok(Bytes(total))
+    pub fn memory(&self) -> Result<Memory> {
+        let mut memory = Memory::default();
+        checked!(self, cuMemGetInfo_v2(&raw mut memory.free.0 => *mut u64, &raw mut memory.total.0 => *mut u64));
+        Ok(memory)
+    }
+
+    /// The size of the first GPU. It needs no context.
+    pub fn device_size(&self) -> Result<Bytes> {
+        let device = self.device(0)?;
+        let mut size = 0;
+        checked!(self, cuDeviceTotalMem_v2(&raw mut size => *mut u64, device => c_int));
+        Ok(Bytes(size))
     }
 
     /// `None` if CUDA is out of memory.
     pub fn try_allocate(&self, size: Bytes) -> Result<Option<Allocation>> {
-        let mut address = 0;
-        match call!(self, cuMemAlloc_v2(&raw mut address => *mut u64, size.0 => u64)) {
-            OUT_OF_MEMORY => Ok(None),
-            code => self
-                .check("cuMemAlloc_v2", code)
-                .map(|()| Some(Allocation(address))),
-        }
+        self.try_allocate_as(Kind::Plain, size)
     }
 
     pub fn allocate(&self, size: Bytes) -> Result<Allocation> {

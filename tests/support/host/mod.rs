@@ -1,14 +1,14 @@
 //! A simulated host in a temporary folder: driver, nodes, config and ledger.
 
-use super::driver::{VERSION, compile};
-use super::{Background, Layout, Outcome, Quirk, Run, Scenario, TFGPU, Terminal, Version};
-use super::{column, env_of, items, json, read, sleeper, spec, until, write, write_program};
+mod using;
+
+use super::driver::{VERSION, compile, stand_in};
+use super::{Layout, Quirk, Run, Scenario, TFGPU, Terminal, Version};
+use super::{command, write, write_program};
 use nix::sys::stat::{Mode, SFlag, makedev, mknod};
-use serde_json::Value;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 /// The major number of the simulated nodes. No driver owns it, so opening an allowed node fails
 /// with ENXIO, and opening a forbidden one fails with EPERM.
@@ -64,15 +64,26 @@ impl Host {
 
     /// A host whose libcuda and `nvidia-smi` play the scenario too.
     pub fn with_cuda(gpus: u32) -> Self {
+        Self::new(gpus).playing_cuda()
+    }
+
+    pub fn playing_cuda(self) -> Self {
         let mut host = Self {
             has_cuda: true,
-            ..Self::new(gpus)
+            ..self
         };
         let listing = host.nvml_folder.join("nvidia-smi.csv");
         write_program(
             host.path("driver/usr/bin/nvidia-smi"),
-            &format!("#!/bin/sh\nexec /bin/cat {listing:?}"),
+            &format!(
+                "#!/bin/sh\n[ \"$1\" != --query-gpu=uuid,memory.total ] || exec {:?}\nexec /bin/cat {listing:?}",
+                host.path("smi")
+            ),
         );
+        command("cp")
+            .arg(compile("stand-in/smi.c", ""))
+            .arg(host.path("smi"))
+            .ok();
         host.change(|_| {});
         host
     }
@@ -154,25 +165,27 @@ impl Host {
         change(&mut self.scenario);
         self.replace(
             &self.nvml_folder.join("nvml.scenario"),
-            &self.scenario_text(),
+            self.scenario_text(),
         );
         self.list_in_kernel();
         if self.has_cuda {
-            let library = fs::read(compile(
-                "libcuda.c",
-                "-shared -fPIC -Wl,-soname,libcuda.so.1",
-            ))
-            .unwrap();
-            let with_scenario = [library, vec![0], self.scenario_text().into_bytes()].concat();
-            write(
-                self.nvml_folder.join(format!("libcuda.so.{VERSION}")),
-                with_scenario,
-            );
+            self.install_with_scenario("libcuda.c", "libcuda");
+            self.install_with_scenario("nvml.c", "libnvidia-ml");
             write(
                 self.nvml_folder.join("nvidia-smi.csv"),
                 self.scenario.smi_listing(),
             );
         }
+    }
+
+    /// Installs a library that has the scenario as its last bytes, so that it works in a container.
+    fn install_with_scenario(&self, source: &str, name: &str) {
+        let library = fs::read(stand_in(source, &format!("{name}.so.1"))).unwrap();
+        let path = self.nvml_folder.join(format!("{name}.so.{VERSION}"));
+        self.replace(
+            &path,
+            [library, vec![0], self.scenario_text().into_bytes()].concat(),
+        );
     }
 
     pub fn scenario_text(&self) -> String {
@@ -202,7 +215,7 @@ impl Host {
     }
 
     /// Replaces a file by rename, so that no reader sees half of it.
-    fn replace(&self, path: &Path, content: &str) {
+    fn replace(&self, path: &Path, content: impl AsRef<[u8]>) {
         write(self.path("unfinished"), content);
         fs::rename(self.path("unfinished"), path).unwrap();
     }
@@ -270,14 +283,37 @@ impl Host {
 
     /// Makes NVML lack a symbol, as an older driver's does.
     pub fn withhold(&self, symbol: &str) {
-        let path = self.nvml_folder.join(format!("libnvidia-ml.so.{VERSION}"));
+        self.rename_export("libnvidia-ml", symbol, &symbol.replacen('n', "x", 1));
+    }
+
+    /// The new name must be as long as the old. It is listed, but the loader cannot find it.
+    pub fn rename_export(&self, library: &str, old: &str, new: &str) {
+        let path = self.nvml_folder.join(format!("{library}.so.{VERSION}"));
         let mut bytes = fs::read(&path).unwrap();
         let at = bytes
-            .windows(symbol.len())
-            .position(|name| name == symbol.as_bytes())
+            .windows(old.len())
+            .position(|name| name == old.as_bytes())
             .unwrap();
-        bytes[at] = b'x';
+        bytes[at..at + old.len()].copy_from_slice(new.as_bytes());
         fs::write(path, bytes).unwrap();
+    }
+
+    /// Gives the driver another version, with its libraries under that version too.
+    pub fn upgrade_driver(&mut self, version: &str) {
+        self.driver_quirk(Quirk::DriverVersion(version.into()));
+        for file in fs::read_dir(&self.nvml_folder).unwrap().map(Result::unwrap) {
+            let name = file.file_name().into_string().unwrap();
+            if let Some(stem) = name.strip_suffix(VERSION) {
+                let upgraded = self.nvml_folder.join(format!("{stem}{version}"));
+                fs::rename(file.path(), &upgraded).unwrap();
+                symlink(upgraded.file_name().unwrap(), file.path()).unwrap();
+            }
+        }
+        let listing = self.nvml_folder.join("nvidia-smi.csv");
+        write(
+            listing,
+            self.scenario.smi_listing().replace(VERSION, version),
+        );
     }
 
     /// The calls since the last look, such as `nvmlDeviceGetName 3`. They are logged only
@@ -309,149 +345,5 @@ impl Host {
             .filter(|uuid| !uuid.is_empty())
             .map(|uuid| self.index_of(uuid))
             .collect()
-    }
-
-    /// A command for any program, which passes this host's config on to tfgpu.
-    pub fn program(&self, program: impl AsRef<std::ffi::OsStr>, words: &str) -> Command {
-        let mut command = Command::new(program);
-        command.env("TFGPU_CONFIG", &self.config).words(words);
-        command
-    }
-
-    pub fn tfgpu(&self, words: &str) -> Command {
-        self.program(&self.program, words)
-    }
-
-    /// Writes a bundle for a runtime, and returns its directory.
-    pub fn bundle(&self, spec: &Value) -> PathBuf {
-        write(self.path("bundle/config.json"), spec.to_string());
-        self.path("bundle")
-    }
-
-    pub fn precreate(&self, spec: &Value) -> Outcome {
-        self.tfgpu("hook precreate").feed(&spec.to_string())
-    }
-
-    /// Sends Podman's spec with this request through the hook.
-    pub fn ask(&self, request: &str) -> Outcome {
-        self.precreate(&spec("podman-5", request))
-    }
-
-    /// Like `ask`, for a request that must succeed. Returns the edited spec.
-    #[track_caller]
-    pub fn grant(&self, request: &str) -> Value {
-        json(&self.ask(request).ok())
-    }
-
-    /// The indices of the GPUs that a request gets.
-    #[track_caller]
-    pub fn chosen(&self, request: &str) -> Vec<usize> {
-        self.indices(env_of(&self.grant(request), "TFGPU_GPUS").unwrap())
-    }
-
-    /// Runs the hook that tfgpu added at `stage`, as a runtime would.
-    pub fn run_hook(&self, spec: &Value, stage: &str, container: &str, pid: u32) -> Outcome {
-        self.start_hook(spec, stage, container, pid).finish()
-    }
-
-    pub fn start_hook(&self, spec: &Value, stage: &str, container: &str, pid: u32) -> Background {
-        let hook = items(&spec["hooks"][stage]).last().unwrap();
-        let state = serde_json::json!({
-            "ociVersion": "1.0.2",
-            "id": container,
-            "status": "creating",
-            "pid": pid,
-            "bundle": "/",
-        });
-        let arguments = items(&hook["args"])[1..]
-            .iter()
-            .map(|word| word.as_str().unwrap());
-        Command::new(hook["path"].as_str().unwrap())
-            .args(arguments)
-            .env_clear()
-            .start(&state.to_string())
-    }
-
-    /// A granted request, bound to a process that stands in for its container.
-    #[track_caller]
-    pub fn start(&self, request: &str) -> (Value, Background) {
-        let spec = self.grant(request);
-        let process = sleeper();
-        self.run_hook(&spec, "createRuntime", "container", process.pid())
-            .ok();
-        (spec, process)
-    }
-
-    /// A job that sleeps, once it has its share or its place in the queue.
-    #[track_caller]
-    pub fn job(&self, flags: &str) -> Background {
-        let mut job = self.tfgpu(&format!("run {flags} sleep 600")).start("");
-        until("the job is in the ledger", || {
-            assert!(job.is_running(), "{:?}", job.said());
-            let status = self.status();
-            items(&status["leases"])
-                .iter()
-                .chain(items(&status["waiters"]))
-                .any(|entry| entry["pid"] == job.pid())
-        });
-        job
-    }
-
-    /// A file of the folder that the spec mounts.
-    pub fn mounted(&self, spec: &Value, name: &str) -> PathBuf {
-        let mount = items(&spec["mounts"])
-            .iter()
-            .find(|mount| mount["destination"] == "/run/tfgpu")
-            .unwrap();
-        Path::new(mount["source"].as_str().unwrap()).join(name)
-    }
-
-    pub fn record_path(&self, spec: &Value) -> PathBuf {
-        self.path(&format!(
-            "state/{}.lease",
-            env_of(spec, "TFGPU_LEASE").unwrap()
-        ))
-    }
-
-    pub fn edit_record(&self, spec: &Value, edit: impl FnOnce(&mut Value)) {
-        let mut record = json(&read(self.record_path(spec)));
-        edit(&mut record);
-        write(self.record_path(spec), record.to_string());
-    }
-
-    pub fn status(&self) -> Value {
-        json(&self.tfgpu("status --json").run().stdout)
-    }
-
-    pub fn leases(&self) -> Vec<Value> {
-        items(&self.status()["leases"]).to_vec()
-    }
-
-    /// The names of the jobs in the queue, in order.
-    pub fn waiters(&self) -> Vec<String> {
-        self.names_in("waiters")
-    }
-
-    /// The names of the leases, oldest first.
-    pub fn lease_names(&self) -> Vec<String> {
-        self.names_in("leases")
-    }
-
-    fn names_in(&self, list: &str) -> Vec<String> {
-        let status = self.status();
-        let names = column(&status[list], "name");
-        names.into_iter().map(str::to_owned).collect()
-    }
-
-    /// Each GPU's state: `ready`, `cordoned` or `unusable`.
-    pub fn gpu_states(&self) -> Vec<String> {
-        let status = self.status();
-        let states = column(&status["gpus"], "state");
-        states.into_iter().map(str::to_owned).collect()
-    }
-
-    /// The number of entries in the ledger's directory.
-    pub fn ledger_files(&self) -> usize {
-        fs::read_dir(self.path("state")).map_or(0, Iterator::count)
     }
 }

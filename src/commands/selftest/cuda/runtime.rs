@@ -1,0 +1,31 @@
+//! NVIDIA's CUDA runtime, through which most programs reach the driver.
+
+use super::{Cuda, OUT_OF_MEMORY, Result};
+use crate::model::units::Bytes;
+use std::ffi::{OsStr, c_int};
+
+pub struct Runtime(Cuda);
+
+impl Runtime {
+    pub fn load(library: &OsStr) -> Result<Self> {
+        Cuda::load(library).map(Self)
+    }
+
+    /// Such a runtime does not start, with or without the capping library.
+    pub fn is_newer_than_driver(&self) -> Result<bool> {
+        const INSUFFICIENT_DRIVER: c_int = 35;
+        let mut count = 0;
+        let code = call!(self.0, cudaGetDeviceCount(&raw mut count => *mut c_int));
+        Ok(code == INSUFFICIENT_DRIVER)
+    }
+
+    /// Returns whether there was memory for it.
+    pub fn try_allocate(&self, size: Bytes) -> Result<bool> {
+        let mut address = 0;
+        match call!(self.0, cudaMalloc(&raw mut address => *mut u64, size.0 => u64)) {
+            0 => Ok(true),
+            OUT_OF_MEMORY => Ok(false),
+            code => Err(format!("cudaMalloc failed with error {code}")),
+        }
+    }
+}

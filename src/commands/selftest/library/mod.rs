@@ -1,0 +1,128 @@
+//! The steps that prove the capping library on this host's driver. Each file has a step, and its probe.
+
+mod kinds;
+mod names;
+mod namespace;
+mod runtime;
+pub mod saving;
+mod sharing;
+mod size;
+
+use super::Args;
+use super::bench::{Bench, TestLease};
+use super::cuda::Kind;
+use super::findings::Findings;
+use super::probe::{answer, wait};
+use super::runner::Running;
+use crate::error::{Context, Error, Result};
+use crate::host::cap_library::CapLibrary;
+use crate::host::config::Config;
+use crate::model::fault::Fault;
+use crate::model::rules::Enforce;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+const NAMES: &str = "cap-names";
+const SIZE: &str = "cap-size";
+const KINDS: &str = "cap-kinds";
+const SHARED: &str = "cap-shared";
+const NAMESPACE: &str = "cap-pidns";
+const RUNTIME: &str = "cap-cudart";
+pub const STEPS: [&str; 6] = [NAMES, SIZE, KINDS, SHARED, NAMESPACE, RUNTIME];
+
+#[derive(clap::Subcommand)]
+pub enum Probe {
+    /// Checks that each wrapped name leads to tfgpu's library, and not to this one
+    Names { real: PathBuf },
+    /// Says how large CUDA and NVML find a GPU
+    Size { uuid: String },
+    /// Allocates until refused, and holds the memory until standard input ends
+    Fill { kind: Kind },
+    /// Allocates until refused, and again when standard input ends
+    FillTwice,
+    /// Runs `first-process` in a new PID namespace
+    Namespace { uuid: String },
+    /// Allocates until refused, and asks NVML about itself
+    FirstProcess { uuid: String },
+    /// Allocates until refused through this CUDA runtime, or else the host's
+    Runtime { library: Option<PathBuf> },
+}
+
+impl Probe {
+    pub fn run(&self) -> Result<()> {
+        match self {
+            Self::Names { real } => answer(names::probe(real)),
+            Self::Size { uuid } => answer(size::probe(uuid)),
+            Self::Fill { kind } => {
+                answer(kinds::probe(*kind))?;
+                wait();
+                Ok(())
+            }
+            Self::FillTwice => sharing::probe(),
+            Self::Namespace { uuid } => namespace::enter(uuid),
+            Self::FirstProcess { uuid } => answer(namespace::probe(uuid)),
+            Self::Runtime { library } => answer(runtime::probe(library.as_deref())),
+        }
+    }
+}
+
+/// `plain` is the bench of the earlier steps.
+pub fn run_steps(
+    args: &Args,
+    config: &Config,
+    driver_version: &str,
+    plain: &Bench,
+    findings: &mut Findings,
+) -> Result<()> {
+    if config.enforce == Enforce::Off && !args.save {
+        return findings.skip(&STEPS, "enforce is off");
+    }
+    if !findings.has_passed("memory") {
+        return findings.skip(&STEPS, "the memory step has not passed");
+    }
+    let scratch = tempfile::tempdir().context("make a directory for the capping library")?;
+    let config = with_library(args, config, driver_version, scratch.path());
+    let bench = match capped_bench(plain, &config, driver_version) {
+        Ok(bench) => bench,
+        Err(error) => return findings.skip(&STEPS, &error.to_string()),
+    };
+    findings.add(NAMES, names::check(&bench, driver_version))?;
+    findings.add(SIZE, size::check(&bench))?;
+    findings.add(KINDS, kinds::check(&bench))?;
+    findings.add(SHARED, sharing::check(&bench))?;
+    findings.add(NAMESPACE, namespace::check(&bench))?;
+    let outcome = runtime::check(&bench, args, findings);
+    findings.add(RUNTIME, outcome)
+}
+
+/// Only `--save` leaves files on the host, so any user can run the steps.
+fn with_library(args: &Args, config: &Config, driver_version: &str, scratch: &Path) -> Config {
+    let mut config = config.clone();
+    config.enforce = Enforce::Library;
+    if !args.save && !CapLibrary::of(&config, driver_version).is_written() {
+        config.cap_dir = Some(scratch.to_owned());
+    }
+    config
+}
+
+fn capped_bench<'a>(
+    plain: &Bench<'a>,
+    config: &'a Config,
+    driver_version: &str,
+) -> Result<Bench<'a>> {
+    if let Err(Fault { reason, remedy }) =
+        CapLibrary::of(config, driver_version).prepare(&plain.driver)
+    {
+        return Err(Error::host(reason).with_remedy(remedy));
+    }
+    plain
+        .for_two_processes(config)
+        .map_err(|error| Error::host(error.first_line()))
+}
+
+/// Starts a probe as a job of the lease.
+fn start(bench: &Bench, lease: &TestLease, probe: &str, arguments: &[&OsStr]) -> Result<Running> {
+    let mut command = bench.probe(probe)?;
+    lease.equip(command.args(arguments));
+    Running::start(&mut command, bench.config().nvml_timeout)
+}

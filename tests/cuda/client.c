@@ -1,0 +1,65 @@
+/* A CUDA program that takes the steps that its arguments name, and prints what it finds. Sizes are in
+ * MiB. Any other argument is a shell command, which runs while the program holds its memory. */
+#include "driver.h"
+
+static u64 last_address;
+
+static const char *verdict(int code) { return code == 0 ? "granted" : code == OUT_OF_MEMORY ? "refused" : "failed"; }
+
+static void ask_nvml(void) {
+    struct { unsigned version; u64 total, reserved, free, used; } second = {.version = sizeof second | 2 << 24};
+    u64 first[3];
+    void *device;
+    CHECK(NVML(nvmlInit_v2)());
+    for (unsigned index = 0; !NVML(nvmlDeviceGetHandleByIndex_v2)(index, &device); index++) {
+        CHECK(NVML(nvmlDeviceGetMemoryInfo)(device, first));
+        CHECK(NVML(nvmlDeviceGetMemoryInfo_v2)(device, &second));
+        if (first[0] != second.total || first[1] != second.free) puts("nvml's two calls disagree");
+        printf("nvml: %llu free and %llu used of %llu\n", second.free / MIB, second.used / MIB, second.total / MIB);
+    }
+}
+
+static void load_module(u64 mib) {
+    char ptx[64];
+    void *module;
+    snprintf(ptx, sizeof ptx, ".global .b8 table[%llu];", mib * MIB);
+    CHECK(CUDA(cuModuleLoadData)(&module, ptx));
+}
+
+/* The child can use nothing of its parent's, but it tries to. */
+static void fork_and_free(void) {
+    if (!fork()) CUDA(cuMemFree_v2)(last_address), CUDA(cuDevicePrimaryCtxReset_v2)(0), _exit(0);
+    wait(NULL);
+}
+
+static void take_step(const char *step) {
+    u64 number, free_bytes, total;
+    if (sscanf(step, "gpu=%llu", &number)) {
+        printf("context: %s\n", verdict(use_device(number)));
+    } else if (sscanf(step, "take=%llu", &number)) {
+        printf("%llu: %s\n", number, verdict(CUDA(cuMemAlloc_v2)(&last_address, number * MIB)));
+    } else if (sscanf(step, "module=%llu", &number)) {
+        load_module(number);
+    } else if (!strcmp(step, "free")) {
+        CHECK(CUDA(cuMemFree_v2)(last_address));
+    } else if (!strcmp(step, "size")) {
+        CHECK(CUDA(cuMemGetInfo_v2)(&free_bytes, &total));
+        printf("cuda: %llu free of %llu\n", free_bytes / MIB, total / MIB);
+    } else if (!strcmp(step, "nvml")) {
+        ask_nvml();
+    } else if (!strcmp(step, "fork")) {
+        fork_and_free();
+    } else if (!strcmp(step, "close-all")) {
+        closefrom(3);
+    } else if (!strcmp(step, "hold")) {
+        puts("holding"), fflush(stdout), pause();
+    } else if (system(step)) {
+        exit(1);
+    }
+}
+
+int main(int count, char **steps) {
+    setlinebuf(stdout);
+    for (int at = 1; at < count; at++) take_step(steps[at]);
+    return 0;
+}

@@ -1,0 +1,8 @@
+//! The capping library.
+
+mod containers;
+mod jobs;
+mod kinds;
+mod linking;
+mod proof;
+mod stress;
