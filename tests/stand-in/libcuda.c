@@ -144,6 +144,9 @@ static int first_release_of(const char *form) {
     return strstr(form, "_v2") ? 3020 : 0;
 }
 
+/* Some clients insist on finding every function, though they call few. */
+static int unsupported(void) { return NOT_SUPPORTED; }
+
 int cuGetProcAddress_v2(const char *name, void **function, int release, u64 flags, int *status) {
     enum { PER_THREAD_STREAM = 2 };
     const char *suffixes[] = {flags == PER_THREAD_STREAM ? "_ptsz" : "_v4", "_v4", "_v2", ""};
@@ -155,6 +158,7 @@ int cuGetProcAddress_v2(const char *name, void **function, int release, u64 flag
         snprintf(form, sizeof form, "%s%s", name, suffixes[at]);
         if (release >= first_release_of(form)) *function = dlsym(dlopen(self.dli_fname, RTLD_NOW | RTLD_NOLOAD), form);
     }
+    if (!*function && !strchr(name, '_')) *function = unsupported;
     if (status) *status = !*function;
     return OK;
 }

@@ -106,7 +106,8 @@ int nvmlDeviceGetPciInfo_v3(struct gpu *gpu, struct pci *out) {
 static int list_processes(struct gpu *gpu, int draws, unsigned *count, struct process *out) {
     unsigned room = *count;
     *count = 0;
-    for (struct user *user = users; user < users + user_count; user++)
+    /* The first process of a PID namespace is not shown the scenario's processes, which are outside it. */
+    for (struct user *user = users; user < users + user_count && getpid() != 1; user++)
         if (user->gpu == gpu && user->draws == draws && (*count)++ < room)
             *out++ = (struct process){user->pid, user->used, UINT_MAX, UINT_MAX};
     if (draws || use_file < 0 || !strcmp(defect, "unlisted")) return *count > room ? TOO_SMALL : OK;

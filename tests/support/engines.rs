@@ -61,7 +61,7 @@ pub fn scratch(name: &str) -> PathBuf {
     std::env::temp_dir().join(name)
 }
 
-/// A root file system of busybox, glibc and `load`.
+/// A root file system of busybox, glibc, `load` and a CUDA `client`.
 pub fn rootfs(name: &str) -> PathBuf {
     let root = scratch(name);
     if root.exists() {
@@ -82,6 +82,7 @@ pub fn rootfs(name: &str) -> PathBuf {
         .words("/bin/busybox --install -s /bin")
         .ok();
     fs::copy(compile("stand-in/load.c", ""), root.join("bin/load")).unwrap();
+    fs::copy(super::cap::client(), root.join("bin/client")).unwrap();
     let needed = command("ldd").arg(root.join("bin/load")).ok();
     for library in needed
         .split_whitespace()

@@ -42,3 +42,18 @@ fn panic(panic: &core::panic::PanicInfo) -> ! {
     }
     abort()
 }
+
+extern "C" fn never_unwinds() -> ! {
+    abort()
+}
+
+// Rust's prebuilt `alloc` names these, though a panic here never unwinds. They are hidden, because a
+// C++ program has its own `_Unwind_Resume` and must not be given this one.
+core::arch::global_asm!(
+    ".irp name, rust_eh_personality, _Unwind_Resume",
+    ".globl \\name",
+    ".hidden \\name",
+    ".set \\name, {}",
+    ".endr",
+    sym never_unwinds,
+);

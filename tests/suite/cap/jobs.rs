@@ -235,16 +235,15 @@ fn status_and_the_metrics_call_the_limit_capped() {
         ["whole", "capped", "advisory"]
     );
     assert_has(&host.tfgpu("status").ok(), " capped ");
-    assert_has(&host.tfgpu("status --prometheus").ok(), "limit=\"capped\"");
+    assert_has(&host.tfgpu("metrics").ok(), "limit=\"capped\"");
 }
 
 #[test]
-fn a_capped_job_leaves_nothing_in_the_ledger() {
+fn the_next_start_sweeps_an_ended_capped_job_away() {
     let host = capping_host(1);
     client_job(&host, SHARE, "gpu=0").ok();
     host.tfgpu("run --count 1 true").ok();
-    host.status();
-    assert_eq!(host.ledger_files(), 0);
+    assert_eq!(host.ledger_files(), FILES_PER_LEASE);
     // Its directory had links to NVIDIA's libraries, which must not have been followed.
     assert!(fs::exists(host.nvml_folder.join("libcuda.so.1")).unwrap());
 }

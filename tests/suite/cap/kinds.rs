@@ -1,1 +1,48 @@
+//! Each kind of allocation, as NVIDIA's own clients make it.
 
+use crate::support::cap::*;
+use crate::support::*;
+use std::process::Command;
+
+fn python_job(host: &Host) -> Command {
+    let mut command = job(host, "--memory 8GiB");
+    command.arg(tool("cuda13/bin/python"));
+    command
+}
+
+#[test]
+#[ignore = "needs cuda-bindings"]
+fn each_kind_is_charged_and_given_back() {
+    let host = capping_host(1);
+    let script = repo("tests/python/cap_cases.py");
+    let cases = python_job(&host).arg(&script).ok();
+    assert_has(&cases, "case_plain");
+    for case in cases.split_whitespace() {
+        python_job(&host).arg(&script).arg(case).ok();
+    }
+}
+
+/// With this variable, the bindings ask for the `_ptsz` form of each call.
+#[test]
+#[ignore = "needs cuda-bindings"]
+fn pools_are_charged_on_the_per_thread_stream_too() {
+    python_job(&capping_host(1))
+        .env("CUDA_PYTHON_CUDA_PER_THREAD_DEFAULT_STREAM", "1")
+        .arg(repo("tests/python/cap_cases.py"))
+        .arg("case_default_pool")
+        .ok();
+}
+
+#[test]
+#[ignore = "needs numba-cuda"]
+fn numba_sees_8_gib_gets_6_and_is_refused_3_more() {
+    let script = "from numba import cuda\n\
+                  print(cuda.current_context().get_memory_info().total >> 30)\n\
+                  held = cuda.device_array(6 << 30, 'uint8')\n\
+                  print(held.nbytes >> 30)\n\
+                  cuda.device_array(3 << 30, 'uint8')";
+    let outcome = python_job(&capping_host(1)).args(["-c", script]).run();
+    assert_eq!(outcome.stdout, "8\n6\n", "{}", outcome.stderr);
+    assert_has(&outcome.stderr, "in a share of 8192MiB");
+    assert_has(&outcome.fails(), "CUDA_ERROR_OUT_OF_MEMORY");
+}

@@ -97,10 +97,10 @@ fn the_hosts_own_cuda_runtime_is_found() {
     let host = Host::with_cuda(1);
     fs::copy(
         stand_in("cudart.c", "libcudart.so.12"),
-        host.path("libcudart.so.12"),
+        host.nvml_folder.join("libcudart.so.12"),
     )
     .unwrap();
-    let found = findings(selftest(&host).env("LD_LIBRARY_PATH", host.path("")));
+    let found = findings(&mut selftest(&host));
     assert_has(&step(&found, "cap-cudart"), "passed: libcudart.so.12 runs");
 }
 
