@@ -1,13 +1,13 @@
 //! Puts the capping libraries of `hooks/cap` in front of a workload's driver.
 
 use super::driver::{executable, library_path};
-use super::{Bind, Content, Edits, FrameworkLimits, MOUNT_POINT};
+use super::{Bind, ContainerFacts, Content, Edits, FrameworkLimits, MOUNT_POINT};
 use crate::model::driver::{CUDA, CapFiles, DriverFiles, NVML, TRIPWIRE};
 use std::path::{Path, PathBuf};
 
-/// The budget file, in the lease's directory. Whoever can read it can use the budget up, so other users
-/// of the host cannot enter its directory.
-pub const BUDGET: &str = "private/budget";
+/// The budget file, in the lease's directory. Whoever can read it can use the budget up, so its
+/// directory is closed to the host's other users where it can be.
+const BUDGET: &str = "private/budget";
 const PRIVATE_FOLDER: &str = "private";
 /// The libraries look for it beside NVIDIA's.
 const BUDGET_AS_SEEN: &str = "driver/budget";
@@ -41,7 +41,12 @@ impl Cap {
         edits: &mut Edits,
         limits: &FrameworkLimits,
         folder: &Path,
+        container: &ContainerFacts,
     ) {
+        // crun opens what it mounts as the namespace's root, who could not enter a private directory.
+        if !container.has_user_namespace {
+            edits.folder.add(PRIVATE_FOLDER, Content::PrivateFolder);
+        }
         let release = self.driver_version.split('.').next().unwrap_or_default();
         let measurable = release
             .parse()
@@ -63,6 +68,7 @@ impl Cap {
 
     /// A job gets links and not copies, because the ledger's file system often forbids running code.
     pub(super) fn add_to_job(&self, edits: &mut Edits, limits: &FrameworkLimits, seen_at: &str) {
+        edits.folder.add(PRIVATE_FOLDER, Content::PrivateFolder);
         self.add_budget_and_env(edits, limits, true, seen_at);
         let mut links = Vec::from(self.hidden_libraries());
         for name in [CUDA, NVML] {
@@ -97,7 +103,6 @@ impl Cap {
         measurable: bool,
         seen_at: &str,
     ) {
-        edits.folder.add(PRIVATE_FOLDER, Content::PrivateFolder);
         edits
             .folder
             .add_file(BUDGET, self.budget(limits, measurable).into_bytes());
@@ -128,7 +133,6 @@ impl Cap {
 mod tests {
     use super::*;
     use crate::testing::{driver_files, lease_id, limits};
-    use crate::workload::ContainerFacts;
 
     fn container(driver_version: &str) -> Edits {
         let cap = Cap {

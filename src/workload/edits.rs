@@ -38,6 +38,7 @@ pub struct ContainerFacts {
     pub confined: bool,
     /// Whether CDI has already mounted the driver.
     pub has_driver: bool,
+    pub has_user_namespace: bool,
     /// The destinations of its own mounts.
     pub mounted: Vec<PathBuf>,
     pub selinux_label: Option<String>,
@@ -86,7 +87,7 @@ impl Edits {
         python::add_loader(&mut edits, limits, MOUNT_POINT);
         if let Some(cap) = cap {
             driver::add(&mut edits, &cap.in_front_of(driver_files), container);
-            cap.add_to_container(&mut edits, limits, folder);
+            cap.add_to_container(&mut edits, limits, folder, container);
         } else if !container.has_driver && !limits.gpus.is_empty() {
             driver::add(&mut edits, driver_files, container);
             edits.env.append.push(driver::library_path(MOUNT_POINT));

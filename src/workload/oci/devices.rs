@@ -82,8 +82,13 @@ impl Spec {
 
     /// No node can be made in a user namespace, so there the nodes are mounts.
     fn is_in_user_namespace(&self, facts: DeviceFacts) -> bool {
+        facts.rootless || self.has_user_namespace()
+    }
+
+    /// Whether the runtime makes one for it. A rootless engine is in one already.
+    pub(super) fn has_user_namespace(&self) -> bool {
         let mut namespaces = self.items("/linux/namespaces").iter();
-        facts.rootless || namespaces.any(|namespace| text(namespace, "type") == "user")
+        namespaces.any(|namespace| text(namespace, "type") == "user")
     }
 
     /// Whether, once it is edited, the container can reach no GPU but its own.

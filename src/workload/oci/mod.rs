@@ -73,6 +73,7 @@ impl Spec {
         ContainerFacts {
             confined: self.is_confined(devices),
             has_driver: mounted.iter().any(|path| path.ends_with(&libcuda)),
+            has_user_namespace: self.has_user_namespace(),
             mounted,
             selinux_label,
         }

@@ -6,6 +6,7 @@ use crate::support::driver::{TRIPLET, VERSION, compile};
 use crate::support::engines::*;
 use crate::support::*;
 use std::fs;
+use std::path::PathBuf;
 use std::process::Command;
 
 const SHARE: &str = "--annotation tfgpu.memory=8GiB";
@@ -78,29 +79,24 @@ fn under_rootless_podman_it_is_the_same_whichever_user_the_owner_is_mapped_to() 
     });
 }
 
-/// The container's root is then a user who cannot enter the directory of the budget.
-fn assert_works_in_a_user_namespace(version: u8) {
-    let host = installed_host();
-    for runtime in ["runc", "crun"] {
-        let podman = Podman::new(version, runtime);
-        podman
-            .detached("shared", &format!("{SHARE} --uidmap 0:200000:65536"))
-            .ok();
-        assert_one_budget(&host, |words| podman.command(words));
-        podman.command("rm -f shared").ok();
-    }
-}
-
+/// The container's root is then not the owner of the budget.
 #[test]
 #[ignore = "needs root and Podman"]
-fn roots_container_in_a_user_namespace_gets_its_budget_under_podman_4() {
-    isolated(|| assert_works_in_a_user_namespace(4));
-}
-
-#[test]
-#[ignore = "needs root and Podman"]
-fn roots_container_in_a_user_namespace_gets_its_budget_under_podman_5() {
-    isolated(|| assert_works_in_a_user_namespace(5));
+fn roots_container_in_a_user_namespace_gets_its_budget_under_old_and_new_runtimes() {
+    isolated(|| {
+        let host = installed_host();
+        let mut podman = Podman::new(4, "runc");
+        let old = ["/usr/sbin/runc", "/usr/bin/crun"].map(PathBuf::from);
+        let new = ["podman5/bin/runc", "podman5/bin/crun"].map(tool);
+        for runtime in [old, new].concat() {
+            podman.runtime = runtime;
+            podman
+                .detached("shared", &format!("{SHARE} --uidmap 0:200000:65536"))
+                .ok();
+            assert_one_budget(&host, |words| podman.command(words));
+            podman.command("rm -f shared").ok();
+        }
+    });
 }
 
 #[test]
