@@ -37,6 +37,24 @@ fn the_released_program_does_not_overbook_beside_new_leases() {
     isolated(|| does_not_overbook(Version::New, Version::Released));
 }
 
+#[test]
+#[ignore = "needs root and the released programs"]
+fn the_released_program_counts_a_capped_lease_and_sweeps_it_when_it_ends() {
+    isolated(|| {
+        let host = Host::upgradable(1, Version::New).playing_cuda();
+        cap::saving_selftest(&host).ok();
+        let job = host.job("--fraction 0.75");
+        assert_eq!(host.leases()[0]["limit"], "capped");
+
+        Version::Released.install();
+        assert_eq!(host.leases()[0]["limit"], "advisory");
+        host.ask("fraction=0.26").exits(exit::NO_ROOM);
+        drop(job);
+        host.grant("count=1");
+        assert_eq!(host.ledger_files(), FILES_PER_LEASE);
+    });
+}
+
 fn keeps_the_order_of_the_queue(earlier: Version, later: Version) {
     let host = Host::upgradable(1, earlier);
     let running = host.job("--fraction 0.5");
