@@ -2,7 +2,7 @@ use super::demand::Demand;
 use super::fleet::Fleet;
 use super::node_report::{NodeReport, Published};
 use crate::model::gpu::GpuProcess;
-use crate::model::lease::LeaseId;
+use crate::model::lease::{LeaseId, LimitKind};
 use crate::model::state::{HostState, Owner};
 use crate::model::units::Bytes;
 use crate::testing::{bound, host, uuid};
@@ -110,6 +110,23 @@ fn a_pods_lease_and_its_booking_count_once_and_its_overrun_counts_too() {
     pod.status = serde_json::from_value(json!({"phase": "Succeeded"})).unwrap();
     fleet.observe(&pod);
     assert_eq!(room_mib(&fleet), 7000);
+}
+
+#[test]
+fn a_capped_lease_is_reported_with_values_that_a_released_scheduler_knows() {
+    let mut state = host(&[8000]);
+    state.inventory.gpus[0].library_ready = true;
+    state.snapshot.living = vec![bound(1, 0, 2000), bound(2, 0, 1000)];
+    state.snapshot.living[0].lease.limit = LimitKind::Capped;
+    assert_eq!(
+        json!(NodeReport::of(&state))["leases"][0]["limit"],
+        "advisory"
+    );
+
+    let report = published(&state, 0).unwrap().report;
+    let limits: Vec<LimitKind> = report.leases().iter().map(|lease| lease.limit).collect();
+    assert_eq!(limits, [LimitKind::Capped, LimitKind::Advisory]);
+    assert!(report.occupancy().cards[0].gpu.can_enforce());
 }
 
 #[test]

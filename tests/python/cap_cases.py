@@ -93,7 +93,9 @@ def case_managed():
 
 
 def case_array():
-    gets_6_and_is_refused_3(lambda size: cu.cuArrayCreate(shape_of(size, cu.CUDA_ARRAY_DESCRIPTOR())), cu.cuArrayDestroy)
+    gets_6_and_is_refused_3(
+        lambda size: cu.cuArrayCreate(shape_of(size, cu.CUDA_ARRAY_DESCRIPTOR())), cu.cuArrayDestroy
+    )
 
 
 def case_array_3d():

@@ -69,4 +69,5 @@ def fill(name: str, most: int) -> Dict[str, Any]:
     return {"Reached": len(held) * PIECE}
 
 
-print("\ntfgpu-answer:", json.dumps({"Ok": fill(sys.argv[1], int(sys.argv[2]))}), flush=True)
+if __name__ == "__main__":
+    print("\ntfgpu-answer:", json.dumps({"Ok": fill(sys.argv[1], int(sys.argv[2]))}), flush=True)

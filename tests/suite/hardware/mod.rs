@@ -1,9 +1,12 @@
 //! For a machine with a real GPU: `cargo test -- --ignored hardware::`, or `tests/hardware/build`.
 //!
-//! They use nothing of the source tree, and no compiler, so that they can be carried to such a machine.
+//! They use nothing of the source tree, and no Rust, so that they can be carried to such a machine.
+
+mod cap;
 
 use crate::support::*;
 use serde_json::{Value, json};
+use std::collections::BTreeMap;
 use std::process::Command;
 
 /// A throwaway ledger on the machine's own driver, or on the one under `TFGPU_TEST_DRIVER_ROOT`.
@@ -11,12 +14,16 @@ struct RealHost(tempfile::TempDir);
 
 impl RealHost {
     fn new() -> Self {
+        Self::with_settings("")
+    }
+
+    fn with_settings(settings: &str) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let driver_root = std::env::var("TFGPU_TEST_DRIVER_ROOT").unwrap_or("/".into());
         let state = folder.path().join("state");
         let data = folder.path().join("data");
         let config = format!(
-            "state_dir = {state:?}\ndata_dir = {data:?}\ndriver_root = {driver_root:?}\nsyslog = false"
+            "state_dir = {state:?}\ndata_dir = {data:?}\ndriver_root = {driver_root:?}\nsyslog = false\n{settings}"
         );
         write(folder.path().join("config.toml"), config);
         Self(folder)
@@ -45,8 +52,8 @@ impl RealHost {
             .run()
     }
 
-    /// The status of each step. The findings are printed for the docs.
-    fn selftest(&self, python: &str) -> Vec<String> {
+    /// The status of each step, by its name. The findings are printed for the docs.
+    fn selftest(&self, python: &str) -> BTreeMap<String, String> {
         let findings = json(
             &self
                 .tfgpu(&format!("selftest --json -- {python}"))
@@ -54,9 +61,10 @@ impl RealHost {
                 .stdout,
         );
         println!("{findings:#}");
-        column(&findings["steps"], "status")
-            .into_iter()
-            .map(str::to_owned)
+        let names = column(&findings["steps"], "name").into_iter();
+        let steps = names.zip(column(&findings["steps"], "status"));
+        steps
+            .map(|(name, status)| (name.into(), status.into()))
             .collect()
     }
 }
@@ -66,18 +74,22 @@ impl RealHost {
 fn the_inventory_confinement_attribution_and_any_hard_limit_hold() {
     // The frameworks have a test of their own.
     let steps = RealHost::new().selftest("false");
-    assert_eq!(steps[..3], ["passed"; 3]);
-    assert_ne!(steps[3], "failed");
+    for name in ["inventory", "container", "memory"] {
+        assert_eq!(steps[name], "passed", "{name}");
+    }
+    assert_ne!(steps["hard-limit"], "failed");
 }
 
 #[test]
 #[ignore = "needs an NVIDIA GPU, and a python3 with a CUDA build of TensorFlow, PyTorch, JAX or CuPy"]
 fn frameworks_fit_just_under_the_share_and_fail_just_over_it() {
     let steps = RealHost::new().selftest("python3");
+    let frameworks = ["tensorflow", "torch", "jax", "cupy"].map(|name| steps[name].as_str());
     assert!(
-        steps[4..].contains(&"passed".into()) && !steps[4..].contains(&"failed".into()),
+        frameworks.contains(&"passed") && !frameworks.contains(&"failed"),
         "{steps:?}"
     );
+    assert_eq!(steps["cap-cudart"], "passed");
 }
 
 /// Without this, the self-test's pass could mean that CUDA had helped itself to what it lacked.
