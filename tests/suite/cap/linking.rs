@@ -117,6 +117,26 @@ fn a_program_links_with_lcuda_and_each_function_is_bound_to_its_own_library() {
     }
 }
 
+#[test]
+#[ignore = "needs NVIDIA's libraries and glibc 2.17"]
+fn it_loads_on_a_glibc_as_old_as_that_of_centos_7() {
+    let root = tool("glibc217/x86_64-conda-linux-gnu/sysroot");
+    let old = root.join("lib64");
+    let host = with_real(Host::new(1), 535);
+    let program = host.path("routes");
+    command("gcc -o")
+        .arg(&program)
+        .arg(repo("tests/cuda/routes.c"))
+        .arg(format!("--sysroot={}", root.display()))
+        .arg(format!("-B{}", root.join("usr/lib64").display()))
+        .arg(format!("-L{}", root.join("usr/lib64").display()))
+        .arg("-ldl")
+        .ok();
+    let loader = old.join("ld-2.17.so");
+    let script = format!("{loader:?} --library-path {LIB}:{old:?} {program:?} libcuda.so.1");
+    assert_eq!(shell(&host, &script).ok(), OURS_THEN_NVIDIAS);
+}
+
 fn symbols(library: &Path, which: &str) -> Vec<String> {
     let listing = command(&format!("nm -D --format=just-symbols {which}"))
         .arg(library)
@@ -252,5 +272,24 @@ fn a_real_libcuda_that_gets_in_first_sets_off_the_tripwire() {
             let said = job.arg(scratch("client")).arg("gpu=0").run().fails();
             assert_has(&said, "another libcuda than tfgpu's");
         }
+    });
+}
+
+/// With no kernel module, the real NVML says that the driver is not loaded.
+#[test]
+#[ignore = "needs root and NVIDIA's libraries"]
+fn the_real_nvidia_smi_reaches_the_real_nvml_through_ours() {
+    isolated(|| {
+        let host = with_real(Host::installed(1), 535);
+        let nvml = real_libcuda(535).with_file_name("libnvidia-ml.so.1");
+        let smi = tool("nvidia/usr/lib/nvidia/current/nvidia-smi");
+        let script =
+            format!("ln -sf {nvml:?} {LIB}/../driver/libtfgpu-nvml.so && LD_DEBUG=files {smi:?}");
+        let outcome = as_ann(&host, "").args(["sh", "-c", &script]).run();
+        assert_has(&outcome.stderr, ".files/lib/libnvidia-ml.so.1");
+        assert_has(
+            &outcome.stdout,
+            "couldn't communicate with the NVIDIA driver",
+        );
     });
 }
