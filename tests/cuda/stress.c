@@ -16,8 +16,13 @@ static struct { _Atomic u64 grants, refusals, forks; } *counts;
 static struct flock put_off;
 static int put_off_file = -1;
 
+static int set_lock(int file, struct flock *lock) {
+    usleep(rand() % 50);
+    return syscall(SYS_fcntl, file, F_OFD_SETLK, lock);
+}
+
 static void finish_growing(void) {
-    if (put_off_file >= 0) syscall(SYS_fcntl, put_off_file, F_OFD_SETLK, &put_off);
+    if (put_off_file >= 0) set_lock(put_off_file, &put_off);
     put_off_file = -1;
 }
 
@@ -28,11 +33,10 @@ int fcntl(int file, int command, ...) {
     va_end(arguments);
     if (command != F_OFD_SETLK) return syscall(SYS_fcntl, file, command, lock);
     finish_growing();
-    usleep(rand() % 50);
 #ifdef SWAP_STEPS
     if (lock->l_type == F_RDLCK && lock->l_len > 1) return put_off = *lock, put_off_file = file, 0;
 #endif
-    return syscall(SYS_fcntl, file, command, lock);
+    return set_lock(file, lock);
 }
 
 /* A child shares its parent's lock, and outlives it if the parent is killed meanwhile. */
