@@ -1,6 +1,7 @@
 //! Puts the capping libraries of `hooks/cap` in front of a workload's driver.
 
 use super::driver::{executable, library_path};
+use super::limits::GpuLimit;
 use super::{Bind, ContainerFacts, Content, Edits, FrameworkLimits, MOUNT_POINT};
 use crate::model::driver::{CUDA, CapFiles, DriverFiles, NVML, TRIPWIRE};
 use std::path::{Path, PathBuf};
@@ -120,13 +121,20 @@ impl Cap {
     fn budget(&self, limits: &FrameworkLimits, measurable: bool) -> String {
         let mut text = format!("required {}\nmeasurable {measurable}\n", self.required);
         for gpu in &limits.gpus {
-            // A framework may take all that is usable, so a quarter of the reserve is left for what
-            // cuBLAS and its like allocate themselves.
-            let context = (gpu.share - gpu.usable).0 / 4 * 3;
-            text += &format!("gpu {} {} {context}\n", gpu.uuid, gpu.share.0);
+            text += &format!("gpu {} {}\n", gpu.uuid, share_and_context(gpu));
+        }
+        if let Some(smallest) = limits.gpus.iter().min_by_key(|gpu| gpu.share) {
+            text += &format!("elsewhere {}\n", share_and_context(smallest));
         }
         text + "end\n"
     }
+}
+
+/// A framework may take all that is usable. So a context is charged only three quarters of its reserve,
+/// and the rest is for what cuBLAS and its like allocate themselves.
+fn share_and_context(gpu: &GpuLimit) -> String {
+    let reserve = gpu.share - gpu.usable;
+    format!("{} {}", gpu.share.0, reserve.0 / 4 * 3)
 }
 
 #[cfg(test)]
@@ -179,7 +187,7 @@ mod tests {
                 panic!("there is no budget");
             };
             let expected = format!(
-                "required false\nmeasurable {measurable}\ngpu GPU-0000aaaa {} {}\nend\n",
+                "required false\nmeasurable {measurable}\ngpu GPU-0000aaaa {0} {1}\nelsewhere {0} {1}\nend\n",
                 2u64 << 30,
                 384 << 20
             );

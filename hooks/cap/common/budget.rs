@@ -222,7 +222,7 @@ mod tests {
     fn budget_file(gpus: usize) -> NamedTempFile {
         let file = NamedTempFile::new().unwrap();
         let lines = format!("gpu GPU-a {SHARE} 0\n").repeat(gpus);
-        std::fs::write(&file, lines + "end\n").unwrap();
+        std::fs::write(&file, format!("{lines}elsewhere {SHARE} 0\nend\n")).unwrap();
         file
     }
 
@@ -233,7 +233,7 @@ mod tests {
 
     #[test]
     fn the_last_gpu_has_a_budget_of_its_own() {
-        let file = budget_file(MAX_GPUS);
+        let file = budget_file(MAX_GPUS - 1);
         let mut first = open(&file);
         let mut second = open(&file);
         assert_eq!(first.try_hold(MAX_GPUS - 1, SHARE), Ok(true));

@@ -16,6 +16,9 @@ pub struct Terms {
     /// Whether NVML lists a process by an ID that the process itself knows.
     pub measurable: bool,
     pub gpus: Vec<Share>,
+    /// The share that all other GPUs have together. A job can reach them, and has been told a fraction
+    /// that would be nearly all of one.
+    pub elsewhere: Gpu,
 }
 
 #[derive(Debug, PartialEq)]
@@ -27,24 +30,38 @@ pub struct Share {
     pub context_bytes: u64,
 }
 
+impl Share {
+    fn parse(uuid: &str, bytes: &str, context_bytes: &str) -> Option<Self> {
+        Some(Self {
+            uuid: uuid.into(),
+            bytes: bytes.parse().ok()?,
+            context_bytes: context_bytes.parse().ok()?,
+        })
+    }
+}
+
 impl Terms {
     /// `None` for a file that is damaged. Such a file must never read as one that caps nothing.
     pub fn parse(text: &str) -> Option<Self> {
         let mut terms = Self::default();
+        let mut elsewhere = None;
         for line in text.strip_suffix("end\n")?.lines() {
             let words: Vec<&str> = line.split(' ').collect();
             match words[..] {
                 ["required", value] => terms.required = value.parse().ok()?,
                 ["measurable", value] => terms.measurable = value.parse().ok()?,
-                ["gpu", uuid, bytes, context_bytes] => terms.gpus.push(Share {
-                    uuid: uuid.into(),
-                    bytes: bytes.parse().ok()?,
-                    context_bytes: context_bytes.parse().ok()?,
-                }),
+                ["gpu", uuid, bytes, context] => {
+                    terms.gpus.push(Share::parse(uuid, bytes, context)?)
+                }
+                ["elsewhere", bytes, context] => {
+                    elsewhere = Share::parse("the GPUs outside the lease", bytes, context);
+                }
                 _ => return None,
             }
         }
-        if terms.gpus.is_empty() || terms.gpus.len() > MAX_GPUS {
+        terms.elsewhere = terms.gpus.len();
+        terms.gpus.push(elsewhere?);
+        if terms.gpus.len() > MAX_GPUS {
             return None;
         }
         Some(terms)
@@ -60,7 +77,8 @@ impl Terms {
 mod tests {
     use super::*;
 
-    const TEXT: &str = "required true\nmeasurable false\ngpu GPU-a 8 1\ngpu GPU-b 6 2\nend\n";
+    const TEXT: &str =
+        "required true\nmeasurable false\ngpu GPU-a 8 1\ngpu GPU-b 6 2\nelsewhere 6 2\nend\n";
 
     #[test]
     fn every_line_is_read() {
@@ -68,15 +86,20 @@ mod tests {
         assert!(terms.required && !terms.measurable);
         assert_eq!(terms.find("GPU-b"), Some(1));
         assert_eq!(terms.find("GPU-c"), None);
+        assert_eq!(terms.elsewhere, 2);
         assert_eq!([terms.gpus[1].bytes, terms.gpus[1].context_bytes], [6, 2]);
     }
 
     #[test]
-    fn a_file_that_is_cut_short_or_names_no_gpu_is_damaged() {
+    fn a_file_that_is_cut_short_or_lacks_a_part_is_damaged() {
         for length in 0..TEXT.len() {
             assert_eq!(Terms::parse(&TEXT[..length]), None, "{length}");
         }
-        for text in ["end\n", "gpu GPU-a -8 1\nend\n", "gpu GPU-a 8\nend\n"] {
+        for text in [
+            "gpu GPU-a 8 1\nend\n",
+            "elsewhere -8 1\nend\n",
+            "elsewhere 8\nend\n",
+        ] {
             assert_eq!(Terms::parse(text), None, "{text}");
         }
     }

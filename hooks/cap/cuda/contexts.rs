@@ -18,15 +18,12 @@ pub struct Current {
 }
 
 impl Current {
-    /// `None` if its GPU is not the lease's. It is `None` too if there is no context, which the driver
-    /// then reports in its own way.
+    /// `None` if there is no context, which the driver then reports in its own way.
     pub fn find() -> Result<Option<Self>> {
         let Ok(device) = ask(driver::cuCtxGetDevice) else {
             return Ok(None);
         };
-        let Some(gpu) = meter::gpu_of(device)? else {
-            return Ok(None);
-        };
+        let gpu = meter::gpu_of(device)?;
         let mut context = Context::Created(ask(driver::cuCtxGetCurrent)?);
         if !is_charged(context) {
             context = Context::Primary(device);
@@ -69,9 +66,7 @@ fn context_bytes(gpu: Gpu) -> Result<u64> {
 }
 
 fn create(device: Device, call: impl FnOnce() -> Result<Context>) -> Result {
-    let Some(gpu) = meter::gpu_of(device)? else {
-        return call().map(drop);
-    };
+    let gpu = meter::gpu_of(device)?;
     let charge = reserve(Memory::unowned(gpu, context_bytes(gpu)?))?;
     charge.keep_as(Name::Context(call()?));
     hidden::measure(gpu);

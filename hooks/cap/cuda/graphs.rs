@@ -12,9 +12,7 @@ static ANY_GRAPH_ALLOCATES: AtomicBool = AtomicBool::new(false);
 
 /// Refuses a node that could not fit even alone. It trims nothing, since a capture may be under way.
 pub fn admit_node(device: Device, bytes: u64) -> Result {
-    let Some(gpu) = meter::gpu_of(device)? else {
-        return Ok(());
-    };
+    let gpu = meter::gpu_of(device)?;
     let reusable = caches::watch(Cache::Graphs(device), gpu)?;
     ANY_GRAPH_ALLOCATES.store(true, Relaxed);
     match Charge::try_new(Memory::unowned(gpu, bytes.saturating_sub(reusable)))? {

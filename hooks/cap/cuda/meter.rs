@@ -18,8 +18,8 @@ static METER: PerProcess<Option<Meter>> = PerProcess::new();
 pub struct Meter {
     pub budget: Budget,
     pub accounts: Accounts,
-    /// Each device that has been looked up. It is `None` for one that is not the lease's.
-    gpus: BTreeMap<Device, Option<Gpu>>,
+    /// Each device that has been looked up.
+    gpus: BTreeMap<Device, Gpu>,
 }
 
 impl Meter {
@@ -70,14 +70,21 @@ fn opened(meter: &mut Option<Meter>) -> system::Result<&mut Meter> {
     }))
 }
 
-/// `None` for a device that is not the lease's. It goes by UUID, since a program can renumber them.
-pub fn gpu_of(device: Device) -> Result<Option<Gpu>> {
+/// It goes by UUID, since a program can renumber the devices.
+pub fn gpu_of(device: Device) -> Result<Gpu> {
     if let Some(known) = with(|meter| Ok(meter.gpus.get(&device).copied()))? {
         return Ok(known);
     }
     let uuid = as_nvml_spells(ask(|uuid| driver::cuDeviceGetUuid(uuid, device))?);
     with(|meter| {
-        let gpu = meter.budget.terms.find(&uuid);
+        let terms = &meter.budget.terms;
+        let gpu = terms.find(&uuid).unwrap_or(terms.elsewhere);
+        if gpu == terms.elsewhere {
+            tell(format_args!(
+                "this program uses {uuid}, which is not in its lease: \
+                 leave CUDA_VISIBLE_DEVICES as tfgpu set it"
+            ));
+        }
         meter.gpus.insert(device, gpu);
         Ok(gpu)
     })

@@ -25,9 +25,7 @@ fn lower(out: Out<impl Size>, most: u64) {
 }
 
 fn total(total: Out<impl Size>, device: Device) -> Result {
-    if let Some(gpu) = meter::gpu_of(device)? {
-        lower(total, share_of(gpu)?);
-    }
+    lower(total, share_of(meter::gpu_of(device)?)?);
     Ok(())
 }
 

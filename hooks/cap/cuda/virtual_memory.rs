@@ -8,12 +8,10 @@ use cap::accounts::{Memory, Name};
 
 /// The GPU is in the properties, because this call needs no context.
 fn reserve_at(properties: Option<&Properties>, bytes: u64) -> Result<Charge> {
-    if let Some(device) = properties.and_then(|properties| properties.location.device())
-        && let Some(gpu) = meter::gpu_of(device)?
-    {
-        return reserve(Memory::unowned(gpu, bytes));
+    match properties.and_then(|properties| properties.location.device()) {
+        Some(device) => reserve(Memory::unowned(meter::gpu_of(device)?, bytes)),
+        None => Ok(Charge::default()),
     }
-    Ok(Charge::default())
 }
 
 #[unsafe(no_mangle)]

@@ -66,6 +66,22 @@ fn each_gpu_has_a_budget_of_its_own_however_the_program_numbers_them() {
 }
 
 #[test]
+fn a_job_that_picks_another_gpu_itself_is_told_so_and_gets_no_more_there() {
+    let host = capping_host(2);
+    let outcome = client_job(&host, "--memory 8GiB --devices 1", "")
+        .arg(format!(
+            "CUDA_VISIBLE_DEVICES=0 {}",
+            another("gpu=0 size take=8192")
+        ))
+        .run();
+    assert_has(
+        &outcome.stderr,
+        &format!("uses {}, which is not in its lease", host.uuid(0)),
+    );
+    assert_has(&outcome.ok(), "cuda: 7424 free of 8192\n8192: refused\n");
+}
+
+#[test]
 fn nvml_gives_the_share_as_the_size_of_the_leases_gpu_alone() {
     let host = capping_host(2);
     let said = client_job(&host, "--memory 8GiB --devices 1", "gpu=0 take=1024 nvml").ok();

@@ -35,9 +35,7 @@ impl Request<'_> {
             Some(Place::Device(device)) => device,
             Some(Place::Managed) | None => device_of_stream,
         };
-        let Some(gpu) = meter::gpu_of(device)? else {
-            return call();
-        };
+        let gpu = meter::gpu_of(device)?;
         if is_capturing(self.stream) {
             graphs::admit_node(device, self.bytes)?;
             return call();
