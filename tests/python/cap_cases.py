@@ -66,9 +66,10 @@ def shape_of(size, shape):
 
 
 def captured(*sizes):
-    """A graph that has all these allocations at once, and then frees them."""
+    """A graph that has all these allocations at once, and then frees them. Its capture asks for the free memory."""
     stream = ok(cu.cuStreamCreate(0))
     ok(cu.cuStreamBeginCapture(stream, cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL))
+    free()
     for address in [ok(cu.cuMemAllocAsync(size, stream)) for size in sizes]:
         ok(cu.cuMemFreeAsync(address, stream))
     return ok(cu.cuGraphInstantiate(ok(cu.cuStreamEndCapture(stream)), 0))
@@ -180,6 +181,14 @@ def case_graph():
     assert_charged(GIB)
     ok(cu.cuDeviceGraphMemTrim(0))
     assert_charged(0)
+
+
+def case_graph_is_captured_after_a_warm_up_that_filled_a_pool():
+    threshold = cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+    ok(cu.cuMemPoolSetAttribute(ok(cu.cuDeviceGetMemPool(0)), threshold, cu.cuuint64_t(1 << 60)))
+    ok(cu.cuMemFreeAsync(ok(cu.cuMemAllocAsync(4 * GIB, 0)), 0))
+    ok(cu.cuGraphLaunch(captured(4 * GIB), 0))
+    assert_charged(4 * GIB)
 
 
 def case_graph_node():

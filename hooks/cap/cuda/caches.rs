@@ -1,9 +1,9 @@
 //! Memory that the driver keeps for reuse, in pools and for graphs. It is charged at the size that the
 //! driver reports, because a free does not return it to the GPU.
 
-use crate::driver;
+use crate::driver::{self, beside_any_capture};
 use crate::meter::{self, Charge};
-use crate::types::{Result, ask};
+use crate::types::{Handle, Result, ask};
 use alloc::collections::BTreeMap;
 use cap::accounts::{Cache, Memory, Name};
 use cap::per_process::PerProcess;
@@ -33,19 +33,25 @@ pub struct Overgrown {
 fn reserved_bytes(cache: Cache) -> Result<u64> {
     const POOL_RESERVED_MEM_CURRENT: u32 = 5;
     const GRAPH_RESERVED_MEM_CURRENT: u32 = 2;
-    ask(|bytes| match cache {
-        Cache::Pool(pool) => driver::cuMemPoolGetAttribute(pool, POOL_RESERVED_MEM_CURRENT, bytes),
-        Cache::Graphs(device) => {
-            driver::cuDeviceGetGraphMemAttribute(device, GRAPH_RESERVED_MEM_CURRENT, bytes)
-        }
-    })
+    match cache {
+        Cache::Pool(pool) => pool_attribute(pool, POOL_RESERVED_MEM_CURRENT),
+        Cache::Graphs(device) => beside_any_capture(|| {
+            ask(|bytes| {
+                driver::cuDeviceGetGraphMemAttribute(device, GRAPH_RESERVED_MEM_CURRENT, bytes)
+            })
+        }),
+    }
+}
+
+pub fn pool_attribute(pool: Handle, attribute: u32) -> Result<u64> {
+    beside_any_capture(|| ask(|value| driver::cuMemPoolGetAttribute(pool, attribute, value)))
 }
 
 fn trim(cache: Cache) -> Result {
-    match cache {
+    beside_any_capture(|| match cache {
         Cache::Pool(pool) => driver::cuMemPoolTrimTo(pool, 0),
         Cache::Graphs(device) => driver::cuDeviceGraphMemTrim(device),
-    }
+    })
 }
 
 /// Starts to count a cache, unless it is counted already. Returns how much it is charged.

@@ -7,6 +7,7 @@ use crate::types::{
     Result, Stream,
 };
 use cap::loader::{Address, Library};
+use core::cell::Cell;
 
 pub fn start() {
     if let Some(library) = Library::already_loaded(c"libtfgpu-cuda.so") {
@@ -17,6 +18,17 @@ pub fn start() {
 /// Some address inside NVIDIA's library.
 pub fn any_address() -> Address {
     addresses::cuMemAlloc_v2.load(core::sync::atomic::Ordering::Relaxed)
+}
+
+/// Makes a call of our own. During a stream capture, a call about a pool would otherwise end the
+/// program's capture with an error.
+pub fn beside_any_capture<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
+    const RELAXED: u32 = 2;
+    let mode = Cell::new(RELAXED);
+    cuThreadExchangeStreamCaptureMode(Some(&mode))?;
+    let outcome = call();
+    cuThreadExchangeStreamCaptureMode(Some(&mode))?;
+    outcome
 }
 
 cap::functions! {
@@ -90,6 +102,7 @@ cap::functions! {
 
     fn cuStreamGetCtx(stream: Stream, context: Out<Handle>) -> Result;
     fn cuStreamIsCapturing(stream: Stream, status: Out<u32>) -> Result;
+    fn cuThreadExchangeStreamCaptureMode(mode: Out<u32>) -> Result;
     fn cuStreamSynchronize(stream: Stream) -> Result;
     fn cuStreamSynchronize_ptsz(stream: Stream) -> Result;
     fn cuEventSynchronize(event: Handle) -> Result;

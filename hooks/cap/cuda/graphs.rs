@@ -1,24 +1,24 @@
 //! Graphs that allocate. The driver backs their memory when a graph is uploaded or launched.
 
-use crate::meter::{self, Charge};
+use crate::meter;
 use crate::reserving::refuse;
 use crate::types::{AllocationNode, Device, Handle, Node, Result, Stream, per_thread};
 use crate::{caches, driver};
-use cap::accounts::{Cache, Memory};
+use cap::accounts::Cache;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// Until a graph has a node that allocates, launches pass straight through.
 static ANY_GRAPH_ALLOCATES: AtomicBool = AtomicBool::new(false);
 
-/// Refuses a node that could not fit even alone. It trims nothing, since a capture may be under way.
+/// Refuses only a node that could never fit. There may be room by the time that its graph is launched.
 pub fn admit_node(device: Device, bytes: u64) -> Result {
     let gpu = meter::gpu_of(device)?;
-    let reusable = caches::watch(Cache::Graphs(device), gpu)?;
-    ANY_GRAPH_ALLOCATES.store(true, Relaxed);
-    match Charge::try_new(Memory::unowned(gpu, bytes.saturating_sub(reusable)))? {
-        Some(_) => Ok(()),
-        None => Err(refuse(gpu, bytes)),
+    if bytes > meter::share_of(gpu)? {
+        return Err(refuse(gpu, bytes));
     }
+    caches::watch(Cache::Graphs(device), gpu)?;
+    ANY_GRAPH_ALLOCATES.store(true, Relaxed);
+    Ok(())
 }
 
 fn admit(node: Option<&AllocationNode>) -> Result {

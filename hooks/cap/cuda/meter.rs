@@ -90,6 +90,10 @@ pub fn gpu_of(device: Device) -> Result<Gpu> {
     })
 }
 
+pub fn share_of(gpu: Gpu) -> Result<u64> {
+    with(|meter| Ok(meter.budget.terms.gpus[gpu].bytes))
+}
+
 fn as_nvml_spells(uuid: [u8; 16]) -> String {
     let mut text = format!("{:032x}", u128::from_be_bytes(uuid));
     for at in [20, 16, 12, 8] {

@@ -1,18 +1,14 @@
 //! What a program is told about a GPU's size: the share, and what is left of it.
 
 use crate::contexts::Current;
+use crate::meter::{self, share_of};
 use crate::types::{Device, Out, Result, answer};
-use crate::{caches, driver, hidden, meter};
-use cap::terms::Gpu;
+use crate::{caches, driver, hidden};
 
 /// The old calls' answers have 32 bits.
 trait Size: Copy + Default + Into<u64> + TryFrom<u64> {}
 impl Size for u32 {}
 impl Size for u64 {}
-
-fn share_of(gpu: Gpu) -> Result<u64> {
-    meter::with(|meter| Ok(meter.budget.terms.gpus[gpu].bytes))
-}
 
 /// Lowers one of the driver's answers.
 fn lower(out: Out<impl Size>, most: u64) {

@@ -17,6 +17,18 @@ static int is_default(struct stream *stream) { return (u64)stream <= 2; }
 static struct context *context_of(struct stream *stream) { return is_default(stream) ? CURRENT : stream->context; }
 static struct graph *capture_of(struct stream *stream) { return is_default(stream) ? NULL : stream->capture; }
 
+/* While a capture is under way, some calls are refused and spoil it, unless their thread's mode is relaxed. */
+enum { RELAXED = 2, CAPTURE_UNSUPPORTED = 900, CAPTURE_INVALIDATED = 901 };
+static int is_capturing, is_capture_spoilt;
+static __thread int capture_mode;
+#define NOT_IN_A_CAPTURE if (is_capturing && capture_mode != RELAXED) return is_capture_spoilt = 1, CAPTURE_UNSUPPORTED
+
+int cuThreadExchangeStreamCaptureMode(int *mode) {
+    int before = capture_mode;
+    capture_mode = *mode, *mode = before;
+    return OK;
+}
+
 static int reserve(struct pool *pool, u64 bytes) {
     TRY(resize(pool->gpu, 0, pool->reserved, round_up(bytes, POOL_STEP)));
     pool->reserved = round_up(bytes, POOL_STEP);
@@ -54,7 +66,7 @@ int cuStreamCreate(struct stream **stream, unsigned flags) {
 
 int cuDeviceGetDefaultMemPool(struct pool **pool, int device) { ON_DEVICE(device); (*pool = &pools[device])->gpu = visible[device]; return OK; }
 int cuDeviceGetMemPool(struct pool **pool, int device) { return cuDeviceGetDefaultMemPool(pool, device); }
-int cuMemPoolTrimTo(struct pool *pool, u64 bytes) { STARTED; return trim_to(pool, bytes); }
+int cuMemPoolTrimTo(struct pool *pool, u64 bytes) { STARTED; NOT_IN_A_CAPTURE; return trim_to(pool, bytes); }
 
 int cuMemPoolCreate(struct pool **pool, struct properties *properties) {
     STARTED;
@@ -78,6 +90,7 @@ int cuMemPoolSetAttribute(struct pool *pool, int attribute, u64 *value) {
 
 int cuMemPoolGetAttribute(struct pool *pool, int attribute, u64 *value) {
     STARTED;
+    NOT_IN_A_CAPTURE;
     /* The driver has freed it, and would read freed memory. */
     if (pool->is_destroyed) abort();
     if (attribute != POOL_RESERVED && attribute != POOL_USED) return INVALID;
@@ -122,8 +135,19 @@ int cuMemAllocAsync_ptsz(u64 *address, u64 bytes, struct stream *stream) { retur
 int cuMemFreeAsync_ptsz(u64 address, struct stream *stream) { return cuMemFreeAsync(address, stream); }
 
 int cuGraphCreate(struct graph **graph, unsigned flags) { STARTED; *graph = calloc(1, sizeof **graph); return flags ? INVALID : OK; }
-int cuStreamBeginCapture_v2(struct stream *stream, int mode) { (void)mode; return is_default(stream) ? INVALID : cuGraphCreate(&stream->capture, 0); }
-int cuStreamEndCapture(struct stream *stream, struct graph **graph) { STARTED; *graph = stream->capture, stream->capture = NULL; return OK; }
+
+int cuStreamBeginCapture_v2(struct stream *stream, int mode) {
+    if (is_default(stream)) return INVALID;
+    is_capturing = mode != RELAXED, is_capture_spoilt = 0;
+    return cuGraphCreate(&stream->capture, 0);
+}
+
+int cuStreamEndCapture(struct stream *stream, struct graph **graph) {
+    STARTED;
+    *graph = stream->capture, stream->capture = NULL, is_capturing = 0;
+    return is_capture_spoilt ? CAPTURE_INVALIDATED : OK;
+}
+
 int cuGraphInstantiateWithFlags(struct graph **executable, struct graph *graph, u64 flags) { STARTED; *executable = graph; return flags ? INVALID : OK; }
 
 int cuGraphAddMemAllocNode(struct node **node, struct graph *graph, void *after, u64 count, struct allocation_node *parameters) {

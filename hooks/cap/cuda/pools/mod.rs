@@ -66,7 +66,7 @@ impl Request<'_> {
         let cache = Cache::Pool(pool);
         hidden::measure_if_due(gpu);
         let held = caches::watch(cache, gpu)?;
-        let used = ask(|used| driver::cuMemPoolGetAttribute(pool, USED_MEM_CURRENT, used))?;
+        let used = caches::pool_attribute(pool, USED_MEM_CURRENT)?;
         let slack = held.saturating_sub(used);
         let reserved =
             match Charge::try_new(Memory::unowned(gpu, self.bytes.saturating_sub(slack)))? {

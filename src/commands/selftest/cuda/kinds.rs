@@ -163,6 +163,8 @@ impl Cuda {
         let [mut stream, mut graph, mut executable] = [null_mut(); 3];
         checked!(self, cuStreamCreate(&raw mut stream => *mut Handle, 0 => c_uint));
         checked!(self, cuStreamBeginCapture_v2(stream => Handle, GLOBAL_CAPTURE => c_int));
+        // Programs ask this during a capture, and the library then asks the driver about its pools.
+        self.memory()?;
         let code = self.allocate_in_stream(address, size, stream)?;
         checked!(self, cuStreamEndCapture(stream => Handle, &raw mut graph => *mut Handle));
         if code != 0 {

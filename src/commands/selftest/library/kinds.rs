@@ -93,6 +93,10 @@ pub fn probe(kind: Kind) -> Result<Option<Filled>, String> {
     if !cuda.supports(kind)? {
         return Ok(None);
     }
+    if kind == Kind::Graph {
+        // With memory in a pool, the library has calls of its own to make during each capture.
+        cuda.try_allocate_as(Kind::Pool, Bytes::mib(2))?;
+    }
     let room = cuda.memory()?.free;
     fill_and_free(&cuda, kind)?;
     let returned = fill_and_free(&cuda, Kind::Plain)?;
