@@ -77,17 +77,8 @@ impl Budget {
             return Ok(false);
         }
         self.reopen_if_closed()?;
-        if self.race_for(gpu, wanted)? {
-            return Ok(true);
-        }
-        for _ in 0..RETRIES {
-            system::pause_up_to(LONGEST_PAUSE_MICROSECONDS);
-            // A hopeless try could make another process lose a race that it should win.
-            if self.fits(gpu, wanted)? && self.race_for(gpu, wanted)? {
-                return Ok(true);
-            }
-        }
-        Ok(false)
+        // A hopeless try would show other processes a share that is overdrawn, so it looks first.
+        with_retries(|| Ok(self.fits(gpu, wanted)? && self.race_for(gpu, wanted)?))
     }
 
     /// The lock grows first, and the others are added up second. Of several processes that race, the
@@ -124,8 +115,10 @@ impl Budget {
         (self.share_steps(gpu) * STEP).saturating_sub(used)
     }
 
+    /// A race between other processes overdraws it for a moment, and that does not count.
     pub fn is_overdrawn(&mut self, gpu: Gpu) -> Result<bool> {
-        Ok(self.used(gpu)? > self.terms.gpus[gpu].bytes)
+        let share = self.terms.gpus[gpu].bytes;
+        Ok(!with_retries(|| Ok(self.used(gpu)? <= share))?)
     }
 
     fn share_steps(&self, gpu: Gpu) -> u64 {
@@ -204,6 +197,17 @@ impl Budget {
     }
 }
 
+/// Whether any of a few tries succeeds.
+fn with_retries(mut succeeds: impl FnMut() -> Result<bool>) -> Result<bool> {
+    for _ in 0..RETRIES {
+        if succeeds()? {
+            return Ok(true);
+        }
+        system::pause_up_to(LONGEST_PAUSE_MICROSECONDS);
+    }
+    succeeds()
+}
+
 fn region(gpu: Gpu) -> Range<u64> {
     let bytes = SLOTS_PER_GPU * SLOT_BYTES;
     let start = gpu as u64 * bytes;
@@ -250,6 +254,19 @@ mod tests {
         assert_eq!(budget.room(0, SHARE + 1), 0);
         assert_eq!(budget.try_hold(0, 2 * SHARE), Ok(true));
         assert_eq!(open(&file).used(0), Ok(2 * SHARE));
+    }
+
+    #[test]
+    fn a_hopeless_request_never_shows_in_what_others_see() {
+        let file = budget_file(1);
+        let mut holder = open(&file);
+        holder.hold(0, SHARE / 2).unwrap();
+        let mut asker = open(&file);
+        let asking = std::thread::spawn(move || (0..50).any(|_| asker.try_hold(0, SHARE).unwrap()));
+        while !asking.is_finished() {
+            assert_eq!(holder.used(0), Ok(SHARE / 2));
+        }
+        assert!(!asking.join().unwrap());
     }
 
     #[test]
