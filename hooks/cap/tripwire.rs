@@ -6,7 +6,7 @@
 #![allow(non_snake_case)]
 
 use cap::budget::Budget;
-use cap::loader::{Address, Library};
+use cap::loader::{Library, LibraryPath};
 use cap::system::{self, tell};
 
 const SUCCESS: i32 = 1;
@@ -19,7 +19,7 @@ extern "C" fn InitializeInjection() -> i32 {
     }
     let cause = "this program has loaded another libcuda than tfgpu's";
     let remedy = "keep tfgpu's directory first in LD_LIBRARY_PATH";
-    let budget = Budget::beside(InitializeInjection as *const () as Address);
+    let budget = Budget::beside(&LibraryPath::own());
     if budget.is_ok_and(|budget| budget.terms.required) {
         tell(format_args!(
             "{cause}, and this host requires that a share is enforced: {remedy}, or ask for a whole GPU"

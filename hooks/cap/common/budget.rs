@@ -4,7 +4,7 @@
 //! process holds is the length of its read lock in that slot. Read locks never block one another, and
 //! the kernel drops a process's locks when it ends, so there is nothing to wait for or to clean up.
 
-use crate::loader::{self, Address};
+use crate::loader::LibraryPath;
 use crate::system::{self, File, Result};
 use crate::terms::{Gpu, Terms};
 use alloc::ffi::CString;
@@ -43,11 +43,11 @@ struct Claim {
 }
 
 impl Budget {
-    /// Opens the budget file in the directory of the library that has this address. So a process needs
-    /// no env to find it, and cannot be given another by accident.
-    pub fn beside(address: Address) -> Result<Self> {
-        let library = loader::path_of(address).ok_or("NVIDIA's library is not loaded")?;
-        let mut path = library.into_bytes();
+    /// Opens the budget file in the directory of a library. So a process needs no env to find it, and
+    /// cannot be given another by accident.
+    pub fn beside(library: &LibraryPath) -> Result<Self> {
+        let library = library.get().ok_or("NVIDIA's library is not loaded")?;
+        let mut path = library.to_bytes().to_vec();
         while path.pop_if(|byte| *byte != b'/').is_some() {}
         path.extend(FILE_NAME);
         Self::open(&CString::new(path).unwrap_or_default())

@@ -1,15 +1,15 @@
 //! The dynamic loader: other libraries, and their functions.
 
-use alloc::ffi::CString;
 use core::ffi::{CStr, c_char, c_int, c_void};
-use core::ptr::{NonNull, null};
+use core::ptr::{NonNull, null_mut};
+use core::sync::atomic::{AtomicPtr, Ordering};
 
 const RTLD_LAZY: c_int = 1;
 const RTLD_NOLOAD: c_int = 4;
 
 #[repr(C)]
 struct AddressInfo {
-    file_name: *const c_char,
+    file_name: *mut c_char,
     rest: [usize; 3],
 }
 
@@ -39,7 +39,7 @@ impl Library {
 
     /// The library that this code is part of.
     pub fn own() -> Option<Self> {
-        Self::already_loaded(&own_path()?)
+        Self::already_loaded(LibraryPath::own().get()?)
     }
 
     fn open(name: &CStr, flags: c_int) -> Option<Self> {
@@ -62,21 +62,38 @@ fn forget_error() {
     dlerror();
 }
 
-/// The path by which the library that has this address was loaded.
-pub fn path_of(address: Address) -> Option<CString> {
-    let mut info = AddressInfo {
-        file_name: null(),
-        rest: [0; 3],
-    };
-    if dladdr(address, &mut info) == 0 {
-        return None;
-    }
-    // SAFETY: on success it points at a terminated string.
-    Some(unsafe { CStr::from_ptr(info.file_name) }.into())
-}
+/// The path by which a library was loaded. Finding it takes the loader's lock, which a thread may hold
+/// while it waits for a mutex of ours. So it is found once, outside every mutex, and kept here.
+pub struct LibraryPath(AtomicPtr<c_char>);
 
-pub fn own_path() -> Option<CString> {
-    path_of(forget_error as *const () as Address)
+impl LibraryPath {
+    pub const fn unknown() -> Self {
+        Self(AtomicPtr::new(null_mut()))
+    }
+
+    /// That of the library that this code is part of.
+    pub fn own() -> Self {
+        let path = Self::unknown();
+        path.find(forget_error as *const () as Address);
+        path
+    }
+
+    /// `address` is inside a library that stays loaded.
+    pub fn find(&self, address: Address) {
+        let mut info = AddressInfo {
+            file_name: null_mut(),
+            rest: [0; 3],
+        };
+        if dladdr(address, &mut info) != 0 {
+            self.0.store(info.file_name, Ordering::Release);
+        }
+    }
+
+    pub fn get(&self) -> Option<&CStr> {
+        let path = NonNull::new(self.0.load(Ordering::Acquire))?;
+        // SAFETY: the loader keeps this terminated string for as long as the library is loaded.
+        Some(unsafe { CStr::from_ptr(path.as_ptr()) })
+    }
 }
 
 /// Declares functions of another library, which `bind` then finds. Each returns `$missing` if the

@@ -6,18 +6,16 @@ use crate::types::{
     AllocationNode, Array2d, Array3d, Device, Error, Handle, Location, Node, Out, Properties,
     Result, Stream,
 };
-use cap::loader::{Address, Library};
+use cap::loader::{Address, Library, LibraryPath};
 use core::cell::Cell;
+
+pub static PATH: LibraryPath = LibraryPath::unknown();
 
 pub fn start() {
     if let Some(library) = Library::already_loaded(c"libtfgpu-cuda.so") {
         bind(library);
+        PATH.find(library.find(c"cuInit"));
     }
-}
-
-/// Some address inside NVIDIA's library.
-pub fn any_address() -> Address {
-    addresses::cuMemAlloc_v2.load(core::sync::atomic::Ordering::Relaxed)
 }
 
 /// Makes a call of our own. During a stream capture, a call about a pool would otherwise end the

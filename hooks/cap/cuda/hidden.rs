@@ -77,9 +77,7 @@ pub fn measure(gpu: Gpu) {
 /// `None` if NVML does not answer. The count then stands as it is.
 fn own_use(uuid: &CString) -> Option<u64> {
     let mut device = 0;
-    if !HAS_STARTED.with(|has_started| *has_started.get_or_insert_with(start_nvml))
-        || nvml::nvmlDeviceGetHandleByUUID(uuid.as_ptr(), &mut device) != nvml::SUCCESS
-    {
+    if !has_nvml() || nvml::nvmlDeviceGetHandleByUUID(uuid.as_ptr(), &mut device) != nvml::SUCCESS {
         return None;
     }
     for room in [64, 4096] {
@@ -97,6 +95,15 @@ fn own_use(uuid: &CString) -> Option<u64> {
         };
     }
     None
+}
+
+/// Loading takes the loader's lock, so no mutex of ours is held. NVML may be started more than once.
+fn has_nvml() -> bool {
+    if let Some(has_started) = HAS_STARTED.with(|has_started| *has_started) {
+        return has_started;
+    }
+    let outcome = start_nvml();
+    HAS_STARTED.with(|has_started| *has_started.insert(outcome))
 }
 
 fn start_nvml() -> bool {

@@ -64,7 +64,7 @@ fn opened(meter: &mut Option<Meter>) -> system::Result<&mut Meter> {
         return Ok(meter);
     }
     Ok(meter.insert(Meter {
-        budget: Budget::beside(driver::any_address())?,
+        budget: Budget::beside(&driver::PATH)?,
         accounts: Accounts::default(),
         gpus: BTreeMap::new(),
     }))

@@ -5,7 +5,7 @@
 #![allow(non_snake_case)]
 
 use cap::budget::Budget;
-use cap::loader::Library;
+use cap::loader::{Library, LibraryPath};
 use cap::per_process::PerProcess;
 use cap::system::{self, tell};
 use core::ffi::CStr;
@@ -20,6 +20,7 @@ const FUNCTION_NOT_FOUND: Status = 13;
 const UNKNOWN: Status = 999;
 const UUID_BYTES: u32 = 96;
 
+static DRIVER_PATH: LibraryPath = LibraryPath::unknown();
 /// It is `None` until the budget file has been read.
 static BUDGET: PerProcess<Option<Budget>> = PerProcess::new();
 
@@ -49,11 +50,6 @@ mod driver {
         fn nvmlDeviceGetMemoryInfo(device: Device, memory: Option<&mut Memory>) -> Status;
         fn nvmlDeviceGetMemoryInfo_v2(device: Device, memory: Option<&mut MemoryV2>) -> Status;
     }
-
-    /// Some address inside NVIDIA's library.
-    pub fn any_address() -> cap::loader::Address {
-        addresses::nvmlDeviceGetUUID.load(core::sync::atomic::Ordering::Relaxed)
-    }
 }
 
 /// The loader runs this before anything can call a wrapper.
@@ -64,6 +60,7 @@ static START: extern "C" fn() = start;
 extern "C" fn start() {
     if let Some(library) = Library::already_loaded(c"libtfgpu-nvml.so") {
         driver::bind(library);
+        DRIVER_PATH.find(library.find(c"nvmlDeviceGetUUID"));
     }
 }
 
@@ -91,7 +88,7 @@ fn read_share(
 ) -> system::Result<Option<Memory>> {
     let budget = match budget {
         Some(budget) => budget,
-        None => budget.insert(Budget::beside(driver::any_address())?),
+        None => budget.insert(Budget::beside(&DRIVER_PATH)?),
     };
     let Some(gpu) = budget.terms.find(uuid) else {
         return Ok(None);

@@ -1,6 +1,7 @@
 //! What the library does for the processes of a job.
 
 use crate::support::cap::*;
+use crate::support::driver::compile;
 use crate::support::*;
 use std::fs;
 
@@ -140,6 +141,15 @@ fn a_program_that_closes_every_descriptor_takes_up_its_charge_again() {
         &said,
         "3072: refused\n2: granted\ncontext: granted\ncuda: 510 free",
     );
+}
+
+#[test]
+fn a_constructor_that_uses_cuda_does_not_deadlock_with_another_thread() {
+    let said = job(&capping_host(1), SHARE)
+        .arg(compile("cuda/constructor.c", "-rdynamic"))
+        .arg(compile("cuda/constructor.c", "-shared -fPIC -DLIBRARY"))
+        .ok();
+    assert_eq!(said, "both finished\n");
 }
 
 #[test]
