@@ -129,6 +129,11 @@ fn read_cap(reader: &Reader, inventory: &Inventory) -> Result<Option<Cap>> {
         files,
         driver_version: inventory.driver_version.clone(),
         required: reader.config.rules().require_cap,
+        gpus_are_well: inventory
+            .gpus
+            .iter()
+            .all(|gpu| gpu.is_healthy() && !gpu.unopened),
+        is_roots: Identity::current().is_root(),
     }))
 }
 

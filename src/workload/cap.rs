@@ -22,6 +22,9 @@ pub struct Cap {
     pub driver_version: String,
     /// Whether a program that gets past the library is stopped.
     pub required: bool,
+    /// Whether every GPU of the host is safe to open. NVML opens all that a process can reach.
+    pub gpus_are_well: bool,
+    pub is_roots: bool,
 }
 
 impl Cap {
@@ -49,9 +52,10 @@ impl Cap {
             edits.folder.add(PRIVATE_FOLDER, Content::PrivateFolder);
         }
         let release = self.driver_version.split('.').next().unwrap_or_default();
-        let measurable = release
+        let is_recent = release
             .parse()
             .is_ok_and(|release: u32| release >= MEASURES_IN_CONTAINERS);
+        let measurable = is_recent && (container.confined || self.gpus_are_well);
         self.add_budget_and_env(edits, limits, measurable, MOUNT_POINT);
         for (name, source) in self.hidden_libraries() {
             let destination = format!("{MOUNT_POINT}/{name}");
@@ -69,8 +73,11 @@ impl Cap {
 
     /// A job gets links and not copies, because the ledger's file system often forbids running code.
     pub(super) fn add_to_job(&self, edits: &mut Edits, limits: &FrameworkLimits, seen_at: &str) {
-        edits.folder.add(PRIVATE_FOLDER, Content::PrivateFolder);
-        self.add_budget_and_env(edits, limits, true, seen_at);
+        // Root's job may go on as another user, as a server's workers do.
+        if !self.is_roots {
+            edits.folder.add(PRIVATE_FOLDER, Content::PrivateFolder);
+        }
+        self.add_budget_and_env(edits, limits, self.gpus_are_well, seen_at);
         let mut links = Vec::from(self.hidden_libraries());
         for name in [CUDA, NVML] {
             let library = self.files.libraries.join(name);
@@ -151,6 +158,8 @@ mod tests {
             },
             driver_version: driver_version.into(),
             required: false,
+            gpus_are_well: true,
+            is_roots: true,
         };
         Edits::for_container(
             &lease_id(),

@@ -123,6 +123,33 @@ fn memory_that_the_driver_takes_unasked_is_charged_before_a_refusal() {
 }
 
 #[test]
+fn a_job_does_not_start_nvml_where_that_would_open_a_cordoned_gpu() {
+    let mut host = capping_host(2);
+    host.tfgpu("cordon 1").ok();
+    host.driver_quirk(Quirk::LogsCalls);
+    let calls = host.nvml_folder.join("nvml.calls");
+    client_job(&host, SHARE, "")
+        .arg(format!(": >{calls:?}"))
+        .words("gpu=0 take=9000")
+        .ok();
+    let calls = host.nvml_calls().concat();
+    assert!(
+        calls.contains("cuInit") && !calls.contains("nvml"),
+        "{calls}"
+    );
+}
+
+#[test]
+#[ignore = "needs root"]
+fn roots_job_can_go_on_as_another_user() {
+    let host = capping_host(1);
+    fs::copy(client(), host.path("client")).unwrap();
+    let mut job = job(&host, SHARE);
+    job.words("setpriv --reuid 65534").arg(host.path("client"));
+    assert_has(&job.words("gpu=0 size").ok(), "7424 free of 8192");
+}
+
+#[test]
 fn a_forked_child_cannot_give_back_its_parents_memory() {
     let host = capping_host(1);
     let said = client_job(&host, SHARE, "gpu=0 take=6144 fork")
