@@ -59,7 +59,7 @@ fn a_saved_pass_turns_the_library_on() {
     let found = findings(&mut saving_selftest(&host));
     assert_has(
         &step(&found, "cap-cudart"),
-        "runs, and is refused at 1.7GiB in a share of 2.5GiB",
+        "runs, and is out of memory at 1.7GiB in a share of 2.5GiB",
     );
     assert_has(
         &step(&found, "cap-save"),
@@ -111,7 +111,7 @@ fn a_framework_counts_as_a_cuda_runtime() {
     let found = findings(with_stand_in_cupy(&host, selftest(&host)).arg("--save"));
     assert_has(
         &step(&found, "cap-cudart"),
-        "passed: cupy runs, and is refused at 1.7GiB",
+        "passed: cupy runs, and is out of memory at 1.7GiB",
     );
     assert_eq!(limit(&host, ""), "capped");
 }

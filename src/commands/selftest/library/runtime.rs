@@ -7,7 +7,7 @@ use crate::commands::selftest::Args;
 use crate::commands::selftest::bench::{Bench, TestLease};
 use crate::commands::selftest::cuda::Runtime;
 use crate::commands::selftest::findings::{Findings, Outcome};
-use crate::commands::selftest::frameworks::{self, FRAMEWORKS, Filled};
+use crate::commands::selftest::frameworks::{self, Filled};
 use crate::error::{self, Context, Error};
 use crate::host::logging::OrLog;
 use crate::model::units::Bytes;
@@ -20,6 +20,10 @@ const USUAL_RUNTIMES: [&str; 5] = [
     "libcudart.so",
     "/usr/local/cuda/lib64/libcudart.so",
 ];
+
+/// The first two allocate through the runtime until they are refused, so they show more. The others stop
+/// at a part of the size that they are told.
+const FRAMEWORKS: [&str; 4] = ["torch", "cupy", "tensorflow", "jax"];
 
 /// The program that ran, and how much it got.
 type Run = Option<(String, Bytes)>;
@@ -40,7 +44,7 @@ pub fn check(bench: &Bench, args: &Args, findings: &Findings) -> error::Result<O
         )));
     }
     Ok(Outcome::Passed(format!(
-        "{program} runs, and is refused at {reached} in a share of {share}"
+        "{program} runs, and is out of memory at {reached} in a share of {share}"
     )))
 }
 
@@ -56,12 +60,16 @@ fn run_a_program(
             .context(format_args!("find {}", named.display()))?;
         return start(bench, lease, "runtime", &[named.as_os_str()])?.answer();
     }
+    let hosts_own: Run = start(bench, lease, "runtime", &[])?.answer()?;
+    if hosts_own.is_some() {
+        return Ok(hosts_own);
+    }
     if let Some(framework) = FRAMEWORKS.iter().find(|name| findings.has_passed(name))
         && let Filled::Reached(reached) = frameworks::fill(bench, lease, &args.python, framework)?
     {
         return Ok(Some((framework.to_string(), reached)));
     }
-    start(bench, lease, "runtime", &[])?.answer()
+    Ok(None)
 }
 
 pub fn probe(named: Option<&Path>) -> Result<Run, String> {
