@@ -60,14 +60,20 @@ impl Array {
 
     fn element_bytes(self) -> u64 {
         const LARGEST: u64 = 16;
-        // These are `CU_AD_FORMAT_*`: unsigned integers, signed integers, and then floats.
-        let channel_bytes = match self.format {
-            0x01 | 0x08 => 1,
-            0x02 | 0x09 | 0x10 => 2,
-            0x03 | 0x0a | 0x20 => 4,
-            _ => return LARGEST,
-        };
-        channel_bytes * u64::from(self.channels)
+        let channels = u64::from(self.channels);
+        // The numbers are `CU_AD_FORMAT_*`.
+        match self.format {
+            // Plain and normalised numbers of 8, 16 and 32 bits.
+            0x01 | 0x08 | 0xc0..=0xc2 | 0xc6..=0xc8 => channels,
+            0x02 | 0x09 | 0x10 | 0xc3..=0xc5 | 0xc9..=0xcb => 2 * channels,
+            0x03 | 0x0a | 0x20 => 4 * channels,
+            // Compressed blocks take at most this much.
+            0x91..=0x9e => 1,
+            // So do the usual formats of video: NV12, and then P010 and P016.
+            0xb0 => 2,
+            0x9f | 0xa1 => 3,
+            _ => LARGEST,
+        }
     }
 }
 
@@ -77,6 +83,8 @@ mod tests {
     use proptest::prelude::*;
 
     const FLOAT: u32 = 0x20;
+    const COMPRESSED: u32 = 0x91;
+    const UNKNOWN: u32 = 0xfff;
 
     #[test]
     fn a_request_is_rounded_as_the_driver_rounds_it() {
@@ -92,7 +100,8 @@ mod tests {
         for (extent, format, flags, levels, expected) in [
             ([1024, 1024, 0], FLOAT, 0, 1, 8 * MIB),
             ([1024, 1024, 0], FLOAT, 0, 0, 8 * MIB),
-            ([1024, 1024, 0], 0x91, 0, 1, 16 * MIB),
+            ([1024, 1024, 0], COMPRESSED, 0, 1, MIB),
+            ([1024, 1024, 0], UNKNOWN, 0, 1, 16 * MIB),
             ([1024, 1024, 8], FLOAT, 0, 2, 72 * MIB),
             ([1024, 1024, 8], FLOAT, LAYERED, 2, 80 * MIB),
             ([1024, 1024, 0], FLOAT, 0, u32::MAX, 12 * MIB),

@@ -110,6 +110,7 @@ cap::functions! {
     fn cuGraphAddMemAllocNode(node: Handle, graph: Handle, after: Handle, count: u64, parameters: Option<&AllocationNode>) -> Result;
     fn cuGraphAddNode(node: Handle, graph: Handle, after: Handle, count: u64, parameters: Option<&Node>) -> Result;
     fn cuGraphAddNode_v2(node: Handle, graph: Handle, after: Handle, edges: Handle, count: u64, parameters: Option<&Node>) -> Result;
+    fn cuGraphAddNode_v3(node: Handle, graph: Handle, after: Handle, edges: Handle, count: u64, parameters: Option<&Node>) -> Result;
     fn cuGraphUpload(graph: Handle, stream: Stream) -> Result;
     fn cuGraphUpload_ptsz(graph: Handle, stream: Stream) -> Result;
     fn cuGraphLaunch(graph: Handle, stream: Stream) -> Result;

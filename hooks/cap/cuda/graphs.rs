@@ -84,6 +84,19 @@ extern "C" fn cuGraphAddNode_v2(
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn cuGraphAddNode_v3(
+    node: Handle,
+    graph: Handle,
+    after: Handle,
+    edges: Handle,
+    count: u64,
+    parameters: Option<&Node>,
+) -> Result {
+    admit(parameters.and_then(Node::allocation))?;
+    driver::cuGraphAddNode_v3(node, graph, after, edges, count, parameters)
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn cuGraphUpload(graph: Handle, stream: Stream) -> Result {
     if ANY_GRAPH_ALLOCATES.load(Relaxed) {
         return upload(graph, stream);
