@@ -100,7 +100,7 @@ fn a_newer_formats_record_takes_its_gpus_whole_and_is_never_removed() {
 
 #[test]
 fn a_live_record_with_an_unknown_value_keeps_its_gpus_until_its_process_ends() {
-    for (field, value) in [("limit", "capped"), ("state", "paused")] {
+    for (field, value) in [("limit", "elastic"), ("state", "paused")] {
         let host = Host::new(2);
         let (spec, container) = host.start("fraction=0.25");
         host.edit_record(&spec, |record| record[field] = value.into());

@@ -64,7 +64,8 @@ fn at_both_limits(wrap: fn(Value) -> Value, variable: &str, filler: &str) -> Str
     large.to_string()
 }
 
-/// The hook's peak resident memory. It is read while the hook waits to write its output into a pipe.
+/// The hook's peak resident memory, without its code, which is several times larger in a debug build.
+/// It is read while the hook waits to write its output into a pipe.
 fn peak_of_a_grant(input: &str) -> u64 {
     let host = Host::new(1);
     write(host.path("spec.json"), input);
@@ -83,7 +84,7 @@ fn peak_of_a_grant(input: &str) -> u64 {
     io::copy(&mut output, &mut io::sink()).unwrap();
     assert!(hook.wait().unwrap().success());
     assert_eq!(host.leases().len(), 1);
-    status.vmhwm.unwrap() << 10
+    (status.vmhwm.unwrap() - status.rssfile.unwrap()) << 10
 }
 
 #[test]
