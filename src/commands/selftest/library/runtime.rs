@@ -33,7 +33,9 @@ pub fn check(bench: &Bench, args: &Args, findings: &Findings) -> error::Result<O
     let run = run_a_program(bench, &lease, args, findings)?;
     let Some((program, reached)) = run else {
         return Ok(Outcome::Skipped(
-            "no CUDA runtime was found: name a libcudart with --cuda-runtime, or a Python that has a framework after --".into(),
+            "no CUDA runtime was found: name a libcudart with --cuda-runtime, \
+             or a Python that has a framework after --"
+                .into(),
         ));
     };
     let share = lease.share();
