@@ -12,7 +12,7 @@ use crate::host::programs;
 use crate::ledger::reader::Reader;
 use crate::model::units;
 use crate::text::excerpt;
-use crate::workload::{CONFIG_PROTO_VARIABLE, ENV_RECORD, Env, SEARCH_PATHS};
+use crate::workload::{CONFIG_PROTO_VARIABLE, ENV_RECORD, Env, MOUNT_POINT, SEARCH_PATHS};
 use nix::errno::Errno;
 use std::collections::BTreeMap;
 use std::env;
@@ -150,7 +150,13 @@ fn remove_outer_job(variables: &mut BTreeMap<OsString, OsString>) {
     if !outer.join(ENV_RECORD).exists() {
         return;
     }
-    for key in SEARCH_PATHS.map(OsStr::new) {
+    // A container's library directory has its driver, which the job needs too.
+    let keys: &[&str] = if outer == Path::new(MOUNT_POINT) {
+        &["PYTHONPATH"]
+    } else {
+        &SEARCH_PATHS
+    };
+    for key in keys.iter().map(OsStr::new) {
         let Some(search_path) = variables.get(key) else {
             continue;
         };

@@ -275,6 +275,21 @@ fn a_job_inside_a_job_has_only_its_own_share() {
 }
 
 #[test]
+#[ignore = "needs root"]
+fn a_job_inside_a_container_keeps_the_containers_driver_on_its_path() {
+    engines::isolated(|| {
+        write("/run/tfgpu/.env.json", "{}");
+        let said = Host::new(1)
+            .tfgpu("run --count 1 printenv LD_LIBRARY_PATH PYTHONPATH")
+            .env("TFGPU_CONFIG_PROTO", "/run/tfgpu/config.pb")
+            .env("LD_LIBRARY_PATH", "/run/tfgpu/lib")
+            .env("PYTHONPATH", "/run/tfgpu/python:/app")
+            .ok();
+        assert_eq!(said, "/run/tfgpu/lib\n/app\n");
+    });
+}
+
+#[test]
 fn status_and_the_metrics_call_the_limit_capped() {
     let host = capping_host(2);
     let _jobs = [
