@@ -7,7 +7,7 @@ use crate::host::gpus::GpuSource;
 use crate::host::programs::{self, SYSTEM_PATH};
 use crate::host::users::Identity;
 use crate::ledger::reader::Reader;
-use crate::model::driver::SharedParts;
+use crate::model::driver::{DriverFiles, SharedParts};
 use crate::model::gpu::Inventory;
 use crate::model::lease::{Lease, LimitKind};
 use crate::workload::oci::{DeviceEdits, DeviceFacts, Hooks, Spec};
@@ -51,7 +51,7 @@ pub struct ContainerWorkload<'a> {
 impl<'a> WorkloadFacts<'a> {
     pub fn read(workload: &Workload<'a>, reader: &Reader, inventory: &Inventory) -> Result<Self> {
         let (spec, can_be_capped) = match *workload {
-            Workload::Job => return Ok(Self::Job(read_cap(reader, inventory)?)),
+            Workload::Job => return Ok(Self::Job(read_cap(reader, inventory, None)?)),
             Workload::EngineClient => return Ok(Self::EngineClient),
             Workload::Container {
                 spec,
@@ -70,7 +70,7 @@ impl<'a> WorkloadFacts<'a> {
         let cap = if facts.has_driver {
             None
         } else {
-            read_cap(reader, inventory)?
+            read_cap(reader, inventory, Some(&driver.files))?
         };
         Ok(Self::Container(ContainerWorkload {
             spec,
@@ -123,8 +123,12 @@ impl<'a> WorkloadFacts<'a> {
     }
 }
 
-fn read_cap(reader: &Reader, inventory: &Inventory) -> Result<Option<Cap>> {
-    let files = reader.gpus.cap_files(reader.config, inventory)?;
+fn read_cap(
+    reader: &Reader,
+    inventory: &Inventory,
+    found: Option<&DriverFiles>,
+) -> Result<Option<Cap>> {
+    let files = reader.gpus.cap_files(reader.config, inventory, found)?;
     Ok(files.map(|files| Cap {
         files,
         driver_version: inventory.driver_version.clone(),

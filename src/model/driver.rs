@@ -35,6 +35,14 @@ pub struct DriverFiles {
     pub sockets: Vec<HostFile>,
 }
 
+impl DriverFiles {
+    /// libcuda's own file. A driver that lacks it is never found.
+    pub fn cuda(&self) -> PathBuf {
+        let cuda = self.libraries.iter().find(|library| library.name == CUDA);
+        cuda.map(|cuda| cuda.source.clone()).unwrap_or_default()
+    }
+}
+
 /// The files that cap a workload, on the host.
 #[derive(Clone, Debug)]
 pub struct CapFiles {

@@ -90,7 +90,7 @@ impl CapLibrary {
     fn write(&self, driver: &Driver) -> Result<()> {
         let doing = &format!("write the capping library to {}", self.folder.display());
         files::make_folders(&self.folder).context(doing)?;
-        let real_cuda = driver.cuda(&self.driver_version)?;
+        let real_cuda = driver.files(&self.driver_version)?.cuda();
         let libraries = [
             (CUDA_FRONT.name, CUDA_FRONT.fitted_to(&real_cuda)?),
             (NVML_FRONT.name, NVML_FRONT.fitted_to(&driver.nvml)?),

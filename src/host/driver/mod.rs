@@ -7,7 +7,7 @@ pub mod roster;
 use super::files::{self, under};
 use super::programs::is_program;
 use crate::error::{Error, Result};
-use crate::model::driver::{CUDA, DriverFiles, HostFile, NVML, SOCKETS, TRIPLET};
+use crate::model::driver::{DriverFiles, HostFile, NVML, SOCKETS, TRIPLET};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
@@ -62,14 +62,6 @@ impl Driver {
                 .filter_map(|path| self.socket(path))
                 .collect(),
         })
-    }
-
-    /// libcuda's own file.
-    pub fn cuda(&self, version: &str) -> Result<PathBuf> {
-        let mut found = libraries::find(self, version)?.into_iter();
-        let cuda = found.find(|library| library.name == CUDA);
-        // `find` has failed if there is none.
-        Ok(cuda.map(|cuda| cuda.source).unwrap_or_default())
     }
 
     fn socket(&self, path: &str) -> Option<HostFile> {

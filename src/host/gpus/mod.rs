@@ -12,7 +12,7 @@ use super::cap_library::CapLibrary;
 use super::config::Config;
 use super::driver::Driver;
 use crate::error::{Error, Result};
-use crate::model::driver::{CapFiles, DeviceNode, SharedParts, gpu_node_path};
+use crate::model::driver::{CapFiles, DeviceNode, DriverFiles, SharedParts, gpu_node_path};
 use crate::model::gpu::{Gpu, Inventory};
 use crate::model::state::Cordons;
 
@@ -53,8 +53,14 @@ impl GpuSource {
         }
     }
 
-    /// `None` for a host on which the capping library can serve no GPU.
-    pub fn cap_files(&self, config: &Config, inventory: &Inventory) -> Result<Option<CapFiles>> {
+    /// `None` for a host on which the capping library can serve no GPU. `found` is the driver's files, if
+    /// the caller has them already.
+    pub fn cap_files(
+        &self,
+        config: &Config,
+        inventory: &Inventory,
+        found: Option<&DriverFiles>,
+    ) -> Result<Option<CapFiles>> {
         let Self::Driver(driver) = self else {
             return Ok(None);
         };
@@ -62,9 +68,13 @@ impl GpuSource {
             return Ok(None);
         }
         let version = &inventory.driver_version;
+        let cuda = match found {
+            Some(files) => files.cuda(),
+            None => driver.files(version)?.cuda(),
+        };
         Ok(Some(CapFiles {
             libraries: CapLibrary::of(config, version).folder,
-            cuda: driver.cuda(version)?,
+            cuda,
             nvml: driver.nvml.clone(),
         }))
     }

@@ -15,7 +15,7 @@ use std::path::Path;
 const UNWRAPPED: &str = "cuGetExportTable";
 
 pub fn check(bench: &Bench, driver_version: &str) -> error::Result<Outcome> {
-    let real = bench.driver.cuda(driver_version)?;
+    let real = bench.driver.files(driver_version)?.cuda();
     let lease = bench.lease()?;
     let count: usize = start(bench, &lease, "names", &[real.as_os_str()])?.answer()?;
     let unclassified = CUDA_FRONT.unclassified_in(&real)?;
