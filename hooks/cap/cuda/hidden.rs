@@ -6,7 +6,7 @@
 use crate::meter;
 use alloc::collections::BTreeMap;
 use alloc::ffi::CString;
-use alloc::vec;
+use alloc::{vec, vec::Vec};
 use cap::loader::Library;
 use cap::per_process::PerProcess;
 use cap::system;
@@ -80,19 +80,31 @@ fn own_use(uuid: &CString) -> Option<u64> {
     if !has_nvml() || nvml::nvmlDeviceGetHandleByUUID(uuid.as_ptr(), &mut device) != nvml::SUCCESS {
         return None;
     }
-    for room in [64, 4096] {
-        let mut list = vec![Process::default(); room as usize];
-        let mut count = room;
+    let processes = processes_on(device)?;
+    match processes
+        .iter()
+        .find(|entry| system::is_own_thread(entry.pid))
+    {
+        Some(own) if own.used == nvml::NOT_AVAILABLE => None,
+        Some(own) => Some(own.used),
+        None => Some(0),
+    }
+}
+
+/// A short list is nearly always enough, so that is tried first.
+fn processes_on(device: usize) -> Option<Vec<Process>> {
+    const LIST_LENGTHS: [u16; 2] = [64, 4096];
+    for length in LIST_LENGTHS {
+        let mut list = vec![Process::default(); length.into()];
+        let mut count = length.into();
         match nvml::nvmlDeviceGetComputeRunningProcesses(device, &mut count, list.as_mut_ptr()) {
-            nvml::SUCCESS => list.truncate(count as usize),
-            nvml::INSUFFICIENT_SIZE => continue,
+            nvml::SUCCESS => {
+                list.truncate(count.try_into().ok()?);
+                return Some(list);
+            }
+            nvml::INSUFFICIENT_SIZE => {}
             _ => return None,
         }
-        return match list.iter().find(|entry| system::is_own_thread(entry.pid)) {
-            Some(own) if own.used == nvml::NOT_AVAILABLE => None,
-            Some(own) => Some(own.used),
-            None => Some(0),
-        };
     }
     None
 }

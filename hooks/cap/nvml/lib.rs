@@ -18,7 +18,10 @@ type Device = usize;
 const SUCCESS: Status = 0;
 const FUNCTION_NOT_FOUND: Status = 13;
 const UNKNOWN: Status = 999;
-const UUID_BYTES: u32 = 96;
+
+/// NVML writes a GPU's UUID into it, as terminated text.
+type UuidBuffer = [u8; UUID_BYTES];
+const UUID_BYTES: usize = 96;
 
 static DRIVER_PATH: LibraryPath = LibraryPath::unknown();
 /// It is `None` until the budget file has been read.
@@ -41,12 +44,12 @@ pub struct MemoryV2 {
 }
 
 mod driver {
-    use super::{Device, FUNCTION_NOT_FOUND, Memory, MemoryV2, Status, UUID_BYTES};
+    use super::{Device, FUNCTION_NOT_FOUND, Memory, MemoryV2, Status, UuidBuffer};
 
     cap::functions! {
         missing = FUNCTION_NOT_FOUND;
 
-        fn nvmlDeviceGetUUID(device: Device, uuid: &mut [u8; UUID_BYTES as usize], length: u32) -> Status;
+        fn nvmlDeviceGetUUID(device: Device, uuid: &mut UuidBuffer, length: u32) -> Status;
         fn nvmlDeviceGetMemoryInfo(device: Device, memory: Option<&mut Memory>) -> Status;
         fn nvmlDeviceGetMemoryInfo_v2(device: Device, memory: Option<&mut MemoryV2>) -> Status;
     }
@@ -66,8 +69,8 @@ extern "C" fn start() {
 
 /// The share as a GPU, given how much the real one has free. `None` for a GPU that is not the lease's.
 fn as_share(device: Device, really_free: u64) -> Result<Option<Memory>, Status> {
-    let mut uuid = [0; UUID_BYTES as usize];
-    let status = driver::nvmlDeviceGetUUID(device, &mut uuid, UUID_BYTES);
+    let mut uuid = [0; UUID_BYTES];
+    let status = driver::nvmlDeviceGetUUID(device, &mut uuid, UUID_BYTES as u32);
     if status != SUCCESS {
         return Err(status);
     }

@@ -47,7 +47,7 @@ pub fn check_driver(checks: &mut Checks, config: &Config) {
         .filter(|gpu| gpu.is_healthy())
         .collect();
     check_persistence(checks, &healthy);
-    limits::check(checks, config, &driver, &inventory);
+    limits::check(checks, config, &driver, &inventory, &healthy);
 }
 
 fn read_driver(config: &Config) -> Result<(Driver, Inventory)> {

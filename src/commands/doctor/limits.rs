@@ -12,20 +12,22 @@ use std::collections::BTreeSet;
 
 const PROVE: &str = "run sudo tfgpu selftest --save";
 
-pub fn check(checks: &mut Checks, config: &Config, driver: &Driver, inventory: &Inventory) {
+/// `gpus` are the healthy ones.
+pub fn check(
+    checks: &mut Checks,
+    config: &Config,
+    driver: &Driver,
+    inventory: &Inventory,
+    gpus: &[&Gpu],
+) {
     if config.enforce == Enforce::Off {
         return checks.pass("limits", "advisory: enforce is off");
     }
-    let gpus: Vec<&Gpu> = inventory
-        .gpus
-        .iter()
-        .filter(|gpu| gpu.is_healthy())
-        .collect();
     if gpus.is_empty() {
         return;
     }
-    check_hard_limit(checks, config.enforce, inventory.has_cap_call, &gpus);
-    check_library(checks, config, driver, &inventory.driver_version, &gpus);
+    check_hard_limit(checks, config.enforce, inventory.has_cap_call, gpus);
+    check_library(checks, config, driver, &inventory.driver_version, gpus);
 }
 
 fn check_hard_limit(checks: &mut Checks, enforce: Enforce, driver_can_cap: bool, gpus: &[&Gpu]) {

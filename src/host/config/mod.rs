@@ -59,7 +59,7 @@ pub struct Config {
     pub syslog: Option<PathBuf>,
     pub log: LogLevel,
     pub quota: Quotas,
-    /// It has no key. The self-test sets it for a user who cannot write in `data_dir`.
+    /// It has no key. The self-test sets it, so that a run that saves nothing leaves `data_dir` alone.
     pub cap_dir: Option<PathBuf>,
 }
 

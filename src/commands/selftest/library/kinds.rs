@@ -100,7 +100,7 @@ pub fn probe(kind: Kind) -> Result<Option<Filled>, String> {
     let room = cuda.memory()?.free;
     fill_and_free(&cuda, kind)?;
     let returned = fill_and_free(&cuda, Kind::Plain)?;
-    let reached = size_of(&fill(&cuda, kind)?);
+    let reached = total_of(&fill(&cuda, kind)?);
     Ok(Some(Filled {
         room,
         reached,
@@ -113,7 +113,7 @@ fn fill_and_free(cuda: &Cuda, kind: Kind) -> Result<Bytes, String> {
     for piece in &pieces {
         cuda.free(kind, *piece)?;
     }
-    Ok(size_of(&pieces))
+    Ok(total_of(&pieces))
 }
 
 /// It stops just beyond the share even if it is never refused, since the GPU may have other users.
@@ -122,14 +122,14 @@ pub fn fill(cuda: &Cuda, kind: Kind) -> Result<Vec<Allocation>, String> {
     let mut pieces = Vec::new();
     while let Some(piece) = cuda.try_allocate_as(kind, PIECE)? {
         pieces.push(piece);
-        if size_of(&pieces) > share {
+        if total_of(&pieces) > share {
             return Err(format!("more than the share of {share} could be allocated"));
         }
     }
     Ok(pieces)
 }
 
-pub fn size_of(pieces: &[Allocation]) -> Bytes {
+pub fn total_of(pieces: &[Allocation]) -> Bytes {
     Bytes(PIECE.0 * pieces.len() as u64)
 }
 

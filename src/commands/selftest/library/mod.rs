@@ -17,7 +17,6 @@ use super::runner::Running;
 use crate::error::{Context, Error, Result};
 use crate::host::cap_library::CapLibrary;
 use crate::host::config::Config;
-use crate::model::fault::Fault;
 use crate::model::rules::Enforce;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
@@ -110,11 +109,7 @@ fn capped_bench<'a>(
     config: &'a Config,
     driver_version: &str,
 ) -> Result<Bench<'a>> {
-    if let Err(Fault { reason, remedy }) =
-        CapLibrary::of(config, driver_version).prepare(&plain.driver)
-    {
-        return Err(Error::host(reason).with_remedy(remedy));
-    }
+    CapLibrary::of(config, driver_version).prepare(&plain.driver)?;
     plain
         .for_two_processes(config)
         .map_err(|error| Error::host(error.first_line()))

@@ -29,19 +29,19 @@ pub enum Finding {
 
 pub fn check(bench: &Bench) -> error::Result<Outcome> {
     let lease = bench.lease()?;
-    let (room, reached, measured) =
-        match start(bench, &lease, "namespace", &[bench.gpu.uuid.0.as_ref()])?.answer()? {
-            Finding::Filled {
-                room,
-                reached,
-                measured,
-            } => (room, reached, measured),
-            Finding::NoNamespace(why) => {
-                return Ok(Outcome::Skipped(format!(
-                    "no PID namespace is allowed ({why}): run this as root"
-                )));
-            }
-        };
+    match start(bench, &lease, "namespace", &[bench.gpu.uuid.0.as_ref()])?.answer()? {
+        Finding::Filled {
+            room,
+            reached,
+            measured,
+        } => judge(room, reached, measured),
+        Finding::NoNamespace(why) => Ok(Outcome::Skipped(format!(
+            "no PID namespace is allowed ({why}): run this as root"
+        ))),
+    }
+}
+
+fn judge(room: Bytes, reached: Bytes, measured: Option<Bytes>) -> error::Result<Outcome> {
     check_reach(reached, room)?;
     let context = match measured.filter(|measured| *measured >= reached) {
         Some(measured) => format!(
@@ -80,7 +80,7 @@ pub fn probe(uuid: &str) -> Result<Finding, String> {
     let cuda = Cuda::on_first_gpu()?;
     Ok(Finding::Filled {
         room: cuda.memory()?.free,
-        reached: kinds::size_of(&fill(&cuda, Kind::Plain)?),
+        reached: kinds::total_of(&fill(&cuda, Kind::Plain)?),
         measured: own_use(uuid),
     })
 }

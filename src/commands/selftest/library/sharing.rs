@@ -42,5 +42,5 @@ pub fn probe() -> error::Result<()> {
 }
 
 fn take_the_rest(cuda: &Cuda) -> Result<Bytes, String> {
-    Ok(kinds::size_of(&fill(cuda, Kind::Plain)?))
+    Ok(kinds::total_of(&fill(cuda, Kind::Plain)?))
 }
