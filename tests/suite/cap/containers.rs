@@ -14,7 +14,7 @@ const SHARE: &str = "--annotation tfgpu.memory=8GiB";
 fn installed_host() -> Host {
     let host = Host::installed(2).playing_cuda();
     host.configure("enforce = 'library'");
-    command("install -d -m 1777").arg(host.path("state")).ok();
+    host.open_ledger_to_all();
     // As root, it writes the libraries that other users need.
     host.tfgpu("status").ok();
     host

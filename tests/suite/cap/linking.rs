@@ -205,7 +205,7 @@ fn the_libraries_need_no_version_of_glibc_and_export_only_nvidias_names() {
 
 /// A job of an ordinary user, since as root the real `cuInit` would make nodes in `/dev`.
 fn as_ann(host: &Host, flags: &str) -> Command {
-    command("install -d -m 1777").arg(host.path("state")).ok();
+    host.open_ledger_to_all();
     host.tfgpu("status").ok();
     let mut command = as_user(&add_user("ann"), "/usr/bin/tfgpu");
     command.env("LD_LIBRARY_PATH", &host.nvml_folder);

@@ -237,7 +237,7 @@ fn the_namespace_step_says_whether_nvml_can_measure_there() {
 fn any_user_can_run_the_steps_and_only_root_can_save_them() {
     isolated(|| {
         let host = Host::installed(1).playing_cuda();
-        command("install -d -m 1777").arg(host.path("state")).ok();
+        host.open_ledger_to_all();
         let ann = add_user("ann");
         let as_ann = |words: &str| {
             let mut command = as_user(&ann, "/usr/bin/tfgpu");

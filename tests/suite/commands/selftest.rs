@@ -330,7 +330,7 @@ fn the_real_libcuda_starts_on_what_an_ordinary_user_mounts() {
             host.nvml_folder.join(format!("libcuda.so.{VERSION}")),
         )
         .unwrap();
-        command("install -d -m 1777").arg(host.path("state")).ok();
+        host.open_ledger_to_all();
         // With no kernel module it loads, starts, and finds no device. As root it would make nodes in /dev.
         let mut selftest = as_user(&add_user("ann"), "/usr/bin/tfgpu");
         assert_fails(

@@ -8,7 +8,7 @@ const THIRD: &str = "--annotation tfgpu.fraction=1/3";
 /// A host whose ledger all users may write to, as the package leaves it.
 fn shared_host() -> Host {
     let host = Host::installed(1);
-    command("install -d -m 1777").arg(host.path("state")).ok();
+    host.open_ledger_to_all();
     host
 }
 

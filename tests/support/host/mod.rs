@@ -138,6 +138,11 @@ impl Host {
         self.folder.path().join(path)
     }
 
+    /// Creates the ledger as the package does, so that every user can write it.
+    pub fn open_ledger_to_all(&self) {
+        command("install -d -m 1777").arg(self.path("state")).ok();
+    }
+
     pub fn config_path(&self) -> &Path {
         &self.config
     }
