@@ -151,6 +151,11 @@ fn written(host: &Host) -> PathBuf {
     folders.next().unwrap().unwrap().path()
 }
 
+/// A name without suffixes such as `_v2` and `_ptsz`.
+fn stem(name: &str) -> &str {
+    name.split('_').next().unwrap()
+}
+
 /// A name that is missing could not be linked against.
 #[test]
 #[ignore = "needs NVIDIA's libraries"]
@@ -160,6 +165,11 @@ fn every_export_is_known_and_each_that_could_allocate_is_wrapped_or_explained() 
         &written(&capping_host(1)).join("libcuda.so.1"),
         "--defined-only",
     );
+    let is_listed = |name: &str| {
+        list.lines()
+            .any(|line| line.split(' ').next() == Some(name))
+    };
+    let wrappers: Vec<&String> = ours.iter().filter(|name| !is_listed(name)).collect();
     for release in DRIVERS {
         let mut names = symbols(&real_libcuda(release), "--defined-only");
         names.retain(|name| name.starts_with("cu") && !name.starts_with("cudbg"));
@@ -170,7 +180,9 @@ fn every_export_is_known_and_each_that_could_allocate_is_wrapped_or_explained() 
                 "{name} of {release} is not in names.txt"
             );
             let is_unexplained = list.lines().any(|line| line == name);
-            let could_allocate = name.contains("Alloc") || name.contains("Create");
+            let is_form_of_a_wrapper = wrappers.iter().any(|wrapper| stem(wrapper) == stem(&name));
+            let could_allocate =
+                name.contains("Alloc") || name.contains("Create") || is_form_of_a_wrapper;
             assert!(
                 !(could_allocate && is_unexplained),
                 "{name} needs a wrapper or a reason"
