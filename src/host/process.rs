@@ -1,8 +1,8 @@
 //! What `/proc` says about other processes.
 
-use super::files;
 use super::logging::OrLog;
 use super::users::{self, Identity};
+use super::{clock, files};
 use crate::model::lease::ProcessId;
 use crate::text::excerpt;
 use nix::errno::Errno;
@@ -47,7 +47,7 @@ impl From<procfs::process::Stat> for Stat {
             command: stat.comm,
             parent: stat.ppid.try_into().unwrap_or(0),
             group: stat.pgrp.try_into().unwrap_or(0),
-            start_time: stat.starttime,
+            start_time: clock::host_ticks(stat.starttime),
             state,
         }
     }

@@ -21,7 +21,7 @@ pub fn of(lease: &Lease, me: &Identity) -> Liveness {
         Sighting::Hidden => Liveness::Unseen,
         Sighting::Gone => after_exit(lease, followed.pid),
         // The PID now belongs to another process.
-        Sighting::Seen(stat) if stat.start_time != followed.start_time => Liveness::Dead,
+        Sighting::Seen(stat) if !followed.started_at(stat.start_time) => Liveness::Dead,
         Sighting::Seen(stat) => match stat.state {
             RunState::Running => Liveness::Running,
             RunState::Stopped => Liveness::Stopped,

@@ -136,6 +136,13 @@ pub struct ProcessId {
     pub start_time: u64,
 }
 
+impl ProcessId {
+    /// A time namespace can shift a start time by part of a tick, which rounds either way.
+    pub fn started_at(self, start_time: u64) -> bool {
+        self.start_time.abs_diff(start_time) <= 1
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Lease {
     pub version: u64,
