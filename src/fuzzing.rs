@@ -62,7 +62,7 @@ pub fn lease(input: &[u8]) {
     // It is judged from another PID namespace, so that no made-up PID is looked at.
     let mut me = Identity::current().clone();
     me.pid_namespace = !lease.pid_namespace;
-    assert_ne!(liveness::of(&lease, &me), Liveness::Running);
+    assert_ne!(liveness::of_process(&lease, &me), Liveness::Running);
 }
 
 pub fn spec(input: &[u8]) {

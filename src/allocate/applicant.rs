@@ -82,6 +82,7 @@ impl<'a> Applicant<'a> {
         };
         self.draft.follow(this_process);
         self.draft.job = true;
+        self.draft.locked = true;
         self.draft.state = state;
         Ok(self)
     }
@@ -111,6 +112,8 @@ impl<'a> Applicant<'a> {
         let mut chosen_earlier = container.assigned_gpus().map(<[_]>::to_vec);
         if let Some(earlier) = handed_over {
             chosen_earlier = Some(earlier.gpus.iter().map(|gpu| gpu.uuid.clone()).collect());
+            applicant.draft.id = earlier.id.clone();
+            applicant.draft.since = earlier.since;
             // Under Docker this process is root, but the room still counts against whoever queued.
             applicant.draft.uid = earlier.uid;
             applicant.draft.quota = earlier.quota;
@@ -153,18 +156,18 @@ impl<'a> Applicant<'a> {
             limit: placement.limit,
             confined,
             expires,
+            created: clock::unix_seconds(),
             ..self.draft.clone()
         }
     }
 
     /// Its record for the queue.
-    pub(super) fn waiter(&self) -> Result<Lease> {
-        Ok(Lease {
-            id: ledger::random_id()?,
+    pub(super) fn waiter(&self) -> Lease {
+        Lease {
             state: State::Waiting,
             request: self.request.waiter_record(),
             ..self.draft.clone()
-        })
+        }
     }
 
     /// Fails for a waiter whose record has been removed by `tfgpu release`.

@@ -54,11 +54,7 @@ fn try_serve(
 
 impl Allocator<'_> {
     /// Serves a spec that tfgpu has written itself, and that no engine will start.
-    pub fn start_own_container(
-        &self,
-        spec: &Value,
-        origin: Origin,
-    ) -> Result<(Spec, Reservation<'_>)> {
+    pub fn start_own_container(&self, spec: &Value, origin: Origin) -> Result<(Spec, Reservation)> {
         let input = spec.to_string().into_bytes();
         let container = GpuContainer::of(&input)?;
         let container =
@@ -71,7 +67,7 @@ impl Allocator<'_> {
         input: &[u8],
         container: &GpuContainer,
         origin: Origin,
-    ) -> Result<(Spec, Reservation<'_>)> {
+    ) -> Result<(Spec, Reservation)> {
         let mut spec = Spec::parse(input)?;
         spec.undo_edits();
         let name = name_of(container, &spec);

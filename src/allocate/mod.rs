@@ -4,6 +4,7 @@ mod applicant;
 pub mod bind;
 pub mod container;
 pub mod explain;
+mod keeper;
 pub mod release;
 mod reservation;
 mod wait;
@@ -17,9 +18,12 @@ use crate::host::config::Config;
 use crate::host::gpus::Scope;
 use crate::host::logging;
 use crate::host::users::Identity;
+use crate::ledger::Locked;
+use crate::ledger::job_lock::JobLock;
 use crate::ledger::reader::Reader;
+use crate::model::lease::Lease;
 use crate::model::state::HostState;
-use crate::placement::{Decision, Occupancy, Patience, Placement, decide};
+use crate::placement::{Decision, Occupancy, Patience, Placement, Standing, decide};
 use crate::workload::Edits;
 use std::thread;
 use std::time::Duration;
@@ -33,15 +37,15 @@ pub struct Allocator<'a> {
 }
 
 /// A lease that is in the ledger, with its files written.
-pub struct Started<'a> {
-    pub reservation: Reservation<'a>,
+pub struct Started {
+    pub reservation: Reservation,
     /// The caller applies these to a spec, or to a job's env.
     pub edits: Edits,
 }
 
 #[expect(clippy::large_enum_variant, reason = "it is never stored")]
-enum Attempt<'a> {
-    Started(Started<'a>),
+enum Attempt {
+    Started(Started),
     /// The applicant should try again later. This is the host as it was read.
     NotYet(HostState),
 }
@@ -57,7 +61,7 @@ impl<'a> Allocator<'a> {
     }
 
     /// Takes room now, or refuses.
-    pub fn start(&self, applicant: &Applicant) -> Result<Started<'_>> {
+    pub fn start(&self, applicant: &Applicant) -> Result<Started> {
         if let Attempt::Started(started) = self.attempt(applicant, Patience::Brief)? {
             return Ok(started);
         }
@@ -65,7 +69,7 @@ impl<'a> Allocator<'a> {
         self.last_attempt(applicant)
     }
 
-    fn last_attempt(&self, applicant: &Applicant) -> Result<Started<'_>> {
+    fn last_attempt(&self, applicant: &Applicant) -> Result<Started> {
         match self.attempt(applicant, Patience::Spent)? {
             Attempt::Started(started) => Ok(started),
             // `decide` never has an applicant wait whose patience is spent.
@@ -73,7 +77,7 @@ impl<'a> Allocator<'a> {
         }
     }
 
-    fn attempt(&self, applicant: &Applicant, patience: Patience) -> Result<Attempt<'_>> {
+    fn attempt(&self, applicant: &Applicant, patience: Patience) -> Result<Attempt> {
         // Read. All that is slow, or can fail for want of the driver, comes before the lock.
         let scope = Scope::decision(&applicant.request).making_nodes();
         let state = self.reader.read(scope)?;
@@ -97,8 +101,9 @@ impl<'a> Allocator<'a> {
 
         // Commit. From here on, a failure drops the reservation, which gives the room back.
         let lease = applicant.lease(&placement, facts.is_confined(), self.config());
-        lock.commit(&lease, applicant.standing.replaced())?;
-        let reservation = Reservation::new(&self.reader, &applicant.request, lease, placement);
+        let job_lock = commit(lock, &lease, &applicant.standing)?;
+        let mut reservation = Reservation::new(&self.reader, &applicant.request, lease, placement);
+        reservation.job_lock = job_lock;
 
         // Edits.
         let edits = facts.edits(&reservation, &self.reader)?;
@@ -107,6 +112,16 @@ impl<'a> Allocator<'a> {
             .write_folder(&reservation.lease.id, &edits.folder)?;
         Ok(Attempt::Started(Started { reservation, edits }))
     }
+}
+
+/// Writes the lease, and unlocks the ledger. A job that has not queued gets its lock now.
+fn commit(mut ledger: Locked, lease: &Lease, standing: &Standing) -> Result<Option<JobLock>> {
+    match standing {
+        Standing::Newcomer => return ledger.add(lease),
+        Standing::Queued(_) => ledger.write(lease)?,
+        Standing::HandedOver(_) => ledger.take_over(lease)?,
+    }
+    Ok(None)
 }
 
 /// Writes one line to syslog for each decision.

@@ -1,7 +1,10 @@
 //! A lease that this process has just taken.
 
+use super::keeper;
+use crate::error::{Context, Result};
 use crate::host::logging::OrLog;
 use crate::ledger::Ledger;
+use crate::ledger::job_lock::JobLock;
 use crate::ledger::reader::Reader;
 use crate::model::lease::Lease;
 use crate::model::request::Request;
@@ -11,17 +14,18 @@ use crate::workload::FrameworkLimits;
 use std::fmt;
 
 /// The lease ends when this is dropped, unless it is kept or this process becomes its workload.
-pub struct Reservation<'a> {
+pub struct Reservation {
     pub lease: Lease,
     pub gpus: Vec<GrantedGpu>,
     pub limits: FrameworkLimits,
-    ledger: &'a Ledger,
+    pub(super) job_lock: Option<JobLock>,
+    ledger: Ledger,
     is_kept: bool,
 }
 
-impl<'a> Reservation<'a> {
+impl Reservation {
     pub(super) fn new(
-        reader: &'a Reader,
+        reader: &Reader,
         request: &Request,
         lease: Lease,
         placement: Placement,
@@ -30,9 +34,21 @@ impl<'a> Reservation<'a> {
             lease,
             limits: FrameworkLimits::new(request, &placement, reader.config.context_reserve),
             gpus: placement.gpus,
-            ledger: &reader.ledger,
+            job_lock: None,
+            ledger: reader.ledger.clone(),
             is_kept: false,
         }
+    }
+
+    /// Makes a job's lease last through this process's exec, and for as long as the command's work does.
+    pub fn leave_to_command(&self) -> Result<()> {
+        // An engine could pass the descriptor on to a service of its own, which never ends.
+        if let Some(lock) = &self.job_lock
+            && !self.lease.awaits_handover()
+        {
+            lock.pass_on().context("pass the job's lock on")?;
+        }
+        keeper::start(&self.ledger, &self.lease)
     }
 
     /// Leaves the lease in the ledger for its workload.
@@ -41,7 +57,7 @@ impl<'a> Reservation<'a> {
     }
 }
 
-impl Drop for Reservation<'_> {
+impl Drop for Reservation {
     fn drop(&mut self) {
         if !self.is_kept {
             let id = &self.lease.id;
@@ -51,7 +67,7 @@ impl Drop for Reservation<'_> {
 }
 
 /// The line for syslog.
-impl fmt::Display for Reservation<'_> {
+impl fmt::Display for Reservation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Lease { id, uid, name, .. } = &self.lease;
         write!(f, "granted lease {id} to uid {uid} for {name}: ")?;

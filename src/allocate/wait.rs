@@ -27,23 +27,25 @@ impl Allocator<'_> {
         mut applicant: Applicant,
         limit: Duration,
         show: impl FnMut(usize),
-    ) -> Result<Started<'_>> {
+    ) -> Result<Started> {
         let state = match self.attempt(&applicant, Patience::MayQueue)? {
             Attempt::Started(started) => return Ok(started),
             Attempt::NotYet(state) => state,
         };
-        let waiter = applicant.waiter()?;
+        let waiter = applicant.waiter();
         let id = waiter.id.clone();
-        self.reader
+        let job_lock = self
+            .reader
             .ledger
             .lock(self.config().lock_timeout)?
-            .write(&waiter)?;
+            .add(&waiter)?;
         applicant.standing = Standing::Queued(waiter);
         debug!("waiting in the queue as {id}");
 
-        let outcome = self.wait_in_queue(&applicant, &id, state, limit, show);
-        if outcome.is_err() {
-            self.reader.ledger.end(&id).or_log("leave the queue");
+        let mut outcome = self.wait_in_queue(&applicant, &id, state, limit, show);
+        match &mut outcome {
+            Ok(started) => started.reservation.job_lock = job_lock,
+            Err(_) => drop(self.reader.ledger.end(&id).or_log("leave the queue")),
         }
         outcome
     }
@@ -55,7 +57,7 @@ impl Allocator<'_> {
         state: HostState,
         limit: Duration,
         mut show: impl FnMut(usize),
-    ) -> Result<Started<'_>> {
+    ) -> Result<Started> {
         let deadline = Instant::now() + limit;
         let mut pacer = Pacer::new(state);
         let mut shown = None;

@@ -1,5 +1,5 @@
 //! `tfgpu run` takes a lease and then becomes the command, so that nothing stands between the command
-//! and its terminal, signals or exit code. The lease ends with the process.
+//! and its terminal, signals or exit code. The lease ends with the last of its processes.
 
 use super::flags::RequestFlags;
 use super::output::Exit;
@@ -78,6 +78,7 @@ pub fn run(args: &Args, config: &Config) -> Result<Exit> {
     allocate::log_outcome(config, outcome.as_ref().map(|started| &started.reservation));
     let Started { reservation, edits } = outcome?;
 
+    reservation.leave_to_command()?;
     let Err(cause) = match engine {
         Some(engine) => programs::exec(&engine.handing_over(&request, &reservation.lease.id), None),
         None => programs::exec(&args.command, Some(&job_env(&edits.env))),
@@ -95,11 +96,7 @@ fn cannot_run(program: &Path, cause: Errno) -> Exit {
 }
 
 /// On a terminal, one line shows the position in the queue, and is erased when the wait ends.
-fn wait<'a>(
-    allocator: &'a Allocator,
-    applicant: Applicant,
-    limit: Duration,
-) -> Result<Started<'a>> {
+fn wait(allocator: &Allocator, applicant: Applicant, limit: Duration) -> Result<Started> {
     let mut was_shown = false;
     let outcome = allocator.wait(applicant, limit, |position| {
         replace_terminal_line(&format!(

@@ -3,19 +3,18 @@
 //! A thread would not do: one that is stuck in the kernel keeps its process from exiting or calling
 //! exec. The child also keeps NVML's descriptors, output and crashes away from the container.
 
+use super::background;
 use super::logging::OrLog;
 use crate::error::{Context, Result};
 use log::debug;
 use nix::errno::Errno;
-use nix::libc;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
-use nix::unistd::{ForkResult, Pid, dup2_stderr, dup2_stdin, dup2_stdout, fork};
+use nix::unistd::Pid;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use std::fs::File;
 use std::io::{self, BufRead, BufReader, PipeReader, PipeWriter, Write};
 use std::marker::PhantomData;
 use std::os::fd::AsFd;
@@ -47,20 +46,15 @@ impl<Message: Serialize + DeserializeOwned> Child<Message> {
     pub fn spawn(work: impl FnOnce(Sender<Message>)) -> Result<Self> {
         let doing = "start a process to read the NVIDIA driver";
         let (reader, writer) = io::pipe().context(doing)?;
-        // SAFETY: callers have no other thread that could hold a lock which the child needs, and the
-        // child ends in `_exit`.
-        match unsafe { fork() }.context(doing)? {
-            ForkResult::Parent { child } => Ok(Self {
-                pid: child,
-                pipe: BufReader::new(reader),
-                messages: PhantomData,
-            }),
-            ForkResult::Child => {
-                serve(&writer, work);
-                // SAFETY: ends the child without running the parent's exit handlers.
-                unsafe { libc::_exit(0) }
-            }
-        }
+        let pid = background::fork_child(|| {
+            serve(&writer, work);
+            0
+        });
+        Ok(Self {
+            pid: pid.context(doing)?,
+            pipe: BufReader::new(reader),
+            messages: PhantomData,
+        })
     }
 
     /// A message that has already come is returned even after the deadline.
@@ -119,19 +113,12 @@ fn serve<Message: Serialize>(pipe: &PipeWriter, work: impl FnOnce(Sender<Message
         return;
     };
     set_pdeathsig(Signal::SIGKILL).or_log("tie the child's life to its parent's");
-    // Engines wait for a hook's output to close, so a child that hangs must not keep it open.
-    close_standard_streams().or_log("close the child's standard streams");
+    // A child that hangs must not keep a hook's output open, which engines wait for, or a job's lock.
+    background::close_all_but(&[pipe.as_fd()]).or_log("close the child's descriptors");
     let pipe = Mutex::new(pipe);
     work(&|message| {
         send(&pipe, message).or_log("answer the parent");
     });
-}
-
-fn close_standard_streams() -> io::Result<()> {
-    let null = File::options().read(true).write(true).open("/dev/null")?;
-    dup2_stdin(&null)?;
-    dup2_stdout(&null)?;
-    Ok(dup2_stderr(&null)?)
 }
 
 /// Each message is one line of JSON.

@@ -1,16 +1,18 @@
 //! The machine: its settings, processes, GPUs and driver.
 
-pub mod cap_library;
-pub mod cgroups;
 // It forks.
 #[allow(unsafe_code)]
-mod child;
+pub mod background;
+pub mod cap_library;
+pub mod cgroups;
+pub mod child;
 pub mod clock;
 pub mod config;
 pub mod driver;
 pub mod files;
 pub mod gpus;
 pub mod hard_limit;
+pub mod job_processes;
 pub mod logging;
 pub mod namespace;
 pub mod notes;

@@ -6,14 +6,19 @@ use super::{clock, files};
 use crate::model::lease::ProcessId;
 use crate::text::excerpt;
 use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{kill, killpg};
 use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
 use nix::unistd::Pid;
 use procfs::process::{MountInfo, Process, Status};
 use procfs::{FromRead, ProcError};
+use rustix::process::{PidfdFlags, pidfd_open};
 use std::ffi::OsStr;
 use std::fmt;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
+use std::thread;
+use std::time::Duration;
 
 const MAX_MOUNT_TABLE_BYTES: u64 = 1 << 20;
 
@@ -69,7 +74,7 @@ fn checked_pid(pid: u32) -> Option<Pid> {
     }
 }
 
-fn open(pid: u32) -> Option<Process> {
+pub fn open(pid: u32) -> Option<Process> {
     Process::new(checked_pid(pid)?.as_raw()).or_log(format_args!("see process {pid}"))
 }
 
@@ -96,6 +101,26 @@ pub fn identify(pid: u32) -> Option<ProcessId> {
 
 pub fn has_ended(pid: u32) -> bool {
     stat(pid).is_none_or(|stat| stat.state == RunState::Ended)
+}
+
+/// Blocks until the process has ended.
+pub fn wait_for_end(pid: u32) {
+    const PAUSE: Duration = Duration::from_millis(100);
+    // Linux has pidfds from 5.3.
+    while poll_pidfd(pid).is_none() && !has_ended(pid) {
+        thread::sleep(PAUSE);
+    }
+}
+
+fn poll_pidfd(pid: u32) -> Option<i32> {
+    let pidfd = pidfd(pid)?;
+    let mut events = [PollFd::new(pidfd.as_fd(), PollFlags::POLLIN)];
+    poll(&mut events, PollTimeout::NONE).ok()
+}
+
+fn pidfd(pid: u32) -> Option<OwnedFd> {
+    let pid = rustix::process::Pid::from_raw(checked_pid(pid)?.as_raw())?;
+    pidfd_open(pid, PidfdFlags::empty()).ok()
 }
 
 /// Whether the process group may still have a member whose env sets `key` to `value`.
@@ -175,13 +200,13 @@ pub fn arguments(pid: u32) -> Option<Vec<String>> {
     arguments.or_log(format_args!("read the arguments of {pid}"))
 }
 
-/// The name of the process's real user, who started it even if the program is setuid.
-fn user(pid: u32) -> Option<String> {
+/// The host's ID for the process's real user, who started it even if the program is setuid.
+pub fn uid(pid: u32) -> Option<u32> {
     let doing = format_args!("read the user of {pid}");
     // The file has the command's name, which need not be UTF-8.
     let bytes = std::fs::read(format!("/proc/{pid}/status")).or_log(doing)?;
     let status = Status::from_read(String::from_utf8_lossy(&bytes).as_bytes()).or_log(doing)?;
-    Some(users::name(Identity::current().host_uid(status.ruid)?))
+    Identity::current().host_uid(status.ruid)
 }
 
 /// A process as messages name it. The fields are anyone's text.
@@ -207,7 +232,7 @@ impl fmt::Display for Description {
 pub fn describe(pid: u32) -> Description {
     Description {
         pid,
-        user: user(pid).unwrap_or_else(|| "another user".into()),
+        user: uid(pid).map_or_else(|| "another user".into(), users::name),
         command: command(pid).unwrap_or_else(|| "?".into()),
     }
 }

@@ -1,32 +1,48 @@
 //! Whether a lease's work is still going on.
 
+use super::Ledger;
+use super::job_lock::{JobLock, Part};
 use crate::host::clock;
 use crate::host::process::{self, RunState, Sighting};
 use crate::host::users::Identity;
 use crate::model::lease::{ID_VARIABLE, Lease};
 use crate::model::snapshot::Liveness;
+use log::debug;
+use nix::errno::Errno;
+use std::thread;
+use std::time::{Duration, Instant};
 
-/// Judges a lease by what the process `me` can see of its work.
-pub fn of(lease: &Lease, me: &Identity) -> Liveness {
-    if is_from_earlier_boot(lease, me) || has_expired(lease) {
-        return Liveness::Dead;
+/// How long a keeper may look for a job's remaining work, before the job is taken to be alive.
+const KEEPERS_TIME: Duration = Duration::from_millis(500);
+const PAUSE_FOR_KEEPER: Duration = Duration::from_micros(500);
+
+impl Ledger {
+    pub fn liveness(&self, lease: &Lease) -> Liveness {
+        if is_from_earlier_boot(lease, self.me) || has_expired(lease) {
+            return Liveness::Dead;
+        }
+        if lease.locked {
+            return self.by_lock(lease);
+        }
+        match of_process(lease, self.me) {
+            Liveness::Dead if has_work_in_its_group(lease) => Liveness::Running,
+            liveness => liveness,
+        }
     }
-    let Some(followed) = lease.process() else {
-        return Liveness::Unseen;
-    };
-    if lease.pid_namespace != me.pid_namespace {
-        return Liveness::Unseen;
-    }
-    match process::sight(followed.pid) {
-        Sighting::Hidden => Liveness::Unseen,
-        Sighting::Gone => after_exit(lease, followed.pid),
-        // The PID now belongs to another process.
-        Sighting::Seen(stat) if !followed.started_at(stat.start_time) => Liveness::Dead,
-        Sighting::Seen(stat) => match stat.state {
-            RunState::Running => Liveness::Running,
-            RunState::Stopped => Liveness::Stopped,
-            RunState::Ended => after_exit(lease, followed.pid),
-        },
+
+    /// The lock alone says whether the job is alive. Its first process only adds detail.
+    fn by_lock(&self, job: &Lease) -> Liveness {
+        let first = of_process(job, self.me);
+        let lock = self.inspect_job_lock(&job.id);
+        match lock.and_then(|lock| has_work(&lock, first)) {
+            Ok(true) if first == Liveness::Dead => Liveness::Running,
+            Ok(true) => first,
+            Ok(false) | Err(Errno::ENOENT) => Liveness::Dead,
+            Err(errno) => {
+                debug!("cannot test the lock of lease {}: {errno}", job.id);
+                Liveness::Unseen
+            }
+        }
     }
 }
 
@@ -41,10 +57,53 @@ fn has_expired(lease: &Lease) -> bool {
         .is_some_and(|end| clock::uptime_micros() >= end)
 }
 
-/// A job lasts as long as what it left running in the background.
-fn after_exit(lease: &Lease, pid: u32) -> Liveness {
-    if lease.job && process::group_has_env(pid, ID_VARIABLE, lease.id.as_str()) {
-        return Liveness::Running;
+/// What `me` can see of the process that the lease names.
+pub fn of_process(lease: &Lease, me: &Identity) -> Liveness {
+    let Some(followed) = lease.process() else {
+        return Liveness::Unseen;
+    };
+    if lease.pid_namespace != me.pid_namespace {
+        return Liveness::Unseen;
     }
-    Liveness::Dead
+    match process::sight(followed.pid) {
+        Sighting::Hidden => Liveness::Unseen,
+        Sighting::Gone => Liveness::Dead,
+        // The PID now belongs to another process.
+        Sighting::Seen(stat) if !followed.started_at(stat.start_time) => Liveness::Dead,
+        Sighting::Seen(stat) => match stat.state {
+            RunState::Running => Liveness::Running,
+            RunState::Stopped => Liveness::Stopped,
+            RunState::Ended => Liveness::Dead,
+        },
+    }
+}
+
+/// Waits for a keeper that is looking, so that `tfgpu run a; tfgpu run b` never finds `a` still there.
+fn has_work(lock: &JobLock, first: Liveness) -> nix::Result<bool> {
+    let start = Instant::now();
+    loop {
+        if lock.is_held(Part::Work)? {
+            return Ok(true);
+        }
+        if first != Liveness::Dead && lock.is_held(Part::FirstProcess)? {
+            return Ok(true);
+        }
+        if !lock.is_held(Part::Keeper)? {
+            return Ok(false);
+        }
+        if start.elapsed() >= KEEPERS_TIME {
+            return Ok(true);
+        }
+        thread::sleep(PAUSE_FOR_KEEPER);
+    }
+}
+
+/// A job of release 0.1.0 has no lock, and lasts as long as what it left in its process group.
+fn has_work_in_its_group(lease: &Lease) -> bool {
+    match lease.pid {
+        Some(leader) if lease.job && process::has_ended(leader) => {
+            process::group_has_env(leader, ID_VARIABLE, lease.id.as_str())
+        }
+        _ => false,
+    }
 }

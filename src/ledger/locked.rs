@@ -1,5 +1,6 @@
 //! The changes that may be made only under the ledger's lock.
 
+use super::job_lock::JobLock;
 use super::lock::Lock;
 use super::{FileKind, Ledger, random_id};
 use crate::error::Result;
@@ -18,7 +19,7 @@ use std::time::Duration;
 pub struct Locked<'a> {
     ledger: &'a Ledger,
     lock: Option<Lock>,
-    /// The leases whose directories are to go. That is slow, so it waits until the lock is free.
+    /// The leases whose other files are to go. That is slow, so it waits until the lock is free.
     ended: Vec<LeaseId>,
 }
 
@@ -46,27 +47,46 @@ impl Locked<'_> {
             }
         }
         for id in &scan.unfinished {
-            let path = self.ledger.path(id, FileKind::Unfinished);
-            fs::remove_file(&path).or_log(format_args!("remove {}", path.display()));
+            self.ledger.remove_file(id, FileKind::Unfinished);
         }
-        self.ended.extend(scan.orphaned_folders);
+        self.ended.extend(scan.orphans);
         Ok(scan.snapshot)
     }
 
-    /// Adds a lease with an empty directory, removes the record that it replaces, and unlocks.
-    pub fn commit(mut self, lease: &Lease, replaced: Option<&LeaseId>) -> Result<()> {
-        // The directory is made before the record reveals its ID, so no other user can make it first.
-        let folder = self.ledger.folder(&lease.id);
-        files::unmasked(|| DirBuilder::new().mode(PUBLIC_FOLDER).create(folder))
-            .map_err(|error| self.ledger.failure("write", &error))?;
-        if let Err(error) = self.write(lease) {
+    /// Adds a record under a new ID, with an empty directory. A job gets its lock too.
+    pub fn add(&mut self, lease: &Lease) -> Result<Option<JobLock>> {
+        // The other files are made before the record reveals their ID, so that no other user can
+        // make them first.
+        let outcome = self
+            .make_companions(lease)
+            .map_err(|error| self.ledger.failure("write", &error))
+            .and_then(|lock| self.write(lease).map(|()| lock));
+        if outcome.is_err() {
             self.ended.push(lease.id.clone());
-            return Err(error);
         }
-        match replaced {
-            Some(id) => self.remove(id),
-            None => Ok(()),
+        outcome
+    }
+
+    fn make_companions(&self, lease: &Lease) -> io::Result<Option<JobLock>> {
+        make_folder(&self.ledger.folder(&lease.id))?;
+        if !lease.locked {
+            return Ok(None);
         }
+        self.ledger.create_job_lock(&lease.id).map(Some)
+    }
+
+    /// Puts a container's lease in the place of the one that `tfgpu run` took for it, under the same ID.
+    pub fn take_over(&mut self, lease: &Lease) -> Result<()> {
+        // The old directory is empty, but it may be another user's, and root must never mount that.
+        let spare = random_id()?;
+        let fresh = self.ledger.folder(&spare);
+        self.ended.push(spare);
+        make_folder(&fresh)
+            .and_then(|()| fs::rename(&fresh, self.ledger.folder(&lease.id)))
+            .map_err(|error| self.ledger.failure("write", &error))?;
+        self.write(lease)?;
+        self.ledger.remove_file(&lease.id, FileKind::Lock);
+        Ok(())
     }
 
     /// Writes a record, or replaces it, in one step.
@@ -91,9 +111,13 @@ impl Drop for Locked<'_> {
     fn drop(&mut self) {
         self.lock = None;
         for id in &self.ended {
-            self.ledger.remove_folder(id);
+            self.ledger.remove_companions(id);
         }
     }
+}
+
+fn make_folder(path: &Path) -> io::Result<()> {
+    files::unmasked(|| DirBuilder::new().mode(PUBLIC_FOLDER).create(path))
 }
 
 fn write_new(path: &Path, lease: &Lease) -> io::Result<()> {

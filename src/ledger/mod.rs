@@ -4,6 +4,7 @@
 
 pub mod cordons;
 mod folder;
+pub mod job_lock;
 pub mod liveness;
 mod lock;
 mod locked;
@@ -21,6 +22,7 @@ use crate::host::files;
 use crate::host::logging::OrLog;
 use crate::host::users::Identity;
 use crate::model::lease::LeaseId;
+use nix::fcntl::OFlag;
 use std::fs::{self, DirBuilder};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
@@ -28,6 +30,11 @@ use std::path::{Path, PathBuf};
 
 const STICKY: u32 = 0o1000;
 pub const WRITABLE_BY_OTHERS: u32 = 0o022;
+/// How another user's file is opened. Anyone can put a link, a FIFO or a device in the ledger.
+const UNTRUSTED: OFlag = OFlag::O_NOFOLLOW
+    .union(OFlag::O_NONBLOCK)
+    .union(OFlag::O_NOCTTY)
+    .union(OFlag::O_CLOEXEC);
 
 /// The kinds of file that the ledger has for a lease. Each is named `ID.EXTENSION`.
 #[derive(Clone, Copy, PartialEq)]
@@ -37,16 +44,19 @@ enum FileKind {
     Folder,
     /// A record that is still being written.
     Unfinished,
+    /// A `JobLock`.
+    Lock,
 }
 
 impl FileKind {
-    const ALL: [Self; 3] = [Self::Record, Self::Folder, Self::Unfinished];
+    const ALL: [Self; 4] = [Self::Record, Self::Folder, Self::Unfinished, Self::Lock];
 
     fn extension(self) -> &'static str {
         match self {
             Self::Record => "lease",
             Self::Folder => "files",
             Self::Unfinished => "new",
+            Self::Lock => "lock",
         }
     }
 
@@ -64,6 +74,7 @@ impl FileKind {
     }
 }
 
+#[derive(Clone)]
 pub struct Ledger {
     dir: PathBuf,
     me: &'static Identity,
@@ -133,7 +144,7 @@ impl Ledger {
     /// Ends a lease. It takes no lock, so that nothing can keep a container from stopping.
     pub fn end(&self, id: &LeaseId) -> Result<()> {
         self.remove_record(id)?;
-        self.remove_folder(id);
+        self.remove_companions(id);
         Ok(())
     }
 
@@ -141,6 +152,17 @@ impl Ledger {
         files::remove_if_exists(&self.path(id, FileKind::Record))
             .map_err(|error| self.failure("write", &error))?;
         Ok(())
+    }
+
+    /// Removes the files that go with a record.
+    fn remove_companions(&self, id: &LeaseId) {
+        self.remove_file(id, FileKind::Lock);
+        self.remove_folder(id);
+    }
+
+    fn remove_file(&self, id: &LeaseId, kind: FileKind) {
+        let path = self.path(id, kind);
+        files::remove_if_exists(&path).or_log(format_args!("remove {}", path.display()));
     }
 
     /// Leaves another user's directory alone, because its owner could make it endless.

@@ -1,6 +1,6 @@
 //! Reads the ledger without trusting it.
 
-use super::{FileKind, Ledger, liveness};
+use super::{FileKind, Ledger, UNTRUSTED};
 use crate::error::Result;
 use crate::host::files;
 use crate::host::logging::OrLog;
@@ -9,7 +9,7 @@ use crate::model::record::{self, Record};
 use crate::model::snapshot::{Entry, Ignored, Liveness, Snapshot};
 use log::debug;
 use nix::errno::Errno;
-use nix::fcntl::{OFlag, open};
+use nix::fcntl::open;
 use nix::sys::stat::Mode;
 use std::collections::BTreeSet;
 use std::fs::{self, File, Metadata};
@@ -21,8 +21,8 @@ pub(super) struct Scan {
     pub snapshot: Snapshot,
     /// Records that are still being written. Under the lock, only a killed writer leaves one.
     pub unfinished: Vec<LeaseId>,
-    /// Directories that have no record. Under the lock, only a killed process leaves one.
-    pub orphaned_folders: Vec<LeaseId>,
+    /// The IDs that have other files but no record. Under the lock, no record is on its way for them.
+    pub orphans: BTreeSet<LeaseId>,
 }
 
 /// What is in the file that is named for a lease.
@@ -73,12 +73,14 @@ impl Ledger {
                 Some((id, FileKind::Record)) => {
                     records.insert(id);
                 }
-                Some((id, FileKind::Folder)) => scan.orphaned_folders.push(id),
+                Some((id, FileKind::Folder | FileKind::Lock)) => {
+                    scan.orphans.insert(id);
+                }
                 Some((id, FileKind::Unfinished)) => scan.unfinished.push(id),
                 None => {}
             }
         }
-        scan.orphaned_folders.retain(|id| !records.contains(id));
+        scan.orphans.retain(|id| !records.contains(id));
 
         let snapshot = &mut scan.snapshot;
         for id in records {
@@ -100,9 +102,7 @@ impl Ledger {
 
     /// An error is a fault of the host, and might hide a real lease. A fault of the file is `Damaged`.
     fn find(&self, id: &LeaseId, earlier: &Snapshot) -> io::Result<Found> {
-        // Anyone can put a link, a FIFO or a device here.
-        let flags = OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
-        let file = match open(&self.path(id, FileKind::Record), flags, Mode::empty()) {
+        let file = match open(&self.path(id, FileKind::Record), UNTRUSTED, Mode::empty()) {
             Ok(file) => File::from(file),
             Err(Errno::ENOENT) => return Ok(Found::Missing),
             Err(errno @ (Errno::EMFILE | Errno::ENFILE | Errno::ENOMEM | Errno::EIO)) => {
@@ -147,7 +147,7 @@ impl Ledger {
         }
         let liveness = match earlier.entry(&lease.id) {
             Some(known) if known.lease == lease => known.liveness,
-            _ => liveness::of(&lease, self.me),
+            _ => self.liveness(&lease),
         };
         Entry {
             liveness,

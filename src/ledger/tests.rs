@@ -44,7 +44,7 @@ fn a_lease_ends_with_its_process_its_boot_or_its_deadline() {
         let mut lease = own_lease();
         change(&mut lease);
         assert_eq!(
-            liveness::of(&lease, Identity::current()),
+            Ledger::at("/nowhere".as_ref()).liveness(&lease),
             expected,
             "{lease:?}"
         );
@@ -57,7 +57,7 @@ fn what_a_killed_writer_left_is_swept() {
     let ledger = Ledger::at(&parent.path().join("ledger"));
     ledger.prepare().unwrap();
     let lease = own_lease();
-    ledger.lock(TIMEOUT).unwrap().commit(&lease, None).unwrap();
+    ledger.lock(TIMEOUT).unwrap().add(&lease).unwrap();
     fs::create_dir_all(ledger.folder(&lease_id()).join("lib")).unwrap();
     fs::write(ledger.path(&lease_id(), FileKind::Unfinished), "{").unwrap();
 
@@ -119,7 +119,7 @@ proptest! {
         if let Record::Valid(lease) | Record::Unreadable { guess: lease, .. } =
             Record::parse(&lease_id(), text.as_bytes())
         {
-            prop_assert_ne!(liveness::of(&lease, Identity::current()), Liveness::Running);
+            prop_assert_ne!(Ledger::at("/nowhere".as_ref()).liveness(&lease), Liveness::Running);
         }
     }
 }

@@ -1,7 +1,9 @@
 //! Finds out from `/proc` whose each process on a GPU is.
 
-use super::FileKind;
+use super::{FileKind, liveness};
+use crate::host::job_processes;
 use crate::host::process::{self, RunState, Sighting, Stat};
+use crate::host::users::Identity;
 use crate::model::gpu::Gpu;
 use crate::model::lease::{Lease, State};
 use crate::model::snapshot::{Entry, Liveness, Snapshot};
@@ -53,7 +55,8 @@ fn owner(pid: u32, candidates: &[&Entry]) -> Owner {
     }
     let lease = by_ancestor(&stat, candidates)
         .or_else(|| by_process_group(&stat, candidates))
-        .or_else(|| by_mount(pid, candidates));
+        .or_else(|| by_mount(pid, candidates))
+        .or_else(|| by_env(pid, &stat, candidates));
     match lease {
         Some(lease) => Owner::Lease(lease.id.clone()),
         None => Owner::Outsider,
@@ -104,6 +107,26 @@ fn by_mount<'a>(pid: u32, candidates: &[&'a Entry]) -> Option<&'a Lease> {
     }
     let source = process::mounted_at(pid, MOUNT_POINT)?;
     leases(candidates).find(|lease| source.ends_with(FileKind::Folder.file_name(&lease.id)))
+}
+
+/// Finds the job that left a process running in the background.
+fn by_env<'a>(pid: u32, stat: &Stat, candidates: &[&'a Entry]) -> Option<&'a Lease> {
+    let earlier_jobs = leases(candidates).filter(|lease| {
+        lease.locked
+            && lease
+                .start_time
+                .is_some_and(|start| start <= stat.start_time)
+    });
+    let mut earlier_jobs = earlier_jobs.peekable();
+    earlier_jobs.peek()?;
+    let me = Identity::current();
+    let owner = process::uid(pid)?;
+    if me.is_root() || me.uid() == owner {
+        return earlier_jobs.find(|job| job_processes::has_env(pid, job));
+    }
+    // Other users cannot read the env. A job that lives on without its first process has left
+    // something running, and its owner's process on its GPU is taken to be that.
+    earlier_jobs.find(|job| job.uid == owner && liveness::of_process(job, me) == Liveness::Dead)
 }
 
 fn leases<'a>(entries: &[&'a Entry]) -> impl Iterator<Item = &'a Lease> {

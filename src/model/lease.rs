@@ -5,6 +5,7 @@ use super::units::Bytes;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::fmt;
+use std::ops::Not;
 
 /// A record that the released program cannot read needs the next version. A new value of `state` or
 /// `limit` is such a change: that program would ignore the record, and give its GPUs away.
@@ -175,6 +176,9 @@ pub struct Lease {
     pub quota: Option<f64>,
     /// The runtime's `--root`. A container's ID is unique only within it.
     pub runtime_root: Option<String>,
+    /// Whether it ends with the locks on its lock file, and not with its process.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub locked: bool,
 }
 
 impl Lease {

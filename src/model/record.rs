@@ -77,6 +77,7 @@ fn guess(id: &LeaseId, bytes: &[u8]) -> Option<Lease> {
     lease.name = "(unreadable)".into();
     lease.expires = record["expires"].as_u64();
     lease.job = record["job"] == true;
+    lease.locked = record["locked"] == true;
     if version < VERSION || record["id"] != id.as_str() || !can_end(&lease) {
         return None;
     }

@@ -17,7 +17,7 @@ mod terminal;
 mod version;
 
 pub use driver::{Layout, OUTSIDER, QUARTER_MIB, Scenario};
-pub use host::{FILES_PER_LEASE, Host};
+pub use host::{FILES_PER_JOB, FILES_PER_LEASE, Host};
 pub use process::{Background, Outcome, Run, command, sleeper, until};
 pub use quirk::{Fabric, Quirk, Recovery, cuda, nvml};
 pub use terminal::Terminal;

@@ -72,12 +72,12 @@ impl<'a> Bench<'a> {
     }
 
     /// A lease like that of `tfgpu run`. What this process starts counts as its work.
-    pub fn lease(&self) -> Result<TestLease<'_>> {
+    pub fn lease(&self) -> Result<TestLease> {
         take(&self.allocator, self.annotations())
     }
 
     /// The same, but the Python loader tells no framework of its share.
-    pub fn lease_without_loader(&self) -> Result<TestLease<'_>> {
+    pub fn lease_without_loader(&self) -> Result<TestLease> {
         let mut annotations = self.annotations();
         annotations.push(("tfgpu.autoload", "false".into()));
         take(&self.allocator, annotations)
@@ -97,9 +97,9 @@ impl<'a> Bench<'a> {
 }
 
 /// A share of one GPU. It ends when it is dropped, or with this process.
-pub struct TestLease<'a>(Started<'a>);
+pub struct TestLease(Started);
 
-impl TestLease<'_> {
+impl TestLease {
     pub fn record(&self) -> &Lease {
         &self.0.reservation.lease
     }
@@ -154,7 +154,7 @@ fn annotations(share: Bytes, devices: &str) -> Annotations {
     ]
 }
 
-fn take<'a>(allocator: &'a Allocator, annotations: Annotations) -> Result<TestLease<'a>> {
+fn take(allocator: &Allocator, annotations: Annotations) -> Result<TestLease> {
     let config = allocator.config();
     let request = Request::from_annotations(annotations)?;
     let request = request.ok_or_else(|| Error::host("the self-test's request asks for nothing"))?;

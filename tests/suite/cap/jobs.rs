@@ -311,7 +311,7 @@ fn the_next_start_sweeps_an_ended_capped_job_away() {
     let host = capping_host(1);
     client_job(&host, SHARE, "gpu=0").ok();
     host.tfgpu("run --count 1 true").ok();
-    assert_eq!(host.ledger_files(), FILES_PER_LEASE);
+    assert_eq!(host.ledger_files(), FILES_PER_JOB);
     // Its directory had links to NVIDIA's libraries, which must not have been followed.
     assert!(fs::exists(host.nvml_folder.join("libcuda.so.1")).unwrap());
 }

@@ -2,7 +2,7 @@
 
 use crate::support::*;
 use nix::sys::signal::Signal;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::os::unix::process::ExitStatusExt;
 
 #[test]
 fn a_job_gets_the_env_and_files_with_uuids() {
@@ -66,10 +66,12 @@ fn inheritance(host: &Host, prefix: &str) -> String {
 }
 
 #[test]
-fn a_job_runs_as_if_tfgpu_were_not_there() {
+fn a_job_runs_as_if_tfgpu_were_not_there_but_for_its_locks_descriptor() {
+    const LOCK: &str = "\n500\n";
     let host = Host::new(1);
     let under_tfgpu = inheritance(&host, &format!("{TFGPU} run --fraction 0.25 --"));
-    assert_eq!(under_tfgpu, inheritance(&host, ""));
+    assert_has(&under_tfgpu, LOCK);
+    assert_eq!(under_tfgpu.replace(LOCK, "\n"), inheritance(&host, ""));
 }
 
 #[test]
@@ -109,20 +111,6 @@ fn jobs_and_containers_draw_on_the_same_room() {
     );
     drop(job);
     host.grant("fraction=0.5");
-}
-
-#[test]
-fn a_lease_lasts_while_what_the_job_left_running_does() {
-    let host = Host::new(1);
-    let left = host
-        .tfgpu("run sh -c")
-        .arg("sleep 600 & echo $!")
-        .process_group(0)
-        .ok();
-    let held = host.leases().len();
-    command(&format!("kill {left}")).ok();
-    assert_eq!(held, 1);
-    until("it ends", || host.leases().is_empty());
 }
 
 #[test]

@@ -19,7 +19,7 @@ fn a_released_waiter_gives_up() {
         &waiter.finish().exits(exit::NO_ROOM),
         "place in the queue was released",
     );
-    assert_eq!(host.ledger_files(), FILES_PER_LEASE);
+    assert_eq!(host.ledger_files(), FILES_PER_JOB);
 }
 
 #[test]

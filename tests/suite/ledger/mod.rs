@@ -1,5 +1,6 @@
 //! The ledger: leases, the queue, and sharing it among users.
 
+mod job_lifetime;
 mod leases;
 mod queue;
 mod stress;

@@ -153,7 +153,7 @@ fn a_waiter_gives_up_at_its_deadline_and_no_waiters_record_stays() {
         .run()
         .exits(exit::NO_ROOM);
     assert_has(&said, "tfgpu: gave up after 200ms: no room");
-    assert_eq!(host.ledger_files(), FILES_PER_LEASE);
+    assert_eq!(host.ledger_files(), FILES_PER_JOB);
 }
 
 #[test]

@@ -51,6 +51,10 @@ fn the_released_program_counts_a_capped_lease_and_sweeps_it_when_it_ends() {
         host.ask("fraction=0.26").exits(exit::NO_ROOM);
         drop(job);
         host.grant("count=1");
+
+        // The released program does not know the job's lock file, and leaves it to the new one.
+        Version::New.install();
+        host.ask("count=1").exits(exit::NO_ROOM);
         assert_eq!(host.ledger_files(), FILES_PER_LEASE);
     });
 }

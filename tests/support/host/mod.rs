@@ -15,6 +15,8 @@ use std::path::{Path, PathBuf};
 pub const MAJOR: u64 = 120;
 /// A lease is a record in the ledger, and a directory of files for its workload.
 pub const FILES_PER_LEASE: usize = 2;
+/// A job has its lock's file too.
+pub const FILES_PER_JOB: usize = FILES_PER_LEASE + 1;
 
 pub struct Host {
     folder: tempfile::TempDir,

@@ -1,0 +1,128 @@
+//! The file whose locks say that a job, or its place in the queue, is alive.
+//!
+//! These are locks of an open file, so they last until the last process that has inherited the
+//! descriptor has ended. Any user can test one from any namespace, in constant time. Only the file's
+//! owner can open it for writing, and so nobody else can take one.
+
+use super::{FileKind, Ledger, UNTRUSTED};
+use crate::error::Result;
+use crate::host::files::{self, PUBLIC_FILE};
+use crate::model::lease::LeaseId;
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, FdFlag, fcntl, open};
+use nix::libc::{self, c_int, c_short};
+use nix::sys::stat::Mode;
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::OpenOptionsExt;
+
+/// Shell scripts take descriptors 3 to 9 for themselves, and often 200.
+const INHERITED_DESCRIPTOR: c_int = 500;
+
+/// Each is one byte of the file.
+#[derive(Clone, Copy)]
+pub enum Part {
+    /// Held through the descriptor that the job inherits, and by the keeper for processes that have closed it.
+    Work,
+    /// Held by the keeper while the job's first process runs.
+    FirstProcess,
+    /// Held by the keeper for all its life. Held alone, it means that the keeper is looking for work.
+    Keeper,
+}
+
+impl Part {
+    fn lock(self, kind: c_int) -> libc::flock {
+        let byte = match self {
+            Self::Work => 0,
+            Self::FirstProcess => 1,
+            Self::Keeper => 2,
+        };
+        libc::flock {
+            l_type: c_short::try_from(kind).unwrap_or_default(),
+            l_whence: 0,
+            l_start: byte,
+            l_len: 1,
+            l_pid: 0,
+        }
+    }
+}
+
+/// One opening of the file. Its locks go when it and all its copies are closed.
+pub struct JobLock(File);
+
+impl Ledger {
+    /// Creates the file, with `Part::Work` held.
+    pub(super) fn create_job_lock(&self, id: &LeaseId) -> io::Result<JobLock> {
+        let mut options = File::options();
+        options
+            .read(true)
+            .write(true)
+            .create_new(true)
+            .mode(PUBLIC_FILE);
+        let file = files::unmasked(|| options.open(self.path(id, FileKind::Lock)))?;
+        // The copy cannot have the number of a standard stream that the caller has closed.
+        let lock = JobLock(file.try_clone()?);
+        lock.hold(Part::Work)?;
+        Ok(lock)
+    }
+
+    /// Opens this user's own file again, with the parts held that a keeper starts with.
+    pub fn keepers_lock(&self, id: &LeaseId) -> Result<JobLock> {
+        let reopen = || {
+            let path = self.path(id, FileKind::Lock);
+            let file = File::options().read(true).write(true).open(path)?;
+            let lock = JobLock(file.try_clone()?);
+            lock.hold(Part::FirstProcess)?;
+            lock.hold(Part::Keeper)?;
+            Ok(lock)
+        };
+        reopen().map_err(|error| self.failure("write", &error))
+    }
+
+    /// Opens anyone's file, to test its locks.
+    pub(super) fn inspect_job_lock(&self, id: &LeaseId) -> nix::Result<JobLock> {
+        let file = open(&self.path(id, FileKind::Lock), UNTRUSTED, Mode::empty())?;
+        Ok(JobLock(file.into()))
+    }
+}
+
+impl JobLock {
+    pub fn hold(&self, part: Part) -> nix::Result<()> {
+        fcntl(&self.0, FcntlArg::F_OFD_SETLK(&part.lock(libc::F_WRLCK))).map(drop)
+    }
+
+    pub fn release(&self, part: Part) -> nix::Result<()> {
+        fcntl(&self.0, FcntlArg::F_OFD_SETLK(&part.lock(libc::F_UNLCK))).map(drop)
+    }
+
+    /// Whether another opening of the file holds the part.
+    pub fn is_held(&self, part: Part) -> nix::Result<bool> {
+        let mut lock = part.lock(libc::F_RDLCK);
+        fcntl(&self.0, FcntlArg::F_OFD_GETLK(&mut lock))?;
+        Ok(c_int::from(lock.l_type) != libc::F_UNLCK)
+    }
+
+    pub fn wait_until_free(&self, part: Part) -> nix::Result<()> {
+        let shared = part.lock(libc::F_RDLCK);
+        loop {
+            match fcntl(&self.0, FcntlArg::F_OFD_SETLKW(&shared)) {
+                Err(Errno::EINTR) => {}
+                outcome => return outcome.and_then(|_| self.release(part)),
+            }
+        }
+    }
+
+    /// Lets the program that this process becomes, and all that it starts, inherit the lock.
+    pub fn pass_on(&self) -> nix::Result<c_int> {
+        // A low limit on open files may not reach that number.
+        fcntl(&self.0, FcntlArg::F_DUPFD(INHERITED_DESCRIPTOR))
+            .or_else(|_| fcntl(&self.0, FcntlArg::F_SETFD(FdFlag::empty())))
+    }
+}
+
+impl AsFd for JobLock {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

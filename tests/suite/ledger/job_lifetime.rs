@@ -1,0 +1,181 @@
+//! A job's lease lasts exactly as long as its work, and everyone is given the same answer.
+
+use crate::support::engines::{add_user, as_user, isolated};
+use crate::support::*;
+use nix::unistd::User;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+/// Prints its PID, and then stays until its directory is removed or has the file `done`.
+const WORK: &str = "#!/bin/sh
+echo $$
+while [ -e \"$0\" ] && [ ! -e done ]; do sleep 0.05; done
+";
+/// Closes the descriptor of the job's lock, as a daemon or Python's `subprocess` does.
+const CLOSE_LOCK: &str = "exec 500>&-";
+
+/// Runs `script` as a job on the host's one GPU. It must leave `./work` running, and exit.
+#[track_caller]
+fn assert_lease_lasts_with_work(script: &str) {
+    let mut host = Host::new(1);
+    write_program(host.path("work"), WORK);
+    let mut job = host.tfgpu("run --fraction 0.75 bash -c");
+    let mut job = job.arg(script).current_dir(host.path("")).start("");
+    let work: u32 = job.wait_for_output().trim().parse().unwrap();
+    until("the first process has ended", || !job.is_running());
+
+    // A start sweeps whatever has ended.
+    host.ask("fraction=0.5").exits(exit::NO_ROOM);
+    let id = host.leases()[0]["id"].as_str().unwrap().to_owned();
+    assert!(host.path(&format!("state/{id}.files/config.pb")).exists());
+    host.set_processes(0, &[(work, 1000)]);
+    assert_eq!(host.leases()[0]["gpus"][0]["used_bytes"], 1000 * MIB);
+
+    write(host.path("done"), "");
+    until("the lease ends", || host.leases().is_empty());
+}
+
+#[test]
+fn a_lease_lasts_while_a_program_under_nohup_does() {
+    // With job control, as in an interactive shell, the program has a process group of its own.
+    assert_lease_lasts_with_work("set -m; nohup ./work &");
+}
+
+#[test]
+fn a_lease_lasts_while_a_program_under_setsid_does() {
+    assert_lease_lasts_with_work("exec setsid --fork ./work");
+}
+
+#[test]
+fn a_lease_lasts_while_a_daemon_that_has_closed_its_descriptors_does() {
+    assert_lease_lasts_with_work(&format!("{CLOSE_LOCK}; (setsid --fork ./work &)"));
+}
+
+#[test]
+fn a_lease_passes_from_one_daemon_to_the_next() {
+    let first = "sleep 0.3; setsid --fork ./work";
+    assert_lease_lasts_with_work(&format!("{CLOSE_LOCK}; setsid --fork sh -c '{first}'"));
+}
+
+#[test]
+fn a_lease_lasts_while_a_first_process_that_has_closed_its_descriptors_and_env_does() {
+    let host = Host::new(1);
+    let mut job = host.tfgpu("run bash -c");
+    let script = format!("{CLOSE_LOCK}; exec env -i sh -c 'echo; exec sleep 600'");
+    let job = job.arg(script).start("");
+    job.wait_for_output();
+    host.ask("count=1").exits(exit::NO_ROOM);
+    drop(job);
+    host.grant("count=1");
+}
+
+#[test]
+fn the_room_is_free_as_soon_as_a_job_has_exited() {
+    let host = Host::new(1);
+    let script = format!(
+        "for _ in $(seq 20); do {TFGPU} run true && {TFGPU} run bash -c '{CLOSE_LOCK}' || exit; done"
+    );
+    host.program("sh", "-c").arg(script).ok();
+}
+
+#[test]
+fn a_jobs_keeper_holds_no_pipe_open_and_ends_with_the_job() {
+    let host = Host::new(1);
+    write_program(host.path("work"), WORK);
+    let script = format!("{TFGPU} run sh -c './work >/dev/null &' | cat");
+    let mut pipeline = host.program("sh", "-c");
+    pipeline.arg(script).current_dir(host.path("")).ok();
+
+    let id = host.leases()[0]["id"].as_str().unwrap().to_owned();
+    let lock = host.path(&format!("state/{id}.lock"));
+    let is_open = || {
+        let mut find = command("sh -c");
+        let found = find.arg("find /proc/[0-9]*/fd -lname $0").arg(&lock).run();
+        !found.stdout.is_empty()
+    };
+    assert!(is_open());
+    write(host.path("done"), "");
+    until("no process has the lock's file open", || !is_open());
+}
+
+fn status_of(command: &mut Command) -> serde_json::Value {
+    json(&command.words("status --json").ok())
+}
+
+fn tfgpu_as(user: &User) -> Command {
+    as_user(user, "/usr/bin/tfgpu")
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_rest_of_a_pipeline_holds_no_gpu_in_anyones_eyes() {
+    isolated(|| {
+        let host = Host::installed(1);
+        host.open_ledger_to_all();
+        let mut first = as_user(&add_user("ann"), "/usr/bin/tfgpu");
+        let mut first = first.words("run true").process_group(0).spawn().unwrap();
+        let group = first.id().cast_signed();
+        let _rest = command("sleep 600").process_group(group).start("");
+        assert!(first.wait().unwrap().success());
+        tfgpu_as(&add_user("bob")).words("run true").ok();
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn another_user_sees_a_daemons_lease_and_its_memory() {
+    isolated(|| {
+        let mut host = Host::installed(1);
+        host.open_ledger_to_all();
+        let script = format!("{CLOSE_LOCK}; sleep 600 & echo $!");
+        let mut job = tfgpu_as(&add_user("ann"));
+        let daemon = job.words("run --fraction 0.5 bash -c").arg(script).ok();
+        host.set_processes(0, &[(daemon.trim().parse().unwrap(), 1000)]);
+
+        let status = status_of(&mut tfgpu_as(&add_user("bob")));
+        assert_eq!(status["leases"][0]["gpus"][0]["used_bytes"], 1000 * MIB);
+        assert_eq!(status["gpus"][0]["outside_bytes"], 0);
+    });
+}
+
+const NAMESPACES: [&str; 4] = [
+    "-Urpf --mount-proc --kill-child",
+    "-Urpf --kill-child",
+    "-UrTf --boottime 100000 --kill-child",
+    "-UrTf --boottime -1 --kill-child",
+];
+
+#[test]
+#[ignore = "needs root"]
+fn a_job_in_a_namespace_holds_its_gpu_for_just_as_long_as_it_runs() {
+    isolated(|| {
+        let host = Host::installed(1);
+        for flags in NAMESPACES {
+            let mut job = command(&format!("unshare {flags} tfgpu run sh -c"));
+            let job = job.arg("echo; exec sleep 600").start("");
+            job.wait_for_output();
+            host.tfgpu("run true").run().exits(exit::NO_ROOM);
+            drop(job);
+            until("the lease ends", || host.leases().is_empty());
+
+            command(&format!("unshare {flags} tfgpu run true")).ok();
+            host.tfgpu("run true").ok();
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_start_in_a_namespace_sweeps_no_live_lease() {
+    isolated(|| {
+        let host = Host::installed(3);
+        let _job = host.job("");
+        let _container = host.start("count=1");
+        host.grant("count=1");
+        for flags in NAMESPACES {
+            let mut start = command(&format!("unshare {flags} tfgpu run true"));
+            start.run().exits(exit::NO_ROOM);
+            assert_eq!(host.leases().len(), 3, "{flags}");
+        }
+    });
+}
