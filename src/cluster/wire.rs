@@ -21,6 +21,8 @@ pub struct WireRules {
     context_reserve: Bytes,
     #[serde(default, skip_serializing_if = "Not::not")]
     require_cap: bool,
+    #[serde(default, skip_serializing_if = "is_zero")]
+    keep_whole: usize,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -80,6 +82,10 @@ pub struct WireLink {
     distance: u8,
 }
 
+fn is_zero(number: &usize) -> bool {
+    *number == 0
+}
+
 impl Default for WireRules {
     fn default() -> Self {
         Rules::default().into()
@@ -94,6 +100,7 @@ impl From<Rules> for WireRules {
             idle_below: rules.idle_below,
             context_reserve: rules.context_reserve.least(),
             require_cap: rules.require_cap,
+            keep_whole: rules.keep_whole,
         }
     }
 }
@@ -106,6 +113,7 @@ impl From<WireRules> for Rules {
             idle_below: wire.idle_below,
             context_reserve: ContextReserve::Fixed(wire.context_reserve),
             require_cap: wire.require_cap,
+            keep_whole: wire.keep_whole,
         }
     }
 }

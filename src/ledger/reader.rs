@@ -32,16 +32,20 @@ impl<'a> Reader<'a> {
 
     /// Reads the whole state. It takes no lock, and changes no lease.
     pub fn read(&self, scope: Scope) -> Result<HostState> {
+        let every_gpu = Scope {
+            devices: &[],
+            ..scope
+        };
+        // Whether a GPU is among the last idle ones depends on all the others.
+        if self.config.keep_whole > 0 {
+            return with_ledger(self.config, self.inventory(every_gpu)?);
+        }
         let state = with_ledger(self.config, self.inventory(scope)?)?;
         let has_every_gpu = state.inventory.gpus.len() >= state.inventory.count;
         if has_every_gpu || state.snapshot.waiters().next().is_none() {
             return Ok(state);
         }
         // What the waiters leave over depends on the GPUs that this request does not name, too.
-        let every_gpu = Scope {
-            devices: &[],
-            ..scope
-        };
         with_ledger(self.config, self.inventory(every_gpu)?)
     }
 

@@ -16,6 +16,8 @@ pub struct Rules {
     pub context_reserve: ContextReserve,
     /// Whether a share may go only where it can be enforced.
     pub require_cap: bool,
+    /// How many idle GPUs a share opens only if no shared GPU fits.
+    pub keep_whole: usize,
 }
 
 impl Default for Rules {
@@ -26,6 +28,7 @@ impl Default for Rules {
             idle_below: Bytes::mib(256),
             context_reserve: ContextReserve::Auto,
             require_cap: false,
+            keep_whole: 0,
         }
     }
 }

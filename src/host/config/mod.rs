@@ -22,13 +22,14 @@ const PATH_VARIABLE: &str = "TFGPU_CONFIG";
 const MAX_BYTES: u64 = 1 << 20;
 
 /// In the order of `docs/configuration.md`.
-pub const KEYS: [&str; 16] = [
+pub const KEYS: [&str; 17] = [
     "state_dir",
     "data_dir",
     "driver_root",
     "cgroup_root",
     "runtime",
     "policy",
+    "keep_whole",
     "min_free",
     "idle_below",
     "context_reserve",
@@ -49,6 +50,7 @@ pub struct Config {
     pub cgroup_root: PathBuf,
     pub runtime: Option<PathBuf>,
     pub policy: Policy,
+    pub keep_whole: usize,
     pub min_free: Bytes,
     pub idle_below: Bytes,
     pub context_reserve: ContextReserve,
@@ -73,6 +75,7 @@ impl Default for Config {
             cgroup_root: cgroups::DEFAULT_ROOT.into(),
             runtime: None,
             policy: rules.policy,
+            keep_whole: rules.keep_whole,
             min_free: rules.min_free,
             idle_below: rules.idle_below,
             context_reserve: rules.context_reserve,
@@ -122,6 +125,7 @@ impl Config {
     pub fn rules(&self) -> Rules {
         Rules {
             policy: self.policy,
+            keep_whole: self.keep_whole,
             min_free: self.min_free,
             idle_below: self.idle_below,
             context_reserve: self.context_reserve,

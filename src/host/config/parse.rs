@@ -124,6 +124,7 @@ fn set(config: &mut Config, key: &str, value: &str) -> Result<(), Rejection> {
         "cgroup_root" => config.cgroup_root = absolute_path(value)?,
         "runtime" => config.runtime = Some(runtime(value)?),
         "policy" => config.policy = Policy::parse(value)?,
+        "keep_whole" => config.keep_whole = whole_number(value)?,
         "min_free" => config.min_free = Bytes::parse(value)?,
         "idle_below" => config.idle_below = Bytes::parse(value)?,
         "context_reserve" => config.context_reserve = ContextReserve::parse(value)?,
@@ -148,6 +149,11 @@ fn set_quota(config: &mut Config, path: &[&str], value: &str) -> Result<(), Reje
         _ => return Err(Rejection::UnknownKey),
     }
     Ok(())
+}
+
+fn whole_number(text: &str) -> Parsed<usize> {
+    text.parse()
+        .map_err(|_| Invalid::new("is not a whole number", "write it like 0 or 2"))
 }
 
 fn absolute_path(text: &str) -> Parsed<PathBuf> {

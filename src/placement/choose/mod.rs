@@ -32,6 +32,9 @@ pub fn choose(
     }
     let policy = request.policy.unwrap_or(rules.policy);
     fitting.sort_by(|a, b| rank(&cards[*a], &cards[*b], policy, rules));
+    if !request.is_whole() && rules.keep_whole > 0 {
+        spare_idle_cards(&mut fitting, request.count, cards, rules);
+    }
 
     let ranked_indices: Vec<u32> = fitting.iter().map(|at| cards[*at].gpu.index).collect();
     let ranks = topology::closest(&ranked_indices, request.count, links);
@@ -45,6 +48,25 @@ fn prefer(fitting: &mut Vec<usize>, count: usize, is_better: impl Fn(usize) -> b
     if fitting.iter().filter(|at| is_better(**at)).count() >= count {
         fitting.retain(|at| is_better(*at));
     }
+}
+
+/// Drops the worst idle cards from `ranked`, so that `keep_whole` stay idle, but leaves `count` cards.
+fn spare_idle_cards(ranked: &mut Vec<usize>, count: usize, cards: &[Card], rules: &Rules) {
+    let whole = Request::default();
+    let is_idle = |card: &Card| judge(&whole, card, rules) == Verdict::Fits;
+    let idle_on_host = cards.iter().filter(|card| is_idle(card)).count();
+    let shared_that_fit = ranked.iter().filter(|at| !is_idle(&cards[**at])).count();
+    let surplus = idle_on_host.saturating_sub(rules.keep_whole);
+    let may_open = surplus.max(count.saturating_sub(shared_that_fit));
+
+    let mut idle_seen = 0;
+    ranked.retain(|at| {
+        if !is_idle(&cards[*at]) {
+            return true;
+        }
+        idle_seen += 1;
+        idle_seen <= may_open
+    });
 }
 
 /// The better card comes first.

@@ -36,6 +36,29 @@ fn equal_parts_fill_a_card_exactly() {
 }
 
 #[test]
+fn a_share_opens_one_of_the_last_idle_gpus_only_if_no_shared_one_fits() {
+    let rules = Rules {
+        keep_whole: 2,
+        ..Rules::default()
+    };
+    let mut cards = cards(&[16_000; 4]);
+    for (text, expected) in [
+        ("fraction=0.25", vec![0]),
+        ("fraction=0.25", vec![1]),
+        ("fraction=0.25", vec![0]),
+        ("fraction=0.25 count=3", vec![0, 1, 2]),
+        ("fraction=0.5", vec![2]),
+        ("fraction=0.75", vec![3]),
+    ] {
+        let chosen = choose(&request(text), &cards, &[], &rules).unwrap();
+        assert_eq!(chosen, expected, "{text}");
+        for at in chosen {
+            cards[at].claim(&request(text), None);
+        }
+    }
+}
+
+#[test]
 fn policy_comes_before_utilisation_and_that_before_index() {
     let mut cards = cards(&[16_000; 4]);
     use_outside(&mut cards[0], 8000);

@@ -70,6 +70,15 @@ fn later_requests_may_use_gpus_that_the_waiter_could_not() {
 }
 
 #[test]
+fn small_jobs_leave_as_many_whole_gpus_as_the_config_says() {
+    let host = Host::new(8);
+    host.configure("keep_whole = 2");
+    let _small: Vec<_> = (0..8).map(|_| host.job("--memory 2GiB")).collect();
+    assert_eq!(host.status()["whole_gpus"], 2);
+    assert_eq!(host.chosen("memory=2GiB;devices=5-7"), [5]);
+}
+
+#[test]
 fn a_suspended_waiter_is_passed_over_and_runs_once_it_continues() {
     let host = Host::new(2);
     let running = host.job("--fraction 0.25");
