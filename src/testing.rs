@@ -148,6 +148,7 @@ mod for_tests {
         let lease = Lease {
             id: LeaseId::from_number(number),
             since: number,
+            locked: true,
             state,
             ..Lease::default()
         };
@@ -155,6 +156,7 @@ mod for_tests {
             lease,
             liveness: Liveness::Running,
             own: true,
+            file: Default::default(),
         }
     }
 

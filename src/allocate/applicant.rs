@@ -1,13 +1,13 @@
 //! Whoever asks for room, and the records that are written for them.
 
-use super::container::Origin;
-use super::workload::Workload;
+use super::container::Particulars;
+use super::workload::{Workload, WorkloadFacts};
 use crate::error::{Error, Result};
 use crate::host::config::Config;
 use crate::host::users::Identity;
 use crate::host::{clock, process};
 use crate::ledger;
-use crate::model::lease::{self, GpuShare, Lease, State};
+use crate::model::lease::{self, GpuShare, Lease, LeaseId, State};
 use crate::model::request::Request;
 use crate::model::snapshot::Snapshot;
 use crate::placement::{Admission, Capping, Patience, Placement, Reach, Standing};
@@ -18,12 +18,15 @@ use crate::workload::oci::{GpuContainer, Spec};
 pub const MAX_NAME: usize = 256;
 const MAX_POD_UID: usize = 64;
 
+#[derive(Clone)]
 pub struct Applicant<'a> {
     pub(super) request: Request,
     pub(super) workload: Workload<'a>,
     pub(super) standing: Standing,
     capping: Capping,
     sent_to_cpu: bool,
+    /// A container's ID, where its engine has let that be known.
+    container: Option<String>,
     /// All of the lease that does not depend on the decision.
     draft: Lease,
 }
@@ -53,9 +56,10 @@ impl<'a> Applicant<'a> {
         Ok(Self {
             request: request.clone(),
             workload,
-            standing: Standing::Newcomer,
+            standing: Standing::Direct { uid: me.uid() },
             capping,
             sent_to_cpu: false,
+            container: None,
             draft,
         })
     }
@@ -92,8 +96,7 @@ impl<'a> Applicant<'a> {
         config: &Config,
         container: &GpuContainer,
         spec: &'a Spec,
-        name: &str,
-        origin: Origin,
+        particulars: Particulars,
         handed_over: Option<Lease>,
     ) -> Result<Self> {
         let capping = capping_of(container);
@@ -102,7 +105,14 @@ impl<'a> Applicant<'a> {
             spec,
             can_be_capped,
         };
-        let mut applicant = Self::new(config, &container.request, name, workload, capping)?;
+        let Particulars {
+            name,
+            origin,
+            restart,
+        } = particulars;
+        let mut applicant = Self::new(config, &container.request, &name, workload, capping)?;
+        applicant.container = origin.container;
+        applicant.draft.restart = restart;
         applicant.draft.pod = container.pod_uid.as_ref().map(|uid| clip(uid, MAX_POD_UID));
         applicant.draft.runtime_root = origin.runtime_root;
         if let Some(creator) = origin.creator.and_then(process::identify) {
@@ -126,18 +136,65 @@ impl<'a> Applicant<'a> {
         Ok(applicant)
     }
 
-    /// It assumes that the capping library can serve the workload, until its facts have been read.
-    pub(super) fn admission(&self, patience: Patience) -> Admission<'_> {
-        Admission {
+    /// The same applicant, but ahead of the queue if it is a container that has only just stopped.
+    pub(super) fn recognised_in(&self, snapshot: &Snapshot) -> Self {
+        let mut applicant = self.clone();
+        let mut resting = snapshot.resting.iter().map(|resting| &resting.entry);
+        if let Standing::Direct { .. } = self.standing
+            && let Some(former) =
+                resting.find(|entry| entry.own && self.is_restart_of(&entry.lease))
+        {
+            applicant.draft.uid = former.lease.uid;
+            applicant.draft.quota = former.lease.quota;
+            applicant.standing = Standing::Restarting(former.lease.clone());
+        }
+        applicant
+    }
+
+    fn is_restart_of(&self, former: &Lease) -> bool {
+        let draft = &self.draft;
+        if draft.request != former.request {
+            return false;
+        }
+        // Kubernetes restarts a container by making a new one of the same name.
+        if draft.pod.is_some() {
+            return draft.pod == former.pod && draft.name == former.name;
+        }
+        self.container
+            .as_ref()
+            .is_some_and(|id| former.is_of_container(id, draft.runtime_root.as_deref()))
+    }
+
+    pub(super) fn admission(&self, patience: Patience, facts: &WorkloadFacts) -> Admission<'_> {
+        let mut admission = Admission {
             request: &self.request,
             uid: self.draft.uid,
             quota: self.draft.quota,
             capping: self.capping,
-            takes_library: true,
+            takes_library: facts.cap().is_some(),
             patience,
             reach: Reach::ThisHost,
             sent_to_cpu: self.sent_to_cpu,
+            former_gpus: &[],
+        };
+        // Nothing retries a restart that is refused, so it has the room that it had, whatever the quota.
+        if let Standing::Restarting(former) = &self.standing {
+            admission.former_gpus = &former.gpus;
+            admission.quota = None;
         }
+        admission
+    }
+
+    pub fn id(&self) -> &LeaseId {
+        &self.draft.id
+    }
+
+    pub(super) fn uid(&self) -> u32 {
+        self.draft.uid
+    }
+
+    pub(super) fn set_quota(&mut self, quota: Option<f64>) {
+        self.draft.quota = quota;
     }
 
     pub(super) fn lease(&self, placement: &Placement, confined: bool, config: &Config) -> Lease {
@@ -173,9 +230,7 @@ impl<'a> Applicant<'a> {
     /// Fails for a waiter whose record has been removed by `tfgpu release`.
     pub(super) fn check_still_queued(&self, snapshot: &Snapshot) -> Result<()> {
         match &self.standing {
-            Standing::Queued(waiter) if snapshot.queue_position(&waiter.id).is_none() => {
-                Err(released())
-            }
+            Standing::Queued(waiter) if !snapshot.is_waiting(&waiter.id) => Err(released()),
             _ => Ok(()),
         }
     }

@@ -1,7 +1,8 @@
 //! The rest of a container's lease: it is bound to the container's process, and later released.
 
 use super::applicant::MAX_NAME;
-use crate::engines::names;
+use super::start_deadline;
+use crate::engines::containers;
 use crate::error::{Error, Result};
 use crate::host::config::Config;
 use crate::host::hard_limit::{self, CapFailure};
@@ -29,7 +30,7 @@ pub fn bind(
     let mut lease = pending(&ledger, id)?;
     let process = first_process(container)?;
     lease.state = State::Bound;
-    lease.expires = None;
+    let deadline = lease.expires.take();
     lease.container = Some(clip(container.id(), MAX_CONTAINER_ID));
     lease.follow(process);
     lease.cgroup = own_cgroup(process.pid);
@@ -48,6 +49,10 @@ pub fn bind(
     // The lease could have expired, and its room have been given away, while the cap was being set.
     pending(&ledger, id)?;
     lock.write(&lease)?;
+    drop(lock);
+    if let Some(deadline) = deadline {
+        start_deadline::enforce(process, deadline).or_log("keep the deadline for the start");
+    }
     debug!("bound lease {id} to process {}", process.pid);
     Ok(())
 }
@@ -84,7 +89,7 @@ fn better_name(lease: &Lease, container: &ContainerState) -> Option<String> {
     if lease.pod.is_some() {
         return None;
     }
-    let given = names::podman(container.bundle(), container.id());
+    let given = containers::podman_name(container.bundle(), container.id());
     if given.is_none() && lease.name.is_empty() {
         return Some(container.id().clone());
     }
@@ -125,8 +130,14 @@ fn note_failure(config: &Config, failure: &CapFailure) {
 /// Ends the lease of a container that has stopped. `container` is its ID, if the runtime gave one.
 pub fn release(config: &Config, id: &LeaseId, container: Option<&str>) -> Result<()> {
     let ledger = Ledger::at(&config.state_dir);
+    let lease = match ledger.entry(id) {
+        Some(entry) if entry.own => entry.lease,
+        // A runtime may call this twice, and the second call must leave a resting lease alone.
+        None if ledger.is_resting(id) => return Ok(()),
+        _ => return ledger.end(id),
+    };
     // Two containers of one bundle name the same lease, and only the one that bound it may end it.
-    if let (Some(lease), Some(container)) = (ledger.own(id), container)
+    if let Some(container) = container
         && lease.state == State::Bound
         && lease.container != Some(clip(container, MAX_CONTAINER_ID))
     {
@@ -134,5 +145,5 @@ pub fn release(config: &Config, id: &LeaseId, container: Option<&str>) -> Result
         return Ok(());
     }
     debug!("releasing lease {id}");
-    ledger.end(id)
+    ledger.end_stopped(&lease)
 }

@@ -1,12 +1,12 @@
 //! From a spec that asks for a GPU to a spec that has one.
 
 use super::{Allocator, Applicant, Reservation, Started};
-use crate::engines::names;
+use crate::engines::containers::{self, DockerFolder, DockerSettings};
 use crate::error::{Error, Result};
 use crate::host::config::Config;
 use crate::host::users::Identity;
 use crate::ledger::reader::Reader;
-use crate::model::lease::{Lease, State};
+use crate::model::lease::{Lease, Restart, State};
 use crate::workload::oci::{GpuContainer, Spec};
 use log::debug;
 use serde_json::Value;
@@ -17,6 +17,8 @@ pub struct Origin {
     /// A process that outlives the container's creation. If it ends first, the creation has failed.
     pub creator: Option<u32>,
     pub runtime_root: Option<String>,
+    /// The container's ID.
+    pub container: Option<String>,
 }
 
 /// Gives a container its GPUs, and has `deliver` hand the edited spec on. If that fails, the room
@@ -70,10 +72,10 @@ impl Allocator<'_> {
     ) -> Result<(Spec, Reservation)> {
         let mut spec = Spec::parse(input)?;
         spec.undo_edits();
-        let name = name_of(container, &spec);
+        let particulars = Particulars::read(container, &spec, origin, self.config());
         let handed_over = self.handed_over(container);
         let applicant =
-            Applicant::container(self.config(), container, &spec, &name, origin, handed_over)?;
+            Applicant::container(self.config(), container, &spec, particulars, handed_over)?;
         let Started { reservation, edits } = self.start(&applicant)?;
         spec.apply(&edits)?;
         Ok((spec, reservation))
@@ -108,11 +110,47 @@ impl Allocator<'_> {
     }
 }
 
-/// A Podman container gets its real name later, when its lease is bound.
-fn name_of(container: &GpuContainer, spec: &Spec) -> String {
-    if let Some(path) = &container.pod_path {
-        return path.clone();
+/// Which container this is, as far as can be told before it is created.
+pub(super) struct Particulars {
+    /// A Podman container gets its real name later, when its lease is bound.
+    pub name: String,
+    pub origin: Origin,
+    pub restart: Option<Restart>,
+}
+
+impl Particulars {
+    fn read(container: &GpuContainer, spec: &Spec, mut origin: Origin, config: &Config) -> Self {
+        if origin.container.is_none() {
+            let marker = spec.source_of("/run/.containerenv");
+            origin.container = marker.and_then(containers::podman_id).map(String::from);
+        }
+        let docker = spec
+            .source_of("/etc/hostname")
+            .and_then(|hostname| DockerFolder::find(hostname, origin.container.as_deref()));
+        let name = container
+            .pod_path
+            .clone()
+            .or_else(|| docker.as_ref()?.name());
+        let settings = docker.as_ref().and_then(DockerFolder::settings);
+        Self {
+            name: name.unwrap_or_else(|| spec.hostname().to_owned()),
+            origin,
+            restart: restart_of(container, &settings.unwrap_or_default(), config),
+        }
     }
-    let given = spec.source_of("/etc/hostname").and_then(names::docker);
-    given.unwrap_or_else(|| spec.hostname().to_owned())
+}
+
+/// `None` for a container whose room is free for everyone as soon as it stops.
+fn restart_of(
+    container: &GpuContainer,
+    docker: &DockerSettings,
+    config: &Config,
+) -> Option<Restart> {
+    if container.podman_removes_it || docker.auto_remove || config.restart_grace.is_zero() {
+        return None;
+    }
+    Some(Restart {
+        grace_ms: config.restart_grace.as_millis().try_into().ok()?,
+        backs_off: docker.has_restart_policy(),
+    })
 }

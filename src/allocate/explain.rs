@@ -34,7 +34,7 @@ pub fn forecast(reader: &Reader, request: &Request) -> Result<Forecast> {
         capping: capping_for_this_user(),
         ..Admission::new(request)
     };
-    let occupancy = &Occupancy::new(&state, &Standing::Newcomer);
+    let occupancy = &Occupancy::new(&state, &Standing::Direct { uid });
     let names = &names(&state, occupancy, uid);
     let words = Refusal {
         request,
@@ -72,7 +72,7 @@ fn names(state: &HostState, occupancy: &Occupancy, applicant: u32) -> Names {
     };
     let now = clock::unix_seconds();
     let mut user_names = BTreeMap::new();
-    for Entry { lease, .. } in &state.snapshot.living {
+    for Entry { lease, .. } in state.snapshot.claimants() {
         let user = user_names
             .entry(lease.uid)
             .or_insert_with(|| users::name(lease.uid));

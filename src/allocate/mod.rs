@@ -7,16 +7,18 @@ pub mod explain;
 mod keeper;
 pub mod release;
 mod reservation;
+mod start_deadline;
 mod wait;
 mod workload;
 
 pub use applicant::Applicant;
 pub use reservation::Reservation;
+pub use wait::Terms;
 
 use crate::error::{Error, Result};
 use crate::host::config::Config;
 use crate::host::gpus::Scope;
-use crate::host::logging;
+use crate::host::logging::{self, OrLog};
 use crate::host::users::Identity;
 use crate::ledger::Locked;
 use crate::ledger::job_lock::JobLock;
@@ -82,12 +84,18 @@ impl<'a> Allocator<'a> {
         let scope = Scope::decision(&applicant.request).making_nodes();
         let state = self.reader.read(scope)?;
         let facts = WorkloadFacts::read(&applicant.workload, &self.reader, &state.inventory)?;
+        if patience == Patience::MayQueue && must_wait(&state, applicant, &facts) {
+            return Ok(Attempt::NotYet(state));
+        }
+        if let Standing::Queued(own) = &applicant.standing {
+            wait::let_those_ahead_start(own, &state, &self.reader.ledger);
+        }
         let (lock, state) = self.reader.lock(state)?;
         applicant.check_still_queued(&state.snapshot)?;
 
         // Decide.
-        let mut admission = applicant.admission(patience);
-        admission.takes_library = facts.cap().is_some();
+        let applicant = applicant.recognised_in(&state.snapshot);
+        let admission = applicant.admission(patience, &facts);
         let occupancy = Occupancy::new(&state, &applicant.standing);
         let placement = match decide(&occupancy, &admission) {
             Decision::Grant(placement) => placement,
@@ -114,12 +122,27 @@ impl<'a> Allocator<'a> {
     }
 }
 
+/// Asked before the lock is taken, so that a sweep of a thousand jobs does not keep others from it.
+fn must_wait(state: &HostState, applicant: &Applicant, facts: &WorkloadFacts) -> bool {
+    let admission = applicant.admission(Patience::MayQueue, facts);
+    let occupancy = Occupancy::new(state, &applicant.standing);
+    matches!(decide(&occupancy, &admission), Decision::Wait(_))
+}
+
 /// Writes the lease, and unlocks the ledger. A job that has not queued gets its lock now.
 fn commit(mut ledger: Locked, lease: &Lease, standing: &Standing) -> Result<Option<JobLock>> {
     match standing {
-        Standing::Newcomer => return ledger.add(lease),
-        Standing::Queued(_) => ledger.write(lease)?,
+        Standing::Queued(_) => ledger.grant_waiter(lease)?,
         Standing::HandedOver(_) => ledger.take_over(lease)?,
+        Standing::Restarting(former) => {
+            ledger.add(lease)?;
+            ledger
+                .remove(&former.id)
+                .or_log("remove a restarted container's last record");
+        }
+        Standing::Last | Standing::Direct { .. } | Standing::Joining { .. } => {
+            return Ok(ledger.add(lease)?.job_lock);
+        }
     }
     Ok(None)
 }

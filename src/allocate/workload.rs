@@ -18,6 +18,7 @@ use std::time::Duration;
 /// A hook gets this much longer than its own deadlines, so that it can report them itself.
 const HOOK_GRACE: Duration = Duration::from_secs(10);
 
+#[derive(Clone, Copy)]
 pub enum Workload<'a> {
     /// This process, which will become the job's command.
     Job,

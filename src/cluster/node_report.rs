@@ -112,7 +112,7 @@ impl NodeReport {
                 capped.push(lease.id.clone());
             }
         }
-        let occupancy = Occupancy::new(state, &Standing::Newcomer);
+        let occupancy = Occupancy::new(state, &Standing::Last);
         let records = state.snapshot.living.iter();
         Self {
             version: VERSION,

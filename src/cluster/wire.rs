@@ -144,6 +144,7 @@ impl From<WireCard> for Card {
             outside_context: wire.outside_context,
             cordon: wire.cordon,
             awaited_by: wire.held_for,
+            ahead_of_queue: Bytes::ZERO,
         }
     }
 }

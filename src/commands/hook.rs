@@ -111,7 +111,7 @@ fn precreate(file: &ConfigFile) -> Result<()> {
     };
     let origin = Origin {
         creator: podman_parent(),
-        runtime_root: None,
+        ..Origin::default()
     };
     container::serve(&file.load()?, &input, asking, origin, |spec| {
         output::print(spec)

@@ -97,7 +97,7 @@ pub fn main() -> u8 {
 fn run(command: Command, file: &ConfigFile) -> Result<Exit> {
     match command {
         Command::Status(args) => status::run(&args, &file.load()?),
-        Command::Run(args) => run::run(&args, &file.load()?),
+        Command::Run(args) => run::run(&args, file),
         Command::Explain(flags) => explain::run(&flags, &file.load()?),
         Command::Demo => demo::run(file.salvage()),
         Command::Install(args) => install::install(&args, file),

@@ -1,12 +1,12 @@
 //! `tfgpu run` takes a lease and then becomes the command, so that nothing stands between the command
 //! and its terminal, signals or exit code. The lease ends with the last of its processes.
 
+use super::config_file::ConfigFile;
 use super::flags::RequestFlags;
 use super::output::Exit;
-use crate::allocate::{self, Allocator, Applicant, Started};
+use crate::allocate::{self, Allocator, Applicant, Started, Terms};
 use crate::engines::run_command::RunCommand;
 use crate::error::{Error, Result};
-use crate::host::config::Config;
 use crate::host::logging::{self, OrLog};
 use crate::host::programs;
 use crate::ledger::reader::Reader;
@@ -51,7 +51,8 @@ impl Args {
 }
 
 /// It returns only if the command did not start.
-pub fn run(args: &Args, config: &Config) -> Result<Exit> {
+pub fn run(args: &Args, file: &ConfigFile) -> Result<Exit> {
+    let config = &file.load()?;
     let engine = RunCommand::find(&args.command);
     let annotations = engine.as_ref().map(RunCommand::annotations);
     let request = args.request.request(&annotations.unwrap_or_default())?;
@@ -72,7 +73,14 @@ pub fn run(args: &Args, config: &Config) -> Result<Exit> {
         None => Applicant::job(config, &request, &args.job_name())?,
     };
     let outcome = match args.wait {
-        Some(limit) => wait(&allocator, applicant, limit),
+        Some(limit) => wait(
+            &allocator,
+            applicant,
+            &Terms {
+                limit,
+                config_file: file.named(),
+            },
+        ),
         None => allocator.start(&applicant),
     };
     allocate::log_outcome(config, outcome.as_ref().map(|started| &started.reservation));
@@ -96,9 +104,9 @@ fn cannot_run(program: &Path, cause: Errno) -> Exit {
 }
 
 /// On a terminal, one line shows the position in the queue, and is erased when the wait ends.
-fn wait(allocator: &Allocator, applicant: Applicant, limit: Duration) -> Result<Started> {
+fn wait(allocator: &Allocator, applicant: Applicant, terms: &Terms) -> Result<Started> {
     let mut was_shown = false;
-    let outcome = allocator.wait(applicant, limit, |position| {
+    let outcome = allocator.wait(applicant, terms, |position| {
         replace_terminal_line(&format!(
             "tfgpu: number {position} in the queue (Ctrl-C leaves it) "
         ));

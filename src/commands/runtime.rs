@@ -111,6 +111,7 @@ fn create(call: &Call, file: &ConfigFile) -> Result<()> {
         // This process becomes the runtime, so if the creation fails, the lease ends with it.
         creator: Some(std::process::id()),
         runtime_root: runtime_root(call),
+        container: call.container.map(String::from),
     };
     container::serve(&file.load()?, &input, asking, origin, |spec| {
         rewrite(&path, spec)
@@ -173,15 +174,16 @@ fn update(call: &Call, state_dir: &Path, arguments: &mut Vec<OsString>) -> Resul
 
 /// The lease of the container that the call names. A broken ledger must not stop the call.
 fn lease_of(call: &Call, ledger: &Ledger) -> Option<Lease> {
-    let id = call.container?;
+    let container = existing_container(call)?;
     let root = runtime_root(call);
+    let is_its_lease = |lease: &Lease| lease.is_of_container(container.id, root.as_deref());
+    if let Some(hooks) = container.hooks() {
+        return ledger.own(&oci::lease_in(&hooks)?).filter(is_its_lease);
+    }
+    // A third runtime keeps its state in its own way, so only the ledger can say.
     let snapshot = ledger.snapshot().or_log("look for the container's lease")?;
     let own = snapshot.living.into_iter().filter(|entry| entry.own);
-    own.map(|entry| entry.lease).find(|lease| {
-        // Under the precreate hook the root is not known, but Podman's IDs are random.
-        let same_root = lease.runtime_root.is_none() || lease.runtime_root == root;
-        same_root && lease.container.as_deref() == Some(id)
-    })
+    own.map(|entry| entry.lease).find(is_its_lease)
 }
 
 fn read(path: &Path) -> Result<Vec<u8>> {

@@ -1,11 +1,11 @@
 //! What tfgpu knows about container engines and runtimes: their settings, command lines and logs.
 
 pub mod containerd;
+pub mod containers;
 pub mod cri_o;
 pub mod docker;
 mod engine;
 pub mod error_log;
-pub mod names;
 pub mod podman;
 mod root;
 pub mod run_command;

@@ -47,8 +47,15 @@ pub fn uptime_micros() -> u64 {
 
 /// What `uptime_micros` will be once `delay` has passed.
 pub fn uptime_micros_in(delay: Duration) -> u64 {
-    let micros = uptime().saturating_add(delay).as_micros();
-    micros.try_into().unwrap_or(u64::MAX)
+    micros(uptime().saturating_add(delay))
+}
+
+pub fn uptime_micros_ago(elapsed: Duration) -> u64 {
+    micros(uptime().saturating_sub(elapsed))
+}
+
+fn micros(time: Duration) -> u64 {
+    time.as_micros().try_into().unwrap_or(u64::MAX)
 }
 
 /// A process's start time as the host sees it, from the clock ticks that `/proc` shows here.
@@ -57,9 +64,15 @@ pub fn host_ticks(seen: u64) -> u64 {
     without_offset(seen.wrapping_mul(tick), *BOOT_OFFSET) / tick
 }
 
+/// The time since 1970.
+pub fn unix_time() -> Duration {
+    SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .unwrap_or_default()
+}
+
 pub fn unix_seconds() -> u64 {
-    let since_epoch = SystemTime::now().duration_since(UNIX_EPOCH);
-    since_epoch.unwrap_or_default().as_secs()
+    unix_time().as_secs()
 }
 
 #[cfg(test)]

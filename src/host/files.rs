@@ -6,6 +6,7 @@ use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 /// Modes for what every user must be able to read.
 pub const PUBLIC_FILE: u32 = 0o644;
@@ -46,6 +47,14 @@ pub fn list(folder: &Path) -> Vec<fs::DirEntry> {
     let entries = fs::read_dir(folder).and_then(Iterator::collect);
     let entries = if_exists(entries).or_log(format_args!("list {}", folder.display()));
     entries.flatten().unwrap_or_default()
+}
+
+/// When the file was last written or renamed, as the time since 1970. Nobody can set it.
+pub fn change_time(file: &fs::Metadata) -> Duration {
+    Duration::new(
+        file.ctime().try_into().unwrap_or(0),
+        file.ctime_nsec().try_into().unwrap_or(0),
+    )
 }
 
 /// Whether a write must outlast a power cut. A file that means nothing after a reboot need not.

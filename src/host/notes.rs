@@ -1,4 +1,4 @@
-//! What tfgpu has learnt about this host's GPUs since it booted. `docs/ledger.md` gives the format.
+//! What tfgpu has learnt about this host since it booted. `docs/ledger.md` gives the format.
 //!
 //! Root's notes are in `data_dir`, where nobody else can write, and everyone heeds them. Any other
 //! user's notes are in the ledger's directory, and only that user heeds them.
@@ -33,6 +33,8 @@ pub enum Topic<'a> {
     FailedCap(&'a GpuUuid),
     /// Why a container's cgroup could not be given the controller.
     FailedController,
+    /// The waiters that root has moved ahead of all others.
+    Promoted,
 }
 
 impl Topic<'_> {
@@ -42,6 +44,7 @@ impl Topic<'_> {
             Self::Sick(pci) => format!("sick-{pci}"),
             Self::FailedCap(uuid) => format!("cap-{}", uuid.0.replace('/', "")),
             Self::FailedController => "controller".into(),
+            Self::Promoted => "promoted".into(),
         }
     }
 
@@ -118,8 +121,11 @@ impl Notes {
     }
 
     pub fn read<T: DeserializeOwned>(&self, topic: Topic) -> Option<T> {
+        self.read_roots(topic).or_else(|| self.read_own(topic))
+    }
+
+    pub fn read_roots<T: DeserializeOwned>(&self, topic: Topic) -> Option<T> {
         self.read_file(&self.root_path(topic))
-            .or_else(|| self.read_own(topic))
     }
 
     fn read_own<T: DeserializeOwned>(&self, topic: Topic) -> Option<T> {

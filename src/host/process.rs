@@ -7,15 +7,16 @@ use crate::model::lease::ProcessId;
 use crate::text::excerpt;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::signal::{kill, killpg};
+use nix::sys::signal::{Signal, kill, killpg};
 use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
 use nix::unistd::Pid;
-use procfs::process::{MountInfo, Process, Status};
+use procfs::process::{MountInfo, Process, StatFlags, Status};
 use procfs::{FromRead, ProcError};
 use rustix::process::{PidfdFlags, pidfd_open};
 use std::ffi::OsStr;
 use std::fmt;
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::Duration;
@@ -30,6 +31,7 @@ pub struct Stat {
     /// In clock ticks after boot. Together with the PID, it identifies a process.
     pub start_time: u64,
     pub state: RunState,
+    pub has_called_exec: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,6 +56,7 @@ impl From<procfs::process::Stat> for Stat {
             group: stat.pgrp.try_into().unwrap_or(0),
             start_time: clock::host_ticks(stat.starttime),
             state,
+            has_called_exec: stat.flags & StatFlags::PF_FORKNOEXEC.bits() == 0,
         }
     }
 }
@@ -101,6 +104,38 @@ pub fn identify(pid: u32) -> Option<ProcessId> {
 
 pub fn has_ended(pid: u32) -> bool {
     stat(pid).is_none_or(|stat| stat.state == RunState::Ended)
+}
+
+/// Signals this process, and not a later one with its PID. One that has ended is no error.
+pub fn signal(process: ProcessId, signal: Signal) -> nix::Result<()> {
+    let is_same = stat(process.pid).is_some_and(|stat| process.started_at(stat.start_time));
+    let outcome = match checked_pid(process.pid) {
+        Some(pid) if is_same => kill(pid, signal),
+        _ => Ok(()),
+    };
+    match outcome {
+        Err(Errno::ESRCH) => Ok(()),
+        outcome => outcome,
+    }
+}
+
+pub struct OpenFile {
+    pub path: PathBuf,
+    pub is_writable: bool,
+}
+
+/// It is empty for a process that this user may not inspect.
+pub fn open_files(pid: u32) -> Vec<OpenFile> {
+    const OWNER_MAY_WRITE: u32 = 0o200;
+    let mut found = Vec::new();
+    for link in files::list(format!("/proc/{pid}/fd").as_ref()) {
+        // The link's own mode says how the file was opened.
+        if let (Ok(path), Ok(metadata)) = (link.path().read_link(), link.metadata()) {
+            let is_writable = metadata.mode() & OWNER_MAY_WRITE != 0;
+            found.push(OpenFile { path, is_writable });
+        }
+    }
+    found
 }
 
 /// Blocks until the process has ended.
@@ -257,6 +292,7 @@ mod tests {
             group: 5,
             start_time: 4242,
             state: RunState::Running,
+            has_called_exec: true,
         };
         let line = "7 (x) Z 9 9) S 3 5 5 0 -1 0 0 0 0 0 0 0 0 0 20 0 1 0 4242";
         assert_eq!(parse(line), expected);

@@ -6,6 +6,7 @@
 
 use super::{FileKind, Ledger, UNTRUSTED};
 use crate::error::Result;
+use crate::host::clock;
 use crate::host::files::{self, PUBLIC_FILE};
 use crate::model::lease::LeaseId;
 use nix::errno::Errno;
@@ -16,9 +17,13 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::OpenOptionsExt;
+use std::time::{Duration, UNIX_EPOCH};
 
 /// Shell scripts take descriptors 3 to 9 for themselves, and often 200.
 const INHERITED_DESCRIPTOR: c_int = 500;
+
+/// How late a waiter may be before it is passed over. A busy host can keep a process waiting.
+const ALLOWED_DELAY: Duration = Duration::from_secs(4);
 
 /// Each is one byte of the file.
 #[derive(Clone, Copy)]
@@ -64,6 +69,7 @@ impl Ledger {
         // The copy cannot have the number of a standard stream that the caller has closed.
         let lock = JobLock(file.try_clone()?);
         lock.hold(Part::Work)?;
+        lock.promise_to_answer(Duration::ZERO)?;
         Ok(lock)
     }
 
@@ -111,6 +117,23 @@ impl JobLock {
                 outcome => return outcome.and_then(|_| self.release(part)),
             }
         }
+    }
+
+    /// A waiter says when it will next show that it is not frozen. The file's modification time holds
+    /// that, as a time after boot, so that a change of the wall clock does not affect it.
+    pub fn promise_to_answer(&self, within: Duration) -> io::Result<()> {
+        self.0
+            .set_modified(UNIX_EPOCH + clock::uptime() + within + ALLOWED_DELAY)
+    }
+
+    /// Has others pass this waiter over, until its next promise.
+    pub fn step_aside(&self) -> io::Result<()> {
+        self.0.set_modified(UNIX_EPOCH)
+    }
+
+    pub fn has_broken_promise(&self) -> bool {
+        let promised = self.0.metadata().and_then(|file| file.modified());
+        promised.is_ok_and(|promised| promised < UNIX_EPOCH + clock::uptime())
     }
 
     /// Lets the program that this process becomes, and all that it starts, inherit the lock.

@@ -5,7 +5,7 @@ use super::job_lock::{JobLock, Part};
 use crate::host::clock;
 use crate::host::process::{self, RunState, Sighting};
 use crate::host::users::Identity;
-use crate::model::lease::{ID_VARIABLE, Lease};
+use crate::model::lease::{ID_VARIABLE, Lease, State};
 use crate::model::snapshot::Liveness;
 use log::debug;
 use nix::errno::Errno;
@@ -34,10 +34,9 @@ impl Ledger {
     fn by_lock(&self, job: &Lease) -> Liveness {
         let first = of_process(job, self.me);
         let lock = self.inspect_job_lock(&job.id);
-        match lock.and_then(|lock| has_work(&lock, first)) {
-            Ok(true) if first == Liveness::Dead => Liveness::Running,
-            Ok(true) => first,
-            Ok(false) | Err(Errno::ENOENT) => Liveness::Dead,
+        match lock.and_then(|lock| of_job(job, &lock, first)) {
+            Ok(liveness) => liveness,
+            Err(Errno::ENOENT) => Liveness::Dead,
             Err(errno) => {
                 debug!("cannot test the lock of lease {}: {errno}", job.id);
                 Liveness::Unseen
@@ -46,7 +45,7 @@ impl Ledger {
     }
 }
 
-fn is_from_earlier_boot(lease: &Lease, me: &Identity) -> bool {
+pub(super) fn is_from_earlier_boot(lease: &Lease, me: &Identity) -> bool {
     let both_known = !lease.boot_id.is_empty() && !me.boot_id.is_empty();
     both_known && lease.boot_id != me.boot_id
 }
@@ -76,6 +75,19 @@ pub fn of_process(lease: &Lease, me: &Identity) -> Liveness {
             RunState::Ended => Liveness::Dead,
         },
     }
+}
+
+fn of_job(job: &Lease, lock: &JobLock, first: Liveness) -> nix::Result<Liveness> {
+    if !has_work(lock, first)? {
+        return Ok(Liveness::Dead);
+    }
+    if job.state == State::Waiting && lock.has_broken_promise() {
+        return Ok(Liveness::Stopped);
+    }
+    Ok(match first {
+        Liveness::Dead => Liveness::Running,
+        alive => alive,
+    })
 }
 
 /// Waits for a keeper that is looking, so that `tfgpu run a; tfgpu run b` never finds `a` still there.

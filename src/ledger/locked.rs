@@ -1,12 +1,13 @@
 //! The changes that may be made only under the ledger's lock.
 
+use super::bell::Bell;
 use super::job_lock::JobLock;
 use super::lock::Lock;
 use super::{FileKind, Ledger, random_id};
 use crate::error::Result;
 use crate::host::files::{self, PUBLIC_FILE, PUBLIC_FOLDER};
 use crate::host::logging::OrLog;
-use crate::model::lease::{self, Lease, LeaseId};
+use crate::model::lease::{self, Lease, LeaseId, State};
 use crate::model::record;
 use crate::model::snapshot::Snapshot;
 use std::fs::{self, DirBuilder, File};
@@ -23,6 +24,13 @@ pub struct Locked<'a> {
     ended: Vec<LeaseId>,
 }
 
+/// What a job's process keeps open: its lock, and while it waits, its bell.
+#[derive(Default)]
+pub struct Handles {
+    pub job_lock: Option<JobLock>,
+    pub bell: Option<Bell>,
+}
+
 impl Ledger {
     pub fn lock(&self, timeout: Duration) -> Result<Locked<'_>> {
         Ok(Locked {
@@ -36,7 +44,7 @@ impl Ledger {
 impl Locked<'_> {
     /// Brings `earlier` up to date. It also removes the records that have ended, and whatever killed
     /// processes have left.
-    pub fn sweep(&mut self, earlier: &Snapshot) -> Result<Snapshot> {
+    pub fn sweep(&mut self, earlier: Snapshot) -> Result<Snapshot> {
         let scan = self.ledger.scan(earlier)?;
         for entry in &scan.snapshot.ended {
             // A record of a newer format is left for its writer.
@@ -50,29 +58,52 @@ impl Locked<'_> {
             self.ledger.remove_file(id, FileKind::Unfinished);
         }
         self.ended.extend(scan.orphans);
+        self.ledger.note_stops(&scan.snapshot);
         Ok(scan.snapshot)
     }
 
-    /// Adds a record under a new ID, with an empty directory. A job gets its lock too.
-    pub fn add(&mut self, lease: &Lease) -> Result<Option<JobLock>> {
+    /// Adds a record under a new ID, with an empty directory and the other files that it needs.
+    pub fn add(&mut self, lease: &Lease) -> Result<Handles> {
         // The other files are made before the record reveals their ID, so that no other user can
         // make them first.
         let outcome = self
             .make_companions(lease)
             .map_err(|error| self.ledger.failure("write", &error))
-            .and_then(|lock| self.write(lease).map(|()| lock));
+            .and_then(|handles| self.write(lease).map(|()| handles));
         if outcome.is_err() {
             self.ended.push(lease.id.clone());
         }
         outcome
     }
 
-    fn make_companions(&self, lease: &Lease) -> io::Result<Option<JobLock>> {
+    fn make_companions(&self, lease: &Lease) -> io::Result<Handles> {
+        let mut handles = Handles::default();
         make_folder(&self.ledger.folder(&lease.id))?;
-        if !lease.locked {
-            return Ok(None);
+        if lease.locked {
+            handles.job_lock = Some(self.ledger.create_job_lock(&lease.id)?);
         }
-        self.ledger.create_job_lock(&lease.id).map(Some)
+        if lease.state == State::Waiting {
+            handles.bell = Some(self.ledger.create_bell(&lease.id)?);
+        }
+        Ok(handles)
+    }
+
+    /// Turns this process's place in the queue into a lease.
+    pub fn grant_waiter(&self, lease: &Lease) -> Result<()> {
+        self.write(lease)?;
+        self.ledger.remove_file(&lease.id, FileKind::Bell);
+        Ok(())
+    }
+
+    /// Changes one of this user's waiters. It returns whether that was still in the queue.
+    pub fn change_waiter(&self, id: &LeaseId, change: impl FnOnce(&mut Lease)) -> Result<bool> {
+        match self.ledger.own(id) {
+            Some(mut lease) if lease.state == State::Waiting => {
+                change(&mut lease);
+                self.write(&lease).map(|()| true)
+            }
+            _ => Ok(false),
+        }
     }
 
     /// Puts a container's lease in the place of the one that `tfgpu run` took for it, under the same ID.
@@ -100,7 +131,7 @@ impl Locked<'_> {
         outcome.map_err(|error| self.ledger.failure("write", &error))
     }
 
-    fn remove(&mut self, id: &LeaseId) -> Result<()> {
+    pub fn remove(&mut self, id: &LeaseId) -> Result<()> {
         self.ledger.remove_record(id)?;
         self.ended.push(id.clone());
         Ok(())

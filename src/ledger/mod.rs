@@ -2,6 +2,7 @@
 //!
 //! Other users' files are untrusted. Paths are built from validated IDs, never from a record.
 
+pub mod bell;
 pub mod cordons;
 mod folder;
 pub mod job_lock;
@@ -9,13 +10,14 @@ pub mod liveness;
 mod lock;
 mod locked;
 pub mod reader;
+mod resting;
 mod scan;
 pub mod status;
 #[cfg(test)]
 mod tests;
 mod usage;
 
-pub use locked::Locked;
+pub use locked::{Handles, Locked};
 
 use crate::error::{Context, Error, Result};
 use crate::host::files;
@@ -27,6 +29,7 @@ use std::fs::{self, DirBuilder};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 const STICKY: u32 = 0o1000;
 pub const WRITABLE_BY_OTHERS: u32 = 0o022;
@@ -46,10 +49,24 @@ enum FileKind {
     Unfinished,
     /// A `JobLock`.
     Lock,
+    /// A waiter's `Bell`.
+    Bell,
+    /// The record of a container that its runtime has said has stopped.
+    Resting,
+    /// An empty file, made when a container was first seen to have stopped without that being said.
+    StopTime,
 }
 
 impl FileKind {
-    const ALL: [Self; 4] = [Self::Record, Self::Folder, Self::Unfinished, Self::Lock];
+    const ALL: [Self; 7] = [
+        Self::Record,
+        Self::Folder,
+        Self::Unfinished,
+        Self::Lock,
+        Self::Bell,
+        Self::Resting,
+        Self::StopTime,
+    ];
 
     fn extension(self) -> &'static str {
         match self {
@@ -57,6 +74,9 @@ impl FileKind {
             Self::Folder => "files",
             Self::Unfinished => "new",
             Self::Lock => "lock",
+            Self::Bell => "bell",
+            Self::Resting => "resting",
+            Self::StopTime => "stopped",
         }
     }
 
@@ -149,14 +169,31 @@ impl Ledger {
     }
 
     fn remove_record(&self, id: &LeaseId) -> Result<()> {
+        // Anyone could have made a file of this name, and that must not keep a lease from ending.
+        self.remove_file(id, FileKind::Resting);
         files::remove_if_exists(&self.path(id, FileKind::Record))
             .map_err(|error| self.failure("write", &error))?;
         Ok(())
     }
 
+    /// Whether the lease still has its record. It says nothing of whether its work is alive.
+    pub fn has_record(&self, id: &LeaseId) -> bool {
+        self.path(id, FileKind::Record).try_exists().unwrap_or(true)
+    }
+
+    /// Whether a file may have been added, replaced or removed since `time`.
+    pub fn has_changed_since(&self, time: SystemTime) -> bool {
+        // File times come from a clock that lags by up to a tick.
+        const TICK: Duration = Duration::from_millis(10);
+        let modified = self.dir.metadata().and_then(|found| found.modified());
+        modified.is_ok_and(|modified| modified + TICK >= time && modified <= SystemTime::now())
+    }
+
     /// Removes the files that go with a record.
     fn remove_companions(&self, id: &LeaseId) {
-        self.remove_file(id, FileKind::Lock);
+        for kind in [FileKind::Lock, FileKind::Bell, FileKind::StopTime] {
+            self.remove_file(id, kind);
+        }
         self.remove_folder(id);
     }
 

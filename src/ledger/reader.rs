@@ -3,9 +3,13 @@
 
 use super::{Ledger, Locked, cordons, usage};
 use crate::error::Result;
+use crate::host::clock;
 use crate::host::config::Config;
 use crate::host::gpus::{GpuSource, Scope};
+use crate::host::notes::{Notes, Topic};
 use crate::model::gpu::Inventory;
+use crate::model::lease::LeaseId;
+use crate::model::snapshot::Snapshot;
 use crate::model::state::HostState;
 use log::debug;
 
@@ -59,9 +63,17 @@ impl<'a> Reader<'a> {
     /// lock is dropped.
     pub fn lock(&self, mut state: HostState) -> Result<(Locked<'_>, HostState)> {
         let mut locked = self.ledger.lock(self.config.lock_timeout)?;
-        state.snapshot = locked.sweep(&state.snapshot)?;
+        state.snapshot = locked.sweep(state.snapshot)?;
         Ok((locked, state))
     }
+}
+
+/// The waiters that root has promoted, the first in line first.
+pub fn promoted(config: &Config, snapshot: &Snapshot) -> Vec<LeaseId> {
+    let noted = Notes::of(config).read_roots(Topic::Promoted);
+    let mut ids: Vec<LeaseId> = noted.unwrap_or_default();
+    ids.retain(|id| snapshot.is_waiting(id));
+    ids
 }
 
 /// Completes a state whose GPUs have been read.
@@ -75,6 +87,9 @@ pub fn with_ledger(config: &Config, inventory: Inventory) -> Result<HostState> {
     );
     Ok(HostState {
         rules: config.rules(),
+        queue: config.queue,
+        promoted: promoted(config, &snapshot),
+        now: clock::unix_seconds(),
         // NVML can take seconds, and a cordon that was added meanwhile must count.
         cordons: cordons::read(&config.data_dir)?,
         owners: usage::owners(&inventory.gpus, &snapshot),

@@ -6,13 +6,13 @@ use crate::host::files;
 use crate::host::logging::OrLog;
 use crate::model::lease::{self, Lease, LeaseId};
 use crate::model::record::{self, Record};
-use crate::model::snapshot::{Entry, Ignored, Liveness, Snapshot};
+use crate::model::snapshot::{Entry, FileVersion, Ignored, Liveness, Snapshot};
 use log::debug;
 use nix::errno::Errno;
 use nix::fcntl::open;
 use nix::sys::stat::Mode;
-use std::collections::BTreeSet;
-use std::fs::{self, File, Metadata};
+use std::collections::{BTreeMap, HashMap};
+use std::fs::{self, DirEntry, File, Metadata};
 use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 
@@ -22,7 +22,15 @@ pub(super) struct Scan {
     /// Records that are still being written. Under the lock, only a killed writer leaves one.
     pub unfinished: Vec<LeaseId>,
     /// The IDs that have other files but no record. Under the lock, no record is on its way for them.
-    pub orphans: BTreeSet<LeaseId>,
+    pub orphans: Vec<LeaseId>,
+}
+
+/// The files that are named for one ID.
+#[derive(Default)]
+struct Listed {
+    record: Option<DirEntry>,
+    is_resting: bool,
+    is_unfinished: bool,
 }
 
 /// What is in the file that is named for a lease.
@@ -35,16 +43,27 @@ enum Found {
 
 impl Ledger {
     pub fn snapshot(&self) -> Result<Snapshot> {
-        Ok(self.scan(&Snapshot::default())?.snapshot)
+        self.snapshot_after(Snapshot::default())
+    }
+
+    /// Brings `earlier` up to date. A record that has not changed keeps the liveness that it had.
+    pub fn snapshot_after(&self, earlier: Snapshot) -> Result<Snapshot> {
+        Ok(self.scan(earlier)?.snapshot)
+    }
+
+    /// One record, whether or not it is alive.
+    pub fn entry(&self, id: &LeaseId) -> Option<Entry> {
+        let found = self.find(id, FileKind::Record);
+        match found.or_log(format_args!("read lease {id}"))? {
+            Found::Entry(entry) => Some(entry),
+            Found::Damaged(_) | Found::Missing => None,
+        }
     }
 
     /// One record, if it is alive.
     pub fn living(&self, id: &LeaseId) -> Option<Entry> {
-        let found = self.find(id, &Snapshot::default());
-        match found.or_log(format_args!("read lease {id}"))? {
-            Found::Entry(entry) if entry.liveness != Liveness::Dead => Some(entry),
-            _ => None,
-        }
+        self.entry(id)
+            .filter(|entry| entry.liveness != Liveness::Dead)
     }
 
     /// One record, if it is alive and this user wrote it.
@@ -55,54 +74,79 @@ impl Ledger {
         }
     }
 
-    /// Reads every record. One that is unchanged since `earlier` keeps the liveness that it had then,
-    /// because judging that in `/proc` can be too slow for the lock.
-    pub(super) fn scan(&self, earlier: &Snapshot) -> Result<Scan> {
+    /// Reads the records that have changed since `earlier`, which is quick enough for the lock.
+    pub(super) fn scan(&self, earlier: Snapshot) -> Result<Scan> {
         self.scan_files(earlier)
             .map_err(|error| self.failure("read", &error))
     }
 
-    fn scan_files(&self, earlier: &Snapshot) -> io::Result<Scan> {
+    fn scan_files(&self, earlier: Snapshot) -> io::Result<Scan> {
+        let mut known: HashMap<LeaseId, Entry> = (earlier.living.into_iter().chain(earlier.ended))
+            .map(|entry| (entry.lease.id.clone(), entry))
+            .collect();
         let mut scan = Scan::default();
-        let Some(listing) = files::if_exists(fs::read_dir(&self.dir))? else {
-            return Ok(scan);
-        };
-        let mut records = BTreeSet::new();
-        for file in listing {
-            match file?.file_name().to_str().and_then(FileKind::parse) {
-                Some((id, FileKind::Record)) => {
-                    records.insert(id);
-                }
-                Some((id, FileKind::Folder | FileKind::Lock)) => {
-                    scan.orphans.insert(id);
-                }
-                Some((id, FileKind::Unfinished)) => scan.unfinished.push(id),
-                None => {}
+        for (id, listed) in self.list()? {
+            if listed.is_unfinished {
+                scan.unfinished.push(id.clone());
             }
-        }
-        scan.orphans.retain(|id| !records.contains(id));
-
-        let snapshot = &mut scan.snapshot;
-        for id in records {
-            match self.find(&id, earlier)? {
-                Found::Entry(entry) if entry.liveness == Liveness::Dead => {
-                    snapshot.ended.push(entry)
-                }
-                Found::Entry(entry) => snapshot.living.push(entry),
+            let mut kind = FileKind::Record;
+            let mut found = match (&listed.record, known.remove(&id)) {
+                (Some(file), Some(entry)) if is_unchanged(file, &entry) => Found::Entry(entry),
+                (Some(_), _) => self.find(&id, kind)?,
+                (None, _) => Found::Missing,
+            };
+            // A record that has gone since the listing may have been put to rest.
+            if matches!(found, Found::Missing) && (listed.is_resting || listed.record.is_some()) {
+                kind = FileKind::Resting;
+                found = self.find(&id, kind)?;
+            }
+            match found {
+                Found::Entry(entry) => self.sort_into_snapshot(entry, kind, &mut scan.snapshot),
                 Found::Damaged(why) => {
                     debug!("ignoring the record {id}: {why}");
-                    snapshot.ignored.push(Ignored { id, why });
+                    scan.snapshot.ignored.push(Ignored { id, why });
                 }
-                Found::Missing => {}
+                Found::Missing => scan.orphans.push(id),
             }
         }
-        snapshot.living.sort_by_key(|entry| entry.lease.since);
+        let living = &mut scan.snapshot.living;
+        living.sort_by_cached_key(|entry| entry.lease.since);
         Ok(scan)
     }
 
+    fn list(&self) -> io::Result<BTreeMap<LeaseId, Listed>> {
+        let mut by_id: BTreeMap<LeaseId, Listed> = BTreeMap::new();
+        let listing = files::if_exists(fs::read_dir(&self.dir))?;
+        for file in listing.into_iter().flatten() {
+            let file = file?;
+            let Some((id, kind)) = file.file_name().to_str().and_then(FileKind::parse) else {
+                continue;
+            };
+            let listed = by_id.entry(id).or_default();
+            match kind {
+                FileKind::Record => listed.record = Some(file),
+                FileKind::Resting => listed.is_resting = true,
+                FileKind::Unfinished => listed.is_unfinished = true,
+                FileKind::Folder | FileKind::Lock | FileKind::Bell | FileKind::StopTime => {}
+            }
+        }
+        Ok(by_id)
+    }
+
+    /// Adds a record to the list in the snapshot that it belongs in.
+    fn sort_into_snapshot(&self, entry: Entry, kind: FileKind, snapshot: &mut Snapshot) {
+        if entry.liveness != Liveness::Dead {
+            snapshot.living.push(entry);
+        } else if let Some(resting) = self.as_resting(&entry, kind) {
+            snapshot.resting.push(resting);
+        } else {
+            snapshot.ended.push(entry);
+        }
+    }
+
     /// An error is a fault of the host, and might hide a real lease. A fault of the file is `Damaged`.
-    fn find(&self, id: &LeaseId, earlier: &Snapshot) -> io::Result<Found> {
-        let file = match open(&self.path(id, FileKind::Record), UNTRUSTED, Mode::empty()) {
+    fn find(&self, id: &LeaseId, kind: FileKind) -> io::Result<Found> {
+        let file = match open(&self.path(id, kind), UNTRUSTED, Mode::empty()) {
             Ok(file) => File::from(file),
             Err(Errno::ENOENT) => return Ok(Found::Missing),
             Err(errno @ (Errno::EMFILE | Errno::ENFILE | Errno::ENOMEM | Errno::EIO)) => {
@@ -120,16 +164,16 @@ impl Ledger {
         }
         let mut bytes = Vec::with_capacity(metadata.len().try_into().unwrap_or(0));
         file.take(metadata.len()).read_to_end(&mut bytes)?;
-        Ok(self.interpret(Record::parse(id, &bytes), &metadata, earlier))
+        Ok(self.interpret(Record::parse(id, &bytes), &metadata, kind))
     }
 
-    fn interpret(&self, record: Record, file: &Metadata, earlier: &Snapshot) -> Found {
+    fn interpret(&self, record: Record, file: &Metadata, kind: FileKind) -> Found {
         match record {
-            Record::Valid(lease) => Found::Entry(self.entry(lease, file, earlier)),
+            Record::Valid(lease) => Found::Entry(self.judge(lease, file, kind)),
             Record::Damaged(why) => Found::Damaged(why),
             Record::Unreadable { mut guess, why } => {
                 guess.created = file.mtime().try_into().unwrap_or(0);
-                let entry = self.entry(guess, file, earlier);
+                let entry = self.judge(guess, file, kind);
                 // No newer program will remove a record of this format, so the admin is shown it.
                 if entry.liveness == Liveness::Dead && entry.lease.version == lease::VERSION {
                     return Found::Damaged(why);
@@ -140,19 +184,33 @@ impl Ledger {
         }
     }
 
-    fn entry(&self, mut lease: Lease, file: &Metadata, earlier: &Snapshot) -> Entry {
+    fn judge(&self, mut lease: Lease, file: &Metadata, kind: FileKind) -> Entry {
         // Only root may book a lease to someone else.
         if let Some(writer @ 1..) = self.me.host_uid(file.uid()) {
             lease.uid = writer;
         }
-        let liveness = match earlier.entry(&lease.id) {
-            Some(known) if known.lease == lease => known.liveness,
+        let liveness = match kind {
+            FileKind::Resting => Liveness::Dead,
             _ => self.liveness(&lease),
         };
         Entry {
             liveness,
             own: file.uid() == self.me.euid,
+            file: version_of(file),
             lease,
         }
+    }
+}
+
+fn is_unchanged(file: &DirEntry, known: &Entry) -> bool {
+    file.metadata()
+        .is_ok_and(|found| version_of(&found) == known.file)
+}
+
+fn version_of(file: &Metadata) -> FileVersion {
+    FileVersion {
+        inode: file.ino(),
+        size: file.len(),
+        changed: files::change_time(file),
     }
 }

@@ -64,7 +64,7 @@ fn what_a_killed_writer_left_is_swept() {
     ledger
         .lock(TIMEOUT)
         .unwrap()
-        .sweep(&Snapshot::default())
+        .sweep(Snapshot::default())
         .unwrap();
     let mut left: Vec<PathBuf> = files::list(&ledger.dir)
         .iter()
@@ -91,14 +91,14 @@ fn under_the_lock_only_a_changed_record_is_judged_again() {
     let mut earlier = ledger.snapshot().unwrap();
     earlier.living[0].liveness = Liveness::Stopped;
     assert_eq!(
-        locked.sweep(&earlier).unwrap().living[0].liveness,
+        locked.sweep(earlier.clone()).unwrap().living[0].liveness,
         Liveness::Stopped
     );
 
     lease.name = "bound meanwhile".into();
     locked.write(&lease).unwrap();
     assert_eq!(
-        locked.sweep(&earlier).unwrap().living[0].liveness,
+        locked.sweep(earlier).unwrap().living[0].liveness,
         Liveness::Running
     );
 }

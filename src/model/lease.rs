@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Not;
+use std::time::Duration;
 
 /// A record that the released program cannot read needs the next version. A new value of `state` or
 /// `limit` is such a change: that program would ignore the record, and give its GPUs away.
@@ -144,6 +145,30 @@ impl ProcessId {
     }
 }
 
+/// How long a container's room is kept from the queue once it has stopped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Restart {
+    pub grace_ms: u64,
+    /// Whether Docker restarts it by a policy, and so may pause before it does.
+    pub backs_off: bool,
+}
+
+impl Restart {
+    /// Docker's pause doubles up to a minute, and starts afresh once a container has run for 10 s.
+    const LONGEST_BACK_OFF: Duration = Duration::from_secs(60);
+    /// A lease is older than its container, so this is well above Docker's 10 s.
+    const STEADY_RUN: Duration = Duration::from_secs(30);
+
+    /// For a lease that had lasted `age` when its container stopped.
+    pub fn grace(self, age: Duration) -> Duration {
+        let grace = Duration::from_millis(self.grace_ms);
+        if self.backs_off && age < Self::STEADY_RUN {
+            return grace + Self::LONGEST_BACK_OFF;
+        }
+        grace
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Lease {
     pub version: u64,
@@ -166,9 +191,9 @@ pub struct Lease {
     pub pid: Option<u32>,
     pub start_time: Option<u64>,
     pub cgroup: Option<String>,
-    /// In Unix seconds. It is only shown to people.
+    /// When it joined the queue, and later when it was granted, in Unix seconds.
     pub created: u64,
-    /// In microseconds after boot. It orders the queue.
+    /// When it was first asked for, in microseconds after boot.
     pub since: u64,
     /// In microseconds after boot.
     pub expires: Option<u64>,
@@ -179,6 +204,15 @@ pub struct Lease {
     /// Whether it ends with the locks on its lock file, and not with its process.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub locked: bool,
+    /// When its owner moved it ahead of their other waiters, in microseconds after boot.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub promoted: Option<u64>,
+    /// The only GPUs that a waiter's caller was given, if it was given only some.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub given: Vec<GpuUuid>,
+    /// It is there for a container that its engine may start again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restart: Option<Restart>,
 }
 
 impl Lease {
@@ -199,6 +233,12 @@ impl Lease {
     /// Whether `tfgpu run` holds it for a container that its engine has yet to create.
     pub fn awaits_handover(&self) -> bool {
         self.job && self.state == State::Pending
+    }
+
+    /// Under the precreate hook the runtime's root is not known, but Podman's IDs are random.
+    pub fn is_of_container(&self, id: &str, runtime_root: Option<&str>) -> bool {
+        let same_root = self.runtime_root.is_none() || self.runtime_root.as_deref() == runtime_root;
+        same_root && self.container.as_deref() == Some(id)
     }
 
     pub fn share_of(&self, uuid: &GpuUuid) -> Option<&GpuShare> {
@@ -255,6 +295,17 @@ mod tests {
             ..Lease::default()
         };
         assert_eq!(lease.worth(), 0.75);
+    }
+
+    #[test]
+    fn only_a_container_that_docker_may_be_backing_off_from_has_a_longer_grace() {
+        for (backs_off, age, grace) in [(false, 1, 10), (true, 1, 70), (true, 30, 10)] {
+            let restart = Restart {
+                grace_ms: 10_000,
+                backs_off,
+            };
+            assert_eq!(restart.grace(Duration::from_secs(age)).as_secs(), grace);
+        }
     }
 
     /// A new variant fails to compile here. See `VERSION` before adding it.

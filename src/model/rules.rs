@@ -3,6 +3,7 @@
 use super::request::Policy;
 use super::units::{self, Bytes, Invalid, Parsed};
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 /// The least memory that a framework is left with beside the context's reserve. It must not be
 /// zero, because TensorFlow reads a fraction of 0 as "everything".
@@ -60,6 +61,41 @@ impl Enforce {
             ("off", Self::Off),
         ];
         units::choice(text, &options)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct QueueRules {
+    pub order: Order,
+    /// A user who has waited this long since their last start goes first, whatever they hold.
+    pub priority_after: Duration,
+    /// The most waiters, in all and of one user.
+    pub limit: usize,
+    pub limit_per_user: usize,
+}
+
+impl Default for QueueRules {
+    fn default() -> Self {
+        Self {
+            order: Order::Fair,
+            priority_after: Duration::from_secs(3600),
+            limit: 2000,
+            limit_per_user: 1000,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    /// The user who holds least goes first.
+    Fair,
+    /// First come, first served.
+    Fifo,
+}
+
+impl Order {
+    pub fn parse(text: &str) -> Parsed<Self> {
+        units::choice(text, &[("fair", Self::Fair), ("fifo", Self::Fifo)])
     }
 }
 

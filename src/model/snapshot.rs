@@ -1,11 +1,12 @@
 //! The ledger's records at one moment.
 
 use super::lease::{Lease, LeaseId, State};
+use std::time::Duration;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Liveness {
     Running,
-    /// Its process is suspended, as by Ctrl-Z.
+    /// Its process is suspended, as by Ctrl-Z, or it is a waiter that has stopped answering.
     Stopped,
     /// Its processes cannot be seen from here, so it counts as alive.
     Unseen,
@@ -18,6 +19,25 @@ pub struct Entry {
     pub liveness: Liveness,
     /// Whether this user wrote the file.
     pub own: bool,
+    pub file: FileVersion,
+}
+
+/// It changes whenever a record's file does.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct FileVersion {
+    pub inode: u64,
+    pub size: u64,
+    pub changed: Duration,
+}
+
+/// The lease of a container that has just stopped. Its room is kept from the queue, in case it restarts.
+#[derive(Clone, Debug)]
+pub struct Resting {
+    pub entry: Entry,
+    /// When it stopped, in microseconds after boot. `None` if nobody has noted that yet.
+    pub stopped: Option<u64>,
+    /// How much longer its room is kept.
+    pub left: Duration,
 }
 
 /// A file that is named like a record, but is not one.
@@ -31,6 +51,7 @@ pub struct Ignored {
 pub struct Snapshot {
     /// The leases and waiters that are alive, oldest first.
     pub living: Vec<Entry>,
+    pub resting: Vec<Resting>,
     /// The records whose work has ended, and that nobody has removed yet.
     pub ended: Vec<Entry>,
     pub ignored: Vec<Ignored>,
@@ -42,6 +63,12 @@ impl Snapshot {
         self.living.iter().chain(&self.ended)
     }
 
+    /// The living leases, and then the resting ones. A claim on a GPU names a position among these.
+    pub fn claimants(&self) -> impl Iterator<Item = &Entry> {
+        let resting = self.resting.iter().map(|resting| &resting.entry);
+        self.living.iter().chain(resting)
+    }
+
     pub fn entry(&self, id: &LeaseId) -> Option<&Entry> {
         self.entries().find(|entry| entry.lease.id == *id)
     }
@@ -50,36 +77,14 @@ impl Snapshot {
         self.living.iter().any(|entry| entry.lease.id == *id)
     }
 
-    /// The queue, first in line first.
+    /// Oldest first, which need not be the queue's order.
     pub fn waiters(&self) -> impl Iterator<Item = &Entry> {
         self.living
             .iter()
             .filter(|entry| entry.lease.state == State::Waiting)
     }
 
-    /// A waiter's position in the queue, counted from 1.
-    pub fn queue_position(&self, id: &LeaseId) -> Option<usize> {
-        let ahead = self.waiters().position(|entry| entry.lease.id == *id)?;
-        Some(ahead + 1)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::testing::{bound, waiting};
-
-    #[test]
-    fn only_waiters_count_in_the_queue() {
-        let snapshot = Snapshot {
-            living: vec![
-                waiting(1, "count=1"),
-                bound(2, 0, 1000),
-                waiting(3, "count=1"),
-            ],
-            ..Snapshot::default()
-        };
-        let positions = [1, 2, 3].map(|id| snapshot.queue_position(&LeaseId::from_number(id)));
-        assert_eq!(positions, [Some(1), None, Some(2)]);
+    pub fn is_waiting(&self, id: &LeaseId) -> bool {
+        self.waiters().any(|entry| entry.lease.id == *id)
     }
 }

@@ -2,14 +2,18 @@
 
 use super::gpu::{GpuUuid, Inventory};
 use super::lease::{Lease, LeaseId};
-use super::rules::Rules;
+use super::rules::{QueueRules, Rules};
 use super::snapshot::Snapshot;
-use super::units::Bytes;
 use std::collections::BTreeMap;
 
 #[derive(Clone, Debug, Default)]
 pub struct HostState {
     pub rules: Rules,
+    pub queue: QueueRules,
+    /// The waiters that root has moved ahead of all others, the first in line first.
+    pub promoted: Vec<LeaseId>,
+    /// In Unix seconds.
+    pub now: u64,
     pub inventory: Inventory,
     pub cordons: Cordons,
     pub snapshot: Snapshot,
@@ -18,15 +22,6 @@ pub struct HostState {
 }
 
 impl HostState {
-    /// The same host with no memory in use, so that only the records take room.
-    pub fn with_idle_gpus(mut self) -> Self {
-        for gpu in &mut self.inventory.gpus {
-            gpu.used = Bytes::ZERO;
-            gpu.processes = Some(Vec::new());
-        }
-        self
-    }
-
     /// The GPUs that the lease holds, and that the driver no longer lists at all.
     pub fn vanished<'a>(&self, lease: &'a Lease) -> Vec<&'a GpuUuid> {
         let Some(listed) = &self.inventory.uuids else {
@@ -70,16 +65,6 @@ impl Cordons {
 mod tests {
     use super::*;
     use crate::testing::{bound, host, uuid};
-
-    #[test]
-    fn idle_gpus_have_all_their_memory_free_and_keep_their_leases() {
-        let mut state = host(&[8000]);
-        state.inventory.gpus[0].used = Bytes::mib(3000);
-        state.snapshot.living.push(bound(1, 0, 1000));
-        let idle = state.with_idle_gpus();
-        assert_eq!(idle.inventory.gpus[0].free(), Bytes::mib(8000));
-        assert_eq!(idle.snapshot.living.len(), 1);
-    }
 
     #[test]
     fn a_gpus_own_cordon_comes_before_the_one_on_all() {

@@ -11,7 +11,7 @@ const AMPLE: Bytes = Bytes::mib(1 << 20);
 /// A share of one card that has been promised to someone.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Claim {
-    /// Its position among the snapshot's living records. A pod that is only booked has none.
+    /// Its position among the snapshot's claimants. A pod that is only booked has none.
     pub lease: Option<usize>,
     pub share: Bytes,
     pub used: Bytes,
@@ -41,6 +41,8 @@ pub struct Card {
     pub cordon: Option<String>,
     /// The waiter that this card is kept for, as a position among the snapshot's living records.
     pub awaited_by: Option<usize>,
+    /// How much the applicant may take here even so.
+    pub ahead_of_queue: Bytes,
 }
 
 impl Card {

@@ -96,7 +96,7 @@ fn passing_obstacle(request: &Request, card: &Card, rules: &Rules) -> Option<Ver
     if card.gpu.free() < free_needed(request, card, rules) {
         return Some(Verdict::LittleFree);
     }
-    if card.awaited_by.is_some() {
+    if card.awaited_by.is_some() && request.share.on(card.gpu.capacity) > card.ahead_of_queue {
         return Some(Verdict::Awaited);
     }
     None

@@ -12,6 +12,7 @@ mod occupancy;
 mod queue;
 mod quota;
 mod refusal;
+mod resting;
 mod topology;
 
 pub use card::{Card, Claim};
@@ -19,4 +20,5 @@ pub use decide::{
     Admission, Capping, Decision, Denial, GrantedGpu, Patience, Placement, Reach, decide,
 };
 pub use occupancy::{Occupancy, Standing};
+pub use queue::{Outlook, Turn, turns};
 pub use refusal::{LeaseName, Names, Refusal};

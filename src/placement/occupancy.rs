@@ -1,13 +1,11 @@
 //! The host's GPUs with the leases and the queue set against them, as one applicant finds them.
 
 use super::judge::{self, Verdict, judge};
-use super::queue::{self, Waiter};
-use super::{Card, attribution};
+use super::{Card, attribution, queue};
 use crate::model::gpu::{GpuUuid, Link};
-use crate::model::lease::{Lease, LeaseId, State};
+use crate::model::lease::{Lease, LeaseId};
 use crate::model::request::Request;
 use crate::model::rules::Rules;
-use crate::model::snapshot::Liveness;
 use crate::model::state::HostState;
 use crate::model::units::Bytes;
 use std::collections::BTreeMap;
@@ -15,29 +13,32 @@ use std::collections::BTreeMap;
 /// Where an applicant stands in relation to the queue.
 #[derive(Clone, Debug)]
 pub enum Standing {
-    /// It comes after every waiter.
-    Newcomer,
-    /// It has this record in the queue, and comes after the waiters that joined earlier.
+    /// It comes after every waiter, whoever it turns out to be.
+    #[cfg_attr(not(any(test, feature = "cluster")), expect(dead_code))]
+    Last,
+    /// It wants room now. It takes its turn as this user's newest waiter would.
+    Direct { uid: u32 },
+    /// It is about to become this user's newest waiter.
+    Joining { uid: u32 },
+    /// It has this record in the queue.
     Queued(Lease),
     /// It takes over this lease from `tfgpu run`, which has already had its turn.
     HandedOver(Lease),
+    /// It is a container that had this lease until a moment ago, and comes before every waiter.
+    Restarting(Lease),
 }
 
 impl Standing {
-    /// The record that the applicant's new lease replaces.
-    pub fn replaced(&self) -> Option<&LeaseId> {
+    /// The living record that the applicant's new lease replaces.
+    fn replaced(&self) -> Option<&LeaseId> {
         match self {
-            Self::Newcomer => None,
             Self::Queued(lease) | Self::HandedOver(lease) => Some(&lease.id),
+            Self::Last | Self::Direct { .. } | Self::Joining { .. } | Self::Restarting(_) => None,
         }
     }
 
-    fn comes_after(&self, waiter: &Lease) -> bool {
-        match self {
-            Self::Newcomer => true,
-            Self::Queued(own) => waiter.since < own.since,
-            Self::HandedOver(_) => false,
-        }
+    pub fn is_waiter(&self) -> bool {
+        matches!(self, Self::Joining { .. } | Self::Queued(_))
     }
 }
 
@@ -52,13 +53,15 @@ pub struct Occupancy {
     pub vanished: Option<GpuUuid>,
     /// How many GPUs' worth each user holds, by user ID.
     worth_by_user: BTreeMap<u32, f64>,
+    /// How much more each user's waiters that are ahead of the applicant will need.
+    queued_worth: BTreeMap<u32, f64>,
 }
 
 impl Occupancy {
     /// What is left for an applicant once the waiters ahead of it have had their turn.
     pub fn new(state: &HostState, standing: &Standing) -> Self {
         let mut occupancy = Self::before_queue(state, standing.replaced());
-        queue::serve(&waiters_ahead(state, standing), &mut occupancy);
+        queue::serve_those_ahead(state, standing, &mut occupancy);
         occupancy
     }
 
@@ -102,7 +105,20 @@ impl Occupancy {
     }
 
     pub(super) fn worth_of(&self, uid: u32) -> f64 {
-        self.worth_by_user.get(&uid).copied().unwrap_or(0.0)
+        let both = [&self.worth_by_user, &self.queued_worth];
+        both.iter().filter_map(|by_user| by_user.get(&uid)).sum()
+    }
+
+    pub(super) fn counts_queued_worth(&self) -> bool {
+        !self.queued_worth.is_empty()
+    }
+
+    pub(super) fn add_queued_worth(&mut self, uid: u32, worth: f64) {
+        *self.queued_worth.entry(uid).or_default() += worth;
+    }
+
+    pub(super) fn forget_queued_worth(&mut self) {
+        self.queued_worth.clear();
     }
 
     pub(super) fn add_worth(&mut self, uid: u32, worth: f64) {
@@ -128,24 +144,6 @@ impl Occupancy {
     }
 }
 
-fn waiters_ahead(state: &HostState, standing: &Standing) -> Vec<Waiter> {
-    let mut waiters = Vec::new();
-    for (position, entry) in state.snapshot.living.iter().enumerate() {
-        let lease = &entry.lease;
-        // A suspended waiter could not take its turn.
-        let is_waiting = lease.state == State::Waiting && entry.liveness != Liveness::Stopped;
-        if is_waiting && standing.comes_after(lease) {
-            waiters.push(Waiter {
-                lease: position,
-                request: Request::from_record(&lease.request),
-                uid: lease.uid,
-                quota: lease.quota,
-            });
-        }
-    }
-    waiters
-}
-
 /// Only this user's and root's records count, because anyone could forge one that names any GPU.
 fn vanished_gpu(state: &HostState) -> Option<GpuUuid> {
     state
@@ -160,6 +158,7 @@ fn vanished_gpu(state: &HostState) -> Option<GpuUuid> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::snapshot::Liveness;
     use crate::testing::{bound, host, waiting};
 
     /// In MiB.
@@ -181,7 +180,7 @@ mod tests {
             waiting(2, "memory=2000M"),
             second.clone(),
         ];
-        assert_eq!(promised(&state, &Standing::Newcomer), [7000]);
+        assert_eq!(promised(&state, &Standing::Last), [7000]);
         assert_eq!(promised(&state, &Standing::Queued(second.lease)), [3000]);
         assert_eq!(
             promised(&state, &Standing::HandedOver(handed_over.lease)),
@@ -197,7 +196,7 @@ mod tests {
         ] {
             let mut state = host(&[8000, 8000]);
             state.snapshot.living = vec![bound(1, 0, 1000), waiting(2, text)];
-            assert_eq!(promised(&state, &Standing::Newcomer), expected, "{text}");
+            assert_eq!(promised(&state, &Standing::Last), expected, "{text}");
         }
     }
 
@@ -210,15 +209,15 @@ mod tests {
             .request
             .insert("priority".into(), "high".into());
         state.snapshot.living = vec![waiter];
-        assert_eq!(promised(&state, &Standing::Newcomer), [2000]);
+        assert_eq!(promised(&state, &Standing::Last), [2000]);
     }
 
     #[test]
     fn a_suspended_waiter_is_passed_over() {
         let mut state = host(&[8000]);
         state.snapshot.living = vec![waiting(1, "count=1")];
-        assert_eq!(Occupancy::new(&state, &Standing::Newcomer).whole_gpus(), 0);
+        assert_eq!(Occupancy::new(&state, &Standing::Last).whole_gpus(), 0);
         state.snapshot.living[0].liveness = Liveness::Stopped;
-        assert_eq!(Occupancy::new(&state, &Standing::Newcomer).whole_gpus(), 1);
+        assert_eq!(Occupancy::new(&state, &Standing::Last).whole_gpus(), 1);
     }
 }

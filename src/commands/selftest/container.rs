@@ -27,7 +27,7 @@ pub fn check(bench: &Bench) -> Result<Outcome> {
     });
     let origin = Origin {
         creator: Some(std::process::id()),
-        runtime_root: None,
+        ..Origin::default()
     };
     let (spec, _reservation) = bench.allocator.start_own_container(&unedited, origin)?;
 

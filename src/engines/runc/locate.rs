@@ -4,6 +4,9 @@ use crate::engines::cri_o;
 use crate::error::{Error, Result};
 use crate::host::logging::OrLog;
 use crate::host::programs::{SYSTEM_PATH, is_program};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
@@ -37,10 +40,33 @@ impl Known {
             Self::Runc => "state.json",
             Self::Crun => "status",
         };
+        self.state_folder(container).join(state_file).exists()
+    }
+
+    fn state_folder(self, container: &ExistingContainer) -> PathBuf {
         let root = container
             .root
             .map_or_else(|| self.default_root(), Path::to_owned);
-        root.join(container.id).join(state_file).exists()
+        root.join(container.id)
+    }
+
+    /// runc keeps the spec's hooks in its state, and crun keeps a copy of the whole spec.
+    fn hooks_of(self, container: &ExistingContainer) -> Option<Value> {
+        #[derive(Deserialize)]
+        struct WithHooks {
+            #[serde(default, alias = "Hooks")]
+            hooks: Value,
+        }
+        #[derive(Deserialize)]
+        struct RuncState {
+            config: WithHooks,
+        }
+        let folder = self.state_folder(container);
+        let found: WithHooks = match self {
+            Self::Runc => read_json::<RuncState>(&folder.join("state.json"))?.config,
+            Self::Crun => read_json(&folder.join("config.json"))?,
+        };
+        Some(found.hooks)
     }
 
     fn default_root(self) -> PathBuf {
@@ -53,6 +79,21 @@ pub struct ExistingContainer<'a> {
     /// The runtime's `--root`.
     pub root: Option<&'a Path>,
     pub id: &'a str,
+}
+
+impl ExistingContainer<'_> {
+    /// The `hooks` of the spec that it was created from. `None` unless runc or crun created it.
+    pub fn hooks(&self) -> Option<Value> {
+        let maker = [Known::Runc, Known::Crun]
+            .into_iter()
+            .find(|known| known.has_made(self))?;
+        maker.hooks_of(self)
+    }
+}
+
+fn read_json<T: DeserializeOwned>(path: &Path) -> Option<T> {
+    let doing = format_args!("read {}", path.display());
+    serde_json::from_slice(&fs::read(path).or_log(doing)?).or_log(doing)
 }
 
 /// The configured runtime, or else runc, or else crun. An existing container goes to the runtime that

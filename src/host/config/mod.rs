@@ -8,7 +8,7 @@ use super::logging::{LogLevel, OrLog};
 use super::{cgroups, files, users};
 use crate::error::{Error, Result};
 use crate::model::request::Policy;
-use crate::model::rules::{ContextReserve, Enforce, Quotas, Rules};
+use crate::model::rules::{ContextReserve, Enforce, QueueRules, Quotas, Rules};
 use crate::model::units::Bytes;
 use crate::text;
 use std::io::ErrorKind;
@@ -22,7 +22,7 @@ const PATH_VARIABLE: &str = "TFGPU_CONFIG";
 const MAX_BYTES: u64 = 1 << 20;
 
 /// In the order of `docs/configuration.md`.
-pub const KEYS: [&str; 17] = [
+pub const KEYS: [&str; 22] = [
     "state_dir",
     "data_dir",
     "driver_root",
@@ -37,8 +37,13 @@ pub const KEYS: [&str; 17] = [
     "nvml_timeout",
     "pending_timeout",
     "lock_timeout",
+    "restart_grace",
     "syslog",
     "log",
+    "queue.order",
+    "queue.priority_after",
+    "queue.limit",
+    "queue.limit_per_user",
     "quota",
 ];
 
@@ -58,8 +63,10 @@ pub struct Config {
     pub nvml_timeout: Duration,
     pub pending_timeout: Duration,
     pub lock_timeout: Duration,
+    pub restart_grace: Duration,
     pub syslog: Option<PathBuf>,
     pub log: LogLevel,
+    pub queue: QueueRules,
     pub quota: Quotas,
     /// It has no key. The self-test sets it, so that a run that saves nothing leaves `data_dir` alone.
     pub cap_dir: Option<PathBuf>,
@@ -83,8 +90,10 @@ impl Default for Config {
             nvml_timeout: Duration::from_secs(30),
             pending_timeout: Duration::from_secs(120),
             lock_timeout: Duration::from_secs(20),
+            restart_grace: Duration::from_secs(10),
             syslog: Some(DEFAULT_SYSLOG.into()),
             log: LogLevel::Off,
+            queue: QueueRules::default(),
             quota: Quotas::default(),
             cap_dir: None,
         }
@@ -94,11 +103,15 @@ impl Default for Config {
 impl Config {
     /// Reads the named file, or else the default one. Only the default file may be missing.
     pub fn load(named: Option<&Path>) -> Result<Self> {
-        let content = read(named)?;
+        Self::parse(named, &read(named)?)
+    }
+
+    /// `content` is that of the named file.
+    pub fn parse(named: Option<&Path>, content: &str) -> Result<Self> {
         let mut config = Self::default();
-        if let Err(mistake) = parse::apply(&mut config, &content) {
+        if let Err(mistake) = parse::apply(&mut config, content) {
             let path = path_or_default(named).display();
-            let line = text::line_at(&content, mistake.offset);
+            let line = text::line_at(content, mistake.offset);
             let summary = format!("{path} line {line}: {}", mistake.error.summary);
             return Err(Error {
                 remedy: mistake.error.remedy,
@@ -170,7 +183,7 @@ fn path_or_default(named: Option<&Path>) -> &Path {
     named.unwrap_or(DEFAULT_PATH.as_ref())
 }
 
-fn read(named: Option<&Path>) -> Result<String> {
+pub fn read(named: Option<&Path>) -> Result<String> {
     let path = path_or_default(named);
     match files::read_at_most(path, MAX_BYTES) {
         Ok(bytes) => Ok(String::from_utf8_lossy(&bytes).into_owned()),

@@ -4,11 +4,12 @@ use super::{Config, KEYS};
 use crate::error::Error;
 use crate::host::logging::LogLevel;
 use crate::model::request::Policy;
-use crate::model::rules::{ContextReserve, Enforce};
+use crate::model::rules::{ContextReserve, Enforce, Order};
 use crate::model::units::{self, Bytes, Invalid, Parsed, Ratio};
 use crate::text::{self, excerpt};
 use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::time::Duration;
 use toml_edit::{Document, Item, TableLike, Value};
 
 pub struct Mistake {
@@ -78,14 +79,17 @@ fn apply_setting(
         let summary = format!("{typed} is of type {}", setting.item.type_name());
         return Err(Error::host(summary).with_remedy("give one value, in quotes"));
     };
-    let key = setting.path[0].to_ascii_lowercase().replace('-', "_");
-    let outcome = match &setting.path[1..] {
-        [] if !seen.insert(key.clone()) => {
-            return Err(Error::host(format!("{key} is set twice")).with_remedy("keep one"));
-        }
-        [] => set(config, &key, &value),
-        below if key == "quota" => set_quota(config, below, &value),
-        _ => Err(Rejection::UnknownKey),
+    let key = setting
+        .path
+        .join(".")
+        .to_ascii_lowercase()
+        .replace('-', "_");
+    let outcome = if key.starts_with("quota.") {
+        set_quota(config, &setting.path[1..], &value)
+    } else if seen.insert(key.clone()) {
+        set(config, &key, &value)
+    } else {
+        return Err(Error::host(format!("{key} is set twice")).with_remedy("keep one"));
     };
     outcome.map_err(|rejection| match rejection {
         Rejection::BadValue(invalid) => {
@@ -98,7 +102,12 @@ fn apply_setting(
 }
 
 fn instead_of(unknown_key: &str) -> String {
-    if unknown_key == "quota" {
+    if let Some(key) = unknown_key.strip_prefix("queue.")
+        && KEYS.contains(&key)
+    {
+        return format!("put {key} above [queue]");
+    }
+    if unknown_key.split('.').next() == Some("quota") {
         return "[quota] takes default, [quota.users] takes names, and other keys go above both"
             .into();
     }
@@ -132,9 +141,14 @@ fn set(config: &mut Config, key: &str, value: &str) -> Result<(), Rejection> {
         "nvml_timeout" => config.nvml_timeout = units::duration(value)?,
         "pending_timeout" => config.pending_timeout = units::duration(value)?,
         "lock_timeout" => config.lock_timeout = units::duration(value)?,
+        "restart_grace" => config.restart_grace = duration_or_zero(value)?,
         "syslog" if units::boolean(value) == Ok(false) => config.syslog = None,
         "syslog" => config.syslog = Some(absolute_path(value)?),
         "log" => config.log = LogLevel::parse(value)?,
+        "queue.order" => config.queue.order = Order::parse(value)?,
+        "queue.priority_after" => config.queue.priority_after = units::duration(value)?,
+        "queue.limit" => config.queue.limit = whole_number(value)?,
+        "queue.limit_per_user" => config.queue.limit_per_user = whole_number(value)?,
         _ => return Err(Rejection::UnknownKey),
     }
     Ok(())
@@ -149,6 +163,13 @@ fn set_quota(config: &mut Config, path: &[&str], value: &str) -> Result<(), Reje
         _ => return Err(Rejection::UnknownKey),
     }
     Ok(())
+}
+
+fn duration_or_zero(text: &str) -> Parsed<Duration> {
+    match humantime::parse_duration(&text.to_ascii_lowercase()) {
+        Ok(Duration::ZERO) => Ok(Duration::ZERO),
+        _ => units::duration(text),
+    }
 }
 
 fn whole_number(text: &str) -> Parsed<usize> {

@@ -26,6 +26,15 @@ impl<'a> Scope<'a> {
         }
     }
 
+    /// Every GPU that a request could get.
+    pub fn queue() -> Self {
+        Self {
+            thorough: false,
+            make_nodes: true,
+            ..Self::status()
+        }
+    }
+
     /// What it takes to decide on the request.
     pub fn decision(request: &'a Request) -> Self {
         Self {

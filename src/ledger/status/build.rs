@@ -4,6 +4,7 @@ use super::{GpuState, GpuStatus, LeaseStatus, Outsider, ShareStatus, Status, Wai
 use crate::error::Result;
 use crate::host::config::Config;
 use crate::host::gpus::Scope;
+use crate::host::users::Identity;
 use crate::host::{clock, process, users};
 use crate::ledger::reader::{self, Reader};
 use crate::model::gpu::{GpuProcess, Inventory};
@@ -11,7 +12,7 @@ use crate::model::lease::{GpuShare, Lease, State};
 use crate::model::rules::Rules;
 use crate::model::state::HostState;
 use crate::model::units::Bytes;
-use crate::placement::{Card, Occupancy, Standing};
+use crate::placement::{self, Card, Occupancy, Standing};
 
 impl Status {
     /// Lists the leases even if the GPUs cannot be read.
@@ -31,17 +32,18 @@ impl Status {
         // A GPU's figures count the leases alone, but what is on offer comes after the queue.
         let leased = Occupancy::before_queue(state, None);
         let mut status = Self::of_gpus(&leased.cards, &state.rules);
-        status.set_offer(&Occupancy::new(state, &Standing::Newcomer));
+        status.set_offer(&Occupancy::new(
+            state,
+            &Standing::Direct {
+                uid: Identity::current().uid(),
+            },
+        ));
         if !state.inventory.driver_version.is_empty() {
             status.driver = Some(state.inventory.driver_version.clone());
         }
         for (position, entry) in state.snapshot.living.iter().enumerate() {
             let lease = &entry.lease;
-            if lease.state == State::Waiting {
-                status
-                    .waiters
-                    .push(WaiterStatus::of(lease, status.waiters.len() + 1));
-            } else {
+            if lease.state != State::Waiting {
                 status
                     .vanished
                     .extend(state.vanished(lease).into_iter().cloned());
@@ -49,6 +51,9 @@ impl Status {
                     .leases
                     .push(LeaseStatus::of(lease, position, &leased));
             }
+        }
+        for (place, turn) in (1..).zip(placement::turns(state)) {
+            status.waiters.push(WaiterStatus::of(turn.lease, place));
         }
         for file in &state.snapshot.ignored {
             status

@@ -12,7 +12,7 @@ use super::quota::{is_within, worth};
 use super::{Card, Occupancy};
 use crate::model::fault::Fault;
 use crate::model::gpu::{Gpu, GpuUuid};
-use crate::model::lease::LimitKind;
+use crate::model::lease::{GpuShare, LimitKind};
 use crate::model::request::{Fallback, Request, Selector};
 use crate::model::units::Bytes;
 
@@ -29,6 +29,8 @@ pub struct Admission<'a> {
     pub reach: Reach,
     /// The queue or the scheduler chose the CPU fallback. Placing again would jump the queue.
     pub sent_to_cpu: bool,
+    /// The GPUs that a restarting container had. It gets the same ones if they still have room.
+    pub former_gpus: &'a [GpuShare],
 }
 
 impl<'a> Admission<'a> {
@@ -43,6 +45,7 @@ impl<'a> Admission<'a> {
             patience: Patience::Spent,
             reach: Reach::ThisHost,
             sent_to_cpu: false,
+            former_gpus: &[],
         }
     }
 }
@@ -161,12 +164,7 @@ fn place(occupancy: &Occupancy, admission: &Admission) -> Result<Placement, Deni
     if admission.reach == Reach::ThisHost {
         check_devices(occupancy, request)?;
     }
-    let chosen = choose(
-        request,
-        &occupancy.cards,
-        &occupancy.links,
-        &occupancy.rules,
-    );
+    let chosen = choose_former(occupancy, admission).or_else(|| choose_now(occupancy, request));
     check_quota(occupancy, admission, chosen.as_deref())?;
     let chosen = chosen.ok_or_else(|| why_nothing_fits(occupancy, request))?;
 
@@ -180,6 +178,28 @@ fn place(occupancy: &Occupancy, admission: &Admission) -> Result<Placement, Deni
     }
     let limit = enforcing::limit_kind(admission, &occupancy.rules, &gpus)?;
     Ok(Placement { gpus, limit })
+}
+
+fn choose_now(occupancy: &Occupancy, request: &Request) -> Option<Vec<usize>> {
+    choose(
+        request,
+        &occupancy.cards,
+        &occupancy.links,
+        &occupancy.rules,
+    )
+}
+
+/// On any other GPU, it could take room that a waiter has long been waiting for.
+fn choose_former(occupancy: &Occupancy, admission: &Admission) -> Option<Vec<usize>> {
+    let uuids: Vec<GpuUuid> = admission
+        .former_gpus
+        .iter()
+        .map(|gpu| gpu.uuid.clone())
+        .collect();
+    if uuids.is_empty() {
+        return None;
+    }
+    choose_now(occupancy, &admission.request.pinned(&uuids))
 }
 
 fn check_devices(occupancy: &Occupancy, request: &Request) -> Result<(), Denial> {

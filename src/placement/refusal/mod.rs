@@ -20,7 +20,7 @@ use std::collections::BTreeMap;
 pub struct Names {
     /// The user who asks.
     pub applicant: String,
-    /// In the order of the snapshot's living records.
+    /// In the order of the snapshot's claimants.
     pub leases: Vec<LeaseName>,
     /// By PID.
     pub outsiders: BTreeMap<u32, String>,
@@ -53,12 +53,17 @@ impl Refusal<'_> {
                 held,
                 wanted,
             } => Error::no_room(format!(
-                "no room in {}'s quota of {} GPUs for {} more ({}), with {} held",
+                "no room in {}'s quota of {} GPUs for {} more ({}), with {} {}",
                 self.names.applicant,
                 rounded(*quota),
                 rounded(*wanted),
                 self.request.summary(),
                 rounded(*held),
+                if self.occupancy.counts_queued_worth() {
+                    "held or queued earlier"
+                } else {
+                    "held"
+                },
             ))
             .with_remedy(self.quota_remedy(denial)),
             Denial::SentToCpu => Error::no_room("no GPU was set aside for this container")

@@ -27,6 +27,8 @@ const POD_NAMESPACE: [&str; 2] = [
     "io.kubernetes.pod.namespace",
 ];
 
+const AUTO_REMOVE: &str = "io.podman.annotations.autoremove";
+
 /// A container that asks for a GPU.
 #[derive(Clone, Debug)]
 pub struct GpuContainer {
@@ -39,6 +41,8 @@ pub struct GpuContainer {
     /// The lease that an earlier pass through tfgpu took.
     pub lease: Option<LeaseId>,
     pub has_cgroup: bool,
+    /// Whether it is Podman's, and was run with `--rm`.
+    pub podman_removes_it: bool,
 }
 
 impl GpuContainer {
@@ -127,6 +131,7 @@ impl Outline {
             pod_path: self.pod_path(),
             lease: hooks::lease_in(&self.hooks),
             has_cgroup: cgroup.is_some_and(|path| !path.is_empty()),
+            podman_removes_it: self.annotation(&[AUTO_REMOVE]) == Some("TRUE"),
         }))
     }
 

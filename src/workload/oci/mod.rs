@@ -14,7 +14,7 @@ mod tests;
 
 pub use container::GpuContainer;
 pub use devices::{DeviceEdits, DeviceFacts};
-pub use hooks::Hooks;
+pub use hooks::{Hooks, lease_in};
 pub use json::{MAX_BYTES, check_value_count, too_large};
 pub use process::apply_env;
 

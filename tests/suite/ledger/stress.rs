@@ -211,7 +211,7 @@ fn no_card_is_ever_overbooked_and_all_room_returns() {
     let operations = setting("STRESS_OPERATIONS", 600);
     let seed = setting("STRESS_SEED", 1);
     let host = Host::new(GPUS.try_into().unwrap());
-    host.configure("pending_timeout = '300ms'");
+    host.configure("pending_timeout = '300ms'\nrestart_grace = 0");
     let model = Mutex::new(Model::default());
     std::thread::scope(|threads| {
         for number in 0..WORKERS {

@@ -1,0 +1,357 @@
+//! Waiting for room.
+//!
+//! The oldest waiter watches the host, and rings the others' bells when their turns come. The others
+//! sleep, and each keeps an eye on one older waiter, so that someone takes over when the watcher goes.
+
+mod watch;
+
+use super::applicant::released;
+use super::{Allocator, Applicant, Attempt, Started};
+use crate::error::{Error, Result};
+use crate::host::config::{self, Config};
+use crate::host::logging::OrLog;
+use crate::host::users;
+use crate::ledger::bell::{Bell, News, Rope};
+use crate::ledger::job_lock::JobLock;
+use crate::ledger::reader::Reader;
+use crate::ledger::{Handles, Ledger};
+use crate::model::lease::Lease;
+use crate::model::rules::QueueRules;
+use crate::model::snapshot::{Liveness, Snapshot};
+use crate::model::state::HostState;
+use crate::placement::{self, Outlook, Patience, Standing};
+use crate::text::{counted, excerpt};
+use log::debug;
+use std::path::Path;
+use std::time::{Duration, Instant};
+use watch::Watch;
+
+/// A sleeping waiter wakes now and then, to show that it is not frozen. Those near the front wake more
+/// often, so that a short queue soon notices a watcher that has been suspended.
+const SLEEP_PER_POSITION: Duration = Duration::from_millis(250);
+const LONGEST_SLEEP: Duration = Duration::from_secs(4);
+/// After a fault, each waiter reads NVML for itself, so those further back must do so less often.
+const RETRY_PER_POSITION: Duration = Duration::from_secs(1);
+const SOONEST_RETRY: Duration = Duration::from_secs(2);
+
+pub struct Terms<'a> {
+    pub limit: Duration,
+    /// The config file, if one was named. Changes to it apply during the wait.
+    pub config_file: Option<&'a Path>,
+}
+
+impl Allocator<'_> {
+    /// Takes room within the time limit, or refuses. `show` is told each new position in the queue, from 1.
+    pub fn wait(
+        &self,
+        mut applicant: Applicant,
+        terms: &Terms,
+        show: impl FnMut(usize),
+    ) -> Result<Started> {
+        applicant.standing = Standing::Joining {
+            uid: applicant.uid(),
+        };
+        let state = match self.attempt(&applicant, Patience::MayQueue)? {
+            Attempt::Started(started) => return Ok(started),
+            Attempt::NotYet(state) => state,
+        };
+        let mut waiter = Waiter::join(self, applicant, terms)?;
+        match waiter.wait(state, show) {
+            Ok(mut started) => {
+                started.reservation.job_lock = Some(waiter.job_lock);
+                Ok(started)
+            }
+            Err(error) => {
+                waiter
+                    .ledger
+                    .end(&waiter.record.id)
+                    .or_log("leave the queue");
+                Err(error)
+            }
+        }
+    }
+}
+
+#[expect(clippy::large_enum_variant, reason = "a process has only one")]
+enum Role {
+    Watching(Watch),
+    Following {
+        older: Lease,
+        rope: Rope,
+    },
+    /// It has failed to read the host or to start, this many times in a row.
+    Failing(u32),
+}
+
+struct Waiter<'a> {
+    applicant: Applicant<'a>,
+    terms: &'a Terms<'a>,
+    config: Config,
+    /// The config file as it was last applied.
+    config_text: Option<String>,
+    ledger: Ledger,
+    record: Lease,
+    job_lock: JobLock,
+    bell: Bell,
+    role: Role,
+    position: usize,
+}
+
+impl<'a> Waiter<'a> {
+    fn join(allocator: &Allocator, mut applicant: Applicant<'a>, terms: &'a Terms) -> Result<Self> {
+        let config = allocator.config().clone();
+        let ledger = allocator.reader.ledger.clone();
+        let record = applicant.waiter();
+        let Handles {
+            job_lock: Some(job_lock),
+            bell: Some(bell),
+        } = ledger.lock(config.lock_timeout)?.add(&record)?
+        else {
+            return Err(Error::request("only a job can wait in the queue"));
+        };
+        debug!("waiting in the queue as {}", record.id);
+        applicant.standing = Standing::Queued(record.clone());
+        Ok(Self {
+            applicant,
+            terms,
+            config,
+            config_text: None,
+            ledger,
+            record,
+            job_lock,
+            bell,
+            role: Role::Watching(Watch::default()),
+            position: 0,
+        })
+    }
+
+    /// `state` is the host as it was just before this waiter joined.
+    fn wait(&mut self, state: HostState, mut show: impl FnMut(usize)) -> Result<Started> {
+        let deadline = Instant::now() + self.terms.limit;
+        self.settle_in(state)?;
+        let mut shown = None;
+        while Instant::now() < deadline {
+            if shown.replace(self.position) != Some(self.position) {
+                show(self.position);
+            }
+            let news = self.sleep(deadline)?;
+            if !self.ledger.has_record(&self.record.id) {
+                return Err(released());
+            }
+            self.position = news.position.unwrap_or(self.position);
+            match self.act_on(&news) {
+                Ok(Some(started)) => return Ok(started),
+                Ok(None) => {}
+                Err(error) if !self.ledger.has_record(&self.record.id) => return Err(error),
+                Err(error) => self.note_failure(&error),
+            }
+        }
+        self.give_up()
+    }
+
+    fn settle_in(&mut self, mut state: HostState) -> Result<()> {
+        state.snapshot = self.ledger.snapshot_after(state.snapshot)?;
+        check_limits(&self.record, &state.snapshot, &self.config.queue)?;
+        let turns = placement::turns(&state);
+        let ahead = turns
+            .iter()
+            .take_while(|turn| turn.lease.id != self.record.id);
+        self.position = ahead.count() + 1;
+        self.role = self.choose_role(&state.snapshot);
+        Ok(())
+    }
+
+    /// It follows the nearest older waiter that can watch for it, and watches if there is none.
+    fn choose_role(&self, snapshot: &Snapshot) -> Role {
+        for older in watch::able_to_watch_for(&self.record, snapshot)
+            .into_iter()
+            .rev()
+        {
+            if let Some(rope) = self.ledger.rope(&older.id) {
+                return Role::Following {
+                    older: older.clone(),
+                    rope,
+                };
+            }
+        }
+        debug!("watching the host for the queue");
+        Role::Watching(Watch::default())
+    }
+
+    fn sleep(&self, deadline: Instant) -> Result<News> {
+        let position = u32::try_from(self.position).unwrap_or(u32::MAX);
+        let (pause, rope) = match &self.role {
+            Role::Watching(_) => (watch::INTERVAL, None),
+            Role::Following { rope, .. } => (
+                SLEEP_PER_POSITION
+                    .saturating_mul(position)
+                    .min(LONGEST_SLEEP),
+                Some(rope),
+            ),
+            Role::Failing(_) => (
+                RETRY_PER_POSITION
+                    .saturating_mul(position)
+                    .max(SOONEST_RETRY),
+                None,
+            ),
+        };
+        let pause = pause.min(deadline.saturating_duration_since(Instant::now()));
+        self.promise_to_answer(pause.min(LONGEST_SLEEP));
+        self.bell.sleep(pause, rope)
+    }
+
+    /// One failure may be chance. After more, the waiter keeps its place but no longer keeps GPUs idle.
+    fn promise_to_answer(&self, within: Duration) {
+        let promised = match self.role {
+            Role::Failing(2..) => self.job_lock.step_aside(),
+            _ => self.job_lock.promise_to_answer(within),
+        };
+        promised.or_log("show that this waiter is not frozen");
+    }
+
+    fn act_on(&mut self, news: &News) -> Result<Option<Started>> {
+        self.follow_config()?;
+        if !self.has_turn(news)? {
+            return Ok(None);
+        }
+        self.promise_to_answer(self.config.nvml_timeout + self.config.lock_timeout);
+        match self
+            .allocator()?
+            .attempt(&self.applicant, Patience::InQueue)?
+        {
+            Attempt::Started(started) => return Ok(Some(started)),
+            Attempt::NotYet(state) if matches!(self.role, Role::Failing(_)) => {
+                self.role = self.choose_role(&state.snapshot);
+            }
+            Attempt::NotYet(_) => {}
+        }
+        Ok(None)
+    }
+
+    /// Does what this waiter's role asks of it, and says whether it should try to start.
+    fn has_turn(&mut self, news: &News) -> Result<bool> {
+        match &mut self.role {
+            Role::Failing(_) => return Ok(true),
+            Role::Following { older, .. } => {
+                if news.other_has_left || !is_present(self.ledger.liveness(older)) {
+                    self.role = self.choose_role(&self.ledger.snapshot()?);
+                }
+            }
+            Role::Watching(watch) => {
+                if !watch.has_reason_to_look(&self.ledger) {
+                    return Ok(news.should_look);
+                }
+                self.job_lock
+                    .promise_to_answer(self.config.nvml_timeout)
+                    .or_log("show that the watcher is not frozen");
+                // This waiter's own bell is rung too, so its turn comes with the next news.
+                let snapshot = watch.look(&Reader::new(&self.config)?)?;
+                if let role @ Role::Following { .. } = self.choose_role(&snapshot) {
+                    self.role = role;
+                }
+            }
+        }
+        Ok(news.should_look)
+    }
+
+    /// The driver is looked for each time, because it may have been upgraded during the wait.
+    fn allocator(&self) -> Result<Allocator<'_>> {
+        Allocator::new(Reader::new(&self.config)?)
+    }
+
+    /// Applies a changed config file. A file that is broken for now changes nothing.
+    fn follow_config(&mut self) -> Result<()> {
+        let named = self.terms.config_file;
+        let text = config::read(named).or_log("read the config file again");
+        if text == self.config_text {
+            return Ok(());
+        }
+        if let Some(text) = &text
+            && let Some(config) = Config::parse(named, text).or_log("apply the changed config file")
+        {
+            self.config = Config {
+                state_dir: self.config.state_dir.clone(),
+                ..config
+            };
+            self.publish_quota()?;
+        }
+        self.config_text = text;
+        Ok(())
+    }
+
+    /// Others judge this waiter by the quota in its record.
+    fn publish_quota(&mut self) -> Result<()> {
+        let quota = self.config.quota_of(self.record.uid);
+        self.applicant.set_quota(quota);
+        if quota != self.record.quota {
+            let locked = self.ledger.lock(self.config.lock_timeout)?;
+            locked.change_waiter(&self.record.id, |record| record.quota = quota)?;
+            self.record.quota = quota;
+        }
+        Ok(())
+    }
+
+    /// A passing fault of the host must not cost a place that took hours to reach.
+    fn note_failure(&mut self, error: &Error) {
+        debug!("staying in the queue although {}", error.first_line());
+        self.role = match self.role {
+            Role::Failing(times) => Role::Failing(times.saturating_add(1)),
+            _ => Role::Failing(1),
+        };
+    }
+
+    fn give_up(&self) -> Result<Started> {
+        self.promise_to_answer(self.config.nvml_timeout);
+        let outcome = self
+            .allocator()
+            .and_then(|allocator| allocator.last_attempt(&self.applicant));
+        outcome.map_err(|error| Error {
+            summary: format!(
+                "gave up after {}: {}",
+                humantime::format_duration(self.terms.limit),
+                error.summary
+            ),
+            ..error
+        })
+    }
+}
+
+/// Waiters that get room together read NVML together, but must take it in the queue's order. Otherwise a
+/// later one's share could change where an earlier one's would go, and so leave it no room.
+pub(super) fn let_those_ahead_start(own: &Lease, state: &HostState, ledger: &Ledger) {
+    const LONGEST_WAIT: Duration = Duration::from_secs(2);
+    let turns = placement::turns(state);
+    let ahead = turns.iter().take_while(|turn| turn.lease.id != own.id);
+    let last_ready = ahead.filter(|turn| turn.outlook == Outlook::Ready).last();
+    if let Some(rope) = last_ready.and_then(|turn| ledger.rope(&turn.lease.id)) {
+        rope.wait_until_left(LONGEST_WAIT);
+    }
+}
+
+fn is_present(liveness: Liveness) -> bool {
+    matches!(liveness, Liveness::Running | Liveness::Unseen)
+}
+
+/// It is checked after joining, so that jobs that all arrive at once cannot all find the queue short.
+fn check_limits(own: &Lease, snapshot: &Snapshot, rules: &QueueRules) -> Result<()> {
+    let others = || snapshot.waiters().filter(|entry| entry.lease.id != own.id);
+    let (summary, key) =
+        if others().filter(|entry| entry.lease.uid == own.uid).count() >= rules.limit_per_user {
+            let user = excerpt(&users::name(own.uid));
+            let jobs = counted(rules.limit_per_user, "job");
+            (
+                format!("{user} may have only {jobs} in the queue"),
+                "queue.limit_per_user",
+            )
+        } else if others().count() >= rules.limit {
+            (
+                format!("the queue is full, with {}", counted(rules.limit, "job")),
+                "queue.limit",
+            )
+        } else {
+            return Ok(());
+        };
+    Err(Error::no_room(summary).with_remedy(format!(
+        "wait for some to start, or ask the admin to raise {key}"
+    )))
+}

@@ -1,0 +1,111 @@
+//! What an engine's own files say about a container, which its spec does not.
+//!
+//! A failure to read them costs only the name, or a part of the grace for a restart.
+
+use crate::host::files;
+use crate::host::logging::OrLog;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use std::path::{Path, PathBuf};
+
+const MAX_BYTES: u64 = 4 << 20;
+const ID_LENGTH: usize = 64;
+
+/// Whether it has the form of Docker's and Podman's IDs.
+pub fn is_engines_id(id: &str) -> bool {
+    id.len() == ID_LENGTH && id.bytes().all(|c| c.is_ascii_hexdigit())
+}
+
+/// The directory in which Docker keeps a container's settings.
+pub struct DockerFolder(PathBuf);
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct DockerSettings {
+    pub auto_remove: bool,
+    restart_policy: RestartPolicy,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct RestartPolicy {
+    name: String,
+}
+
+impl DockerSettings {
+    pub fn has_restart_policy(&self) -> bool {
+        !["", "no"].contains(&self.restart_policy.name.as_str())
+    }
+}
+
+impl DockerFolder {
+    /// `hostname` is the source of the container's `/etc/hostname`, as `…/containers/ID/hostname`.
+    /// That is another container's if the two share a network, so `id` is used where it is known.
+    pub fn find(hostname: &str, id: Option<&str>) -> Option<Self> {
+        let folder = Path::new(hostname.strip_suffix("/hostname")?);
+        if !folder.parent()?.ends_with("containers") || folder.file_name()?.len() != ID_LENGTH {
+            return None;
+        }
+        match id {
+            Some(id) if is_engines_id(id) => Some(Self(folder.with_file_name(id))),
+            _ => Some(Self(folder.to_owned())),
+        }
+    }
+
+    pub fn name(&self) -> Option<String> {
+        #[derive(Deserialize)]
+        struct Container {
+            #[serde(rename = "Name")]
+            name: String,
+        }
+        let container: Container = read(&self.0.join("config.v2.json"))?;
+        Some(container.name.trim_start_matches('/').to_owned())
+    }
+
+    pub fn settings(&self) -> Option<DockerSettings> {
+        read(&self.0.join("hostconfig.json"))
+    }
+}
+
+/// Podman's hook is not told the container's ID. `marker` is the source of its `/run/.containerenv`,
+/// as `…/ID/userdata/.containerenv`.
+pub fn podman_id(marker: &str) -> Option<&str> {
+    let (_, id) = marker
+        .strip_suffix("/userdata/.containerenv")?
+        .rsplit_once('/')?;
+    Some(id)
+}
+
+/// `bundle` is `…/DRIVER-containers/ID/userdata`.
+pub fn podman_name(bundle: &Path, id: &str) -> Option<String> {
+    if !bundle.ends_with(format!("{id}/userdata")) {
+        return None;
+    }
+    let store = bundle.ancestors().nth(2)?;
+    name_in_list(&store.join("volatile-containers.json"), id)
+        .or_else(|| name_in_list(&store.join("containers.json"), id))
+}
+
+fn name_in_list(list: &Path, id: &str) -> Option<String> {
+    #[derive(Deserialize)]
+    struct Container {
+        id: String,
+        #[serde(default)]
+        names: Vec<String>,
+    }
+    let containers: Vec<Container> = read(list)?;
+    let container = containers
+        .into_iter()
+        .find(|container| container.id == id)?;
+    container.names.into_iter().next()
+}
+
+fn read<T: DeserializeOwned>(path: &Path) -> Option<T> {
+    let doing = format_args!("read a container's settings in {}", path.display());
+    // The path comes from the spec, so it could be a link or a FIFO.
+    if !path.symlink_metadata().or_log(doing)?.is_file() {
+        return None;
+    }
+    let bytes = files::read_at_most(path, MAX_BYTES).or_log(doing)?;
+    serde_json::from_slice(&bytes).or_log(doing)
+}

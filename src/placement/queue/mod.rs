@@ -1,0 +1,161 @@
+//! What the waiters leave for whoever comes after them.
+//!
+//! A waiter that fits now is about to start, so its share counts as promised. While a waiter does
+//! not fit, later requests cannot take the GPUs that it is waiting for. For example, a job that waits
+//! for two A100s keeps newcomers off every A100, so that they empty, but not off a T4.
+
+mod order;
+#[cfg(test)]
+mod tests;
+
+use super::choose::choose;
+use super::judge::{Verdict, judge};
+use super::quota::{is_within, worth};
+use super::{Card, Occupancy, Standing, resting};
+use crate::model::lease::Lease;
+use crate::model::rules::Order;
+use crate::model::state::HostState;
+use order::Waiter;
+
+/// One place in the queue.
+#[derive(Clone, Copy, Debug)]
+pub struct Turn<'a> {
+    pub lease: &'a Lease,
+    pub outlook: Outlook,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outlook {
+    /// It has room, and should start.
+    Ready,
+    /// GPUs are being kept for it.
+    Draining,
+    /// It needs GPUs that are being kept for others.
+    Behind,
+    OverQuota,
+    /// It would not fit even with every lease ended, as when its GPUs are cordoned.
+    Unservable,
+    /// It is suspended or frozen, and is passed over.
+    Absent,
+}
+
+/// The whole queue, first in line first.
+pub fn turns(state: &HostState) -> Vec<Turn<'_>> {
+    let mut occupancy = Occupancy::before_queue(state, None);
+    let mut round = Round::start(state, &mut occupancy);
+    let waiters = order::waiters(state, &round.drained, None);
+    let turns = waiters.iter().map(|waiter| Turn {
+        lease: waiter.lease,
+        outlook: round.serve(waiter),
+    });
+    turns.collect()
+}
+
+/// Gives their turns to the waiters that go before the applicant.
+pub fn serve_those_ahead(state: &HostState, standing: &Standing, occupancy: &mut Occupancy) {
+    let (newcomer, own_place) = match standing {
+        Standing::HandedOver(_) | Standing::Restarting(_) => return,
+        Standing::Last => (None, None),
+        Standing::Direct { uid } | Standing::Joining { uid } => (Some(*uid), None),
+        Standing::Queued(lease) => (None, Some(&lease.id)),
+    };
+    let mut round = Round::start(state, occupancy);
+    let mut ahead = order::waiters(state, &round.drained, newcomer);
+    if let Some(at) = ahead
+        .iter()
+        .position(|waiter| Some(&waiter.lease.id) == own_place)
+    {
+        ahead.truncate(at);
+    }
+    for waiter in &ahead {
+        round.serve(waiter);
+    }
+
+    if standing.is_waiter() {
+        return;
+    }
+    occupancy.forget_queued_worth();
+    resting::remove(state, occupancy);
+    // A stream of containers could otherwise pass the same room along for ever.
+    if let Standing::Direct { uid } = standing
+        && !ahead.iter().any(|waiter| waiter.has_priority)
+    {
+        resting::open_to_owner(state, *uid, occupancy);
+    }
+}
+
+/// One pass along the queue.
+struct Round<'a> {
+    occupancy: &'a mut Occupancy,
+    drained: Vec<Card>,
+    order: Order,
+}
+
+impl<'a> Round<'a> {
+    fn start(state: &HostState, occupancy: &'a mut Occupancy) -> Self {
+        let drained = occupancy.cards.iter().map(Card::drained).collect();
+        resting::add(state, occupancy);
+        Self {
+            occupancy,
+            drained,
+            order: order::in_force(state),
+        }
+    }
+
+    fn serve(&mut self, waiter: &Waiter) -> Outlook {
+        let Lease { uid, quota, .. } = *waiter.lease;
+        if !waiter.is_present {
+            return Outlook::Absent;
+        }
+        let wanted = match waiter.wanted {
+            Some(wanted) => wanted,
+            None if self.occupancy.has_every_gpu() => return Outlook::Unservable,
+            // It might fit on the GPUs that were not read.
+            None => 0.0,
+        };
+        if !is_within(quota, wanted) {
+            return Outlook::OverQuota;
+        }
+        let outlook = if is_within(quota, self.occupancy.worth_of(uid) + wanted) {
+            self.find_room(waiter)
+        } else {
+            Outlook::OverQuota
+        };
+        // The user's later jobs must not use up the quota that this one needs.
+        if outlook != Outlook::Ready && self.order == Order::Fair {
+            self.occupancy.add_queued_worth(uid, wanted);
+        }
+        outlook
+    }
+
+    fn find_room(&mut self, waiter: &Waiter) -> Outlook {
+        let Occupancy {
+            cards,
+            links,
+            rules,
+            ..
+        } = &mut *self.occupancy;
+        let Some(chosen) = choose(&waiter.request, cards, links, rules) else {
+            return self.keep_cards_for(waiter);
+        };
+        for at in &chosen {
+            cards[*at].claim(&waiter.request, Some(waiter.position));
+        }
+        let promised = worth(&waiter.request, &chosen, cards);
+        self.occupancy.add_worth(waiter.lease.uid, promised);
+        Outlook::Ready
+    }
+
+    fn keep_cards_for(&mut self, waiter: &Waiter) -> Outlook {
+        let mut outlook = Outlook::Behind;
+        let rules = &self.occupancy.rules;
+        for (card, drained) in self.occupancy.cards.iter_mut().zip(&self.drained) {
+            if card.awaited_by.is_none() && judge(&waiter.request, drained, rules) == Verdict::Fits
+            {
+                card.awaited_by = Some(waiter.position);
+                outlook = Outlook::Draining;
+            }
+        }
+        outlook
+    }
+}
