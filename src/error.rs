@@ -1,11 +1,12 @@
 //! The one error type: what went wrong, what to do about it, and a kind that becomes the exit code.
 
 use crate::text;
+use serde::{Deserialize, Serialize};
 use std::fmt::{self, Display};
 
 pub type Result<T> = std::result::Result<T, Error>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
     /// The host or its driver is at fault.
     Host,
@@ -25,7 +26,7 @@ impl Kind {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Error {
     pub kind: Kind,
     /// One line that must stand alone, because engines often show no more.

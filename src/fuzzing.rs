@@ -30,7 +30,10 @@ fn check_request(request: Request) {
     let assigned = request.assigned.clone().unwrap_or_default();
     let pinned = request.pinned(assigned.gpus_of("main").unwrap_or_default());
     assert_eq!(pinned.share, request.share);
-    assert_eq!(Request::from_settings(request.typed.clone()), Ok(request));
+    assert_eq!(
+        Request::from_settings(request.typed.clone(), request.spelling),
+        Ok(request)
+    );
 }
 
 /// The input is arguments with a space between them.

@@ -4,14 +4,17 @@ use super::container::Particulars;
 use super::workload::{Workload, WorkloadFacts};
 use crate::error::{Error, Result};
 use crate::host::config::Config;
+use crate::host::gpus::Scope;
 use crate::host::users::Identity;
 use crate::host::{clock, process};
 use crate::ledger;
+use crate::ledger::reader::Reader;
+use crate::model::gpu::Gpu;
 use crate::model::lease::{self, GpuShare, Lease, LeaseId, State};
-use crate::model::request::Request;
+use crate::model::request::{Fallback, Key, Request, visible};
 use crate::model::snapshot::Snapshot;
 use crate::placement::{Admission, Capping, Patience, Placement, Reach, Standing};
-use crate::text::clip;
+use crate::text::{clip, excerpt, join, shell_quote};
 use crate::workload::oci::{GpuContainer, Spec};
 
 /// The longest name in a record, in characters. It keeps the record far below the size limit.
@@ -185,8 +188,26 @@ impl<'a> Applicant<'a> {
         admission
     }
 
-    pub fn id(&self) -> &LeaseId {
-        &self.draft.id
+    /// For a job whose ID has already been given out.
+    pub fn set_id(&mut self, id: LeaseId) {
+        self.draft.id = id;
+    }
+
+    /// Keeps a job to the GPUs that its caller was given. `visible` is its `CUDA_VISIBLE_DEVICES`.
+    pub fn keep_within(&mut self, visible: &str, reader: &Reader) -> Result<()> {
+        let inventory = reader.inventory(Scope::queue())?;
+        let given = visible::gpus(visible, &inventory.gpus);
+        let mut allowed = given.clone();
+        allowed.retain(|gpu| self.request.allows(gpu));
+        if given.is_empty() && self.request.fallback == Fallback::Cpu {
+            self.sent_to_cpu = true;
+        } else if allowed.is_empty() {
+            return Err(outside_given(visible, &given));
+        }
+        let uuids = |gpus: &[&Gpu]| Vec::from_iter(gpus.iter().map(|gpu| gpu.uuid.clone()));
+        self.request = self.request.pinned(&uuids(&allowed));
+        self.draft.given = uuids(&given);
+        Ok(())
     }
 
     pub(super) fn uid(&self) -> u32 {
@@ -220,9 +241,13 @@ impl<'a> Applicant<'a> {
 
     /// Its record for the queue.
     pub(super) fn waiter(&self) -> Lease {
+        let mut request = self.request.waiter_record();
+        if !self.draft.given.is_empty() {
+            request.insert(Key::Devices.name().into(), join(&self.request.devices, " "));
+        }
         Lease {
             state: State::Waiting,
-            request: self.request.waiter_record(),
+            request,
             ..self.draft.clone()
         }
     }
@@ -234,6 +259,19 @@ impl<'a> Applicant<'a> {
             _ => Ok(()),
         }
     }
+}
+
+fn outside_given(visible: &str, given: &[&Gpu]) -> Error {
+    let setting = format!("{}={}", visible::VARIABLE, shell_quote(&excerpt(visible)));
+    if given.is_empty() {
+        return Error::request(format!("{setting} leaves no GPU to choose from"))
+            .with_remedy("unset it to choose among them all");
+    }
+    let indices = join(given.iter().map(|gpu| gpu.index), ",");
+    Error::request(format!(
+        "--devices names none of the GPUs that {setting} allows"
+    ))
+    .with_remedy(format!("choose among {indices}, or unset the variable"))
 }
 
 pub(super) fn released() -> Error {

@@ -5,9 +5,12 @@ pub mod bind;
 pub mod container;
 pub mod explain;
 mod keeper;
+pub mod lookup;
+pub mod promote;
 pub mod release;
 mod reservation;
 mod start_deadline;
+pub mod stop;
 mod wait;
 mod workload;
 

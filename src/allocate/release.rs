@@ -1,59 +1,54 @@
-//! Ends a lease, or a place in the queue, at a person's request.
+//! Ends a lease, or a place in the queue, at a person's request. It signals no process.
 
+use super::lookup::{self, describe};
 use crate::error::{Error, Result};
 use crate::host::config::Config;
 use crate::host::users::{self, Identity};
 use crate::ledger::Ledger;
-use crate::model::lease::{LeaseId, State};
-use crate::model::snapshot::{Entry, Liveness, Snapshot};
-use crate::text::excerpt;
+use crate::model::lease::State;
+use crate::model::snapshot::{Entry, Liveness};
 
 /// `typed` is the record's ID, or the start of that. Without `force`, a running lease is refused.
-pub fn release(config: &Config, typed: &str, force: bool) -> Result<LeaseId> {
+/// It returns the record's ID with its user and name.
+pub fn release(config: &Config, typed: &str, force: bool) -> Result<String> {
     let ledger = Ledger::at(&config.state_dir);
     let snapshot = ledger.snapshot()?;
-    let id = find_id(&snapshot, typed)?;
-    if let Some(entry) = snapshot.entry(id) {
-        check_may_release(entry, force)?;
-    }
-    ledger.end(id)?;
-    Ok(id.clone())
-}
-
-/// A damaged record can be released too.
-fn find_id<'a>(snapshot: &'a Snapshot, typed: &str) -> Result<&'a LeaseId> {
-    let start = typed.trim().to_ascii_lowercase();
-    let matching: Vec<&LeaseId> = snapshot
-        .entries()
-        .map(|entry| &entry.lease.id)
-        .chain(snapshot.ignored.iter().map(|file| &file.id))
-        .filter(|id| !start.is_empty() && id.as_str().starts_with(&start))
-        .collect();
-    let problem = match matching[..] {
-        [id] => return Ok(id),
-        [] => "no lease's ID starts",
-        _ => "several leases' IDs start",
+    let records = snapshot.entries().map(|entry| &entry.lease.id);
+    let damaged = snapshot.ignored.iter().map(|file| &file.id);
+    let id = lookup::find_id(typed, records.chain(damaged))?;
+    let Some(entry) = snapshot.entry(&id) else {
+        ledger.end(&id)?;
+        return Ok(format!("{id} (a damaged record)"));
     };
-    Err(Error::request(format!("{problem} with {}", excerpt(typed)))
-        .with_remedy("tfgpu status --json lists them"))
+    check_may_release(entry, force)?;
+    if entry.lease.state != State::Waiting {
+        ledger.end(&id)?;
+    } else if !ledger.lock(config.lock_timeout)?.dismiss_waiter(&id)? && ledger.has_record(&id) {
+        // It has started meanwhile, so it must be judged again.
+        return release(config, id.as_str(), force);
+    }
+    Ok(describe(entry))
 }
 
 fn check_may_release(entry: &Entry, force: bool) -> Result<()> {
     let lease = &entry.lease;
-    let label = lease.label(&users::name(lease.uid));
     if !entry.own && !Identity::current().is_root() {
-        return Err(
-            Error::host(format!("lease {} ({label}) is not yours", lease.id))
-                .with_remedy("ask its owner, or root"),
-        );
+        return Err(lookup::not_yours(entry));
     }
-    let is_running = lease.state == State::Bound
-        && matches!(entry.liveness, Liveness::Running | Liveness::Stopped);
-    if is_running && !force {
+    // A job's lock says that it runs, even where its process cannot be seen.
+    let is_running = match entry.liveness {
+        Liveness::Running | Liveness::Stopped => true,
+        Liveness::Unseen => lease.locked,
+        Liveness::Dead => false,
+    };
+    if lease.state == State::Bound && is_running && !force {
+        let label = lease.label(&users::name(lease.uid));
         let pid = lease.pid.unwrap_or_default();
         return Err(
-            Error::request(format!("{label} is still running as pid {pid}"))
-                .with_remedy("stop it, or add --force to give its room away regardless"),
+            Error::request(format!("{label} is still running as pid {pid}")).with_remedy(format!(
+                "end it with tfgpu stop {:.8}, or add --force to give its room away regardless",
+                lease.id
+            )),
         );
     }
     Ok(())

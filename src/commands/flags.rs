@@ -1,7 +1,7 @@
 //! A request on the command line, with a flag for each annotation that people give a single workload.
 
 use crate::error::Result;
-use crate::model::request::{Key, Request, Settings};
+use crate::model::request::{Key, Request, Settings, Spelling, own_key};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Request (a whole GPU unless it says otherwise)")]
@@ -54,7 +54,13 @@ impl RequestFlags {
         if !typed.asks_for_gpu() {
             typed.add(Key::Count, "1")?;
         }
-        let mut request = Request::from_settings(typed)?;
+        let is_annotated = annotations.iter().any(|(name, _)| own_key(name).is_some());
+        let spelling = if is_annotated {
+            Spelling::Annotations
+        } else {
+            Spelling::Flags
+        };
+        let mut request = Request::from_settings(typed, spelling)?;
 
         // A flag may be passed on as an annotation, and Podman 4 takes no comma in one. A value that
         // is already an annotation must keep its spelling, or the two would differ.

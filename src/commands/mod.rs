@@ -8,15 +8,18 @@ mod demo;
 mod doctor;
 mod explain;
 mod flags;
+mod follow;
 mod help;
 mod hook;
 mod install;
 mod output;
+mod promote;
 mod release;
 mod run;
 pub mod runtime;
 mod selftest;
 mod status;
+mod stop;
 #[cfg(test)]
 mod tests;
 
@@ -51,6 +54,14 @@ enum Command {
     Status(status::Args),
     /// Run a command on a share of a GPU, or queue for one
     Run(run::Args),
+    /// Print the output of a job that was started with --detach
+    Logs(follow::LogsArgs),
+    /// Wait for jobs to end, and exit with the code of the first that failed
+    Wait(follow::WaitArgs),
+    /// End jobs and containers, or take them out of the queue
+    Stop(stop::Args),
+    /// Move a waiting job ahead of your others, or as root ahead of all
+    Promote(promote::Args),
     /// Say what a request would get now, or why nothing, reserving nothing
     Explain(flags::RequestFlags),
     /// Try a few requests on a throwaway ledger; needs no GPU, root or engine
@@ -98,6 +109,10 @@ fn run(command: Command, file: &ConfigFile) -> Result<Exit> {
     match command {
         Command::Status(args) => status::run(&args, &file.load()?),
         Command::Run(args) => run::run(&args, file),
+        Command::Logs(args) => follow::logs(&args, &file.salvage()),
+        Command::Wait(args) => follow::wait(&args, &file.salvage()),
+        Command::Stop(args) => stop::run(&args, &file.salvage()),
+        Command::Promote(args) => promote::run(&args, &file.load()?),
         Command::Explain(flags) => explain::run(&flags, &file.load()?),
         Command::Demo => demo::run(file.salvage()),
         Command::Install(args) => install::install(&args, file),

@@ -25,6 +25,8 @@ pub enum Exit {
     /// The command of `tfgpu run` could not be run. These two have a shell's exit codes.
     CannotRun,
     NotFound,
+    /// That of a detached job.
+    Code(u8),
 }
 
 impl Exit {
@@ -45,6 +47,7 @@ pub fn exit_code(outcome: Result<Exit>) -> u8 {
         Ok(Exit::Failure(kind)) => kind.exit_code(),
         Ok(Exit::CannotRun) => 126,
         Ok(Exit::NotFound) => 127,
+        Ok(Exit::Code(code)) => code,
         Err(error) => {
             logging::stderr(error.for_user());
             error.kind.exit_code()

@@ -7,7 +7,7 @@ use crate::host::config::Config;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Its ID, or the start of that, as status shows
+    /// Its ID, or at least four characters of it, as status shows
     lease: String,
     /// Even if its process is running
     #[arg(long)]
@@ -15,7 +15,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, config: &Config) -> Result<Exit> {
-    let id = release(config, &args.lease, args.force)?;
-    output::print(format!("released {id}\n"))?;
+    let released = release(config, &args.lease, args.force)?;
+    output::print(format!("released {released}\n"))?;
     Ok(Exit::Success)
 }

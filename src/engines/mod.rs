@@ -6,6 +6,7 @@ pub mod cri_o;
 pub mod docker;
 mod engine;
 pub mod error_log;
+pub mod manager;
 pub mod podman;
 mod root;
 pub mod run_command;

@@ -89,26 +89,40 @@ fn may_take_value(word: &str) -> bool {
     word.starts_with('-') && !word.contains('=')
 }
 
-/// Skips launchers with their flags and settings, as in `sudo -u ann env A=b timeout 2h docker`.
+/// Whether the command runs `program`, itself or behind launchers.
+pub fn runs(words: &[OsString], program: &str) -> bool {
+    up_to_program(words)
+        .iter()
+        .any(|word| is_program(word, program))
+}
+
 fn find_engine(words: &[OsString]) -> Option<(usize, Engine)> {
-    let mut may_be_value = false;
-    for (position, word) in words.iter().enumerate() {
+    for (position, word) in up_to_program(words).iter().enumerate() {
         if is_program(word, "podman") {
             return Some((position, Engine::Podman));
         }
         if is_program(word, "docker") {
             return Some((position, Engine::Docker));
         }
+    }
+    None
+}
+
+/// The launchers with their flags and settings, and then the program, as in
+/// `sudo -u ann env A=b timeout 2h docker`.
+fn up_to_program(words: &[OsString]) -> &[OsString] {
+    let mut may_be_value = false;
+    for (position, word) in words.iter().enumerate() {
         let text = word.to_string_lossy();
         let is_setting =
             text.contains('=') || text.starts_with(|c: char| c == '-' || c.is_ascii_digit());
         let is_launchers_argument = position > 0 && (is_setting || may_be_value);
         if !is_launchers_argument && !LAUNCHERS.iter().any(|name| is_program(word, name)) {
-            return None;
+            return &words[..=position];
         }
         may_be_value = may_take_value(&text) && text != "--";
     }
-    None
+    words
 }
 
 /// The position of `run` among the engine's arguments, if that is its command.

@@ -1,4 +1,4 @@
-//! Runs calls into the driver in a child process, so that they have a deadline.
+//! Runs work in a child process, so that it has a deadline. It is mainly for calls into the driver.
 //!
 //! A thread would not do: one that is stuck in the kernel keeps its process from exiting or calling
 //! exec. The child also keeps NVML's descriptors, output and crashes away from the container.
@@ -44,7 +44,7 @@ pub struct Child<Message> {
 
 impl<Message: Serialize + DeserializeOwned> Child<Message> {
     pub fn spawn(work: impl FnOnce(Sender<Message>)) -> Result<Self> {
-        let doing = "start a process to read the NVIDIA driver";
+        let doing = "start a child process";
         let (reader, writer) = io::pipe().context(doing)?;
         let pid = background::fork_child(|| {
             serve(&writer, work);

@@ -2,6 +2,7 @@
 
 use super::logging::OrLog;
 use super::process::{self, RunState, Stat};
+use super::users::Identity;
 use super::{background, files};
 use crate::model::lease::{ID_VARIABLE, Lease, ProcessId};
 use procfs::process::{Process, StatFlags};
@@ -19,6 +20,32 @@ const PAUSE_FOR_EXEC: Duration = Duration::from_millis(1);
 /// The processes that have the job's ID in their env, oldest first.
 pub fn with_env(job: &Lease) -> Vec<ProcessId> {
     search(job, |pid, _| has_env(pid, job))
+}
+
+/// All that can be traced to the job: its first process, those that have its env or the descriptor of
+/// its lock, and their children. `lock_file` is the name of the lock's file.
+pub fn all(job: &Lease, lock_file: &str) -> Vec<ProcessId> {
+    let first = job.visible_process(Identity::current().pid_namespace);
+    let mut members = BTreeSet::new();
+    search(job, |pid, stat| {
+        let is_member = first
+            .is_some_and(|first| first.pid == pid && first.started_at(stat.start_time))
+            || members.contains(&stat.parent)
+            || has_env(pid, job)
+            || holds_lock(pid, lock_file);
+        if is_member {
+            members.insert(pid);
+        }
+        is_member
+    })
+}
+
+/// Whoever only tests the lock, as `tfgpu status` does, has the file open for reading.
+fn holds_lock(pid: u32, lock_file: &str) -> bool {
+    let open_files = process::open_files(pid);
+    open_files
+        .iter()
+        .any(|file| file.is_writable && file.path.ends_with(lock_file))
 }
 
 /// Oldest first, the processes that started no earlier than the job and that `belongs` accepts.

@@ -106,11 +106,16 @@ pub fn has_ended(pid: u32) -> bool {
     stat(pid).is_none_or(|stat| stat.state == RunState::Ended)
 }
 
-/// Signals this process, and not a later one with its PID. One that has ended is no error.
+/// It is false for a later process with the same PID.
+pub fn is_running(process: ProcessId) -> bool {
+    stat(process.pid)
+        .is_some_and(|stat| process.started_at(stat.start_time) && stat.state != RunState::Ended)
+}
+
+/// A process that has ended is no error.
 pub fn signal(process: ProcessId, signal: Signal) -> nix::Result<()> {
-    let is_same = stat(process.pid).is_some_and(|stat| process.started_at(stat.start_time));
     let outcome = match checked_pid(process.pid) {
-        Some(pid) if is_same => kill(pid, signal),
+        Some(pid) if is_running(process) => kill(pid, signal),
         _ => Ok(()),
     };
     match outcome {

@@ -1,10 +1,12 @@
 //! Users' names, and who this process is.
 
 use super::logging::OrLog;
-use nix::unistd::{User, geteuid};
-use std::fs;
+use super::programs::SYSTEM_PATH;
+use nix::unistd::{User, geteuid, initgroups, setgid, setgroups, setsid, setuid};
+use std::ffi::{CString, OsString};
 use std::os::unix::fs::MetadataExt;
 use std::sync::LazyLock;
+use std::{fs, io};
 
 /// How a user namespace shows a user that it has no number for.
 const NOBODY: u32 = 65534;
@@ -14,6 +16,32 @@ pub fn name(uid: u32) -> String {
     let user = User::from_uid(uid.into()).or_log(format_args!("look up user {uid}"));
     user.flatten()
         .map_or_else(|| uid.to_string(), |user| user.name)
+}
+
+/// Makes a child of root's act as another user, with no way back, and no terminal of root's. It returns
+/// the env that the user's login would have.
+pub fn become_user(uid: u32) -> io::Result<Vec<(&'static str, OsString)>> {
+    const NO_GROUP: u32 = 65534;
+    let user = User::from_uid(uid.into())?;
+    let mut env = vec![
+        ("PATH", SYSTEM_PATH.into()),
+        ("XDG_RUNTIME_DIR", format!("/run/user/{uid}").into()),
+    ];
+    setsid()?;
+    std::env::set_current_dir("/")?;
+    match user {
+        Some(user) => {
+            initgroups(&CString::new(user.name.as_str())?, user.gid)?;
+            setgid(user.gid)?;
+            env.extend([("USER", user.name.into()), ("HOME", user.dir.into())]);
+        }
+        None => {
+            setgroups(&[])?;
+            setgid(NO_GROUP.into())?;
+        }
+    }
+    setuid(uid.into())?;
+    Ok(env)
 }
 
 /// One line of `/proc/self/uid_map`.

@@ -53,6 +53,10 @@ impl Part {
     }
 }
 
+pub fn file_name(id: &LeaseId) -> String {
+    FileKind::Lock.file_name(id)
+}
+
 /// One opening of the file. Its locks go when it and all its copies are closed.
 pub struct JobLock(File);
 

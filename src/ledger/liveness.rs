@@ -58,12 +58,9 @@ fn has_expired(lease: &Lease) -> bool {
 
 /// What `me` can see of the process that the lease names.
 pub fn of_process(lease: &Lease, me: &Identity) -> Liveness {
-    let Some(followed) = lease.process() else {
+    let Some(followed) = lease.visible_process(me.pid_namespace) else {
         return Liveness::Unseen;
     };
-    if lease.pid_namespace != me.pid_namespace {
-        return Liveness::Unseen;
-    }
     match process::sight(followed.pid) {
         Sighting::Hidden => Liveness::Unseen,
         Sighting::Gone => Liveness::Dead,

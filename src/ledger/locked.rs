@@ -1,6 +1,6 @@
 //! The changes that may be made only under the ledger's lock.
 
-use super::bell::Bell;
+use super::bell::{Bell, Ring};
 use super::job_lock::JobLock;
 use super::lock::Lock;
 use super::{FileKind, Ledger, random_id};
@@ -93,6 +93,17 @@ impl Locked<'_> {
         self.write(lease)?;
         self.ledger.remove_file(&lease.id, FileKind::Bell);
         Ok(())
+    }
+
+    /// Takes a waiter out of the queue, and wakes it to find that out. It returns whether it was waiting.
+    pub fn dismiss_waiter(&mut self, id: &LeaseId) -> Result<bool> {
+        let entry = self.ledger.entry(id);
+        if entry.is_none_or(|entry| entry.lease.state != State::Waiting) {
+            return Ok(false);
+        }
+        self.remove(id)?;
+        self.ledger.ring(id, Ring::Look);
+        Ok(true)
     }
 
     /// Changes one of this user's waiters. It returns whether that was still in the queue.

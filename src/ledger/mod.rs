@@ -4,6 +4,7 @@
 
 pub mod bell;
 pub mod cordons;
+pub mod detached;
 mod folder;
 pub mod job_lock;
 pub mod liveness;

@@ -224,6 +224,14 @@ impl Lease {
         })
     }
 
+    /// The same, if its PID means the same process in `pid_namespace`.
+    pub fn visible_process(&self, pid_namespace: u64) -> Option<ProcessId> {
+        if self.pid_namespace != pid_namespace {
+            return None;
+        }
+        self.process()
+    }
+
     /// Makes the lease end when `process` does.
     pub fn follow(&mut self, process: ProcessId) {
         self.pid = Some(process.pid);

@@ -58,9 +58,9 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    /// The living records, and then those that have ended.
+    /// The living records, and then those that are resting or have ended.
     pub fn entries(&self) -> impl Iterator<Item = &Entry> {
-        self.living.iter().chain(&self.ended)
+        self.claimants().chain(&self.ended)
     }
 
     /// The living leases, and then the resting ones. A claim on a GPU names a position among these.
@@ -82,6 +82,11 @@ impl Snapshot {
         self.living
             .iter()
             .filter(|entry| entry.lease.state == State::Waiting)
+    }
+
+    /// Whether release 0.1.0 has a job in the queue. It has no lock, and knows only first come, first served.
+    pub fn has_old_waiter(&self) -> bool {
+        self.waiters().any(|entry| !entry.lease.locked)
     }
 
     pub fn is_waiting(&self, id: &LeaseId) -> bool {

@@ -47,8 +47,7 @@ pub fn judge(request: &Request, card: &Card, rules: &Rules) -> Verdict {
 /// What would stop the request even on an idle host.
 fn lasting_obstacle(request: &Request, card: &Card, rules: &Rules) -> Option<Verdict> {
     let gpu = &card.gpu;
-    let mut selectors = request.devices.iter();
-    if !request.devices.is_empty() && !selectors.any(|named| named.matches(gpu.index, &gpu.uuid)) {
+    if !request.allows(gpu) {
         return Some(Verdict::NotAskedFor);
     }
     if !gpu.is_healthy() {

@@ -2,9 +2,12 @@
 
 use super::{CONFIG_PROTO, CONFIG_PROTO_VARIABLE, FrameworkLimits};
 use crate::model::lease::{ID_VARIABLE, LeaseId};
+use crate::model::request::visible;
 use crate::text::{join, shell_quote};
 use serde::{Deserialize, Serialize};
 
+/// It lists the UUIDs of the granted GPUs.
+pub const GPUS_VARIABLE: &str = "TFGPU_GPUS";
 /// TensorFlow lets this variable override its fraction.
 const OVERRIDES_FRACTION: &str = "TF_DEVICE_MIN_SYS_MEMORY_IN_MB";
 
@@ -38,11 +41,11 @@ impl Env {
         let share_mib = gpus.iter().map(|gpu| gpu.share.whole_mib()).min();
         let fraction = gpus.iter().map(|gpu| gpu.fraction).reduce(f64::min);
         let set = [
-            ("CUDA_VISIBLE_DEVICES", visible),
+            (visible::VARIABLE, visible),
             ("CUDA_DEVICE_ORDER", "PCI_BUS_ID".into()),
             ("NVIDIA_VISIBLE_DEVICES", "void".into()),
             ("TF_FORCE_GPU_ALLOW_GROWTH", limits.allow_growth.to_string()),
-            ("TFGPU_GPUS", uuids),
+            (GPUS_VARIABLE, uuids),
             ("TFGPU_MEMORY_MIB", share_mib.unwrap_or(0).to_string()),
             ("TFGPU_FRACTION", fraction.unwrap_or(0.0).to_string()),
             (CONFIG_PROTO_VARIABLE, format!("{seen_at}/{CONFIG_PROTO}")),

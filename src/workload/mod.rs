@@ -12,7 +12,7 @@ mod python;
 
 pub use cap::Cap;
 pub use edits::{Bind, ContainerFacts, Edits};
-pub use env::Env;
+pub use env::{Env, GPUS_VARIABLE};
 pub use folder::{Content, Folder};
 pub use limits::FrameworkLimits;
 

@@ -251,6 +251,13 @@ pub fn add_user(name: &str) -> User {
     user
 }
 
+/// The installed tfgpu, run by a user who is added if need be.
+pub fn tfgpu_as(user: &str, words: &str) -> Command {
+    let mut command = as_user(&add_user(user), "/usr/bin/tfgpu");
+    command.words(words);
+    command
+}
+
 /// A command that runs as `user`, with the env of that user's login.
 pub fn as_user(user: &User, program: impl AsRef<Path>) -> Command {
     let mut command = Command::new(program.as_ref());

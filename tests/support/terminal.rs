@@ -30,6 +30,16 @@ impl Terminal {
         options.open(self.path()).unwrap()
     }
 
+    pub fn resize(&self, rows: u16) {
+        let size = rustix::termios::Winsize {
+            ws_row: rows,
+            ws_col: 80,
+            ws_xpixel: 0,
+            ws_ypixel: 0,
+        };
+        rustix::termios::tcsetwinsize(&self.0, size).unwrap();
+    }
+
     /// The start of what has been written to the terminal.
     pub fn shown(&mut self) -> String {
         let mut bytes = [0; 4096];

@@ -54,7 +54,12 @@ struct Page<'a> {
 impl Page<'_> {
     fn add_host_gauges(&mut self) {
         let status = self.status;
-        let longest_wait = status.waiters.first().map_or(0, |first| first.age_seconds);
+        let longest_wait = status
+            .waiters
+            .iter()
+            .map(|waiter| waiter.age_seconds)
+            .max()
+            .unwrap_or(0);
         self.host(
             "up",
             "Whether the driver answers.",

@@ -2,10 +2,11 @@
 
 use crate::commands::output::{BLUE, BOLD, GREEN, RED, WIDTH, YELLOW, cell, paint, wrapped};
 use crate::ledger::status::{
-    GpuState, GpuStatus, LeaseStatus, Outsider, ShareStatus, Status, WaiterStatus,
-    describe_vanished,
+    GpuState, GpuStatus, LeaseStatus, Outsider, RestingStatus, ShareStatus, Status, UserStatus,
+    WaiterStatus, describe_vanished,
 };
 use crate::model::lease::State;
+use crate::model::request::Key;
 use crate::model::units::Bytes;
 use crate::text::{age, counted, join};
 use anstyle::Style;
@@ -18,15 +19,40 @@ const LEASE_NOTE: usize = 20;
 
 /// The text is painted, so it is for `output::print_painted`.
 pub fn render(status: &Status) -> String {
+    text_of(&sections(status))
+}
+
+/// The same in at most `height` lines, with no line break after the last.
+pub fn render_within(status: &Status, height: usize) -> String {
+    let mut sections = sections(status);
+    fit(&mut sections, height);
+    join(text_of(&sections).lines().take(height), "\n")
+}
+
+fn text_of(sections: &[Vec<String>]) -> String {
+    join(sections.iter().map(|lines| lines.join("\n") + "\n"), "\n")
+}
+
+fn sections(status: &Status) -> Vec<Vec<String>> {
     let mut sections = match &status.error {
         Some(error) => vec![note(RED, 0, &format!("The GPUs cannot be read: {error}"))],
         None => vec![vec![availability(status)], gpu_table(status)],
     };
-    if !status.leases.is_empty() {
-        sections.push(lease_table(&status.leases));
+    if !status.leases.is_empty() || !status.resting.is_empty() {
+        let mut lines = lease_table(&status.leases);
+        lines.extend(status.resting.iter().map(resting_line));
+        sections.push(lines);
     }
     if !status.waiters.is_empty() {
         sections.push(waiter_table(&status.waiters));
+    }
+    // What each user holds matters only where it sets a limit, or the queue's order.
+    if status
+        .users
+        .iter()
+        .any(|user| user.quota.is_some() || user.waiters > 0)
+    {
+        sections.push(user_table(&status.users));
     }
     if !status.ignored.is_empty() {
         let count = counted(status.ignored.len(), "damaged file");
@@ -34,7 +60,7 @@ pub fn render(status: &Status) -> String {
             "Ignored in the ledger: {count}. tfgpu status --json names them."
         )]);
     }
-    join(sections.iter().map(|lines| lines.join("\n") + "\n"), "\n")
+    sections
 }
 
 fn note(style: Style, indent: usize, text: &str) -> Vec<String> {
@@ -211,23 +237,86 @@ fn or_unknown(value: Option<impl ToString>) -> String {
 
 fn waiter_table(waiters: &[WaiterStatus]) -> Vec<String> {
     let heading = format!(
-        "{:8} {:10} {:20} {:34} {:>4}",
-        "WAITING", "USER", "NAME", "FOR", "AGE"
+        "{:8} {:10} {:20} {:>5} {:28} {:>4}",
+        "WAITING", "USER", "NAME", "PLACE", "FOR", "AGE"
     );
     let mut lines = vec![paint(BOLD, &heading)];
     for waiter in waiters {
-        let request = waiter
-            .request
-            .iter()
-            .map(|(key, value)| format!("{key}={value}"));
         lines.push(format!(
-            "{:<8} {} {} {} {:>4}",
-            waiter.place,
+            "{:.8} {} {} {:>5} {} {:>4}",
+            waiter.id,
             cell(&waiter.user, 10),
             cell(&waiter.name, 20),
-            cell(&join(request, " "), 34),
+            waiter.place,
+            cell(&wanted(waiter), 28),
             age(waiter.age_seconds)
+        ));
+        if let Some(obstacle) = &waiter.obstacle {
+            lines.extend(note(
+                YELLOW,
+                LEASE_NOTE,
+                &format!("{obstacle}, so others may pass it"),
+            ));
+        }
+    }
+    lines
+}
+
+/// The devices come last, because their UUIDs would leave no room for the rest.
+fn wanted(waiter: &WaiterStatus) -> String {
+    let mut settings = Vec::from_iter(&waiter.request);
+    settings.sort_by_key(|(key, _)| *key == Key::Devices.name());
+    join(
+        settings.iter().map(|(key, value)| format!("{key}={value}")),
+        " ",
+    )
+}
+
+fn resting_line(resting: &RestingStatus) -> String {
+    format!(
+        "{:.8} {} {} stopped; room kept {} for a restart",
+        resting.id,
+        cell(&resting.user, 10),
+        cell(&resting.name, 20),
+        age(resting.seconds_left)
+    )
+}
+
+fn user_table(users: &[UserStatus]) -> Vec<String> {
+    let heading = format!(
+        "{:19} {:>9} {:>9} {:>9} {:>9}",
+        "USER", "GPUS HELD", "QUOTA", "LEASES", "WAITING"
+    );
+    let mut lines = vec![paint(BOLD, &heading)];
+    for user in users {
+        lines.push(format!(
+            "{} {:>9.2} {:>9} {:>9} {:>9}",
+            cell(&user.user, 19),
+            user.held,
+            user.quota.map_or("-".into(), |quota| format!("{quota:.2}")),
+            user.leases,
+            user.waiters
         ));
     }
     lines
+}
+
+/// Shortens the longest tables until all of them, with a blank line between each two, fit in `height`.
+fn fit(sections: &mut [Vec<String>], height: usize) {
+    const LEAST_LINES: usize = 2;
+    let blank_lines = sections.len().saturating_sub(1);
+    let total = |most: usize| {
+        blank_lines
+            + sections
+                .iter()
+                .map(|lines| lines.len().min(most))
+                .sum::<usize>()
+    };
+    let most = (LEAST_LINES..=height)
+        .rfind(|most| total(*most) <= height)
+        .unwrap_or(LEAST_LINES);
+    for lines in sections.iter_mut().filter(|lines| lines.len() > most) {
+        let cut = lines.split_off(most - 1);
+        lines.push(format!("… and {}", counted(cut.len(), "more line")));
+    }
 }

@@ -1,6 +1,9 @@
 //! Builds the status from the host's state, and puts names to its users and processes.
 
-use super::{GpuState, GpuStatus, LeaseStatus, Outsider, ShareStatus, Status, WaiterStatus};
+use super::{
+    GpuState, GpuStatus, LeaseStatus, Outsider, RestingStatus, ShareStatus, Status, UserStatus,
+    WaiterStatus,
+};
 use crate::error::Result;
 use crate::host::config::Config;
 use crate::host::gpus::Scope;
@@ -10,22 +13,40 @@ use crate::ledger::reader::{self, Reader};
 use crate::model::gpu::{GpuProcess, Inventory};
 use crate::model::lease::{GpuShare, Lease, State};
 use crate::model::rules::Rules;
+use crate::model::snapshot::Resting;
 use crate::model::state::HostState;
 use crate::model::units::Bytes;
-use crate::placement::{self, Card, Occupancy, Standing};
+use crate::placement::{self, Card, Occupancy, Outlook, Standing, Turn};
+use std::collections::{BTreeMap, BTreeSet};
 
 impl Status {
     /// Lists the leases even if the GPUs cannot be read.
     pub fn read(config: &Config) -> Result<Self> {
         let error = match Reader::new(config).and_then(|reader| reader.read(Scope::status())) {
-            Ok(state) => return Ok(Self::of(&state)),
+            Ok(state) => return Ok(Self::with_users(&state, config)),
             Err(error) => error,
         };
         let state = reader::with_ledger(config, Inventory::default())?;
         Ok(Self {
             error: Some(error.to_string()),
-            ..Self::of(&state)
+            ..Self::with_users(&state, config)
         })
+    }
+
+    fn with_users(state: &HostState, config: &Config) -> Self {
+        let me = Identity::current().uid();
+        let living = state.snapshot.living.iter();
+        let mut uids: BTreeSet<u32> = living.map(|entry| entry.lease.uid).collect();
+        if config.quota_of(me).is_some() {
+            uids.insert(me);
+        }
+        Self {
+            users: uids
+                .into_iter()
+                .map(|uid| UserStatus::of(uid, state, config))
+                .collect(),
+            ..Self::of(state)
+        }
     }
 
     pub fn of(state: &HostState) -> Self {
@@ -52,9 +73,13 @@ impl Status {
                     .push(LeaseStatus::of(lease, position, &leased));
             }
         }
-        for (place, turn) in (1..).zip(placement::turns(state)) {
-            status.waiters.push(WaiterStatus::of(turn.lease, place));
-        }
+        status.waiters = WaiterStatus::of_queue(state);
+        status.resting = state
+            .snapshot
+            .resting
+            .iter()
+            .map(RestingStatus::of)
+            .collect();
         for file in &state.snapshot.ignored {
             status
                 .ignored
@@ -188,16 +213,70 @@ impl ShareStatus {
 }
 
 impl WaiterStatus {
-    fn of(lease: &Lease, place: usize) -> Self {
+    fn of_queue(state: &HostState) -> Vec<Self> {
+        // A lookup can be slow, and one user may have a thousand waiters.
+        let mut names = BTreeMap::new();
+        let mut waiters = Vec::new();
+        for (place, Turn { lease, outlook }) in (1..).zip(placement::turns(state)) {
+            let user = names
+                .entry(lease.uid)
+                .or_insert_with(|| users::name(lease.uid));
+            waiters.push(Self {
+                id: lease.id.clone(),
+                place,
+                user: user.clone(),
+                uid: lease.uid,
+                name: lease.name.clone(),
+                pid: lease.pid,
+                request: lease.request.clone(),
+                age_seconds: lease.age(state.now),
+                obstacle: obstacle(outlook).map(String::from),
+            });
+        }
+        waiters
+    }
+}
+
+fn obstacle(outlook: Outlook) -> Option<&'static str> {
+    match outlook {
+        Outlook::Ready | Outlook::Draining | Outlook::Behind => None,
+        Outlook::OverQuota => Some("over quota"),
+        Outlook::Unservable => Some("no GPU can serve"),
+        Outlook::Absent => Some("not answering"),
+    }
+}
+
+impl RestingStatus {
+    fn of(resting: &Resting) -> Self {
+        let lease = &resting.entry.lease;
         Self {
             id: lease.id.clone(),
-            place,
             user: users::name(lease.uid),
             uid: lease.uid,
             name: lease.name.clone(),
-            pid: lease.pid,
-            request: lease.request.clone(),
-            age_seconds: lease.age(clock::unix_seconds()),
+            seconds_left: resting.left.as_secs(),
         }
+    }
+}
+
+impl UserStatus {
+    fn of(uid: u32, state: &HostState, config: &Config) -> Self {
+        let mut user = Self {
+            user: users::name(uid),
+            uid,
+            held: 0.0,
+            quota: config.quota_of(uid),
+            leases: 0,
+            waiters: 0,
+        };
+        let living = state.snapshot.living.iter().map(|entry| &entry.lease);
+        for lease in living.filter(|lease| lease.uid == uid) {
+            user.held += lease.worth();
+            match lease.state {
+                State::Waiting => user.waiters += 1,
+                State::Pending | State::Bound => user.leases += 1,
+            }
+        }
+        user
     }
 }

@@ -22,6 +22,10 @@ pub struct Status {
     pub vanished: BTreeSet<GpuUuid>,
     pub leases: Vec<LeaseStatus>,
     pub waiters: Vec<WaiterStatus>,
+    /// Containers that have just stopped, and whose room is kept from the queue.
+    pub resting: Vec<RestingStatus>,
+    /// Those who hold or wait for something, and the reader if they have a quota.
+    pub users: Vec<UserStatus>,
     /// Files in the ledger that are not records.
     pub ignored: Vec<String>,
 }
@@ -99,6 +103,39 @@ pub struct WaiterStatus {
     pub pid: Option<u32>,
     pub request: BTreeMap<String, String>,
     pub age_seconds: u64,
+    /// What stops it, if that is more than a lack of room.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub obstacle: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RestingStatus {
+    pub id: LeaseId,
+    pub user: String,
+    pub uid: u32,
+    pub name: String,
+    pub seconds_left: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct UserStatus {
+    pub user: String,
+    pub uid: u32,
+    /// In GPUs' worth, as the quota is.
+    pub held: f64,
+    pub quota: Option<f64>,
+    pub leases: usize,
+    pub waiters: usize,
+}
+
+impl Status {
+    /// Drops what is other users'. The GPUs' figures and the places in the queue stay as they are.
+    pub fn keep_only(&mut self, uid: u32) {
+        self.leases.retain(|lease| lease.uid == uid);
+        self.waiters.retain(|waiter| waiter.uid == uid);
+        self.resting.retain(|resting| resting.uid == uid);
+        self.users.retain(|user| user.uid == uid);
+    }
 }
 
 /// What `status` and `doctor` say of a GPU in `Status::vanished`.

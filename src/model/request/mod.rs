@@ -6,13 +6,14 @@ mod settings;
 #[cfg(test)]
 mod tests;
 mod values;
+pub mod visible;
 
 pub use assignment::Assignment;
 pub use selector::Selector;
-pub use settings::{Key, Settings, own_key};
+pub use settings::{Key, Settings, Spelling, own_key};
 pub use values::{Fallback, Policy, Share};
 
-use super::gpu::GpuUuid;
+use super::gpu::{Gpu, GpuUuid};
 use super::lease::LeaseId;
 use super::units::{self, Bytes, Invalid, Parsed};
 use crate::error::{Error, Result};
@@ -43,6 +44,7 @@ pub struct Request {
     pub handover: Option<LeaseId>,
     pub assigned: Option<Assignment>,
     pub typed: Settings,
+    pub spelling: Spelling,
 }
 
 /// One whole GPU.
@@ -63,6 +65,7 @@ impl Default for Request {
             handover: None,
             assigned: None,
             typed: Settings::default(),
+            spelling: Spelling::Annotations,
         }
     }
 }
@@ -79,18 +82,25 @@ impl Request {
         if typed.is_empty() {
             return Ok(None);
         }
-        Self::from_settings(typed).map(Some)
+        Self::from_settings(typed, Spelling::Annotations).map(Some)
     }
 
-    pub fn from_settings(typed: Settings) -> Result<Self> {
-        let mut request = Self::default();
+    pub fn from_settings(typed: Settings, spelling: Spelling) -> Result<Self> {
+        let mut request = Self {
+            spelling,
+            ..Self::default()
+        };
         for (key, value) in typed.iter() {
             if let Err(invalid) = request.set(key, value) {
-                return Err(invalid.into_error(&format!("{key}={}", excerpt(value))));
+                return Err(invalid.into_error(&spelling.setting(key, excerpt(value))));
             }
         }
         if typed.get(Key::Fraction).is_some() && typed.get(Key::Memory).is_some() {
-            let summary = "tfgpu.fraction and tfgpu.memory both set the share";
+            let summary = format!(
+                "{} and {} both set the share",
+                spelling.key(Key::Fraction),
+                spelling.key(Key::Memory)
+            );
             return Err(Error::request(summary).with_remedy("keep one"));
         }
         if !typed.asks_for_gpu() {
@@ -120,7 +130,7 @@ impl Request {
             return Err(Invalid::new("has no value", "give it one, or leave it out"));
         }
         match key {
-            Key::Fraction => self.share = values::fraction(value)?,
+            Key::Fraction => self.share = values::fraction(value, self.spelling)?,
             Key::Memory => self.share = Share::Memory(Bytes::parse(value)?),
             Key::Count => self.count = values::count(value)?,
             Key::MinFree => self.min_free = Some(Bytes::parse(value)?),
@@ -140,6 +150,12 @@ impl Request {
 
     pub fn is_whole(&self) -> bool {
         self.share == Share::Whole
+    }
+
+    /// Whether `devices` leaves the GPU among the choices.
+    pub fn allows(&self, gpu: &Gpu) -> bool {
+        let mut selectors = self.devices.iter();
+        self.devices.is_empty() || selectors.any(|named| named.matches(gpu.index, &gpu.uuid))
     }
 
     /// Whether the pod's container `name` gets the share. `default` is the pod's default container.

@@ -36,6 +36,14 @@ impl Selector {
         Self::Uuid(bare_uuid(&uuid.0))
     }
 
+    /// How many GPUs it names.
+    pub fn count(&self) -> u32 {
+        match self {
+            Self::Indices(first, last) => last - first + 1,
+            Self::Uuid(_) => 1,
+        }
+    }
+
     pub fn is_by_index(&self) -> bool {
         matches!(self, Self::Indices(..))
     }

@@ -110,6 +110,31 @@ pub fn unquote(text: &str) -> &str {
     text.trim_matches(|c: char| c.is_whitespace() || "\"'“”‘’\u{feff}".contains(c))
 }
 
+/// How a request was written. Advice about it is written in the same way.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Spelling {
+    #[default]
+    Annotations,
+    Flags,
+}
+
+impl Spelling {
+    /// Such as `tfgpu.memory` or `--memory`.
+    pub fn key(self, key: Key) -> String {
+        match self {
+            Self::Annotations => key.to_string(),
+            Self::Flags => format!("--{}", key.name()),
+        }
+    }
+
+    pub fn setting(self, key: Key, value: impl fmt::Display) -> String {
+        match self {
+            Self::Annotations => format!("{key}={value}"),
+            Self::Flags => format!("{} {value}", self.key(key)),
+        }
+    }
+}
+
 /// The values as they were typed. Messages repeat them, and `tfgpu run` passes them on.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Settings(BTreeMap<Key, String>);

@@ -150,7 +150,7 @@ proptest! {
         match Request::from_annotations(pairs.iter().map(|(key, value)| (key.to_string(), value))) {
             Ok(read) => {
                 let read = read.unwrap();
-                prop_assert_eq!(Request::from_settings(read.typed.clone()), Ok(read));
+                prop_assert_eq!(Request::from_settings(read.typed.clone(), read.spelling), Ok(read));
             }
             Err(error) => prop_assert!(!error.to_string().contains(char::is_control), "{:?}", error),
         }

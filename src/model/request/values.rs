@@ -1,6 +1,7 @@
 //! The values that a request's settings can take.
 
 use super::Selector;
+use super::Spelling;
 use super::settings::{Key, unquote};
 use crate::model::gpu::MAX_GPUS;
 use crate::model::units::{self, Bytes, Invalid, Parsed, Ratio};
@@ -54,12 +55,15 @@ impl Fallback {
     }
 }
 
-pub fn fraction(text: &str) -> Parsed<Share> {
+pub fn fraction(text: &str, spelling: Spelling) -> Parsed<Share> {
     let Some(ratio) = Ratio::parse(text) else {
         if Bytes::parse(text).is_ok() {
             return Err(Invalid::new(
                 "is a size",
-                format!("did you mean {}={}?", Key::Memory, excerpt(text)),
+                format!(
+                    "did you mean {}?",
+                    spelling.setting(Key::Memory, excerpt(text))
+                ),
             ));
         }
         return Err(Invalid::new(
@@ -79,12 +83,12 @@ pub fn fraction(text: &str) -> Parsed<Share> {
             format!(
                 "did you mean {}%? For several GPUs, use {}",
                 excerpt(text),
-                Key::Count
+                spelling.key(Key::Count)
             ),
         )),
         Ordering::Greater => Err(Invalid::new(
             "is more than one GPU",
-            format!("for several, use {}", Key::Count),
+            format!("for several, use {}", spelling.key(Key::Count)),
         )),
     }
 }
@@ -138,7 +142,11 @@ mod tests {
             ("50%", Bytes::mib(500)),
             ("1", capacity),
         ] {
-            assert_eq!(fraction(text).unwrap().on(capacity), expected, "{text}");
+            assert_eq!(
+                fraction(text, Spelling::Flags).unwrap().on(capacity),
+                expected,
+                "{text}"
+            );
         }
     }
 

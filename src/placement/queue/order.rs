@@ -29,13 +29,9 @@ pub struct Waiter<'a> {
     pub has_priority: bool,
 }
 
-/// Release 0.1.0 knows no other order. Its waiters and ours would each wait for the other for ever.
-fn is_strictly_first_come(state: &HostState) -> bool {
-    state.snapshot.waiters().any(|entry| !entry.lease.locked)
-}
-
+/// Under different orders, a waiter of release 0.1.0 and one of ours could each wait for the other.
 pub fn in_force(state: &HostState) -> Order {
-    if is_strictly_first_come(state) {
+    if state.snapshot.has_old_waiter() {
         return Order::Fifo;
     }
     state.queue.order
@@ -49,7 +45,7 @@ pub fn waiters<'a>(
     newcomer: Option<u32>,
 ) -> Vec<Waiter<'a>> {
     let mut others = oldest_first(state, drained);
-    if is_strictly_first_come(state) {
+    if state.snapshot.has_old_waiter() {
         return others;
     }
     let mut queue = Vec::new();

@@ -75,7 +75,8 @@ impl Refusal<'_> {
             Denial::GpusFaulty { index, fault } => self.gpus_faulty(*index, fault),
             Denial::ShareTooSmall(share) => self.share_too_small(*share),
             Denial::UnknownDevice(selector) => Error::request(format!(
-                "tfgpu.devices names {selector}, but this host's {} do not include it",
+                "{} names {selector}, but this host's {} do not include it",
+                self.request.spelling.key(Key::Devices),
                 counted(self.occupancy.gpu_count, "GPU")
             ))
             .with_remedy("see nvidia-smi -L"),
@@ -83,7 +84,10 @@ impl Refusal<'_> {
                 "{} has vanished, so the other GPUs' indices may have changed",
                 excerpt(&uuid.0)
             ))
-            .with_remedy("give tfgpu.devices a UUID from nvidia-smi -L"),
+            .with_remedy(format!(
+                "give {} a UUID from nvidia-smi -L",
+                self.request.spelling.key(Key::Devices)
+            )),
         }
     }
 
@@ -124,7 +128,10 @@ impl Refusal<'_> {
         Error::request(format!(
             "{share} ({asked}) leaves too little beside CUDA's own context"
         ))
-        .with_remedy(format!("ask for at least tfgpu.memory={least}MiB"))
+        .with_remedy(format!(
+            "ask for at least {}MiB",
+            self.request.spelling.setting(Key::Memory, least)
+        ))
     }
 
     fn no_room(&self) -> Error {
@@ -215,7 +222,10 @@ impl Refusal<'_> {
         let mut ways = Vec::new();
         // Several GPUs all get the same size, so the smallest of the best ones sets it.
         if let Some(offer) = self.offers().get(self.request.count - 1) {
-            ways.push(format!("start now with tfgpu.memory={}", offer.size));
+            ways.push(format!(
+                "start now with {}",
+                self.request.spelling.setting(Key::Memory, offer.size)
+            ));
         }
         if waiting_could_help(self.occupancy, self.request, &Denial::NoRoom) {
             let flags = self

@@ -154,3 +154,144 @@ fn a_bad_flag_is_refused_before_anything_runs() {
         );
     }
 }
+
+/// What `tfgpu run FLAGS true` shows on a terminal.
+fn shown(host: &Host, flags: &str) -> String {
+    let mut terminal = Terminal::open();
+    let mut job = host.tfgpu(&format!("run {flags} true"));
+    let outcome = job.stderr(terminal.writer()).output().unwrap();
+    assert!(outcome.status.success());
+    terminal.shown()
+}
+
+#[test]
+fn a_terminal_is_told_the_grant_in_one_line() {
+    let host = Host::new(2);
+    for (flags, start, end) in [
+        ("--memory 8GiB", "granted 8GiB of GPU 0 to job ", ""),
+        (
+            "--devices 0,1",
+            "granted all of GPU 0 to",
+            "add --count 2 to get them all)",
+        ),
+        (
+            "--count 3 --fallback cpu",
+            "no GPU could be had",
+            "on the CPU (--fallback cpu)",
+        ),
+        (
+            "--devices 0,1 --count 2 --detach",
+            "granted all of GPU 0, all of GPU 1 to",
+            "",
+        ),
+    ] {
+        let line = shown(&host, flags);
+        assert!(line.starts_with(&format!("tfgpu: {start}")), "{line}");
+        assert!(line.ends_with(&format!("{end}\r\n")), "{line}");
+        assert_eq!(line.lines().count(), 1);
+        assert_eq!(line.contains("--count"), end.contains("--count"));
+    }
+    assert_eq!(host.tfgpu("run --wait 5m true").run().exits(exit::DONE), "");
+}
+
+#[test]
+fn advice_is_given_in_flags() {
+    let host = Host::new(1);
+    let _running = host.job("--fraction 0.5");
+    for (flags, expected) in [
+        ("--fraction 0.75", "start now with --memory 39."),
+        ("--memory 1MiB", "ask for at least --memory 576MiB"),
+        (
+            "--fraction 8GiB",
+            "--fraction 8GiB is a size: did you mean --memory 8GiB?",
+        ),
+        ("--fraction 2", "use --count"),
+        ("--fraction 0.5 --memory 1g", "--fraction and --memory both"),
+        ("--devices 7", "--devices names 7"),
+    ] {
+        let said = host.tfgpu(&format!("run {flags} true")).run().fails();
+        assert_has(&said, expected);
+        assert!(!said.contains("tfgpu."), "{said}");
+    }
+}
+
+#[test]
+fn work_that_cannot_be_followed_gets_a_warning_with_the_form_that_works() {
+    let host = Host::new(1);
+    for (prefix, program, expected) in [
+        ("", "tmux", "write tmux new 'tfgpu run …'"),
+        ("nice", "sudo", "write sudo tfgpu run …"),
+    ] {
+        write_program(host.path(program), "#!/bin/sh\n");
+        let mut job = host.tfgpu(&format!("run {prefix}"));
+        assert_has(
+            &job.arg(host.path(program))
+                .arg("python")
+                .run()
+                .exits(exit::DONE),
+            expected,
+        );
+    }
+    assert_eq!(host.tfgpu("run true tmux").run().exits(exit::DONE), "");
+}
+
+/// `tfgpu run FLAGS`, for a caller who was given the GPUs in `visible`. It prints its GPUs.
+fn given(host: &Host, visible: &str, flags: &str) -> std::process::Command {
+    let mut job = host.tfgpu(&format!("run {flags} printenv TFGPU_GPUS"));
+    job.env("CUDA_VISIBLE_DEVICES", visible);
+    job
+}
+
+#[test]
+fn a_job_gets_only_gpus_that_its_caller_was_given() {
+    let host = Host::new(4);
+    let nested = format!("--count 2 --fraction 0.5 {TFGPU} run --count 2");
+    for (visible, flags, expected) in [
+        ("2,3", "", vec![2]),
+        ("2,3", "--devices 0,3", vec![3]),
+        (host.uuid(1), "--fraction 0.5", vec![1]),
+        ("", "--fallback cpu", vec![]),
+        // The outer job's own value does not bind the inner one.
+        ("2,3", &nested, vec![0, 1]),
+    ] {
+        let said = given(&host, visible, flags).ok();
+        assert_eq!(host.indices(said.trim()), expected, "{visible} {flags}");
+    }
+    for (visible, flags, code, expected) in [
+        (
+            "",
+            "",
+            exit::INVALID,
+            "CUDA_VISIBLE_DEVICES='' leaves no GPU",
+        ),
+        ("2,3", "--devices 0", exit::INVALID, "choose among 2,3"),
+        (
+            "2,3",
+            "--count 3",
+            exit::NO_ROOM,
+            "CUDA_VISIBLE_DEVICES=2,3 leaves out",
+        ),
+    ] {
+        assert_has(&given(&host, visible, flags).run().exits(code), expected);
+    }
+}
+
+#[test]
+fn the_callers_gpus_are_numbered_as_cuda_numbers_them() {
+    let mut host = Host::new(4);
+    // CUDA counts a GPU with a memory fault, but not one that a cgroup keeps from it.
+    host.quirk(0, Quirk::RemapPending);
+    host.quirk(1, Quirk::Fails("open", nvml::NO_PERMISSION));
+    assert_eq!(host.indices(given(&host, "1", "").ok().trim()), [2]);
+}
+
+#[test]
+fn a_waiter_keeps_others_off_only_the_gpus_that_its_caller_was_given() {
+    let host = Host::new(2);
+    let running = host.job("--devices 1");
+    let waiter = given(&host, "1", "--wait 5m").start("");
+    until("it waits", || host.waiters().len() == 1);
+    assert_eq!(host.chosen("count=1"), [0]);
+    drop(running);
+    assert_eq!(host.indices(waiter.finish().ok().trim()), [1]);
+}

@@ -3,6 +3,7 @@
 mod completions;
 mod cordon;
 mod demo;
+mod detached;
 mod doctor;
 mod explain;
 mod install;
@@ -11,3 +12,4 @@ mod packages;
 mod release;
 mod selftest;
 mod status;
+mod stop;

@@ -39,6 +39,22 @@ fn a_released_waiter_with_a_fallback_does_not_start_its_command() {
 }
 
 #[test]
+fn a_place_in_the_queue_is_not_taken_for_an_id_and_the_answer_names_the_job() {
+    let host = Host::new(1);
+    let _running = host.job("");
+    let _waiter = host.job("--wait 5m --name train");
+    let id = host.id_of("train");
+    let said = host
+        .tfgpu("release")
+        .arg(&id[..1])
+        .run()
+        .exits(exit::INVALID);
+    assert_has(&said, "at least 4 characters");
+    let said = host.tfgpu("release").arg(&id[..4]).ok();
+    assert_eq!(said, format!("released {id} ({}/train)\n", own_user_name()));
+}
+
+#[test]
 fn a_stuck_lease_is_ended() {
     let host = Host::new(1);
     host.grant("count=1");

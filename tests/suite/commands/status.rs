@@ -129,3 +129,52 @@ fn the_metrics_say_when_the_driver_is_down() {
     host.driver_quirk(Quirk::Fails("Init", nvml::DRIVER_NOT_LOADED));
     assert_has(&samples(&host), "tfgpu_up None 0\n");
 }
+
+#[test]
+fn waiters_are_shown_with_their_ids_and_users_with_their_quotas() {
+    let host = Host::new(2);
+    let me = own_user_name();
+    host.configure(&format!("quota.users.{me:?} = 1"));
+    let _running = host.job("--fraction 0.25");
+    let _waiter = host.job("--wait 5m --name train");
+    let table = host.tfgpu("status").ok();
+    let words = table.split_whitespace().collect::<Vec<_>>().join(" ");
+    let id = host.id_of("train");
+    assert_has(&words, &format!("{} {me:.10} train 1 count=1", &id[..8]));
+    assert_has(&words, "over quota, so others may pass it");
+    assert_has(&words, &format!("QUOTA LEASES WAITING {me} 0.25 1.00 1 1"));
+    let user = &host.status()["users"][0];
+    assert_eq!(user["held"], 0.25);
+    assert_eq!(user["quota"], 1.0);
+}
+
+#[test]
+fn watching_fits_the_window_and_still_shows_each_table() {
+    const ROWS: u16 = 20;
+    const END_OF_SCREEN: &str = "\x1b[?7h";
+    let host = Host::new(2);
+    let _running: Vec<_> = (0..10).map(|_| host.job("--fraction 0.2")).collect();
+    let _waiting: Vec<_> = (0..10).map(|_| host.job("--wait 5m")).collect();
+    let mut terminal = Terminal::open();
+    terminal.resize(ROWS);
+    let mut watch = host.tfgpu("status --watch 1h");
+    let mut watch = watch.stdout(terminal.writer()).spawn().unwrap();
+    let mut screen = String::new();
+    while !screen.ends_with(END_OF_SCREEN) {
+        screen += &terminal.shown();
+    }
+    watch.kill().unwrap();
+    watch.wait().unwrap();
+
+    assert!(screen.matches('\n').count() < ROWS.into(), "{screen}");
+    for expected in [
+        "Available now",
+        "CAPACITY",
+        "LIMIT",
+        "PLACE",
+        "QUOTA",
+        "more lines",
+    ] {
+        assert_has(&screen, expected);
+    }
+}

@@ -2,4 +2,5 @@
 
 mod docker;
 mod podman;
+mod restarts;
 mod runtimes;

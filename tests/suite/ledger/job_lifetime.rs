@@ -1,16 +1,9 @@
 //! A job's lease lasts exactly as long as its work, and everyone is given the same answer.
 
-use crate::support::engines::{add_user, as_user, isolated};
+use crate::support::engines::{isolated, tfgpu_as};
 use crate::support::*;
-use nix::unistd::User;
 use std::os::unix::process::CommandExt;
-use std::process::Command;
 
-/// Prints its PID, and then stays until its directory is removed or has the file `done`.
-const WORK: &str = "#!/bin/sh
-echo $$
-while [ -e \"$0\" ] && [ ! -e done ]; do sleep 0.05; done
-";
 /// Closes the descriptor of the job's lock, as a daemon or Python's `subprocess` does.
 const CLOSE_LOCK: &str = "exec 500>&-";
 
@@ -18,7 +11,7 @@ const CLOSE_LOCK: &str = "exec 500>&-";
 #[track_caller]
 fn assert_lease_lasts_with_work(script: &str) {
     let mut host = Host::new(1);
-    write_program(host.path("work"), WORK);
+    host.work();
     let mut job = host.tfgpu("run --fraction 0.75 bash -c");
     let mut job = job.arg(script).current_dir(host.path("")).start("");
     let work: u32 = job.wait_for_output().trim().parse().unwrap();
@@ -31,7 +24,7 @@ fn assert_lease_lasts_with_work(script: &str) {
     host.set_processes(0, &[(work, 1000)]);
     assert_eq!(host.leases()[0]["gpus"][0]["used_bytes"], 1000 * MIB);
 
-    write(host.path("done"), "");
+    host.finish_work();
     until("the lease ends", || host.leases().is_empty());
 }
 
@@ -81,7 +74,7 @@ fn the_room_is_free_as_soon_as_a_job_has_exited() {
 #[test]
 fn a_jobs_keeper_holds_no_pipe_open_and_ends_with_the_job() {
     let host = Host::new(1);
-    write_program(host.path("work"), WORK);
+    host.work();
     let script = format!("{TFGPU} run sh -c './work >/dev/null &' | cat");
     let mut pipeline = host.program("sh", "-c");
     pipeline.arg(script).current_dir(host.path("")).ok();
@@ -94,16 +87,8 @@ fn a_jobs_keeper_holds_no_pipe_open_and_ends_with_the_job() {
         !found.stdout.is_empty()
     };
     assert!(is_open());
-    write(host.path("done"), "");
+    host.finish_work();
     until("no process has the lock's file open", || !is_open());
-}
-
-fn status_of(command: &mut Command) -> serde_json::Value {
-    json(&command.words("status --json").ok())
-}
-
-fn tfgpu_as(user: &User) -> Command {
-    as_user(user, "/usr/bin/tfgpu")
 }
 
 #[test]
@@ -112,12 +97,14 @@ fn the_rest_of_a_pipeline_holds_no_gpu_in_anyones_eyes() {
     isolated(|| {
         let host = Host::installed(1);
         host.open_ledger_to_all();
-        let mut first = as_user(&add_user("ann"), "/usr/bin/tfgpu");
-        let mut first = first.words("run true").process_group(0).spawn().unwrap();
+        let mut first = tfgpu_as("ann", "run true")
+            .process_group(0)
+            .spawn()
+            .unwrap();
         let group = first.id().cast_signed();
         let _rest = command("sleep 600").process_group(group).start("");
         assert!(first.wait().unwrap().success());
-        tfgpu_as(&add_user("bob")).words("run true").ok();
+        tfgpu_as("bob", "run true").ok();
     });
 }
 
@@ -128,11 +115,12 @@ fn another_user_sees_a_daemons_lease_and_its_memory() {
         let mut host = Host::installed(1);
         host.open_ledger_to_all();
         let script = format!("{CLOSE_LOCK}; sleep 600 & echo $!");
-        let mut job = tfgpu_as(&add_user("ann"));
-        let daemon = job.words("run --fraction 0.5 bash -c").arg(script).ok();
+        let daemon = tfgpu_as("ann", "run --fraction 0.5 bash -c")
+            .arg(script)
+            .ok();
         host.set_processes(0, &[(daemon.trim().parse().unwrap(), 1000)]);
 
-        let status = status_of(&mut tfgpu_as(&add_user("bob")));
+        let status = json(&tfgpu_as("bob", "status --json").ok());
         assert_eq!(status["leases"][0]["gpus"][0]["used_bytes"], 1000 * MIB);
         assert_eq!(status["gpus"][0]["outside_bytes"], 0);
     });

@@ -1,8 +1,10 @@
 //! The ledger: leases, the queue, and sharing it among users.
 
+mod fairness;
 mod job_lifetime;
 mod leases;
 mod queue;
 mod stress;
 mod untrusted;
 mod users;
+mod waiters;

@@ -3,6 +3,7 @@
 use super::Host;
 use crate::support::{
     Background, Outcome, Run, column, env_of, items, json, read, sleeper, spec, until, write,
+    write_program,
 };
 use serde_json::Value;
 use std::fs;
@@ -13,7 +14,11 @@ impl Host {
     /// A command for any program, which passes this host's config on to tfgpu.
     pub fn program(&self, program: impl AsRef<std::ffi::OsStr>, words: &str) -> Command {
         let mut command = Command::new(program);
-        command.env("TFGPU_CONFIG", &self.config).words(words);
+        command
+            .env("TFGPU_CONFIG", &self.config)
+            .env("XDG_STATE_HOME", self.path("home-state"))
+            .env_remove("CUDA_VISIBLE_DEVICES")
+            .words(words);
         command
     }
 
@@ -94,6 +99,38 @@ impl Host {
                 .any(|entry| entry["pid"] == job.pid())
         });
         job
+    }
+
+    /// A program that prints its PID, and stays until `finish_work` is called or the host is dropped.
+    pub fn work(&self) -> PathBuf {
+        let path = self.path("work");
+        if !path.exists() {
+            let script = "#!/bin/sh\necho $$\nwhile [ -e \"$0\" ]; do sleep 0.05; done\n";
+            write_program(&path, script);
+        }
+        path
+    }
+
+    pub fn finish_work(&self) {
+        fs::remove_file(self.path("work")).unwrap();
+    }
+
+    /// Starts `work` as a detached job, and returns its ID.
+    #[track_caller]
+    pub fn detach(&self, flags: &str) -> String {
+        let mut job = self.tfgpu(&format!("run --detach {flags}"));
+        job.arg(self.work()).ok().trim().to_owned()
+    }
+
+    /// The ID of the lease or the waiter with this name.
+    #[track_caller]
+    pub fn id_of(&self, name: &str) -> String {
+        let status = self.status();
+        let mut all = items(&status["leases"])
+            .iter()
+            .chain(items(&status["waiters"]));
+        let found = all.find(|entry| entry["name"] == name).unwrap();
+        found["id"].as_str().unwrap().to_owned()
     }
 
     /// A file of the folder that the spec mounts.

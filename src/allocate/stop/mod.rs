@@ -1,0 +1,125 @@
+//! Ends jobs and containers at a person's request, and takes waiters out of the queue.
+
+mod work;
+
+use super::lookup::{self, describe};
+use crate::error::{Error, Result};
+use crate::host::child::Child;
+use crate::host::config::Config;
+use crate::host::logging::OrLog;
+use crate::host::users::Identity;
+use crate::ledger::Ledger;
+use crate::model::lease::{ID_VARIABLE, State};
+use crate::model::snapshot::{Entry, Liveness};
+use serde::{Deserialize, Serialize};
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+/// How long an engine, or a process that has been killed, may take beyond the grace.
+const EXTRA_TIME: Duration = Duration::from_secs(60);
+/// How long a lease may outlast the last process that could be found.
+const LAST_MOMENT: Duration = Duration::from_secs(2);
+const PAUSE: Duration = Duration::from_millis(20);
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Outcome {
+    LeftQueue,
+    Stopped,
+    /// Its work had ended by itself.
+    HadEnded,
+    /// It was signalled behind the back of an engine that tfgpu does not know.
+    SignalledContainer,
+}
+
+pub struct Stopper<'a> {
+    pub config: &'a Config,
+    pub ledger: Ledger,
+    /// The time between SIGTERM and SIGKILL.
+    pub grace: Duration,
+}
+
+/// It runs in a child, so that many are stopped at once, and so that root can act as the record's owner.
+type Stopping = Child<Result<Outcome>>;
+
+impl Stopper<'_> {
+    /// Calls `report` once for each target.
+    pub fn stop(&self, targets: &[&Entry], mut report: impl FnMut(&Entry, Result<Outcome>)) {
+        // The waiters go first, or they would take the room that the others free.
+        let mut running = Vec::new();
+        for target in targets {
+            match check_may_stop(target).and_then(|()| self.dismiss(target)) {
+                Ok(true) => report(target, Ok(Outcome::LeftQueue)),
+                Ok(false) => running.push(*target),
+                Err(error) => report(target, Err(error)),
+            }
+        }
+        let begun: Vec<_> = running.iter().map(|target| self.begin(target)).collect();
+        for (target, stopping) in running.into_iter().zip(begun) {
+            report(
+                target,
+                stopping.and_then(|stopping| self.finish(target, stopping)),
+            );
+        }
+    }
+
+    fn dismiss(&self, target: &Entry) -> Result<bool> {
+        if target.lease.state != State::Waiting {
+            return Ok(false);
+        }
+        let mut locked = self.ledger.lock(self.config.lock_timeout)?;
+        locked.dismiss_waiter(&target.lease.id)
+    }
+
+    /// The record is read again, because a waiter may have started, or a container taken over.
+    fn begin(&self, target: &Entry) -> Result<Stopping> {
+        let current = self.ledger.living(&target.lease.id);
+        Child::spawn(|answer| match &current {
+            Some(entry) => answer(&work::end(entry, &self.ledger, self.grace)),
+            None => answer(&Ok(Outcome::HadEnded)),
+        })
+    }
+
+    fn finish(&self, target: &Entry, mut stopping: Stopping) -> Result<Outcome> {
+        let answer = stopping.receive(Instant::now() + self.grace + EXTRA_TIME);
+        let outcome = answer.unwrap_or_else(|_| Err(still_running(target)))?;
+        let id = &target.lease.id;
+        let deadline = Instant::now() + LAST_MOMENT;
+        while let Some(left) = self.ledger.living(id) {
+            // An engine's client was ended just as its container was being created.
+            if target.lease.job && !left.lease.job {
+                return self.finish(&left, self.begin(&left)?);
+            }
+            if Instant::now() >= deadline {
+                return Err(still_running(target));
+            }
+            thread::sleep(PAUSE);
+        }
+        // Nobody need keep its room for a restart. Only root can say so for one of Docker's.
+        self.ledger.end(id).or_log("remove a stopped lease");
+        Ok(outcome)
+    }
+}
+
+fn check_may_stop(target: &Entry) -> Result<()> {
+    if !lookup::is_this_users(target) && !Identity::current().is_root() {
+        return Err(lookup::not_yours(target));
+    }
+    if is_around_this_process(target) && target.liveness != Liveness::Dead {
+        return Err(Error::request(format!(
+            "this command is itself running in {}",
+            describe(target)
+        ))
+        .with_remedy("exit that job's shell, or stop it from another"));
+    }
+    Ok(())
+}
+
+pub fn is_around_this_process(entry: &Entry) -> bool {
+    env::var_os(ID_VARIABLE).is_some_and(|id| id == entry.lease.id.as_str())
+}
+
+fn still_running(target: &Entry) -> Error {
+    Error::host(format!("{} is still running", describe(target))).with_remedy(
+        "its processes may belong to another user, be out of sight from here, or be stuck in the driver",
+    )
+}

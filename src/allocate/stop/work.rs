@@ -1,0 +1,120 @@
+//! Ends the work of one lease. This runs in a child process.
+
+use super::{Outcome, PAUSE};
+use crate::allocate::lookup::describe;
+use crate::engines::manager::Manager;
+use crate::error::{Context, Error, Result};
+use crate::host::users::{self, Identity};
+use crate::host::{job_processes, process};
+use crate::ledger::{Ledger, job_lock};
+use crate::model::lease::{Lease, ProcessId, State};
+use crate::model::snapshot::Entry;
+use crate::text::clip;
+use nix::sys::signal::Signal;
+use std::process::Command;
+use std::thread;
+use std::time::{Duration, Instant};
+
+pub fn end(entry: &Entry, ledger: &Ledger, grace: Duration) -> Result<Outcome> {
+    let lease = &entry.lease;
+    // A record can name any process or container. As the record's owner, root can end only what that
+    // user could, and the kernel checks that at the moment of each signal.
+    let mut owners_env = None;
+    if Identity::current().is_root() && !entry.own {
+        let env =
+            users::become_user(lease.uid).context(format_args!("act as user {}", lease.uid))?;
+        owners_env = Some(env);
+    }
+
+    if lease.job {
+        let lock_file = job_lock::file_name(&lease.id);
+        signal_all(entry, grace, || job_processes::all(lease, &lock_file))?;
+        return Ok(Outcome::Stopped);
+    }
+    // Without its lease, the container fails to be created.
+    if lease.state == State::Pending {
+        return ledger.end(&lease.id).map(|()| Outcome::Stopped);
+    }
+    match Manager::of(lease) {
+        Manager::Engine(program) => {
+            let mut command = Command::new(program);
+            if let Some(env) = owners_env {
+                command.env_clear().envs(env);
+            }
+            ask_engine(command, entry, grace)
+        }
+        Manager::Restarter { name, command } => Err(Error::request(format!(
+            "{name} would start {} again",
+            describe(entry)
+        ))
+        .with_remedy(format!("use {command}"))),
+        Manager::Unknown => {
+            signal_all(entry, grace, || first_process(lease))?;
+            Ok(Outcome::SignalledContainer)
+        }
+    }
+}
+
+fn first_process(lease: &Lease) -> Vec<ProcessId> {
+    let first = lease.visible_process(Identity::current().pid_namespace);
+    Vec::from_iter(first.filter(|first| process::is_running(*first)))
+}
+
+/// Only the engine can stop a container so that its restart policy leaves it stopped.
+fn ask_engine(mut command: Command, entry: &Entry, grace: Duration) -> Result<Outcome> {
+    let container = entry.lease.container.as_deref().unwrap_or_default();
+    command.args(["stop", "-t", &grace.as_secs().to_string(), container]);
+    let said = match command.output() {
+        Ok(output) if output.status.success() => return Ok(Outcome::Stopped),
+        Ok(output) => String::from_utf8_lossy(&output.stderr).into_owned(),
+        Err(error) => error.to_string(),
+    };
+    let program = command.get_program().display();
+    let last_line = said.trim().lines().last().unwrap_or_default();
+    Err(Error::host(format!(
+        "{program} could not stop {} ({})",
+        describe(entry),
+        clip(last_line, 200)
+    ))
+    .with_remedy(format!(
+        "run {program} stop {container:.12} with the user and options that started it"
+    )))
+}
+
+/// Sends SIGTERM to what `find` finds, and after the grace SIGKILL, until it finds no more.
+fn signal_all(entry: &Entry, grace: Duration, find: impl Fn() -> Vec<ProcessId>) -> Result<()> {
+    let deadline = Instant::now() + grace;
+    let mut running = find();
+    // Only these get SIGTERM. What they start in order to clean up has until the deadline.
+    send(entry, &mut running, Signal::SIGTERM)?;
+    // A suspended process could not act on it.
+    send(entry, &mut running, Signal::SIGCONT)?;
+    while !running.is_empty() {
+        if Instant::now() >= deadline {
+            send(entry, &mut running, Signal::SIGKILL)?;
+        }
+        thread::sleep(PAUSE);
+        running.retain(|process| process::is_running(*process));
+        if running.is_empty() {
+            running = find();
+        }
+    }
+    Ok(())
+}
+
+/// Drops the processes that may not be signalled. It fails if that is all of them.
+fn send(entry: &Entry, processes: &mut Vec<ProcessId>, signal: Signal) -> Result<()> {
+    let Some(first) = processes.first().copied() else {
+        return Ok(());
+    };
+    processes.retain(|process| process::signal(*process, signal).is_ok());
+    if !processes.is_empty() {
+        return Ok(());
+    }
+    Err(Error::host(format!(
+        "the process of {} is not its owner's to signal, but that of {}",
+        describe(entry),
+        process::describe(first.pid)
+    ))
+    .with_remedy("ask that user to end it, or free the room with tfgpu release --force"))
+}

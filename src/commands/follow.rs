@@ -1,0 +1,102 @@
+//! `tfgpu logs` and `tfgpu wait`, which follow a job that was started with `--detach`.
+
+use super::output::Exit;
+use crate::allocate::lookup;
+use crate::error::{Context, Error, Result};
+use crate::host::config::Config;
+use crate::host::logging;
+use crate::ledger::Ledger;
+use crate::ledger::detached::{self, DetachedJob};
+use crate::model::lease::LeaseId;
+use std::io::{self, Write};
+use std::thread;
+use std::time::Duration;
+
+const PAUSE: Duration = Duration::from_millis(100);
+
+#[derive(clap::Args)]
+pub struct LogsArgs {
+    /// The job's ID, or at least four characters of it
+    id: String,
+    /// Go on printing until the job has ended
+    #[arg(long, short)]
+    follow: bool,
+}
+
+#[derive(clap::Args)]
+pub struct WaitArgs {
+    /// Each job's ID, or at least four characters of it
+    #[arg(value_name = "ID", required = true)]
+    ids: Vec<String>,
+}
+
+pub fn logs(args: &LogsArgs, config: &Config) -> Result<Exit> {
+    let ledger = Ledger::at(&config.state_dir);
+    let id = lookup::find_id(&args.id, &known_ids(&ledger)?)?;
+    let job = DetachedJob::find(&id).ok_or_else(|| {
+        Error::request(format!(
+            "{id} is not a job that you started with --detach, so tfgpu has no log of it"
+        ))
+        .with_remedy("ask as its owner, or for a container use podman logs or docker logs")
+    })?;
+    let mut output = job.open_output()?;
+    loop {
+        // This is asked first, so that the last copy has all that the job wrote.
+        let is_last = !args.follow || (!job.is_unfinished()? && ledger.living(&id).is_none());
+        let mut stdout = io::stdout().lock();
+        let copied = io::copy(&mut output, &mut stdout).and_then(|_| stdout.flush());
+        copied.context("print the job's output")?;
+        if is_last {
+            return Ok(Exit::Success);
+        }
+        thread::sleep(PAUSE);
+    }
+}
+
+/// It waits for them all, and exits with the code of the first that failed.
+pub fn wait(args: &WaitArgs, config: &Config) -> Result<Exit> {
+    let ledger = Ledger::at(&config.state_dir);
+    let known = known_ids(&ledger)?;
+    let ids = args.ids.iter().map(|typed| lookup::find_id(typed, &known));
+    let mut first_failure = None;
+    for id in ids.collect::<Result<Vec<_>>>()? {
+        match wait_for(&id, &ledger) {
+            Ok(0) => {}
+            Ok(code) => first_failure = first_failure.or(Some(Exit::Code(code))),
+            Err(error) => {
+                logging::stderr(error.for_user());
+                first_failure = first_failure.or(Some(Exit::Failure(error.kind)));
+            }
+        }
+    }
+    Ok(first_failure.unwrap_or(Exit::Success))
+}
+
+/// The job has ended once its command has, and whatever that left running on its lease.
+fn wait_for(id: &LeaseId, ledger: &Ledger) -> Result<u8> {
+    let code = match DetachedJob::find(id) {
+        Some(job) => job
+            .wait_for_exit()?
+            .ok_or("its keeper was killed, or the host went down"),
+        None => Err("only your own jobs with --detach record one"),
+    };
+    while ledger.living(id).is_some() {
+        thread::sleep(PAUSE);
+    }
+    code.map_err(|why| {
+        Error::host(format!(
+            "{id} has ended with no known exit code, because {why}"
+        ))
+    })
+}
+
+fn known_ids(ledger: &Ledger) -> Result<Vec<LeaseId>> {
+    let mut ids = detached::ids();
+    ids.extend(
+        ledger
+            .snapshot()?
+            .entries()
+            .map(|entry| entry.lease.id.clone()),
+    );
+    Ok(ids)
+}

@@ -1,0 +1,69 @@
+//! The env that `tfgpu run` finds, and the one that it gives the command.
+
+use crate::host::logging::OrLog;
+use crate::model::request::visible;
+use crate::workload::{
+    CONFIG_PROTO_VARIABLE, ENV_RECORD, Env, GPUS_VARIABLE, MOUNT_POINT, SEARCH_PATHS,
+};
+use std::collections::BTreeMap;
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+/// The caller's `CUDA_VISIBLE_DEVICES`, unless it was an outer job or container of tfgpu's that set it.
+pub fn callers_gpus() -> Option<String> {
+    let value = env::var_os(visible::VARIABLE)?
+        .to_string_lossy()
+        .into_owned();
+    match env::var(GPUS_VARIABLE) {
+        Ok(granted) if visible::is_tfgpus_own(&value, &granted) => None,
+        _ => Some(value),
+    }
+}
+
+/// This process's env with the edits made, as `KEY=VALUE`.
+pub fn edited(edits: &Env) -> Vec<OsString> {
+    let mut variables: BTreeMap<OsString, OsString> = env::vars_os().collect();
+    remove_outer_job(&mut variables);
+    let changes = edits.changes(|key| Some(variables.get(OsStr::new(key))?.to_string_lossy()));
+    for (key, value) in changes {
+        match value {
+            Some(value) => variables.insert(key.into(), value.into()),
+            None => variables.remove(OsStr::new(key)),
+        };
+    }
+    variables
+        .into_iter()
+        .map(|(key, value)| [key, value].join(OsStr::new("=")))
+        .collect()
+}
+
+/// Inside another job, that job's Python loader and capping library would apply its limits as well.
+fn remove_outer_job(variables: &mut BTreeMap<OsString, OsString>) {
+    let config_proto = env::var_os(CONFIG_PROTO_VARIABLE).unwrap_or_default();
+    let Some(outer) = Path::new(&config_proto).parent() else {
+        return;
+    };
+    // A user may have pointed the variable at a file of their own.
+    if !outer.join(ENV_RECORD).exists() {
+        return;
+    }
+    // A container's library directory has its driver, which the job needs too.
+    let keys: &[&str] = if outer == Path::new(MOUNT_POINT) {
+        &["PYTHONPATH"]
+    } else {
+        &SEARCH_PATHS
+    };
+    for key in keys.iter().map(OsStr::new) {
+        let Some(search_path) = variables.get(key) else {
+            continue;
+        };
+        let mut others: Vec<PathBuf> = env::split_paths(search_path).collect();
+        others.retain(|entry| !entry.starts_with(outer));
+        if others.is_empty() {
+            variables.remove(key);
+        } else if let Some(others) = env::join_paths(others).or_log("rebuild a search path") {
+            variables.insert(key.into(), others);
+        }
+    }
+}

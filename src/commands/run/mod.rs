@@ -1,0 +1,198 @@
+//! `tfgpu run` takes a lease and then becomes the command, so that nothing stands between the command
+//! and its terminal, signals or exit code. The lease ends with the last of the command's processes.
+
+mod detach;
+mod job_env;
+mod progress;
+
+use super::config_file::ConfigFile;
+use super::flags::RequestFlags;
+use super::output::Exit;
+use crate::allocate::{self, Allocator, Applicant, Started, Terms};
+use crate::engines::run_command::{self, RunCommand};
+use crate::error::{Error, Kind, Result};
+use crate::host::config::Config;
+use crate::host::{logging, programs};
+use crate::ledger;
+use crate::ledger::reader::Reader;
+use crate::model::lease::LeaseId;
+use crate::model::request::{Request, visible};
+use crate::model::units;
+use crate::text::excerpt;
+use nix::errno::Errno;
+use progress::Progress;
+use std::ffi::OsString;
+use std::path::Path;
+use std::time::Duration;
+
+/// Programs whose work gets no share from a job: each with why, and the form that works.
+const NOT_FOLLOWED: [(&str, &str, &str); 4] = [
+    (
+        "tmux",
+        "runs commands in its server, which may be running already",
+        "tmux new 'tfgpu run …', or tfgpu run --detach …",
+    ),
+    ("sudo", "drops the job's env", "sudo tfgpu run …"),
+    ("doas", "drops the job's env", "doas tfgpu run …"),
+    (
+        "systemd-run",
+        "has systemd start a service",
+        "systemd-run tfgpu run …",
+    ),
+];
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// With no room, queue for up to this long: 30m, 2h
+    #[arg(long, value_name = "TIME", value_parser = units::duration)]
+    wait: Option<Duration>,
+    /// Run in the background, and print the job's ID once it has its room or its place
+    #[arg(long)]
+    detach: bool,
+    /// What status calls the job [default: the program's name]
+    #[arg(long, value_name = "TEXT")]
+    name: Option<String>,
+    /// The program and its arguments. With podman run or docker run, the container gets the GPU
+    #[arg(required = true, trailing_var_arg = true)]
+    #[arg(value_hint = clap::ValueHint::CommandWithArguments)]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    request: RequestFlags,
+}
+
+impl Args {
+    fn program(&self) -> &Path {
+        Path::new(&self.command[0])
+    }
+
+    fn job_name(&self) -> String {
+        let program = self.program().file_name().unwrap_or_default();
+        self.name
+            .clone()
+            .unwrap_or(program.to_string_lossy().into_owned())
+    }
+}
+
+/// Without `--detach`, it returns only if the command did not start.
+pub fn run(args: &Args, file: &ConfigFile) -> Result<Exit> {
+    let config = file.load()?;
+    let engine = RunCommand::find(&args.command);
+    let annotations = engine.as_ref().map(RunCommand::annotations);
+    let request = args.request.request(&annotations.unwrap_or_default())?;
+    match &engine {
+        Some(engine) if engine.is_detached() => {
+            return Err(
+                Error::request("setsid would end the process that holds the room")
+                    .with_remedy("write setsid tfgpu run …, or tfgpu run --detach …"),
+            );
+        }
+        Some(_) => {}
+        None => warn_if_not_followed(&args.command),
+    }
+    // A misspelt command must not wait in the queue for hours first.
+    if !programs::may_exist(args.program()) {
+        return Ok(cannot_run(args.program(), Errno::ENOENT));
+    }
+
+    let job = Job {
+        id: ledger::random_id()?,
+        args,
+        file,
+        config,
+        engine,
+        request,
+    };
+    if args.detach {
+        return detach::run(&job.id, |progress| job.start(progress));
+    }
+    job.start(Progress::on_terminal())
+}
+
+fn warn_if_not_followed(command: &[OsString]) {
+    for (program, why, instead) in NOT_FOLLOWED {
+        if run_command::runs(command, program) {
+            logging::notice(format_args!(
+                "{program} {why}, so the work may get neither this GPU nor its limit: write {instead}"
+            ));
+        }
+    }
+}
+
+/// A command line that has been checked.
+struct Job<'a> {
+    id: LeaseId,
+    args: &'a Args,
+    file: &'a ConfigFile,
+    config: Config,
+    engine: Option<RunCommand<'a>>,
+    request: Request,
+}
+
+impl Job<'_> {
+    /// It returns only if the command did not start.
+    fn start(&self, mut progress: Progress) -> Result<Exit> {
+        let outcome = self.take_room(&mut progress);
+        progress.wait_is_over();
+        allocate::log_outcome(
+            &self.config,
+            outcome.as_ref().map(|started| &started.reservation),
+        );
+        let Started { reservation, edits } = outcome?;
+
+        reservation.leave_to_command()?;
+        progress.granted(&reservation, &self.request);
+        let Err(cause) = match &self.engine {
+            Some(engine) => programs::exec(&engine.handing_over(&self.request, &self.id), None),
+            None => programs::exec(&self.args.command, Some(&job_env::edited(&edits.env))),
+        };
+        Ok(cannot_run(self.args.program(), cause))
+    }
+
+    fn take_room(&self, progress: &mut Progress) -> Result<Started> {
+        let allocator = Allocator::new(Reader::new(&self.config)?)?;
+        let name = self.args.job_name();
+        let mut applicant = match self.engine {
+            Some(_) => Applicant::engine_client(&self.config, &self.request, &name)?,
+            None => Applicant::job(&self.config, &self.request, &name)?,
+        };
+        applicant.set_id(self.id.clone());
+        let given = job_env::callers_gpus();
+        if let Some(given) = &given {
+            applicant.keep_within(given, &allocator.reader)?;
+        }
+
+        let outcome = match self.args.wait {
+            Some(limit) => {
+                let config_file = self.file.named();
+                allocator.wait(applicant, &Terms { limit, config_file }, |position| {
+                    progress.queued(position)
+                })
+            }
+            None => allocator.start(&applicant),
+        };
+        match given {
+            Some(given) => outcome.map_err(|error| mention_given(error, &given)),
+            None => outcome,
+        }
+    }
+}
+
+/// Without this, a refusal would be a riddle to someone who can see idle GPUs.
+fn mention_given(mut error: Error, given: &str) -> Error {
+    if error.kind == Kind::NoRoom && !error.details.is_empty() {
+        let setting = format!("{}={}", visible::VARIABLE, excerpt(given));
+        error
+            .details
+            .push(format!("{setting} leaves out any other GPU"));
+    }
+    error
+}
+
+fn cannot_run(program: &Path, cause: Errno) -> Exit {
+    let program = excerpt(&program.to_string_lossy());
+    logging::notice(format_args!("cannot run {program}: {}", cause.desc()));
+    match cause {
+        Errno::ENOENT => Exit::NotFound,
+        _ => Exit::CannotRun,
+    }
+}

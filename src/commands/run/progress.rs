@@ -1,0 +1,92 @@
+//! What `tfgpu run` tells the person who started it.
+
+use crate::allocate::Reservation;
+use crate::host::logging::{self, OrLog};
+use crate::model::request::{Key, Request, Selector};
+use crate::text::join;
+use std::io::{self, IsTerminal, PipeWriter, Write};
+
+const ERASE_LINE: &str = "\r\x1b[K";
+
+pub enum Progress {
+    /// Standard error is a terminal. One line there shows the position in the queue, until the wait ends.
+    Terminal {
+        shows_position: bool,
+    },
+    /// `tfgpu run --detach` is waiting for the first news, as one line.
+    Launcher(PipeWriter),
+    Silent,
+}
+
+impl Progress {
+    pub fn on_terminal() -> Self {
+        if !io::stderr().is_terminal() {
+            return Self::Silent;
+        }
+        Self::Terminal {
+            shows_position: false,
+        }
+    }
+
+    pub fn queued(&mut self, position: usize) {
+        let news = format!("number {position} in the queue");
+        match self {
+            Self::Terminal { shows_position } => {
+                *shows_position = true;
+                replace_line(&format!("tfgpu: {news} (Ctrl-C leaves it) "));
+            }
+            Self::Launcher(_) | Self::Silent => self.tell_launcher(&news),
+        }
+    }
+
+    pub fn wait_is_over(&self) {
+        if let Self::Terminal {
+            shows_position: true,
+        } = self
+        {
+            replace_line("");
+        }
+    }
+
+    pub fn granted(&mut self, reservation: &Reservation, request: &Request) {
+        let news = describe(reservation, request);
+        match self {
+            Self::Terminal { .. } => logging::notice(news),
+            Self::Launcher(_) | Self::Silent => self.tell_launcher(&news),
+        }
+    }
+
+    fn tell_launcher(&mut self, news: &str) {
+        if let Self::Launcher(mut pipe) = std::mem::replace(self, Self::Silent) {
+            pipe.write_all(format!("{news}\n").as_bytes())
+                .or_log("report on a detached job");
+        }
+    }
+}
+
+fn replace_line(text: &str) {
+    io::stderr()
+        .write_all(format!("{ERASE_LINE}{text}").as_bytes())
+        .or_log("write to the terminal");
+}
+
+fn describe(reservation: &Reservation, request: &Request) -> String {
+    let id = &reservation.lease.id;
+    if reservation.gpus.is_empty() {
+        return format!("no GPU could be had, so job {id:.8} runs on the CPU (--fallback cpu)");
+    }
+    let shares = reservation.gpus.iter().map(|granted| {
+        let index = granted.gpu.index;
+        if request.is_whole() {
+            return format!("all of GPU {index}");
+        }
+        format!("{} of GPU {index}", granted.share)
+    });
+    let news = format!("granted {} to job {id:.8}", join(shares, ", "));
+
+    let named: u32 = request.devices.iter().map(Selector::count).sum();
+    if named > 1 && request.typed.get(Key::Count).is_none() {
+        return format!("{news} (--devices lists choices; add --count {named} to get them all)");
+    }
+    news
+}

@@ -1,0 +1,107 @@
+//! `tfgpu stop`.
+
+use super::output::{self, Exit};
+use crate::allocate::lookup::{self, describe};
+use crate::allocate::stop::{self, Outcome, Stopper};
+use crate::error::{Error, Result};
+use crate::host::config::Config;
+use crate::host::logging;
+use crate::host::users::Identity;
+use crate::ledger::Ledger;
+use crate::model::snapshot::{Entry, Snapshot};
+use crate::model::units;
+use crate::text::excerpt;
+use glob::Pattern;
+use std::time::Duration;
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("which").required(true).multiple(true))]
+pub struct Args {
+    /// Each job's or container's ID as status shows it, or at least four characters of that
+    #[arg(value_name = "ID", group = "which", conflicts_with_all = ["name", "mine"])]
+    ids: Vec<String>,
+    /// Those whose name matches, such as 'sweep-*': your own, or as root anyone's
+    #[arg(long, value_name = "GLOB", group = "which")]
+    name: Option<Pattern>,
+    /// All of your own
+    #[arg(long, group = "which")]
+    mine: bool,
+    /// How long the work may take to end, before it is killed
+    #[arg(long, value_name = "TIME", value_parser = units::duration, default_value = "10s")]
+    grace: Duration,
+}
+
+/// One that cannot be stopped does not keep the others from it, but makes the command fail.
+pub fn run(args: &Args, config: &Config) -> Result<Exit> {
+    let ledger = Ledger::at(&config.state_dir);
+    let snapshot = ledger.snapshot()?;
+    let targets = if args.ids.is_empty() {
+        matching(args, &snapshot)?
+    } else {
+        named(&args.ids, &snapshot)?
+    };
+    let stopper = Stopper {
+        config,
+        ledger,
+        grace: args.grace,
+    };
+
+    // The lines are printed last, so that a reader such as head cannot cut the work short.
+    let mut lines = String::new();
+    let mut exit = Exit::Success;
+    stopper.stop(&targets, |target, outcome| match outcome {
+        Ok(outcome) => lines += &line(target, outcome),
+        Err(error) => {
+            logging::stderr(error.for_user());
+            exit = Exit::Failure(error.kind);
+        }
+    });
+    output::print(lines)?;
+    Ok(exit)
+}
+
+/// A mistyped ID stops nothing at all.
+fn named<'a>(ids: &[String], snapshot: &'a Snapshot) -> Result<Vec<&'a Entry>> {
+    let mut targets: Vec<&Entry> = Vec::new();
+    for typed in ids {
+        let entry = lookup::find_entry(typed, snapshot)?;
+        if targets.iter().all(|other| other.lease.id != entry.lease.id) {
+            targets.push(entry);
+        }
+    }
+    Ok(targets)
+}
+
+fn matching<'a>(args: &Args, snapshot: &'a Snapshot) -> Result<Vec<&'a Entry>> {
+    let mut targets = Vec::from_iter(&snapshot.living);
+    targets.retain(|entry| !stop::is_around_this_process(entry));
+    if args.mine || !Identity::current().is_root() {
+        targets.retain(|entry| lookup::is_this_users(entry));
+    }
+    let Some(pattern) = &args.name else {
+        return Ok(targets);
+    };
+    targets.retain(|entry| pattern.matches(&entry.lease.name));
+    if targets.is_empty() {
+        let pattern = excerpt(pattern.as_str());
+        return Err(
+            Error::request(format!("nothing that you may stop is named {pattern}"))
+                .with_remedy("tfgpu status shows the names"),
+        );
+    }
+    Ok(targets)
+}
+
+fn line(target: &Entry, outcome: Outcome) -> String {
+    let target = describe(target);
+    match outcome {
+        Outcome::LeftQueue => format!("took {target} out of the queue\n"),
+        Outcome::Stopped => format!("stopped {target}\n"),
+        Outcome::HadEnded => format!("{target} had already ended\n"),
+        Outcome::SignalledContainer => {
+            format!(
+                "stopped {target}; if its engine has a restart policy for it, stop it there too\n"
+            )
+        }
+    }
+}

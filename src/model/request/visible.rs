@@ -1,0 +1,84 @@
+//! `CUDA_VISIBLE_DEVICES`, as a scheduler such as Slurm or a person has set it for `tfgpu run`.
+
+use super::Selector;
+use super::settings::unquote;
+use crate::model::gpu::Gpu;
+use crate::text::join;
+
+pub const VARIABLE: &str = "CUDA_VISIBLE_DEVICES";
+
+/// Whether `value` is what tfgpu gives a job or a container whose `TFGPU_GPUS` is `granted`.
+pub fn is_tfgpus_own(value: &str, granted: &str) -> bool {
+    value == granted || value == join(0..granted.split_terminator(',').count(), ",")
+}
+
+/// The GPUs that CUDA would show. As in CUDA, the list ends before its first invalid entry.
+pub fn gpus<'a>(value: &str, host: &'a [Gpu]) -> Vec<&'a Gpu> {
+    // CUDA numbers only the GPUs that it can open, which under Slurm may be only the job's own.
+    let numbered: Vec<&Gpu> = host
+        .iter()
+        .filter(|gpu| gpu.is_healthy() || gpu.has_known_capacity())
+        .collect();
+    if unquote(value).eq_ignore_ascii_case("all") {
+        return numbered;
+    }
+    value
+        .split(',')
+        .map_while(|entry| find(unquote(entry), &numbered))
+        .collect()
+}
+
+fn find<'a>(entry: &str, numbered: &[&'a Gpu]) -> Option<&'a Gpu> {
+    if let Ok(ordinal) = entry.parse::<usize>() {
+        return numbered.get(ordinal).copied();
+    }
+    let Ok(uuid @ Selector::Uuid(_)) = Selector::parse(entry) else {
+        return None;
+    };
+    numbered
+        .iter()
+        .copied()
+        .find(|gpu| uuid.matches(gpu.index, &gpu.uuid))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::fault::Fault;
+    use crate::model::units::Bytes;
+    use crate::testing::host;
+
+    #[test]
+    fn the_list_is_read_as_cuda_reads_it() {
+        let mut host = host(&[8000; 4]).inventory.gpus;
+        host[1].fault = Some(Fault::new("may not be opened", ""));
+        host[1].capacity = Bytes::ZERO;
+        for (value, expected) in [
+            ("0,2", vec![0, 3]),
+            (" 1, 2", vec![2, 3]),
+            ("GPU-0002,0", vec![2, 0]),
+            ("0,-1,1", vec![0]),
+            ("all", vec![0, 2, 3]),
+            ("3", vec![]),
+            ("0-1", vec![]),
+            ("NoDevFiles", vec![]),
+            ("", vec![]),
+        ] {
+            let found: Vec<u32> = gpus(value, &host).iter().map(|gpu| gpu.index).collect();
+            assert_eq!(found, expected, "{value}");
+        }
+    }
+
+    #[test]
+    fn a_value_that_someone_has_changed_is_no_longer_tfgpus() {
+        for (value, granted, expected) in [
+            ("GPU-a,GPU-b", "GPU-a,GPU-b", true),
+            ("0,1", "GPU-a,GPU-b", true),
+            ("", "", true),
+            ("1", "GPU-a,GPU-b", false),
+            ("0", "", false),
+        ] {
+            assert_eq!(is_tfgpus_own(value, granted), expected, "{value}");
+        }
+    }
+}
