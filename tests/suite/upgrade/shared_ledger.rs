@@ -1,7 +1,8 @@
 //! Both versions use one ledger at once, and each heeds the other's records.
 
-use crate::support::engines::isolated;
+use crate::support::engines::{isolated, tfgpu_as};
 use crate::support::*;
+use std::os::unix::process::CommandExt;
 
 fn does_not_overbook(writer: Version, reader: Version) {
     let host = Host::upgradable(2, writer);
@@ -103,5 +104,51 @@ fn the_released_program_heeds_a_new_cordon() {
 
         Version::Released.install();
         assert_has(&host.ask("devices=0").exits(exit::NO_ROOM), "repair");
+    });
+}
+
+#[test]
+#[ignore = "needs root and the released programs"]
+fn a_released_waiter_and_a_new_one_never_wait_for_each_other() {
+    isolated(|| {
+        let host = Host::upgradable(2, Version::New);
+        host.open_ledger_to_all();
+        tfgpu_as("ann", "run --detach sleep 600").ok();
+        let running = host.job("");
+        tfgpu_as("ann", "run --detach --wait 5m --name new sleep 600").ok();
+        // In the fair order this one would go first, but it believes that it is second.
+        Version::Released.install();
+        let _old = tfgpu_as("bob", "run --wait 5m --name old sleep 600").start("");
+        until("both wait", || host.waiters().len() == 2);
+        drop(running);
+        until("the earlier one runs", || host.waiters() == ["old"]);
+    });
+}
+
+#[test]
+#[ignore = "needs root and the released programs"]
+fn a_released_job_and_waiter_can_be_stopped() {
+    isolated(|| {
+        let host = Host::upgradable(1, Version::Released);
+        let running = host.job("");
+        let waiter = host.job("--wait 5m");
+        Version::New.install();
+        host.tfgpu("stop --mine").ok();
+        running.finish().fails();
+        waiter.finish().exits(exit::NO_ROOM);
+    });
+}
+
+#[test]
+#[ignore = "needs root and the released programs"]
+fn a_released_job_still_lasts_while_its_process_group_does() {
+    isolated(|| {
+        let host = Host::upgradable(1, Version::Released);
+        let mut job = host.tfgpu("run sh -c");
+        job.arg("$0 &").arg(host.work()).process_group(0).ok();
+        Version::New.install();
+        host.ask("count=1").exits(exit::NO_ROOM);
+        host.finish_work();
+        until("it ends", || host.leases().is_empty());
     });
 }
