@@ -79,6 +79,6 @@ fn a_pod_holds_one_lease_for_each_running_container_that_it_names() {
 
         cluster.kubectl("delete pod big --wait").ok();
         cluster.kubectl("delete pods --all --wait").ok();
-        assert_eq!(host.ledger_files(), 0);
+        assert_eq!(host.ledger_files_but_resting(), 0);
     });
 }

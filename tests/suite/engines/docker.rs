@@ -63,7 +63,7 @@ fn a_containers_whole_life(runtime: &str) {
     });
     lease_of_train(&host, &docker);
     docker.command("kill train").ok();
-    until("its lease is gone", || host.ledger_files() == 0);
+    until("its lease is gone", || host.ledger_files_but_resting() == 0);
     docker.command("start train").ok();
     lease_of_train(&host, &docker);
 
@@ -137,7 +137,7 @@ fn two_compose_services_share_a_card() {
             "TFGPU_MEMORY_MIB=40540",
         );
         compose("down -t 0");
-        assert_eq!(host.ledger_files(), 0);
+        assert_eq!(host.ledger_files_but_resting(), 0);
     });
 }
 

@@ -65,7 +65,7 @@ fn gets_its_share_and_hears_refusals(version: u8, runtime: &str) {
     );
     assert_eq!(podman.shell("", "echo ${TFGPU_GPUS-none}").ok(), "none\n");
     podman.command("rm -f train").ok();
-    assert_eq!(host.ledger_files(), 0);
+    assert_eq!(host.ledger_files_but_resting(), 0);
 }
 
 #[test]
@@ -221,7 +221,7 @@ fn the_wrapper_serves_exec_and_takes_one_lease_beside_the_hook() {
                 "tfgpu: no room",
             );
             podman.command("rm -f train").ok();
-            assert_eq!(host.ledger_files(), 0);
+            assert_eq!(host.ledger_files_but_resting(), 0);
         }
     });
 }

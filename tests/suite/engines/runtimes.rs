@@ -97,7 +97,7 @@ fn cri_os_calls_pass_through_conmon_and_runc() {
         assert_has(refused["message"].as_str().unwrap(), "tfgpu: no room");
         call("kill served 9");
         call("delete --force served");
-        assert_eq!(host.ledger_files(), 0);
+        assert_eq!(host.ledger_files_but_resting(), 0);
     });
 }
 
@@ -144,7 +144,7 @@ fn a_failed_create_frees_its_share_and_its_bundle_serves_again() {
             let second = run_wrapper(&bundle, "run", runtime).ok();
             assert_ne!(first, second);
             assert!(second.ends_with("\nlibcuda.so host\n"), "{second}");
-            assert_eq!(host.ledger_files(), 0);
+            assert_eq!(host.ledger_files_but_resting(), 0);
         }
     });
 }

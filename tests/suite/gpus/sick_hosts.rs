@@ -356,7 +356,7 @@ fn a_full_or_read_only_ledger_says_so_and_loses_nothing() {
             assert_has(&outcome.exits(exit::HOST_FAULT), "free some space there");
             assert_eq!(
                 host.ledger_files(),
-                FILES_PER_LEASE + 1,
+                FILES_PER_JOB + 1,
                 "only the filler is extra"
             );
             filler.truncate(filler.len() - 4096);

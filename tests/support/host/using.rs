@@ -186,6 +186,16 @@ impl Host {
         states.into_iter().map(str::to_owned).collect()
     }
 
+    /// The same as `ledger_files`, without the records that are kept in case a container restarts.
+    pub fn ledger_files_but_resting(&self) -> usize {
+        let files = fs::read_dir(self.path("state"))
+            .unwrap()
+            .map(Result::unwrap);
+        files
+            .filter(|file| file.path().extension().unwrap() != "resting")
+            .count()
+    }
+
     /// The number of entries in the ledger's directory.
     pub fn ledger_files(&self) -> usize {
         fs::read_dir(self.path("state")).map_or(0, Iterator::count)
