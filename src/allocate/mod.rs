@@ -28,7 +28,7 @@ use crate::ledger::job_lock::JobLock;
 use crate::ledger::reader::Reader;
 use crate::model::lease::Lease;
 use crate::model::state::HostState;
-use crate::placement::{Decision, Occupancy, Patience, Placement, Standing, decide};
+use crate::placement::{self, Decision, Occupancy, Patience, Placement, Standing, decide};
 use crate::workload::Edits;
 use std::thread;
 use std::time::Duration;
@@ -112,7 +112,7 @@ impl<'a> Allocator<'a> {
 
         // Commit. From here on, a failure drops the reservation, which gives the room back.
         let lease = applicant.lease(&placement, facts.is_confined(), self.config());
-        let job_lock = commit(lock, &lease, &applicant.standing)?;
+        let job_lock = commit(lock, &lease, &applicant.standing, &state)?;
         let mut reservation = Reservation::new(&self.reader, &applicant.request, lease, placement);
         reservation.job_lock = job_lock;
 
@@ -133,9 +133,22 @@ fn must_wait(state: &HostState, applicant: &Applicant, facts: &WorkloadFacts) ->
 }
 
 /// Writes the lease, and unlocks the ledger. A job that has not queued gets its lock now.
-fn commit(mut ledger: Locked, lease: &Lease, standing: &Standing) -> Result<Option<JobLock>> {
+fn commit(
+    mut ledger: Locked,
+    lease: &Lease,
+    standing: &Standing,
+    state: &HostState,
+) -> Result<Option<JobLock>> {
     match standing {
-        Standing::Queued(_) => ledger.grant_waiter(lease)?,
+        Standing::Queued(_) => {
+            ledger.grant_waiter(lease)?;
+            // The lease may be gone by the user's next turn, so the time goes into a waiter's record.
+            if let Some(next) = placement::successor(state, lease) {
+                ledger
+                    .change_waiter(&next.id, |next| next.last_turn = Some(state.now))
+                    .or_log("note this user's turn");
+            }
+        }
         Standing::HandedOver(_) => ledger.take_over(lease)?,
         Standing::Restarting(former) => {
             ledger.add(lease)?;

@@ -89,7 +89,7 @@ pub fn with_ledger(config: &Config, inventory: Inventory) -> Result<HostState> {
         rules: config.rules(),
         queue: config.queue,
         promoted: promoted(config, &snapshot),
-        now: clock::unix_seconds(),
+        now: clock::uptime_micros(),
         // NVML can take seconds, and a cordon that was added meanwhile must count.
         cordons: cordons::read(&config.data_dir)?,
         owners: usage::owners(&inventory.gpus, &snapshot),

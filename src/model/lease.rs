@@ -207,6 +207,9 @@ pub struct Lease {
     /// When its owner moved it ahead of their other waiters, in microseconds after boot.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub promoted: Option<u64>,
+    /// When the job before it in its user's line started, in microseconds after boot.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_turn: Option<u64>,
     /// The only GPUs that a waiter's caller was given, if it was given only some.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub given: Vec<GpuUuid>,

@@ -67,7 +67,7 @@ impl Enforce {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct QueueRules {
     pub order: Order,
-    /// A user who has waited this long since their last start goes first, whatever they hold.
+    /// A user who has waited this long since their last turn goes first, whatever they hold.
     pub priority_after: Duration,
     /// The most waiters, in all and of one user.
     pub limit: usize,

@@ -12,7 +12,7 @@ pub struct HostState {
     pub queue: QueueRules,
     /// The waiters that root has moved ahead of all others, the first in line first.
     pub promoted: Vec<LeaseId>,
-    /// In Unix seconds.
+    /// In microseconds after boot.
     pub now: u64,
     pub inventory: Inventory,
     pub cordons: Cordons,

@@ -20,5 +20,5 @@ pub use decide::{
     Admission, Capping, Decision, Denial, GrantedGpu, Patience, Placement, Reach, decide,
 };
 pub use occupancy::{Occupancy, Standing};
-pub use queue::{Outlook, Turn, turns};
+pub use queue::{Outlook, Turn, successor, turns};
 pub use refusal::{LeaseName, Names, Refusal};

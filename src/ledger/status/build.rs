@@ -229,7 +229,7 @@ impl WaiterStatus {
                 name: lease.name.clone(),
                 pid: lease.pid,
                 request: lease.request.clone(),
-                age_seconds: lease.age(state.now),
+                age_seconds: lease.age(clock::unix_seconds()),
                 obstacle: obstacle(outlook).map(String::from),
             });
         }

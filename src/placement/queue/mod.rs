@@ -51,6 +51,20 @@ pub fn turns(state: &HostState) -> Vec<Turn<'_>> {
     turns.collect()
 }
 
+/// If `starting` is first in its user's line, the waiter that then will be. A job that merely slips past
+/// an earlier one of the same user's, onto other GPUs, does not use up that user's turn.
+pub fn successor<'a>(state: &'a HostState, starting: &Lease) -> Option<&'a Lease> {
+    let mut own = turns(state);
+    own.retain(|turn| turn.lease.uid == starting.uid);
+    let first = own
+        .iter()
+        .position(|turn| !matches!(turn.outlook, Outlook::Absent | Outlook::Unservable))?;
+    if own[first].lease.id != starting.id {
+        return None;
+    }
+    Some(own.get(first + 1)?.lease)
+}
+
 /// Gives their turns to the waiters that go before the applicant.
 pub fn serve_those_ahead(state: &HostState, standing: &Standing, occupancy: &mut Occupancy) {
     let (newcomer, own_place) = match standing {

@@ -1,8 +1,9 @@
 //! The order of the queue. It depends only on the host's state, so every reader finds the same one.
 //!
 //! Each user has a line of their own jobs. The next job comes from the line of the user who would hold
-//! least once the jobs before it had started. For example, if Ann holds one GPU and Bob none, and both
-//! wait with halves, the order is Bob, Bob, and then Ann and Bob by turns.
+//! least once the jobs before it had started, and among equals from the one who has waited longest for a
+//! turn. For example, if Ann holds one GPU and Bob none, and both wait with halves, the order is Bob, Bob,
+//! and then Ann and Bob by turns.
 
 use crate::model::lease::{Lease, State};
 use crate::model::request::Request;
@@ -14,6 +15,7 @@ use crate::placement::choose::choose;
 use crate::placement::quota::worth;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
 
 #[derive(Clone, Debug)]
 pub struct Waiter<'a> {
@@ -58,13 +60,15 @@ pub fn waiters<'a>(
         }
     }
     let mut lines = Line::of_each_user(state, others, newcomer);
+    let order = state.queue.order;
+    let mut turn = state.now;
     loop {
-        let order = state.queue.order;
+        turn += 1;
         let first = lines
             .iter_mut()
             .min_by(|a, b| a.rank(order).cmp(&b.rank(order)));
         // A line that is left in though it is empty is the newcomer's, and its turn has come.
-        let Some(waiter) = first.and_then(Line::pop) else {
+        let Some(waiter) = first.and_then(|line| line.pop(turn)) else {
             return queue;
         };
         queue.push(waiter);
@@ -95,8 +99,8 @@ fn oldest_first<'a>(state: &'a HostState, drained: &[Card]) -> Vec<Waiter<'a>> {
 /// The least goes first. Variants, and then fields, are compared in the order in which they are written.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Rank {
-    Overdue { arrival: u64 },
-    Ordinary { holding: Millionths, arrival: u64 },
+    Overdue { since: u64 },
+    Ordinary { holding: Millionths, since: u64 },
 }
 
 /// Of a GPU. Holdings are whole numbers, so that equal ones tie however they were added up.
@@ -119,6 +123,8 @@ struct Line<'a> {
     arrivals: VecDeque<u64>,
     /// The worth of the user's leases, and of the jobs that have already been taken from this line.
     holding: f64,
+    /// When the user's oldest job joined, or when they last had a turn if that is later.
+    waiting_since: u64,
     is_overdue: bool,
 }
 
@@ -142,50 +148,51 @@ impl<'a> Line<'a> {
     /// `jobs` come oldest first.
     fn new(state: &'a HostState, uid: u32, mut jobs: Vec<Waiter<'a>>) -> Self {
         let living = state.snapshot.living.iter().map(|entry| &entry.lease);
-        let leases: Vec<&Lease> = living
-            .filter(|lease| lease.uid == uid && lease.state != State::Waiting)
-            .collect();
+        let own = living.filter(|lease| lease.uid == uid);
         let arrivals = jobs.iter().map(|job| job.lease.since).collect();
         let oldest = jobs.iter().find(|job| job.could_start());
-        let is_overdue = oldest.is_some_and(|job| has_waited_long(job.lease, &leases, state));
+        let arrival = oldest.map_or(state.now, |job| job.lease.since);
+        let last_turn = jobs.iter().filter_map(|job| job.lease.last_turn).max();
+        let waiting_since = arrival.max(last_turn.unwrap_or(0));
+        let waited = Duration::from_micros(state.now.saturating_sub(waiting_since));
         jobs.sort_by_key(|job| Reverse(job.lease.promoted));
         Self {
             uid,
             jobs: jobs.into(),
             arrivals,
-            holding: leases.iter().map(|lease| lease.worth()).sum(),
-            is_overdue,
+            holding: own.map(Lease::worth).sum(),
+            waiting_since,
+            is_overdue: waited >= state.queue.priority_after,
         }
     }
 
     fn rank(&self, order: Order) -> Rank {
-        let arrival = self.arrivals.front().copied().unwrap_or(u64::MAX);
-        let holding = match order {
-            Order::Fair if self.is_overdue => return Rank::Overdue { arrival },
-            Order::Fair => millionths(self.holding),
-            Order::Fifo => 0,
-        };
-        Rank::Ordinary { holding, arrival }
+        let since = self.waiting_since;
+        match order {
+            Order::Fair if self.is_overdue => Rank::Overdue { since },
+            Order::Fair => Rank::Ordinary {
+                holding: millionths(self.holding),
+                since,
+            },
+            Order::Fifo => Rank::Ordinary {
+                holding: 0,
+                since: self.arrivals.front().copied().unwrap_or(u64::MAX),
+            },
+        }
     }
 
-    fn pop(&mut self) -> Option<Waiter<'a>> {
+    /// Takes the next job, as if it started at the time `turn`.
+    fn pop(&mut self, turn: u64) -> Option<Waiter<'a>> {
         let mut waiter = self.jobs.pop_front()?;
         self.arrivals.pop_front();
         if waiter.could_start() {
-            self.holding += waiter.wanted.unwrap_or(0.0);
             waiter.has_priority = self.is_overdue;
+            self.holding += waiter.wanted.unwrap_or(0.0);
+            self.waiting_since = turn;
             self.is_overdue = false;
         }
         Some(waiter)
     }
-}
-
-/// The wait counts from the start of the user's job before it, or else all of a long sweep would go first.
-fn has_waited_long(job: &Lease, users_leases: &[&Lease], state: &HostState) -> bool {
-    let earlier = users_leases.iter().filter(|lease| lease.since < job.since);
-    let last_start = earlier.map(|lease| lease.created).max().unwrap_or(0);
-    let waited = state.now.saturating_sub(last_start.max(job.created));
-    waited >= state.queue.priority_after.as_secs()
 }
 
 impl Waiter<'_> {

@@ -11,6 +11,7 @@ use std::time::Duration;
 const ANN: u32 = 1;
 const BOB: u32 = 2;
 const HALF: &str = "fraction=0.5";
+const SECOND: u64 = 1_000_000;
 const CAPACITY: u64 = 8000;
 
 fn of(uid: u32, mut entry: Entry) -> Entry {
@@ -21,6 +22,7 @@ fn of(uid: u32, mut entry: Entry) -> Entry {
 fn host_with(gpus: usize, living: Vec<Entry>) -> HostState {
     let mut state = host(&vec![CAPACITY; gpus]);
     state.snapshot.living = living;
+    state.now = SECOND;
     state
 }
 
@@ -51,7 +53,7 @@ type Change = fn(&mut HostState);
 
 #[test]
 fn each_rule_gives_its_order() {
-    const HOUR: u64 = 3600;
+    const HOURS: u64 = 7200 * SECOND;
     let cases: [(&str, Change, [u64; 6]); 8] = [
         ("who holds least goes first", |_| {}, [5, 6, 2, 7, 3, 4]),
         (
@@ -66,14 +68,14 @@ fn each_rule_gives_its_order() {
         ),
         (
             "a long wait moves only each user's first job",
-            |state| state.now = HOUR,
+            |state| state.now = HOURS,
             [2, 5, 6, 7, 3, 4],
         ),
         (
-            "the wait counts from the user's last start",
+            "the wait counts from the user's last turn",
             |state| {
-                state.now = HOUR;
-                state.snapshot.living[0].lease.created = 1;
+                state.now = HOURS;
+                state.snapshot.living[2].lease.last_turn = Some(HOURS);
             },
             [5, 6, 2, 7, 3, 4],
         ),
@@ -198,7 +200,7 @@ fn its_owner_may_take_that_much_room_ahead_of_the_queue_once() {
 #[test]
 fn only_the_container_itself_comes_before_a_waiter_that_has_priority() {
     let mut state = after_a_stop();
-    state.now = state.queue.priority_after.as_secs();
+    state.queue.priority_after = Duration::ZERO;
     let former = state.snapshot.resting[0].entry.lease.clone();
     assert!(!fits(&state, &Standing::Direct { uid: ANN }, HALF));
     assert!(fits(&state, &Standing::Restarting(former), HALF));
@@ -215,9 +217,10 @@ struct Simulation {
     state: HostState,
     /// When each running lease ends.
     ends: Vec<(LeaseId, u64)>,
-    /// By number, the second at which each job started, and its user.
+    /// By when it joined, the second at which each job started, and its user.
     starts: std::collections::BTreeMap<u64, (u64, u32)>,
     last_number: u64,
+    second: u64,
 }
 
 impl Simulation {
@@ -231,21 +234,26 @@ impl Simulation {
             ends: Vec::new(),
             starts: Default::default(),
             last_number: 1,
+            second: 0,
         }
     }
 
+    /// Returns when it joined.
     fn submit(&mut self, uid: u32, text: &str) -> u64 {
         self.last_number += 1;
         let mut entry = of(uid, waiting(self.last_number, text));
-        entry.lease.created = self.state.now;
+        self.state.now += 1;
+        entry.lease.since = self.state.now;
+        let since = entry.lease.since;
         self.state.snapshot.living.push(entry);
-        self.last_number
+        since
     }
 
     /// `luck` picks how long each job that starts will run.
     fn step(&mut self, mut luck: u64) {
-        self.state.now += 1;
-        let now = self.state.now;
+        self.second += 1;
+        self.state.now += SECOND;
+        let now = self.second;
         for (id, _) in self.ends.extract_if(.., |(_, end)| *end <= now) {
             self.state
                 .snapshot
@@ -276,13 +284,12 @@ impl Simulation {
         let Decision::Grant(placement) = decide(&occupancy, &admission) else {
             panic!("a waiter that was woken has no room");
         };
-        let mut living = self.state.snapshot.living.iter_mut();
-        let lease = &mut living
-            .find(|entry| entry.lease.id == waiter.id)
-            .unwrap()
-            .lease;
+        self.state.now += 1;
+        if let Some(next) = successor(&self.state, waiter).cloned() {
+            self.record(&next.id).last_turn = Some(self.state.now);
+        }
+        let lease = self.record(&waiter.id);
         lease.state = State::Bound;
-        lease.created = self.state.now;
         lease.limit = if request.is_whole() {
             LimitKind::Whole
         } else {
@@ -295,8 +302,12 @@ impl Simulation {
                 share: granted.share,
                 capacity: granted.gpu.capacity,
             }));
-        self.starts
-            .insert(waiter.since, (self.state.now, waiter.uid));
+        self.starts.insert(waiter.since, (self.second, waiter.uid));
+    }
+
+    fn record(&mut self, id: &LeaseId) -> &mut Lease {
+        let mut living = self.state.snapshot.living.iter_mut();
+        &mut living.find(|entry| entry.lease.id == *id).unwrap().lease
     }
 
     fn most_promised(&self) -> Bytes {
@@ -340,6 +351,29 @@ proptest! {
             let own = host.starts.values().filter(|(_, uid)| *uid == user);
             prop_assert!(own.map(|(start, _)| start).is_sorted(), "{:?}", host.starts);
         }
+    }
+
+    #[test]
+    fn a_sweep_has_at_most_one_more_turn_before_another_users_job(
+        sweep in prop::sample::select(&["count=1", "count=2", "count=3"][..]),
+        priority_after in 1..20u64,
+        seconds in seconds(10),
+    ) {
+        const CARL: u32 = 3;
+        let mut host = Simulation::new(Order::Fair);
+        host.state.queue.priority_after = Duration::from_secs(priority_after);
+        let sweep = Vec::from_iter((0..40).map(|_| host.submit(BOB, sweep)));
+        for (_, luck) in &seconds {
+            host.step(*luck);
+        }
+        let started_before = host.starts.len();
+        let late = host.submit(CARL, "count=1");
+        for (_, luck) in seconds.iter().cycle().take((2 * LONGEST_RUN).try_into().unwrap()) {
+            host.step(*luck);
+        }
+        let (start, _) = host.starts[&late];
+        let passed = sweep[started_before..].iter().filter(|job| host.starts.get(job).is_some_and(|(other, _)| *other < start));
+        prop_assert!(passed.count() <= 1);
     }
 
     #[test]

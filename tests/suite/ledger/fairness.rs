@@ -52,6 +52,26 @@ fn a_small_job_does_not_wait_behind_another_users_sweep() {
 
 #[test]
 #[ignore = "needs root"]
+fn users_take_turns_at_one_gpu() {
+    isolated(|| {
+        let host = shared_host(1, "");
+        for name in ["ann0", "ann1", "ann2"] {
+            submit("ann", name, "");
+        }
+        for name in ["bob0", "bob1"] {
+            submit("bob", name, "");
+        }
+        // Ann's second job has waited longest. From then on, whoever has just had a turn comes last.
+        for name in ["ann0", "ann1", "bob0", "ann2", "bob1"] {
+            until("a job runs", || !host.leases().is_empty());
+            assert_eq!(host.lease_names(), [name]);
+            host.tfgpu("stop --name").arg(name).ok();
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
 fn in_fifo_order_it_does() {
     isolated(|| {
         let host = after_a_sweep("[queue]\norder = 'FIFO'");
