@@ -84,7 +84,7 @@ impl<'a> Applicant<'a> {
     }
 
     fn held_by_this_process(mut self, state: State) -> Result<Self> {
-        let Some(this_process) = process::identify(std::process::id()) else {
+        let Some(this_process) = process::this_process() else {
             return Err(Error::host("cannot find this process in /proc").with_remedy("mount it"));
         };
         self.draft.follow(this_process);

@@ -1,17 +1,25 @@
 //! A job's keeper: a sleeping process that holds the job's lock for work that has closed it.
 //!
 //! Daemons close the descriptors that they inherit, and so does Python's `subprocess`. Only a search
-//! of `/proc` finds such processes, and only their own user can make it. So the keeper searches once,
-//! when the last descriptor has gone, and everyone else needs only to test the lock.
+//! of `/proc` finds such processes, and only their own user can make it. So the keeper searches, once
+//! the job's first process has ended, and everyone else needs only to test the lock.
 
 use crate::error::Result;
+use crate::host::job_processes::Trail;
 use crate::host::logging::OrLog;
-use crate::host::{background, job_processes, process};
+use crate::host::{background, process};
 use crate::ledger::Ledger;
-use crate::ledger::job_lock::{JobLock, Part};
-use crate::model::lease::Lease;
-use std::env;
+use crate::ledger::job_lock::{self, JobLock, Part};
+use crate::model::lease::{Lease, ProcessId};
 use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+/// How often the keeper checks that the process which it follows has not become another job.
+const RECHECK: Duration = Duration::from_secs(2);
+/// The search is repeated this often while the lock is held by a process that cannot be found.
+const SEARCH_AGAIN: Duration = Duration::from_secs(10);
+const PAUSE: Duration = Duration::from_millis(100);
 
 /// This process must be the job's first.
 pub fn start(ledger: &Ledger, job: &Lease) -> Result<()> {
@@ -19,23 +27,44 @@ pub fn start(ledger: &Ledger, job: &Lease) -> Result<()> {
     let first = std::process::id();
     background::spawn(&[lock.as_fd()], || {
         env::set_current_dir("/").or_log("leave the job's directory");
-        keep(&lock, job, first).or_log("keep a job's lease");
+        while !process::wait_for_end(first, Duration::MAX) {}
+        // What an engine's client leaves running is a container, which has taken the lease over.
+        if !job.awaits_handover() {
+            keep_for_later_work(ledger, &lock, &job_lock::trail(job)).or_log("keep a job's lease");
+        }
     })
 }
 
-fn keep(lock: &JobLock, job: &Lease, first: u32) -> nix::Result<()> {
-    process::wait_for_end(first);
-    // What an engine's client leaves running is a container, which has taken the lease over.
-    if job.awaits_handover() {
-        return Ok(());
-    }
+fn keep_for_later_work(ledger: &Ledger, lock: &JobLock, trail: &Trail) -> nix::Result<()> {
     lock.release(Part::FirstProcess)?;
-    lock.wait_until_free(Part::Work)?;
-    while let Some(oldest) = job_processes::with_env(job).first() {
-        // If this fails, readers still take the job to be alive, but only after a wait.
-        lock.hold(Part::Work).or_log("hold the job's lock");
-        process::wait_for_end(oldest.pid);
-        lock.release(Part::Work)?;
+    loop {
+        // Asked before the search, so that work which closes the descriptor meanwhile is still found.
+        let was_inherited = lock.is_held(Part::Inherited)?;
+        if let Some(oldest) = trail.work().first() {
+            follow(*oldest, lock, trail)?;
+        } else if !was_inherited {
+            return Ok(());
+        } else if trail.may_have_left_helper() {
+            ledger.discard_job_lock(&trail.job.id);
+            return Ok(());
+        } else {
+            wait_for_hidden_work(lock)?;
+        }
+    }
+}
+
+fn follow(process: ProcessId, lock: &JobLock, trail: &Trail) -> nix::Result<()> {
+    // If this fails, readers still take the job to be alive, but only after a wait.
+    lock.hold(Part::LaterProcess).or_log("hold the job's lock");
+    while !process::wait_for_end(process.pid, RECHECK) && trail.still_has(process) {}
+    lock.release(Part::LaterProcess)
+}
+
+/// A process that has changed its group, for one, has the descriptor but cannot be inspected.
+fn wait_for_hidden_work(lock: &JobLock) -> nix::Result<()> {
+    let start = Instant::now();
+    while lock.is_held(Part::Inherited)? && start.elapsed() < SEARCH_AGAIN {
+        thread::sleep(PAUSE);
     }
     Ok(())
 }

@@ -4,7 +4,7 @@ use super::lookup::{self, describe};
 use crate::error::{Error, Result};
 use crate::host::config::Config;
 use crate::host::users::{self, Identity};
-use crate::ledger::Ledger;
+use crate::ledger::{Ledger, job_lock};
 use crate::model::lease::State;
 use crate::model::snapshot::{Entry, Liveness};
 
@@ -43,7 +43,15 @@ fn check_may_release(entry: &Entry, force: bool) -> Result<()> {
     };
     if lease.state == State::Bound && is_running && !force {
         let label = lease.label(&users::name(lease.uid));
-        let pid = lease.pid.unwrap_or_default();
+        // A job's first process may have ended, and left others running.
+        let left = if lease.job {
+            job_lock::trail(lease).work()
+        } else {
+            Vec::new()
+        };
+        let pid = left
+            .first()
+            .map_or(lease.pid.unwrap_or_default(), |oldest| oldest.pid);
         return Err(
             Error::request(format!("{label} is still running as pid {pid}")).with_remedy(format!(
                 "end it with tfgpu stop {:.8}, or add --force to give its room away regardless",

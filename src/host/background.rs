@@ -1,6 +1,7 @@
 //! Starts a process that outlives this one, and that this one's terminal and callers do not notice.
 
 use super::logging::OrLog;
+use super::process;
 use crate::error::{Context, Error, Result};
 use nix::errno::Errno;
 use nix::libc;
@@ -75,6 +76,16 @@ pub fn run_child(work: impl FnOnce() -> u8) -> io::Result<u8> {
     });
     code.and_then(|code| code.try_into().ok())
         .ok_or_else(|| io::Error::other("it has no exit code"))
+}
+
+/// Closes the descriptors for a file of this name, which this program itself must not have opened.
+pub fn close_inherited(file_name: &str) {
+    for file in process::open_files("self") {
+        if file.path.ends_with(file_name) {
+            // SAFETY: the descriptor came from the parent, so nothing in this program owns it.
+            unsafe { libc::close(file.descriptor) };
+        }
+    }
 }
 
 /// For a forked child, which must not keep its parent's pipes open or its locks held. The standard

@@ -7,7 +7,7 @@ use super::{background, files};
 use crate::model::lease::{ID_VARIABLE, Lease, ProcessId};
 use procfs::process::{Process, StatFlags};
 use std::collections::BTreeSet;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::path::Path;
 use std::thread;
 use std::time::Duration;
@@ -17,27 +17,73 @@ const MOST_LISTINGS: usize = 10;
 const MOST_PAUSES_FOR_EXEC: usize = 100;
 const PAUSE_FOR_EXEC: Duration = Duration::from_millis(1);
 
-/// The processes that have the job's ID in their env, oldest first.
-pub fn with_env(job: &Lease) -> Vec<ProcessId> {
-    search(job, |pid, _| has_env(pid, job))
+/// Programs that start by themselves in a shell, stay for ever and serve the whole login. tmux's server
+/// is among them, but the programs in its windows are not.
+const HELPERS: [&str; 7] = [
+    "ssh-agent",
+    "gpg-agent",
+    "ssh",
+    "dbus-daemon",
+    "tmux: server",
+    "catatonit",
+    "podman pause",
+];
+
+/// One job, and the marks by which its processes are known.
+pub struct Trail<'a> {
+    pub job: &'a Lease,
+    /// The name of its lock's file.
+    pub lock_file: String,
 }
 
-/// All that can be traced to the job: its first process, those that have its env or the descriptor of
-/// its lock, and their children. `lock_file` is the name of the lock's file.
-pub fn all(job: &Lease, lock_file: &str) -> Vec<ProcessId> {
-    let first = job.visible_process(Identity::current().pid_namespace);
-    let mut members = BTreeSet::new();
-    search(job, |pid, stat| {
-        let is_member = first
-            .is_some_and(|first| first.pid == pid && first.started_at(stat.start_time))
-            || members.contains(&stat.parent)
-            || has_env(pid, job)
-            || holds_lock(pid, lock_file);
-        if is_member {
-            members.insert(pid);
+impl Trail<'_> {
+    /// Oldest first: its first process, those that have its env or its lock's descriptor, and their children.
+    pub fn work(&self) -> Vec<ProcessId> {
+        let first = self.job.visible_process(Identity::current().pid_namespace);
+        let mut members = BTreeSet::new();
+        search(self.job, |pid, stat| {
+            let is_first =
+                first.is_some_and(|first| first.pid == pid && first.started_at(stat.start_time));
+            let is_member = is_first || self.is_work(pid, stat, members.contains(&stat.parent));
+            if is_member {
+                members.insert(pid);
+            }
+            is_member
+        })
+    }
+
+    /// Whether the process, taken by itself, is still the job's work. It may have become another job.
+    pub fn still_has(&self, process: ProcessId) -> bool {
+        process::is_running(process)
+            && process::stat(process.pid)
+                .is_some_and(|stat| self.is_work(process.pid, &stat, false))
+    }
+
+    fn is_work(&self, pid: u32, stat: &Stat, has_parent_in_job: bool) -> bool {
+        if HELPERS.contains(&stat.command.as_str()) || is_tfgpu(stat) {
+            return false;
         }
-        is_member
-    })
+        match lease_in_env(pid) {
+            Some(id) => id == self.job.id.as_str() || holds_lock(pid, &self.lock_file),
+            None => has_parent_in_job || holds_lock(pid, &self.lock_file),
+        }
+    }
+
+    /// Whether a helper could be what has the lock's descriptor. Some cannot be inspected, even by their user.
+    pub fn may_have_left_helper(&self) -> bool {
+        let me = Identity::current().uid();
+        let helpers = search(self.job, |pid, stat| {
+            HELPERS.contains(&stat.command.as_str())
+                && process::uid(pid) == Some(me)
+                && (holds_lock(pid, &self.lock_file) || process::open_files(pid).is_empty())
+        });
+        !helpers.is_empty()
+    }
+}
+
+/// A job that this one has queued has this one's env until it starts, and so does its keeper for good.
+fn is_tfgpu(stat: &Stat) -> bool {
+    stat.command == "tfgpu" || stat.command.as_bytes() == background::NAME.to_bytes()
 }
 
 /// Whoever only tests the lock, as `tfgpu status` does, has the file open for reading.
@@ -62,7 +108,7 @@ fn search(job: &Lease, mut belongs: impl FnMut(u32, &Stat) -> bool) -> Vec<Proce
         for pid in new {
             if let Some(stat) = process::stat(pid)
                 && stat.start_time >= job_start
-                && is_work(&stat)
+                && stat.state != RunState::Ended
                 && belongs(pid, &stat)
             {
                 let start_time = stat.start_time;
@@ -82,25 +128,15 @@ fn all_pids() -> Vec<u32> {
         .collect()
 }
 
-/// The keeper of a job that was started inside this one has this one's env, but is not its work.
-fn is_work(stat: &Stat) -> bool {
-    stat.state != RunState::Ended && stat.command.as_bytes() != background::NAME.to_bytes()
-}
-
-/// It is false for a process whose env this user may not read.
-pub fn has_env(pid: u32, job: &Lease) -> bool {
-    let Some(process) = process::open(pid) else {
-        return false;
-    };
-    let mut env = process.environ();
-    if env.as_ref().is_ok_and(|env| env.is_empty()) {
+/// The ID that the process's env names. `None` too if this user may not read that.
+pub fn lease_in_env(pid: u32) -> Option<OsString> {
+    let process = process::open(pid)?;
+    let mut env = process.environ().ok()?;
+    if env.is_empty() {
         wait_for_exec(&process);
-        env = process.environ();
+        env = process.environ().ok()?;
     }
-    env.is_ok_and(|env| {
-        env.get(OsStr::new(ID_VARIABLE))
-            .is_some_and(|id| id == job.id.as_str())
-    })
+    env.remove(OsStr::new(ID_VARIABLE))
 }
 
 /// A process has no env for a moment during exec. Kernel threads and exiting processes never get one.

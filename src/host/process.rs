@@ -15,7 +15,7 @@ use procfs::{FromRead, ProcError};
 use rustix::process::{PidfdFlags, pidfd_open};
 use std::ffi::OsStr;
 use std::fmt;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd, RawFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::thread;
@@ -102,6 +102,15 @@ pub fn identify(pid: u32) -> Option<ProcessId> {
     Some(ProcessId { pid, start_time })
 }
 
+/// It is right even where `/proc` is another PID namespace's.
+pub fn this_process() -> Option<ProcessId> {
+    let stat = procfs::process::Stat::from_file("/proc/self/stat").or_log("see this process")?;
+    Some(ProcessId {
+        pid: std::process::id(),
+        start_time: Stat::from(stat).start_time,
+    })
+}
+
 pub fn has_ended(pid: u32) -> bool {
     stat(pid).is_none_or(|stat| stat.state == RunState::Ended)
 }
@@ -125,37 +134,48 @@ pub fn signal(process: ProcessId, signal: Signal) -> nix::Result<()> {
 }
 
 pub struct OpenFile {
+    pub descriptor: RawFd,
     pub path: PathBuf,
     pub is_writable: bool,
 }
 
-/// It is empty for a process that this user may not inspect.
-pub fn open_files(pid: u32) -> Vec<OpenFile> {
+/// It is empty for a process that this user may not inspect. `pid` may be `self`.
+pub fn open_files(pid: impl fmt::Display) -> Vec<OpenFile> {
     const OWNER_MAY_WRITE: u32 = 0o200;
     let mut found = Vec::new();
     for link in files::list(format!("/proc/{pid}/fd").as_ref()) {
         // The link's own mode says how the file was opened.
-        if let (Ok(path), Ok(metadata)) = (link.path().read_link(), link.metadata()) {
+        if let Ok(descriptor) = link.file_name().to_string_lossy().parse()
+            && let Ok(path) = link.path().read_link()
+            && let Ok(metadata) = link.metadata()
+        {
             let is_writable = metadata.mode() & OWNER_MAY_WRITE != 0;
-            found.push(OpenFile { path, is_writable });
+            found.push(OpenFile {
+                descriptor,
+                path,
+                is_writable,
+            });
         }
     }
     found
 }
 
-/// Blocks until the process has ended.
-pub fn wait_for_end(pid: u32) {
+/// Blocks until the process has ended, or `limit` has passed. It returns whether it has ended.
+pub fn wait_for_end(pid: u32, limit: Duration) -> bool {
     const PAUSE: Duration = Duration::from_millis(100);
-    // Linux has pidfds from 5.3.
-    while poll_pidfd(pid).is_none() && !has_ended(pid) {
+    let Some(pidfd) = pidfd(pid) else {
+        // It has ended already, or the kernel is older than 5.3.
+        if has_ended(pid) {
+            return true;
+        }
         thread::sleep(PAUSE);
-    }
-}
-
-fn poll_pidfd(pid: u32) -> Option<i32> {
-    let pidfd = pidfd(pid)?;
+        return false;
+    };
     let mut events = [PollFd::new(pidfd.as_fd(), PollFlags::POLLIN)];
-    poll(&mut events, PollTimeout::NONE).ok()
+    poll(
+        &mut events,
+        PollTimeout::try_from(limit).unwrap_or(PollTimeout::MAX),
+    ) == Ok(1)
 }
 
 fn pidfd(pid: u32) -> Option<OwnedFd> {

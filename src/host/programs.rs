@@ -28,10 +28,26 @@ pub fn own_path() -> Result<PathBuf> {
     }
 }
 
+/// The error that `exec` is sure to give, if there is one.
+pub fn why_cannot_run(program: &Path) -> Option<Errno> {
+    if !may_exist(program) {
+        return Some(Errno::ENOENT);
+    }
+    if is_path(program) && !is_program(program) {
+        return Some(Errno::EACCES);
+    }
+    None
+}
+
+/// Otherwise it is a name, to be looked for in `PATH`.
+fn is_path(program: &Path) -> bool {
+    program.as_os_str().as_encoded_bytes().contains(&b'/')
+}
+
 /// Whether `exec` may find `program`. Its own answer would be "permission denied" whenever a
 /// directory in `PATH` is closed to this user.
 pub fn may_exist(program: &Path) -> bool {
-    if program.as_os_str().as_encoded_bytes().contains(&b'/') {
+    if is_path(program) {
         return program.try_exists().unwrap_or(true);
     }
     match env::var_os("PATH") {

@@ -6,10 +6,10 @@
 
 use super::{FileKind, Ledger, UNTRUSTED};
 use crate::error::Result;
-use crate::host::clock;
 use crate::host::files::{self, PUBLIC_FILE};
-use crate::model::lease::LeaseId;
-use nix::errno::Errno;
+use crate::host::job_processes::Trail;
+use crate::host::{background, clock};
+use crate::model::lease::{Lease, LeaseId};
 use nix::fcntl::{FcntlArg, FdFlag, fcntl, open};
 use nix::libc::{self, c_int, c_short};
 use nix::sys::stat::Mode;
@@ -28,10 +28,12 @@ const ALLOWED_DELAY: Duration = Duration::from_secs(4);
 /// Each is one byte of the file.
 #[derive(Clone, Copy)]
 pub enum Part {
-    /// Held through the descriptor that the job inherits, and by the keeper for processes that have closed it.
-    Work,
+    /// Held through the descriptor that the job inherits.
+    Inherited,
     /// Held by the keeper while the job's first process runs.
     FirstProcess,
+    /// Held by the keeper while it follows a process that the first one has left running.
+    LaterProcess,
     /// Held by the keeper for all its life. Held alone, it means that the keeper is looking for work.
     Keeper,
 }
@@ -39,9 +41,10 @@ pub enum Part {
 impl Part {
     fn lock(self, kind: c_int) -> libc::flock {
         let byte = match self {
-            Self::Work => 0,
+            Self::Inherited => 0,
             Self::FirstProcess => 1,
-            Self::Keeper => 2,
+            Self::LaterProcess => 2,
+            Self::Keeper => 3,
         };
         libc::flock {
             l_type: c_short::try_from(kind).unwrap_or_default(),
@@ -53,15 +56,23 @@ impl Part {
     }
 }
 
-pub fn file_name(id: &LeaseId) -> String {
-    FileKind::Lock.file_name(id)
+pub fn trail(job: &Lease) -> Trail<'_> {
+    Trail {
+        job,
+        lock_file: FileKind::Lock.file_name(&job.id),
+    }
+}
+
+/// A job that is started from inside another must not keep that one's lease alive.
+pub fn close_inherited(outer: &LeaseId) {
+    background::close_inherited(&FileKind::Lock.file_name(outer));
 }
 
 /// One opening of the file. Its locks go when it and all its copies are closed.
 pub struct JobLock(File);
 
 impl Ledger {
-    /// Creates the file, with `Part::Work` held.
+    /// Creates the file, with `Part::Inherited` held.
     pub(super) fn create_job_lock(&self, id: &LeaseId) -> io::Result<JobLock> {
         let mut options = File::options();
         options
@@ -72,7 +83,7 @@ impl Ledger {
         let file = files::unmasked(|| options.open(self.path(id, FileKind::Lock)))?;
         // The copy cannot have the number of a standard stream that the caller has closed.
         let lock = JobLock(file.try_clone()?);
-        lock.hold(Part::Work)?;
+        lock.hold(Part::Inherited)?;
         lock.promise_to_answer(Duration::ZERO)?;
         Ok(lock)
     }
@@ -88,6 +99,11 @@ impl Ledger {
             Ok(lock)
         };
         reopen().map_err(|error| self.failure("write", &error))
+    }
+
+    /// Ends a job although something still has its lock's descriptor.
+    pub fn discard_job_lock(&self, id: &LeaseId) {
+        self.remove_file(id, FileKind::Lock);
     }
 
     /// Opens anyone's file, to test its locks.
@@ -111,16 +127,6 @@ impl JobLock {
         let mut lock = part.lock(libc::F_RDLCK);
         fcntl(&self.0, FcntlArg::F_OFD_GETLK(&mut lock))?;
         Ok(c_int::from(lock.l_type) != libc::F_UNLCK)
-    }
-
-    pub fn wait_until_free(&self, part: Part) -> nix::Result<()> {
-        let shared = part.lock(libc::F_RDLCK);
-        loop {
-            match fcntl(&self.0, FcntlArg::F_OFD_SETLKW(&shared)) {
-                Err(Errno::EINTR) => {}
-                outcome => return outcome.and_then(|_| self.release(part)),
-            }
-        }
     }
 
     /// A waiter says when it will next show that it is not frozen. The file's modification time holds

@@ -30,7 +30,6 @@ impl Ledger {
         }
     }
 
-    /// The lock alone says whether the job is alive. Its first process only adds detail.
     fn by_lock(&self, job: &Lease) -> Liveness {
         let first = of_process(job, self.me);
         let lock = self.inspect_job_lock(&job.id);
@@ -89,12 +88,16 @@ fn of_job(job: &Lease, lock: &JobLock, first: Liveness) -> nix::Result<Liveness>
 
 /// Waits for a keeper that is looking, so that `tfgpu run a; tfgpu run b` never finds `a` still there.
 fn has_work(lock: &JobLock, first: Liveness) -> nix::Result<bool> {
+    // It may have closed the descriptor, and someone may have killed the keeper.
+    if matches!(first, Liveness::Running | Liveness::Stopped) {
+        return Ok(true);
+    }
     let start = Instant::now();
     loop {
-        if lock.is_held(Part::Work)? {
+        if lock.is_held(Part::Inherited)? || lock.is_held(Part::LaterProcess)? {
             return Ok(true);
         }
-        if first != Liveness::Dead && lock.is_held(Part::FirstProcess)? {
+        if first == Liveness::Unseen && lock.is_held(Part::FirstProcess)? {
             return Ok(true);
         }
         if !lock.is_held(Part::Keeper)? {

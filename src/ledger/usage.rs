@@ -122,7 +122,8 @@ fn by_env<'a>(pid: u32, stat: &Stat, candidates: &[&'a Entry]) -> Option<&'a Lea
     let me = Identity::current();
     let owner = process::uid(pid)?;
     if me.is_root() || me.uid() == owner {
-        return earlier_jobs.find(|job| job_processes::has_env(pid, job));
+        let named = job_processes::lease_in_env(pid)?;
+        return earlier_jobs.find(|job| named == job.id.as_str());
     }
     // Other users cannot read the env. A job that lives on without its first process has left
     // something running, and its owner's process on its GPU is taken to be that.

@@ -4,8 +4,8 @@ use super::{Outcome, PAUSE};
 use crate::allocate::lookup::describe;
 use crate::engines::manager::Manager;
 use crate::error::{Context, Error, Result};
+use crate::host::process;
 use crate::host::users::{self, Identity};
-use crate::host::{job_processes, process};
 use crate::ledger::{Ledger, job_lock};
 use crate::model::lease::{Lease, ProcessId, State};
 use crate::model::snapshot::Entry;
@@ -17,6 +17,8 @@ use std::time::{Duration, Instant};
 
 pub fn end(entry: &Entry, ledger: &Ledger, grace: Duration) -> Result<Outcome> {
     let lease = &entry.lease;
+    // Root can find processes that their own user may signal but not inspect.
+    let found = processes(lease);
     // A record can name any process or container. As the record's owner, root can end only what that
     // user could, and the kernel checks that at the moment of each signal.
     let mut owners_env = None;
@@ -27,8 +29,7 @@ pub fn end(entry: &Entry, ledger: &Ledger, grace: Duration) -> Result<Outcome> {
     }
 
     if lease.job {
-        let lock_file = job_lock::file_name(&lease.id);
-        signal_all(entry, grace, || job_processes::all(lease, &lock_file))?;
+        signal_all(entry, found, grace)?;
         return Ok(Outcome::Stopped);
     }
     // Without its lease, the container fails to be created.
@@ -49,13 +50,17 @@ pub fn end(entry: &Entry, ledger: &Ledger, grace: Duration) -> Result<Outcome> {
         ))
         .with_remedy(format!("use {command}"))),
         Manager::Unknown => {
-            signal_all(entry, grace, || first_process(lease))?;
+            signal_all(entry, found, grace)?;
             Ok(Outcome::SignalledContainer)
         }
     }
 }
 
-fn first_process(lease: &Lease) -> Vec<ProcessId> {
+/// A container ends with its first process.
+fn processes(lease: &Lease) -> Vec<ProcessId> {
+    if lease.job {
+        return job_lock::trail(lease).work();
+    }
     let first = lease.visible_process(Identity::current().pid_namespace);
     Vec::from_iter(first.filter(|first| process::is_running(*first)))
 }
@@ -81,10 +86,9 @@ fn ask_engine(mut command: Command, entry: &Entry, grace: Duration) -> Result<Ou
     )))
 }
 
-/// Sends SIGTERM to what `find` finds, and after the grace SIGKILL, until it finds no more.
-fn signal_all(entry: &Entry, grace: Duration, find: impl Fn() -> Vec<ProcessId>) -> Result<()> {
+/// Sends SIGTERM to the processes, and after the grace SIGKILL to all that the lease still has.
+fn signal_all(entry: &Entry, mut running: Vec<ProcessId>, grace: Duration) -> Result<()> {
     let deadline = Instant::now() + grace;
-    let mut running = find();
     // Only these get SIGTERM. What they start in order to clean up has until the deadline.
     send(entry, &mut running, Signal::SIGTERM)?;
     // A suspended process could not act on it.
@@ -96,7 +100,7 @@ fn signal_all(entry: &Entry, grace: Duration, find: impl Fn() -> Vec<ProcessId>)
         thread::sleep(PAUSE);
         running.retain(|process| process::is_running(*process));
         if running.is_empty() {
-            running = find();
+            running = processes(&entry.lease);
         }
     }
     Ok(())

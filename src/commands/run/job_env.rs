@@ -1,6 +1,7 @@
 //! The env that `tfgpu run` finds, and the one that it gives the command.
 
 use crate::host::logging::OrLog;
+use crate::model::lease::{ID_VARIABLE, LeaseId};
 use crate::model::request::visible;
 use crate::workload::{
     CONFIG_PROTO_VARIABLE, ENV_RECORD, Env, GPUS_VARIABLE, MOUNT_POINT, SEARCH_PATHS,
@@ -21,6 +22,23 @@ pub fn callers_gpus() -> Option<String> {
     }
 }
 
+/// The lease of the job that this command is run in.
+pub fn outer_lease() -> Option<LeaseId> {
+    LeaseId::parse(&env::var(ID_VARIABLE).ok()?)
+}
+
+/// An engine's client gets no edits, but it must not pass for an outer job's work.
+pub fn for_engine() -> Vec<OsString> {
+    as_entries(env::vars_os().filter(|(key, _)| key != ID_VARIABLE))
+}
+
+fn as_entries(variables: impl IntoIterator<Item = (OsString, OsString)>) -> Vec<OsString> {
+    variables
+        .into_iter()
+        .map(|(key, value)| [key, value].join(OsStr::new("=")))
+        .collect()
+}
+
 /// This process's env with the edits made, as `KEY=VALUE`.
 pub fn edited(edits: &Env) -> Vec<OsString> {
     let mut variables: BTreeMap<OsString, OsString> = env::vars_os().collect();
@@ -32,10 +50,7 @@ pub fn edited(edits: &Env) -> Vec<OsString> {
             None => variables.remove(OsStr::new(key)),
         };
     }
-    variables
-        .into_iter()
-        .map(|(key, value)| [key, value].join(OsStr::new("=")))
-        .collect()
+    as_entries(variables)
 }
 
 /// Inside another job, that job's Python loader and capping library would apply its limits as well.

@@ -13,8 +13,8 @@ use crate::engines::run_command::{self, RunCommand};
 use crate::error::{Error, Kind, Result};
 use crate::host::config::Config;
 use crate::host::{logging, programs};
-use crate::ledger;
 use crate::ledger::reader::Reader;
+use crate::ledger::{self, job_lock};
 use crate::model::lease::LeaseId;
 use crate::model::request::{Request, visible};
 use crate::model::units;
@@ -90,8 +90,12 @@ pub fn run(args: &Args, file: &ConfigFile) -> Result<Exit> {
         None => warn_if_not_followed(&args.command),
     }
     // A misspelt command must not wait in the queue for hours first.
-    if !programs::may_exist(args.program()) {
-        return Ok(cannot_run(args.program(), Errno::ENOENT));
+    if let Some(cause) = programs::why_cannot_run(args.program()) {
+        return Ok(cannot_run(args.program(), cause));
+    }
+
+    if let Some(outer) = job_env::outer_lease() {
+        job_lock::close_inherited(&outer);
     }
 
     let job = Job {
@@ -142,7 +146,10 @@ impl Job<'_> {
         reservation.leave_to_command()?;
         progress.granted(&reservation, &self.request);
         let Err(cause) = match &self.engine {
-            Some(engine) => programs::exec(&engine.handing_over(&self.request, &self.id), None),
+            Some(engine) => programs::exec(
+                &engine.handing_over(&self.request, &self.id),
+                Some(&job_env::for_engine()),
+            ),
             None => programs::exec(&self.args.command, Some(&job_env::edited(&edits.env))),
         };
         Ok(cannot_run(self.args.program(), cause))

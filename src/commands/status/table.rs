@@ -197,6 +197,13 @@ fn lease_table(leases: &[LeaseStatus]) -> Vec<String> {
             let over: Bytes = lease.gpus.iter().map(ShareStatus::overrun).sum();
             lines.extend(note(RED, LEASE_NOTE, &format!("{over} over its share")));
         }
+        if lease.in_background {
+            lines.extend(note(
+                YELLOW,
+                LEASE_NOTE,
+                "its command has ended, but left processes running",
+            ));
+        }
         if !lease.confined && !lease.job {
             lines.extend(note(
                 YELLOW,

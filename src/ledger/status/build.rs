@@ -9,11 +9,12 @@ use crate::host::config::Config;
 use crate::host::gpus::Scope;
 use crate::host::users::Identity;
 use crate::host::{clock, process, users};
+use crate::ledger::liveness;
 use crate::ledger::reader::{self, Reader};
 use crate::model::gpu::{GpuProcess, Inventory};
 use crate::model::lease::{GpuShare, Lease, State};
 use crate::model::rules::Rules;
-use crate::model::snapshot::Resting;
+use crate::model::snapshot::{Liveness, Resting};
 use crate::model::state::HostState;
 use crate::model::units::Bytes;
 use crate::placement::{self, Card, Occupancy, Outlook, Standing, Turn};
@@ -173,6 +174,8 @@ impl LeaseStatus {
             job: lease.job,
             limit: lease.limit,
             confined: lease.confined,
+            in_background: lease.job
+                && liveness::of_process(lease, Identity::current()) == Liveness::Dead,
             over_share: gpus.iter().any(|gpu| gpu.overrun() > Bytes::ZERO),
             age_seconds: lease.age(clock::unix_seconds()),
             gpus,

@@ -8,6 +8,7 @@ use crate::model::units::Bytes;
 use crate::text::excerpt;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Not;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -79,6 +80,9 @@ pub struct LeaseStatus {
     pub limit: LimitKind,
     pub confined: bool,
     pub over_share: bool,
+    /// Whether it is a job whose command has ended, and that lasts for what that left running.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub in_background: bool,
     pub age_seconds: u64,
     pub gpus: Vec<ShareStatus>,
 }

@@ -21,6 +21,9 @@ fn assert_lease_lasts_with_work(script: &str) {
     host.ask("fraction=0.5").exits(exit::NO_ROOM);
     let id = host.leases()[0]["id"].as_str().unwrap().to_owned();
     assert!(host.path(&format!("state/{id}.files/config.pb")).exists());
+    assert_eq!(host.leases()[0]["in_background"], true);
+    let refusal = host.tfgpu("release").arg(&id).run().exits(exit::INVALID);
+    assert_has(&refusal, &format!("still running as pid {work}"));
     host.set_processes(0, &[(work, 1000)]);
     assert_eq!(host.leases()[0]["gpus"][0]["used_bytes"], 1000 * MIB);
 
@@ -60,6 +63,39 @@ fn a_lease_lasts_while_a_first_process_that_has_closed_its_descriptors_and_env_d
     host.ask("count=1").exits(exit::NO_ROOM);
     drop(job);
     host.grant("count=1");
+}
+
+#[test]
+fn a_job_can_queue_its_successor_for_the_same_gpu() {
+    let host = Host::new(1);
+    let successor = format!("exec {TFGPU} run --wait 5m echo started");
+    for script in [
+        format!("({successor}) &"),
+        format!("{CLOSE_LOCK}; (sleep 0.3; {successor}) &"),
+    ] {
+        let job = host.tfgpu("run --wait 5m bash -c").arg(script).start("");
+        assert_eq!(job.wait_for_output(), "started\n");
+    }
+}
+
+#[test]
+fn an_agent_that_a_job_has_started_neither_keeps_its_lease_nor_is_stopped_with_it() {
+    let host = Host::new(1);
+    // A process is named for its script, so this one passes for the agent.
+    let agent = host.path("ssh-agent");
+    write_program(&agent, "#!/bin/bash\necho $$; read -t 60 <> <(:)\n");
+    for ends_by_itself in [true, false] {
+        let mut job = host.tfgpu("run --wait 5m sh -c");
+        let job = job.arg("$0 & exec sleep 600").arg(&agent).start("");
+        let pid = job.wait_for_output();
+        if ends_by_itself {
+            drop(job);
+        } else {
+            host.tfgpu("stop --mine").ok();
+        }
+        until("the lease ends", || host.leases().is_empty());
+        command(&format!("kill {pid}")).ok();
+    }
 }
 
 #[test]
