@@ -147,6 +147,7 @@ impl<'a> Applicant<'a> {
             && let Some(former) =
                 resting.find(|entry| entry.own && self.is_restart_of(&entry.lease))
         {
+            applicant.draft.first_id = former.lease.known_ids().last().cloned();
             applicant.draft.uid = former.lease.uid;
             applicant.draft.quota = former.lease.quota;
             applicant.standing = Standing::Restarting(former.lease.clone());

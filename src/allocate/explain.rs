@@ -76,8 +76,12 @@ fn names(state: &HostState, occupancy: &Occupancy, applicant: u32) -> Names {
         let user = user_names
             .entry(lease.uid)
             .or_insert_with(|| users::name(lease.uid));
+        let mut label = lease.label(user);
+        if state.snapshot.is_resting(&lease.id) {
+            label += " (stopped, and may restart)";
+        }
         names.leases.push(LeaseName {
-            label: lease.label(user),
+            label,
             age_seconds: lease.age(now),
         });
     }

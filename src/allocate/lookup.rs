@@ -2,6 +2,7 @@
 
 use crate::error::{Error, Result};
 use crate::host::users::{self, Identity};
+use crate::ledger::detached;
 use crate::model::lease::LeaseId;
 use crate::model::snapshot::{Entry, Snapshot};
 use crate::text::excerpt;
@@ -34,12 +35,9 @@ pub fn find_id<'a>(typed: &str, known: impl IntoIterator<Item = &'a LeaseId>) ->
         .with_remedy("tfgpu status --json lists them"))
 }
 
-/// Among the records that are living, resting or not yet swept.
-pub fn find_entry<'a>(typed: &str, snapshot: &'a Snapshot) -> Result<&'a Entry> {
-    let id = find_id(typed, snapshot.entries().map(|entry| &entry.lease.id))?;
-    snapshot
-        .entry(&id)
-        .ok_or_else(|| Error::host(format!("lease {id} has just ended")))
+/// Among the ledger's records, and this user's detached jobs, which outlast theirs.
+pub fn find_job(typed: &str, snapshot: &Snapshot) -> Result<LeaseId> {
+    find_id(typed, snapshot.known_ids().chain(&detached::ids()))
 }
 
 /// Such as `215f2141c0ffee00 (alice/jupyter)`, and safe to print.

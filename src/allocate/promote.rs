@@ -8,17 +8,16 @@ use crate::host::notes::{Notes, Topic};
 use crate::host::users::Identity;
 use crate::ledger::bell::Ring;
 use crate::ledger::{Ledger, reader};
-use crate::model::snapshot::Entry;
+use crate::model::lease::LeaseId;
 
 /// Returns a sentence that says what was done.
 pub fn promote(config: &Config, typed: &str) -> Result<String> {
     let ledger = Ledger::at(&config.state_dir);
     let snapshot = ledger.snapshot()?;
-    let entry = lookup::find_entry(typed, &snapshot)?;
-    let id = &entry.lease.id;
-    if !snapshot.is_waiting(id) {
-        return Err(not_waiting(entry));
-    }
+    let id = &lookup::find_job(typed, &snapshot)?;
+    let Some(entry) = snapshot.waiters().find(|entry| entry.lease.id == *id) else {
+        return Err(not_waiting(id));
+    };
     let is_root = Identity::current().is_root();
     if !is_root && !entry.own {
         return Err(lookup::not_yours(entry));
@@ -37,7 +36,7 @@ pub fn promote(config: &Config, typed: &str) -> Result<String> {
     } else if locked.change_waiter(id, |waiter| waiter.promoted = Some(clock::uptime_micros()))? {
         "your other jobs"
     } else {
-        return Err(not_waiting(entry));
+        return Err(not_waiting(id));
     };
     drop(locked);
     ledger.ring(id, Ring::Look);
@@ -51,7 +50,7 @@ pub fn promote(config: &Config, typed: &str) -> Result<String> {
     Ok(done)
 }
 
-fn not_waiting(entry: &Entry) -> Error {
-    Error::request(format!("{} is not in the queue", describe(entry)))
+fn not_waiting(id: &LeaseId) -> Error {
+    Error::request(format!("{id} is not in the queue"))
         .with_remedy("tfgpu status lists the jobs that are")
 }

@@ -20,6 +20,10 @@ pub fn release(config: &Config, typed: &str, force: bool) -> Result<String> {
         ledger.end(&id)?;
         return Ok(format!("{id} (a damaged record)"));
     };
+    if snapshot.is_resting(&id) && lookup::is_this_users(entry) {
+        ledger.give_up(entry)?;
+        return Ok(describe(entry));
+    }
     check_may_release(entry, force)?;
     if entry.lease.state != State::Waiting {
         ledger.end(&id)?;
@@ -33,6 +37,13 @@ pub fn release(config: &Config, typed: &str, force: bool) -> Result<String> {
 fn check_may_release(entry: &Entry, force: bool) -> Result<()> {
     let lease = &entry.lease;
     if !entry.own && !Identity::current().is_root() {
+        if lookup::is_this_users(entry) {
+            return Err(
+                Error::host(format!("root's engine holds lease {}", describe(entry))).with_remedy(
+                    format!("end it with tfgpu stop {:.8}, or ask root", lease.id),
+                ),
+            );
+        }
         return Err(lookup::not_yours(entry));
     }
     // A job's lock says that it runs, even where its process cannot be seen.

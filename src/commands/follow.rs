@@ -6,8 +6,9 @@ use crate::error::{Context, Error, Result};
 use crate::host::config::Config;
 use crate::host::logging;
 use crate::ledger::Ledger;
-use crate::ledger::detached::{self, DetachedJob};
+use crate::ledger::detached::DetachedJob;
 use crate::model::lease::LeaseId;
+use crate::model::snapshot::Liveness;
 use std::io::{self, Write};
 use std::thread;
 use std::time::Duration;
@@ -32,7 +33,7 @@ pub struct WaitArgs {
 
 pub fn logs(args: &LogsArgs, config: &Config) -> Result<Exit> {
     let ledger = Ledger::at(&config.state_dir);
-    let id = lookup::find_id(&args.id, &known_ids(&ledger)?)?;
+    let id = lookup::find_job(&args.id, &ledger.snapshot()?)?;
     let job = DetachedJob::find(&id).ok_or_else(|| {
         Error::request(format!(
             "{id} is not a job that you started with --detach, so tfgpu has no log of it"
@@ -56,8 +57,11 @@ pub fn logs(args: &LogsArgs, config: &Config) -> Result<Exit> {
 /// It waits for them all, and exits with the code of the first that failed.
 pub fn wait(args: &WaitArgs, config: &Config) -> Result<Exit> {
     let ledger = Ledger::at(&config.state_dir);
-    let known = known_ids(&ledger)?;
-    let ids = args.ids.iter().map(|typed| lookup::find_id(typed, &known));
+    let snapshot = ledger.snapshot()?;
+    let ids = args
+        .ids
+        .iter()
+        .map(|typed| lookup::find_job(typed, &snapshot));
     let mut first_failure = None;
     for id in ids.collect::<Result<Vec<_>>>()? {
         match wait_for(&id, &ledger) {
@@ -80,23 +84,17 @@ fn wait_for(id: &LeaseId, ledger: &Ledger) -> Result<u8> {
             .ok_or("its keeper was killed, or the host went down"),
         None => Err("only your own jobs with --detach record one"),
     };
-    while ledger.living(id).is_some() {
-        thread::sleep(PAUSE);
+    // A container that has restarted has a new lease.
+    while let Some(entry) = ledger.snapshot()?.known_as(id)
+        && entry.liveness != Liveness::Dead
+    {
+        while ledger.living(&entry.lease.id).is_some() {
+            thread::sleep(PAUSE);
+        }
     }
     code.map_err(|why| {
         Error::host(format!(
             "{id} has ended with no known exit code, because {why}"
         ))
     })
-}
-
-fn known_ids(ledger: &Ledger) -> Result<Vec<LeaseId>> {
-    let mut ids = detached::ids();
-    ids.extend(
-        ledger
-            .snapshot()?
-            .entries()
-            .map(|entry| entry.lease.id.clone()),
-    );
-    Ok(ids)
 }

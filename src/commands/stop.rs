@@ -8,6 +8,7 @@ use crate::host::config::Config;
 use crate::host::logging;
 use crate::host::users::Identity;
 use crate::ledger::Ledger;
+use crate::model::lease::LeaseId;
 use crate::model::snapshot::{Entry, Snapshot};
 use crate::model::units;
 use crate::text::excerpt;
@@ -27,7 +28,7 @@ pub struct Args {
     #[arg(long, group = "which")]
     mine: bool,
     /// How long the work may take to end, before it is killed
-    #[arg(long, value_name = "TIME", value_parser = units::duration, default_value = "10s")]
+    #[arg(long, value_name = "TIME", value_parser = units::duration_or_zero, default_value = "10s")]
     grace: Duration,
 }
 
@@ -35,19 +36,21 @@ pub struct Args {
 pub fn run(args: &Args, config: &Config) -> Result<Exit> {
     let ledger = Ledger::at(&config.state_dir);
     let snapshot = ledger.snapshot()?;
-    let targets = if args.ids.is_empty() {
-        matching(args, &snapshot)?
-    } else {
-        named(&args.ids, &snapshot)?
-    };
+    // The lines are printed last, so that a reader such as head cannot cut the work short.
+    let mut lines = String::new();
+    let mut targets = matching(args, &snapshot)?;
+    for id in named(&args.ids, &snapshot)? {
+        match snapshot.known_as(&id) {
+            Some(entry) => targets.push(entry),
+            None => lines += &format!("{id} had already ended\n"),
+        }
+    }
     let stopper = Stopper {
         config,
         ledger,
         grace: args.grace,
     };
 
-    // The lines are printed last, so that a reader such as head cannot cut the work short.
-    let mut lines = String::new();
     let mut exit = Exit::Success;
     stopper.stop(&targets, |target, outcome| match outcome {
         Ok(outcome) => lines += &line(target, outcome),
@@ -61,19 +64,23 @@ pub fn run(args: &Args, config: &Config) -> Result<Exit> {
 }
 
 /// A mistyped ID stops nothing at all.
-fn named<'a>(ids: &[String], snapshot: &'a Snapshot) -> Result<Vec<&'a Entry>> {
-    let mut targets: Vec<&Entry> = Vec::new();
-    for typed in ids {
-        let entry = lookup::find_entry(typed, snapshot)?;
-        if targets.iter().all(|other| other.lease.id != entry.lease.id) {
-            targets.push(entry);
+fn named(typed: &[String], snapshot: &Snapshot) -> Result<Vec<LeaseId>> {
+    let mut ids = Vec::new();
+    for typed in typed {
+        let id = lookup::find_job(typed, snapshot)?;
+        if !ids.contains(&id) {
+            ids.push(id);
         }
     }
-    Ok(targets)
+    Ok(ids)
 }
 
 fn matching<'a>(args: &Args, snapshot: &'a Snapshot) -> Result<Vec<&'a Entry>> {
-    let mut targets = Vec::from_iter(&snapshot.living);
+    if !args.mine && args.name.is_none() {
+        return Ok(Vec::new());
+    }
+    // A resting container may be about to be restarted by its policy.
+    let mut targets = Vec::from_iter(snapshot.claimants());
     targets.retain(|entry| !stop::is_around_this_process(entry));
     if args.mine || !Identity::current().is_root() {
         targets.retain(|entry| lookup::is_this_users(entry));

@@ -56,10 +56,12 @@ enum FileKind {
     Resting,
     /// An empty file, made when a container was first seen to have stopped without that being said.
     StopTime,
+    /// An empty file by which a user gives up the room of a resting record that root wrote for them.
+    Waiver,
 }
 
 impl FileKind {
-    const ALL: [Self; 7] = [
+    const ALL: [Self; 8] = [
         Self::Record,
         Self::Folder,
         Self::Unfinished,
@@ -67,6 +69,7 @@ impl FileKind {
         Self::Bell,
         Self::Resting,
         Self::StopTime,
+        Self::Waiver,
     ];
 
     fn extension(self) -> &'static str {
@@ -78,6 +81,7 @@ impl FileKind {
             Self::Bell => "bell",
             Self::Resting => "resting",
             Self::StopTime => "stopped",
+            Self::Waiver => "waived",
         }
     }
 
@@ -192,7 +196,12 @@ impl Ledger {
 
     /// Removes the files that go with a record.
     fn remove_companions(&self, id: &LeaseId) {
-        for kind in [FileKind::Lock, FileKind::Bell, FileKind::StopTime] {
+        for kind in [
+            FileKind::Lock,
+            FileKind::Bell,
+            FileKind::StopTime,
+            FileKind::Waiver,
+        ] {
             self.remove_file(id, kind);
         }
         self.remove_folder(id);

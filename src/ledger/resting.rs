@@ -12,7 +12,8 @@ use crate::host::logging::OrLog;
 use crate::model::lease::{Lease, LeaseId, State};
 use crate::model::snapshot::{Entry, Resting, Snapshot};
 use std::fs::{self, File};
-use std::os::unix::fs::OpenOptionsExt;
+use std::io;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::time::Duration;
 
 const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
@@ -39,19 +40,39 @@ impl Ledger {
         Ok(())
     }
 
+    /// Frees the room of a lease whose work has ended, with no grace.
+    pub fn give_up(&self, entry: &Entry) -> Result<()> {
+        let id = &entry.lease.id;
+        let ended = self.end(id);
+        // A user cannot remove the record of their own container under Docker, because it is root's.
+        if (ended.is_err() || self.is_resting(id)) && !self.is_waived(&entry.lease) {
+            return self
+                .mark(id, FileKind::Waiver)
+                .map_err(|error| self.failure("write", &error));
+        }
+        Ok(())
+    }
+
+    fn is_waived(&self, lease: &Lease) -> bool {
+        let waiver = self.path(&lease.id, FileKind::Waiver).symlink_metadata();
+        waiver.is_ok_and(|waiver| self.me.host_uid(waiver.uid()) == Some(lease.uid))
+    }
+
+    fn mark(&self, id: &LeaseId, kind: FileKind) -> io::Result<()> {
+        let mut options = File::options();
+        options.write(true).create_new(true).mode(PUBLIC_FILE);
+        options.open(self.path(id, kind)).map(drop)
+    }
+
     pub fn is_resting(&self, id: &LeaseId) -> bool {
         self.path(id, FileKind::Resting).exists()
     }
 
     /// Starts the grace of the containers whose stop has not been noted yet.
     pub fn note_stops(&self, snapshot: &Snapshot) {
-        let mut options = File::options();
-        options.write(true).create_new(true).mode(PUBLIC_FILE);
         for resting in &snapshot.resting {
             if resting.stopped.is_none() {
-                let path = self.path(&resting.entry.lease.id, FileKind::StopTime);
-                options
-                    .open(path)
+                self.mark(&resting.entry.lease.id, FileKind::StopTime)
                     .or_log("note that a container has stopped");
             }
         }
@@ -60,7 +81,10 @@ impl Ledger {
     /// `None` unless the room of this record, whose work has ended, is still kept. `kind` is its file's.
     pub(super) fn as_resting(&self, entry: &Entry, kind: FileKind) -> Option<Resting> {
         let lease = &entry.lease;
-        if !may_restart(lease) || liveness::is_from_earlier_boot(lease, self.me) {
+        if !may_restart(lease)
+            || liveness::is_from_earlier_boot(lease, self.me)
+            || self.is_waived(lease)
+        {
             return None;
         }
         let stop_time = match kind {

@@ -127,7 +127,11 @@ impl Ledger {
                 FileKind::Record => listed.record = Some(file),
                 FileKind::Resting => listed.is_resting = true,
                 FileKind::Unfinished => listed.is_unfinished = true,
-                FileKind::Folder | FileKind::Lock | FileKind::Bell | FileKind::StopTime => {}
+                FileKind::Folder
+                | FileKind::Lock
+                | FileKind::Bell
+                | FileKind::StopTime
+                | FileKind::Waiver => {}
             }
         }
         Ok(by_id)

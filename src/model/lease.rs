@@ -216,6 +216,9 @@ pub struct Lease {
     /// It is there for a container that its engine may start again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub restart: Option<Restart>,
+    /// The ID that a restarted container had at first, and that people may still know it by.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first_id: Option<LeaseId>,
 }
 
 impl Lease {
@@ -250,6 +253,11 @@ impl Lease {
     pub fn is_of_container(&self, id: &str, runtime_root: Option<&str>) -> bool {
         let same_root = self.runtime_root.is_none() || self.runtime_root.as_deref() == runtime_root;
         same_root && self.container.as_deref() == Some(id)
+    }
+
+    /// Its ID, and its first if that was another.
+    pub fn known_ids(&self) -> impl Iterator<Item = &LeaseId> {
+        [&self.id].into_iter().chain(&self.first_id)
     }
 
     pub fn share_of(&self, uuid: &GpuUuid) -> Option<&GpuShare> {

@@ -73,6 +73,26 @@ impl Snapshot {
         self.entries().find(|entry| entry.lease.id == *id)
     }
 
+    /// The record with this ID, or else that of the container which had it before it restarted.
+    pub fn known_as(&self, id: &LeaseId) -> Option<&Entry> {
+        let restarted = || {
+            self.entries()
+                .find(|entry| entry.lease.first_id.as_ref() == Some(id))
+        };
+        self.entry(id).or_else(restarted)
+    }
+
+    /// Every ID that `known_as` takes.
+    pub fn known_ids(&self) -> impl Iterator<Item = &LeaseId> {
+        self.entries().flat_map(|entry| entry.lease.known_ids())
+    }
+
+    pub fn is_resting(&self, id: &LeaseId) -> bool {
+        self.resting
+            .iter()
+            .any(|resting| resting.entry.lease.id == *id)
+    }
+
     pub fn is_living(&self, id: &LeaseId) -> bool {
         self.living.iter().any(|entry| entry.lease.id == *id)
     }

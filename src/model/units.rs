@@ -239,6 +239,13 @@ pub fn duration(text: &str) -> Parsed<Duration> {
     Ok(parsed)
 }
 
+pub fn duration_or_zero(text: &str) -> Parsed<Duration> {
+    match humantime::parse_duration(&text.trim().to_ascii_lowercase()) {
+        Ok(Duration::ZERO) => Ok(Duration::ZERO),
+        _ => duration(text),
+    }
+}
+
 pub fn boolean(text: &str) -> Parsed<bool> {
     match text.to_ascii_lowercase().as_str() {
         "true" | "yes" | "y" | "on" | "1" => Ok(true),

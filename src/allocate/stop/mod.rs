@@ -72,11 +72,14 @@ impl Stopper<'_> {
 
     /// The record is read again, because a waiter may have started, or a container taken over.
     fn begin(&self, target: &Entry) -> Result<Stopping> {
-        let current = self.ledger.living(&target.lease.id);
-        Child::spawn(|answer| match &current {
-            Some(entry) => answer(&work::end(entry, &self.ledger, self.grace)),
-            None => answer(&Ok(Outcome::HadEnded)),
-        })
+        let entry = self
+            .ledger
+            .living(&target.lease.id)
+            .unwrap_or_else(|| Entry {
+                liveness: Liveness::Dead,
+                ..target.clone()
+            });
+        Child::spawn(|answer| answer(&work::end(&entry, &self.ledger, self.grace)))
     }
 
     fn finish(&self, target: &Entry, mut stopping: Stopping) -> Result<Outcome> {
@@ -94,8 +97,9 @@ impl Stopper<'_> {
             }
             thread::sleep(PAUSE);
         }
-        // Nobody need keep its room for a restart. Only root can say so for one of Docker's.
-        self.ledger.end(id).or_log("remove a stopped lease");
+        self.ledger
+            .give_up(target)
+            .or_log("free a stopped lease's room");
         Ok(outcome)
     }
 }

@@ -8,7 +8,7 @@ use crate::host::process;
 use crate::host::users::{self, Identity};
 use crate::ledger::{Ledger, job_lock};
 use crate::model::lease::{Lease, ProcessId, State};
-use crate::model::snapshot::Entry;
+use crate::model::snapshot::{Entry, Liveness};
 use crate::text::clip;
 use nix::sys::signal::Signal;
 use std::process::Command;
@@ -17,6 +17,10 @@ use std::time::{Duration, Instant};
 
 pub fn end(entry: &Entry, ledger: &Ledger, grace: Duration) -> Result<Outcome> {
     let lease = &entry.lease;
+    // Only Docker waits before it restarts a container, and so must be told even of one that has stopped.
+    if entry.liveness == Liveness::Dead && !lease.restart.is_some_and(|restart| restart.backs_off) {
+        return Ok(Outcome::HadEnded);
+    }
     // Root can find processes that their own user may signal but not inspect.
     let found = processes(lease);
     // A record can name any process or container. As the record's owner, root can end only what that
@@ -74,6 +78,9 @@ fn ask_engine(mut command: Command, entry: &Entry, grace: Duration) -> Result<Ou
         Ok(output) => String::from_utf8_lossy(&output.stderr).into_owned(),
         Err(error) => error.to_string(),
     };
+    if entry.liveness == Liveness::Dead && said.contains("No such container") {
+        return Ok(Outcome::HadEnded);
+    }
     let program = command.get_program().display();
     let last_line = said.trim().lines().last().unwrap_or_default();
     Err(Error::host(format!(

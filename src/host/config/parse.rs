@@ -9,7 +9,6 @@ use crate::model::units::{self, Bytes, Invalid, Parsed, Ratio};
 use crate::text::{self, excerpt};
 use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::time::Duration;
 use toml_edit::{Document, Item, TableLike, Value};
 
 pub struct Mistake {
@@ -141,7 +140,7 @@ fn set(config: &mut Config, key: &str, value: &str) -> Result<(), Rejection> {
         "nvml_timeout" => config.nvml_timeout = units::duration(value)?,
         "pending_timeout" => config.pending_timeout = units::duration(value)?,
         "lock_timeout" => config.lock_timeout = units::duration(value)?,
-        "restart_grace" => config.restart_grace = duration_or_zero(value)?,
+        "restart_grace" => config.restart_grace = units::duration_or_zero(value)?,
         "syslog" if units::boolean(value) == Ok(false) => config.syslog = None,
         "syslog" => config.syslog = Some(absolute_path(value)?),
         "log" => config.log = LogLevel::parse(value)?,
@@ -163,13 +162,6 @@ fn set_quota(config: &mut Config, path: &[&str], value: &str) -> Result<(), Reje
         _ => return Err(Rejection::UnknownKey),
     }
     Ok(())
-}
-
-fn duration_or_zero(text: &str) -> Parsed<Duration> {
-    match humantime::parse_duration(&text.to_ascii_lowercase()) {
-        Ok(Duration::ZERO) => Ok(Duration::ZERO),
-        _ => units::duration(text),
-    }
 }
 
 fn whole_number(text: &str) -> Parsed<usize> {

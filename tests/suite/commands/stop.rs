@@ -82,6 +82,20 @@ fn a_pattern_picks_jobs_by_name_and_none_of_its_waiters_starts() {
 }
 
 #[test]
+fn a_job_that_has_finished_does_not_keep_the_others_from_being_stopped() {
+    let host = Host::new(1);
+    let finished = host.tfgpu("run --detach true").ok();
+    let running = host.detach("--wait 5m");
+    until("it runs", || host.lease_names() == ["work"]);
+    let said = host
+        .tfgpu("stop --grace 0")
+        .args([&finished, &running])
+        .ok();
+    assert_has(&said, &format!("{} had already ended", finished.trim()));
+    assert!(host.leases().is_empty());
+}
+
+#[test]
 fn a_mistake_stops_nothing() {
     let host = Host::new(1);
     let id = host.detach("");
@@ -181,19 +195,39 @@ fn a_docker_container_stays_stopped_whatever_its_policy() {
         command("chmod 666 /run/docker.sock").ok();
         let path = with_docker_tools("printenv PATH").ok();
         let as_ann = |words: &str| tfgpu_as("ann", words).env("PATH", path.trim()).ok();
-        as_ann(&format!(
-            "run docker run -d --network none --restart always --name service {IMAGE}"
+        let id = as_ann(&format!(
+            "run --detach docker run -d --network none --restart always --name service {IMAGE}"
         ));
 
-        // It is still Ann's after a restart.
+        until("it runs", || {
+            docker.command("exec service true").run().status.success()
+        });
+
+        // It is still Ann's after a restart, and she still knows it by its first ID.
         docker.command("restart -t 0 service").ok();
-        assert_has(&as_ann("stop --mine --grace 1s"), "(ann/service)");
+        assert_has(&as_ann(&format!("stop --grace 0 {id}")), "(ann/service)");
         let state = docker
             .command("inspect -f {{.State.Status}}")
             .arg("service")
             .ok();
         assert_eq!(state, "exited\n");
-        assert!(host.leases().is_empty());
+        as_ann("run --wait 1ms true");
+
+        // This one spends nearly all its time stopped, while Docker backs off.
+        as_ann(&format!(
+            "run docker run -d --network none --restart always --name crasher {IMAGE} false"
+        ));
+        let inspect = |field: &str| {
+            docker
+                .command(&format!("inspect -f {{{{.{field}}}}} crasher"))
+                .ok()
+        };
+        until("Docker pauses for long", || {
+            inspect("RestartCount") == "5\n" && inspect("State.Status") == "restarting\n"
+        });
+        assert_has(&as_ann("stop --name crasher"), "(ann/crasher)");
+        assert_eq!(inspect("State.Status"), "exited\n");
+        as_ann("run --wait 1ms true");
     });
 }
 

@@ -159,6 +159,8 @@ fn the_room_is_kept_from_the_moment_that_the_process_dies() {
     host.configure(&format!("{LONG_GRACE}\nqueue.priority_after = '1ms'"));
     let (pod, process) = start_pod(&host, "first");
     drop(process);
+    let said = host.tfgpu("run --wait 1ms true").run().exits(exit::NO_ROOM);
+    assert_has(&said, "(stopped, and may restart)");
     let _waiter = host.job("--wait 5m");
     assert_eq!(host.waiters(), ["sleep"]);
 
