@@ -215,6 +215,10 @@ impl<'a> Applicant<'a> {
         self.draft.uid
     }
 
+    pub(super) fn quota(&self) -> Option<f64> {
+        self.draft.quota
+    }
+
     pub(super) fn set_quota(&mut self, quota: Option<f64>) {
         self.draft.quota = quota;
     }

@@ -36,7 +36,7 @@ impl Ledger {
         if renamed.or_log("keep a stopped container's room").is_none() {
             return self.end(id);
         }
-        self.remove_companions(id);
+        self.remove_folder(id);
         Ok(())
     }
 

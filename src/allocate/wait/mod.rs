@@ -8,7 +8,7 @@ mod watch;
 use super::applicant::released;
 use super::{Allocator, Applicant, Attempt, Started};
 use crate::error::{Error, Result};
-use crate::host::config::{self, Config};
+use crate::host::config::{Config, ConfigChanges};
 use crate::host::logging::OrLog;
 use crate::host::users;
 use crate::ledger::bell::{Bell, News, Rope};
@@ -85,10 +85,9 @@ enum Role {
 
 struct Waiter<'a> {
     applicant: Applicant<'a>,
-    terms: &'a Terms<'a>,
+    limit: Duration,
     config: Config,
-    /// The config file as it was last applied.
-    config_text: Option<String>,
+    config_changes: ConfigChanges<'a>,
     ledger: Ledger,
     record: Lease,
     job_lock: JobLock,
@@ -113,9 +112,9 @@ impl<'a> Waiter<'a> {
         applicant.standing = Standing::Queued(record.clone());
         Ok(Self {
             applicant,
-            terms,
+            limit: terms.limit,
             config,
-            config_text: None,
+            config_changes: ConfigChanges::of(terms.config_file),
             ledger,
             record,
             job_lock,
@@ -127,7 +126,7 @@ impl<'a> Waiter<'a> {
 
     /// `state` is the host as it was just before this waiter joined.
     fn wait(&mut self, state: HostState, mut show: impl FnMut(usize)) -> Result<Started> {
-        let deadline = Instant::now() + self.terms.limit;
+        let deadline = Instant::now() + self.limit;
         self.settle_in(state)?;
         let mut shown = None;
         while Instant::now() < deadline {
@@ -259,30 +258,17 @@ impl<'a> Waiter<'a> {
         Allocator::new(Reader::new(&self.config)?)
     }
 
-    /// Applies a changed config file. A file that is broken for now changes nothing.
+    /// Applies a changed config file. Others judge this waiter by the quota in its record.
     fn follow_config(&mut self) -> Result<()> {
-        let named = self.terms.config_file;
-        let text = config::read(named).or_log("read the config file again");
-        if text == self.config_text {
-            return Ok(());
-        }
-        if let Some(text) = &text
-            && let Some(config) = Config::parse(named, text).or_log("apply the changed config file")
-        {
+        if let Some(config) = self.config_changes.check() {
             self.config = Config {
                 state_dir: self.config.state_dir.clone(),
                 ..config
             };
-            self.publish_quota()?;
+            self.applicant
+                .set_quota(self.config.quota_of(self.record.uid));
         }
-        self.config_text = text;
-        Ok(())
-    }
-
-    /// Others judge this waiter by the quota in its record.
-    fn publish_quota(&mut self) -> Result<()> {
-        let quota = self.config.quota_of(self.record.uid);
-        self.applicant.set_quota(quota);
+        let quota = self.applicant.quota();
         if quota != self.record.quota {
             let locked = self.ledger.lock(self.config.lock_timeout)?;
             locked.change_waiter(&self.record.id, |record| record.quota = quota)?;
@@ -308,7 +294,7 @@ impl<'a> Waiter<'a> {
         outcome.map_err(|error| Error {
             summary: format!(
                 "gave up after {}: {}",
-                humantime::format_duration(self.terms.limit),
+                humantime::format_duration(self.limit),
                 error.summary
             ),
             ..error
@@ -334,24 +320,29 @@ fn is_present(liveness: Liveness) -> bool {
 
 /// It is checked after joining, so that jobs that all arrive at once cannot all find the queue short.
 fn check_limits(own: &Lease, snapshot: &Snapshot, rules: &QueueRules) -> Result<()> {
-    let others = || snapshot.waiters().filter(|entry| entry.lease.id != own.id);
-    let (summary, key) =
-        if others().filter(|entry| entry.lease.uid == own.uid).count() >= rules.limit_per_user {
-            let user = excerpt(&users::name(own.uid));
-            let jobs = counted(rules.limit_per_user, "job");
-            (
-                format!("{user} may have only {jobs} in the queue"),
-                "queue.limit_per_user",
-            )
-        } else if others().count() >= rules.limit {
-            (
-                format!("the queue is full, with {}", counted(rules.limit, "job")),
-                "queue.limit",
-            )
-        } else {
-            return Ok(());
-        };
-    Err(Error::no_room(summary).with_remedy(format!(
+    let of_this_user = snapshot
+        .waiters()
+        .filter(|entry| entry.lease.uid == own.uid);
+    if of_this_user.count() > rules.limit_per_user {
+        let user = excerpt(&users::name(own.uid));
+        let jobs = counted(rules.limit_per_user, "job");
+        return Err(queue_is_full(
+            format!("{user} may have only {jobs} in the queue"),
+            "queue.limit_per_user",
+        ));
+    }
+    if snapshot.waiters().count() > rules.limit {
+        let jobs = counted(rules.limit, "job");
+        return Err(queue_is_full(
+            format!("the queue is full, with {jobs}"),
+            "queue.limit",
+        ));
+    }
+    Ok(())
+}
+
+fn queue_is_full(summary: String, key: &str) -> Error {
+    Error::no_room(summary).with_remedy(format!(
         "wait for some to start, or ask the admin to raise {key}"
-    )))
+    ))
 }

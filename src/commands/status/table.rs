@@ -25,6 +25,10 @@ pub fn render(status: &Status) -> String {
 /// The same in at most `height` lines, with no line break after the last.
 pub fn render_within(status: &Status, height: usize) -> String {
     let mut sections = sections(status);
+    // The GPUs are what people watch, so the lists below them give way first.
+    let kept = sections.len().min(2);
+    let kept_lines: usize = sections[..kept].iter().map(|lines| lines.len() + 1).sum();
+    fit(&mut sections[kept..], height.saturating_sub(kept_lines));
     fit(&mut sections, height);
     join(text_of(&sections).lines().take(height), "\n")
 }

@@ -1,8 +1,11 @@
 //! The host's settings.
 
+mod changes;
 mod parse;
 #[cfg(test)]
 mod tests;
+
+pub use changes::ConfigChanges;
 
 use super::logging::{LogLevel, OrLog};
 use super::{cgroups, files, users};
@@ -107,7 +110,7 @@ impl Config {
     }
 
     /// `content` is that of the named file.
-    pub fn parse(named: Option<&Path>, content: &str) -> Result<Self> {
+    fn parse(named: Option<&Path>, content: &str) -> Result<Self> {
         let mut config = Self::default();
         if let Err(mistake) = parse::apply(&mut config, content) {
             let path = path_or_default(named).display();
@@ -183,7 +186,7 @@ fn path_or_default(named: Option<&Path>) -> &Path {
     named.unwrap_or(DEFAULT_PATH.as_ref())
 }
 
-pub fn read(named: Option<&Path>) -> Result<String> {
+fn read(named: Option<&Path>) -> Result<String> {
     let path = path_or_default(named);
     match files::read_at_most(path, MAX_BYTES) {
         Ok(bytes) => Ok(String::from_utf8_lossy(&bytes).into_owned()),

@@ -63,6 +63,11 @@ fn a_job_that_is_refused_says_why_and_leaves_nothing() {
         ("true", exit::NO_ROOM, "tfgpu: no room for a whole GPU"),
         ("--count 2 --wait 5m true", exit::NO_ROOM, "only 1 GPU here"),
         ("--devices 5 true", exit::INVALID, "--devices names 5"),
+        (
+            "--wait 5m /etc/passwd",
+            exit::CANNOT_RUN,
+            "Permission denied",
+        ),
         ("--wait 5m no-such-program", exit::NOT_FOUND, "cannot run"),
     ] {
         let outcome = host.tfgpu("run --detach").words(flags).run();

@@ -92,6 +92,12 @@ fn a_command_that_cannot_run_exits_as_in_a_shell_and_leaves_the_ledger_empty() {
         .exits(exit::NOT_FOUND);
     assert_has(&said, "tfgpu: cannot run no-such-program");
     host.tfgpu("run /dev/null").run().exits(exit::CANNOT_RUN);
+    write_program(host.path("script"), "#!/dev/null\n");
+    let mut bad_interpreter = host.tfgpu("run");
+    bad_interpreter
+        .arg(host.path("script"))
+        .run()
+        .exits(exit::CANNOT_RUN);
     assert_eq!(host.ledger_files(), 0);
 }
 

@@ -169,7 +169,7 @@ fn watching_fits_the_window_and_still_shows_each_table() {
     assert!(screen.matches('\n').count() < ROWS.into(), "{screen}");
     for expected in [
         "Available now",
-        "CAPACITY",
+        "used outside tfgpu",
         "LIMIT",
         "PLACE",
         "QUOTA",
