@@ -196,13 +196,12 @@ impl Ledger {
 
     /// Removes the files that go with a record.
     fn remove_companions(&self, id: &LeaseId) {
-        for kind in [
-            FileKind::Lock,
-            FileKind::Bell,
-            FileKind::StopTime,
-            FileKind::Waiver,
-        ] {
+        for kind in [FileKind::Lock, FileKind::Bell, FileKind::StopTime] {
             self.remove_file(id, kind);
+        }
+        // A waiver must outlast the record that its writer could not remove.
+        if !self.is_resting(id) {
+            self.remove_file(id, FileKind::Waiver);
         }
         self.remove_folder(id);
     }
