@@ -17,16 +17,24 @@ const MOST_LISTINGS: usize = 10;
 const MOST_PAUSES_FOR_EXEC: usize = 100;
 const PAUSE_FOR_EXEC: Duration = Duration::from_millis(1);
 
-/// Programs that start by themselves in a shell, stay for ever and serve the whole login. tmux's server
-/// is among them, but the programs in its windows are not.
-const HELPERS: [&str; 7] = [
+/// Programs that start by themselves in a shell, stay on, and serve more than the job. tmux's server is
+/// among them, but the programs in its windows are not.
+const HELPERS: &[&str] = &[
+    "ssh",
     "ssh-agent",
     "gpg-agent",
-    "ssh",
     "dbus-daemon",
     "tmux: server",
-    "catatonit",
+    // The rest are Podman's. A container that has a GPU has a lease of its own.
     "podman pause",
+    "catatonit",
+    "conmon",
+    "fuse-overlayfs",
+    "slirp4netns",
+    "pasta",
+    "pasta.avx2",
+    "rootlessport",
+    "aardvark-dns",
 ];
 
 /// One job, and the marks by which its processes are known.

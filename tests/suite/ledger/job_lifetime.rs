@@ -1,6 +1,6 @@
 //! A job's lease lasts exactly as long as its work, and everyone is given the same answer.
 
-use crate::support::engines::{isolated, tfgpu_as};
+use crate::support::engines::{Podman, isolated, tfgpu_as};
 use crate::support::*;
 use std::os::unix::process::CommandExt;
 
@@ -159,6 +159,24 @@ fn another_user_sees_a_daemons_lease_and_its_memory() {
         let status = json(&tfgpu_as("bob", "status --json").ok());
         assert_eq!(status["leases"][0]["gpus"][0]["used_bytes"], 1000 * MIB);
         assert_eq!(status["gpus"][0]["outside_bytes"], 0);
+    });
+}
+
+#[test]
+#[ignore = "needs root and Podman"]
+fn a_container_that_a_jobs_script_has_started_does_not_keep_its_lease() {
+    isolated(|| {
+        let host = Host::installed(1);
+        host.open_ledger_to_all();
+        let podman = Podman::of_user(4, "crun", Some("ann"));
+        let start = podman.detached("database", "");
+        let mut job = tfgpu_as("ann", "run sh -c");
+        job.args(["\"$@\"", "sh"])
+            .arg(start.get_program())
+            .args(start.get_args())
+            .ok();
+        until("the lease ends", || host.leases().is_empty());
+        podman.command("exec database true").ok();
     });
 }
 
