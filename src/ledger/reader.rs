@@ -50,7 +50,9 @@ impl<'a> Reader<'a> {
             return Ok(state);
         }
         // What the waiters leave over depends on the GPUs that this request does not name, too.
-        with_ledger(self.config, self.inventory(every_gpu)?)
+        let inventory = self.inventory(every_gpu)?;
+        let snapshot = self.ledger.snapshot_after(state.snapshot)?;
+        assemble(self.config, inventory, snapshot)
     }
 
     /// Reads the GPUs alone.
@@ -79,6 +81,10 @@ pub fn promoted(config: &Config, snapshot: &Snapshot) -> Vec<LeaseId> {
 /// Completes a state whose GPUs have been read.
 pub fn with_ledger(config: &Config, inventory: Inventory) -> Result<HostState> {
     let snapshot = Ledger::at(&config.state_dir).snapshot()?;
+    assemble(config, inventory, snapshot)
+}
+
+fn assemble(config: &Config, inventory: Inventory, snapshot: Snapshot) -> Result<HostState> {
     debug!(
         "read {} of {} GPUs, and {} records",
         inventory.gpus.len(),

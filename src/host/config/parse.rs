@@ -101,6 +101,9 @@ fn apply_setting(
 }
 
 fn instead_of(unknown_key: &str) -> String {
+    if unknown_key == "queue" {
+        return "write queue.order = \"fair\" or \"fifo\"".into();
+    }
     if let Some(key) = unknown_key.strip_prefix("queue.")
         && KEYS.contains(&key)
     {

@@ -37,6 +37,8 @@ fn a_flaw_is_named_with_its_line() {
             "state_dir = 'run'",
             "line 1: state_dir = \"run\" is not an absolute path",
         ),
+        ("queue = 'fifo'", "unknown key queue: write queue.order"),
+        ("[queue]\nkeep_whole = 1", "put keep_whole above [queue]"),
         ("policy = ['pack']", "line 1: policy is of type array"),
         ("min_free = '1G'\nmin-free = '2G'", "min_free is set twice"),
         (
