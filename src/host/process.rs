@@ -169,7 +169,8 @@ pub fn wait_for_end(pid: u32, limit: Duration) -> bool {
             return true;
         }
         thread::sleep(PAUSE);
-        return false;
+        // `/proc` may be another PID namespace's, where the number means another process.
+        return checked_pid(pid).is_none_or(|pid| kill(pid, None) == Err(Errno::ESRCH));
     };
     let mut events = [PollFd::new(pidfd.as_fd(), PollFlags::POLLIN)];
     poll(

@@ -88,7 +88,7 @@ fn of_job(job: &Lease, lock: &JobLock, first: Liveness) -> nix::Result<Liveness>
 
 /// Waits for a keeper that is looking, so that `tfgpu run a; tfgpu run b` never finds `a` still there.
 fn has_work(lock: &JobLock, first: Liveness) -> nix::Result<bool> {
-    // It may have closed the descriptor, and someone may have killed the keeper.
+    // The first process may have closed the descriptor, and someone may have killed the keeper.
     if matches!(first, Liveness::Running | Liveness::Stopped) {
         return Ok(true);
     }

@@ -178,25 +178,26 @@ impl<'a> Waiter<'a> {
     }
 
     fn sleep(&self, deadline: Instant) -> Result<News> {
-        let position = u32::try_from(self.position).unwrap_or(u32::MAX);
-        let (pause, rope) = match &self.role {
-            Role::Watching(_) => (watch::INTERVAL, None),
-            Role::Following { rope, .. } => (
-                SLEEP_PER_POSITION
-                    .saturating_mul(position)
-                    .min(LONGEST_SLEEP),
-                Some(rope),
-            ),
-            Role::Failing(_) => (
-                RETRY_PER_POSITION
-                    .saturating_mul(position)
-                    .max(SOONEST_RETRY),
-                None,
-            ),
-        };
-        let pause = pause.min(deadline.saturating_duration_since(Instant::now()));
+        let left = deadline.saturating_duration_since(Instant::now());
+        let pause = self.pause().min(left);
         self.promise_to_answer(pause.min(LONGEST_SLEEP));
-        self.bell.sleep(pause, rope)
+        match &self.role {
+            Role::Following { rope, .. } => self.bell.sleep(pause, Some(rope)),
+            Role::Watching(_) | Role::Failing(_) => self.bell.sleep(pause, None),
+        }
+    }
+
+    fn pause(&self) -> Duration {
+        let position = u32::try_from(self.position).unwrap_or(u32::MAX);
+        match self.role {
+            Role::Watching(_) => watch::INTERVAL,
+            Role::Following { .. } => SLEEP_PER_POSITION
+                .saturating_mul(position)
+                .min(LONGEST_SLEEP),
+            Role::Failing(_) => RETRY_PER_POSITION
+                .saturating_mul(position)
+                .max(SOONEST_RETRY),
+        }
     }
 
     /// One failure may be chance. After more, the waiter keeps its place but no longer keeps GPUs idle.

@@ -67,17 +67,15 @@ pub fn successor<'a>(state: &'a HostState, starting: &Lease) -> Option<&'a Lease
 
 /// Gives their turns to the waiters that go before the applicant.
 pub fn serve_those_ahead(state: &HostState, standing: &Standing, occupancy: &mut Occupancy) {
-    let (newcomer, own_place) = match standing {
+    let newcomer = match standing {
         Standing::HandedOver(_) | Standing::Restarting(_) => return,
-        Standing::Last => (None, None),
-        Standing::Direct { uid } | Standing::Joining { uid } => (Some(*uid), None),
-        Standing::Queued(lease) => (None, Some(&lease.id)),
+        Standing::Direct { uid } | Standing::Joining { uid } => Some(*uid),
+        Standing::Last | Standing::Queued(_) => None,
     };
     let mut round = Round::start(state, occupancy);
     let mut ahead = order::waiters(state, &round.drained, newcomer);
-    if let Some(at) = ahead
-        .iter()
-        .position(|waiter| Some(&waiter.lease.id) == own_place)
+    if let Standing::Queued(own) = standing
+        && let Some(at) = ahead.iter().position(|waiter| waiter.lease.id == own.id)
     {
         ahead.truncate(at);
     }
