@@ -362,7 +362,8 @@ fn a_full_or_read_only_ledger_says_so_and_loses_nothing() {
             filler.truncate(filler.len() - 4096);
             write(host.path("state/filler"), &filler);
         }
-        mount("-o remount,ro");
+        // The job has its lock open for writing, so the file system itself cannot be remounted.
+        mount(&format!("--bind -o ro {}", host.path("state").display()));
         assert_has(
             &host.ask("fraction=0.25").exits(exit::HOST_FAULT),
             "remount it writable",
