@@ -124,7 +124,7 @@ impl<'a> Applicant<'a> {
 
         let mut chosen_earlier = container.assigned_gpus().map(<[_]>::to_vec);
         if let Some(earlier) = handed_over {
-            chosen_earlier = Some(earlier.gpus.iter().map(|gpu| gpu.uuid.clone()).collect());
+            chosen_earlier = Some(earlier.uuids());
             applicant.draft.id = earlier.id.clone();
             applicant.draft.since = earlier.since;
             // Under Docker this process is root, but the room still counts against whoever queued.
@@ -179,11 +179,11 @@ impl<'a> Applicant<'a> {
             patience,
             reach: Reach::ThisHost,
             sent_to_cpu: self.sent_to_cpu,
-            former_gpus: &[],
+            former: None,
         };
         // Nothing retries a restart that is refused, so it has the room that it had, whatever the quota.
         if let Standing::Restarting(former) = &self.standing {
-            admission.former_gpus = &former.gpus;
+            admission.former = Some(former);
             admission.quota = None;
         }
         admission

@@ -40,6 +40,19 @@ pub fn find_job(typed: &str, snapshot: &Snapshot) -> Result<LeaseId> {
     find_id(typed, snapshot.known_ids().chain(&detached::ids()))
 }
 
+/// As `find_job`, for several. A job that is named twice is listed once.
+pub fn find_jobs(typed: &[String], snapshot: &Snapshot) -> Result<Vec<LeaseId>> {
+    let detached = detached::ids();
+    let mut ids = Vec::new();
+    for typed in typed {
+        let id = find_id(typed, snapshot.known_ids().chain(&detached))?;
+        if !ids.contains(&id) {
+            ids.push(id);
+        }
+    }
+    Ok(ids)
+}
+
 /// Such as `215f2141c0ffee00 (alice/jupyter)`, and safe to print.
 pub fn describe(entry: &Entry) -> String {
     let lease = &entry.lease;

@@ -6,7 +6,7 @@
 
 use crate::error::Result;
 use crate::host::logging::OrLog;
-use crate::host::process::{self, RunState};
+use crate::host::process;
 use crate::host::{background, clock};
 use crate::model::lease::ProcessId;
 use log::debug;
@@ -52,9 +52,5 @@ fn watch(container: ProcessId, deadline: u64) {
 
 /// The runtime forks the container's process, which calls exec only when it is started.
 fn is_still_the_runtime(container: ProcessId) -> bool {
-    process::stat(container.pid).is_some_and(|stat| {
-        container.started_at(stat.start_time)
-            && stat.state != RunState::Ended
-            && !stat.has_called_exec
-    })
+    process::running(container).is_some_and(|stat| !stat.has_called_exec)
 }

@@ -57,13 +57,9 @@ pub fn logs(args: &LogsArgs, config: &Config) -> Result<Exit> {
 /// It waits for them all, and exits with the code of the first that failed.
 pub fn wait(args: &WaitArgs, config: &Config) -> Result<Exit> {
     let ledger = Ledger::at(&config.state_dir);
-    let snapshot = ledger.snapshot()?;
-    let ids = args
-        .ids
-        .iter()
-        .map(|typed| lookup::find_job(typed, &snapshot));
+    let ids = lookup::find_jobs(&args.ids, &ledger.snapshot()?)?;
     let mut first_failure = None;
-    for id in ids.collect::<Result<Vec<_>>>()? {
+    for id in ids {
         match wait_for(&id, &ledger) {
             Ok(0) => {}
             Ok(code) => first_failure = first_failure.or(Some(Exit::Code(code))),

@@ -8,7 +8,6 @@ use crate::host::config::Config;
 use crate::host::logging;
 use crate::host::users::Identity;
 use crate::ledger::Ledger;
-use crate::model::lease::LeaseId;
 use crate::model::snapshot::{Entry, Snapshot};
 use crate::model::units;
 use crate::text::excerpt;
@@ -39,7 +38,8 @@ pub fn run(args: &Args, config: &Config) -> Result<Exit> {
     // The lines are printed last, so that a reader such as head cannot cut the work short.
     let mut lines = String::new();
     let mut targets = matching(args, &snapshot)?;
-    for id in named(&args.ids, &snapshot)? {
+    // A mistyped ID stops nothing at all.
+    for id in lookup::find_jobs(&args.ids, &snapshot)? {
         match snapshot.known_as(&id) {
             Some(entry) => targets.push(entry),
             None => lines += &format!("{id} had already ended\n"),
@@ -61,18 +61,6 @@ pub fn run(args: &Args, config: &Config) -> Result<Exit> {
     });
     output::print(lines)?;
     Ok(exit)
-}
-
-/// A mistyped ID stops nothing at all.
-fn named(typed: &[String], snapshot: &Snapshot) -> Result<Vec<LeaseId>> {
-    let mut ids = Vec::new();
-    for typed in typed {
-        let id = lookup::find_job(typed, snapshot)?;
-        if !ids.contains(&id) {
-            ids.push(id);
-        }
-    }
-    Ok(ids)
 }
 
 fn matching<'a>(args: &Args, snapshot: &'a Snapshot) -> Result<Vec<&'a Entry>> {

@@ -1,7 +1,7 @@
 //! Starts a process that outlives this one, and that this one's terminal and callers do not notice.
 
 use super::logging::OrLog;
-use super::process;
+use super::{files, process};
 use crate::error::{Context, Error, Result};
 use nix::errno::Errno;
 use nix::libc;
@@ -101,12 +101,8 @@ pub fn close_all_but(kept: &[BorrowedFd]) -> io::Result<()> {
             unsafe { libc::close(number) };
         }
     }
-    // A copy has a number above the standard ones, even if the original took a closed one's.
-    let null = File::options()
-        .read(true)
-        .write(true)
-        .open("/dev/null")?
-        .try_clone()?;
+    let null = File::options().read(true).write(true).open("/dev/null")?;
+    let null = files::above_standard_streams(null)?;
     dup2_stdin(&null)?;
     dup2_stdout(&null)?;
     Ok(dup2_stderr(&null)?)

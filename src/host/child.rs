@@ -3,8 +3,8 @@
 //! A thread would not do: one that is stuck in the kernel keeps its process from exiting or calling
 //! exec. The child also keeps NVML's descriptors, output and crashes away from the container.
 
-use super::background;
 use super::logging::OrLog;
+use super::{background, files};
 use crate::error::{Context, Result};
 use log::debug;
 use nix::errno::Errno;
@@ -47,7 +47,7 @@ impl<Message: Serialize + DeserializeOwned> Child<Message> {
         let doing = "start a child process";
         let (reader, writer) = io::pipe().context(doing)?;
         let pid = background::fork_child(|| {
-            serve(&writer, work);
+            serve(writer, work);
             0
         });
         Ok(Self {
@@ -107,9 +107,8 @@ impl<Message> Drop for Child<Message> {
 }
 
 /// The child's side.
-fn serve<Message: Serialize>(pipe: &PipeWriter, work: impl FnOnce(Sender<Message>)) {
-    // If a standard descriptor was closed, the pipe has its number. The copy gets a higher one.
-    let Some(pipe) = pipe.try_clone().or_log("copy the pipe") else {
+fn serve<Message: Serialize>(pipe: PipeWriter, work: impl FnOnce(Sender<Message>)) {
+    let Some(pipe) = files::above_standard_streams(pipe).or_log("copy the pipe") else {
         return;
     };
     set_pdeathsig(Signal::SIGKILL).or_log("tie the child's life to its parent's");

@@ -4,6 +4,7 @@ use super::logging::OrLog;
 use nix::sys::stat::{Mode, umask};
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -47,6 +48,12 @@ pub fn list(folder: &Path) -> Vec<fs::DirEntry> {
     let entries = fs::read_dir(folder).and_then(Iterator::collect);
     let entries = if_exists(entries).or_log(format_args!("list {}", folder.display()));
     entries.flatten().unwrap_or_default()
+}
+
+/// The same open file under a number above 2. A new descriptor takes the number of any standard stream
+/// that the caller has closed, and would then be replaced or written to as that stream.
+pub fn above_standard_streams<F: AsFd + From<OwnedFd>>(file: F) -> io::Result<F> {
+    Ok(file.as_fd().try_clone_to_owned()?.into())
 }
 
 /// When the file was last written or renamed, as the time since 1970. Nobody can set it.

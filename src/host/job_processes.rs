@@ -62,9 +62,7 @@ impl Trail<'_> {
 
     /// Whether the process, taken by itself, is still the job's work. It may have become another job.
     pub fn still_has(&self, process: ProcessId) -> bool {
-        process::is_running(process)
-            && process::stat(process.pid)
-                .is_some_and(|stat| self.is_work(process.pid, &stat, false))
+        process::running(process).is_some_and(|stat| self.is_work(process.pid, &stat, false))
     }
 
     fn is_work(&self, pid: u32, stat: &Stat, has_parent_in_job: bool) -> bool {

@@ -115,10 +115,14 @@ pub fn has_ended(pid: u32) -> bool {
     stat(pid).is_none_or(|stat| stat.state == RunState::Ended)
 }
 
-/// It is false for a later process with the same PID.
-pub fn is_running(process: ProcessId) -> bool {
+/// `None` once the process has ended, even if a later one has its PID.
+pub fn running(process: ProcessId) -> Option<Stat> {
     stat(process.pid)
-        .is_some_and(|stat| process.started_at(stat.start_time) && stat.state != RunState::Ended)
+        .filter(|stat| process.started_at(stat.start_time) && stat.state != RunState::Ended)
+}
+
+pub fn is_running(process: ProcessId) -> bool {
+    running(process).is_some()
 }
 
 /// A process that has ended is no error.

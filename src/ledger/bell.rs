@@ -51,7 +51,7 @@ impl Ledger {
         // It is opened for writing too, or it would read as closed between one ringer and the next.
         let flags = OFlag::O_RDWR | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC;
         let file = File::from(open(&path, flags, Mode::empty())?);
-        Ok(Bell(file.try_clone()?))
+        Ok(Bell(files::above_standard_streams(file)?))
     }
 
     /// `None` if nobody listens.
@@ -75,7 +75,7 @@ impl Ledger {
 }
 
 impl Rope {
-    pub fn ring(&self, ring: Ring) {
+    fn ring(&self, ring: Ring) {
         let number = match ring {
             Ring::Look => 0,
             Ring::Position(position) => u32::try_from(position).unwrap_or(u32::MAX),

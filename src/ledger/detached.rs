@@ -78,8 +78,7 @@ impl DetachedJob {
                 .append(true)
                 .create_new(true)
                 .open(self.folder.join(name))?;
-            // The copy cannot have the number of a standard stream that the caller has closed.
-            file.try_clone()
+            files::above_standard_streams(file)
         };
         let exit = create(EXIT)?;
         exit.lock()?;

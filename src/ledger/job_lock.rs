@@ -81,8 +81,7 @@ impl Ledger {
             .create_new(true)
             .mode(PUBLIC_FILE);
         let file = files::unmasked(|| options.open(self.path(id, FileKind::Lock)))?;
-        // The copy cannot have the number of a standard stream that the caller has closed.
-        let lock = JobLock(file.try_clone()?);
+        let lock = JobLock(files::above_standard_streams(file)?);
         lock.hold(Part::Inherited)?;
         lock.promise_to_answer(Duration::ZERO)?;
         Ok(lock)
@@ -93,7 +92,7 @@ impl Ledger {
         let reopen = || {
             let path = self.path(id, FileKind::Lock);
             let file = File::options().read(true).write(true).open(path)?;
-            let lock = JobLock(file.try_clone()?);
+            let lock = JobLock(files::above_standard_streams(file)?);
             lock.hold(Part::FirstProcess)?;
             lock.hold(Part::Keeper)?;
             Ok(lock)

@@ -111,23 +111,29 @@ fn by_mount<'a>(pid: u32, candidates: &[&'a Entry]) -> Option<&'a Lease> {
 
 /// Finds the job that left a process running in the background.
 fn by_env<'a>(pid: u32, stat: &Stat, candidates: &[&'a Entry]) -> Option<&'a Lease> {
-    let earlier_jobs = leases(candidates).filter(|lease| {
+    let mut earlier_jobs = Vec::from_iter(leases(candidates));
+    earlier_jobs.retain(|lease| {
         lease.locked
             && lease
                 .start_time
                 .is_some_and(|start| start <= stat.start_time)
     });
-    let mut earlier_jobs = earlier_jobs.peekable();
-    earlier_jobs.peek()?;
+    if earlier_jobs.is_empty() {
+        return None;
+    }
     let me = Identity::current();
     let owner = process::uid(pid)?;
     if me.is_root() || me.uid() == owner {
         let named = job_processes::lease_in_env(pid)?;
-        return earlier_jobs.find(|job| named == job.id.as_str());
+        return earlier_jobs
+            .into_iter()
+            .find(|job| named == job.id.as_str());
     }
     // Other users cannot read the env. A job that lives on without its first process has left
     // something running, and its owner's process on its GPU is taken to be that.
-    earlier_jobs.find(|job| job.uid == owner && liveness::of_process(job, me) == Liveness::Dead)
+    earlier_jobs
+        .into_iter()
+        .find(|job| job.uid == owner && liveness::of_process(job, me) == Liveness::Dead)
 }
 
 fn leases<'a>(entries: &[&'a Entry]) -> impl Iterator<Item = &'a Lease> {

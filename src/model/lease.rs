@@ -260,6 +260,10 @@ impl Lease {
         [&self.id].into_iter().chain(&self.first_id)
     }
 
+    pub fn uuids(&self) -> Vec<GpuUuid> {
+        self.gpus.iter().map(|gpu| gpu.uuid.clone()).collect()
+    }
+
     pub fn share_of(&self, uuid: &GpuUuid) -> Option<&GpuShare> {
         self.gpus.iter().find(|gpu| gpu.uuid == *uuid)
     }

@@ -3,8 +3,8 @@
 use super::progress::Progress;
 use crate::commands::output::{self, Exit};
 use crate::error::{Context, Error, Result};
-use crate::host::background;
 use crate::host::logging::{self, OrLog};
+use crate::host::{background, files};
 use crate::ledger::detached::{DetachedJob, Recorder};
 use crate::model::lease::LeaseId;
 use nix::sys::signal::SigSet;
@@ -31,9 +31,7 @@ fn launch(job: &DetachedJob, start: impl FnOnce(Progress) -> Result<Exit>) -> Re
     let doing = "start the job in the background";
     let recorder = job.create()?;
     let (reader, writer) = io::pipe().context(doing)?;
-    // The copy cannot have the number of a standard stream that the caller has closed.
-    let pipe = writer.try_clone().context(doing)?;
-    drop(writer);
+    let pipe = files::above_standard_streams(writer).context(doing)?;
     let kept = [recorder.output.as_fd(), recorder.exit.as_fd(), pipe.as_fd()];
     background::spawn(&kept, || keep(&recorder, &pipe, start))?;
     drop(pipe);

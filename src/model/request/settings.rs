@@ -111,9 +111,8 @@ pub fn unquote(text: &str) -> &str {
 }
 
 /// How a request was written. Advice about it is written in the same way.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Spelling {
-    #[default]
     Annotations,
     Flags,
 }

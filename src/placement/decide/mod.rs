@@ -12,7 +12,7 @@ use super::quota::{is_within, worth};
 use super::{Card, Occupancy};
 use crate::model::fault::Fault;
 use crate::model::gpu::{Gpu, GpuUuid};
-use crate::model::lease::{GpuShare, LimitKind};
+use crate::model::lease::{Lease, LimitKind};
 use crate::model::request::{Fallback, Request, Selector};
 use crate::model::units::Bytes;
 
@@ -29,8 +29,8 @@ pub struct Admission<'a> {
     pub reach: Reach,
     /// The queue or the scheduler chose the CPU fallback. Placing again would jump the queue.
     pub sent_to_cpu: bool,
-    /// The GPUs that a restarting container had. It gets the same ones if they still have room.
-    pub former_gpus: &'a [GpuShare],
+    /// The lease that a restarting container had. It gets the same GPUs if they still have room.
+    pub former: Option<&'a Lease>,
 }
 
 impl<'a> Admission<'a> {
@@ -45,7 +45,7 @@ impl<'a> Admission<'a> {
             patience: Patience::Spent,
             reach: Reach::ThisHost,
             sent_to_cpu: false,
-            former_gpus: &[],
+            former: None,
         }
     }
 }
@@ -191,14 +191,7 @@ fn choose_now(occupancy: &Occupancy, request: &Request) -> Option<Vec<usize>> {
 
 /// On any other GPU, it could take room that a waiter has long been waiting for.
 fn choose_former(occupancy: &Occupancy, admission: &Admission) -> Option<Vec<usize>> {
-    let uuids: Vec<GpuUuid> = admission
-        .former_gpus
-        .iter()
-        .map(|gpu| gpu.uuid.clone())
-        .collect();
-    if uuids.is_empty() {
-        return None;
-    }
+    let uuids = admission.former?.uuids();
     choose_now(occupancy, &admission.request.pinned(&uuids))
 }
 
