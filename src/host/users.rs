@@ -2,7 +2,9 @@
 
 use super::logging::OrLog;
 use super::programs::SYSTEM_PATH;
-use nix::unistd::{User, geteuid, initgroups, setgid, setgroups, setsid, setuid};
+use crate::model::who::Who;
+use nix::unistd::{Group, User, geteuid, getgrouplist, initgroups};
+use nix::unistd::{setgid, setgroups, setsid, setuid};
 use std::ffi::{CString, OsString};
 use std::os::unix::fs::MetadataExt;
 use std::sync::LazyLock;
@@ -16,6 +18,43 @@ pub fn name(uid: u32) -> String {
     let user = User::from_uid(uid.into()).or_log(format_args!("look up user {uid}"));
     user.flatten()
         .map_or_else(|| uid.to_string(), |user| user.name)
+}
+
+/// The ID of the user with this name. A number stands for itself, whether or not it has a name.
+pub fn find(name: &str) -> Option<u32> {
+    let user = User::from_name(name).or_log("look a user up").flatten();
+    user.map(|user| user.uid.as_raw()).or(name.parse().ok())
+}
+
+fn find_group(name: &str) -> Option<u32> {
+    let group = Group::from_name(name).or_log("look a group up").flatten();
+    group.map(|group| group.gid.as_raw()).or(name.parse().ok())
+}
+
+pub fn exists(who: &Who) -> bool {
+    match who {
+        Who::User(name) => find(name).is_some(),
+        Who::Group(name) => find_group(name).is_some(),
+    }
+}
+
+/// Whether `who` is the user, or one of their groups.
+pub fn includes(who: &Who, uid: u32) -> bool {
+    match who {
+        Who::User(name) => find(name) == Some(uid),
+        Who::Group(name) => find_group(name).is_some_and(|gid| groups_of(uid).contains(&gid)),
+    }
+}
+
+/// They come from the user database and not from a process, so that every reader finds the same ones.
+fn groups_of(uid: u32) -> Vec<u32> {
+    let doing = format_args!("look up the groups of user {uid}");
+    let Some(user) = User::from_uid(uid.into()).or_log(doing).flatten() else {
+        return Vec::new();
+    };
+    let name = CString::new(user.name).unwrap_or_default();
+    let groups = getgrouplist(&name, user.gid).or_log(doing);
+    groups.into_iter().flatten().map(u32::from).collect()
 }
 
 /// Makes a child of root's act as another user, with no way back, and no terminal of root's. It returns

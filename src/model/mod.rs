@@ -10,3 +10,4 @@ pub mod rules;
 pub mod snapshot;
 pub mod state;
 pub mod units;
+pub mod who;

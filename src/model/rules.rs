@@ -105,6 +105,8 @@ pub struct Quotas {
     pub default: Option<f64>,
     /// By name or numeric ID.
     pub users: BTreeMap<String, Option<f64>>,
+    /// What each member of a group may hold, by the group's name or numeric ID.
+    pub groups: BTreeMap<String, Option<f64>>,
 }
 
 /// The part of each share that is left for CUDA's context.

@@ -4,6 +4,7 @@ mod checks;
 mod engines;
 mod host;
 mod limits;
+mod sharing;
 
 use super::config_file::ConfigFile;
 use super::output::{self, Exit};
@@ -45,6 +46,7 @@ fn examine(file: &ConfigFile, root: &Root) -> Checks {
     let config = file.salvage();
     host::check_driver(&mut checks, &config);
     host::check_ledger(&mut checks, &config);
+    sharing::check_people(&mut checks, &config);
     engines::check_engines(&mut checks, &config, root);
     engines::check_stray_hooks(&mut checks, root);
     host::check_selinux(&mut checks, root);

@@ -13,6 +13,7 @@ use crate::error::{Error, Result};
 use crate::model::request::Policy;
 use crate::model::rules::{ContextReserve, Enforce, QueueRules, Quotas, Rules};
 use crate::model::units::Bytes;
+use crate::model::who::Who;
 use crate::text;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -161,8 +162,29 @@ impl Config {
         {
             return *quota;
         }
-        // The default leaves root out, because every Docker container and pod counts against root.
-        if uid == 0 { None } else { self.quota.default }
+        // Root is left out unless it is named, because pods and unowned containers count against it.
+        if uid == 0 {
+            return None;
+        }
+        self.quota_by_group(uid).unwrap_or(self.quota.default)
+    }
+
+    /// The largest quota that the user's groups give. `None` if none of them is listed.
+    fn quota_by_group(&self, uid: u32) -> Option<Option<f64>> {
+        let size = |quota: &Option<f64>| quota.unwrap_or(f64::INFINITY);
+        self.quota
+            .groups
+            .iter()
+            .filter(|(group, _)| users::includes(&Who::Group((*group).clone()), uid))
+            .map(|(_, quota)| *quota)
+            .max_by(|a, b| size(a).total_cmp(&size(b)))
+    }
+
+    /// Every user and group that the file names.
+    pub fn people(&self) -> Vec<Who> {
+        let users = self.quota.users.keys().cloned().map(Who::User);
+        let groups = self.quota.groups.keys().cloned().map(Who::Group);
+        users.chain(groups).collect()
     }
 
     /// The syslog socket that gets the debug log, if the file switches that on.

@@ -39,7 +39,9 @@ impl From<Invalid> for Rejection {
 pub fn apply(config: &mut Config, content: &str) -> Result<(), Mistake> {
     let document = Document::parse(content).map_err(|error| Mistake {
         offset: error.span().map_or(0, |span| span.start),
-        error: Error::host(error.message().trim()).with_remedy("each line is key = \"value\""),
+        error: Error::host(error.message().trim()).with_remedy(
+            "each line is key = \"value\", and a name with a dot, an @ or a space goes in quotes too",
+        ),
     })?;
     let mut seen = BTreeSet::new();
     for setting in settings(document.as_table(), &[]) {
@@ -110,7 +112,7 @@ fn instead_of(unknown_key: &str) -> String {
         return format!("put {key} above [queue]");
     }
     if unknown_key.split('.').next() == Some("quota") {
-        return "[quota] takes default, [quota.users] takes names, and other keys go above both"
+        return "[quota] takes default, [quota.users] and [quota.groups] take names, and other keys go above them"
             .into();
     }
     format!("did you mean {}?", text::nearest(unknown_key, KEYS))
@@ -157,10 +159,19 @@ fn set(config: &mut Config, key: &str, value: &str) -> Result<(), Rejection> {
 }
 
 fn set_quota(config: &mut Config, path: &[&str], value: &str) -> Result<(), Rejection> {
-    match path {
-        [key] if key.eq_ignore_ascii_case("default") => config.quota.default = quota(value)?,
-        [table, user] if table.eq_ignore_ascii_case("users") => {
-            config.quota.users.insert((*user).to_owned(), quota(value)?);
+    let Some((first, rest)) = path.split_first() else {
+        return Err(Rejection::UnknownKey);
+    };
+    // To TOML, an unquoted john.doe is the key doe in the table john.
+    let name = rest.join(".");
+    match first.to_ascii_lowercase().as_str() {
+        "default" if name.is_empty() => config.quota.default = quota(value)?,
+        "users" if !name.is_empty() => {
+            config.quota.users.insert(name, quota(value)?);
+        }
+        "groups" if !name.is_empty() => {
+            let name = name.trim_start_matches('@').to_owned();
+            config.quota.groups.insert(name, quota(value)?);
         }
         _ => return Err(Rejection::UnknownKey),
     }

@@ -18,6 +18,7 @@ fn a_file_reads_as_people_save_it() {
         quota: Quotas {
             default: Some(1.5),
             users: [("Ann".into(), None), ("1001".into(), Some(4.0))].into(),
+            ..Quotas::default()
         },
         ..Config::default()
     };
@@ -53,6 +54,16 @@ fn a_flaw_is_named_with_its_line() {
         let message = with_file(text, Config::load).unwrap_err().to_string();
         assert!(message.contains(expected), "{message} lacks {expected}");
     }
+}
+
+#[test]
+fn a_name_with_a_dot_needs_no_quotes_unless_toml_forbids_it() {
+    let text = "[quota.users]\njohn.doe = 2\n[quota.groups]\nml.lab = 3\n'@ops' = 1";
+    let people = with_file(text, Config::load).unwrap().people();
+    assert_eq!(text::join(people, " "), "john.doe @ml.lab @ops");
+
+    let clash = with_file("[quota.users]\njohn = 1\njohn.doe = 2", Config::load);
+    assert!(clash.unwrap_err().to_string().contains("goes in quotes"));
 }
 
 #[test]

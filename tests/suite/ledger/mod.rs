@@ -3,6 +3,7 @@
 mod fairness;
 mod job_lifetime;
 mod leases;
+mod owners;
 mod queue;
 mod stress;
 mod untrusted;
