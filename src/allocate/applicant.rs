@@ -1,6 +1,7 @@
 //! Whoever asks for room, and the records that are written for them.
 
 use super::container::Particulars;
+use super::owner;
 use super::workload::{Workload, WorkloadFacts};
 use crate::error::{Error, Result};
 use crate::host::config::Config;
@@ -28,6 +29,8 @@ pub struct Applicant<'a> {
     pub(super) standing: Standing,
     capping: Capping,
     sent_to_cpu: bool,
+    /// Whether the host requires it to name its owner, and it names none.
+    lacks_owner: bool,
     /// A container's ID, where its engine has let that be known.
     container: Option<String>,
     /// All of the lease that does not depend on the decision.
@@ -62,6 +65,7 @@ impl<'a> Applicant<'a> {
             standing: Standing::Direct { uid: me.uid() },
             capping,
             sent_to_cpu: false,
+            lacks_owner: false,
             container: None,
             draft,
         })
@@ -73,14 +77,28 @@ impl<'a> Applicant<'a> {
     }
 
     pub fn engine_client(config: &Config, request: &Request, name: &str) -> Result<Self> {
-        Self::new(
+        let mut applicant = Self::new(
             config,
             request,
             name,
             Workload::EngineClient,
             Capping::Deferred,
-        )?
-        .held_by_this_process(State::Pending)
+        )?;
+        applicant.set_owner(owner::of_run(request)?, config);
+        applicant.held_by_this_process(State::Pending)
+    }
+
+    fn set_owner(&mut self, uid: u32, config: &Config) {
+        self.draft.uid = uid;
+        self.draft.quota = config.quota_of(uid);
+        self.standing = Standing::Direct { uid };
+    }
+
+    /// Under Docker this process is root, but the room still counts against whoever had it before.
+    fn inherit_from(&mut self, earlier: &Lease) {
+        self.draft.uid = earlier.uid;
+        self.draft.quota = earlier.quota;
+        self.lacks_owner = false;
     }
 
     fn held_by_this_process(mut self, state: State) -> Result<Self> {
@@ -114,6 +132,8 @@ impl<'a> Applicant<'a> {
             restart,
         } = particulars;
         let mut applicant = Self::new(config, &container.request, &name, workload, capping)?;
+        applicant.lacks_owner =
+            config.require_user && !origin.is_own && owner::is_missing(container);
         applicant.container = origin.container;
         applicant.draft.restart = restart;
         applicant.draft.pod = container.pod_uid.as_ref().map(|uid| clip(uid, MAX_POD_UID));
@@ -127,10 +147,10 @@ impl<'a> Applicant<'a> {
             chosen_earlier = Some(earlier.uuids());
             applicant.draft.id = earlier.id.clone();
             applicant.draft.since = earlier.since;
-            // Under Docker this process is root, but the room still counts against whoever queued.
-            applicant.draft.uid = earlier.uid;
-            applicant.draft.quota = earlier.quota;
+            applicant.inherit_from(&earlier);
             applicant.standing = Standing::HandedOver(earlier);
+        } else if let Some(uid) = owner::of_container(container)? {
+            applicant.set_owner(uid, config);
         }
         if let Some(gpus) = chosen_earlier {
             applicant.request = container.request.pinned(&gpus);
@@ -148,8 +168,7 @@ impl<'a> Applicant<'a> {
                 resting.find(|entry| entry.own && self.is_restart_of(&entry.lease))
         {
             applicant.draft.first_id = former.lease.known_ids().last().cloned();
-            applicant.draft.uid = former.lease.uid;
-            applicant.draft.quota = former.lease.quota;
+            applicant.inherit_from(&former.lease);
             applicant.standing = Standing::Restarting(former.lease.clone());
         }
         applicant
@@ -255,6 +274,13 @@ impl<'a> Applicant<'a> {
             request,
             ..self.draft.clone()
         }
+    }
+
+    pub(super) fn check_owner(&self) -> Result<()> {
+        if self.lacks_owner {
+            return Err(owner::required());
+        }
+        Ok(())
     }
 
     /// Fails for a waiter whose record has been removed by `tfgpu release`.

@@ -84,7 +84,7 @@ fn own_cgroup(pid: u32) -> Option<String> {
     Some(cgroup)
 }
 
-/// Podman's name for a container can be found only now, from its bundle's path.
+/// The bundle's path leads to Podman's name for a container, even where the spec did not.
 fn better_name(lease: &Lease, container: &ContainerState) -> Option<String> {
     if lease.pod.is_some() {
         return None;

@@ -1,15 +1,21 @@
 //! From a spec that asks for a GPU to a spec that has one.
 
-use super::{Allocator, Applicant, Reservation, Started};
+use super::applicant::MAX_NAME;
+use super::outcome::{self, Refused};
+use super::{Allocator, Applicant, Reservation, Started, owner};
 use crate::engines::containers::{self, DockerFolder, DockerSettings};
 use crate::error::{Error, Result};
 use crate::host::config::Config;
 use crate::host::users::Identity;
 use crate::ledger::reader::Reader;
 use crate::model::lease::{Lease, Restart, State};
-use crate::workload::oci::{GpuContainer, Spec};
+use crate::text::clip;
+use crate::workload::oci::{self, GpuContainer, Spec};
 use log::debug;
 use serde_json::Value;
+
+/// A file that Podman mounts in every container.
+const PODMAN_MARKER: &str = "/run/.containerenv";
 
 /// What the hook or the wrapper knows, and the spec does not say.
 #[derive(Clone, Debug, Default)]
@@ -19,6 +25,8 @@ pub struct Origin {
     pub runtime_root: Option<String>,
     /// The container's ID.
     pub container: Option<String>,
+    /// Whether tfgpu has written the spec itself, and no engine will start it.
+    pub is_own: bool,
 }
 
 /// Gives a container its GPUs, and has `deliver` hand the edited spec on. If that fails, the room
@@ -30,9 +38,26 @@ pub fn serve(
     origin: Origin,
     deliver: impl FnOnce(&[u8]) -> Result<()>,
 ) -> Result<()> {
-    let outcome =
-        container.and_then(|container| try_serve(config, input, &container, origin, deliver));
-    outcome.inspect_err(|error| super::log_outcome(config, Err(error)))
+    let served = match &container {
+        Ok(container) => try_serve(config, input, container, origin.clone(), deliver),
+        Err(error) => Err(error.clone()),
+    };
+    served.inspect_err(|error| {
+        let refused = refused(input, container.as_ref().ok(), &origin);
+        outcome::log_refusal(config, &refused, error);
+    })
+}
+
+/// `container` is `None` if its request could not be read.
+fn refused(input: &[u8], container: Option<&GpuContainer>, origin: &Origin) -> Refused {
+    let owner = container.and_then(|container| owner::of_container(container).ok()?);
+    let name = oci::pod_path(input)
+        .or_else(|| Some(engines_name(&Spec::parse(input).ok()?, origin)))
+        .or_else(|| origin.container.clone());
+    Refused {
+        uid: owner.unwrap_or(Identity::current().uid()),
+        name: clip(&name.unwrap_or_default(), MAX_NAME),
+    }
 }
 
 fn try_serve(
@@ -49,7 +74,7 @@ fn try_serve(
     }
     let (spec, reservation) = allocator.start_container(input, container, origin)?;
     deliver(&spec.to_bytes())?;
-    super::log_outcome(config, Ok(&reservation));
+    outcome::log_grant(config, &reservation);
     reservation.keep();
     Ok(())
 }
@@ -61,6 +86,10 @@ impl Allocator<'_> {
         let container = GpuContainer::of(&input)?;
         let container =
             container.ok_or_else(|| Error::host("tfgpu's own spec asks for nothing"))?;
+        let origin = Origin {
+            is_own: true,
+            ..origin
+        };
         self.start_container(&input, &container, origin)
     }
 
@@ -112,7 +141,6 @@ impl Allocator<'_> {
 
 /// Which container this is, as far as can be told before it is created.
 pub(super) struct Particulars {
-    /// A Podman container gets its real name later, when its lease is bound.
     pub name: String,
     pub origin: Origin,
     pub restart: Option<Restart>,
@@ -121,23 +149,44 @@ pub(super) struct Particulars {
 impl Particulars {
     fn read(container: &GpuContainer, spec: &Spec, mut origin: Origin, config: &Config) -> Self {
         if origin.container.is_none() {
-            let marker = spec.source_of("/run/.containerenv");
+            let marker = spec.source_of(PODMAN_MARKER);
             origin.container = marker.and_then(containers::podman_id).map(String::from);
         }
-        let docker = spec
-            .source_of("/etc/hostname")
-            .and_then(|hostname| DockerFolder::find(hostname, origin.container.as_deref()));
-        let name = container
-            .pod_path
-            .clone()
-            .or_else(|| docker.as_ref()?.name());
-        let settings = docker.as_ref().and_then(DockerFolder::settings);
+        let name = match &container.pod_path {
+            Some(path) => path.clone(),
+            None => engines_name(spec, &origin),
+        };
+        let settings = docker_folder(spec, &origin).and_then(|folder| folder.settings());
         Self {
-            name: name.unwrap_or_else(|| spec.hostname().to_owned()),
+            name,
             origin,
             restart: restart_of(container, &settings.unwrap_or_default(), config),
         }
     }
+}
+
+fn docker_folder(spec: &Spec, origin: &Origin) -> Option<DockerFolder> {
+    DockerFolder::find(
+        spec.source_of("/etc/hostname")?,
+        origin.container.as_deref(),
+    )
+}
+
+/// What the container's engine calls it, or else its host name.
+fn engines_name(spec: &Spec, origin: &Origin) -> String {
+    docker_folder(spec, origin)
+        .and_then(|folder| folder.name())
+        .or_else(|| podman_name(spec))
+        .unwrap_or_else(|| spec.hostname().to_owned())
+}
+
+fn podman_name(spec: &Spec) -> Option<String> {
+    let marker = spec.source_of(PODMAN_MARKER)?;
+    // With `--rootfs` the root is outside Podman's storage, and with `--ipc host` the other is.
+    let mut in_storage = [Some(spec.root()), spec.source_of("/dev/shm")]
+        .into_iter()
+        .flatten();
+    in_storage.find_map(|path| containers::podman_name_near(path.as_ref(), marker))
 }
 
 /// `None` for a container whose room is free for everyone as soon as it stops.

@@ -6,6 +6,8 @@ pub mod container;
 pub mod explain;
 mod keeper;
 pub mod lookup;
+pub mod outcome;
+pub mod owner;
 pub mod promote;
 pub mod release;
 mod reservation;
@@ -21,8 +23,7 @@ pub use wait::Terms;
 use crate::error::{Error, Result};
 use crate::host::config::Config;
 use crate::host::gpus::Scope;
-use crate::host::logging::{self, OrLog};
-use crate::host::users::Identity;
+use crate::host::logging::OrLog;
 use crate::ledger::Locked;
 use crate::ledger::job_lock::JobLock;
 use crate::ledger::reader::Reader;
@@ -98,6 +99,7 @@ impl<'a> Allocator<'a> {
 
         // Decide.
         let applicant = applicant.recognised_in(&state.snapshot);
+        applicant.check_owner()?;
         let admission = applicant.admission(patience, &facts);
         let occupancy = Occupancy::new(&state, &applicant.standing);
         let placement = match decide(&occupancy, &admission) {
@@ -161,17 +163,4 @@ fn commit(
         }
     }
     Ok(None)
-}
-
-/// Writes one line to syslog for each decision.
-pub fn log_outcome(config: &Config, outcome: std::result::Result<&Reservation, &Error>) {
-    let line = match outcome {
-        Ok(reservation) => reservation.to_string(),
-        Err(error) => format!(
-            "refused uid {}: {}",
-            Identity::current().uid(),
-            error.first_line()
-        ),
-    };
-    logging::syslog(config.syslog.as_deref(), &line);
 }

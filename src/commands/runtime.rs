@@ -112,6 +112,7 @@ fn create(call: &Call, file: &ConfigFile) -> Result<()> {
         creator: Some(std::process::id()),
         runtime_root: runtime_root(call),
         container: call.container.map(String::from),
+        is_own: false,
     };
     container::serve(&file.load()?, &input, asking, origin, |spec| {
         rewrite(&path, spec)

@@ -86,6 +86,18 @@ pub fn podman_name(bundle: &Path, id: &str) -> Option<String> {
         .or_else(|| name_in_list(&store.join("containers.json"), id))
 }
 
+/// The same before the bundle is known. `path` is anywhere in Podman's storage, and `marker` is as for
+/// `podman_id`.
+pub fn podman_name_near(path: &Path, marker: &str) -> Option<String> {
+    let id = podman_id(marker)?;
+    let store_name = Path::new(marker).ancestors().nth(3)?.file_name()?;
+    let bundle = path
+        .ancestors()
+        .map(|folder| folder.join(store_name).join(id).join("userdata"))
+        .find(|bundle| bundle.is_dir())?;
+    podman_name(&bundle, id)
+}
+
 fn name_in_list(list: &Path, id: &str) -> Option<String> {
     #[derive(Deserialize)]
     struct Container {

@@ -54,15 +54,18 @@ impl<'a> RunCommand<'a> {
         found
     }
 
-    /// The command, changed to ask for `request` in the room of `lease`. The user's own flags come
-    /// later, and so they win.
-    pub fn handing_over(&self, request: &Request, lease: &LeaseId) -> Vec<OsString> {
+    /// The command, changed to ask for `request` in the room of `lease`, which is `owner`'s. The user's
+    /// own flags come later, and so they win.
+    pub fn handing_over(&self, request: &Request, lease: &LeaseId, owner: &str) -> Vec<OsString> {
         let mut added: Vec<String> = request
             .typed
             .iter()
             .map(|(key, value)| annotation(key, value))
             .collect();
         added.sort();
+        if request.user.is_none() {
+            added.push(annotation(Key::User, owner));
+        }
         added.push(annotation(Key::Lease, lease.as_str()));
         if self.engine == Engine::Docker {
             added.push(format!("--runtime={RUNTIME_NAME}"));

@@ -13,6 +13,7 @@ pub mod quirk;
 pub mod scheduling;
 pub mod selftest;
 mod signals;
+mod syslog;
 mod terminal;
 mod version;
 
@@ -20,6 +21,7 @@ pub use driver::{Layout, OUTSIDER, QUARTER_MIB, Scenario};
 pub use host::{FILES_PER_JOB, FILES_PER_LEASE, Host};
 pub use process::{Background, Outcome, Run, command, sleeper, until};
 pub use quirk::{Fabric, Quirk, Recovery, cuda, nvml};
+pub use syslog::syslog_during;
 pub use terminal::Terminal;
 pub use version::Version;
 

@@ -8,11 +8,12 @@ mod progress;
 use super::config_file::ConfigFile;
 use super::flags::RequestFlags;
 use super::output::Exit;
-use crate::allocate::{self, Allocator, Applicant, Started, Terms};
+use crate::allocate::outcome::{self, Refused};
+use crate::allocate::{Allocator, Applicant, Started, Terms};
 use crate::engines::run_command::{self, RunCommand};
 use crate::error::{Error, Kind, Result};
 use crate::host::config::Config;
-use crate::host::{logging, programs};
+use crate::host::{logging, programs, users};
 use crate::ledger::reader::Reader;
 use crate::ledger::{self, job_lock};
 use crate::model::lease::LeaseId;
@@ -135,24 +136,27 @@ struct Job<'a> {
 impl Job<'_> {
     /// It returns only if the command did not start.
     fn start(&self, mut progress: Progress) -> Result<Exit> {
-        let outcome = self.take_room(&mut progress);
+        let taken = self.take_room(&mut progress);
         progress.wait_is_over();
-        allocate::log_outcome(
-            &self.config,
-            outcome.as_ref().map(|started| &started.reservation),
-        );
-        let Started { reservation, edits } = outcome?;
+        let Started { reservation, edits } = taken
+            .inspect_err(|error| outcome::log_refusal(&self.config, &self.refused(), error))?;
+        outcome::log_grant(&self.config, &reservation);
 
         reservation.leave_to_command()?;
         progress.granted(&reservation, &self.request);
         let Err(cause) = match &self.engine {
-            Some(engine) => programs::exec(
-                &engine.handing_over(&self.request, &self.id),
-                Some(&job_env::for_engine()),
-            ),
+            Some(engine) => {
+                let owner = users::name(reservation.lease.uid);
+                let command = engine.handing_over(&self.request, &self.id, &owner);
+                programs::exec(&command, Some(&job_env::for_engine()))
+            }
             None => programs::exec(&self.args.command, Some(&job_env::edited(&edits.env))),
         };
         Ok(cannot_run(self.args.program(), cause))
+    }
+
+    fn refused(&self) -> Refused {
+        Refused::job(&self.args.job_name())
     }
 
     fn take_room(&self, progress: &mut Progress) -> Result<Started> {

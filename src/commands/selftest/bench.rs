@@ -1,7 +1,8 @@
 //! The GPU under test, and the small leases that the steps take on it.
 
 use super::probe;
-use crate::allocate::{self, Allocator, Applicant, Started};
+use crate::allocate::outcome::{Refused, log_grant, log_refusal};
+use crate::allocate::{Allocator, Applicant, Started};
 use crate::error::{Error, Result};
 use crate::host::config::Config;
 use crate::host::driver::Driver;
@@ -159,6 +160,9 @@ fn take(allocator: &Allocator, annotations: Annotations) -> Result<TestLease> {
     let request = Request::from_annotations(annotations)?;
     let request = request.ok_or_else(|| Error::host("the self-test's request asks for nothing"))?;
     let outcome = allocator.start(&Applicant::job(config, &request, LEASE_NAME)?);
-    allocate::log_outcome(config, outcome.as_ref().map(|started| &started.reservation));
+    match &outcome {
+        Ok(started) => log_grant(config, &started.reservation),
+        Err(error) => log_refusal(config, &Refused::job(LEASE_NAME), error),
+    }
     outcome.map(TestLease)
 }

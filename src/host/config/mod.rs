@@ -26,7 +26,7 @@ const PATH_VARIABLE: &str = "TFGPU_CONFIG";
 const MAX_BYTES: u64 = 1 << 20;
 
 /// In the order of `docs/configuration.md`.
-pub const KEYS: [&str; 22] = [
+pub const KEYS: [&str; 23] = [
     "state_dir",
     "data_dir",
     "driver_root",
@@ -42,6 +42,7 @@ pub const KEYS: [&str; 22] = [
     "pending_timeout",
     "lock_timeout",
     "restart_grace",
+    "require_user",
     "syslog",
     "log",
     "queue.order",
@@ -68,6 +69,7 @@ pub struct Config {
     pub pending_timeout: Duration,
     pub lock_timeout: Duration,
     pub restart_grace: Duration,
+    pub require_user: bool,
     pub syslog: Option<PathBuf>,
     pub log: LogLevel,
     pub queue: QueueRules,
@@ -95,6 +97,7 @@ impl Default for Config {
             pending_timeout: Duration::from_secs(120),
             lock_timeout: Duration::from_secs(20),
             restart_grace: Duration::from_secs(10),
+            require_user: false,
             syslog: Some(DEFAULT_SYSLOG.into()),
             log: LogLevel::Off,
             queue: QueueRules::default(),

@@ -146,6 +146,7 @@ fn set(config: &mut Config, key: &str, value: &str) -> Result<(), Rejection> {
         "pending_timeout" => config.pending_timeout = units::duration(value)?,
         "lock_timeout" => config.lock_timeout = units::duration(value)?,
         "restart_grace" => config.restart_grace = units::duration_or_zero(value)?,
+        "require_user" => config.require_user = units::boolean(value)?,
         "syslog" if units::boolean(value) == Ok(false) => config.syslog = None,
         "syslog" => config.syslog = Some(absolute_path(value)?),
         "log" => config.log = LogLevel::parse(value)?,

@@ -40,6 +40,8 @@ pub struct Request {
     pub fallback: Fallback,
     /// The containers of a pod that get the share. Empty means that none was named.
     pub containers: Vec<String>,
+    /// The name or numeric ID of the user whom it should count against.
+    pub user: Option<String>,
     /// The lease that `tfgpu run` took for this container.
     pub handover: Option<LeaseId>,
     pub assigned: Option<Assignment>,
@@ -62,6 +64,7 @@ impl Default for Request {
             cap: true,
             fallback: Fallback::Refuse,
             containers: Vec::new(),
+            user: None,
             handover: None,
             assigned: None,
             typed: Settings::default(),
@@ -142,6 +145,7 @@ impl Request {
             Key::Cap => self.cap = units::boolean(value)?,
             Key::Fallback => self.fallback = Fallback::parse(value)?,
             Key::Containers => self.containers = values::list(value)?,
+            Key::User => self.user = Some(value.to_owned()),
             Key::Lease => self.handover = LeaseId::parse(value),
             Key::Assigned => self.assigned = Some(Assignment::parse(value)),
         }

@@ -22,13 +22,14 @@ pub enum Key {
     Cap,
     Fallback,
     Containers,
+    User,
     Lease,
     Assigned,
 }
 
 impl Key {
     /// In the order of `docs/annotations.md`.
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 15] = [
         Self::Fraction,
         Self::Memory,
         Self::Count,
@@ -41,6 +42,7 @@ impl Key {
         Self::Cap,
         Self::Fallback,
         Self::Containers,
+        Self::User,
         Self::Lease,
         Self::Assigned,
     ];
@@ -60,6 +62,7 @@ impl Key {
             Self::Cap => "cap",
             Self::Fallback => "fallback",
             Self::Containers => "containers",
+            Self::User => "user",
             Self::Lease => "lease",
             Self::Assigned => "assigned",
         }

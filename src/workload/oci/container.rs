@@ -65,6 +65,11 @@ impl GpuContainer {
     }
 }
 
+/// As `GpuContainer::pod_path`, even for a spec whose request is invalid.
+pub fn pod_path(spec: &[u8]) -> Option<String> {
+    Outline::parse(spec).ok()?.pod_path()
+}
+
 /// Looks for a key of tfgpu's in a spec that cannot be parsed.
 fn mentions_tfgpu(spec: &[u8]) -> bool {
     let mut pieces = spec.split(|byte| *byte == b'"').peekable();

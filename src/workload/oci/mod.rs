@@ -12,7 +12,7 @@ mod process;
 #[cfg(test)]
 mod tests;
 
-pub use container::GpuContainer;
+pub use container::{GpuContainer, pod_path};
 pub use devices::{DeviceEdits, DeviceFacts};
 pub use hooks::{Hooks, lease_in};
 pub use json::{MAX_BYTES, check_value_count, too_large};
@@ -58,6 +58,11 @@ impl Spec {
 
     pub fn hostname(&self) -> &str {
         text(&self.0, "hostname")
+    }
+
+    /// The path of its root file system.
+    pub fn root(&self) -> &str {
+        text(&self.0["root"], "path")
     }
 
     pub fn facts(&self, devices: DeviceFacts, driver_version: &str) -> ContainerFacts {

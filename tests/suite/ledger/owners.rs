@@ -1,5 +1,6 @@
 //! Whose a lease is, and what its owner may hold.
 
+use crate::support::docker::{Docker, with_docker_tools};
 use crate::support::engines::*;
 use crate::support::*;
 
@@ -49,4 +50,97 @@ fn the_doctor_names_a_user_or_group_that_does_not_exist() {
         &said,
         "warn users        this host has no nobodie, no @staf\n",
     );
+}
+
+fn owners(host: &Host) -> Vec<String> {
+    let status = host.status();
+    let users = column(&status["leases"], "user");
+    users.into_iter().map(String::from).collect()
+}
+
+#[test]
+#[ignore = "needs root and Docker"]
+fn a_docker_container_counts_against_the_user_that_it_names() {
+    isolated(|| {
+        let host = Host::installed(2);
+        add_user("ann");
+        host.configure("require_user = true\nquota.default = 1");
+        let docker = Docker::new("");
+        let run = |name: &str, user: &str| {
+            let flags = format!("--runtime tfgpu --annotation tfgpu.count=1 {user} --name {name}");
+            let words = format!("run -d --network none {flags} {IMAGE}");
+            docker.command(&words).run()
+        };
+        let logged = syslog_during(&host, || {
+            assert_has(&run("nobodys", "").fails(), "tfgpu.user=$USER");
+        });
+        assert_has(&logged, "refused uid 0: nobodys: this host requires");
+        let typo = run("typo", "--annotation tfgpu.user=anm");
+        assert_has(&typo.fails(), "tfgpu.user=anm names no user");
+
+        run("first", "--annotation tfgpu.user=ann").ok();
+        assert_eq!(owners(&host), ["ann"]);
+        let second = run("second", "--annotation tfgpu.user=ann");
+        assert_has(&second.fails(), "ann's quota");
+    });
+}
+
+#[test]
+#[ignore = "needs root and Docker"]
+fn a_container_from_tfgpu_run_stays_its_users_however_long_it_is_stopped() {
+    isolated(|| {
+        let host = Host::installed(1);
+        host.open_ledger_to_all();
+        host.configure("require_user = true\nrestart_grace = '0s'");
+        let docker = Docker::new("");
+        command("chmod 666 /run/docker.sock").ok();
+        let path = with_docker_tools("printenv PATH").ok();
+        let run_as_ann = |flags: &str| {
+            let words = format!("run docker run -d --network none {flags} {IMAGE}");
+            tfgpu_as("ann", &words).env("PATH", path.trim()).run()
+        };
+        let for_root = run_as_ann("--annotation tfgpu.user=root");
+        assert_has(&for_root.exits(exit::INVALID), "only root may start");
+
+        run_as_ann("--name service").ok();
+        docker.command("stop -t 0 service").ok();
+        assert!(host.leases().is_empty());
+        docker.command("start service").ok();
+        assert_eq!(owners(&host), ["ann"]);
+    });
+}
+
+#[test]
+#[ignore = "needs root and Podman"]
+fn rootless_podman_cannot_name_another_user_and_syslog_has_the_containers_name() {
+    isolated(|| {
+        let host = Host::installed(1);
+        host.open_ledger_to_all();
+        host.configure("require_user = true");
+        add_user("bob");
+        let podman = Podman::of_user(4, "crun", Some("ann"));
+        let flags = "--annotation tfgpu.count=1 --annotation tfgpu.user=bob";
+        let logged = syslog_during(&host, || {
+            podman.detached("first", flags).ok();
+            podman.detached("second", flags).run().fails();
+            let invalid = "--annotation tfgpu.count=many";
+            podman.detached("third", invalid).run().fails();
+        });
+        assert_eq!(owners(&host), ["ann"]);
+        for expected in ["for first: ", ": second: no room", ": third: tfgpu.count"] {
+            assert_has(&logged, expected);
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_pod_needs_no_owner_and_cannot_name_one() {
+    let host = Host::new(2);
+    host.configure("require_user = true");
+    for request in ["count=1", "count=1;user=nobody"] {
+        host.precreate(&spec("containerd-1.7-container", request))
+            .ok();
+    }
+    assert_eq!(owners(&host), ["root", "root"]);
 }

@@ -257,7 +257,9 @@ fn handed_over_room_goes_only_to_the_same_request_and_only_once() {
     client.wait_for_output();
     let id = host.leases()[0]["id"].as_str().unwrap().to_owned();
     let added = format!(
-        "--annotation=tfgpu.devices=0 --annotation=tfgpu.fraction=0.75 --annotation=tfgpu.lease={id}"
+        "--annotation=tfgpu.devices=0 --annotation=tfgpu.fraction=0.75 \
+         --annotation=tfgpu.user={} --annotation=tfgpu.lease={id}",
+        own_user_name()
     );
     assert_eq!(
         client.stdout(),

@@ -1,27 +1,8 @@
 //! The debug log, which the env sends to standard error and the config file to syslog.
 
 use crate::support::*;
-use std::os::unix::net::UnixDatagram;
 
 const DEBUG_PRIORITY: &str = "<15>";
-
-/// Runs `work`, and returns what it sent to the host's syslog socket. The socket's queue may be short,
-/// so it is emptied meanwhile.
-fn syslog_during(host: &Host, work: impl FnOnce()) -> String {
-    let socket = UnixDatagram::bind(host.path("syslog")).unwrap();
-    let reader = std::thread::spawn(move || {
-        let mut lines = String::new();
-        let mut buffer = [0; 4096];
-        while let length @ 1.. = socket.recv(&mut buffer).unwrap() {
-            lines += &(String::from_utf8_lossy(&buffer[..length]) + "\n");
-        }
-        lines
-    });
-    work();
-    let sender = UnixDatagram::unbound().unwrap();
-    sender.send_to(&[], host.path("syslog")).unwrap();
-    reader.join().unwrap()
-}
 
 #[test]
 fn the_env_shows_the_steps_and_an_ignored_failure_as_plain_text() {

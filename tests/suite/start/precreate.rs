@@ -403,7 +403,7 @@ fn each_decision_is_one_line_in_syslog() {
         &lines[0],
         &format!("for two\\nlines: 79.1GiB of GPU 0 ({})", host.uuid(0)),
     );
-    assert_has(&lines[1], "no room for a whole GPU");
+    assert_has(&lines[1], ": two\\nlines: no room for a whole GPU");
 }
 
 /// Sends a spec that has one more field, with this JSON as its value, and returns the refusal.
