@@ -60,7 +60,7 @@ impl<'a> Applicant<'a> {
             ..Lease::default()
         };
         Ok(Self {
-            request: request.clone(),
+            request: request.on_behalf_of(me.uid()),
             workload,
             standing: Standing::Direct { uid: me.uid() },
             capping,
@@ -89,6 +89,7 @@ impl<'a> Applicant<'a> {
     }
 
     fn set_owner(&mut self, uid: u32, config: &Config) {
+        self.request.owner = Some(uid);
         self.draft.uid = uid;
         self.draft.quota = config.quota_of(uid);
         self.standing = Standing::Direct { uid };
@@ -96,6 +97,7 @@ impl<'a> Applicant<'a> {
 
     /// Under Docker this process is root, but the room still counts against whoever had it before.
     fn inherit_from(&mut self, earlier: &Lease) {
+        self.request.owner = Some(earlier.uid);
         self.draft.uid = earlier.uid;
         self.draft.quota = earlier.quota;
         self.lacks_owner = false;
@@ -153,7 +155,7 @@ impl<'a> Applicant<'a> {
             applicant.set_owner(uid, config);
         }
         if let Some(gpus) = chosen_earlier {
-            applicant.request = container.request.pinned(&gpus);
+            applicant.request = applicant.request.pinned(&gpus);
             applicant.sent_to_cpu = gpus.is_empty();
         }
         Ok(applicant)

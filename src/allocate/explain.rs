@@ -28,6 +28,7 @@ pub enum Forecast {
 pub fn forecast(reader: &Reader, request: &Request) -> Result<Forecast> {
     let state = reader.read(Scope::decision(request))?;
     let uid = Identity::current().uid();
+    let request = &request.on_behalf_of(uid);
     let admission = Admission {
         uid,
         quota: reader.config.quota_of(uid),

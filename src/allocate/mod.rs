@@ -24,9 +24,9 @@ use crate::error::{Error, Result};
 use crate::host::config::Config;
 use crate::host::gpus::Scope;
 use crate::host::logging::OrLog;
-use crate::ledger::Locked;
 use crate::ledger::job_lock::JobLock;
 use crate::ledger::reader::Reader;
+use crate::ledger::{Locked, reserved};
 use crate::model::lease::Lease;
 use crate::model::state::HostState;
 use crate::placement::{self, Decision, Occupancy, Patience, Placement, Standing, decide};
@@ -86,7 +86,9 @@ impl<'a> Allocator<'a> {
     fn attempt(&self, applicant: &Applicant, patience: Patience) -> Result<Attempt> {
         // Read. All that is slow, or can fail for want of the driver, comes before the lock.
         let scope = Scope::decision(&applicant.request).making_nodes();
-        let state = self.reader.read(scope)?;
+        let mut state = self.reader.read(scope)?;
+        let owner = applicant.recognised_in(&state.snapshot).uid();
+        reserved::admit(&mut state, &[owner].into());
         let facts = WorkloadFacts::read(&applicant.workload, &self.reader, &state.inventory)?;
         if patience == Patience::MayQueue && must_wait(&state, applicant, &facts) {
             return Ok(Attempt::NotYet(state));

@@ -164,7 +164,7 @@ impl CardGist {
         Self {
             uuid: card.gpu.uuid.clone(),
             fault: card.gpu.fault.clone(),
-            cordon: card.cordon.clone(),
+            cordon: card.why_closed(),
             is_awaited: card.awaited_by.is_some(),
             is_cappable: card.gpu.cappable,
             is_taken: card.is_taken(rules),

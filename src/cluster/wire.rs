@@ -121,13 +121,14 @@ impl From<WireRules> for Rules {
 impl From<Card> for WireCard {
     fn from(card: Card) -> Self {
         Self {
+            // Format 1 knows no reservations, and to a pod one is as good as a cordon.
+            cordon: card.why_closed(),
             gpu: card.gpu.into(),
             claims: card.claims.into_iter().map(WireClaim::from).collect(),
             outside: card.outside,
             lingering: card.lingering,
             outsiders: [],
             outside_context: card.outside_context,
-            cordon: card.cordon,
             held_for: card.awaited_by,
         }
     }
@@ -140,11 +141,10 @@ impl From<WireCard> for Card {
             claims: wire.claims.into_iter().map(Claim::from).collect(),
             outside: wire.outside,
             lingering: wire.lingering,
-            outsiders: Vec::new(),
             outside_context: wire.outside_context,
             cordon: wire.cordon,
             awaited_by: wire.held_for,
-            ahead_of_queue: Bytes::ZERO,
+            ..Self::default()
         }
     }
 }

@@ -24,9 +24,9 @@ pub struct GpuSelection {
     #[arg(value_name = "GPU", value_delimiter = ',', value_parser = Selector::parse)]
     #[arg(required_unless_present = "all")]
     gpus: Vec<Selector>,
-    /// Every GPU, present or not
+    /// Every GPU
     #[arg(long, conflicts_with = "gpus")]
-    all: bool,
+    pub all: bool,
 }
 
 #[derive(clap::Args)]
@@ -49,7 +49,12 @@ impl GpuSelection {
     }
 
     /// A whole UUID needs no NVML, which a GPU that deserves a cordon may have broken.
-    fn uuids(&self, config: &Config) -> Result<Vec<String>> {
+    pub fn uuids(&self, config: &Config) -> Result<Vec<String>> {
+        if self.all {
+            let mut gpus = hosts_gpus(config)?;
+            gpus.retain(|gpu| gpu.uuid.is_known());
+            return Ok(gpus.into_iter().map(|gpu| gpu.uuid.0).collect());
+        }
         let mut known = Vec::new();
         if self
             .gpus

@@ -15,6 +15,7 @@ mod install;
 mod output;
 mod promote;
 mod release;
+mod reserve;
 mod run;
 pub mod runtime;
 mod selftest;
@@ -80,6 +81,10 @@ enum Command {
     Cordon(cordon::Args),
     /// Put cordoned GPUs back into service
     Uncordon(cordon::GpuSelection),
+    /// Keep these GPUs for one user or group until a deadline
+    Reserve(reserve::Args),
+    /// Make reserved GPUs everyone's again
+    Unreserve(cordon::GpuSelection),
     /// End a lease that is stuck, or a place in the queue
     Release(release::Args),
     /// Print the status in Prometheus's text format
@@ -122,6 +127,8 @@ fn run(command: Command, file: &ConfigFile) -> Result<Exit> {
         Command::SelftestProbe(probe) => probe.run(file),
         Command::Cordon(args) => cordon::cordon(&args, &file.load()?),
         Command::Uncordon(gpus) => cordon::uncordon(&gpus, &file.load()?),
+        Command::Reserve(args) => reserve::reserve(&args, &file.load()?),
+        Command::Unreserve(gpus) => reserve::unreserve(&gpus, &file.load()?),
         Command::Release(args) => release::run(&args, &file.load()?),
         Command::Metrics(args) => status::metrics::run(&args, &file.load()?),
         Command::Completions { shell } => help::completions(Cli::command(), shell),

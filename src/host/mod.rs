@@ -3,6 +3,7 @@
 // It forks.
 #[allow(unsafe_code)]
 pub mod background;
+pub mod calendar;
 pub mod cap_library;
 pub mod cgroups;
 pub mod child;

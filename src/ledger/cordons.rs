@@ -57,7 +57,8 @@ fn read_reason(path: &Path) -> io::Result<String> {
 
 /// `name` is a UUID, or `Cordons::ALL`.
 pub fn add(data_dir: &Path, name: &str, reason: &str) -> Result<()> {
-    write(&folder(data_dir), name, reason).map_err(|error| unwritable(data_dir, &error))
+    let folder = folder(data_dir);
+    write(&folder, name, reason).map_err(|error| unwritable(&folder, &error))
 }
 
 fn write(folder: &Path, name: &str, reason: &str) -> io::Result<()> {
@@ -70,17 +71,15 @@ fn write(folder: &Path, name: &str, reason: &str) -> io::Result<()> {
 }
 
 pub fn remove(data_dir: &Path, name: &str) -> Result<()> {
-    fs::remove_file(folder(data_dir).join(name)).map_err(|error| unwritable(data_dir, &error))
+    let folder = folder(data_dir);
+    fs::remove_file(folder.join(name)).map_err(|error| unwritable(&folder, &error))
 }
 
-fn unwritable(data_dir: &Path, error: &io::Error) -> Error {
+/// For a `folder` in `data_dir`.
+pub(super) fn unwritable(folder: &Path, error: &io::Error) -> Error {
     let remedy = match error.kind() {
         ErrorKind::PermissionDenied => "run this as root",
         _ => "check data_dir in the config file",
     };
-    Error::host(format!(
-        "cannot write {} ({error})",
-        folder(data_dir).display()
-    ))
-    .with_remedy(remedy)
+    Error::host(format!("cannot write {} ({error})", folder.display())).with_remedy(remedy)
 }

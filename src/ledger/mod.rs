@@ -11,6 +11,7 @@ pub mod liveness;
 mod lock;
 mod locked;
 pub mod reader;
+pub mod reserved;
 mod resting;
 mod scan;
 pub mod status;

@@ -1,17 +1,19 @@
 //! The one reader of the host's state. A start, the queue, `explain`, `status` and the cluster's
 //! agent all read through it, so that they cannot disagree.
 
-use super::{Ledger, Locked, cordons, usage};
+use super::{Ledger, Locked, cordons, reserved, usage};
 use crate::error::Result;
 use crate::host::clock;
 use crate::host::config::Config;
 use crate::host::gpus::{GpuSource, Scope};
 use crate::host::notes::{Notes, Topic};
+use crate::host::users::Identity;
 use crate::model::gpu::Inventory;
 use crate::model::lease::LeaseId;
 use crate::model::snapshot::Snapshot;
 use crate::model::state::HostState;
 use log::debug;
+use std::collections::BTreeSet;
 
 pub struct Reader<'a> {
     pub config: &'a Config,
@@ -91,15 +93,20 @@ fn assemble(config: &Config, inventory: Inventory, snapshot: Snapshot) -> Result
         inventory.count,
         snapshot.living.len()
     );
-    Ok(HostState {
+    let mut uids = BTreeSet::from([Identity::current().uid()]);
+    uids.extend(snapshot.waiters().map(|entry| entry.lease.uid));
+    let mut state = HostState {
         rules: config.rules(),
         queue: config.queue,
         promoted: promoted(config, &snapshot),
         now: clock::uptime_micros(),
         // NVML can take seconds, and a cordon that was added meanwhile must count.
         cordons: cordons::read(&config.data_dir)?,
+        reserved: reserved::read(&config.data_dir),
         owners: usage::owners(&inventory.gpus, &snapshot),
         inventory,
         snapshot,
-    })
+    };
+    reserved::admit(&mut state, &uids);
+    Ok(state)
 }

@@ -4,7 +4,8 @@ use super::gpu::{GpuUuid, Inventory};
 use super::lease::{Lease, LeaseId};
 use super::rules::{QueueRules, Rules};
 use super::snapshot::Snapshot;
-use std::collections::BTreeMap;
+use super::who::Who;
+use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Clone, Debug, Default)]
 pub struct HostState {
@@ -16,6 +17,7 @@ pub struct HostState {
     pub now: u64,
     pub inventory: Inventory,
     pub cordons: Cordons,
+    pub reserved: BTreeMap<GpuUuid, Reserved>,
     pub snapshot: Snapshot,
     /// Whose each process on a GPU is, by PID.
     pub owners: BTreeMap<u32, Owner>,
@@ -45,6 +47,18 @@ pub enum Owner {
     Hidden,
     /// The process has ended, or is in a PID namespace that cannot be seen from here.
     Gone,
+}
+
+/// A GPU that the admin keeps for one user or group.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Reserved {
+    pub holder: Who,
+    /// In Unix seconds.
+    pub until: u64,
+    /// Such as `for alice until 2027-01-15 18:00`, and safe to print.
+    pub description: String,
+    /// Of the users who are waiting or asking, those that `holder` includes.
+    pub admitted: BTreeSet<u32>,
 }
 
 /// The admin's reasons for taking GPUs out of service, by UUID or by `Cordons::ALL`.

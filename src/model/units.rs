@@ -226,14 +226,25 @@ fn greatest_common_divisor(a: u128, b: u128) -> u128 {
     }
 }
 
+pub const DAY: Duration = Duration::from_secs(86_400);
+
 pub fn duration(text: &str) -> Parsed<Duration> {
+    duration_within(text, 365)
+}
+
+/// For a period of history, which can be years.
+pub fn long_duration(text: &str) -> Parsed<Duration> {
+    duration_within(text, 36_525)
+}
+
+fn duration_within(text: &str, most_days: u32) -> Parsed<Duration> {
     // The text is put in lower case, so that 2M is minutes and not months.
     let parsed = humantime::parse_duration(&text.trim().to_ascii_lowercase())
         .map_err(|_| Invalid::new("is not a duration", "write it like 30s, 2m or 1h 30m"))?;
-    if parsed.is_zero() || parsed > Duration::from_secs(365 * 86_400) {
+    if parsed.is_zero() || parsed > DAY * most_days {
         return Err(Invalid::new(
             "is out of range",
-            "it must be above zero and at most 365 days",
+            format!("it must be above zero and at most {most_days} days"),
         ));
     }
     Ok(parsed)

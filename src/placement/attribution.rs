@@ -21,6 +21,7 @@ pub fn card(gpu: &Gpu, state: &HostState, left_out: Option<&LeaseId>) -> Card {
     let mut card = Card {
         gpu: gpu.clone(),
         cordon: state.cordons.reason(&gpu.uuid).cloned(),
+        reserved: state.reserved.get(&gpu.uuid).cloned(),
         ..Card::default()
     };
     let mut accounts = open_accounts(gpu, state, left_out);

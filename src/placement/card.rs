@@ -3,6 +3,7 @@
 use crate::model::gpu::{Gpu, GpuProcess};
 use crate::model::request::Request;
 use crate::model::rules::Rules;
+use crate::model::state::Reserved;
 use crate::model::units::Bytes;
 
 /// Stands for the capacity of a GPU whose size is unknown, which might hold any share.
@@ -39,6 +40,7 @@ pub struct Card {
     pub outside_context: bool,
     /// The admin's reason for a cordon, which may be empty.
     pub cordon: Option<String>,
+    pub reserved: Option<Reserved>,
     /// The waiter that this card is kept for, as a position among the snapshot's living records.
     pub awaited_by: Option<usize>,
     /// How much the applicant may take here even so.
@@ -54,6 +56,14 @@ impl Card {
             used: Bytes::ZERO,
             whole: request.is_whole(),
         });
+    }
+
+    /// Why an applicant that is no user of this host, such as a pod, may not have it at all.
+    #[cfg(feature = "cluster")]
+    pub fn why_closed(&self) -> Option<String> {
+        let reserved = self.reserved.as_ref();
+        let reserved = reserved.map(|reserved| format!("reserved {}", reserved.description));
+        self.cordon.clone().or(reserved)
     }
 
     pub fn promised(&self) -> Bytes {

@@ -17,6 +17,8 @@ pub enum Verdict {
     CardTooSmall,
     ShareTooSmall,
     Cordoned,
+    /// It is kept for someone else.
+    Reserved,
     /// It has a whole lease, or is in use in exclusive mode.
     Taken,
     /// A whole GPU was asked for, and this one is in use.
@@ -80,6 +82,13 @@ fn passing_obstacle(request: &Request, card: &Card, rules: &Rules) -> Option<Ver
     if card.cordon.is_some() {
         return Some(Verdict::Cordoned);
     }
+    if let Some(reserved) = &card.reserved
+        && !request
+            .owner
+            .is_some_and(|uid| reserved.admitted.contains(&uid))
+    {
+        return Some(Verdict::Reserved);
+    }
     if card.is_taken(rules) {
         return Some(Verdict::Taken);
     }
@@ -107,14 +116,15 @@ pub fn free_needed(request: &Request, card: &Card, rules: &Rules) -> Bytes {
     request.min_free.unwrap_or(rules.min_free.min(share))
 }
 
-/// The largest share that a new request could have on the card now, or zero.
-pub fn largest_share(card: &Card, rules: &Rules) -> Bytes {
+/// The largest share that a new request of `owner`'s could have on the card now, or zero.
+pub fn largest_share(card: &Card, owner: Option<u32>, rules: &Rules) -> Bytes {
     let mut size = card.room(rules);
     if card.gpu.free() < rules.min_free {
         size = size.min(card.gpu.free());
     }
     let request = Request {
         share: Share::Memory(size),
+        owner,
         ..Request::default()
     };
     match judge(&request, card, rules) {
@@ -200,7 +210,7 @@ mod tests {
             judge(&request("fraction=0.5"), &card, &rules),
             Verdict::Uncappable
         );
-        assert_eq!(largest_share(&card, &rules), Bytes::ZERO);
+        assert_eq!(largest_share(&card, None, &rules), Bytes::ZERO);
         assert_eq!(judge(&request("count=1"), &card, &rules), Verdict::Fits);
     }
 
@@ -213,7 +223,7 @@ mod tests {
         ];
         for (change, expected) in cases {
             assert_eq!(
-                largest_share(&changed(change), &Rules::default()),
+                largest_share(&changed(change), None, &Rules::default()),
                 Bytes::mib(expected)
             );
         }

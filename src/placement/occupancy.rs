@@ -51,6 +51,8 @@ pub struct Occupancy {
     pub gpu_count: usize,
     /// A GPU that a trusted lease holds, and that the driver no longer lists.
     pub vanished: Option<GpuUuid>,
+    /// The user whom `largest_share` and `whole_gpus` answer for.
+    applicant: Option<u32>,
     /// How many GPUs' worth each user holds, by user ID.
     worth_by_user: BTreeMap<u32, f64>,
     /// How much more each user's waiters that are ahead of the applicant will need.
@@ -61,6 +63,9 @@ impl Occupancy {
     /// What is left for an applicant once the waiters ahead of it have had their turn.
     pub fn new(state: &HostState, standing: &Standing) -> Self {
         let mut occupancy = Self::before_queue(state, standing.replaced());
+        if let Standing::Direct { uid } = standing {
+            occupancy.applicant = Some(*uid);
+        }
         queue::serve_those_ahead(state, standing, &mut occupancy);
         occupancy
     }
@@ -130,13 +135,16 @@ impl Occupancy {
         let shares = self
             .cards
             .iter()
-            .map(|card| judge::largest_share(card, &self.rules));
+            .map(|card| judge::largest_share(card, self.applicant, &self.rules));
         shares.max().unwrap_or_default()
     }
 
     /// The most whole GPUs that `decide` would grant now.
     pub fn whole_gpus(&self) -> usize {
-        let whole = Request::default();
+        let whole = Request {
+            owner: self.applicant,
+            ..Request::default()
+        };
         self.cards
             .iter()
             .filter(|card| judge(&whole, card, &self.rules) == Verdict::Fits)

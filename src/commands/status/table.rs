@@ -1,6 +1,7 @@
 //! The status as people read it, in 80 columns.
 
 use crate::commands::output::{BLUE, BOLD, GREEN, RED, WIDTH, YELLOW, cell, paint, wrapped};
+use crate::host::calendar;
 use crate::ledger::status::{
     GpuState, GpuStatus, LeaseStatus, Outsider, RestingStatus, ShareStatus, Status, UserStatus,
     WaiterStatus, describe_vanished,
@@ -164,6 +165,11 @@ fn gpu_notes(gpu: &GpuStatus) -> Vec<String> {
             Some(reason) => format!("cordoned: {reason}"),
         };
         lines.extend(note(RED, GPU_NOTE, &text));
+    }
+    if let Some(reserved) = &gpu.reserved {
+        let until = calendar::date_and_time(reserved.until);
+        let text = format!("reserved for {} until {until}", reserved.holder);
+        lines.extend(note(YELLOW, GPU_NOTE, &text));
     }
     if gpu.exclusive {
         let text = "exclusive mode: one lease at a time; nvidia-smi -c DEFAULT lets it be shared";

@@ -1,8 +1,8 @@
 //! Builds the status from the host's state, and puts names to its users and processes.
 
 use super::{
-    GpuState, GpuStatus, LeaseStatus, Outsider, RestingStatus, ShareStatus, Status, UserStatus,
-    WaiterStatus,
+    GpuState, GpuStatus, LeaseStatus, Outsider, ReservedStatus, RestingStatus, ShareStatus, Status,
+    UserStatus, WaiterStatus,
 };
 use crate::error::Result;
 use crate::host::config::Config;
@@ -121,6 +121,10 @@ impl GpuStatus {
             state,
             reason,
             remedy: gpu.fault.as_ref().map(|fault| fault.remedy.clone()),
+            reserved: card.reserved.as_ref().map(|reserved| ReservedStatus {
+                holder: reserved.holder.to_string(),
+                until: reserved.until,
+            }),
             exclusive: gpu.exclusive,
             capacity_bytes: gpu.capacity,
             promised_bytes: card.promised(),

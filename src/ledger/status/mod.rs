@@ -47,6 +47,8 @@ pub struct GpuStatus {
     pub state: GpuState,
     pub reason: Option<String>,
     pub remedy: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reserved: Option<ReservedStatus>,
     pub exclusive: bool,
     pub capacity_bytes: Bytes,
     pub promised_bytes: Bytes,
@@ -55,6 +57,14 @@ pub struct GpuStatus {
     pub room_bytes: Bytes,
     pub utilization_percent: Option<u32>,
     pub outsiders: Vec<Outsider>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ReservedStatus {
+    /// A user, or `@` and a group.
+    pub holder: String,
+    /// In Unix seconds.
+    pub until: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -45,6 +45,8 @@ pub struct Request {
     /// The lease that `tfgpu run` took for this container.
     pub handover: Option<LeaseId>,
     pub assigned: Option<Assignment>,
+    /// The ID of the user whom it turns out to count against, which reserved GPUs depend on.
+    pub owner: Option<u32>,
     pub typed: Settings,
     pub spelling: Spelling,
 }
@@ -67,6 +69,7 @@ impl Default for Request {
             user: None,
             handover: None,
             assigned: None,
+            owner: None,
             typed: Settings::default(),
             spelling: Spelling::Annotations,
         }
@@ -168,6 +171,13 @@ impl Request {
             return default.is_none_or(|default| default == name);
         }
         self.containers.iter().any(|listed| listed == name)
+    }
+
+    pub fn on_behalf_of(&self, uid: u32) -> Self {
+        Self {
+            owner: Some(uid),
+            ..self.clone()
+        }
     }
 
     /// This request, on GPUs that were chosen for it earlier.

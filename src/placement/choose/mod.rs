@@ -23,6 +23,10 @@ pub fn choose(
     if fitting.len() < request.count {
         return None;
     }
+    // Whoever has GPUs reserved leaves the rest to those who have none.
+    prefer(&mut fitting, request.count, |at| {
+        cards[at].reserved.is_some()
+    });
     if !request.is_whole() {
         // A share goes where it can be enforced, and the driver's limit is the stronger.
         prefer(&mut fitting, request.count, |at| cards[at].gpu.cappable);

@@ -82,7 +82,10 @@ fn oldest_first<'a>(state: &'a HostState, drained: &[Card]) -> Vec<Waiter<'a>> {
         if entry.lease.state != State::Waiting {
             continue;
         }
-        let request = Request::from_record(&entry.lease.request);
+        let request = Request {
+            owner: Some(entry.lease.uid),
+            ..Request::from_record(&entry.lease.request)
+        };
         let chosen = choose(&request, drained, &[], &state.rules);
         waiters.push(Waiter {
             position,

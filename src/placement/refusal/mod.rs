@@ -191,6 +191,9 @@ impl Refusal<'_> {
         if fitting + self.cards_with(Verdict::Awaited).count() >= count {
             return "earlier requests are waiting in the queue".into();
         }
+        if self.cards_with(Verdict::Reserved).count() > suitable - count {
+            return "the GPUs that it needs are reserved".into();
+        }
         if fitting > 0 {
             return format!("only {} can take it", counted(fitting, "GPU"));
         }
@@ -208,7 +211,7 @@ impl Refusal<'_> {
         let min_free = self.request.min_free.unwrap_or_default();
         let mut offers = Vec::new();
         for card in self.suitable_cards() {
-            let size = judge::largest_share(card, &self.occupancy.rules);
+            let size = judge::largest_share(card, self.request.owner, &self.occupancy.rules);
             if size > Bytes::ZERO && card.gpu.free() >= min_free {
                 let gpu_index = card.gpu.index;
                 offers.push(Offer { size, gpu_index });

@@ -144,3 +144,67 @@ fn a_pod_needs_no_owner_and_cannot_name_one() {
     }
     assert_eq!(owners(&host), ["root", "root"]);
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_reserved_gpu_goes_only_to_its_group_and_the_queue_does_not_hold_it() {
+    isolated(|| {
+        let host = Host::installed(2);
+        host.open_ledger_to_all();
+        join_group("ann", "vision");
+        tfgpu_as("bob", "run --detach --devices 1 --fraction 0.1 sleep 600").ok();
+        let denied = tfgpu_as("bob", "reserve 1 --for bob --until 1d").run();
+        assert_has(&denied.exits(exit::HOST_FAULT), "run this as root");
+        let said = host
+            .tfgpu("reserve 1 --for @vision --until 2099-01-15")
+            .ok();
+        assert_has(&said, "(bob/sleep) runs on");
+
+        let refusal = tfgpu_as("bob", "run --devices 1 --fraction 0.1 true").run();
+        let terms = "for @vision until 2099-01-16 00:00";
+        assert_has(&refusal.exits(exit::NO_ROOM), &format!("reserved  {terms}"));
+        assert_has(&host.tfgpu("status").ok(), &format!("reserved {terms}"));
+
+        // Ann's shares go to her group's GPU first, although the other has more room.
+        let gpu_of_ann = || tfgpu_as("ann", "run --fraction 0.1 printenv TFGPU_GPUS").ok();
+        assert_eq!(gpu_of_ann().trim(), host.uuid(1));
+        tfgpu_as("bob", "run --detach sleep 600").ok();
+        tfgpu_as("eve", "run --detach --wait 5m --fraction 0.5 sleep 600").ok();
+        assert_eq!(gpu_of_ann().trim(), host.uuid(1));
+        let offer =
+            |user| json(&tfgpu_as(user, "status --json").ok())["largest_share_bytes"].clone();
+        assert_eq!(offer("bob"), 0);
+        assert_ne!(offer("ann"), 0);
+        host.grant("fraction=0.1;user=ann");
+
+        host.tfgpu("unreserve --all").ok();
+        until("Eve's job starts", || host.waiters().is_empty());
+    });
+}
+
+#[test]
+fn a_reservation_ends_by_itself() {
+    let host = Host::new(1);
+    host.tfgpu("reserve --all --for nobody --until 1h").ok();
+    host.ask("count=1").exits(exit::NO_ROOM);
+    assert_eq!(host.status()["gpus"][0]["reserved"]["holder"], "nobody");
+    let said = host.tfgpu("reserve 0 --for nobody --until 1s").ok();
+    assert_has(&said, "no longer reserved for nobody");
+    host.tfgpu("run --wait 5m true").ok();
+}
+
+#[test]
+fn a_mistake_reserves_nothing() {
+    let host = Host::new(1);
+    for (words, expected) in [
+        ("0 --for nobodie --until 1h", "has no nobodie"),
+        ("0 --for @staf --until 1h", "has no @staf"),
+        ("0 --for nobody --until 2020-01-01", "has passed"),
+        ("0 --for nobody --until friday", "write it like 3d"),
+        ("0 7 --for nobody --until 1h", "names no GPU here"),
+    ] {
+        let outcome = host.tfgpu("reserve").words(words).run();
+        assert_has(&outcome.exits(exit::INVALID), expected);
+    }
+    host.grant("count=1");
+}

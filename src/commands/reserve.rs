@@ -1,0 +1,77 @@
+//! `tfgpu reserve` and `tfgpu unreserve`.
+
+use super::cordon::GpuSelection;
+use super::output::{self, Exit};
+use crate::allocate::lookup;
+use crate::error::{Error, Result};
+use crate::host::config::Config;
+use crate::host::{calendar, users};
+use crate::ledger::{Ledger, reserved};
+use crate::model::gpu::GpuUuid;
+use crate::model::snapshot::Snapshot;
+use crate::model::who::Who;
+use crate::text::excerpt;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    which: GpuSelection,
+    /// The user, or the Unix group, that may take them
+    #[arg(long = "for", value_name = "USER|@GROUP", value_parser = Who::parse)]
+    holder: Who,
+    /// When they are everyone's again: 3d, the end of 2027-01-15, or '2027-01-15 18:00'
+    #[arg(long, value_name = "TIME", value_parser = calendar::until)]
+    until: u64,
+}
+
+pub fn reserve(args: &Args, config: &Config) -> Result<Exit> {
+    if !users::exists(&args.holder) {
+        return Err(Error::request(format!("this host has no {}", args.holder))
+            .with_remedy("give a user's name, or @ and a group's"));
+    }
+    let earlier = reserved::read(&config.data_dir);
+    let snapshot = Ledger::at(&config.state_dir).snapshot()?;
+    let terms = reserved::describe(&args.holder, args.until);
+    let mut said = String::new();
+    for uuid in args.which.uuids(config)?.into_iter().map(GpuUuid) {
+        reserved::add(&config.data_dir, &uuid.0, &args.holder, args.until)?;
+        said += &format!("reserved {uuid} {terms}\n");
+        if let Some(earlier) = earlier.get(&uuid) {
+            said += &format!("  it is no longer reserved {}\n", earlier.description);
+        }
+        said += &others_leases(&uuid, &args.holder, &snapshot);
+    }
+    output::print(said)?;
+    Ok(Exit::Success)
+}
+
+fn others_leases(uuid: &GpuUuid, holder: &Who, snapshot: &Snapshot) -> String {
+    let mut lines = String::new();
+    for entry in &snapshot.living {
+        if entry.lease.share_of(uuid).is_some() && !users::includes(holder, entry.lease.uid) {
+            let lease = lookup::describe(entry);
+            lines += &format!("  {lease} runs on until it ends, or tfgpu stop ends it\n");
+        }
+    }
+    lines
+}
+
+pub fn unreserve(which: &GpuSelection, config: &Config) -> Result<Exit> {
+    let current = reserved::read(&config.data_dir);
+    let uuids = if which.all {
+        current.keys().cloned().collect()
+    } else {
+        Vec::from_iter(which.uuids(config)?.into_iter().map(GpuUuid))
+    };
+    let mut said = String::new();
+    for uuid in uuids {
+        reserved::remove(&config.data_dir, &uuid.0)?;
+        let name = excerpt(&uuid.0);
+        said += &match current.get(&uuid) {
+            Some(was) => format!("{name} is no longer reserved {}\n", was.description),
+            None => format!("{name} was not reserved\n"),
+        };
+    }
+    output::print(said)?;
+    Ok(Exit::Success)
+}
