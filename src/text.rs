@@ -1,5 +1,7 @@
 //! Keeps other people's text as text, and formats small things for messages.
 
+use std::time::Duration;
+
 /// Escapes whatever could move a cursor, start a line or reorder one.
 pub fn plain(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
@@ -81,6 +83,22 @@ pub fn age(seconds: u64) -> String {
     }
 }
 
+/// A duration in its two largest units, such as `2h 5m`. It reads back as a duration.
+pub fn span(time: Duration) -> String {
+    let seconds = time.as_secs();
+    // What `age` leaves out, in whole units of the next size.
+    let rest = match seconds {
+        0..60 => 0,
+        60..3600 => seconds % 60,
+        3600..172_800 => seconds % 3600 / 60 * 60,
+        _ => seconds % 86_400 / 3600 * 3600,
+    };
+    if rest == 0 {
+        return age(seconds);
+    }
+    format!("{} {}", age(seconds), age(rest))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -91,6 +109,12 @@ mod tests {
             plain("a\n\u{1b}[2J\u{202e}é\u{9b}"),
             r"a\n\u{1b}[2J\u{202e}é\u{9b}"
         );
+    }
+
+    #[test]
+    fn a_span_has_at_most_two_units() {
+        let spans = [0, 61, 3630, 7500, 180_000].map(|seconds| span(Duration::from_secs(seconds)));
+        assert_eq!(spans, ["0s", "1m 1s", "1h", "2h 5m", "2d 2h"]);
     }
 
     #[test]

@@ -11,15 +11,13 @@ use crate::host::{clock, process};
 use crate::ledger;
 use crate::ledger::reader::Reader;
 use crate::model::gpu::Gpu;
-use crate::model::lease::{self, GpuShare, Lease, LeaseId, State};
+use crate::model::lease::{self, GpuShare, Lease, LeaseId, MAX_NAME, State};
 use crate::model::request::{Fallback, Key, Request, visible};
 use crate::model::snapshot::Snapshot;
 use crate::placement::{Admission, Capping, Patience, Placement, Reach, Standing};
 use crate::text::{clip, excerpt, join, shell_quote};
 use crate::workload::oci::{GpuContainer, Spec};
 
-/// The longest name in a record, in characters. It keeps the record far below the size limit.
-pub const MAX_NAME: usize = 256;
 const MAX_POD_UID: usize = 64;
 
 #[derive(Clone)]
@@ -149,6 +147,7 @@ impl<'a> Applicant<'a> {
             chosen_earlier = Some(earlier.uuids());
             applicant.draft.id = earlier.id.clone();
             applicant.draft.since = earlier.since;
+            applicant.draft.granted = Some(earlier.grant_time(clock::now()));
             applicant.inherit_from(&earlier);
             applicant.standing = Standing::HandedOver(earlier);
         } else if let Some(uid) = owner::of_container(container)? {
@@ -261,6 +260,7 @@ impl<'a> Applicant<'a> {
             confined,
             expires,
             created: clock::unix_seconds(),
+            granted: self.draft.granted.or(Some(clock::uptime_micros())),
             ..self.draft.clone()
         }
     }

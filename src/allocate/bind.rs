@@ -1,6 +1,5 @@
 //! The rest of a container's lease: it is bound to the container's process, and later released.
 
-use super::applicant::MAX_NAME;
 use super::start_deadline;
 use crate::engines::containers;
 use crate::error::{Error, Result};
@@ -10,7 +9,7 @@ use crate::host::logging::OrLog;
 use crate::host::notes::{Notes, Topic};
 use crate::host::process;
 use crate::ledger::Ledger;
-use crate::model::lease::{Lease, LeaseId, LimitKind, ProcessId, State};
+use crate::model::lease::{Lease, LeaseId, LimitKind, MAX_NAME, ProcessId, State};
 use crate::text::clip;
 use log::debug;
 use oci_spec::runtime::State as ContainerState;
@@ -129,7 +128,7 @@ fn note_failure(config: &Config, failure: &CapFailure) {
 
 /// Ends the lease of a container that has stopped. `container` is its ID, if the runtime gave one.
 pub fn release(config: &Config, id: &LeaseId, container: Option<&str>) -> Result<()> {
-    let ledger = Ledger::at(&config.state_dir);
+    let ledger = Ledger::of(config);
     let lease = match ledger.entry(id) {
         Some(entry) if entry.own => entry.lease,
         // A runtime may call this twice, and the second call must leave a resting lease alone.

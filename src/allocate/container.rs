@@ -1,6 +1,5 @@
 //! From a spec that asks for a GPU to a spec that has one.
 
-use super::applicant::MAX_NAME;
 use super::outcome::{self, Refused};
 use super::{Allocator, Applicant, Reservation, Started, owner};
 use crate::engines::containers::{self, DockerFolder, DockerSettings};
@@ -9,7 +8,6 @@ use crate::host::config::Config;
 use crate::host::users::Identity;
 use crate::ledger::reader::Reader;
 use crate::model::lease::{Lease, Restart, State};
-use crate::text::clip;
 use crate::workload::oci::{self, GpuContainer, Spec};
 use log::debug;
 use serde_json::Value;
@@ -49,14 +47,15 @@ pub fn serve(
 }
 
 /// `container` is `None` if its request could not be read.
-fn refused(input: &[u8], container: Option<&GpuContainer>, origin: &Origin) -> Refused {
+fn refused<'a>(input: &[u8], container: Option<&'a GpuContainer>, origin: &Origin) -> Refused<'a> {
     let owner = container.and_then(|container| owner::of_container(container).ok()?);
     let name = oci::pod_path(input)
         .or_else(|| Some(engines_name(&Spec::parse(input).ok()?, origin)))
         .or_else(|| origin.container.clone());
     Refused {
         uid: owner.unwrap_or(Identity::current().uid()),
-        name: clip(&name.unwrap_or_default(), MAX_NAME),
+        request: container.map(|container| &container.request),
+        ..Refused::new(&name.unwrap_or_default())
     }
 }
 

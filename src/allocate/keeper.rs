@@ -8,8 +8,8 @@ use crate::error::Result;
 use crate::host::job_processes::Trail;
 use crate::host::logging::OrLog;
 use crate::host::{background, process};
-use crate::ledger::Ledger;
 use crate::ledger::job_lock::{self, JobLock, Part};
+use crate::ledger::{End, Ledger};
 use crate::model::lease::{Lease, ProcessId};
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
@@ -29,23 +29,25 @@ pub fn start(ledger: &Ledger, job: &Lease) -> Result<()> {
         env::set_current_dir("/").or_log("leave the job's directory");
         while !process::wait_for_end(first, Duration::MAX) {}
         // What an engine's client leaves running is a container, which has taken the lease over.
-        if !job.awaits_handover() {
-            keep_for_later_work(ledger, &lock, &job_lock::trail(job)).or_log("keep a job's lease");
+        if job.awaits_handover() {
+            return;
+        }
+        let kept = keep_for_later_work(&lock, &job_lock::trail(job));
+        if kept.or_log("keep a job's lease").is_some() {
+            ledger.finish(job, End::Seen).or_log("end a job's lease");
         }
     })
 }
 
-fn keep_for_later_work(ledger: &Ledger, lock: &JobLock, trail: &Trail) -> nix::Result<()> {
+/// Returns once the job has no work left. A helper may still have the descriptor.
+fn keep_for_later_work(lock: &JobLock, trail: &Trail) -> nix::Result<()> {
     lock.release(Part::FirstProcess)?;
     loop {
         // Asked before the search, so that work which closes the descriptor meanwhile is still found.
         let was_inherited = lock.is_held(Part::Inherited)?;
         if let Some(oldest) = trail.work().first() {
             follow(*oldest, lock, trail)?;
-        } else if !was_inherited {
-            return Ok(());
-        } else if trail.may_have_left_helper() {
-            ledger.discard_job_lock(&trail.job.id);
+        } else if !was_inherited || trail.may_have_left_helper() {
             return Ok(());
         } else {
             wait_for_hidden_work(lock)?;

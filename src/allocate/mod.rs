@@ -6,6 +6,7 @@ pub mod container;
 pub mod explain;
 mod keeper;
 pub mod lookup;
+pub mod monitor;
 pub mod outcome;
 pub mod owner;
 pub mod promote;
@@ -156,9 +157,7 @@ fn commit(
         Standing::HandedOver(_) => ledger.take_over(lease)?,
         Standing::Restarting(former) => {
             ledger.add(lease)?;
-            ledger
-                .remove(&former.id)
-                .or_log("remove a restarted container's last record");
+            ledger.remove_dead(former);
         }
         Standing::Last | Standing::Direct { .. } | Standing::Joining { .. } => {
             return Ok(ledger.add(lease)?.job_lock);

@@ -4,14 +4,14 @@ use super::lookup::{self, describe};
 use crate::error::{Error, Result};
 use crate::host::config::Config;
 use crate::host::users::{self, Identity};
-use crate::ledger::{Ledger, job_lock};
+use crate::ledger::{End, Ledger, job_lock};
 use crate::model::lease::State;
 use crate::model::snapshot::{Entry, Liveness};
 
 /// `typed` is the record's ID, or the start of that. Without `force`, a running lease is refused.
 /// It returns the record's ID with its user and name.
 pub fn release(config: &Config, typed: &str, force: bool) -> Result<String> {
-    let ledger = Ledger::at(&config.state_dir);
+    let ledger = Ledger::of(config);
     let snapshot = ledger.snapshot()?;
     let records = snapshot.entries().map(|entry| &entry.lease.id);
     let damaged = snapshot.ignored.iter().map(|file| &file.id);
@@ -25,8 +25,10 @@ pub fn release(config: &Config, typed: &str, force: bool) -> Result<String> {
         return Ok(describe(entry));
     }
     check_may_release(entry, force)?;
-    if entry.lease.state != State::Waiting {
-        ledger.end(&id)?;
+    if entry.liveness == Liveness::Dead {
+        ledger.finish(&entry.lease, End::Found)?;
+    } else if entry.lease.state != State::Waiting {
+        ledger.finish(&entry.lease, End::Released)?;
     } else if !ledger.lock(config.lock_timeout)?.dismiss_waiter(&id)? && ledger.has_record(&id) {
         // It has started meanwhile, so it must be judged again.
         return release(config, id.as_str(), force);

@@ -3,10 +3,10 @@
 use super::keeper;
 use crate::error::{Context, Result};
 use crate::host::logging::OrLog;
-use crate::ledger::Ledger;
 use crate::ledger::job_lock::JobLock;
 use crate::ledger::reader::Reader;
-use crate::model::lease::Lease;
+use crate::ledger::{End, Ledger};
+use crate::model::lease::{Lease, State};
 use crate::model::request::Request;
 use crate::placement::{GrantedGpu, Placement};
 use crate::text::join;
@@ -60,8 +60,10 @@ impl Reservation {
 impl Drop for Reservation {
     fn drop(&mut self) {
         if !self.is_kept {
-            let id = &self.lease.id;
-            self.ledger.end(id).or_log(format_args!("end lease {id}"));
+            // Whatever kind of lease it is, its work never began.
+            self.lease.state = State::Pending;
+            let ended = self.ledger.finish(&self.lease, End::Seen);
+            ended.or_log(format_args!("end lease {}", self.lease.id));
         }
     }
 }

@@ -201,6 +201,9 @@ impl ContainerWorkload<'_> {
                 ),
             ]);
         }
+        if let Some(socket) = &config.syslog {
+            flags.push(("--syslog", socket.display().to_string()));
+        }
         if let Some(socket) = config.debug_socket() {
             flags.push(("--debug-syslog", socket.display().to_string()));
         }

@@ -59,6 +59,9 @@ pub struct LeaseArgs {
     /// How long to wait for NVML, for a hard limit
     #[arg(long, value_name = "TIME", value_parser = units::duration, default_value = "30s")]
     nvml_timeout: Duration,
+    /// Tell this syslog socket when the lease ends
+    #[arg(long, value_name = "SOCKET")]
+    syslog: Option<PathBuf>,
     /// Send the debug log to this syslog socket
     #[arg(long, value_name = "SOCKET")]
     debug_syslog: Option<PathBuf>,
@@ -79,6 +82,7 @@ impl LeaseArgs {
             cgroup_root: self.cgroup_root.clone(),
             lock_timeout: self.lock_timeout,
             nvml_timeout: self.nvml_timeout,
+            syslog: self.syslog.clone(),
             ..Config::default()
         }
     }

@@ -10,8 +10,10 @@ mod explain;
 mod flags;
 mod follow;
 mod help;
+mod history;
 mod hook;
 mod install;
+mod monitor;
 mod output;
 mod promote;
 mod release;
@@ -23,6 +25,7 @@ mod status;
 mod stop;
 #[cfg(test)]
 mod tests;
+mod usage;
 
 use crate::error::Result;
 use crate::host::logging;
@@ -63,6 +66,10 @@ enum Command {
     Stop(stop::Args),
     /// Move a waiting job ahead of your others, or as root ahead of all
     Promote(promote::Args),
+    /// List past leases and refusals, or say why one ended and what to ask for next time
+    History(history::Args),
+    /// Add up the GPU-hours that were promised, used and idle
+    Usage(usage::Args),
     /// Say what a request would get now, or why nothing, reserving nothing
     Explain(flags::RequestFlags),
     /// Try a few requests on a throwaway ledger; needs no GPU, root or engine
@@ -77,6 +84,8 @@ enum Command {
     Selftest(selftest::Args),
     #[command(subcommand, name = selftest::probe::COMMAND, hide = true)]
     SelftestProbe(selftest::probe::Probe),
+    /// Keep history, and stop the work that is past its time or the host's rules
+    Monitor(monitor::Args),
     /// Give no new leases on these GPUs; running ones carry on
     Cordon(cordon::Args),
     /// Put cordoned GPUs back into service
@@ -118,6 +127,8 @@ fn run(command: Command, file: &ConfigFile) -> Result<Exit> {
         Command::Wait(args) => follow::wait(&args, &file.salvage()),
         Command::Stop(args) => stop::run(&args, &file.salvage()),
         Command::Promote(args) => promote::run(&args, &file.load()?),
+        Command::History(args) => history::run(&args, &file.load()?),
+        Command::Usage(args) => usage::run(&args, &file.load()?),
         Command::Explain(flags) => explain::run(&flags, &file.load()?),
         Command::Demo => demo::run(file.salvage()),
         Command::Install(args) => install::install(&args, file),
@@ -125,6 +136,7 @@ fn run(command: Command, file: &ConfigFile) -> Result<Exit> {
         Command::Doctor(args) => doctor::run(&args, file),
         Command::Selftest(args) => selftest::run(&args, file),
         Command::SelftestProbe(probe) => probe.run(file),
+        Command::Monitor(args) => monitor::run(&args, file),
         Command::Cordon(args) => cordon::cordon(&args, &file.load()?),
         Command::Uncordon(gpus) => cordon::uncordon(&gpus, &file.load()?),
         Command::Reserve(args) => reserve::reserve(&args, &file.load()?),

@@ -120,6 +120,18 @@ pub fn cell(text: &str, width: usize) -> String {
     text + &padding
 }
 
+/// How many of a bar's cells are at least half filled, when this part of it is.
+pub fn filled_cells(part: f64, cells: usize) -> usize {
+    let exact = part * cells as f64;
+    (1..=cells)
+        .filter(|cell| exact >= *cell as f64 - 0.5)
+        .count()
+}
+
+pub fn or_unknown(value: Option<impl ToString>) -> String {
+    value.map_or("?".into(), |value| value.to_string())
+}
+
 fn columns(text: &str) -> usize {
     text.chars().filter_map(UnicodeWidthChar::width).sum()
 }

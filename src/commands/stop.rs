@@ -33,7 +33,7 @@ pub struct Args {
 
 /// One that cannot be stopped does not keep the others from it, but makes the command fail.
 pub fn run(args: &Args, config: &Config) -> Result<Exit> {
-    let ledger = Ledger::at(&config.state_dir);
+    let ledger = Ledger::of(config);
     let snapshot = ledger.snapshot()?;
     // The lines are printed last, so that a reader such as head cannot cut the work short.
     let mut lines = String::new();

@@ -2,6 +2,7 @@
 
 use super::files;
 use super::logging::OrLog;
+use crate::model::time::{Moment, micros, millis};
 use nix::time::{ClockId, clock_gettime};
 use std::fs;
 use std::sync::LazyLock;
@@ -54,8 +55,11 @@ pub fn uptime_micros_ago(elapsed: Duration) -> u64 {
     micros(uptime().saturating_sub(elapsed))
 }
 
-fn micros(time: Duration) -> u64 {
-    time.as_micros().try_into().unwrap_or(u64::MAX)
+pub fn now() -> Moment {
+    Moment {
+        uptime: uptime_micros(),
+        unix_ms: millis(unix_time()),
+    }
 }
 
 /// A process's start time as the host sees it, from the clock ticks that `/proc` shows here.

@@ -13,6 +13,8 @@ use std::time::Duration;
 pub const PUBLIC_FILE: u32 = 0o644;
 pub const PUBLIC_FOLDER: u32 = 0o755;
 
+const TEMPORARY_PREFIX: &str = ".tfgpu";
+
 /// Fails with `FileTooLarge` as soon as there is more than `limit`.
 pub fn read_limited(source: impl Read, limit: u64) -> io::Result<Vec<u8>> {
     // Most files fit in this, and then take one read.
@@ -110,8 +112,13 @@ pub fn replace(path: &Path, content: &[u8], durability: Durability, mode: u32) -
 /// A file that is removed again unless it is given its final name.
 pub fn temporary_in(folder: &Path) -> io::Result<tempfile::NamedTempFile> {
     tempfile::Builder::new()
-        .prefix(".tfgpu")
+        .prefix(TEMPORARY_PREFIX)
         .tempfile_in(folder)
+}
+
+pub fn is_temporary(file: &fs::DirEntry) -> bool {
+    let name = file.file_name();
+    name.to_string_lossy().starts_with(TEMPORARY_PREFIX)
 }
 
 /// Runs `work` with no umask, so that files get exactly the modes that it asks for.
@@ -120,6 +127,11 @@ pub fn unmasked<T>(work: impl FnOnce() -> T) -> T {
     let result = work();
     umask(before);
     result
+}
+
+/// Makes one directory, which must not exist yet, with exactly this mode.
+pub fn make_folder(path: &Path, mode: u32) -> io::Result<()> {
+    unmasked(|| DirBuilder::new().mode(mode).create(path))
 }
 
 /// Makes `path` and its parents, so that anyone may enter them.

@@ -256,6 +256,12 @@ pub fn mounted_at(pid: u32, point: &str) -> Option<PathBuf> {
     Some(mount.root.into())
 }
 
+/// It is false if this user may not inspect both.
+pub fn in_other_user_namespaces(first: u32, second: u32) -> bool {
+    let namespaces = [first, second].map(|pid| std::fs::read_link(format!("/proc/{pid}/ns/user")));
+    matches!(namespaces, [Ok(first), Ok(second)] if first != second)
+}
+
 pub fn command(pid: u32) -> Option<String> {
     Some(stat(pid)?.command)
 }

@@ -100,11 +100,6 @@ impl Ledger {
         reopen().map_err(|error| self.failure("write", &error))
     }
 
-    /// Ends a job although something still has its lock's descriptor.
-    pub fn discard_job_lock(&self, id: &LeaseId) {
-        self.remove_file(id, FileKind::Lock);
-    }
-
     /// Opens anyone's file, to test its locks.
     pub(super) fn inspect_job_lock(&self, id: &LeaseId) -> nix::Result<JobLock> {
         let file = open(&self.path(id, FileKind::Lock), UNTRUSTED, Mode::empty())?;

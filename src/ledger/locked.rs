@@ -3,16 +3,16 @@
 use super::bell::{Bell, Ring};
 use super::job_lock::JobLock;
 use super::lock::Lock;
-use super::{FileKind, Ledger, random_id};
+use super::{End, FileKind, Ledger, random_id};
 use crate::error::Result;
 use crate::host::files::{self, PUBLIC_FILE, PUBLIC_FOLDER};
 use crate::host::logging::OrLog;
 use crate::model::lease::{self, Lease, LeaseId, State};
 use crate::model::record;
 use crate::model::snapshot::Snapshot;
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::time::Duration;
 
@@ -22,6 +22,8 @@ pub struct Locked<'a> {
     lock: Option<Lock>,
     /// The leases whose other files are to go. That is slow, so it waits until the lock is free.
     ended: Vec<LeaseId>,
+    /// The leases whose end is to be told, which waits too.
+    found_dead: Vec<Lease>,
 }
 
 /// What a job's process keeps open: its lock, and while it waits, its bell.
@@ -37,6 +39,7 @@ impl Ledger {
             ledger: self,
             lock: Some(Lock::take(&self.dir, timeout)?),
             ended: Vec::new(),
+            found_dead: Vec::new(),
         })
     }
 }
@@ -49,9 +52,7 @@ impl Locked<'_> {
         for entry in &scan.snapshot.ended {
             // A record of a newer format is left for its writer.
             if entry.lease.version == lease::VERSION {
-                let id = &entry.lease.id;
-                self.remove(id)
-                    .or_log(format_args!("remove the ended lease {id}"));
+                self.remove_dead(&entry.lease);
             }
         }
         for id in &scan.unfinished {
@@ -142,16 +143,27 @@ impl Locked<'_> {
         outcome.map_err(|error| self.ledger.failure("write", &error))
     }
 
-    pub fn remove(&mut self, id: &LeaseId) -> Result<()> {
-        self.ledger.remove_record(id)?;
+    pub fn remove_dead(&mut self, lease: &Lease) {
+        let id = &lease.id;
+        let removed = self.remove(id);
+        if removed.or_log(format_args!("remove the ended lease {id}")) == Some(true) {
+            self.found_dead.push(lease.clone());
+        }
+    }
+
+    fn remove(&mut self, id: &LeaseId) -> Result<bool> {
+        let had_record = self.ledger.remove_record(id)?;
         self.ended.push(id.clone());
-        Ok(())
+        Ok(had_record)
     }
 }
 
 impl Drop for Locked<'_> {
     fn drop(&mut self) {
         self.lock = None;
+        for lease in &self.found_dead {
+            self.ledger.tell_of_end(lease, End::Found);
+        }
         for id in &self.ended {
             self.ledger.remove_companions(id);
         }
@@ -159,7 +171,7 @@ impl Drop for Locked<'_> {
 }
 
 fn make_folder(path: &Path) -> io::Result<()> {
-    files::unmasked(|| DirBuilder::new().mode(PUBLIC_FOLDER).create(path))
+    files::make_folder(path, PUBLIC_FOLDER)
 }
 
 fn write_new(path: &Path, lease: &Lease) -> io::Result<()> {

@@ -5,11 +5,15 @@
 pub mod bell;
 pub mod cordons;
 pub mod detached;
+mod ending;
 mod folder;
+pub mod history;
 pub mod job_lock;
+pub mod journal;
 pub mod liveness;
 mod lock;
 mod locked;
+pub mod monitor_dir;
 pub mod reader;
 pub mod reserved;
 mod resting;
@@ -17,19 +21,21 @@ mod scan;
 pub mod status;
 #[cfg(test)]
 mod tests;
-mod usage;
+pub mod usage;
 
+pub use ending::End;
 pub use locked::{Handles, Locked};
 
 use crate::error::{Context, Error, Result};
+use crate::host::config::Config;
 use crate::host::files;
 use crate::host::logging::OrLog;
 use crate::host::users::Identity;
 use crate::model::lease::LeaseId;
 use nix::fcntl::OFlag;
-use std::fs::{self, DirBuilder};
+use std::fs;
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -104,14 +110,24 @@ impl FileKind {
 pub struct Ledger {
     dir: PathBuf,
     me: &'static Identity,
+    /// The socket that is told when a lease ends.
+    syslog: Option<PathBuf>,
 }
 
 impl Ledger {
-    /// For reading, and for ending leases. A missing directory is an empty ledger.
+    pub fn of(config: &Config) -> Self {
+        Self {
+            syslog: config.syslog.clone(),
+            ..Self::at(&config.state_dir)
+        }
+    }
+
+    /// For reading. A missing directory is an empty ledger.
     pub fn at(dir: &Path) -> Self {
         Self {
             dir: dir.to_owned(),
             me: Identity::current(),
+            syslog: None,
         }
     }
 
@@ -131,7 +147,7 @@ impl Ledger {
         if let Some(parent) = self.dir.parent() {
             files::make_folders(parent)?;
         }
-        match files::unmasked(|| DirBuilder::new().mode(STICKY | 0o777).create(&self.dir)) {
+        match files::make_folder(&self.dir, STICKY | 0o777) {
             // Another start has just created it.
             Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
             outcome => outcome,
@@ -167,19 +183,19 @@ impl Ledger {
         self.path(id, FileKind::Folder)
     }
 
-    /// Ends a lease. It takes no lock, so that nothing can keep a container from stopping.
+    /// Removes a record and its files. It takes no lock, so that nothing can keep a container from stopping.
     pub fn end(&self, id: &LeaseId) -> Result<()> {
         self.remove_record(id)?;
         self.remove_companions(id);
         Ok(())
     }
 
-    fn remove_record(&self, id: &LeaseId) -> Result<()> {
+    /// Returns whether there was one that had not been put to rest.
+    fn remove_record(&self, id: &LeaseId) -> Result<bool> {
         // Anyone could have made a file of this name, and that must not keep a lease from ending.
         self.remove_file(id, FileKind::Resting);
         files::remove_if_exists(&self.path(id, FileKind::Record))
-            .map_err(|error| self.failure("write", &error))?;
-        Ok(())
+            .map_err(|error| self.failure("write", &error))
     }
 
     /// Whether the lease still has its record. It says nothing of whether its work is alive.

@@ -2,7 +2,7 @@
 //! agent all read through it, so that they cannot disagree.
 
 use super::{Ledger, Locked, cordons, reserved, usage};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::host::clock;
 use crate::host::config::Config;
 use crate::host::gpus::{GpuSource, Scope};
@@ -28,7 +28,7 @@ impl<'a> Reader<'a> {
     }
 
     pub fn with_gpus(config: &'a Config, gpus: GpuSource) -> Self {
-        let ledger = Ledger::at(&config.state_dir);
+        let ledger = Ledger::of(config);
         Self {
             config,
             ledger,
@@ -78,6 +78,14 @@ pub fn promoted(config: &Config, snapshot: &Snapshot) -> Vec<LeaseId> {
     let mut ids: Vec<LeaseId> = noted.unwrap_or_default();
     ids.retain(|id| snapshot.is_waiting(id));
     ids
+}
+
+/// The state even if the GPUs cannot be read. It then has none, and comes with the reason.
+pub fn despite_driver(config: &Config, scope: Scope) -> Result<(HostState, Option<Error>)> {
+    match Reader::new(config).and_then(|reader| reader.read(scope)) {
+        Ok(state) => Ok((state, None)),
+        Err(error) => Ok((with_ledger(config, Inventory::default())?, Some(error))),
+    }
 }
 
 /// Completes a state whose GPUs have been read.

@@ -4,7 +4,7 @@
 //! change time says when. If the container's process is seen to have gone first, whoever sees that
 //! notes the time in a file of its own, because only its owner may touch the record.
 
-use super::{FileKind, Ledger, liveness};
+use super::{End, FileKind, Ledger, liveness};
 use crate::error::Result;
 use crate::host::clock;
 use crate::host::files::{self, PUBLIC_FILE};
@@ -23,7 +23,7 @@ impl Ledger {
     pub fn end_stopped(&self, lease: &Lease) -> Result<()> {
         let id = &lease.id;
         if !may_restart(lease) {
-            return self.end(id);
+            return self.finish(lease, End::Seen);
         }
         // A listing could miss a file that is being renamed. But nothing may keep a container from
         // stopping, so this goes on without the lock if it must.
@@ -34,8 +34,9 @@ impl Ledger {
         );
         drop(lock);
         if renamed.or_log("keep a stopped container's room").is_none() {
-            return self.end(id);
+            return self.finish(lease, End::Seen);
         }
+        self.tell_of_end(lease, End::Seen);
         self.remove_folder(id);
         Ok(())
     }
@@ -43,7 +44,7 @@ impl Ledger {
     /// Frees the room of a lease whose work has ended, with no grace.
     pub fn give_up(&self, entry: &Entry) -> Result<()> {
         let id = &entry.lease.id;
-        let ended = self.end(id);
+        let ended = self.finish(&entry.lease, End::Found);
         // A user cannot remove the record of their own container under Docker, because it is root's.
         if (ended.is_err() || self.is_resting(id)) && !self.is_waived(&entry.lease) {
             return self

@@ -3,6 +3,7 @@
 use super::fault::Fault;
 use super::units::Bytes;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 use std::fmt;
 
 /// The most GPUs that a host, a request or a lease can have.
@@ -25,6 +26,9 @@ impl fmt::Display for GpuUuid {
     }
 }
 
+/// The time of the latest `WorkSample` that each GPU has given.
+pub type Cursors = BTreeMap<GpuUuid, u64>;
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct GpuProcess {
     pub pid: u32,
@@ -32,6 +36,15 @@ pub struct GpuProcess {
     pub used: Option<Bytes>,
     /// Whether it has a CUDA context. An X server only draws.
     pub computes: bool,
+}
+
+/// The driver's word that a process has used a GPU's engines since it was last asked.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WorkSample {
+    pub pid: u32,
+    pub percent: u32,
+    /// By the driver's own clock.
+    pub time: u64,
 }
 
 /// A GPU with a `fault` has only the fields that were read before the fault.
@@ -58,6 +71,8 @@ pub struct Gpu {
     pub library_ready: bool,
     /// `None` where the driver does not list them.
     pub processes: Option<Vec<GpuProcess>>,
+    /// `None` where the driver cannot say, or was not asked.
+    pub work: Option<Vec<WorkSample>>,
     pub fault: Option<Fault>,
     /// It was not opened, because it is cordoned. Its capacity is then that of another GPU of the
     /// same model, or zero.

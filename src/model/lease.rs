@@ -1,6 +1,7 @@
 //! One record of the ledger. `docs/ledger.md` gives the format.
 
 use super::gpu::GpuUuid;
+use super::time::Moment;
 use super::units::Bytes;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -14,6 +15,9 @@ pub const VERSION: u64 = 1;
 
 /// Names the lease in the env of its processes.
 pub const ID_VARIABLE: &str = "TFGPU_LEASE";
+
+/// The longest name in a record, in characters. It keeps the record far below the size limit.
+pub const MAX_NAME: usize = 256;
 
 /// Sixteen hex digits, so it is safe in a path.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -219,6 +223,9 @@ pub struct Lease {
     /// The ID that a restarted container had at first, and that people may still know it by.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub first_id: Option<LeaseId>,
+    /// When it got its room, in microseconds after boot. A hand-over keeps it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub granted: Option<u64>,
 }
 
 impl Lease {
@@ -279,6 +286,15 @@ impl Lease {
     /// In seconds, when the Unix time is `now`.
     pub fn age(&self, now: u64) -> u64 {
         now.saturating_sub(self.created)
+    }
+
+    /// In microseconds after boot. Release 0.1.0 recorded it only by the wall clock.
+    pub fn grant_time(&self, now: Moment) -> u64 {
+        let age_ms = now
+            .unix_ms
+            .saturating_sub(self.created.saturating_mul(1000));
+        let by_wall_clock = now.uptime.saturating_sub(age_ms.saturating_mul(1000));
+        self.granted.unwrap_or(by_wall_clock.max(self.since))
     }
 
     /// Such as `alice/jupyter`, and safe to print.

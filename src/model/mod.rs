@@ -1,6 +1,7 @@
 //! Plain values that every other layer shares. Nothing here does I/O or reads a clock.
 
 pub mod driver;
+pub mod episode;
 pub mod fault;
 pub mod gpu;
 pub mod lease;
@@ -9,5 +10,7 @@ pub mod request;
 pub mod rules;
 pub mod snapshot;
 pub mod state;
+pub mod time;
 pub mod units;
+pub mod watch;
 pub mod who;

@@ -3,6 +3,7 @@
 //! `Occupancy` sets the leases and the queue against the GPUs, and `decide` answers one request
 //! from that. `Refusal` puts a denial into words.
 
+mod activity;
 mod attribution;
 mod card;
 mod choose;
@@ -13,8 +14,10 @@ mod queue;
 mod quota;
 mod refusal;
 mod resting;
+mod suggestion;
 mod topology;
 
+pub use activity::readings;
 pub use card::{Card, Claim};
 pub use decide::{
     Admission, Capping, Decision, Denial, GrantedGpu, Patience, Placement, Reach, decide,
@@ -22,3 +25,4 @@ pub use decide::{
 pub use occupancy::{Occupancy, Standing};
 pub use queue::{Outlook, Turn, successor, turns};
 pub use refusal::{LeaseName, Names, Refusal};
+pub use suggestion::{Suggestion, suggest};

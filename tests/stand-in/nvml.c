@@ -5,12 +5,14 @@
  */
 #include "scenario.h"
 #include "use.h"
+#include <sys/time.h>
 
 enum { INVALID = 2, UNSUPPORTED = 3, NO_PERMISSION = 4, NOT_FOUND = 6, TOO_SMALL = 7, NOT_LOADED = 9, NO_CGROUP = 17 };
 enum { RECOVERY_FIELD = 230, UNCORRECTED = 1, VOLATILE = 0 };
 
 struct process { unsigned pid; u64 used; unsigned gpu_instance, compute_instance; };
 struct process_v1 { unsigned pid; u64 used; };
+struct sample { unsigned pid; u64 time; unsigned sm, memory, encoder, decoder; };
 struct memory { unsigned version; u64 total, reserved, free, used; };
 struct pci { char legacy[16]; unsigned domain, bus, device, id, subsystem; char text[32]; };
 struct field { unsigned id, scope; long long time, latency; unsigned type, result; u64 value; };
@@ -137,6 +139,23 @@ int nvmlDeviceGetComputeRunningProcesses(struct gpu *gpu, unsigned *count, struc
 int nvmlDeviceGetGraphicsRunningProcesses_v3(struct gpu *gpu, unsigned *count, struct process *out) {
     ENTER(gpu);
     return list_processes(gpu, 1, count, out);
+}
+
+/* Only processes that have worked are listed, and with none the answer is "not found". A call with no
+ * buffer gives the size of the driver's own, however many there are. Times are in Unix microseconds. */
+int nvmlDeviceGetProcessUtilization(struct gpu *gpu, struct sample *out, unsigned *count, u64 last_seen) {
+    enum { BUFFER_SIZE = 100 };
+    ENTER(gpu);
+    struct timeval clock;
+    gettimeofday(&clock, NULL);
+    u64 now = clock.tv_sec * 1000000ull + clock.tv_usec;
+    unsigned room = *count;
+    *count = BUFFER_SIZE;
+    if (!out || room < BUFFER_SIZE) return TOO_SMALL;
+    *count = 0;
+    for (struct worker *worker = workers; worker < workers + worker_count && *count < room; worker++)
+        if (worker->gpu == gpu && now > last_seen) out[(*count)++] = (struct sample){worker->pid, now, .sm = worker->percent};
+    return *count ? OK : NOT_FOUND;
 }
 
 /* The recovery action says nothing of remapped rows, ECC errors or the fabric. */

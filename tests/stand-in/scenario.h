@@ -30,11 +30,13 @@ struct gpu {
 };
 struct quirk { struct gpu *gpu; char call[64]; int is_delay, value; };
 struct user { struct gpu *gpu; unsigned pid; u64 used; int draws; };
+struct worker { struct gpu *gpu; unsigned pid, percent; };
 
 static struct gpu gpus[MAX_GPUS];
 static struct quirk quirks[MAX_QUIRKS];
 static struct user users[MAX_PROCESSES];
-static unsigned gpu_count, quirk_count, user_count;
+static struct worker workers[MAX_PROCESSES];
+static unsigned gpu_count, quirk_count, user_count, worker_count;
 /* "memacct" is the cap's back end: misc, dmem or off. "defect" is a way in which CUDA is broken. */
 static char driver[80], folder[1024], dev[1024], memacct[16], defect[64];
 static int call_log = -1;
@@ -62,6 +64,10 @@ static inline void read_line(char *key, char *value) {
     } else if (gpu && (!strcmp(key, "process") || !strcmp(key, "graphics")) && user_count < MAX_PROCESSES) {
         unsigned pid = strtoul(value, &value, 10);
         users[user_count++] = (struct user){gpu, pid, strtoull(value, NULL, 10), key[0] == 'g'};
+    } else if (gpu && !strcmp(key, "work") && worker_count < MAX_PROCESSES) {
+        unsigned pid = strtoul(value, &value, 10), percent = strtoul(value, NULL, 10);
+        workers[worker_count++] = (struct worker){gpu, pid, percent};
+        gpu->utilization = gpu->utilization + percent < 100 ? gpu->utilization + percent : 100;
     } else if (gpu) {
         TEXT("uuid", gpu->uuid); TEXT("name", gpu->name);
         NUMBER(minor); NUMBER(bus); NUMBER(total); NUMBER(reserved); NUMBER(used); NUMBER(utilization);
@@ -73,7 +79,7 @@ static inline void read_line(char *key, char *value) {
 
 static inline void read_scenario(FILE *scenario) {
     char line[1024];
-    gpu_count = quirk_count = user_count = 0;
+    gpu_count = quirk_count = user_count = worker_count = 0;
     while (fgets(line, sizeof line, scenario)) {
         line[strcspn(line, "\n")] = 0;
         char *value = strchrnul(line, ' ');

@@ -13,6 +13,7 @@ mod hardware;
 mod harness;
 mod layers;
 mod ledger;
+mod monitor;
 mod start;
 mod upgrade;
 mod workloads;

@@ -182,6 +182,8 @@ pub struct Card {
     pub ownerless: u64,
     /// Each process's PID, and the MiB that it uses.
     pub processes: Vec<(u32, u64)>,
+    /// The PID of each process that is computing, and its utilisation.
+    pub work: Vec<(u32, u32)>,
     /// Whether the kernel module knows its UUID, which some GPUs tell only once they have been opened.
     pub uuid_cached: bool,
     /// Whether it has left the bus, so that neither NVML nor the kernel module lists it.
@@ -200,6 +202,7 @@ impl Card {
             capacity: CAPACITY,
             ownerless: 0,
             processes: Vec::new(),
+            work: Vec::new(),
             uuid_cached: true,
             removed: false,
             quirks: Vec::new(),
@@ -225,6 +228,9 @@ impl Card {
         ];
         for (pid, mib) in &self.processes {
             lines.push(format!("process {pid} {}", mib * MIB));
+        }
+        for (pid, percent) in &self.work {
+            lines.push(format!("work {pid} {percent}"));
         }
         lines.extend(self.quirks.iter().map(Quirk::to_string));
         lines

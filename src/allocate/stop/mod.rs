@@ -100,6 +100,10 @@ impl Stopper<'_> {
         self.ledger
             .give_up(target)
             .or_log("free a stopped lease's room");
+        let was_running = target.liveness != Liveness::Dead && target.lease.state != State::Waiting;
+        if was_running && outcome != Outcome::HadEnded {
+            self.ledger.tell_of_stop(&target.lease);
+        }
         Ok(outcome)
     }
 }

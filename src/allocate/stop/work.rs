@@ -6,7 +6,7 @@ use crate::engines::manager::Manager;
 use crate::error::{Context, Error, Result};
 use crate::host::process;
 use crate::host::users::{self, Identity};
-use crate::ledger::{Ledger, job_lock};
+use crate::ledger::{End, Ledger, job_lock};
 use crate::model::lease::{Lease, ProcessId, State};
 use crate::model::snapshot::{Entry, Liveness};
 use crate::text::clip;
@@ -38,7 +38,7 @@ pub fn end(entry: &Entry, ledger: &Ledger, grace: Duration) -> Result<Outcome> {
     }
     // Without its lease, the container fails to be created.
     if lease.state == State::Pending {
-        return ledger.end(&lease.id).map(|()| Outcome::Stopped);
+        return ledger.finish(lease, End::Seen).map(|()| Outcome::Stopped);
     }
     match Manager::of(lease) {
         Manager::Engine(program) => {

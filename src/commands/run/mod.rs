@@ -136,10 +136,15 @@ struct Job<'a> {
 impl Job<'_> {
     /// It returns only if the command did not start.
     fn start(&self, mut progress: Progress) -> Result<Exit> {
+        let refused = Refused {
+            id: Some(self.id.clone()),
+            request: Some(&self.request),
+            ..Refused::new(&self.args.job_name())
+        };
         let taken = self.take_room(&mut progress);
         progress.wait_is_over();
-        let Started { reservation, edits } = taken
-            .inspect_err(|error| outcome::log_refusal(&self.config, &self.refused(), error))?;
+        let Started { reservation, edits } =
+            taken.inspect_err(|error| outcome::log_refusal(&self.config, &refused, error))?;
         outcome::log_grant(&self.config, &reservation);
 
         reservation.leave_to_command()?;
@@ -153,10 +158,6 @@ impl Job<'_> {
             None => programs::exec(&self.args.command, Some(&job_env::edited(&edits.env))),
         };
         Ok(cannot_run(self.args.program(), cause))
-    }
-
-    fn refused(&self) -> Refused {
-        Refused::job(&self.args.job_name())
     }
 
     fn take_room(&self, progress: &mut Progress) -> Result<Started> {

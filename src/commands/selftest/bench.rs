@@ -162,7 +162,7 @@ fn take(allocator: &Allocator, annotations: Annotations) -> Result<TestLease> {
     let outcome = allocator.start(&Applicant::job(config, &request, LEASE_NAME)?);
     match &outcome {
         Ok(started) => log_grant(config, &started.reservation),
-        Err(error) => log_refusal(config, &Refused::job(LEASE_NAME), error),
+        Err(error) => log_refusal(config, &Refused::new(LEASE_NAME), error),
     }
     outcome.map(TestLease)
 }

@@ -1,6 +1,8 @@
 //! The status as people read it, in 80 columns.
 
-use crate::commands::output::{BLUE, BOLD, GREEN, RED, WIDTH, YELLOW, cell, paint, wrapped};
+use crate::commands::output::{
+    BLUE, BOLD, GREEN, RED, WIDTH, YELLOW, cell, filled_cells, or_unknown, paint, wrapped,
+};
 use crate::host::calendar;
 use crate::ledger::status::{
     GpuState, GpuStatus, LeaseStatus, Outsider, RestingStatus, ShareStatus, Status, UserStatus,
@@ -149,12 +151,8 @@ fn bar(gpu: &GpuStatus) -> String {
     )
 }
 
-/// How many of the bar's cells are at least half filled by this much memory.
 fn cells(bytes: Bytes, gpu: &GpuStatus) -> usize {
-    let exact = bytes.over(gpu.capacity_bytes) * BAR_CELLS as f64;
-    (1..=BAR_CELLS)
-        .filter(|cell| exact >= *cell as f64 - 0.5)
-        .count()
+    filled_cells(bytes.over(gpu.capacity_bytes), BAR_CELLS)
 }
 
 fn gpu_notes(gpu: &GpuStatus) -> Vec<String> {
@@ -246,10 +244,6 @@ fn lease_line(lease: &LeaseStatus) -> String {
         cell(&indices, 7),
         age(lease.age_seconds),
     )
-}
-
-fn or_unknown(value: Option<impl ToString>) -> String {
-    value.map_or("?".into(), |value| value.to_string())
 }
 
 fn waiter_table(waiters: &[WaiterStatus]) -> Vec<String> {

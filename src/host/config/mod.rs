@@ -12,7 +12,7 @@ use super::{cgroups, files, users};
 use crate::error::{Error, Result};
 use crate::model::request::Policy;
 use crate::model::rules::{ContextReserve, Enforce, QueueRules, Quotas, Rules};
-use crate::model::units::Bytes;
+use crate::model::units::{Bytes, DAY};
 use crate::model::who::Who;
 use crate::text;
 use std::io::ErrorKind;
@@ -26,7 +26,7 @@ const PATH_VARIABLE: &str = "TFGPU_CONFIG";
 const MAX_BYTES: u64 = 1 << 20;
 
 /// In the order of `docs/configuration.md`.
-pub const KEYS: [&str; 23] = [
+pub const KEYS: [&str; 25] = [
     "state_dir",
     "data_dir",
     "driver_root",
@@ -49,6 +49,8 @@ pub const KEYS: [&str; 23] = [
     "queue.priority_after",
     "queue.limit",
     "queue.limit_per_user",
+    "monitor.interval",
+    "history.keep",
     "quota",
 ];
 
@@ -73,6 +75,8 @@ pub struct Config {
     pub syslog: Option<PathBuf>,
     pub log: LogLevel,
     pub queue: QueueRules,
+    pub monitor_interval: Duration,
+    pub history_keep: Duration,
     pub quota: Quotas,
     /// It has no key. The self-test sets it, so that a run that saves nothing leaves `data_dir` alone.
     pub cap_dir: Option<PathBuf>,
@@ -101,6 +105,8 @@ impl Default for Config {
             syslog: Some(DEFAULT_SYSLOG.into()),
             log: LogLevel::Off,
             queue: QueueRules::default(),
+            monitor_interval: Duration::from_secs(10),
+            history_keep: 400 * DAY,
             quota: Quotas::default(),
             cap_dir: None,
         }
@@ -151,6 +157,11 @@ impl Config {
             context_reserve: self.context_reserve,
             require_cap: self.enforce == Enforce::Require,
         }
+    }
+
+    /// If two samples are further apart than this, the monitor was down between them.
+    pub fn longest_gap(&self) -> Duration {
+        2 * self.monitor_interval + Duration::from_secs(2)
     }
 
     /// How many GPUs' worth the user may hold at once. `None` is no limit.

@@ -9,6 +9,7 @@ use crate::model::units::{self, Bytes, Invalid, Parsed, Ratio};
 use crate::text::{self, excerpt};
 use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::time::Duration;
 use toml_edit::{Document, Item, TableLike, Value};
 
 pub struct Mistake {
@@ -106,10 +107,11 @@ fn instead_of(unknown_key: &str) -> String {
     if unknown_key == "queue" {
         return "write queue.order = \"fair\" or \"fifo\"".into();
     }
-    if let Some(key) = unknown_key.strip_prefix("queue.")
+    if let Some((table, key)) = unknown_key.split_once('.')
+        && table != "quota"
         && KEYS.contains(&key)
     {
-        return format!("put {key} above [queue]");
+        return format!("put {key} above [{}]", excerpt(table));
     }
     if unknown_key.split('.').next() == Some("quota") {
         return "[quota] takes default, [quota.users] and [quota.groups] take names, and other keys go above them"
@@ -154,6 +156,8 @@ fn set(config: &mut Config, key: &str, value: &str) -> Result<(), Rejection> {
         "queue.priority_after" => config.queue.priority_after = units::duration(value)?,
         "queue.limit" => config.queue.limit = whole_number(value)?,
         "queue.limit_per_user" => config.queue.limit_per_user = whole_number(value)?,
+        "monitor.interval" => config.monitor_interval = units::duration(value)?,
+        "history.keep" => config.history_keep = retention(value)?,
         _ => return Err(Rejection::UnknownKey),
     }
     Ok(())
@@ -182,6 +186,14 @@ fn set_quota(config: &mut Config, path: &[&str], value: &str) -> Result<(), Reje
 fn whole_number(text: &str) -> Parsed<usize> {
     text.parse()
         .map_err(|_| Invalid::new("is not a whole number", "write it like 0 or 2"))
+}
+
+/// Someone who writes 6M for six months must not lose all of history.
+fn retention(text: &str) -> Parsed<Duration> {
+    match units::long_duration(text)? {
+        keep if keep >= units::DAY => Ok(keep),
+        _ => Err(Invalid::new("is under a day", "write it like 90d or 2y")),
+    }
 }
 
 fn absolute_path(text: &str) -> Parsed<PathBuf> {

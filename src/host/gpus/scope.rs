@@ -1,5 +1,6 @@
 //! How much to ask of the driver. NVML is slow, so each caller asks only for what it needs.
 
+use crate::model::gpu::Cursors;
 use crate::model::request::{Request, Selector};
 
 #[derive(Clone, Copy)]
@@ -13,6 +14,8 @@ pub struct Scope<'a> {
     pub thorough: bool,
     /// Whether `nvidia-modprobe` may be run for a GPU that has no node.
     pub make_nodes: bool,
+    /// If it is given, each process's work since then is read too.
+    pub work_since: Option<&'a Cursors>,
 }
 
 impl<'a> Scope<'a> {
@@ -23,6 +26,7 @@ impl<'a> Scope<'a> {
             links: false,
             thorough: true,
             make_nodes: false,
+            work_since: None,
         }
     }
 
@@ -41,7 +45,16 @@ impl<'a> Scope<'a> {
             devices: &request.devices,
             links: request.count > 1,
             thorough: false,
-            make_nodes: false,
+            ..Self::status()
+        }
+    }
+
+    /// What the monitor reads. It leaves cordoned GPUs closed, so that the admin can reset them.
+    pub fn sample(cursors: &'a Cursors) -> Self {
+        Self {
+            thorough: false,
+            work_since: Some(cursors),
+            ..Self::status()
         }
     }
 

@@ -7,7 +7,7 @@ use crate::host::driver::Driver;
 use crate::host::driver::roster::Listed;
 use crate::host::logging::OrLog;
 use crate::model::fault::Fault;
-use crate::model::gpu::{Gpu, Link, MAX_GPUS};
+use crate::model::gpu::{Cursors, Gpu, Link, MAX_GPUS};
 use crate::model::request::Selector;
 use serde::{Deserialize, Serialize};
 use std::cmp::Ordering;
@@ -28,6 +28,7 @@ pub struct Query<'a> {
     pub devices: &'a [Selector],
     /// Whether to read the links between them.
     pub links: bool,
+    pub work_since: Option<&'a Cursors>,
 }
 
 /// How much of the roster NVML has opened.
@@ -218,6 +219,7 @@ fn answer(query: &Query, send: Sender<Message>) {
     let reader = GpuReader {
         session: &session,
         links: query.links,
+        work_since: query.work_since,
         healthy: Mutex::default(),
         send,
     };
@@ -227,6 +229,7 @@ fn answer(query: &Query, send: Sender<Message>) {
 struct GpuReader<'a> {
     session: &'a Session,
     links: bool,
+    work_since: Option<&'a Cursors>,
     /// The GPUs whose links have been read.
     healthy: Mutex<Vec<u32>>,
     send: Sender<'a, Message>,
@@ -247,7 +250,12 @@ impl GpuReader<'_> {
     }
 
     fn read(&self, index: u32) {
-        let gpu = self.session.gpu(index);
+        let mut gpu = self.session.gpu(index);
+        if let Some(cursors) = self.work_since
+            && gpu.is_healthy()
+        {
+            gpu.work = self.session.work(index, cursors.get(&gpu.uuid).copied());
+        }
         // Each GPU is linked to those that answered before it, so a hung GPU withholds only its own links.
         if self.links && gpu.is_healthy() {
             let mut healthy = self.healthy.lock().unwrap_or_else(PoisonError::into_inner);

@@ -3,7 +3,7 @@
 use super::{faults, health};
 use crate::host::logging::OrLog;
 use crate::model::fault::Fault;
-use crate::model::gpu::{Gpu, GpuProcess, GpuUuid, Link};
+use crate::model::gpu::{Gpu, GpuProcess, GpuUuid, Link, WorkSample};
 use crate::model::units::Bytes;
 use nvml_wrapper::enum_wrappers::device::{
     ComputeMode, P2pCapabilitiesIndex, P2pStatus, TopologyLevel,
@@ -76,6 +76,33 @@ impl Session {
         listed.sort_by_key(|process| process.pid);
         listed.dedup_by_key(|process| process.pid);
         Ok(Some(listed))
+    }
+
+    /// The processes that have worked on the GPU since the sample at `cursor`. With no cursor, the
+    /// driver looks as far back as it can.
+    pub fn work(&self, index: u32, cursor: Option<u64>) -> Option<Vec<WorkSample>> {
+        let doing = "read each process's utilisation";
+        let device = self.nvml.device_by_index(index).or_log(doing)?;
+        let samples = match device.process_utilization_stats(cursor) {
+            // That is the driver's answer when no process has worked.
+            Err(NvmlError::NotFound) => Vec::new(),
+            answer => answer.or_log(doing)?,
+        };
+        let mut work = Vec::new();
+        // Some drivers leave the end of the list as it was given to them.
+        for sample in samples.iter().filter(|sample| sample.timestamp != 0) {
+            let percent = sample.sm_util.max(sample.enc_util).max(sample.dec_util);
+            // Others fill it with rubbish, and then none of it can be believed.
+            if percent > 100 {
+                return None;
+            }
+            work.push(WorkSample {
+                pid: sample.pid,
+                percent,
+                time: sample.timestamp,
+            });
+        }
+        Some(work)
     }
 
     /// The links from the GPU at `index` to each of `others`, where the driver knows them.

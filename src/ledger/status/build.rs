@@ -10,8 +10,8 @@ use crate::host::gpus::Scope;
 use crate::host::users::Identity;
 use crate::host::{clock, process, users};
 use crate::ledger::liveness;
-use crate::ledger::reader::{self, Reader};
-use crate::model::gpu::{GpuProcess, Inventory};
+use crate::ledger::reader;
+use crate::model::gpu::GpuProcess;
 use crate::model::lease::{GpuShare, Lease, State};
 use crate::model::rules::Rules;
 use crate::model::snapshot::{Liveness, Resting};
@@ -23,13 +23,9 @@ use std::collections::{BTreeMap, BTreeSet};
 impl Status {
     /// Lists the leases even if the GPUs cannot be read.
     pub fn read(config: &Config) -> Result<Self> {
-        let error = match Reader::new(config).and_then(|reader| reader.read(Scope::status())) {
-            Ok(state) => return Ok(Self::with_users(&state, config)),
-            Err(error) => error,
-        };
-        let state = reader::with_ledger(config, Inventory::default())?;
+        let (state, error) = reader::despite_driver(config, Scope::status())?;
         Ok(Self {
-            error: Some(error.to_string()),
+            error: error.map(|error| error.to_string()),
             ..Self::with_users(&state, config)
         })
     }

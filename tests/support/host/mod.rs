@@ -1,5 +1,6 @@
 //! A simulated host in a temporary folder: driver, nodes, config and ledger.
 
+mod monitoring;
 mod using;
 
 use super::driver::{VERSION, compile, stand_in};
@@ -245,6 +246,11 @@ impl Host {
     /// Sets who uses a GPU: each process's PID, and its MiB.
     pub fn set_processes(&mut self, index: usize, processes: &[(u32, u64)]) {
         self.change(|scenario| scenario.cards[index].processes = processes.to_vec());
+    }
+
+    /// Sets who computes on a GPU: each process's PID, and its utilisation.
+    pub fn set_work(&mut self, index: usize, work: &[(u32, u32)]) {
+        self.change(|scenario| scenario.cards[index].work = work.to_vec());
     }
 
     /// Gives the host cgroup v2, as a plain tree of files, with the driver on the back end `misc` or `dmem`.

@@ -1,0 +1,101 @@
+//! The monitor. `Monitor::round` is all that it does, from top to bottom.
+//!
+//! It may be killed between any two steps. The watchlist is saved before history is, the journal is
+//! emptied only afterwards, and history takes the same news twice with no effect.
+
+mod recorder;
+
+use crate::error::{Error, Result};
+use crate::host::clock;
+use crate::host::config::Config;
+use crate::host::gpus::Scope;
+use crate::host::logging::OrLog;
+use crate::ledger::monitor_dir::MonitorDir;
+use crate::ledger::{Ledger, reader, usage};
+use crate::model::state::HostState;
+use crate::model::time::millis;
+use crate::model::watch::Watchlist;
+use crate::placement;
+use nix::fcntl::Flock;
+use recorder::Recorder;
+use std::fs::File;
+use std::time::Duration;
+
+/// Someone who holds the ledger's lock must not hold the monitor up.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
+/// How late a round may be before the monitor counts as frozen. A busy disk can keep it waiting.
+const ALLOWED_DELAY: Duration = Duration::from_secs(30);
+
+pub struct Monitor {
+    pub config: Config,
+    folder: MonitorDir,
+    _only_one: Flock<File>,
+    watchlist: Watchlist,
+    recorder: Recorder,
+}
+
+impl Monitor {
+    pub fn start(config: Config) -> Result<Self> {
+        let folder = MonitorDir::of(&config.state_dir);
+        folder.prepare()?;
+        let only_one = folder.lock()?;
+        folder.remove_unfinished();
+        Ok(Self {
+            watchlist: folder.watchlist(),
+            recorder: Recorder::default(),
+            _only_one: only_one,
+            folder,
+            config,
+        })
+    }
+
+    /// Lets others count on this process, until its next round is overdue.
+    pub fn promise_next_round(&self) -> Result<()> {
+        let config = &self.config;
+        self.folder.prepare()?;
+        self.folder
+            .announce(config.longest_gap() + config.nvml_timeout + ALLOWED_DELAY)
+    }
+
+    /// No fault keeps the other steps from being done, so it returns them all.
+    pub fn round(&mut self) -> Vec<Error> {
+        let (state, driver_fault) = match sample(&self.config, &mut self.watchlist) {
+            Ok(sampled) => sampled,
+            Err(error) => return vec![error],
+        };
+        let mut faults = Vec::from_iter(driver_fault);
+        faults.extend(self.folder.save_watchlist(&self.watchlist).err());
+        self.sweep(&state);
+        let recorded =
+            self.recorder
+                .record(&self.config, &mut self.watchlist, &state.inventory.gpus);
+        faults.extend(recorded.err());
+        faults
+    }
+
+    /// On a quiet host, no start may come to remove a record that has ended and to tell of it.
+    fn sweep(&self, state: &HostState) {
+        if state.snapshot.ended.is_empty() {
+            return;
+        }
+        let ledger = Ledger::of(&self.config);
+        let swept = ledger
+            .lock(LOCK_TIMEOUT)
+            .and_then(|mut locked| locked.sweep(state.snapshot.clone()));
+        swept.or_log("sweep the ledger");
+    }
+}
+
+/// Reads the host, and brings the watchlist up to date. It changes no file.
+fn sample(config: &Config, watchlist: &mut Watchlist) -> Result<(HostState, Option<Error>)> {
+    let (state, driver_fault) = reader::despite_driver(config, Scope::sample(&watchlist.cursors))?;
+    for gpu in &state.inventory.gpus {
+        if let Some(latest) = gpu.work.iter().flatten().map(|sample| sample.time).max() {
+            watchlist.cursors.insert(gpu.uuid.clone(), latest);
+        }
+    }
+    watchlist.workers = usage::workers(&state, &watchlist.workers);
+    let readings = placement::readings(&state, &watchlist.workers);
+    watchlist.advance(&readings, clock::now(), millis(config.longest_gap()));
+    Ok((state, driver_fault))
+}

@@ -1,0 +1,150 @@
+//! `tfgpu history`.
+
+mod text;
+
+use super::output::{self, Exit};
+use crate::allocate::lookup;
+use crate::error::Result;
+use crate::host::config::Config;
+use crate::host::{calendar, logging, users};
+use crate::ledger::history::{Filter, History, KnownGpu, Past};
+use crate::ledger::monitor_dir::MonitorDir;
+use crate::model::episode::Ending;
+use crate::model::gpu::GpuUuid;
+use crate::model::lease::LeaseId;
+use crate::model::units::Bytes;
+use crate::placement::{self, Suggestion};
+use serde::Serialize;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// One lease in full, with the share to ask for next time
+    #[arg(value_name = "ID", conflicts_with_all = ["user", "since"])]
+    id: Option<String>,
+    /// Only this user's
+    #[arg(long, value_name = "USER")]
+    user: Option<String>,
+    /// Those that ran in this period: 7d, or since 2027-01-15
+    #[arg(long, value_name = "TIME", value_parser = calendar::since, default_value = "7d")]
+    since: u64,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+/// One lease or refusal. The fields are those of `history --json`.
+#[derive(Serialize)]
+struct Item {
+    id: LeaseId,
+    user: String,
+    uid: u32,
+    name: String,
+    request: String,
+    gpus: Vec<ItemGpu>,
+    queued_seconds: f64,
+    /// In Unix seconds, as `ended` is.
+    started: u64,
+    ended: Option<u64>,
+    seconds: f64,
+    reason: Option<Ending>,
+    detail: Option<String>,
+    peak_bytes: Option<Bytes>,
+    mean_utilization_percent: Option<u64>,
+    busy_seconds: f64,
+    idle_seconds: f64,
+    suggested_bytes: Option<Bytes>,
+    #[serde(skip)]
+    suggestion: Option<Suggestion>,
+}
+
+#[derive(Serialize)]
+struct ItemGpu {
+    uuid: GpuUuid,
+    index: Option<u32>,
+    share_bytes: Bytes,
+    capacity_bytes: Bytes,
+}
+
+pub fn run(args: &Args, config: &Config) -> Result<Exit> {
+    let history = open(config)?;
+    let found = match &args.id {
+        Some(typed) => find(typed, &history)?,
+        None => history.matching(&Filter {
+            since_ms: args.since * 1000,
+            user: args.user.as_deref(),
+            uid: args.user.as_deref().and_then(users::find),
+        })?,
+    };
+    let gpus = Vec::from_iter(history.gpus()?.into_values());
+    let items: Vec<Item> = found
+        .into_iter()
+        .map(|past| Item::of(past, &gpus, config))
+        .collect();
+    if args.json {
+        output::print_json(&items)?;
+    } else if args.id.is_some() {
+        output::print(crate::text::join(items.iter().map(text::in_full), "\n"))?;
+    } else {
+        output::print_painted(&text::table(&items, args.since))?;
+    }
+    Ok(Exit::Success)
+}
+
+/// Opens history, with a warning if it is not being kept up to date.
+pub fn open(config: &Config) -> Result<History> {
+    let history = History::open_to_read(&config.data_dir)?;
+    if !MonitorDir::of(&config.state_dir).has_monitor() {
+        logging::notice("no monitor is running, so the latest leases may be missing");
+    }
+    Ok(history)
+}
+
+/// There are several only if another user has forged a record with the same ID.
+fn find(typed: &str, history: &History) -> Result<Vec<Past>> {
+    let found = history.with_id_starting(&typed.trim().to_ascii_lowercase())?;
+    lookup::find_id(typed, found.iter().map(|past| &past.episode.id)).map_err(|error| {
+        error.with_remedy("tfgpu history lists them, a few seconds after they begin")
+    })?;
+    Ok(found)
+}
+
+impl Item {
+    fn of(past: Past, known: &[KnownGpu], config: &Config) -> Self {
+        let Past { episode, user } = past;
+        let suggestion = placement::suggest(&episode, config.context_reserve);
+        let gpus = episode.gpus.iter().map(|part| ItemGpu {
+            uuid: part.uuid.clone(),
+            index: index_of(&part.uuid, known),
+            share_bytes: part.share,
+            capacity_bytes: part.capacity,
+        });
+        Self {
+            gpus: gpus.collect(),
+            queued_seconds: seconds(episode.queued_ms),
+            started: episode.started_ms / 1000,
+            ended: episode.ending.map(|_| episode.ended_ms() / 1000),
+            seconds: seconds(episode.duration_ms),
+            peak_bytes: episode.measures.peak,
+            mean_utilization_percent: episode.measures.mean_utilization(),
+            busy_seconds: seconds(episode.measures.busy_ms),
+            idle_seconds: seconds(episode.measures.idle_ms),
+            suggested_bytes: suggestion.map(|suggestion| suggestion.share),
+            suggestion,
+            id: episode.id,
+            user,
+            uid: episode.uid,
+            name: episode.name,
+            request: episode.request,
+            reason: episode.ending,
+            detail: episode.detail,
+        }
+    }
+}
+
+fn index_of(uuid: &GpuUuid, known: &[KnownGpu]) -> Option<u32> {
+    known.iter().find(|gpu| gpu.uuid == *uuid)?.index
+}
+
+fn seconds(millis: u64) -> f64 {
+    millis as f64 / 1000.0
+}

@@ -1,0 +1,161 @@
+//! History as people read it, in 80 columns.
+
+use super::Item;
+use crate::commands::output::{BOLD, cell, or_unknown, paint, wrapped_after_label};
+use crate::host::calendar;
+use crate::model::episode::Ending;
+use crate::model::units::Bytes;
+use crate::placement::Suggestion;
+use crate::text::{join, span};
+use std::time::Duration;
+
+/// The column at which the values of one lease start.
+const LABEL_WIDTH: usize = 11;
+
+/// The text is painted, so it is for `output::print_painted`.
+pub fn table(items: &[Item], since: u64) -> String {
+    if items.is_empty() {
+        return format!("No leases since {}.\n", calendar::date_and_time(since));
+    }
+    let heading = format!(
+        "{:8} {:8} {:12} {:11} {:>7} {:>8} {:>4} {}",
+        "LEASE", "USER", "NAME", "STARTED", "TIME", "PEAK", "BUSY", "END"
+    );
+    let mut text = paint(BOLD, &heading) + "\n";
+    for item in items {
+        text += &row(item);
+    }
+    text
+}
+
+fn row(item: &Item) -> String {
+    let started = calendar::date_and_time(item.started);
+    let without_year = started.split_once('-').unwrap_or_default().1;
+    let mut figures = [
+        duration(item.seconds),
+        or_unknown(item.peak_bytes),
+        or_unknown(item.mean_utilization_percent.map(|mean| format!("{mean}%"))),
+    ];
+    if item.reason == Some(Ending::Refused) {
+        figures.fill("-".into());
+    }
+    let [time, peak, busy] = figures;
+    format!(
+        "{:.8} {} {} {without_year} {time:>7} {peak:>8} {busy:>4} {}\n",
+        item.id,
+        cell(&item.user, 8),
+        cell(&item.name, 12),
+        item.reason
+            .map_or("running", Ending::name)
+            .replace('_', " "),
+    )
+}
+
+pub fn in_full(item: &Item) -> String {
+    let mut lines = vec![
+        (
+            "Lease",
+            format!("{} ({}/{})", item.id, item.user, item.name),
+        ),
+        ("Asked for", item.request.clone()),
+        ("Queued", duration(item.queued_seconds)),
+    ];
+    let started = calendar::date_and_time(item.started);
+    if item.reason == Some(Ending::Refused) {
+        lines.push(("Refused", started));
+        lines.push(("Why", why(item)));
+    } else {
+        lines.extend([
+            ("Got", shares(item)),
+            ("Started", started),
+            ("Ended", end(item)),
+            ("Why", why(item)),
+            (
+                "Peak",
+                item.peak_bytes
+                    .map_or("not measured".into(), |peak| peak.to_string()),
+            ),
+            ("Busy", activity(item)),
+            (
+                "Next time",
+                item.suggestion
+                    .map_or("no memory use was seen".into(), advice),
+            ),
+        ]);
+    }
+    lines.retain(|(_, value)| !value.is_empty());
+    let lines = lines.iter().map(|(label, value)| {
+        format!(
+            "{label:LABEL_WIDTH$}{}\n",
+            wrapped_after_label(LABEL_WIDTH, value)
+        )
+    });
+    lines.collect()
+}
+
+fn shares(item: &Item) -> String {
+    if item.gpus.is_empty() {
+        return "no GPU".into();
+    }
+    let shares = item.gpus.iter().map(|gpu| {
+        let name = gpu
+            .index
+            .map_or(gpu.uuid.to_string(), |index| format!("GPU {index}"));
+        format!("{} of {name}", gpu.share_bytes)
+    });
+    join(shares, ", ")
+}
+
+fn end(item: &Item) -> String {
+    let time = duration(item.seconds);
+    match item.ended {
+        Some(ended) => format!("{}, after {time}", calendar::date_and_time(ended)),
+        None => format!("not yet, after {time}"),
+    }
+}
+
+fn why(item: &Item) -> String {
+    let detail = item.detail.as_deref().unwrap_or_default();
+    match item.reason {
+        None => String::new(),
+        Some(Ending::Unknown) => "it left no word, so the end is when it was last seen".into(),
+        Some(Ending::Reboot) => "the host went down".into(),
+        Some(Ending::Finished) => "its work exited or was killed, and not by tfgpu".into(),
+        Some(Ending::NotStarted) => "it had its room, but its work never started".into(),
+        Some(Ending::Released) => format!("it was released {detail}"),
+        Some(Ending::Stopped) => format!("it was stopped {detail}"),
+        Some(Ending::OverShare | Ending::Idle | Ending::TimeLimit) => {
+            format!("the monitor stopped it, because {detail}")
+        }
+        Some(Ending::Refused) => detail.into(),
+    }
+}
+
+fn activity(item: &Item) -> String {
+    match item.mean_utilization_percent {
+        Some(mean) => format!(
+            "{mean}% on average, and idle for {}",
+            duration(item.idle_seconds)
+        ),
+        None => "not measured".into(),
+    }
+}
+
+fn advice(suggestion: Suggestion) -> String {
+    let ask = match suggestion {
+        Suggestion { is_whole: true, .. } => "ask for a whole GPU".into(),
+        Suggestion { share, .. } => ask_for(share),
+    };
+    if suggestion.was_at_limit {
+        return format!("it reached its limit, so if it ran out of memory, {ask}");
+    }
+    ask
+}
+
+fn ask_for(share: Bytes) -> String {
+    format!("ask for --memory {share}, or tfgpu.memory={share}")
+}
+
+fn duration(seconds: f64) -> String {
+    span(Duration::try_from_secs_f64(seconds).unwrap_or_default())
+}

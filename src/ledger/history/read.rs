@@ -1,0 +1,166 @@
+//! Questions to history.
+
+use super::hours::{GpuHours, HOUR_MS};
+use super::{History, failure};
+use crate::error::Result;
+use crate::model::episode::{Ending, Episode, Measures};
+use crate::model::gpu::GpuUuid;
+use crate::model::lease::LeaseId;
+use crate::model::units::Bytes;
+use rusqlite::{Connection, OptionalExtension, Params, Row, params};
+use std::collections::BTreeMap;
+
+/// An episode, with the name that its user had then.
+pub struct Past {
+    pub episode: Episode,
+    pub user: String,
+}
+
+pub struct Filter<'a> {
+    /// In Unix milliseconds. A lease counts if it ran at any time since.
+    pub since_ms: u64,
+    /// A user's name, which need not exist any more, and their ID if it does.
+    pub user: Option<&'a str>,
+    pub uid: Option<u32>,
+}
+
+pub struct KnownGpu {
+    pub uuid: GpuUuid,
+    /// Its index when the monitor last saw it.
+    pub index: Option<u32>,
+}
+
+/// One user's use of one GPU in one hour.
+pub struct HourOfUse {
+    /// In Unix seconds.
+    pub start: u64,
+    pub uid: u32,
+    /// A key of `History::gpus`.
+    pub gpu: u32,
+    pub sum: GpuHours,
+}
+
+impl History {
+    /// Oldest first.
+    pub fn matching(&self, filter: &Filter) -> Result<Vec<Past>> {
+        let condition = "(started_ms + duration_ms >= ?1 OR ending IS NULL)
+                         AND (?2 IS NULL OR user = ?2 OR uid = ?3)";
+        let values = params![filter.since_ms, filter.user, filter.uid];
+        self.checked(select(&self.connection, condition, values))
+    }
+
+    pub fn with_id_starting(&self, start: &str) -> Result<Vec<Past>> {
+        // Every hex digit comes before g.
+        let condition = "id >= ?1 AND id < ?1 || 'g'";
+        self.checked(select(&self.connection, condition, [start]))
+    }
+
+    pub fn gpus(&self) -> Result<BTreeMap<u32, KnownGpu>> {
+        self.checked(gpus(&self.connection))
+    }
+
+    /// Calls `take` for each, earliest first, from the hour in which `since_ms` falls.
+    pub fn each_hour(&self, since_ms: u64, take: impl FnMut(HourOfUse)) -> Result<()> {
+        self.checked(each_hour(&self.connection, since_ms, take))
+    }
+
+    fn checked<T>(&self, outcome: rusqlite::Result<T>) -> Result<T> {
+        outcome.map_err(|error| failure("read", &self.path, &error))
+    }
+}
+
+fn gpus(connection: &Connection) -> rusqlite::Result<BTreeMap<u32, KnownGpu>> {
+    let mut statement = connection.prepare("SELECT gpu, uuid, gpu_index FROM gpus")?;
+    let rows = statement.query_map([], |row| {
+        let gpu = KnownGpu {
+            uuid: GpuUuid(row.get("uuid")?),
+            index: row.get("gpu_index")?,
+        };
+        Ok((row.get("gpu")?, gpu))
+    })?;
+    rows.collect()
+}
+
+fn each_hour(
+    connection: &Connection,
+    since_ms: u64,
+    mut take: impl FnMut(HourOfUse),
+) -> rusqlite::Result<()> {
+    let mut statement = connection.prepare(
+        "SELECT hour * 3600, uid, gpu, promised, used, idle FROM hours WHERE hour >= ? ORDER BY hour",
+    )?;
+    let mut rows = statement.query([since_ms / HOUR_MS])?;
+    while let Some(row) = rows.next()? {
+        let (start, uid, gpu, promised, used, idle) = row.try_into()?;
+        let sum = GpuHours {
+            promised,
+            used,
+            idle,
+        };
+        take(HourOfUse {
+            start,
+            uid,
+            gpu,
+            sum,
+        });
+    }
+    Ok(())
+}
+
+/// What is stored of the lease that `news` is about.
+pub(super) fn one(connection: &Connection, news: &Episode) -> rusqlite::Result<Option<Episode>> {
+    let mut statement =
+        connection.prepare_cached("SELECT * FROM leases WHERE id = ? AND uid = ?")?;
+    let key = params![news.id.as_str(), news.uid];
+    statement.query_row(key, episode).optional()
+}
+
+pub(super) fn running(connection: &Connection) -> rusqlite::Result<Vec<Episode>> {
+    let found = select(connection, "ending IS NULL", [])?;
+    Ok(found.into_iter().map(|past| past.episode).collect())
+}
+
+fn select(
+    connection: &Connection,
+    condition: &'static str,
+    values: impl Params,
+) -> rusqlite::Result<Vec<Past>> {
+    let mut statement =
+        connection.prepare_cached(&format!("SELECT * FROM leases WHERE {condition}"))?;
+    let rows = statement.query_map(values, |row| {
+        Ok(Past {
+            episode: episode(row)?,
+            user: row.get("user")?,
+        })
+    })?;
+    let mut found: Vec<Past> = rows.collect::<rusqlite::Result<_>>()?;
+    found.sort_by_key(|past| past.episode.started_ms);
+    Ok(found)
+}
+
+fn episode(row: &Row) -> rusqlite::Result<Episode> {
+    let id: String = row.get("id")?;
+    let gpus: String = row.get("gpus")?;
+    let peak: Option<u64> = row.get("peak_bytes")?;
+    let ending: Option<String> = row.get("ending")?;
+    Ok(Episode {
+        id: LeaseId::parse(&id).unwrap_or_default(),
+        uid: row.get("uid")?,
+        name: row.get("name")?,
+        request: row.get("request")?,
+        gpus: serde_json::from_str(&gpus).unwrap_or_default(),
+        boot_id: row.get("boot_id")?,
+        queued_ms: row.get("queued_ms")?,
+        started_ms: row.get("started_ms")?,
+        duration_ms: row.get("duration_ms")?,
+        is_upper_bound: false,
+        measures: Measures {
+            busy_ms: row.get("busy_ms")?,
+            idle_ms: row.get("idle_ms")?,
+            percent_ms: row.get("percent_ms")?,
+            peak: peak.map(Bytes),
+        },
+        ending: ending.as_deref().map(Ending::from_name),
+        detail: row.get("detail")?,
+    })
+}

@@ -1,0 +1,141 @@
+//! News of ended leases and of refusals, on its way to history: one file each, until the monitor has
+//! saved it. Any user can add to the journal, but only about themselves.
+
+use super::monitor_dir::MonitorDir;
+use super::{STICKY, UNTRUSTED, random_id};
+use crate::error::{Context, Error, Result};
+use crate::host::logging::OrLog;
+use crate::host::{clock, files};
+use crate::model::episode::{Ending, Episode, Measures};
+use crate::model::lease::LeaseId;
+use crate::model::record::MAX_BYTES;
+use nix::fcntl::open;
+use nix::sys::stat::Mode;
+use serde::{Deserialize, Serialize};
+use std::fs::{self, DirEntry, File};
+use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+const VERSION: u64 = 1;
+/// While no monitor empties the journal, each user can leave this many files. A loop of refusals
+/// must not crowd leases out, so the two are counted apart.
+const MOST_LEASES: usize = 1000;
+const MOST_REFUSALS: usize = 200;
+/// No writer takes this long to finish a file.
+const ABANDONED_AFTER: Duration = Duration::from_secs(60);
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    version: u64,
+    episode: Episode,
+}
+
+pub struct Journal {
+    monitor_dir: MonitorDir,
+    folder: PathBuf,
+}
+
+/// One file of the journal.
+pub struct News {
+    pub episode: Episode,
+    path: PathBuf,
+}
+
+impl News {
+    pub fn discard(&self) {
+        fs::remove_file(&self.path).or_log("remove a file of the journal");
+    }
+}
+
+impl Journal {
+    pub fn of(state_dir: &Path) -> Self {
+        let monitor_dir = MonitorDir::of(state_dir);
+        Self {
+            folder: monitor_dir.path.join("journal"),
+            monitor_dir,
+        }
+    }
+
+    pub(super) fn create(&self) -> io::Result<()> {
+        if self.folder.exists() {
+            return Ok(());
+        }
+        files::make_folder(&self.folder, STICKY | 0o777)
+    }
+
+    /// It does nothing on a host where no monitor has run, and it never fails its caller.
+    pub fn add(&self, episode: &Episode) {
+        if self.monitor_dir.is_genuine() {
+            self.write(episode).or_log("add to the journal");
+        }
+    }
+
+    fn write(&self, episode: &Episode) -> Result<()> {
+        let (kind, most) = match episode.ending {
+            Some(Ending::Refused) => ("refusal", MOST_REFUSALS),
+            _ => ("lease", MOST_LEASES),
+        };
+        let prefix = format!("{}.{kind}.", episode.uid);
+        let mut earlier = files::list(&self.folder);
+        earlier.retain(|file| file.file_name().to_string_lossy().starts_with(&prefix));
+        if earlier.len() >= most {
+            return Err(Error::host("the journal is full"));
+        }
+
+        let stored = Stored {
+            version: VERSION,
+            episode: episode.clone(),
+        };
+        let doing = "write a file";
+        let mut file = files::temporary_in(&self.folder).context(doing)?;
+        file.write_all(&serde_json::to_vec(&stored).context(doing)?)
+            .context(doing)?;
+        file.persist(self.folder.join(format!("{prefix}{}", random_id()?)))
+            .context(doing)?;
+        Ok(())
+    }
+
+    /// Reads up to `most` files, and removes any that is not news.
+    pub fn read(&self, most: usize) -> Vec<News> {
+        let mut found = Vec::new();
+        for file in files::list(&self.folder) {
+            if found.len() >= most {
+                break;
+            }
+            if files::is_temporary(&file) && !is_abandoned(&file) {
+                continue;
+            }
+            let path = file.path();
+            match read_episode(&path).or_log(format_args!("read {}", path.display())) {
+                Some(episode) => found.push(News { episode, path }),
+                None => {
+                    fs::remove_file(&path).or_log("remove a file that is not news");
+                }
+            }
+        }
+        found
+    }
+}
+
+fn is_abandoned(file: &DirEntry) -> bool {
+    file.metadata()
+        .is_ok_and(|found| files::change_time(&found) + ABANDONED_AFTER < clock::unix_time())
+}
+
+fn read_episode(path: &Path) -> io::Result<Episode> {
+    let file = File::from(open(path, UNTRUSTED, Mode::empty())?);
+    let found = file.metadata()?;
+    let Stored { mut episode, .. } =
+        serde_json::from_slice(&files::read_limited(file, MAX_BYTES)?)?;
+    if LeaseId::parse(episode.id.as_str()).is_none() || episode.ending.is_none() {
+        return Err(io::Error::other("it tells of no lease's end"));
+    }
+    // Only root may book hours to someone else, and only the monitor measures.
+    if found.uid() != 0 {
+        episode.uid = found.uid();
+    }
+    episode.measures = Measures::default();
+    Ok(episode.within_reason(clock::now()))
+}

@@ -1,0 +1,190 @@
+//! What the monitor knows about the running leases, from one sample to the next.
+
+use super::episode::{Ending, Episode};
+use super::gpu::Cursors;
+use super::lease::{Lease, LeaseId};
+use super::time::Moment;
+use super::units::Bytes;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+/// While history cannot be saved, only this many ended leases keep their figures.
+const MOST_UNSAVED: usize = 5000;
+
+/// By PID, the leases that each computing process belongs to. An outsider has none, and a process
+/// that cannot be placed at all is left out.
+pub type Workers = BTreeMap<u32, Vec<LeaseId>>;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Activity {
+    /// It has computed since the last sample. The percentage may have been rounded down to 0.
+    Busy(u32),
+    Idle,
+    #[default]
+    Unknown,
+}
+
+/// One lease in one sample.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Reading {
+    pub activity: Activity,
+    /// The most that it uses of any one GPU.
+    pub used: Option<Bytes>,
+    pub overrun: Bytes,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Watched {
+    pub episode: Episode,
+    pub activity: Activity,
+    /// How long every sample has found it idle.
+    pub idle_for_ms: u64,
+    pub overrun: Bytes,
+    /// How many samples in a row have found it over its share.
+    pub samples_over: u32,
+}
+
+impl Watched {
+    /// `longest_gap_ms` is the most time that one sample may speak for.
+    fn observe(&mut self, lease: &Lease, reading: Reading, now: Moment, longest_gap_ms: u64) {
+        let mut episode = Episode::of(lease, now);
+        let mut elapsed_ms = episode.duration_ms.saturating_sub(self.episode.duration_ms);
+        episode.duration_ms = self.episode.duration_ms + elapsed_ms;
+        // It may have done anything while the monitor was down.
+        if elapsed_ms > longest_gap_ms {
+            elapsed_ms = 0;
+            self.idle_for_ms = 0;
+            self.samples_over = 0;
+        }
+
+        episode.measures = self.episode.measures;
+        let measures = &mut episode.measures;
+        measures.peak = measures.peak.max(reading.used);
+        match reading.activity {
+            Activity::Busy(percent) => {
+                measures.busy_ms += elapsed_ms;
+                measures.percent_ms += u64::from(percent) * elapsed_ms;
+                self.idle_for_ms = 0;
+            }
+            Activity::Idle => {
+                measures.idle_ms += elapsed_ms;
+                self.idle_for_ms += elapsed_ms;
+            }
+            Activity::Unknown => self.idle_for_ms = 0,
+        }
+        self.samples_over = match reading.overrun {
+            Bytes::ZERO => 0,
+            _ => self.samples_over.saturating_add(1),
+        };
+        self.overrun = reading.overrun;
+        self.activity = reading.activity;
+        self.episode = episode;
+    }
+
+    /// Its episode, now that it has left the ledger.
+    fn close(self) -> Episode {
+        Episode {
+            ending: Some(Ending::Unknown),
+            ..self.episode
+        }
+    }
+}
+
+/// It is kept in `state_dir`, for `status` and for the next monitor if this one is killed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Watchlist {
+    /// In microseconds after boot.
+    pub sampled: u64,
+    pub leases: BTreeMap<LeaseId, Watched>,
+    /// The leases that have ended, until history has them.
+    pub unsaved: Vec<Episode>,
+    pub cursors: Cursors,
+    /// The driver still reports on a process just after it has ended, when only this can say whose it was.
+    pub workers: Workers,
+}
+
+impl Watchlist {
+    /// `readings` has every lease that is alive.
+    pub fn advance(&mut self, readings: &[(&Lease, Reading)], now: Moment, longest_gap_ms: u64) {
+        let mut earlier = Self {
+            leases: std::mem::take(&mut self.leases),
+            ..Self::default()
+        };
+        for (lease, reading) in readings {
+            let mut watched = Watched::default();
+            if earlier.get(lease).is_some() {
+                watched = earlier.leases.remove(&lease.id).unwrap_or_default();
+            }
+            watched.observe(lease, *reading, now, longest_gap_ms);
+            self.leases.insert(lease.id.clone(), watched);
+        }
+        self.unsaved
+            .extend(earlier.leases.into_values().map(Watched::close));
+        self.unsaved.truncate(MOST_UNSAVED);
+        self.sampled = now.uptime;
+    }
+
+    pub fn get(&self, lease: &Lease) -> Option<&Watched> {
+        let watched = self.leases.get(&lease.id);
+        watched.filter(|watched| watched.episode.uid == lease.uid)
+    }
+
+    pub fn is_running(&self, episode: &Episode) -> bool {
+        let watched = self.leases.get(&episode.id);
+        watched.is_some_and(|watched| watched.episode.uid == episode.uid)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::bound;
+
+    const GAP_MS: u64 = 25_000;
+
+    /// Each sample is a time in seconds after the grant, and what was seen.
+    fn after(samples: &[(u64, Activity)]) -> Watched {
+        let mut lease = bound(1, 0, 1000).lease;
+        lease.granted = Some(0);
+        let mut list = Watchlist::default();
+        for (seconds, activity) in samples {
+            let now = Moment {
+                uptime: seconds * 1_000_000,
+                unix_ms: 1_000_000_000 + seconds * 1000,
+            };
+            let reading = Reading {
+                activity: *activity,
+                ..Reading::default()
+            };
+            list.advance(&[(&lease, reading)], now, GAP_MS);
+        }
+        list.get(&lease).unwrap().clone()
+    }
+
+    #[test]
+    fn only_an_unbroken_run_of_idle_samples_is_idle_time() {
+        use Activity::{Busy, Idle, Unknown};
+        let cases: [(&[(u64, Activity)], u64); 5] = [
+            (&[(10, Idle), (20, Idle), (30, Idle)], 30),
+            (&[(10, Idle), (20, Busy(0)), (30, Idle)], 10),
+            (&[(10, Idle), (20, Unknown), (30, Idle)], 10),
+            (&[(10, Idle), (9000, Idle), (9010, Idle)], 10),
+            (&[(9000, Idle)], 0),
+        ];
+        for (samples, seconds) in cases {
+            assert_eq!(after(samples).idle_for_ms, seconds * 1000, "{samples:?}");
+        }
+    }
+
+    #[test]
+    fn the_mean_leaves_out_the_time_that_was_not_measured() {
+        use Activity::{Busy, Idle, Unknown};
+        let samples = [(10, Busy(90)), (20, Unknown), (40, Idle), (900, Busy(100))];
+        let episode = after(&samples).episode;
+        assert_eq!(episode.measures.mean_utilization(), Some(30));
+        assert_eq!(episode.duration_ms, 900_000);
+    }
+}

@@ -1,0 +1,4 @@
+//! `tfgpu monitor`: history, usage and reclaiming.
+
+mod durability;
+mod history;
