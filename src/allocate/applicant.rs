@@ -1,8 +1,8 @@
 //! Whoever asks for room, and the records that are written for them.
 
 use super::container::Particulars;
-use super::owner;
 use super::workload::{Workload, WorkloadFacts};
+use super::{owner, time_limit};
 use crate::error::{Error, Result};
 use crate::host::config::Config;
 use crate::host::gpus::Scope;
@@ -14,6 +14,8 @@ use crate::model::gpu::Gpu;
 use crate::model::lease::{self, GpuShare, Lease, LeaseId, MAX_NAME, State};
 use crate::model::request::{Fallback, Key, Request, visible};
 use crate::model::snapshot::Snapshot;
+use crate::model::state::HostState;
+use crate::model::time::millis;
 use crate::placement::{Admission, Capping, Patience, Placement, Reach, Standing};
 use crate::text::{clip, excerpt, join, shell_quote};
 use crate::workload::oci::{GpuContainer, Spec};
@@ -51,6 +53,7 @@ impl<'a> Applicant<'a> {
             quota: config.quota_of(me.uid()),
             name: clip(name, MAX_NAME),
             request: request.lease_record(),
+            time_ms: request.time.map(millis),
             boot_id: me.boot_id.clone(),
             pid_namespace: me.pid_namespace,
             created: clock::unix_seconds(),
@@ -98,7 +101,7 @@ impl<'a> Applicant<'a> {
         self.request.owner = Some(earlier.uid);
         self.draft.uid = earlier.uid;
         self.draft.quota = earlier.quota;
-        self.lacks_owner = false;
+        self.draft.time_ms = earlier.time_ms.or(self.draft.time_ms);
     }
 
     fn held_by_this_process(mut self, state: State) -> Result<Self> {
@@ -169,6 +172,8 @@ impl<'a> Applicant<'a> {
                 resting.find(|entry| entry.own && self.is_restart_of(&entry.lease))
         {
             applicant.draft.first_id = former.lease.known_ids().last().cloned();
+            // A restart must not be a way to get more time.
+            applicant.draft.first_granted = Some(former.lease.first_grant_time(clock::now()));
             applicant.inherit_from(&former.lease);
             applicant.standing = Standing::Restarting(former.lease.clone());
         }
@@ -278,11 +283,15 @@ impl<'a> Applicant<'a> {
         }
     }
 
-    pub(super) fn check_owner(&self) -> Result<()> {
+    /// Only a new request is checked. A waiter, a hand-over or a restart has passed before.
+    pub(super) fn check_terms(&self, config: &Config, state: &HostState) -> Result<()> {
+        let (Standing::Direct { uid } | Standing::Joining { uid }) = self.standing else {
+            return Ok(());
+        };
         if self.lacks_owner {
             return Err(owner::required());
         }
-        Ok(())
+        time_limit::check(&self.request, uid, config, state)
     }
 
     /// Fails for a waiter whose record has been removed by `tfgpu release`.

@@ -1,6 +1,7 @@
 //! Decisions in words: why a request is refused, and what it would get.
 
 use super::applicant::capping_for_this_user;
+use super::time_limit;
 use crate::error::{Error, Result};
 use crate::host::gpus::Scope;
 use crate::host::users::{self, Identity};
@@ -28,6 +29,7 @@ pub enum Forecast {
 pub fn forecast(reader: &Reader, request: &Request) -> Result<Forecast> {
     let state = reader.read(Scope::decision(request))?;
     let uid = Identity::current().uid();
+    time_limit::check(request, uid, reader.config, &state)?;
     let request = &request.on_behalf_of(uid);
     let admission = Admission {
         uid,

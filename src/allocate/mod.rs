@@ -10,10 +10,12 @@ pub mod monitor;
 pub mod outcome;
 pub mod owner;
 pub mod promote;
+mod reclaim;
 pub mod release;
 mod reservation;
 mod start_deadline;
 pub mod stop;
+pub mod time_limit;
 mod wait;
 mod workload;
 
@@ -88,8 +90,9 @@ impl<'a> Allocator<'a> {
         // Read. All that is slow, or can fail for want of the driver, comes before the lock.
         let scope = Scope::decision(&applicant.request).making_nodes();
         let mut state = self.reader.read(scope)?;
-        let owner = applicant.recognised_in(&state.snapshot).uid();
-        reserved::admit(&mut state, &[owner].into());
+        let recognised = applicant.recognised_in(&state.snapshot);
+        recognised.check_terms(self.config(), &state)?;
+        reserved::admit(&mut state, &[recognised.uid()].into());
         let facts = WorkloadFacts::read(&applicant.workload, &self.reader, &state.inventory)?;
         if patience == Patience::MayQueue && must_wait(&state, applicant, &facts) {
             return Ok(Attempt::NotYet(state));
@@ -102,7 +105,6 @@ impl<'a> Allocator<'a> {
 
         // Decide.
         let applicant = applicant.recognised_in(&state.snapshot);
-        applicant.check_owner()?;
         let admission = applicant.admission(patience, &facts);
         let occupancy = Occupancy::new(&state, &applicant.standing);
         let placement = match decide(&occupancy, &admission) {

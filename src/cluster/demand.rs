@@ -35,6 +35,7 @@ impl Demand {
         else {
             return Ok(None);
         };
+        request.check_suits_pod()?;
         let default = pod.annotations().get(DEFAULT_CONTAINER).map(String::as_str);
         check_container_names(spec, &request, default)?;
         let slots = slots(spec, &request, default);

@@ -39,6 +39,9 @@ pub struct RequestFlags {
     /// What to do with no room [default: refuse]
     #[arg(long, value_name = "refuse|cpu")]
     fallback: Option<String>,
+    /// Stop the work after this long: 30m, 8h
+    #[arg(long, value_name = "TIME")]
+    time: Option<String>,
 }
 
 impl RequestFlags {
@@ -85,6 +88,7 @@ impl RequestFlags {
             (Key::Autoload, &self.autoload),
             (Key::Cap, &self.cap),
             (Key::Fallback, &self.fallback),
+            (Key::Time, &self.time),
         ];
         flags
             .into_iter()

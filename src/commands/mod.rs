@@ -7,6 +7,7 @@ mod cordon;
 mod demo;
 mod doctor;
 mod explain;
+mod extend;
 mod flags;
 mod follow;
 mod help;
@@ -64,6 +65,8 @@ enum Command {
     Wait(follow::WaitArgs),
     /// End jobs and containers, or take them out of the queue
     Stop(stop::Args),
+    /// Add to the time limit of a job or container
+    Extend(extend::Args),
     /// Move a waiting job ahead of your others, or as root ahead of all
     Promote(promote::Args),
     /// List past leases and refusals, or say why one ended and what to ask for next time
@@ -126,6 +129,7 @@ fn run(command: Command, file: &ConfigFile) -> Result<Exit> {
         Command::Logs(args) => follow::logs(&args, &file.salvage()),
         Command::Wait(args) => follow::wait(&args, &file.salvage()),
         Command::Stop(args) => stop::run(&args, &file.salvage()),
+        Command::Extend(args) => extend::run(&args, &file.load()?),
         Command::Promote(args) => promote::run(&args, &file.load()?),
         Command::History(args) => history::run(&args, &file.load()?),
         Command::Usage(args) => usage::run(&args, &file.load()?),

@@ -1,30 +1,58 @@
 //! `tfgpu monitor`.
 
 use super::config_file::ConfigFile;
-use super::output::Exit;
-use crate::allocate::monitor::Monitor;
+use super::output::{self, Exit};
+use crate::allocate::lookup;
+use crate::allocate::monitor::{self, Monitor};
 use crate::error::{Error, Result};
 use crate::host::config::{Config, ConfigChanges};
-use crate::host::logging;
+use crate::host::{clock, logging};
+use crate::text::span;
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Take one sample, act on it, and exit
     #[arg(long)]
     once: bool,
+    /// With --once: say what would be stopped, and change nothing
+    #[arg(long, requires = "once")]
+    dry_run: bool,
 }
 
 pub fn run(args: &Args, file: &ConfigFile) -> Result<Exit> {
     let config = file.load()?;
+    if args.dry_run {
+        return dry_run(&config);
+    }
     let mut monitor = Monitor::start(config)?;
     if !args.once {
         serve(monitor, file);
     }
-    let faults = monitor.round();
+    let faults = monitor.once();
     report(&faults, &[]);
     Ok(Exit::of_check(faults.is_empty()))
+}
+
+fn dry_run(config: &Config) -> Result<Exit> {
+    let forecast = monitor::forecast(config)?;
+    let now = clock::uptime_micros();
+    let mut text = String::new();
+    for (entry, warning) in &forecast.warned {
+        let lease = lookup::describe(entry);
+        let action = match warning.time_left(now) {
+            Some(Duration::ZERO) => format!("stop {lease} now"),
+            Some(left) => format!("stop {lease} in {}", span(left)),
+            None => format!("only warn {lease}"),
+        };
+        text += &format!("would {action}, because {}\n", warning.reason);
+    }
+    if text.is_empty() {
+        text += "Nothing would be stopped.\n";
+    }
+    output::print(text)?;
+    forecast.driver_fault.map_or(Ok(Exit::Success), Err)
 }
 
 fn serve(mut monitor: Monitor, file: &ConfigFile) -> ! {

@@ -20,4 +20,5 @@ pub mod notes;
 pub mod nvml;
 pub mod process;
 pub mod programs;
+pub mod terminals;
 pub mod users;

@@ -1,7 +1,7 @@
 //! Private namespaces, for child processes that must see less of the host.
 
 use nix::mount::{MsFlags, mount};
-use nix::sched::{CloneFlags, unshare};
+use nix::sched::{CloneFlags, setns, unshare};
 use nix::unistd::{getegid, geteuid};
 use std::{fs, io, path::Path};
 
@@ -26,6 +26,15 @@ pub fn enter_private_mounts() -> io::Result<()> {
         MsFlags::MS_REC | MsFlags::MS_SLAVE,
         NONE,
     )?)
+}
+
+/// Leaves the private mounts that systemd gives a hardened service. This process must have one thread.
+pub fn enter_hosts_mounts() -> io::Result<()> {
+    const HOSTS: &str = "/proc/1/ns/mnt";
+    if fs::read_link(HOSTS)? == fs::read_link("/proc/self/ns/mnt")? {
+        return Ok(());
+    }
+    Ok(setns(fs::File::open(HOSTS)?, CloneFlags::CLONE_NEWNS)?)
 }
 
 /// Makes this process's next child the first process of a new PID namespace.

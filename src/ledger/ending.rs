@@ -35,8 +35,7 @@ impl Ledger {
             return;
         }
         let episode = self.last_episode(lease, end);
-        let Episode { id, uid, name, .. } = &episode;
-        let mut line = format!("ended lease {id} of uid {uid} for {name}");
+        let mut line = format!("ended {}", lease.in_syslog());
         if end != End::Found {
             line += &format!(
                 " after {}",

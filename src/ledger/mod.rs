@@ -6,6 +6,7 @@ pub mod bell;
 pub mod cordons;
 pub mod detached;
 mod ending;
+mod extension;
 mod folder;
 pub mod history;
 pub mod job_lock;
@@ -65,10 +66,12 @@ enum FileKind {
     StopTime,
     /// An empty file by which a user gives up the room of a resting record that root wrote for them.
     Waiver,
+    /// A time limit that has been extended.
+    Extension,
 }
 
 impl FileKind {
-    const ALL: [Self; 8] = [
+    const ALL: [Self; 9] = [
         Self::Record,
         Self::Folder,
         Self::Unfinished,
@@ -77,6 +80,7 @@ impl FileKind {
         Self::Resting,
         Self::StopTime,
         Self::Waiver,
+        Self::Extension,
     ];
 
     fn extension(self) -> &'static str {
@@ -89,6 +93,7 @@ impl FileKind {
             Self::Resting => "resting",
             Self::StopTime => "stopped",
             Self::Waiver => "waived",
+            Self::Extension => "extended",
         }
     }
 
@@ -213,7 +218,12 @@ impl Ledger {
 
     /// Removes the files that go with a record.
     fn remove_companions(&self, id: &LeaseId) {
-        for kind in [FileKind::Lock, FileKind::Bell, FileKind::StopTime] {
+        for kind in [
+            FileKind::Lock,
+            FileKind::Bell,
+            FileKind::StopTime,
+            FileKind::Extension,
+        ] {
             self.remove_file(id, kind);
         }
         // A waiver must outlast the record that its writer could not remove.

@@ -1,6 +1,7 @@
 //! The one reader of the host's state. A start, the queue, `explain`, `status` and the cluster's
 //! agent all read through it, so that they cannot disagree.
 
+use super::monitor_dir::MonitorDir;
 use super::{Ledger, Locked, cordons, reserved, usage};
 use crate::error::{Error, Result};
 use crate::host::clock;
@@ -108,6 +109,7 @@ fn assemble(config: &Config, inventory: Inventory, snapshot: Snapshot) -> Result
         queue: config.queue,
         promoted: promoted(config, &snapshot),
         now: clock::uptime_micros(),
+        has_monitor: MonitorDir::of(&config.state_dir).has_monitor(),
         // NVML can take seconds, and a cordon that was added meanwhile must count.
         cordons: cordons::read(&config.data_dir)?,
         reserved: reserved::read(&config.data_dir),

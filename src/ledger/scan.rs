@@ -31,6 +31,7 @@ struct Listed {
     record: Option<DirEntry>,
     is_resting: bool,
     is_unfinished: bool,
+    is_extended: bool,
 }
 
 /// What is in the file that is named for a lease.
@@ -101,7 +102,12 @@ impl Ledger {
                 found = self.find(&id, kind)?;
             }
             match found {
-                Found::Entry(entry) => self.sort_into_snapshot(entry, kind, &mut scan.snapshot),
+                Found::Entry(mut entry) => {
+                    if listed.is_extended {
+                        self.apply_extension(&mut entry.lease);
+                    }
+                    self.sort_into_snapshot(entry, kind, &mut scan.snapshot);
+                }
                 Found::Damaged(why) => {
                     debug!("ignoring the record {id}: {why}");
                     scan.snapshot.ignored.push(Ignored { id, why });
@@ -127,6 +133,7 @@ impl Ledger {
                 FileKind::Record => listed.record = Some(file),
                 FileKind::Resting => listed.is_resting = true,
                 FileKind::Unfinished => listed.is_unfinished = true,
+                FileKind::Extension => listed.is_extended = true,
                 FileKind::Folder
                 | FileKind::Lock
                 | FileKind::Bell

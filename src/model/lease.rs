@@ -226,6 +226,12 @@ pub struct Lease {
     /// When it got its room, in microseconds after boot. A hand-over keeps it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub granted: Option<u64>,
+    /// The same for the lease that a restarted container had at first. Its time counts from then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first_granted: Option<u64>,
+    /// The time limit that it asked for. A snapshot has it with any extension added.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time_ms: Option<u64>,
 }
 
 impl Lease {
@@ -295,6 +301,25 @@ impl Lease {
             .saturating_sub(self.created.saturating_mul(1000));
         let by_wall_clock = now.uptime.saturating_sub(age_ms.saturating_mul(1000));
         self.granted.unwrap_or(by_wall_clock.max(self.since))
+    }
+
+    pub fn first_grant_time(&self, now: Moment) -> u64 {
+        self.first_granted.unwrap_or(self.grant_time(now))
+    }
+
+    pub fn time_limit(&self) -> Option<Duration> {
+        self.time_ms.map(Duration::from_millis)
+    }
+
+    /// Pods are left to Kubernetes, and nothing is known of a record that could only be guessed at.
+    pub fn can_be_reclaimed(&self) -> bool {
+        self.pod.is_none() && !self.gpus.iter().any(GpuShare::is_guessed)
+    }
+
+    /// As syslog names it.
+    pub fn in_syslog(&self) -> String {
+        let name = crate::text::clip(&self.name, MAX_NAME);
+        format!("lease {} of uid {} for {name}", self.id, self.uid)
     }
 
     /// Such as `alice/jupyter`, and safe to print.

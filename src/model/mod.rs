@@ -5,6 +5,7 @@ pub mod episode;
 pub mod fault;
 pub mod gpu;
 pub mod lease;
+pub mod reclaim;
 pub mod record;
 pub mod request;
 pub mod rules;

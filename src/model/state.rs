@@ -15,6 +15,8 @@ pub struct HostState {
     pub promoted: Vec<LeaseId>,
     /// In microseconds after boot.
     pub now: u64,
+    /// Whether a monitor is running, so that time limits are kept.
+    pub has_monitor: bool,
     pub inventory: Inventory,
     pub cordons: Cordons,
     pub reserved: BTreeMap<GpuUuid, Reserved>,

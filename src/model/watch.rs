@@ -3,6 +3,7 @@
 use super::episode::{Ending, Episode};
 use super::gpu::Cursors;
 use super::lease::{Lease, LeaseId};
+use super::reclaim::Warning;
 use super::time::Moment;
 use super::units::Bytes;
 use serde::{Deserialize, Serialize};
@@ -44,6 +45,11 @@ pub struct Watched {
     pub overrun: Bytes,
     /// How many samples in a row have found it over its share.
     pub samples_over: u32,
+    /// Whether its owner has ever been told of that.
+    pub was_told_of_overrun: bool,
+    pub warnings: Vec<Warning>,
+    /// It is saved before the work is signalled, so that history gets the reason whatever happens.
+    pub stopping: Option<Warning>,
 }
 
 impl Watched {
@@ -83,10 +89,25 @@ impl Watched {
         self.episode = episode;
     }
 
+    /// The warning whose stop comes first.
+    pub fn next_stop(&self) -> Option<&Warning> {
+        let stopping = self
+            .warnings
+            .iter()
+            .filter(|warning| warning.stop_at.is_some());
+        stopping.min_by_key(|warning| warning.stop_at)
+    }
+
+    pub fn main_warning(&self) -> Option<&Warning> {
+        self.next_stop().or(self.warnings.first())
+    }
+
     /// Its episode, now that it has left the ledger.
     fn close(self) -> Episode {
+        let cause = self.stopping.as_ref().map(|warning| warning.cause);
         Episode {
-            ending: Some(Ending::Unknown),
+            ending: Some(cause.map_or(Ending::Unknown, Ending::from)),
+            detail: self.stopping.map(|warning| warning.reason),
             ..self.episode
         }
     }

@@ -103,6 +103,16 @@ impl Card {
         card
     }
 
+    /// This card once the leases at these positions have ended, and their memory is back.
+    pub fn without(&self, positions: &[usize]) -> Self {
+        let mut card = self.settled();
+        let ends = |claim: &mut Claim| claim.lease.is_some_and(|at| positions.contains(&at));
+        for claim in card.claims.extract_if(.., ends) {
+            card.gpu.used -= claim.used;
+        }
+        card
+    }
+
     /// This card once every lease on it has ended.
     pub fn drained(&self) -> Self {
         let mut card = self.settled();

@@ -12,6 +12,7 @@ mod judge;
 mod occupancy;
 mod queue;
 mod quota;
+mod reclaim;
 mod refusal;
 mod resting;
 mod suggestion;
@@ -24,5 +25,6 @@ pub use decide::{
 };
 pub use occupancy::{Occupancy, Standing};
 pub use queue::{Outlook, Turn, successor, turns};
+pub use reclaim::{Action, Review};
 pub use refusal::{LeaseName, Names, Refusal};
 pub use suggestion::{Suggestion, suggest};

@@ -67,6 +67,8 @@ pub enum Quirk {
 
     // These apply to one GPU.
     MigMode,
+    /// It is this many percent busy, and the driver has no sample of any process.
+    Utilization(u32),
     ProhibitedMode,
     ExclusiveMode,
     NoPersistenceMode,
@@ -107,6 +109,7 @@ impl fmt::Display for Quirk {
             Self::DriverVersion(version) => write!(line, "driver {version}"),
             Self::CapsThrough(controller) => write!(line, "memacct {controller}"),
             Self::Defect(name) => write!(line, "defect {name}"),
+            Self::Utilization(percent) => write!(line, "utilization {percent}"),
             Self::MigMode => write!(line, "mig 1"),
             Self::ProhibitedMode => write!(line, "mode 2"),
             Self::ExclusiveMode => write!(line, "mode 3"),

@@ -5,6 +5,7 @@
 
 mod recorder;
 
+use super::reclaim::{self, Reclaimer};
 use crate::error::{Error, Result};
 use crate::host::clock;
 use crate::host::config::Config;
@@ -12,19 +13,23 @@ use crate::host::gpus::Scope;
 use crate::host::logging::OrLog;
 use crate::ledger::monitor_dir::MonitorDir;
 use crate::ledger::{Ledger, reader, usage};
+use crate::model::reclaim::Warning;
+use crate::model::snapshot::Entry;
 use crate::model::state::HostState;
 use crate::model::time::millis;
-use crate::model::watch::Watchlist;
+use crate::model::watch::{Watched, Watchlist};
 use crate::placement;
 use nix::fcntl::Flock;
 use recorder::Recorder;
 use std::fs::File;
+use std::thread;
 use std::time::Duration;
 
 /// Someone who holds the ledger's lock must not hold the monitor up.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 /// How late a round may be before the monitor counts as frozen. A busy disk can keep it waiting.
 const ALLOWED_DELAY: Duration = Duration::from_secs(30);
+const PAUSE: Duration = Duration::from_millis(50);
 
 pub struct Monitor {
     pub config: Config,
@@ -32,6 +37,7 @@ pub struct Monitor {
     _only_one: Flock<File>,
     watchlist: Watchlist,
     recorder: Recorder,
+    reclaimer: Reclaimer,
 }
 
 impl Monitor {
@@ -43,6 +49,7 @@ impl Monitor {
         Ok(Self {
             watchlist: folder.watchlist(),
             recorder: Recorder::default(),
+            reclaimer: Reclaimer::default(),
             _only_one: only_one,
             folder,
             config,
@@ -59,17 +66,36 @@ impl Monitor {
 
     /// No fault keeps the other steps from being done, so it returns them all.
     pub fn round(&mut self) -> Vec<Error> {
+        self.reclaimer.collect(&mut self.watchlist, &self.config);
         let (state, driver_fault) = match sample(&self.config, &mut self.watchlist) {
             Ok(sampled) => sampled,
             Err(error) => return vec![error],
         };
         let mut faults = Vec::from_iter(driver_fault);
+        let mut actions = reclaim::review(&self.config, &state, &mut self.watchlist);
+        self.reclaimer.plan(&mut actions, &mut self.watchlist);
         faults.extend(self.folder.save_watchlist(&self.watchlist).err());
+        self.reclaimer.act(actions, &state.snapshot, &self.config);
+
         self.sweep(&state);
         let recorded =
             self.recorder
                 .record(&self.config, &mut self.watchlist, &state.inventory.gpus);
         faults.extend(recorded.err());
+        faults.extend(self.reclaimer.failures());
+        faults
+    }
+
+    /// One round, and if that begins any stop, more until history has its end.
+    pub fn once(&mut self) -> Vec<Error> {
+        let mut faults = self.round();
+        while self.reclaimer.is_busy() {
+            while self.reclaimer.is_busy() {
+                thread::sleep(PAUSE);
+                self.reclaimer.collect(&mut self.watchlist, &self.config);
+            }
+            faults = self.round();
+        }
         faults
     }
 
@@ -84,6 +110,29 @@ impl Monitor {
             .and_then(|mut locked| locked.sweep(state.snapshot.clone()));
         swept.or_log("sweep the ledger");
     }
+}
+
+pub struct Forecast {
+    /// The leases that a round would leave with a warning, each with the one that matters most.
+    pub warned: Vec<(Entry, Warning)>,
+    pub driver_fault: Option<Error>,
+}
+
+/// Samples and decides as a round does, but changes nothing.
+pub fn forecast(config: &Config) -> Result<Forecast> {
+    let mut watchlist = MonitorDir::of(&config.state_dir).watchlist();
+    let (state, driver_fault) = sample(config, &mut watchlist)?;
+    reclaim::review(config, &state, &mut watchlist);
+    let mut warned = Vec::new();
+    for entry in state.snapshot.living {
+        if let Some(warning) = watchlist.get(&entry.lease).and_then(Watched::main_warning) {
+            warned.push((entry, warning.clone()));
+        }
+    }
+    Ok(Forecast {
+        warned,
+        driver_fault,
+    })
 }
 
 /// Reads the host, and brings the watchlist up to date. It changes no file.

@@ -1,9 +1,44 @@
-//! Checks of what the config file says about the people who share the host.
+//! Checks of the monitor, and of the people that the config file names.
 
 use super::Checks;
 use crate::host::config::Config;
-use crate::host::users;
+use crate::host::{programs, users};
+use crate::ledger::history::History;
+use crate::ledger::monitor_dir::{HOW_TO_START, MonitorDir};
 use crate::text::join;
+
+pub fn check_monitor(checks: &mut Checks, config: &Config) {
+    if let Some(program) = &config.reclaim.notify
+        && !programs::is_program(program)
+    {
+        checks.fail(
+            "monitor",
+            format!(
+                "reclaim.notify names {}, which is not a program",
+                program.display()
+            ),
+            "correct the path, or make the file executable",
+        );
+    }
+    if MonitorDir::of(&config.state_dir).has_monitor() {
+        return check_history(checks, config);
+    }
+    if config.reclaim.need_monitor() {
+        let detail = "it is not running, so the config file's reclaim settings do nothing";
+        return checks.fail("monitor", detail, HOW_TO_START);
+    }
+    checks.pass(
+        "monitor",
+        "it is not running, so there is no history and no time limit",
+    );
+}
+
+fn check_history(checks: &mut Checks, config: &Config) {
+    match History::open_to_read(&config.data_dir) {
+        Ok(_) => checks.pass("monitor", "it is running"),
+        Err(error) => checks.fail_with("monitor", error),
+    }
+}
 
 pub fn check_people(checks: &mut Checks, config: &Config) {
     let mut unknown = config.people();

@@ -8,6 +8,7 @@ use crate::ledger::status::{GpuState, GpuStatus, LeaseStatus, ShareStatus, Statu
 use crate::model::units::Bytes;
 use crate::text::{join, plain};
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -66,6 +67,11 @@ impl Page<'_> {
             status.error.is_none().into(),
         );
         self.host(
+            "monitor_up",
+            "Whether the monitor is running.",
+            status.monitor.into(),
+        );
+        self.host(
             "largest_share_bytes",
             "The largest share that a new request could have.",
             status.largest_share_bytes.0,
@@ -115,6 +121,15 @@ impl Page<'_> {
             "Memory that is neither promised nor used.",
             |gpu| gpu.room_bytes,
         );
+        self.header(
+            "gpu_utilization_ratio",
+            "The part of the time in which the GPU computes.",
+        );
+        for gpu in &self.status.gpus {
+            if let Some(percent) = gpu.utilization_percent {
+                self.sample("gpu_utilization_ratio", &gpu_labels(gpu), ratio(percent));
+            }
+        }
     }
 
     fn add_lease_gauges(&mut self) {
@@ -126,6 +141,26 @@ impl Page<'_> {
         self.lease_memory("lease_used_bytes", "A lease's use of one card.", |part| {
             part.used_bytes
         });
+        self.whole_lease(
+            "lease_utilization_ratio",
+            "The part of the time in which a lease computes, as the mean of its GPUs.",
+            |lease| lease.utilization_percent.map(ratio),
+        );
+        self.whole_lease(
+            "lease_peak_bytes",
+            "The most that a lease has used of any one GPU.",
+            |lease| lease.peak_bytes.map(|peak| peak.0),
+        );
+        self.whole_lease(
+            "lease_idle_seconds",
+            "How long a lease has computed nothing.",
+            |lease| lease.idle_seconds,
+        );
+        self.whole_lease(
+            "lease_time_left_seconds",
+            "What is left of a lease's time limit.",
+            |lease| lease.seconds_left,
+        );
     }
 
     fn host(&mut self, name: &str, help: &str, value: u64) {
@@ -136,7 +171,7 @@ impl Page<'_> {
     fn gpu_flag(&mut self, name: &str, help: &str, value: fn(&GpuStatus) -> bool) {
         self.header(name, help);
         for gpu in &self.status.gpus {
-            self.sample(name, &gpu_labels(gpu), value(gpu).into());
+            self.sample(name, &gpu_labels(gpu), u8::from(value(gpu)));
         }
     }
 
@@ -170,11 +205,26 @@ impl Page<'_> {
         }
     }
 
+    /// A figure that is unknown has no sample.
+    fn whole_lease<T: Display>(
+        &mut self,
+        name: &str,
+        help: &str,
+        value: fn(&LeaseStatus) -> Option<T>,
+    ) {
+        self.header(name, help);
+        for lease in &self.status.leases {
+            if let Some(value) = value(lease) {
+                self.sample(name, &labels(&naming(lease)), value);
+            }
+        }
+    }
+
     fn header(&mut self, name: &str, help: &str) {
         self.text += &format!("# HELP tfgpu_{name} {help}\n# TYPE tfgpu_{name} gauge\n");
     }
 
-    fn sample(&mut self, name: &str, labels: &str, value: u64) {
+    fn sample(&mut self, name: &str, labels: &str, value: impl Display) {
         self.text += &format!("tfgpu_{name}{labels} {value}\n");
     }
 }
@@ -188,13 +238,21 @@ fn gpu_labels(gpu: &GpuStatus) -> String {
 }
 
 fn lease_labels(lease: &LeaseStatus, part: &ShareStatus) -> String {
-    labels(&[
+    let mut pairs = naming(lease);
+    pairs.extend([("limit", lease.limit.name()), ("uuid", &part.uuid.0)]);
+    labels(&pairs)
+}
+
+fn naming(lease: &LeaseStatus) -> Vec<(&str, &str)> {
+    vec![
         ("lease", lease.id.as_str()),
         ("user", &lease.user),
         ("name", &lease.name),
-        ("limit", lease.limit.name()),
-        ("uuid", &part.uuid.0),
-    ])
+    ]
+}
+
+fn ratio(percent: u32) -> f64 {
+    f64::from(percent) / 100.0
 }
 
 fn labels(pairs: &[(&str, &str)]) -> String {

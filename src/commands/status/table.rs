@@ -11,10 +11,11 @@ use crate::ledger::status::{
 use crate::model::lease::State;
 use crate::model::request::Key;
 use crate::model::units::Bytes;
-use crate::text::{age, counted, join};
+use crate::text::{age, counted, join, span};
 use anstyle::Style;
+use std::time::Duration;
 
-const BAR_CELLS: usize = 20;
+const BAR_CELLS: usize = 15;
 const MOST_OUTSIDERS: usize = 3;
 /// The columns at which the notes under a GPU and under a lease start.
 const GPU_NOTE: usize = 22;
@@ -90,8 +91,8 @@ fn availability(status: &Status) -> String {
 
 fn gpu_table(status: &Status) -> Vec<String> {
     let heading = format!(
-        "GPU {:17} {:22} {:>8} {:>8} {:>8} {:>8}",
-        "MODEL", "MEMORY", "CAPACITY", "PROMISED", "USED", "ROOM"
+        "GPU {:17} {:17} {:>8} {:>8} {:>8} {:>8} {:>4}",
+        "MODEL", "MEMORY", "CAPACITY", "PROMISED", "USED", "ROOM", "BUSY"
     );
     let mut lines = vec![paint(BOLD, &heading)];
     lines.extend(status.gpus.iter().flat_map(gpu_lines));
@@ -121,12 +122,13 @@ fn gpu_lines(gpu: &GpuStatus) -> Vec<String> {
         return lines;
     }
     let mut lines = vec![format!(
-        "{start} {} {:>8} {:>8} {:>8} {:>8}",
+        "{start} {} {:>8} {:>8} {:>8} {:>8} {:>4}",
         bar(gpu),
         gpu.capacity_bytes,
         gpu.promised_bytes,
         gpu.used_bytes,
-        gpu.room_bytes
+        gpu.room_bytes,
+        or_unknown(gpu.utilization_percent.map(|percent| format!("{percent}%")))
     )];
     lines.extend(gpu_notes(gpu));
     lines
@@ -201,6 +203,7 @@ fn lease_table(leases: &[LeaseStatus]) -> Vec<String> {
     let mut lines = vec![paint(BOLD, &heading)];
     for lease in leases {
         lines.push(lease_line(lease));
+        lines.extend(monitors_notes(lease));
         if lease.over_share {
             let over: Bytes = lease.gpus.iter().map(ShareStatus::overrun).sum();
             lines.extend(note(RED, LEASE_NOTE, &format!("{over} over its share")));
@@ -221,6 +224,40 @@ fn lease_table(leases: &[LeaseStatus]) -> Vec<String> {
         }
     }
     lines
+}
+
+fn monitors_notes(lease: &LeaseStatus) -> Vec<String> {
+    let mut facts = Vec::new();
+    match (lease.idle_seconds, lease.utilization_percent) {
+        (Some(seconds @ 1..), _) => facts.push(format!("idle for {}", span_of(seconds))),
+        (_, Some(percent)) => facts.push(format!("{percent}% busy")),
+        _ => {}
+    }
+    facts.extend(lease.peak_bytes.map(|peak| format!("peak {peak}")));
+    facts.extend(
+        lease
+            .seconds_left
+            .map(|left| format!("{} left", span_of(left))),
+    );
+    let mut lines = Vec::new();
+    if !facts.is_empty() {
+        lines.extend(wrapped(LEASE_NOTE, &facts.join(", ")));
+    }
+    if let Some(warning) = &lease.warning
+        && let Some(left) = warning.stop_in_seconds
+    {
+        let text = format!(
+            "it will be stopped in {}, because {}",
+            span_of(left),
+            warning.detail
+        );
+        lines.extend(note(RED, LEASE_NOTE, &text));
+    }
+    lines
+}
+
+fn span_of(seconds: u64) -> String {
+    span(Duration::from_secs(seconds))
 }
 
 fn lease_line(lease: &LeaseStatus) -> String {

@@ -10,6 +10,7 @@ pub use changes::ConfigChanges;
 use super::logging::{LogLevel, OrLog};
 use super::{cgroups, files, users};
 use crate::error::{Error, Result};
+use crate::model::reclaim::ReclaimRules;
 use crate::model::request::Policy;
 use crate::model::rules::{ContextReserve, Enforce, QueueRules, Quotas, Rules};
 use crate::model::units::{Bytes, DAY};
@@ -26,7 +27,7 @@ const PATH_VARIABLE: &str = "TFGPU_CONFIG";
 const MAX_BYTES: u64 = 1 << 20;
 
 /// In the order of `docs/configuration.md`.
-pub const KEYS: [&str; 25] = [
+pub const KEYS: [&str; 33] = [
     "state_dir",
     "data_dir",
     "driver_root",
@@ -51,6 +52,14 @@ pub const KEYS: [&str; 25] = [
     "queue.limit_per_user",
     "monitor.interval",
     "history.keep",
+    "reclaim.max_time",
+    "reclaim.idle_after",
+    "reclaim.idle_when",
+    "reclaim.over_share",
+    "reclaim.notice",
+    "reclaim.terminals",
+    "reclaim.notify",
+    "reclaim.exempt",
     "quota",
 ];
 
@@ -77,6 +86,7 @@ pub struct Config {
     pub queue: QueueRules,
     pub monitor_interval: Duration,
     pub history_keep: Duration,
+    pub reclaim: ReclaimRules,
     pub quota: Quotas,
     /// It has no key. The self-test sets it, so that a run that saves nothing leaves `data_dir` alone.
     pub cap_dir: Option<PathBuf>,
@@ -107,6 +117,7 @@ impl Default for Config {
             queue: QueueRules::default(),
             monitor_interval: Duration::from_secs(10),
             history_keep: 400 * DAY,
+            reclaim: ReclaimRules::default(),
             quota: Quotas::default(),
             cap_dir: None,
         }
@@ -194,11 +205,26 @@ impl Config {
             .max_by(|a, b| size(a).total_cmp(&size(b)))
     }
 
+    /// Whether the host's rules never stop this user's work.
+    pub fn is_exempt(&self, uid: u32) -> bool {
+        let mut exempt = self.reclaim.exempt.iter();
+        exempt.any(|who| users::includes(who, uid))
+    }
+
+    pub fn max_time_of(&self, uid: u32) -> Option<Duration> {
+        let most = self.reclaim.max_time?;
+        if self.is_exempt(uid) {
+            return None;
+        }
+        Some(most)
+    }
+
     /// Every user and group that the file names.
     pub fn people(&self) -> Vec<Who> {
         let users = self.quota.users.keys().cloned().map(Who::User);
         let groups = self.quota.groups.keys().cloned().map(Who::Group);
-        users.chain(groups).collect()
+        let exempt = self.reclaim.exempt.iter().cloned();
+        users.chain(groups).chain(exempt).collect()
     }
 
     /// The syslog socket that gets the debug log, if the file switches that on.

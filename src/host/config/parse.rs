@@ -3,14 +3,16 @@
 use super::{Config, KEYS};
 use crate::error::Error;
 use crate::host::logging::LogLevel;
+use crate::model::reclaim::{IdleWhen, OverShare};
 use crate::model::request::Policy;
 use crate::model::rules::{ContextReserve, Enforce, Order};
 use crate::model::units::{self, Bytes, Invalid, Parsed, Ratio};
+use crate::model::who::Who;
 use crate::text::{self, excerpt};
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
-use toml_edit::{Document, Item, TableLike, Value};
+use toml_edit::{Array, Document, Item, TableLike, Value};
 
 pub struct Mistake {
     /// Where in the file it is, in bytes.
@@ -77,15 +79,19 @@ fn apply_setting(
     seen: &mut BTreeSet<String>,
 ) -> Result<(), Error> {
     let typed = excerpt(&setting.path.join("."));
-    let Some(value) = as_text(setting.item) else {
-        let summary = format!("{typed} is of type {}", setting.item.type_name());
-        return Err(Error::host(summary).with_remedy("give one value, in quotes"));
-    };
     let key = setting
         .path
         .join(".")
         .to_ascii_lowercase()
         .replace('-', "_");
+    let value = match setting.item.as_value() {
+        Some(Value::Array(items)) if key == "reclaim.exempt" => list_as_text(items),
+        value => value.and_then(as_text),
+    };
+    let Some(value) = value else {
+        let summary = format!("{typed} is of type {}", setting.item.type_name());
+        return Err(Error::host(summary).with_remedy("give one value, in quotes"));
+    };
     let outcome = if key.starts_with("quota.") {
         set_quota(config, &setting.path[1..], &value)
     } else if seen.insert(key.clone()) {
@@ -121,14 +127,20 @@ fn instead_of(unknown_key: &str) -> String {
 }
 
 /// A number or boolean is read like the same thing in quotes.
-fn as_text(item: &Item) -> Option<String> {
-    match item.as_value()? {
+fn as_text(value: &Value) -> Option<String> {
+    match value {
         Value::String(text) => Some(text.value().trim().to_owned()),
         Value::Integer(number) => Some(number.value().to_string()),
         Value::Float(number) => Some(number.value().to_string()),
         Value::Boolean(truth) => Some(truth.value().to_string()),
         Value::Datetime(_) | Value::Array(_) | Value::InlineTable(_) => None,
     }
+}
+
+/// An array is read like its items in one string, with commas between them.
+fn list_as_text(items: &Array) -> Option<String> {
+    let items: Option<Vec<String>> = items.iter().map(as_text).collect();
+    Some(items?.join(","))
 }
 
 fn set(config: &mut Config, key: &str, value: &str) -> Result<(), Rejection> {
@@ -149,8 +161,7 @@ fn set(config: &mut Config, key: &str, value: &str) -> Result<(), Rejection> {
         "lock_timeout" => config.lock_timeout = units::duration(value)?,
         "restart_grace" => config.restart_grace = units::duration_or_zero(value)?,
         "require_user" => config.require_user = units::boolean(value)?,
-        "syslog" if units::boolean(value) == Ok(false) => config.syslog = None,
-        "syslog" => config.syslog = Some(absolute_path(value)?),
+        "syslog" => config.syslog = unless_off(value, absolute_path)?,
         "log" => config.log = LogLevel::parse(value)?,
         "queue.order" => config.queue.order = Order::parse(value)?,
         "queue.priority_after" => config.queue.priority_after = units::duration(value)?,
@@ -158,6 +169,14 @@ fn set(config: &mut Config, key: &str, value: &str) -> Result<(), Rejection> {
         "queue.limit_per_user" => config.queue.limit_per_user = whole_number(value)?,
         "monitor.interval" => config.monitor_interval = units::duration(value)?,
         "history.keep" => config.history_keep = retention(value)?,
+        "reclaim.max_time" => config.reclaim.max_time = unless_off(value, units::duration)?,
+        "reclaim.idle_after" => config.reclaim.idle_after = unless_off(value, units::duration)?,
+        "reclaim.idle_when" => config.reclaim.idle_when = IdleWhen::parse(value)?,
+        "reclaim.over_share" => config.reclaim.over_share = OverShare::parse(value)?,
+        "reclaim.notice" => config.reclaim.notice = units::duration_or_zero(value)?,
+        "reclaim.terminals" => config.reclaim.terminals = units::boolean(value)?,
+        "reclaim.notify" => config.reclaim.notify = unless_off(value, absolute_path)?,
+        "reclaim.exempt" => config.reclaim.exempt = people(value)?,
         _ => return Err(Rejection::UnknownKey),
     }
     Ok(())
@@ -181,6 +200,20 @@ fn set_quota(config: &mut Config, path: &[&str], value: &str) -> Result<(), Reje
         _ => return Err(Rejection::UnknownKey),
     }
     Ok(())
+}
+
+/// `None` for `false`, `"off"` and the like.
+fn unless_off<T>(text: &str, parse: fn(&str) -> Parsed<T>) -> Parsed<Option<T>> {
+    if units::boolean(text) == Ok(false) {
+        return Ok(None);
+    }
+    parse(text).map(Some)
+}
+
+/// Only commas part them, because a group's name may have a space.
+fn people(text: &str) -> Parsed<Vec<Who>> {
+    let names = text.split(',').filter(|name| !name.trim().is_empty());
+    names.map(Who::parse).collect()
 }
 
 fn whole_number(text: &str) -> Parsed<usize> {

@@ -24,10 +24,10 @@ impl Status {
     /// Lists the leases even if the GPUs cannot be read.
     pub fn read(config: &Config) -> Result<Self> {
         let (state, error) = reader::despite_driver(config, Scope::status())?;
-        Ok(Self {
-            error: error.map(|error| error.to_string()),
-            ..Self::with_users(&state, config)
-        })
+        let mut status = Self::with_users(&state, config);
+        status.error = error.map(|error| error.to_string());
+        status.add_monitors_view(&state, config);
+        Ok(status)
     }
 
     fn with_users(state: &HostState, config: &Config) -> Self {
@@ -179,6 +179,7 @@ impl LeaseStatus {
             over_share: gpus.iter().any(|gpu| gpu.overrun() > Bytes::ZERO),
             age_seconds: lease.age(clock::unix_seconds()),
             gpus,
+            ..Self::default()
         }
     }
 }

@@ -1,9 +1,11 @@
 //! The host's state as people and programs are shown it. The fields are those of `status --json`.
 
 mod build;
+mod watched;
 
 use crate::model::gpu::GpuUuid;
 use crate::model::lease::{LeaseId, LimitKind, State};
+use crate::model::reclaim::Cause;
 use crate::model::units::Bytes;
 use crate::text::excerpt;
 use serde::{Deserialize, Serialize};
@@ -16,6 +18,8 @@ pub struct Status {
     pub driver: Option<String>,
     /// Why the GPUs could not be read. Leases are listed all the same.
     pub error: Option<String>,
+    /// Whether a monitor is running.
+    pub monitor: bool,
     pub largest_share_bytes: Bytes,
     pub whole_gpus: usize,
     pub gpus: Vec<GpuStatus>,
@@ -95,6 +99,27 @@ pub struct LeaseStatus {
     pub in_background: bool,
     pub age_seconds: u64,
     pub gpus: Vec<ShareStatus>,
+    /// The rest are left out where they are unknown, or do not apply.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub utilization_percent: Option<u32>,
+    /// The most that it has used of any one GPU.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub peak_bytes: Option<Bytes>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub idle_seconds: Option<u64>,
+    /// Of its time limit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seconds_left: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warning: Option<WarningStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WarningStatus {
+    pub reason: Cause,
+    pub detail: String,
+    /// `None` if nothing follows the warning.
+    pub stop_in_seconds: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -14,11 +14,12 @@ pub use settings::{Key, Settings, Spelling, own_key};
 pub use values::{Fallback, Policy, Share};
 
 use super::gpu::{Gpu, GpuUuid};
-use super::lease::LeaseId;
+use super::lease::{Lease, LeaseId};
 use super::units::{self, Bytes, Invalid, Parsed};
 use crate::error::{Error, Result};
 use crate::text::{self, excerpt};
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 /// The annotation with which a pod names its main container.
 pub const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
@@ -38,6 +39,8 @@ pub struct Request {
     /// Whether the capping library may be used. A host that requires a limit uses it all the same.
     pub cap: bool,
     pub fallback: Fallback,
+    /// The work is stopped after this long.
+    pub time: Option<Duration>,
     /// The containers of a pod that get the share. Empty means that none was named.
     pub containers: Vec<String>,
     /// The name or numeric ID of the user whom it should count against.
@@ -65,6 +68,7 @@ impl Default for Request {
             autoload: true,
             cap: true,
             fallback: Fallback::Refuse,
+            time: None,
             containers: Vec::new(),
             user: None,
             handover: None,
@@ -131,6 +135,14 @@ impl Request {
         request
     }
 
+    pub fn of_waiter(waiter: &Lease) -> Self {
+        Self {
+            owner: Some(waiter.uid),
+            time: waiter.time_limit(),
+            ..Self::from_record(&waiter.request)
+        }
+    }
+
     fn set(&mut self, key: Key, value: &str) -> Parsed<()> {
         if value.is_empty() {
             return Err(Invalid::new("has no value", "give it one, or leave it out"));
@@ -147,12 +159,22 @@ impl Request {
             Key::Autoload => self.autoload = units::boolean(value)?,
             Key::Cap => self.cap = units::boolean(value)?,
             Key::Fallback => self.fallback = Fallback::parse(value)?,
+            Key::Time => self.time = Some(units::duration(value)?),
             Key::Containers => self.containers = values::list(value)?,
             Key::User => self.user = Some(value.to_owned()),
             Key::Lease => self.handover = LeaseId::parse(value),
             Key::Assigned => self.assigned = Some(Assignment::parse(value)),
         }
         Ok(())
+    }
+
+    /// The kubelet would start a container again that tfgpu had stopped.
+    pub fn check_suits_pod(&self) -> Result<()> {
+        if self.time.is_none() {
+            return Ok(());
+        }
+        Err(Error::request(format!("{} cannot limit a pod", Key::Time))
+            .with_remedy("set the pod's activeDeadlineSeconds instead"))
     }
 
     pub fn is_whole(&self) -> bool {

@@ -21,6 +21,7 @@ pub enum Key {
     Autoload,
     Cap,
     Fallback,
+    Time,
     Containers,
     User,
     Lease,
@@ -29,7 +30,7 @@ pub enum Key {
 
 impl Key {
     /// In the order of `docs/annotations.md`.
-    pub const ALL: [Self; 15] = [
+    pub const ALL: [Self; 16] = [
         Self::Fraction,
         Self::Memory,
         Self::Count,
@@ -41,6 +42,7 @@ impl Key {
         Self::Autoload,
         Self::Cap,
         Self::Fallback,
+        Self::Time,
         Self::Containers,
         Self::User,
         Self::Lease,
@@ -61,6 +63,7 @@ impl Key {
             Self::Autoload => "autoload",
             Self::Cap => "cap",
             Self::Fallback => "fallback",
+            Self::Time => "time",
             Self::Containers => "containers",
             Self::User => "user",
             Self::Lease => "lease",

@@ -82,10 +82,7 @@ fn oldest_first<'a>(state: &'a HostState, drained: &[Card]) -> Vec<Waiter<'a>> {
         if entry.lease.state != State::Waiting {
             continue;
         }
-        let request = Request {
-            owner: Some(entry.lease.uid),
-            ..Request::from_record(&entry.lease.request)
-        };
+        let request = Request::of_waiter(&entry.lease);
         let chosen = choose(&request, drained, &[], &state.rules);
         waiters.push(Waiter {
             position,

@@ -125,6 +125,9 @@ impl Outline {
         if !self.is_covered_by(&request)? {
             return Ok(None);
         }
+        if self.annotation(&POD_UID).is_some() {
+            request.check_suits_pod()?;
+        }
         let cgroup = self
             .linux
             .as_ref()

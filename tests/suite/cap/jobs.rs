@@ -307,11 +307,10 @@ fn status_and_the_metrics_call_the_limit_capped() {
 }
 
 #[test]
-fn the_next_start_sweeps_an_ended_capped_job_away() {
+fn an_ended_capped_job_leaves_no_files() {
     let host = capping_host(1);
     client_job(&host, SHARE, "gpu=0").ok();
-    host.tfgpu("run --count 1 true").ok();
-    assert_eq!(host.ledger_files(), FILES_PER_JOB);
+    until("its files are gone", || host.ledger_files() == 0);
     // Its directory had links to NVIDIA's libraries, which must not have been followed.
     assert!(fs::exists(host.nvml_folder.join("libcuda.so.1")).unwrap());
 }

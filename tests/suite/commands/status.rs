@@ -33,7 +33,7 @@ fn the_table_fits_80_columns_and_keeps_names_as_text() {
     }
     for expected in [
         "Available now: a share of up to 79.1GiB, or 1 whole GPU",
-        "[#####=====!!........]",
+        "[####====!......]",
         r#"a"b\c\nd"#,
         "WAITING",
     ] {

@@ -125,7 +125,7 @@ fn usage_has_bars_only_on_a_terminal_and_the_same_figures_as_csv() {
     assert!(!host.tfgpu("usage").ok().contains('#'));
     let mut terminal = Terminal::open();
     let mut on_terminal = host.tfgpu("usage");
-    on_terminal.stdout(terminal.writer()).status().unwrap();
+    on_terminal.stdout(terminal.writer()).output().unwrap();
     assert_has(&terminal.shown(), "##");
 
     let row = &host.usage("")[0];

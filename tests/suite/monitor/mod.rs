@@ -1,4 +1,8 @@
 //! `tfgpu monitor`: history, usage and reclaiming.
 
 mod durability;
+mod engines;
+mod forgery;
 mod history;
+mod rules;
+mod time_limits;

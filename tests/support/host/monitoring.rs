@@ -1,16 +1,46 @@
 //! A simulated host's monitor, and its history.
 
 use super::Host;
-use crate::support::{Background, Run, items, json, until};
+use crate::support::{Background, Run, items, json, until, write_program};
 use serde_json::Value;
 
 /// The monitor samples quickly, and keeps off the terminals of whoever runs the tests.
-const MONITOR_SETTINGS: &str = "monitor.interval = '100ms'\n";
+const MONITOR_SETTINGS: &str = "monitor.interval = '100ms'\nreclaim.terminals = false\n";
 
 impl Host {
     /// Like `configure`, with the settings that a test's monitor needs.
     pub fn configure_monitor(&self, extra: &str) {
         self.configure(&format!("{MONITOR_SETTINGS}{extra}"));
+    }
+
+    /// A line for the config file, by which every notice is kept for `notices`.
+    pub fn notify_setting(&self) -> String {
+        let program = self.path("notify");
+        write_program(&program, "#!/bin/sh\ncat >>\"$0.log\"\n");
+        format!("reclaim.notify = {program:?}\n")
+    }
+
+    /// The notices about the lease with this name, such as `warning idle`.
+    pub fn notices(&self, name: &str) -> Vec<String> {
+        let log = std::fs::read_to_string(self.path("notify.log")).unwrap_or_default();
+        let notices = log
+            .lines()
+            .map(json)
+            .filter(|notice| notice["name"] == name);
+        let words = notices.map(|notice| format!("{} {}", notice["event"], notice["reason"]));
+        words.map(|words| words.replace('"', "")).collect()
+    }
+
+    /// Checks that the lease is warned and then stopped, and that history gives the same reason.
+    #[track_caller]
+    pub fn assert_reclaimed(&self, name: &str, reason: &str) {
+        self.await_end(name, reason);
+        let stop = format!("stop {reason}");
+        until("the stop is told", || self.notices(name).contains(&stop));
+        // A busy machine can make the monitor miss a sample, and so warn again.
+        let mut notices = self.notices(name);
+        notices.dedup();
+        assert_eq!(notices, [format!("warning {reason}"), stop]);
     }
 
     /// A monitor, once it has taken its first sample.

@@ -1,0 +1,108 @@
+//! Checks the time limit that a request asks for, and extends one.
+
+use super::lookup::{self, describe};
+use crate::error::{Error, Result};
+use crate::host::config::Config;
+use crate::host::users::Identity;
+use crate::host::{clock, logging};
+use crate::ledger::Ledger;
+use crate::ledger::monitor_dir::HOW_TO_START;
+use crate::model::lease::State;
+use crate::model::request::{Key, Request};
+use crate::model::snapshot::{Entry, Snapshot};
+use crate::model::state::HostState;
+use crate::text::span;
+use std::time::Duration;
+
+/// For a new request of this user's.
+pub fn check(request: &Request, uid: u32, config: &Config, state: &HostState) -> Result<()> {
+    let Some(time) = request.time else {
+        return Ok(());
+    };
+    let spelling = request.spelling;
+    if let Some(most) = config.max_time_of(uid)
+        && time > most
+    {
+        let most = humantime::format_duration(most);
+        let summary = format!(
+            "{} is over this host's limit of {most}",
+            spelling.key(Key::Time)
+        );
+        return Err(Error::request(summary)
+            .with_remedy("ask for less, or ask the admin to list you in reclaim.exempt"));
+    }
+    if !state.has_monitor {
+        let key = spelling.key(Key::Time);
+        return Err(
+            Error::host(format!("{key} needs the monitor, which is not running"))
+                .with_remedy(format!("leave it out, or {HOW_TO_START}")),
+        );
+    }
+    Ok(())
+}
+
+/// Returns a sentence that says what was done.
+pub fn extend(config: &Config, typed: &str, extra: Duration) -> Result<String> {
+    let ledger = Ledger::of(config);
+    let snapshot = ledger.snapshot()?;
+    let id = lookup::find_job(typed, &snapshot)?;
+    let found = snapshot.known_as(&id);
+    let Some(entry) = found.filter(|entry| snapshot.is_living(&entry.lease.id)) else {
+        return Err(Error::request(format!("{id} has already ended"))
+            .with_remedy(format!("tfgpu history {id:.8} says why")));
+    };
+    let lease = &entry.lease;
+    check_may_extend(entry, &snapshot)?;
+    let total = extended_limit(entry, extra, config)?;
+    ledger.set_time_limit(lease, total)?;
+
+    let line = format!("extended {} to {}", lease.in_syslog(), span(total));
+    logging::syslog(config.syslog.as_deref(), &line);
+    let now = clock::now();
+    let used = Duration::from_millis(now.millis_since(lease.first_grant_time(now)));
+    let left = span(total.saturating_sub(used));
+    Ok(format!(
+        "{} now has {} in all, and {left} left",
+        describe(entry),
+        span(total)
+    ))
+}
+
+fn check_may_extend(entry: &Entry, _snapshot: &Snapshot) -> Result<()> {
+    if !lookup::is_this_users(entry) && !Identity::current().is_root() {
+        return Err(lookup::not_yours(entry));
+    }
+    if entry.lease.state == State::Waiting {
+        return Err(
+            Error::request(format!("{} is still in the queue", describe(entry)))
+                .with_remedy("extend it once it has started"),
+        );
+    }
+    Ok(())
+}
+
+fn extended_limit(entry: &Entry, extra: Duration, config: &Config) -> Result<Duration> {
+    let lease = &entry.lease;
+    let is_exempt = config.is_exempt(lease.uid);
+    let Some(limit) = config.reclaim.time_limit(lease, is_exempt) else {
+        return Err(
+            Error::request(format!("{} has no time limit", describe(entry)))
+                .with_remedy("it runs for as long as it needs"),
+        );
+    };
+    let total = limit.length.saturating_add(extra);
+    let Some(most) = config.max_time_of(lease.uid).filter(|most| total > *most) else {
+        return Ok(total);
+    };
+    let remedy = match most.saturating_sub(limit.length) {
+        Duration::ZERO => "ask the admin to list you in reclaim.exempt".into(),
+        left => format!("add at most {}", humantime::format_duration(left)),
+    };
+    Err(Error::request(format!(
+        "{} has {}, and this host's limit is {}",
+        describe(entry),
+        span(limit.length),
+        span(most)
+    ))
+    .with_remedy(remedy))
+}

@@ -1,0 +1,22 @@
+//! `tfgpu extend`.
+
+use super::output::{self, Exit};
+use crate::allocate::time_limit;
+use crate::error::Result;
+use crate::host::config::Config;
+use crate::model::units;
+use std::time::Duration;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Its ID as status shows it, or at least four characters of that
+    id: String,
+    /// How much to add: 30m, 8h
+    #[arg(value_parser = units::duration)]
+    time: Duration,
+}
+
+pub fn run(args: &Args, config: &Config) -> Result<Exit> {
+    output::print(time_limit::extend(config, &args.id, args.time)? + "\n")?;
+    Ok(Exit::Success)
+}

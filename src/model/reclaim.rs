@@ -1,0 +1,148 @@
+//! The rules by which the monitor stops work, and its warnings.
+
+use super::episode::Ending;
+use super::lease::Lease;
+use super::time::{Moment, micros};
+use super::units::{self, Parsed};
+use super::who::Who;
+use serde::{Deserialize, Serialize};
+use std::path::PathBuf;
+use std::time::Duration;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ReclaimRules {
+    pub max_time: Option<Duration>,
+    pub idle_after: Option<Duration>,
+    pub idle_when: IdleWhen,
+    pub over_share: OverShare,
+    pub notice: Duration,
+    /// Whether warnings are written to their owner's terminals.
+    pub terminals: bool,
+    pub notify: Option<PathBuf>,
+    pub exempt: Vec<Who>,
+}
+
+impl Default for ReclaimRules {
+    fn default() -> Self {
+        Self {
+            max_time: None,
+            idle_after: None,
+            idle_when: IdleWhen::Needed,
+            over_share: OverShare::Warn,
+            notice: Duration::from_secs(600),
+            terminals: true,
+            notify: None,
+            exempt: Vec::new(),
+        }
+    }
+}
+
+impl ReclaimRules {
+    pub fn need_monitor(&self) -> bool {
+        self.max_time.is_some()
+            || self.idle_after.is_some()
+            || self.over_share == OverShare::Stop
+            || self.notify.is_some()
+    }
+
+    /// The lease's own limit, unless the host's is shorter and applies to it.
+    pub fn time_limit(&self, lease: &Lease, is_exempt: bool) -> Option<TimeLimit> {
+        if !lease.can_be_reclaimed() {
+            return None;
+        }
+        let own = lease.time_limit();
+        if let Some(length) = self.max_time
+            && !is_exempt
+            && !lease.gpus.is_empty()
+            && own.is_none_or(|own| own > length)
+        {
+            return Some(TimeLimit {
+                length,
+                is_own: false,
+            });
+        }
+        own.map(|length| TimeLimit {
+            length,
+            is_own: true,
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct TimeLimit {
+    pub length: Duration,
+    /// Whether the request asked for it. Otherwise it is `max_time`.
+    pub is_own: bool,
+}
+
+impl TimeLimit {
+    /// In microseconds after boot.
+    pub fn end(self, lease: &Lease, now: Moment) -> u64 {
+        lease
+            .first_grant_time(now)
+            .saturating_add(micros(self.length))
+    }
+}
+
+/// When an idle lease is stopped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IdleWhen {
+    /// Only if that lets a waiter start.
+    Needed,
+    Always,
+}
+
+impl IdleWhen {
+    pub fn parse(text: &str) -> Parsed<Self> {
+        units::choice(text, &[("needed", Self::Needed), ("always", Self::Always)])
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OverShare {
+    Warn,
+    Stop,
+}
+
+impl OverShare {
+    pub fn parse(text: &str) -> Parsed<Self> {
+        units::choice(text, &[("warn", Self::Warn), ("stop", Self::Stop)])
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    TimeLimit,
+    Idle,
+    OverShare,
+}
+
+impl From<Cause> for Ending {
+    fn from(cause: Cause) -> Self {
+        match cause {
+            Cause::TimeLimit => Self::TimeLimit,
+            Cause::Idle => Self::Idle,
+            Cause::OverShare => Self::OverShare,
+        }
+    }
+}
+
+/// It stands for as long as its cause does. The times are in microseconds after boot.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Warning {
+    pub cause: Cause,
+    /// A clause that can follow "because".
+    pub reason: String,
+    pub given: u64,
+    /// `None` if nothing follows the warning.
+    pub stop_at: Option<u64>,
+}
+
+impl Warning {
+    /// It is rounded up to a second.
+    pub fn time_left(&self, now: u64) -> Option<Duration> {
+        let left = self.stop_at?.saturating_sub(now);
+        Some(Duration::from_secs(left.div_ceil(1_000_000)))
+    }
+}

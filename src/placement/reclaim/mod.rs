@@ -1,0 +1,204 @@
+//! Which leases are warned, and which are stopped.
+//!
+//! A rule of the host's stops nothing until its warning has stood for the whole notice. A time limit
+//! that the request set itself is kept with or without notice, because waiters count on it.
+
+mod needed;
+#[cfg(test)]
+mod tests;
+
+use crate::model::lease::{Lease, LeaseId};
+use crate::model::reclaim::{Cause, IdleWhen, OverShare, ReclaimRules, Warning};
+use crate::model::state::HostState;
+use crate::model::time::{Moment, micros};
+use crate::model::watch::{Watched, Watchlist};
+use crate::text::span;
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+/// One sample over its share may be a passing peak.
+const SAMPLES_OVER: u32 = 2;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    Warn(LeaseId, Warning),
+    /// It comes in every review until the lease has ended.
+    Stop(LeaseId, Warning),
+}
+
+pub struct Review<'a> {
+    pub state: &'a HostState,
+    pub rules: &'a ReclaimRules,
+    /// The users whom the host's rules never stop.
+    pub exempt: &'a BTreeSet<u32>,
+    pub now: Moment,
+}
+
+/// A cause for a warning that holds now.
+struct Threat {
+    cause: Cause,
+    reason: String,
+    outcome: Outcome,
+}
+
+/// The times are in microseconds after boot.
+enum Outcome {
+    OnlyWarning,
+    StopAt(u64),
+    /// At that time, or once the notice is over if that is later.
+    StopAfterNotice(u64),
+}
+
+impl Review<'_> {
+    /// Brings each lease's warnings up to date, and says what is to be done.
+    pub fn run(&self, watchlist: &mut Watchlist) -> Vec<Action> {
+        let idle = self.idle_to_stop(watchlist);
+        let mut actions = Vec::new();
+        for (position, entry) in self.state.snapshot.living.iter().enumerate() {
+            let lease = &entry.lease;
+            let Some(watched) = watchlist.leases.get_mut(&lease.id) else {
+                continue;
+            };
+            let mut threats = Vec::from_iter(self.time_threat(lease));
+            threats.extend(self.overrun_threat(lease, watched));
+            if idle.contains(&position) {
+                threats.extend(self.idle_threat(watched));
+            }
+            actions.extend(self.update(watched, threats));
+        }
+        actions
+    }
+
+    fn update(&self, watched: &mut Watched, threats: Vec<Threat>) -> Vec<Action> {
+        let id = watched.episode.id.clone();
+        let earlier = std::mem::take(&mut watched.warnings);
+        let mut actions = Vec::new();
+        for threat in threats {
+            let standing = earlier.iter().find(|warning| threat.continues(warning));
+            let given = standing.map_or(self.now.uptime, |warning| warning.given);
+            let warning = threat.into_warning(given, self.rules.notice);
+            let is_repeat = warning.stop_at.is_none() && watched.was_told_of_overrun;
+            if standing.is_none() && !is_repeat {
+                actions.push(Action::Warn(id.clone(), warning.clone()));
+            }
+            watched.was_told_of_overrun |= warning.cause == Cause::OverShare;
+            watched.warnings.push(warning);
+        }
+        if let Some(first) = watched.next_stop()
+            && first.stop_at <= Some(self.now.uptime)
+        {
+            actions.push(Action::Stop(id, first.clone()));
+        }
+        actions
+    }
+
+    fn is_exempt(&self, lease: &Lease) -> bool {
+        self.exempt.contains(&lease.uid)
+    }
+
+    /// A short limit is not warned of in its first half, when that would be no news.
+    fn warning_starts(&self, limit: Duration) -> Duration {
+        limit.saturating_sub(self.rules.notice).max(limit / 2)
+    }
+
+    fn time_threat(&self, lease: &Lease) -> Option<Threat> {
+        let limit = self.rules.time_limit(lease, self.is_exempt(lease))?;
+        let used = Duration::from_millis(self.now.millis_since(lease.first_grant_time(self.now)));
+        if used < self.warning_starts(limit.length) {
+            return None;
+        }
+        let end = limit.end(lease, self.now);
+        let length = span(limit.length);
+        if limit.is_own {
+            return Some(Threat {
+                cause: Cause::TimeLimit,
+                reason: format!("its time limit is {length}"),
+                outcome: Outcome::StopAt(end),
+            });
+        }
+        Some(Threat {
+            cause: Cause::TimeLimit,
+            reason: format!("this host limits a lease to {length}"),
+            outcome: Outcome::StopAfterNotice(end),
+        })
+    }
+
+    fn overrun_threat(&self, lease: &Lease, watched: &Watched) -> Option<Threat> {
+        if watched.samples_over < SAMPLES_OVER || !lease.can_be_reclaimed() {
+            return None;
+        }
+        let outcome = match self.rules.over_share {
+            OverShare::Stop if !self.is_exempt(lease) => Outcome::StopAfterNotice(self.now.uptime),
+            OverShare::Stop | OverShare::Warn => Outcome::OnlyWarning,
+        };
+        Some(Threat {
+            cause: Cause::OverShare,
+            reason: format!("its memory is {} over its share", watched.overrun),
+            outcome,
+        })
+    }
+
+    fn idle_threat(&self, watched: &Watched) -> Option<Threat> {
+        let idle = Duration::from_millis(watched.idle_for_ms);
+        let left = self.rules.idle_after?.saturating_sub(idle);
+        let mut reason = format!("it has computed nothing for {}", span(idle));
+        if self.rules.idle_when == IdleWhen::Needed {
+            reason += ", and a waiting job needs its room";
+        }
+        Some(Threat {
+            cause: Cause::Idle,
+            reason,
+            outcome: Outcome::StopAfterNotice(self.now.uptime + micros(left)),
+        })
+    }
+
+    /// Their positions among the snapshot's living records.
+    fn idle_to_stop(&self, watchlist: &Watchlist) -> Vec<usize> {
+        let Some(limit) = self.rules.idle_after else {
+            return Vec::new();
+        };
+        let mut idle: Vec<(usize, &Watched)> = Vec::new();
+        for (position, entry) in self.state.snapshot.living.iter().enumerate() {
+            if let Some(watched) = watchlist.get(&entry.lease)
+                && Duration::from_millis(watched.idle_for_ms) >= self.warning_starts(limit)
+                && entry.lease.can_be_reclaimed()
+                && !self.is_exempt(&entry.lease)
+            {
+                idle.push((position, watched));
+            }
+        }
+        // Those that are to go anyway come first, so that the choice does not pass from lease to lease.
+        idle.sort_by_key(|(_, watched)| {
+            Reverse((watched.next_stop().is_some(), watched.idle_for_ms))
+        });
+        let positions: Vec<usize> = idle.into_iter().map(|(position, _)| position).collect();
+        match self.rules.idle_when {
+            IdleWhen::Always => positions,
+            IdleWhen::Needed => needed::by_waiters(self.state, &positions),
+        }
+    }
+}
+
+impl Threat {
+    /// A warning that promised no stop, or another time limit, is no notice of this one.
+    fn continues(&self, warning: &Warning) -> bool {
+        let stops = !matches!(self.outcome, Outcome::OnlyWarning);
+        let is_other_limit = self.cause == Cause::TimeLimit && self.reason != warning.reason;
+        self.cause == warning.cause && stops == warning.stop_at.is_some() && !is_other_limit
+    }
+
+    fn into_warning(self, given: u64, notice: Duration) -> Warning {
+        let stop_at = match self.outcome {
+            Outcome::OnlyWarning => None,
+            Outcome::StopAt(time) => Some(time),
+            Outcome::StopAfterNotice(time) => Some(time.max(given + micros(notice))),
+        };
+        Warning {
+            cause: self.cause,
+            reason: self.reason,
+            given,
+            stop_at,
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! `--time`, `tfgpu extend` and `reclaim.max_time`.
+
+use crate::support::*;
+use nix::sys::signal::Signal;
+use std::os::unix::process::ExitStatusExt;
+
+const HOUR: u64 = 3600;
+
+fn hours_left(host: &Host) -> Option<u64> {
+    Some(host.leases()[0]["seconds_left"].as_u64()?.div_ceil(HOUR))
+}
+
+#[test]
+fn a_job_is_warned_and_then_stopped_and_syslog_has_both() {
+    let host = Host::new(1);
+    host.configure_monitor("");
+    let _monitor = host.monitor();
+    let logged = syslog_during(&host, || {
+        let job = host.tfgpu("run --time 2s --name brief sleep 600").run();
+        assert_eq!(job.status.signal(), Some(Signal::SIGTERM as i32));
+        let item = host.await_end("brief", "time_limit");
+        assert!(item["seconds"].as_f64().unwrap() >= 2.0);
+        let said = host.tfgpu("history").arg(item["id"].as_str().unwrap()).ok();
+        assert_has(
+            &said,
+            "the monitor stopped it, because its time limit is 2s",
+        );
+        host.await_samples(5);
+    });
+    assert_has(&logged, " for brief: it will be stopped in ");
+    assert_has(&logged, " for brief, because its time limit is 2s");
+}
+
+#[test]
+fn a_time_limit_is_refused_unless_a_monitor_is_running() {
+    let host = Host::new(1);
+    host.configure_monitor("");
+    let assert_refused = || {
+        let job = host.tfgpu("run --time 1h --wait 5m true").run();
+        for outcome in [
+            job,
+            host.ask("count=1;time=1h"),
+            host.tfgpu("explain --time 1h").run(),
+        ] {
+            assert_has(
+                &outcome.exits(exit::HOST_FAULT),
+                "systemctl enable --now tfgpu-monitor",
+            );
+        }
+    };
+    assert_refused();
+    host.tfgpu("monitor --once").ok();
+    assert_refused();
+    let monitor = host.monitor();
+    host.tfgpu("run --time 1h true").ok();
+    drop(monitor);
+    assert_refused();
+}
+
+#[test]
+fn the_hosts_limit_stops_no_start_but_fails_the_doctor_with_no_monitor() {
+    let host = Host::new(1);
+    host.configure_monitor("reclaim.max_time = '1h'");
+    host.tfgpu("run true").ok();
+    assert_has(
+        &host.tfgpu("doctor").run().stdout,
+        "FAIL monitor      it is not running",
+    );
+    let _monitor = host.monitor();
+    assert_has(
+        &host.tfgpu("doctor").run().stdout,
+        "ok   monitor      it is running",
+    );
+    host.configure_monitor("reclaim.notify = '/no/such/program'");
+    assert_has(
+        &host.tfgpu("doctor").run().stdout,
+        "FAIL monitor      reclaim.notify names",
+    );
+}
+
+#[test]
+fn time_can_be_added_up_to_the_hosts_limit() {
+    let host = Host::new(1);
+    host.configure_monitor("reclaim.max_time = '8h'");
+    let _monitor = host.monitor();
+    let too_long = host.tfgpu("run --time 9h true").run();
+    assert_has(
+        &too_long.exits(exit::INVALID),
+        "over this host's limit of 8h",
+    );
+
+    let id = host.detach("--time 2h");
+    assert_has(
+        &host.tfgpu("extend").args([&id[..4], "3h"]).ok(),
+        "now has 5h in all",
+    );
+    assert_eq!(hours_left(&host), Some(5));
+    let too_much = host.tfgpu("extend").args([&id, "4h"]).run();
+    assert_has(&too_much.exits(exit::INVALID), "add at most 3h");
+    host.tfgpu("stop").arg(&id).ok();
+    let too_late = host.tfgpu("extend").args([&id, "1h"]).run();
+    assert_has(&too_late.exits(exit::INVALID), "has already ended");
+
+    let id = host.detach("");
+    assert_eq!(hours_left(&host), Some(8));
+    host.configure_monitor(&format!(
+        "reclaim.max_time = '8h'\nreclaim.exempt = [{:?}]",
+        own_user_name()
+    ));
+    assert_eq!(hours_left(&host), None);
+    let unlimited = host.tfgpu("extend").args([&id, "1h"]).run();
+    assert_has(&unlimited.exits(exit::INVALID), "has no time limit");
+}
+
+#[test]
+fn a_limit_that_passes_while_the_monitor_is_down_is_kept_by_the_next_one() {
+    let host = Host::new(2);
+    host.configure_monitor("");
+    let monitor = host.monitor();
+    monitor.signal(Signal::SIGSTOP);
+    let mut overdue = host.job("--name overdue --time 1ms");
+    let mut extended = host.job("--name extended --time 1ms");
+    drop(monitor);
+    host.tfgpu("extend")
+        .args([&host.id_of("extended"), "1h"])
+        .ok();
+
+    let said = host.tfgpu("monitor --once --dry-run").ok();
+    assert_eq!(said.lines().count(), 1, "{said}");
+    assert_has(&said, "/overdue) now, because its time limit");
+    assert!(overdue.is_running());
+
+    until("the old monitor's lock is free", || {
+        host.tfgpu("monitor --once").run().status.success()
+    });
+    assert!(!overdue.is_running());
+    assert!(extended.is_running());
+    assert_eq!(host.history()[0]["reason"], "time_limit");
+}
+
+#[test]
+fn a_restart_gives_no_more_time_and_needs_no_monitor() {
+    let host = Host::new(1);
+    host.configure_monitor("restart_grace = '5m'");
+    let monitor = host.monitor();
+    let spec = spec("podman-5", "count=1;time=1h");
+    let marker = items(&spec["mounts"])
+        .iter()
+        .find(|mount| mount["destination"] == "/run/.containerenv");
+    let container = marker.unwrap()["source"]
+        .as_str()
+        .unwrap()
+        .rsplit('/')
+        .nth(2)
+        .unwrap();
+    let start = || {
+        let mut spec = spec.clone();
+        spec["annotations"]["io.podman.annotations.autoremove"] = "FALSE".into();
+        let edited = json(&host.precreate(&spec).ok());
+        let process = sleeper();
+        host.run_hook(&edited, "createRuntime", container, process.pid())
+            .ok();
+        (edited, process)
+    };
+
+    let (first, process) = start();
+    let granted = json(&read(host.record_path(&first)))["granted"].clone();
+    host.tfgpu("extend")
+        .args([env_of(&first, "TFGPU_LEASE").unwrap(), "2h"])
+        .ok();
+    drop((process, monitor));
+    host.run_hook(&first, "poststop", container, 0).ok();
+
+    let (second, _process) = start();
+    assert_eq!(hours_left(&host), Some(3));
+    assert_eq!(
+        json(&read(host.record_path(&second)))["first_granted"],
+        granted
+    );
+}
+
+#[test]
+fn a_pod_is_told_of_kubernetess_own_limit() {
+    let host = Host::new(1);
+    let pod = host.precreate(&spec("containerd-1.7-container", "count=1;time=1h"));
+    assert_has(&pod.exits(exit::INVALID), "activeDeadlineSeconds");
+}
