@@ -68,6 +68,7 @@ pub fn install(args: &Args, file: &ConfigFile) -> Result<Exit> {
     for engine in engines {
         wire(&mut plan, engine, folder)?;
     }
+    support::offer_monitor(&mut plan);
     plan.next_steps.push("tfgpu doctor");
     finish(&plan, args.dry_run)?;
 

@@ -17,7 +17,7 @@ struct SupportFile {
     next_step: Option<&'static str>,
 }
 
-const FILES: [SupportFile; 4] = [
+const FILES: [SupportFile; 5] = [
     SupportFile {
         path: "/usr/share/tfgpu/hooks.d/tfgpu.json",
         text: include_str!("../../../hooks/podman/tfgpu.json"),
@@ -41,6 +41,12 @@ const FILES: [SupportFile; 4] = [
         text: include_str!("../../../packaging/systemd/tfgpu-nodes.service"),
         needed_by: &Engine::ALL,
         next_step: Some("systemctl enable --now tfgpu-nodes"),
+    },
+    SupportFile {
+        path: "/usr/local/lib/systemd/system/tfgpu-monitor.service",
+        text: include_str!("../../../packaging/systemd/tfgpu-monitor.service"),
+        needed_by: &Engine::ALL,
+        next_step: None,
     },
 ];
 
@@ -90,7 +96,27 @@ pub fn add_files(plan: &mut Plan, engines: &[Engine], folder: &str) -> Result<()
     Ok(())
 }
 
+/// What an admin who wants the monitor must run. It is optional, so `install` only offers it.
+pub fn offer_monitor(plan: &mut Plan) {
+    if monitor_is_enabled(plan.root) {
+        // It runs the old program until then.
+        plan.next_steps.push("systemctl try-restart tfgpu-monitor");
+    } else {
+        plan.next_steps
+            .push("systemctl enable --now tfgpu-monitor    # optional: history and time limits");
+    }
+}
+
+fn monitor_is_enabled(root: &Root) -> bool {
+    root.path("/etc/systemd/system/multi-user.target.wants/tfgpu-monitor.service")
+        .is_symlink()
+}
+
 pub fn remove_files(plan: &mut Plan, still_wired: &[Engine]) -> Result<()> {
+    if still_wired.is_empty() && monitor_is_enabled(plan.root) {
+        plan.next_steps
+            .push("systemctl disable --now tfgpu-monitor");
+    }
     if is_packaged(plan.root) {
         return Ok(());
     }

@@ -130,6 +130,65 @@ fn the_metrics_say_when_the_driver_is_down() {
     assert_has(&samples(&host), "tfgpu_up None 0\n");
 }
 
+/// A test for `promtool`, in which each series has its present value and each query must find something.
+fn promtool_test(metrics: &str, queries: &[String]) -> serde_json::Value {
+    let mut series = Vec::new();
+    for line in metrics.lines().filter(|line| !line.starts_with('#')) {
+        let (name, value) = line.rsplit_once(' ').unwrap();
+        let name = match name.split_once('{') {
+            Some((name, labels)) => format!(r#"{name}{{instance="host",{labels}"#),
+            None => format!(r#"{name}{{instance="host"}}"#),
+        };
+        series.push(serde_json::json!({"series": name, "values": value}));
+    }
+    let checks = queries.iter().map(|query| {
+        let found = serde_json::json!([{"labels": "{}", "value": 1}]);
+        serde_json::json!({"expr": format!("group({query})"), "exp_samples": found})
+    });
+    let test = serde_json::json!({
+        "interval": "1m",
+        "input_series": series,
+        "promql_expr_test": checks.collect::<Vec<_>>(),
+    });
+    serde_json::json!({"tests": [test]})
+}
+
+#[test]
+#[ignore = "needs Prometheus"]
+fn every_query_of_the_dashboard_finds_something_in_a_monitored_hosts_metrics() {
+    let mut host = Host::new(2);
+    host.configure_monitor("");
+    let _monitor = host.monitor();
+    let busy = host.job("--name busy --devices 0 --time 1h");
+    let _idle = host.job("--name idle");
+    host.set_processes(0, &[(busy.pid(), 1000)]);
+    host.set_work(0, &[(busy.pid(), 100)]);
+    until("one is idle", || {
+        host.leases()[1]["idle_seconds"].as_u64() > Some(0)
+    });
+    let samples = samples(&host);
+    for expected in [
+        "tfgpu_gpu_utilization_ratio 0 1\n",
+        "tfgpu_lease_utilization_ratio busy 1\n",
+        "tfgpu_lease_utilization_ratio idle 0\n",
+        &format!("tfgpu_lease_peak_bytes busy {}\n", 1000 * MIB),
+    ] {
+        assert_has(&samples, expected);
+    }
+
+    let dashboard = json(&read(repo("packaging/grafana.json")));
+    let panels = items(&dashboard["panels"]).iter();
+    let queries = panels.flat_map(|panel| column(&panel["targets"], "expr"));
+    let queries: Vec<String> = queries
+        .map(|query| query.replace("$instance", ".*"))
+        .collect();
+    assert!(!queries.is_empty());
+    let test = promtool_test(&read(host.path("tfgpu.prom")), &queries);
+    write(host.path("test.yaml"), test.to_string());
+    let mut promtool = host.program(tool("prometheus/usr/bin/promtool"), "test rules");
+    promtool.arg(host.path("test.yaml")).ok();
+}
+
 #[test]
 fn waiters_are_shown_with_their_ids_and_users_with_their_quotas() {
     let host = Host::new(2);

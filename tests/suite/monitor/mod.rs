@@ -5,4 +5,5 @@ mod engines;
 mod forgery;
 mod history;
 mod rules;
+mod service;
 mod time_limits;

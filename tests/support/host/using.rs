@@ -192,7 +192,11 @@ impl Host {
             .unwrap()
             .map(Result::unwrap);
         files
-            .filter(|file| file.path().extension().unwrap() != "resting")
+            .filter(|file| {
+                file.path()
+                    .extension()
+                    .is_some_and(|kind| kind != "resting")
+            })
             .count()
     }
 
