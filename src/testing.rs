@@ -174,6 +174,7 @@ mod for_tests {
     pub fn waiting(number: u64, text: &str) -> Entry {
         let mut entry = entry(number, State::Waiting);
         entry.lease.request = request(text).waiter_record();
+        entry.lease.time_ms = request(text).time.map(crate::model::time::millis);
         entry
     }
 }

@@ -101,6 +101,7 @@ impl<'a> Applicant<'a> {
         self.request.owner = Some(earlier.uid);
         self.draft.uid = earlier.uid;
         self.draft.quota = earlier.quota;
+        self.draft.passed.clone_from(&earlier.passed);
         self.draft.time_ms = earlier.time_ms.or(self.draft.time_ms);
     }
 

@@ -68,7 +68,7 @@ pub fn extend(config: &Config, typed: &str, extra: Duration) -> Result<String> {
     ))
 }
 
-fn check_may_extend(entry: &Entry, _snapshot: &Snapshot) -> Result<()> {
+fn check_may_extend(entry: &Entry, snapshot: &Snapshot) -> Result<()> {
     if !lookup::is_this_users(entry) && !Identity::current().is_root() {
         return Err(lookup::not_yours(entry));
     }
@@ -77,6 +77,15 @@ fn check_may_extend(entry: &Entry, _snapshot: &Snapshot) -> Result<()> {
             Error::request(format!("{} is still in the queue", describe(entry)))
                 .with_remedy("extend it once it has started"),
         );
+    }
+    let mut waiters = snapshot.waiters();
+    if let Some(passed) = waiters.find(|waiter| entry.lease.passed.contains(&waiter.lease.id)) {
+        return Err(Error::no_room(format!(
+            "{} went ahead of {} only because it is short",
+            describe(entry),
+            describe(passed)
+        ))
+        .with_remedy("save its work, and queue the rest"));
     }
     Ok(())
 }

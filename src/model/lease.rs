@@ -232,6 +232,9 @@ pub struct Lease {
     /// The time limit that it asked for. A snapshot has it with any extension added.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub time_ms: Option<u64>,
+    /// The waiters whose GPUs it took, as a short job may.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub passed: Vec<LeaseId>,
 }
 
 impl Lease {

@@ -69,6 +69,8 @@ pub struct QueueRules {
     pub order: Order,
     /// A user who has waited this long since their last turn goes first, whatever they hold.
     pub priority_after: Duration,
+    /// A job whose time limit is at most this may use the GPUs that a waiter holds.
+    pub backfill: Duration,
     /// The most waiters, in all and of one user.
     pub limit: usize,
     pub limit_per_user: usize,
@@ -79,6 +81,7 @@ impl Default for QueueRules {
         Self {
             order: Order::Fair,
             priority_after: Duration::from_secs(3600),
+            backfill: Duration::from_secs(3600),
             limit: 2000,
             limit_per_user: 1000,
         }

@@ -5,6 +5,7 @@ use crate::model::request::Request;
 use crate::model::rules::Rules;
 use crate::model::state::Reserved;
 use crate::model::units::Bytes;
+use std::time::Duration;
 
 /// Stands for the capacity of a GPU whose size is unknown, which might hold any share.
 const AMPLE: Bytes = Bytes::mib(1 << 20);
@@ -45,6 +46,8 @@ pub struct Card {
     pub awaited_by: Option<usize>,
     /// How much the applicant may take here even so.
     pub ahead_of_queue: Bytes,
+    /// A request whose time limit is at most this may take any room here even so.
+    pub backfill: Duration,
 }
 
 impl Card {
@@ -64,6 +67,14 @@ impl Card {
         let reserved = self.reserved.as_ref();
         let reserved = reserved.map(|reserved| format!("reserved {}", reserved.description));
         self.cordon.clone().or(reserved)
+    }
+
+    /// The waiter that this request would pass here.
+    pub fn waiter_ahead_of(&self, request: &Request) -> Option<usize> {
+        if request.share.on(self.gpu.capacity) <= self.ahead_of_queue {
+            return None;
+        }
+        self.awaited_by
     }
 
     pub fn promised(&self) -> Bytes {

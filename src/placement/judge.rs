@@ -104,7 +104,8 @@ fn passing_obstacle(request: &Request, card: &Card, rules: &Rules) -> Option<Ver
     if card.gpu.free() < free_needed(request, card, rules) {
         return Some(Verdict::LittleFree);
     }
-    if card.awaited_by.is_some() && request.share.on(card.gpu.capacity) > card.ahead_of_queue {
+    let is_short = request.time.is_some_and(|time| time <= card.backfill);
+    if card.waiter_ahead_of(request).is_some() && !is_short {
         return Some(Verdict::Awaited);
     }
     None

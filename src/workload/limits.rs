@@ -91,6 +91,7 @@ mod tests {
                 share: asked.on(gpu.capacity),
                 room: Bytes::mib(6144),
                 gpu,
+                passes: None,
             };
             let found = GpuLimit::new(
                 &granted,

@@ -130,7 +130,7 @@ fn advice(lease: &Lease, warning: &Warning, config: &Config) -> String {
         (own, _) => own.is_none(),
     };
     match warning.cause {
-        Cause::TimeLimit if has_most => "Save your work.".into(),
+        Cause::TimeLimit if has_most || !lease.passed.is_empty() => "Save your work.".into(),
         Cause::TimeLimit => format!("Save your work, or run tfgpu extend {id:.8} TIME."),
         Cause::Idle => "Any work on its GPU keeps it running.".into(),
         Cause::OverShare => "Free some memory, or start it again with a larger share.".into(),

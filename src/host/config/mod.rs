@@ -27,7 +27,7 @@ const PATH_VARIABLE: &str = "TFGPU_CONFIG";
 const MAX_BYTES: u64 = 1 << 20;
 
 /// In the order of `docs/configuration.md`.
-pub const KEYS: [&str; 33] = [
+pub const KEYS: [&str; 34] = [
     "state_dir",
     "data_dir",
     "driver_root",
@@ -48,6 +48,7 @@ pub const KEYS: [&str; 33] = [
     "log",
     "queue.order",
     "queue.priority_after",
+    "queue.backfill",
     "queue.limit",
     "queue.limit_per_user",
     "monitor.interval",

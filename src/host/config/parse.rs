@@ -165,6 +165,9 @@ fn set(config: &mut Config, key: &str, value: &str) -> Result<(), Rejection> {
         "log" => config.log = LogLevel::parse(value)?,
         "queue.order" => config.queue.order = Order::parse(value)?,
         "queue.priority_after" => config.queue.priority_after = units::duration(value)?,
+        "queue.backfill" => {
+            config.queue.backfill = unless_off(value, units::duration_or_zero)?.unwrap_or_default();
+        }
         "queue.limit" => config.queue.limit = whole_number(value)?,
         "queue.limit_per_user" => config.queue.limit_per_user = whole_number(value)?,
         "monitor.interval" => config.monitor_interval = units::duration(value)?,

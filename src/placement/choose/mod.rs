@@ -23,6 +23,10 @@ pub fn choose(
     if fitting.len() < request.count {
         return None;
     }
+    // A short job passes a waiter only if it must.
+    prefer(&mut fitting, request.count, |at| {
+        cards[at].waiter_ahead_of(request).is_none()
+    });
     // Whoever has GPUs reserved leaves the rest to those who have none.
     prefer(&mut fitting, request.count, |at| {
         cards[at].reserved.is_some()

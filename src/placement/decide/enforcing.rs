@@ -81,6 +81,7 @@ mod tests {
             gpu,
             share: Bytes::ZERO,
             room: Bytes::ZERO,
+            passes: None,
         };
         limit_kind(&admission, &rules, &[granted]).ok()
     }

@@ -12,9 +12,11 @@ use super::quota::{is_within, worth};
 use super::{Card, Occupancy};
 use crate::model::fault::Fault;
 use crate::model::gpu::{Gpu, GpuUuid};
-use crate::model::lease::{Lease, LimitKind};
+use crate::model::lease::{Lease, LeaseId, LimitKind};
 use crate::model::request::{Fallback, Request, Selector};
+use crate::model::snapshot::Snapshot;
 use crate::model::units::Bytes;
+use std::collections::BTreeSet;
 
 /// A request, with all that a decision needs to know about whoever makes it.
 #[derive(Clone, Copy, Debug)]
@@ -97,6 +99,14 @@ impl Placement {
             limit: LimitKind::Advisory,
         }
     }
+
+    pub fn passed_waiters(&self, snapshot: &Snapshot) -> BTreeSet<LeaseId> {
+        let waiters = self
+            .gpus
+            .iter()
+            .filter_map(|gpu| snapshot.living.get(gpu.passes?));
+        waiters.map(|waiter| waiter.lease.id.clone()).collect()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -105,6 +115,8 @@ pub struct GrantedGpu {
     pub share: Bytes,
     /// The GPU's room before this grant.
     pub room: Bytes,
+    /// The waiter that the GPU was kept for, as a position among the snapshot's living records.
+    pub passes: Option<usize>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -174,6 +186,7 @@ fn place(occupancy: &Occupancy, admission: &Admission) -> Result<Placement, Deni
             gpu: card.gpu.clone(),
             share: request.share.on(card.gpu.capacity),
             room: card.room(&occupancy.rules),
+            passes: card.waiter_ahead_of(request),
         });
     }
     let limit = enforcing::limit_kind(admission, &occupancy.rules, &gpus)?;

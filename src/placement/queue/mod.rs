@@ -4,6 +4,7 @@
 //! not fit, later requests cannot take the GPUs that it is waiting for. For example, a job that waits
 //! for two A100s keeps newcomers off every A100, so that they empty, but not off a T4.
 
+mod backfill;
 mod order;
 #[cfg(test)]
 mod tests;
@@ -15,6 +16,7 @@ use super::{Card, Occupancy, Standing, resting};
 use crate::model::lease::Lease;
 use crate::model::rules::Order;
 use crate::model::state::HostState;
+use backfill::Backfill;
 use order::Waiter;
 
 /// One place in the queue.
@@ -101,6 +103,7 @@ struct Round<'a> {
     occupancy: &'a mut Occupancy,
     drained: Vec<Card>,
     order: Order,
+    backfill: Backfill,
 }
 
 impl<'a> Round<'a> {
@@ -111,6 +114,7 @@ impl<'a> Round<'a> {
             occupancy,
             drained,
             order: order::in_force(state),
+            backfill: Backfill::of(state),
         }
     }
 
@@ -159,15 +163,20 @@ impl<'a> Round<'a> {
     }
 
     fn keep_cards_for(&mut self, waiter: &Waiter) -> Outlook {
-        let mut outlook = Outlook::Behind;
-        let rules = &self.occupancy.rules;
-        for (card, drained) in self.occupancy.cards.iter_mut().zip(&self.drained) {
-            if card.awaited_by.is_none() && judge(&waiter.request, drained, rules) == Verdict::Fits
-            {
-                card.awaited_by = Some(waiter.position);
-                outlook = Outlook::Draining;
-            }
+        let Occupancy { cards, rules, .. } = &mut *self.occupancy;
+        let mut kept = Vec::from_iter(0..cards.len());
+        kept.retain(|at| {
+            cards[*at].awaited_by.is_none()
+                && judge(&waiter.request, &self.drained[*at], rules) == Verdict::Fits
+        });
+        if kept.is_empty() {
+            return Outlook::Behind;
         }
-        outlook
+        let allowance = self.backfill.allowance(&waiter.request, cards, rules);
+        for at in kept {
+            cards[at].awaited_by = Some(waiter.position);
+            cards[at].backfill = allowance;
+        }
+        Outlook::Draining
     }
 }

@@ -5,6 +5,7 @@
 //! turn. For example, if Ann holds one GPU and Bob none, and both wait with halves, the order is Bob, Bob,
 //! and then Ann and Bob by turns.
 
+use super::backfill;
 use crate::model::lease::{Lease, State};
 use crate::model::request::Request;
 use crate::model::rules::Order;
@@ -27,7 +28,8 @@ pub struct Waiter<'a> {
     pub is_present: bool,
     /// The GPUs' worth that it wants. `None` if it would not fit even with every lease ended.
     pub wanted: Option<f64>,
-    /// Whether it goes first however much its user holds, having waited long or been promoted by root.
+    /// Whether it goes first however much its user holds, having waited long, been promoted by root, or
+    /// been passed by a short job.
     pub has_priority: bool,
 }
 
@@ -51,7 +53,7 @@ pub fn waiters<'a>(
         return others;
     }
     let mut queue = Vec::new();
-    for id in &state.promoted {
+    for id in state.promoted.iter().chain(backfill::passed_waiters(state)) {
         if let Some(at) = others.iter().position(|waiter| waiter.lease.id == *id) {
             queue.push(Waiter {
                 has_priority: true,

@@ -206,6 +206,72 @@ fn only_the_container_itself_comes_before_a_waiter_that_has_priority() {
     assert!(fits(&state, &Standing::Restarting(former), HALF));
 }
 
+/// Ann's small notebook keeps Bob waiting for both GPUs.
+fn held_for_bob() -> HostState {
+    let mut state = host_with(
+        2,
+        vec![of(ANN, bound(1, 0, 1000)), of(BOB, waiting(2, "count=2"))],
+    );
+    state.has_monitor = true;
+    state
+}
+
+/// Half of GPU 1, taken by a short job that has passed Bob.
+fn backfilled(number: u64) -> Entry {
+    let mut entry = of(ANN, bound(number, 1, 4000));
+    entry.lease.passed.push(LeaseId::from_number(2));
+    entry
+}
+
+#[test]
+fn a_short_job_passes_a_waiter_only_while_something_else_is_in_its_way() {
+    let cases: [(&str, &str, Change, bool); 7] = [
+        ("short", "count=1 time=1h", |_| {}, true),
+        ("too long", "count=1 time=61m", |_| {}, false),
+        ("endless", "count=1", |_| {}, false),
+        (
+            "no monitor",
+            "count=1 time=1m",
+            |state| state.has_monitor = false,
+            false,
+        ),
+        (
+            "turned off",
+            "count=1 time=1m",
+            |state| state.queue.backfill = Duration::ZERO,
+            false,
+        ),
+        (
+            "beside another",
+            "memory=1G time=1h",
+            |state| state.snapshot.living.push(backfilled(3)),
+            true,
+        ),
+        (
+            "only short jobs are left",
+            "memory=1G time=1m",
+            |state| state.snapshot.living[0] = backfilled(1),
+            false,
+        ),
+    ];
+    for (name, text, change, expected) in cases {
+        let mut state = held_for_bob();
+        change(&mut state);
+        assert_eq!(fits(&state, &Standing::Last, text), expected, "{name}");
+    }
+}
+
+#[test]
+fn nobody_overtakes_a_waiter_that_a_short_job_delays() {
+    const CARL: u32 = 3;
+    let mut state = held_for_bob();
+    // Bob holds more than Carl, who would go first.
+    state.snapshot.living[0].lease.uid = BOB;
+    assert!(fits(&state, &Standing::Direct { uid: CARL }, "memory=1G"));
+    state.snapshot.living.push(backfilled(3));
+    assert!(!fits(&state, &Standing::Direct { uid: CARL }, "memory=1G"));
+}
+
 const GPUS: usize = 4;
 const USERS: u32 = 3;
 const REQUESTS: [&str; 5] = ["memory=1G", "fraction=0.25", HALF, "count=1", "count=3"];
@@ -275,7 +341,7 @@ impl Simulation {
     }
 
     fn start(&mut self, waiter: &Lease) {
-        let request = Request::from_record(&waiter.request);
+        let request = Request::of_waiter(waiter);
         let admission = Admission {
             patience: Patience::InQueue,
             ..Admission::new(&request)
@@ -288,7 +354,9 @@ impl Simulation {
         if let Some(next) = successor(&self.state, waiter).cloned() {
             self.record(&next.id).last_turn = Some(self.state.now);
         }
+        let passed = placement.passed_waiters(&self.state.snapshot);
         let lease = self.record(&waiter.id);
+        lease.passed.extend(passed);
         lease.state = State::Bound;
         lease.limit = if request.is_whole() {
             LimitKind::Whole
@@ -374,6 +442,31 @@ proptest! {
         let (start, _) = host.starts[&late];
         let passed = sweep[started_before..].iter().filter(|job| host.starts.get(job).is_some_and(|(other, _)| *other < start));
         prop_assert!(passed.count() <= 1);
+    }
+
+    /// Every job lasts at most `LONGEST_RUN`, so each can promise that. Only the notebook is long.
+    #[test]
+    fn a_stream_of_short_jobs_runs_but_delays_a_waiter_by_at_most_one_of_them(
+        order in orders(),
+        notebook_ends in 3..30u64,
+        seconds in seconds(20),
+    ) {
+        const DORA: u32 = 4;
+        let mut host = Simulation::new(order);
+        host.state.has_monitor = true;
+        host.state.queue.backfill = Duration::from_secs(LONGEST_RUN);
+        host.ends.push((LeaseId::from_number(1), notebook_ends));
+        let large = host.submit(DORA, "count=4");
+        for (jobs, luck) in seconds.iter().cycle().take((notebook_ends + LONGEST_RUN).try_into().unwrap()) {
+            host.submit(BOB, &format!("memory=1G time={LONGEST_RUN}s"));
+            for (uid, text) in jobs {
+                host.submit(*uid, &format!("{text} time={LONGEST_RUN}s"));
+            }
+            host.step(*luck);
+            prop_assert!(host.most_promised() <= Bytes::mib(CAPACITY));
+        }
+        prop_assert!(host.starts.values().any(|(start, _)| *start < notebook_ends));
+        prop_assert!(host.starts.contains_key(&large));
     }
 
     #[test]

@@ -14,6 +14,7 @@ use crate::model::units::Bytes;
 use crate::text::{self, counted, excerpt};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 /// The people and processes behind the numbers on the cards. All of it is safe to print.
 #[derive(Clone, Debug, Default)]
@@ -221,6 +222,16 @@ impl Refusal<'_> {
         offers
     }
 
+    /// The longest time limit with which the request would fit on GPUs that a waiter holds.
+    fn time_to_pass_the_queue(&self) -> Option<Duration> {
+        let awaited = self.cards_with(Verdict::Awaited).map(|card| card.backfill);
+        let allowances: Vec<Duration> = awaited.filter(|time| !time.is_zero()).collect();
+        if self.cards_with(Verdict::Fits).count() + allowances.len() < self.request.count {
+            return None;
+        }
+        allowances.into_iter().min()
+    }
+
     fn ways_out(&self) -> String {
         let mut ways = Vec::new();
         // Several GPUs all get the same size, so the smallest of the best ones sets it.
@@ -229,6 +240,13 @@ impl Refusal<'_> {
                 "start now with {}",
                 self.request.spelling.setting(Key::Memory, offer.size)
             ));
+        }
+        if let Some(time) = self.time_to_pass_the_queue() {
+            let time = humantime::format_duration(time)
+                .to_string()
+                .replace(' ', "");
+            let setting = self.request.spelling.setting(Key::Time, time);
+            ways.push(format!("start now with {setting} or less"));
         }
         if waiting_could_help(self.occupancy, self.request, &Denial::NoRoom) {
             let flags = self

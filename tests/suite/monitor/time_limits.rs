@@ -185,3 +185,36 @@ fn a_pod_is_told_of_kubernetess_own_limit() {
     let pod = host.precreate(&spec("containerd-1.7-container", "count=1;time=1h"));
     assert_has(&pod.exits(exit::INVALID), "activeDeadlineSeconds");
 }
+
+#[test]
+fn short_jobs_use_the_gpus_that_a_large_waiter_holds_until_they_alone_are_in_its_way() {
+    let host = Host::new(8);
+    host.configure_monitor("restart_grace = '0s'");
+    let _monitor = host.monitor();
+    let endless: Vec<_> = (0..8).map(|_| host.start("memory=8GiB")).collect();
+    let _large = host.job("--name large --count 8 --wait 5m");
+    for request in ["", "--time 2h"] {
+        let refusal = host
+            .tfgpu(&format!("run --fraction 0.5 {request} true"))
+            .run();
+        assert_has(
+            &refusal.exits(exit::NO_ROOM),
+            "start now with --time 1h or less",
+        );
+    }
+    host.tfgpu("run --fraction 0.5 --time 1h --wait 5m true")
+        .ok();
+    let short = host.job("--name short --fraction 0.5 --time 30m");
+    let extension = host
+        .tfgpu("extend")
+        .args([&host.id_of("short"), "1m"])
+        .run();
+    assert_has(&extension.exits(exit::NO_ROOM), "only because it is short");
+
+    drop(endless);
+    host.tfgpu("run --fraction 0.1 --time 1m true")
+        .run()
+        .exits(exit::NO_ROOM);
+    drop(short);
+    until("the large job starts", || host.lease_names() == ["large"]);
+}

@@ -1,0 +1,57 @@
+//! Lets short jobs use the GPUs that a waiter holds.
+//!
+//! They may start only while the waiter could not start even if all such jobs had ended. So once it
+//! could have started, no more of them do, and the last one ends within `queue.backfill`. Meanwhile the
+//! waiter goes first, so that nobody else gains from its delay.
+
+use crate::model::lease::LeaseId;
+use crate::model::request::Request;
+use crate::model::rules::Rules;
+use crate::model::state::HostState;
+use crate::placement::Card;
+use crate::placement::judge::{Verdict, judge};
+use std::time::Duration;
+
+pub struct Backfill {
+    /// The longest time limit that counts as short.
+    longest: Duration,
+    /// The leases that started in this way, as positions among the snapshot's claimants.
+    running: Vec<usize>,
+}
+
+impl Backfill {
+    pub fn of(state: &HostState) -> Self {
+        let mut running = Vec::new();
+        for (position, entry) in state.snapshot.claimants().enumerate() {
+            if !entry.lease.passed.is_empty() {
+                running.push(position);
+            }
+        }
+        // With no monitor, nothing would end a short job.
+        let longest = if state.has_monitor {
+            state.queue.backfill
+        } else {
+            Duration::ZERO
+        };
+        Self { longest, running }
+    }
+
+    /// The longest time limit with which a job may pass this waiter now. It is zero if none may.
+    pub fn allowance(&self, waiter: &Request, cards: &[Card], rules: &Rules) -> Duration {
+        let would_fit = cards
+            .iter()
+            .filter(|card| judge(waiter, &card.without(&self.running), rules) == Verdict::Fits);
+        if would_fit.count() >= waiter.count {
+            return Duration::ZERO;
+        }
+        self.longest
+    }
+}
+
+/// The waiters that a short job has passed, while that job lasts. They come oldest first.
+pub fn passed_waiters(state: &HostState) -> Vec<&LeaseId> {
+    let claimants = state.snapshot.claimants();
+    let passed: Vec<&LeaseId> = claimants.flat_map(|entry| &entry.lease.passed).collect();
+    let waiters = state.snapshot.waiters().map(|entry| &entry.lease.id);
+    waiters.filter(|id| passed.contains(id)).collect()
+}
