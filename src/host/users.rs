@@ -20,6 +20,10 @@ pub fn name(uid: u32) -> String {
         .map_or_else(|| uid.to_string(), |user| user.name)
 }
 
+pub fn has_name(uid: u32) -> bool {
+    matches!(User::from_uid(uid.into()), Ok(Some(_)))
+}
+
 /// The ID of the user with this name. A number stands for itself, whether or not it has a name.
 pub fn find(name: &str) -> Option<u32> {
     let user = User::from_name(name).or_log("look a user up").flatten();

@@ -7,7 +7,7 @@ use super::reclaim::Warning;
 use super::time::Moment;
 use super::units::Bytes;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// While history cannot be saved, only this many ended leases keep their figures.
 const MOST_UNSAVED: usize = 5000;
@@ -123,6 +123,8 @@ pub struct Watchlist {
     /// The leases that have ended, until history has them.
     pub unsaved: Vec<Episode>,
     pub cursors: Cursors,
+    /// The users whom the host's rules did not apply to.
+    pub exempt: BTreeSet<u32>,
     /// The driver still reports on a process just after it has ended, when only this can say whose it was.
     pub workers: Workers,
 }

@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 use crate::host::child::{Child, Silence};
 use crate::host::config::Config;
 use crate::host::logging::OrLog;
-use crate::host::{clock, namespace};
+use crate::host::{clock, namespace, users};
 use crate::ledger::Ledger;
 use crate::model::lease::{Lease, LeaseId};
 use crate::model::reclaim::Warning;
@@ -28,7 +28,11 @@ const RETRY_AFTER: Duration = Duration::from_secs(60);
 pub fn review(config: &Config, state: &HostState, watchlist: &mut Watchlist) -> Vec<Action> {
     let watched = watchlist.leases.values();
     let mut exempt: BTreeSet<u32> = watched.map(|watched| watched.episode.uid).collect();
-    exempt.retain(|uid| config.is_exempt(*uid));
+    // While the directory service is down its users have no names, and must not lose their exemption.
+    exempt.retain(|uid| {
+        config.is_exempt(*uid) || (watchlist.exempt.contains(uid) && !users::has_name(*uid))
+    });
+    watchlist.exempt.clone_from(&exempt);
     let review = Review {
         state,
         rules: &config.reclaim,

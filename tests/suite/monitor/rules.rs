@@ -187,3 +187,23 @@ fn only_the_owners_terminals_get_the_warning() {
         assert_eq!(terminals[1].0.shown(), "first");
     });
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_user_stays_exempt_while_the_user_database_is_out_of_reach() {
+    isolated(|| {
+        let host = Host::installed(1);
+        host.configure_monitor(
+            "reclaim.max_time = '1ms'\nreclaim.notice = '0s'\nreclaim.exempt = '@ann'",
+        );
+        let without_ann = read("/etc/passwd");
+        add_user("ann");
+        let _monitor = host.monitor();
+        let mut job = tfgpu_as("ann", "run sleep 600").start("");
+        until("it runs", || host.leases().len() == 1);
+        host.await_samples(2);
+        write("/etc/passwd", without_ann);
+        host.await_samples(10);
+        assert!(job.is_running());
+    });
+}
