@@ -7,23 +7,18 @@
 mod support;
 mod timing;
 
-use procfs::process::Process;
 use std::fs::File;
 use std::process::Stdio;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 use support::engines::{isolate_bench, rootfs};
 use support::*;
-use timing::{bare, medians, row, time};
+use timing::{bare, cpu_time, figure, medians, row, time};
 
 const WAITERS: usize = 1000;
 /// The waiters all want this GPU, and the other seven stay free.
 const BUSY_GPU: &str = "--devices 0";
 const IDLE_WINDOW: Duration = Duration::from_secs(30);
-
-fn figure(what: &str, value: f64, unit: &str) {
-    println!("{what:42} {value:8.2} {unit}");
-}
 
 /// Submits them all at once, while other starts go on.
 fn fill_queue(host: &Host) -> Vec<Background> {
@@ -45,18 +40,6 @@ fn fill_queue(host: &Host) -> Vec<Background> {
     );
     figure("  the slowest start meanwhile", slowest, "ms");
     waiters
-}
-
-/// In seconds, with that of the children that have read NVML for them.
-fn cpu_time(processes: &[Background]) -> f64 {
-    let mut total = 0.0;
-    for process in processes {
-        let process = Process::new(process.pid().cast_signed()).unwrap();
-        let stat = process.stat().unwrap();
-        total += process.schedstat().unwrap().sum_exec_runtime as f64 / 1e9;
-        total += (stat.cutime + stat.cstime) as f64 / procfs::ticks_per_second() as f64;
-    }
-    total
 }
 
 fn idle_cost(waiters: &[Background]) {

@@ -5,6 +5,7 @@
 #[path = "../support/mod.rs"]
 #[allow(dead_code, unused_imports)]
 mod support;
+#[allow(dead_code)]
 mod timing;
 
 use serde_json::Value;

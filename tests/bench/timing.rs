@@ -1,6 +1,7 @@
 //! Timing programs against a baseline.
 
-use crate::support::{Host, Run};
+use crate::support::{Background, Host, Run};
+use procfs::process::Process;
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
@@ -46,4 +47,20 @@ pub fn bare(host: &Host, program: &str, words: &str) -> Command {
         .env("TFGPU_CONFIG", host.config_path())
         .words(words);
     command
+}
+
+pub fn figure(what: &str, value: f64, unit: &str) {
+    println!("{what:42} {value:8.2} {unit}");
+}
+
+/// In seconds, with that of the children that have read NVML for them.
+pub fn cpu_time(processes: &[Background]) -> f64 {
+    let mut total = 0.0;
+    for process in processes {
+        let process = Process::new(process.pid().cast_signed()).unwrap();
+        let stat = process.stat().unwrap();
+        total += process.schedstat().unwrap().sum_exec_runtime as f64 / 1e9;
+        total += (stat.cutime + stat.cstime) as f64 / procfs::ticks_per_second() as f64;
+    }
+    total
 }
