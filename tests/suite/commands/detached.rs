@@ -126,6 +126,10 @@ fn a_job_that_was_not_detached_has_no_log_and_no_known_code() {
         "with --detach",
     );
     let waiting = host.tfgpu("wait").arg(&id).start("");
+    // Once the job has ended, nothing is left by which to find it.
+    until("it has found the job and sleeps", || {
+        read(format!("/proc/{}/wchan", waiting.pid())).contains("nanosleep")
+    });
     drop(job);
     assert_has(
         &waiting.finish().exits(exit::HOST_FAULT),
