@@ -23,7 +23,7 @@ pub fn enforce(container: ProcessId, deadline: u64) -> Result<()> {
     if !is_still_the_runtime(container) {
         return Ok(());
     }
-    background::spawn(&[], || {
+    background::leave_behind(|| {
         env::set_current_dir("/").or_log("leave the container's bundle");
         watch(container, deadline);
     })

@@ -42,6 +42,17 @@ pub fn spawn(kept: &[BorrowedFd], work: impl FnOnce()) -> Result<()> {
     }
 }
 
+/// Like `spawn`, with one fork less, for a process that is about to exit and so needs to reap no child.
+pub fn leave_behind(work: impl FnOnce()) -> Result<()> {
+    let child = fork_child(|| {
+        if leave_caller(&[]).or_log("leave the caller").is_some() {
+            work();
+        }
+        0
+    });
+    child.map(drop).context("start a process in the background")
+}
+
 fn leave_caller(kept: &[BorrowedFd]) -> io::Result<()> {
     SigSet::all().thread_block()?;
     setsid()?;
