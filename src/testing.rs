@@ -1,7 +1,7 @@
 //! Builders that the unit tests and the fuzzer share.
 
 use crate::error::Result;
-use crate::model::driver::{DeviceNode, DriverFiles, HostFile};
+use crate::model::driver::{DeviceNode, DriverFiles, HostFile, SMI};
 use crate::model::gpu::{Gpu, GpuUuid};
 use crate::model::lease::LeaseId;
 use crate::model::request::Request;
@@ -9,7 +9,7 @@ use crate::model::rules::Rules;
 use crate::model::units::Bytes;
 use crate::placement::{Admission, Card, Decision, Occupancy, decide};
 use crate::workload::oci::{DeviceFacts, Hooks, Spec};
-use crate::workload::{Edits, FrameworkLimits};
+use crate::workload::{Edits, FrameworkLimits, Provision};
 
 #[cfg(test)]
 pub use for_tests::*;
@@ -67,8 +67,11 @@ pub fn driver_files() -> DriverFiles {
     };
     DriverFiles {
         libraries: vec![libcuda],
-        smi: Some("/driver/smi".into()),
-        sockets: Vec::new(),
+        programs: vec![HostFile {
+            source: "/driver/nvidia-smi".into(),
+            name: SMI.into(),
+        }],
+        ..DriverFiles::default()
     }
 }
 
@@ -78,7 +81,7 @@ pub fn edit(spec: &[u8]) -> Result<Vec<u8>> {
     spec.undo_edits();
     let devices = DeviceFacts {
         gpu_major: Some(195),
-        rootless: false,
+        ..DeviceFacts::default()
     };
     let facts = spec.facts(devices, "1.2");
     let limits = limits("fraction=0.5", &[8000]);
@@ -87,8 +90,7 @@ pub fn edit(spec: &[u8]) -> Result<Vec<u8>> {
         &limits,
         "/ledger/files".as_ref(),
         &facts,
-        &driver_files(),
-        None,
+        Some(&Provision::plain(&driver_files())),
     );
     edits.devices.facts = devices;
     edits.devices.nodes.push(DeviceNode {

@@ -40,14 +40,15 @@ pub fn shell_quote(text: &str) -> String {
     format!("'{}'", text.replace('\'', r"'\''"))
 }
 
-/// The known word that `typed` is closest to.
-pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> &'a str {
+/// The known word that `typed` is closest to, if it is close to any.
+pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    const LEAST_LIKENESS: f64 = 0.8;
     let typed = clip(typed, 64);
     let likeness = |word: &str| strsim::jaro_winkler(&typed, word);
     known
         .into_iter()
+        .filter(|word| likeness(word) >= LEAST_LIKENESS)
         .max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
-        .unwrap_or_default()
 }
 
 pub fn join<T: ToString>(items: impl IntoIterator<Item = T>, separator: &str) -> String {

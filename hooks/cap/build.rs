@@ -55,7 +55,9 @@ impl Front {
             "-Wl,--no-as-needed".into(),
             out(self.private_name).into(),
             // A job finds it beside its link to this library, and a container also from `/usr/lib`.
-            "-Wl,--enable-new-dtags,-rpath,$ORIGIN/../driver:/run/tfgpu/driver".into(),
+            // `/run/tfgpu` is last, because it is the host's ledger in a container that has `/.tfgpu`.
+            "-Wl,--enable-new-dtags,-rpath,$ORIGIN/../driver:/.tfgpu/driver:/run/tfgpu/driver"
+                .into(),
             "-Wl,-Bsymbolic".into(),
             "-Wl,-z,nodelete".into(),
         ];

@@ -1,7 +1,7 @@
 //! Whoever asks for room, and the records that are written for them.
 
 use super::container::Particulars;
-use super::workload::{Workload, WorkloadFacts};
+use super::workload::{Bundle, Workload, WorkloadFacts};
 use super::{owner, time_limit};
 use crate::error::{Error, Result};
 use crate::host::config::Config;
@@ -18,7 +18,7 @@ use crate::model::state::HostState;
 use crate::model::time::millis;
 use crate::placement::{Admission, Capping, Patience, Placement, Reach, Standing};
 use crate::text::{clip, excerpt, join, shell_quote};
-use crate::workload::oci::{GpuContainer, Spec};
+use crate::workload::oci::GpuContainer;
 
 const MAX_POD_UID: usize = 64;
 
@@ -120,14 +120,14 @@ impl<'a> Applicant<'a> {
     pub(super) fn container(
         config: &Config,
         container: &GpuContainer,
-        spec: &'a Spec,
+        bundle: Bundle<'a>,
         particulars: Particulars,
         handed_over: Option<Lease>,
     ) -> Result<Self> {
         let capping = capping_of(container);
         let can_be_capped = capping == Capping::Possible;
         let workload = Workload::Container {
-            spec,
+            bundle,
             can_be_capped,
         };
         let Particulars {
@@ -310,7 +310,7 @@ fn outside_given(visible: &str, given: &[&Gpu]) -> Error {
         return Error::request(format!("{setting} leaves no GPU to choose from"))
             .with_remedy("unset it to choose among them all");
     }
-    let indices = join(given.iter().map(|gpu| gpu.index), ",");
+    let indices = join(given.iter().map(|gpu| gpu.label()), ",");
     Error::request(format!(
         "--devices names none of the GPUs that {setting} allows"
     ))

@@ -1,6 +1,7 @@
 //! From a spec that asks for a GPU to a spec that has one.
 
 use super::outcome::{self, Refused};
+use super::workload::Bundle;
 use super::{Allocator, Applicant, Reservation, Started, owner};
 use crate::engines::containers::{self, DockerFolder, DockerSettings};
 use crate::error::{Error, Result};
@@ -11,6 +12,7 @@ use crate::model::lease::{Lease, Restart, State};
 use crate::workload::oci::{self, GpuContainer, Spec};
 use log::debug;
 use serde_json::Value;
+use std::path::PathBuf;
 
 /// A file that Podman mounts in every container.
 const PODMAN_MARKER: &str = "/run/.containerenv";
@@ -23,6 +25,8 @@ pub struct Origin {
     pub runtime_root: Option<String>,
     /// The container's ID.
     pub container: Option<String>,
+    /// The directory that a relative root starts from.
+    pub bundle: PathBuf,
     /// Whether tfgpu has written the spec itself, and no engine will start it.
     pub is_own: bool,
 }
@@ -100,10 +104,15 @@ impl Allocator<'_> {
     ) -> Result<(Spec, Reservation)> {
         let mut spec = Spec::parse(input)?;
         spec.undo_edits();
+        let root = origin.bundle.join(spec.root());
         let particulars = Particulars::read(container, &spec, origin, self.config());
         let handed_over = self.handed_over(container);
+        let bundle = Bundle {
+            spec: &spec,
+            root: &root,
+        };
         let applicant =
-            Applicant::container(self.config(), container, &spec, particulars, handed_over)?;
+            Applicant::container(self.config(), container, bundle, particulars, handed_over)?;
         let Started { reservation, edits } = self.start(&applicant)?;
         spec.apply(&edits)?;
         Ok((spec, reservation))

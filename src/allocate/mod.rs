@@ -88,7 +88,10 @@ impl<'a> Allocator<'a> {
 
     fn attempt(&self, applicant: &Applicant, patience: Patience) -> Result<Attempt> {
         // Read. All that is slow, or can fail for want of the driver, comes before the lock.
-        let scope = Scope::decision(&applicant.request).making_nodes();
+        let scope = Scope {
+            cuda_version: applicant.workload.names_cuda_version(),
+            ..Scope::decision(&applicant.request).making_nodes()
+        };
         let mut state = self.reader.read(scope)?;
         let recognised = applicant.recognised_in(&state.snapshot);
         recognised.check_terms(self.config(), &state)?;
@@ -117,6 +120,8 @@ impl<'a> Allocator<'a> {
             }
         };
 
+        let compat = facts.compat_folders(&applicant.request, &state.inventory, &placement)?;
+
         // Commit. From here on, a failure drops the reservation, which gives the room back.
         let mut lease = applicant.lease(&placement, facts.is_confined(), self.config());
         lease
@@ -127,7 +132,7 @@ impl<'a> Allocator<'a> {
         reservation.job_lock = job_lock;
 
         // Edits.
-        let edits = facts.edits(&reservation, &self.reader)?;
+        let edits = facts.edits(&reservation, &applicant.request, compat, &self.reader)?;
         self.reader
             .ledger
             .write_folder(&reservation.lease.id, &edits.folder)?;

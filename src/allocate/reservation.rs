@@ -77,7 +77,7 @@ impl fmt::Display for Reservation {
             return f.write_str("no GPU (fallback=cpu)");
         }
         let shares = self.gpus.iter().map(|GrantedGpu { gpu, share, .. }| {
-            format!("{share} of GPU {} ({})", gpu.index, gpu.uuid)
+            format!("{share} of GPU {} ({})", gpu.label(), gpu.uuid)
         });
         f.write_str(&join(shares, ", "))
     }

@@ -3,16 +3,22 @@
 use super::Reservation;
 use crate::error::Result;
 use crate::host::config::Config;
+use crate::host::driver::prepared;
 use crate::host::gpus::GpuSource;
+use crate::host::image::Image;
+use crate::host::logging::OrLog;
 use crate::host::programs::{self, SYSTEM_PATH};
 use crate::host::users::Identity;
 use crate::ledger::reader::Reader;
 use crate::model::driver::{DriverFiles, SharedParts};
-use crate::model::gpu::Inventory;
+use crate::model::gpu::{Gpu, Inventory};
 use crate::model::lease::{Lease, LimitKind};
+use crate::model::request::Request;
+use crate::placement::Placement;
 use crate::workload::oci::{DeviceEdits, DeviceFacts, Hooks, Spec};
-use crate::workload::{Cap, ContainerFacts, Edits};
+use crate::workload::{Cap, ContainerFacts, Edits, Graphics, Provision, compat, wants_graphics};
 use humantime::format_duration;
+use std::path::Path;
 use std::time::Duration;
 
 /// A hook gets this much longer than its own deadlines, so that it can report them itself.
@@ -25,9 +31,27 @@ pub enum Workload<'a> {
     /// This process, which will become `podman run` or `docker run` and hand its room over.
     EngineClient,
     Container {
-        spec: &'a Spec,
+        bundle: Bundle<'a>,
         can_be_capped: bool,
     },
+}
+
+impl Workload<'_> {
+    /// Whether it is a container whose image says which CUDA it needs.
+    pub fn names_cuda_version(&self) -> bool {
+        match self {
+            Self::Container { bundle, .. } => compat::needed_cuda(&bundle.spec.env()).is_some(),
+            Self::Job | Self::EngineClient => false,
+        }
+    }
+}
+
+/// A container as its engine has made it.
+#[derive(Clone, Copy)]
+pub struct Bundle<'a> {
+    pub spec: &'a Spec,
+    /// Its root file system, on the host.
+    pub root: &'a Path,
 }
 
 /// A workload, with what has been read from the host for its edits. It has a `Cap` if the capping
@@ -36,11 +60,11 @@ pub enum WorkloadFacts<'a> {
     Job(Option<Cap>),
     /// It gets no edits. Its container gets its own when the engine creates it.
     EngineClient,
-    Container(ContainerWorkload<'a>),
+    Container(Box<ContainerWorkload<'a>>),
 }
 
 pub struct ContainerWorkload<'a> {
-    spec: &'a Spec,
+    bundle: Bundle<'a>,
     facts: ContainerFacts,
     devices: DeviceFacts,
     driver: SharedParts,
@@ -51,36 +75,40 @@ pub struct ContainerWorkload<'a> {
 
 impl<'a> WorkloadFacts<'a> {
     pub fn read(workload: &Workload<'a>, reader: &Reader, inventory: &Inventory) -> Result<Self> {
-        let (spec, can_be_capped) = match *workload {
+        let (bundle, can_be_capped) = match *workload {
             Workload::Job => return Ok(Self::Job(read_cap(reader, inventory, None)?)),
             Workload::EngineClient => return Ok(Self::EngineClient),
             Workload::Container {
-                spec,
+                bundle,
                 can_be_capped,
-            } => (spec, can_be_capped),
+            } => (bundle, can_be_capped),
         };
-        let driver = reader
-            .gpus
-            .shared_parts(reader.config, &inventory.driver_version)?;
+        let version = &inventory.driver_version;
+        let mut driver = reader.gpus.shared_parts(reader.config, version)?;
+        if reader.gpus.driver().is_some() {
+            let prepared = prepared::find_or_make(&reader.config.data_dir, version, &driver.files);
+            driver.files.prepared = prepared.or_log("give the driver as one directory");
+        }
         let devices = DeviceFacts {
             gpu_major: driver.gpu_major(),
+            capability_major: capability_major(reader, inventory),
             rootless: !Identity::current().is_root(),
         };
-        let facts = spec.facts(devices, &inventory.driver_version);
+        let facts = bundle.spec.facts(devices, version);
         // Where CDI has mounted the driver, its libcuda is in the places that ours would take.
         let cap = if facts.has_driver {
             None
         } else {
             read_cap(reader, inventory, Some(&driver.files))?
         };
-        Ok(Self::Container(ContainerWorkload {
-            spec,
+        Ok(Self::Container(Box::new(ContainerWorkload {
+            bundle,
             facts,
             cap,
             devices,
             driver,
             may_inherit_cap: inventory.caps_outlive_cgroups && can_be_capped,
-        }))
+        })))
     }
 
     pub fn is_confined(&self) -> bool {
@@ -98,7 +126,29 @@ impl<'a> WorkloadFacts<'a> {
         }
     }
 
-    pub fn edits(&self, reservation: &Reservation, reader: &Reader) -> Result<Edits> {
+    /// The image's directories whose libcuda comes before the host's. It fails for an image that could
+    /// not run on these GPUs, so it is asked before the lease is written.
+    pub fn compat_folders(
+        &self,
+        request: &Request,
+        inventory: &Inventory,
+        placement: &Placement,
+    ) -> Result<Vec<String>> {
+        match (self, placement.gpus.first()) {
+            (Self::Container(container), Some(first)) if !container.facts.has_driver => {
+                compat::folders(request, &container.facts, inventory, &first.gpu)
+            }
+            _ => Ok(Vec::new()),
+        }
+    }
+
+    pub fn edits(
+        &self,
+        reservation: &Reservation,
+        request: &Request,
+        compat: Vec<String>,
+        reader: &Reader,
+    ) -> Result<Edits> {
         let Reservation { lease, limits, .. } = reservation;
         let folder = reader.ledger.folder(&lease.id);
         let cap = match lease.limit {
@@ -108,20 +158,24 @@ impl<'a> WorkloadFacts<'a> {
         match self {
             Self::Job(_) => Ok(Edits::for_job(&lease.id, limits, &folder, cap)),
             Self::EngineClient => Ok(Edits::default()),
-            Self::Container(container) => Ok(Edits {
-                devices: container.device_edits(reservation, &reader.gpus)?,
-                hooks: Some(container.hooks(lease, reader.config)?),
-                ..Edits::for_container(
-                    &lease.id,
-                    limits,
-                    &folder,
-                    &container.facts,
-                    &container.driver.files,
+            Self::Container(container) => {
+                let provision = Provision {
                     cap,
-                )
-            }),
+                    compat,
+                    graphics: container.graphics(reservation, &reader.gpus),
+                    committable: request.committable,
+                    ..Provision::plain(&container.driver.files)
+                };
+                container.edits(reservation, &provision, reader)
+            }
         }
     }
+}
+
+/// `None` on a host with no MIG device, where the capability nodes lead to nothing.
+fn capability_major(reader: &Reader, inventory: &Inventory) -> Option<i64> {
+    inventory.gpus.iter().find(|gpu| gpu.mig.is_some())?;
+    reader.gpus.driver()?.capability_major()
 }
 
 fn read_cap(
@@ -134,34 +188,78 @@ fn read_cap(
         files,
         driver_version: inventory.driver_version.clone(),
         required: reader.config.rules().require_cap,
-        gpus_are_well: inventory
-            .gpus
-            .iter()
-            .all(|gpu| gpu.is_healthy() && !gpu.unopened),
+        gpus_are_well: inventory.gpus.iter().all(Gpu::was_read),
         is_roots: Identity::current().is_root(),
     }))
 }
 
 impl ContainerWorkload<'_> {
-    fn device_edits(&self, reservation: &Reservation, gpus: &GpuSource) -> Result<DeviceEdits> {
+    fn edits(
+        &self,
+        reservation: &Reservation,
+        provision: &Provision,
+        reader: &Reader,
+    ) -> Result<Edits> {
+        let Reservation { lease, limits, .. } = reservation;
+        let folder = reader.ledger.folder(&lease.id);
+        let driver = if self.facts.has_driver || lease.gpus.is_empty() {
+            None
+        } else {
+            Some(provision)
+        };
+        let mut edits = Edits {
+            devices: self.device_edits(reservation, reader)?,
+            hooks: Some(self.hooks(lease, reader.config)?),
+            ..Edits::for_container(&lease.id, limits, &folder, &self.facts, driver)
+        };
+        if let Some(image) = Image::at(self.bundle.root) {
+            edits.follow_dangling_links(&self.facts, |path| image.dangling_target(path));
+        }
+        Ok(edits)
+    }
+
+    fn graphics(&self, reservation: &Reservation, gpus: &GpuSource) -> Option<Graphics> {
+        if !wants_graphics(&self.facts) {
+            return None;
+        }
+        Some(Graphics {
+            files: gpus.driver()?.graphics_files(),
+            minors: reservation
+                .gpus
+                .iter()
+                .map(|granted| granted.gpu.minor)
+                .collect(),
+        })
+    }
+
+    fn device_edits(&self, reservation: &Reservation, reader: &Reader) -> Result<DeviceEdits> {
         let mut edits = DeviceEdits {
             facts: self.devices,
             ..DeviceEdits::default()
         };
         for granted in &reservation.gpus {
-            edits.nodes.push(gpus.node(&granted.gpu)?);
+            edits.nodes.push(reader.gpus.node(&granted.gpu)?);
         }
         if !reservation.gpus.is_empty() {
             edits.nodes.extend_from_slice(&self.driver.nodes);
         }
-        for path in self.spec.device_paths() {
-            let pci = gpus.gpu_behind_drm_node(path);
-            if pci.is_some()
-                && reservation
-                    .gpus
-                    .iter()
-                    .all(|granted| granted.gpu.pci != pci)
-            {
+        let Some(driver) = reader.gpus.driver() else {
+            return Ok(edits);
+        };
+        let timeout = reader.config.nvml_timeout;
+        let granted = || reservation.gpus.iter().map(|granted| &granted.gpu);
+        for gpu in granted() {
+            edits.nodes.extend(driver.capability_nodes(gpu, timeout)?);
+        }
+        if wants_graphics(&self.facts) && granted().any(Gpu::can_draw) {
+            edits.nodes.extend(driver.modeset_node(timeout));
+            for pci in granted().flat_map(|gpu| &gpu.pci) {
+                edits.nodes.extend(driver.drm_nodes(pci));
+            }
+        }
+        for path in self.bundle.spec.device_paths() {
+            let pci = driver.gpu_behind_drm_node(path);
+            if pci.is_some() && granted().all(|gpu| gpu.pci != pci) {
                 edits.foreign_drm.push(path.to_owned());
             }
         }

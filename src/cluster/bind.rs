@@ -83,6 +83,7 @@ fn book(shared: &Shared, binding: &Binding, demand: Demand) -> Result<Assignment
         .candidates
         .get(pod_uid)
         .is_some_and(Candidate::is_parked);
+    let demand = state.fleet.interpret(demand);
     let choice = match state.fleet.place(node, &demand) {
         Some(choice) => choice,
         None if no_node_had_room && demand.request.fallback == Fallback::Cpu => demand.on_cpu(),

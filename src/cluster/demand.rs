@@ -83,7 +83,11 @@ impl Demand {
     /// Promises one slot's share on each of `gpus`.
     pub fn claim(&self, gpus: &[GpuUuid], occupancy: &mut Occupancy) {
         for card in &mut occupancy.cards {
-            if gpus.contains(&card.gpu.uuid) {
+            if card
+                .gpu
+                .uuids_of_its_memory()
+                .any(|uuid| gpus.contains(uuid))
+            {
                 card.claim(&self.request, None);
             }
         }

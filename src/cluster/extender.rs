@@ -74,6 +74,7 @@ async fn filter(State(shared): State<Arc<Shared>>, Json(args): Json<ExtenderArgs
     };
     let mut state = shared.state();
     let fleet = &mut state.fleet;
+    let demand = fleet.interpret(demand);
     let scores = fleet.scores(&node_names, &demand);
     let mut accepted: Vec<&String> = scores.into_iter().map(|(node, _)| node).collect();
     let mut prospect = Prospect::Open;
@@ -117,7 +118,8 @@ async fn prioritize(
     let Ok(Some(demand)) = Demand::of(&args.pod) else {
         return Json(Vec::new());
     };
-    let scores = shared.state().fleet.scores(&args.node_names, &demand);
+    let fleet = &mut shared.state().fleet;
+    let scores = fleet.scores(&args.node_names, &fleet.interpret(demand));
     // Only differences count, and a node that is left out scores 0, so the lowest are left out.
     let lowest = scores.iter().map(|(_, score)| *score).min().unwrap_or(0);
     let higher = scores.into_iter().filter(|(_, score)| *score > lowest);

@@ -120,6 +120,18 @@ impl Fleet {
         self.nodes.get(name).filter(|node| node.trouble().is_none())
     }
 
+    /// Lets `tfgpu.model=A10` mean only the A10, even on a node that has none, if any node has one.
+    pub fn interpret(&self, mut demand: Demand) -> Demand {
+        if let Some(models) = &mut demand.request.model {
+            let first_cards = self
+                .nodes
+                .values()
+                .filter_map(|node| node.occupancy().cards.first());
+            first_cards.for_each(|card| models.consider(&card.models_on_host));
+        }
+        demand
+    }
+
     pub fn place(&self, name: &str, demand: &Demand) -> Option<Choice> {
         self.serving(name)?.place(demand)
     }

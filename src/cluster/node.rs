@@ -4,7 +4,7 @@ use super::demand::{Choice, Demand};
 use super::node_report::{NodeReport, Published};
 use crate::error::Error;
 use crate::host::clock;
-use crate::model::gpu::GpuUuid;
+use crate::model::gpu::Gpu;
 use crate::model::request::Policy;
 use crate::model::units::Bytes;
 use crate::placement::{Claim, Names, Occupancy, Refusal};
@@ -25,8 +25,9 @@ pub struct Booking {
 }
 
 impl Booking {
-    fn is_on(&self, gpu: &GpuUuid) -> bool {
-        self.choice.iter().any(|gpus| gpus.contains(gpu))
+    fn is_on(&self, gpu: &Gpu) -> bool {
+        let mut uuids = gpu.uuids_of_its_memory();
+        uuids.any(|uuid| self.choice.iter().any(|gpus| gpus.contains(uuid)))
     }
 }
 
@@ -73,7 +74,7 @@ impl Node {
             // A booked pod's own lease would count it twice. What it uses above its share still counts.
             let replaced = card
                 .claims
-                .extract_if(.., |claim| self.is_booked(claim, &card.gpu.uuid));
+                .extract_if(.., |claim| self.is_booked(claim, &card.gpu));
             card.outside += replaced.map(|claim| claim.overrun()).sum();
         }
         for booking in self.bookings.values() {
@@ -84,7 +85,7 @@ impl Node {
         self.occupancy = occupancy;
     }
 
-    fn is_booked(&self, claim: &Claim, gpu: &GpuUuid) -> bool {
+    fn is_booked(&self, claim: &Claim, gpu: &Gpu) -> bool {
         self.booking_of(claim)
             .is_some_and(|booking| booking.is_on(gpu))
     }

@@ -69,6 +69,7 @@ fn as_pending_lease(node: &Node, uid: &str, booking: &Booking) -> LeaseStatus {
     let gpus = cards.map(|card| ShareStatus {
         uuid: card.gpu.uuid.clone(),
         index: Some(card.gpu.index),
+        mig_index: card.gpu.label().mig_index,
         share_bytes: request.share.on(card.gpu.capacity),
         used_bytes: None,
     });

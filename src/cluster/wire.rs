@@ -4,7 +4,7 @@
 //! are when the internal ones change.
 
 use crate::model::fault::Fault;
-use crate::model::gpu::{Gpu, GpuUuid, Link};
+use crate::model::gpu::{Gpu, GpuUuid, Link, Mig};
 use crate::model::request::Policy;
 use crate::model::rules::{ContextReserve, Rules};
 use crate::model::units::Bytes;
@@ -59,6 +59,16 @@ struct WireGpu {
     #[serde(skip_deserializing)]
     processes: (),
     fault: Option<WireFault>,
+    /// The released scheduler ignores it, and takes a MIG device for a GPU like any other.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    mig: Option<WireMig>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct WireMig {
+    parent: String,
+    index: u32,
+    siblings: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -165,6 +175,7 @@ impl From<Gpu> for WireGpu {
             exclusive: gpu.exclusive,
             persistent: gpu.persistent,
             processes: (),
+            mig: gpu.mig.map(WireMig::from),
             fault: gpu
                 .fault
                 .map(|Fault { reason, remedy }| WireFault { reason, remedy }),
@@ -186,9 +197,31 @@ impl From<WireGpu> for Gpu {
             exclusive: wire.exclusive,
             persistent: wire.persistent,
             cappable: wire.cappable,
+            mig: wire.mig.map(Mig::from),
             fault: wire
                 .fault
                 .map(|fault| Fault::new(fault.reason, fault.remedy)),
+            ..Self::default()
+        }
+    }
+}
+
+impl From<Mig> for WireMig {
+    fn from(mig: Mig) -> Self {
+        Self {
+            parent: mig.parent.0,
+            index: mig.index,
+            siblings: mig.siblings.into_iter().map(|uuid| uuid.0).collect(),
+        }
+    }
+}
+
+impl From<WireMig> for Mig {
+    fn from(wire: WireMig) -> Self {
+        Self {
+            parent: GpuUuid(wire.parent),
+            index: wire.index,
+            siblings: wire.siblings.into_iter().map(GpuUuid).collect(),
             ..Self::default()
         }
     }

@@ -10,7 +10,7 @@ use crate::host::logging::OrLog;
 use crate::host::notes::{Notes, Topic};
 use crate::ledger::cordons;
 use crate::ledger::reader::Reader;
-use crate::model::gpu::Gpu;
+use crate::model::gpu::{Gpu, GpuUuid};
 use crate::model::request::Selector;
 use crate::model::state::Cordons;
 use crate::text::{clip, excerpt};
@@ -55,17 +55,16 @@ impl GpuSelection {
             gpus.retain(|gpu| gpu.uuid.is_known());
             return Ok(gpus.into_iter().map(|gpu| gpu.uuid.0).collect());
         }
-        let mut known = Vec::new();
-        if self
-            .gpus
-            .iter()
-            .any(|selector| selector.whole_uuid().is_none())
-        {
-            known = hosts_gpus(config)?;
-        }
         let mut uuids = Vec::new();
         for selector in &self.gpus {
-            uuids.extend(resolve(selector, &known)?);
+            match selector.whole_uuid() {
+                Some(uuid) => uuids.push(uuid.0),
+                // The kernel module's list has no MIG devices.
+                None if selector.is_of_mig_device() => {
+                    uuids.extend(resolve(selector, &read_gpus(config)?)?)
+                }
+                None => uuids.extend(resolve(selector, &hosts_gpus(config)?)?),
+            }
         }
         Ok(uuids)
     }
@@ -112,17 +111,15 @@ fn hosts_gpus(config: &Config) -> Result<Vec<Gpu>> {
     if !listed.is_empty() && listed.iter().all(|gpu| gpu.uuid.is_known()) {
         return Ok(listed);
     }
+    read_gpus(config)
+}
+
+fn read_gpus(config: &Config) -> Result<Vec<Gpu>> {
     Ok(Reader::new(config)?.inventory(Scope::status())?.gpus)
 }
 
 fn resolve(selector: &Selector, known: &[Gpu]) -> Result<Vec<String>> {
-    if let Some(uuid) = selector.whole_uuid() {
-        return Ok(vec![uuid.0]);
-    }
-    let named: Vec<&Gpu> = known
-        .iter()
-        .filter(|gpu| selector.matches(gpu.index, &gpu.uuid))
-        .collect();
+    let named: Vec<&Gpu> = known.iter().filter(|gpu| selector.names(gpu)).collect();
     let problem = if named.is_empty() {
         "no GPU here"
     } else if named.len() > 1 && !selector.is_by_index() {
@@ -171,10 +168,17 @@ fn remove_cordons(which: &GpuSelection, config: &Config) -> Result<String> {
             cordons::remove(&config.data_dir, &name)?;
             said += &format!("uncordoned {}\n", excerpt(&name));
         } else {
-            said += &format!("{name} was not cordoned\n");
+            said += &format!("{name} was not cordoned{}\n", remark_on_parent(&name));
         }
     }
     Ok(said)
+}
+
+fn remark_on_parent(uuid: &str) -> &'static str {
+    if GpuUuid(uuid.into()).is_of_mig_device() {
+        return " by itself. Any cordon on its whole GPU stays";
+    }
+    ""
 }
 
 /// Turns a cordon on all GPUs into one on each, so that the others stay out of service.

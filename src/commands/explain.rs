@@ -12,7 +12,7 @@ use crate::text::join;
 
 /// Its exit code is that of the decision.
 pub fn run(flags: &RequestFlags, config: &Config) -> Result<Exit> {
-    let request = flags.request(&[])?;
+    let request = flags.request()?;
     match forecast(&Reader::new(config)?, &request)? {
         Forecast::Grant(placement, rows) => output::print(grant(&request, &placement, &rows))?,
         Forecast::UseCpu(why) => output::print(format!(
@@ -33,7 +33,7 @@ fn grant(request: &Request, placement: &Placement, rows: &[String]) -> String {
     let shares = placement
         .gpus
         .iter()
-        .map(|granted| format!("{} of GPU {}", granted.share, granted.gpu.index));
+        .map(|granted| format!("{} of GPU {}", granted.share, granted.gpu.label()));
     let mut text = format!("{} would get {}\n", request.summary(), join(shares, ", "));
     for row in rows {
         text += &format!("  {row}\n");

@@ -21,7 +21,7 @@ pub struct RequestFlags {
     /// Only these: nvidia-smi indices, UUIDs or the start of one
     #[arg(long, value_name = "LIST")]
     devices: Option<String>,
-    /// Only GPUs whose name contains this
+    /// Only these models, or MIG profiles: A100,H100
     #[arg(long, value_name = "TEXT")]
     model: Option<String>,
     /// Most room first, or least room that fits
@@ -36,6 +36,12 @@ pub struct RequestFlags {
     /// Hold every CUDA program to the share, where the host can [default: true]
     #[arg(long, value_name = "BOOL")]
     cap: Option<String>,
+    /// Use the newer libcuda of a container's image [default: auto]
+    #[arg(long, value_name = "auto|true|false")]
+    compat: Option<String>,
+    /// Leave no empty driver files in a container's image [default: false]
+    #[arg(long, value_name = "BOOL")]
+    committable: Option<String>,
     /// What to do with no room [default: refuse]
     #[arg(long, value_name = "refuse|cpu")]
     fallback: Option<String>,
@@ -45,14 +51,28 @@ pub struct RequestFlags {
 }
 
 impl RequestFlags {
-    /// Reads the flags together with any `annotations` that an engine's command line already has.
-    pub fn request(&self, annotations: &[(&str, &str)]) -> Result<Request> {
+    pub fn request(&self) -> Result<Request> {
+        self.request_with(&[], &[])
+    }
+
+    /// Reads the flags together with what an engine's command line already has. What `--gpus` and its
+    /// like imply holds only where neither a flag nor an annotation says otherwise.
+    pub fn request_with(
+        &self,
+        annotations: &[(&str, &str)],
+        implied: &[(Key, String)],
+    ) -> Result<Request> {
         let mut typed = Settings::default();
         for (key, value) in self.given() {
             typed.add(key, value)?;
         }
         for (name, value) in annotations {
             typed.add_annotation(name, value)?;
+        }
+        for (key, value) in implied {
+            if typed.get(*key).is_none() {
+                typed.add(*key, value)?;
+            }
         }
         if !typed.asks_for_gpu() {
             typed.add(Key::Count, "1")?;
@@ -87,6 +107,8 @@ impl RequestFlags {
             (Key::AllowGrowth, &self.allow_growth),
             (Key::Autoload, &self.autoload),
             (Key::Cap, &self.cap),
+            (Key::Compat, &self.compat),
+            (Key::Committable, &self.committable),
             (Key::Fallback, &self.fallback),
             (Key::Time, &self.time),
         ];

@@ -16,6 +16,7 @@ mod hook;
 mod install;
 mod monitor;
 mod output;
+mod prepare;
 mod promote;
 mod release;
 mod reserve;
@@ -81,6 +82,8 @@ enum Command {
     Install(install::Args),
     /// Take tfgpu out of the engines' settings
     Uninstall(install::Args),
+    /// Make the driver's nodes and files that rootless containers need; run at boot
+    Prepare,
     /// Check all that a GPU container's start depends on
     Doctor(doctor::Args),
     /// Prove on a GPU of this host that a share works; needs no engine
@@ -113,10 +116,28 @@ enum Command {
     Hook(hook::Hook),
 }
 
+/// The part of the command line that runtimes use, three times for each container.
+#[derive(Parser)]
+enum HookOnly {
+    #[command(subcommand)]
+    Hook(hook::Hook),
+}
+
+/// A hook runs at every container's start, so it does not build the parsers of all the other commands.
+fn parse() -> std::result::Result<Cli, clap::Error> {
+    let Ok(HookOnly::Hook(hook)) = HookOnly::try_parse() else {
+        return Cli::try_parse();
+    };
+    Ok(Cli {
+        config: None,
+        command: Command::Hook(hook),
+    })
+}
+
 /// Returns the exit code.
 pub fn main() -> u8 {
     logging::start();
-    match Cli::try_parse() {
+    match parse() {
         Ok(cli) => output::exit_code(run(cli.command, &ConfigFile::new(cli.config))),
         Err(error) => output::usage(&error),
     }
@@ -136,7 +157,8 @@ fn run(command: Command, file: &ConfigFile) -> Result<Exit> {
         Command::Explain(flags) => explain::run(&flags, &file.load()?),
         Command::Demo => demo::run(file.salvage()),
         Command::Install(args) => install::install(&args, file),
-        Command::Uninstall(args) => install::uninstall(&args),
+        Command::Uninstall(args) => install::uninstall(&args, file),
+        Command::Prepare => prepare::run(&file.load()?),
         Command::Doctor(args) => doctor::run(&args, file),
         Command::Selftest(args) => selftest::run(&args, file),
         Command::SelftestProbe(probe) => probe.run(file),

@@ -88,10 +88,12 @@ fn spec_path(call: &Call) -> PathBuf {
     if let Some(flag) = call.flag("config", "f") {
         return flag.value.into();
     }
-    let bundle = call
-        .flag("bundle", "b")
-        .map_or(Path::new("."), |flag| Path::new(flag.value));
-    bundle.join("config.json")
+    bundle(call).join("config.json")
+}
+
+fn bundle<'a>(call: &Call<'a>) -> &'a Path {
+    let flag = call.flag("bundle", "b");
+    flag.map_or(Path::new("."), |flag| Path::new(flag.value))
 }
 
 /// A spec that cannot be read is for the real runtime to complain about.
@@ -112,6 +114,7 @@ fn create(call: &Call, file: &ConfigFile) -> Result<()> {
         creator: Some(std::process::id()),
         runtime_root: runtime_root(call),
         container: call.container.map(String::from),
+        bundle: bundle(call).to_owned(),
         is_own: false,
     };
     container::serve(&file.load()?, &input, asking, origin, |spec| {
@@ -146,7 +149,7 @@ fn exec(call: &Call, state_dir: &Path) -> Result<()> {
         .context(format_args!("read {}", record.display()))?;
     let path = Path::new(flag.value);
     let mut process = read_json(path)?;
-    oci::apply_env(&mut process, &env)?;
+    oci::apply_env_for_exec(&mut process, env)?;
     rewrite(path, process.to_string().as_bytes())
 }
 

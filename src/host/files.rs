@@ -2,6 +2,8 @@
 
 use super::logging::OrLog;
 use nix::sys::stat::{Mode, umask};
+use nix::sys::statvfs::{FsFlags, statvfs};
+use rustix::fs::{XattrFlags, getxattr, setxattr};
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
@@ -142,6 +144,19 @@ pub fn make_folders(path: &Path) -> io::Result<()> {
             .mode(PUBLIC_FOLDER)
             .create(path)
     })
+}
+
+/// Whether the file system at `path` forbids running code.
+pub fn is_noexec(path: &Path) -> bool {
+    statvfs(path).is_ok_and(|found| found.flags().contains(FsFlags::ST_NOEXEC))
+}
+
+/// A container may use NVIDIA's files, but not those with the usual label of `/var/lib`.
+pub fn copy_selinux_label(from: &Path, to: &Path) -> rustix::io::Result<()> {
+    const ATTRIBUTE: &str = "security.selinux";
+    let mut label = [0; 256];
+    let length = getxattr(from, ATTRIBUTE, &mut label)?;
+    setxattr(to, ATTRIBUTE, &label[..length], XattrFlags::empty())
 }
 
 /// Where the absolute `path` is when `root` stands for `/`.

@@ -30,7 +30,13 @@ pub fn assess(inventory: &mut Inventory, driver: &Driver, config: &Config) {
         .err()
         .or_else(|| failed_controller(config, &notes));
     for gpu in &mut inventory.gpus {
-        gpu.cap_obstacle = of_host.clone().or_else(|| obstacle_of_gpu(gpu, &notes));
+        gpu.cap_obstacle = match gpu.mig {
+            Some(_) => Some(Fault::new(
+                "a share of a MIG device cannot have one",
+                "ask for the whole device",
+            )),
+            None => of_host.clone().or_else(|| obstacle_of_gpu(gpu, &notes)),
+        };
         gpu.cappable = gpu.cap_obstacle.is_none() && config.enforce != Enforce::Off;
     }
 }

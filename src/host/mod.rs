@@ -13,6 +13,7 @@ pub mod driver;
 pub mod files;
 pub mod gpus;
 pub mod hard_limit;
+pub mod image;
 pub mod job_processes;
 pub mod logging;
 pub mod namespace;

@@ -244,16 +244,28 @@ fn is_on_cgroup_v2() -> bool {
 }
 
 /// What the process has mounted at `point`, as a path within its file system. Anyone may read this.
-pub fn mounted_at(pid: u32, point: &str) -> Option<PathBuf> {
+pub fn mounted_at(pid: u32, points: &[&str]) -> Option<MountInfo> {
     let path = format!("/proc/{pid}/mountinfo");
     let table = files::read_at_most(path.as_ref(), MAX_MOUNT_TABLE_BYTES);
     let table = table.or_log(format_args!("read {path}"))?;
     // The lines are parsed one by one, so that one odd mount does not hide the others.
-    let mount = String::from_utf8_lossy(&table)
+    String::from_utf8_lossy(&table)
         .lines()
         .flat_map(MountInfo::from_line)
-        .rfind(|mount| mount.mount_point == Path::new(point))?;
-    Some(mount.root.into())
+        .rfind(|mount| {
+            points
+                .iter()
+                .any(|point| mount.mount_point == Path::new(point))
+        })
+}
+
+/// Those that this user can see.
+pub fn all_pids() -> Vec<u32> {
+    let all = procfs::process::all_processes().or_log("list the processes");
+    let processes = all.into_iter().flatten().flatten();
+    processes
+        .map(|process| process.pid.cast_unsigned())
+        .collect()
 }
 
 /// It is false if this user may not inspect both.

@@ -68,6 +68,7 @@ impl<'a> Writer<'a> {
             Content::Bytes(bytes) => self.create(name)?.write_all(bytes)?,
             Content::MountPoint => self.add_mount_point(name)?,
             Content::Link(target) => symlinkat(target, &self.directory, name)?,
+            Content::Folder => self.make_subdirectory(name, PUBLIC_FOLDER)?,
             Content::PrivateFolder => self.make_subdirectory(name, PRIVATE_FOLDER)?,
         }
         self.set_label(name)

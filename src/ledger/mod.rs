@@ -20,6 +20,7 @@ pub mod reserved;
 mod resting;
 mod scan;
 pub mod status;
+mod strays;
 #[cfg(test)]
 mod tests;
 pub mod usage;
@@ -33,6 +34,7 @@ use crate::host::files;
 use crate::host::logging::OrLog;
 use crate::host::users::Identity;
 use crate::model::lease::LeaseId;
+use crate::workload::ENV_RECORD;
 use nix::fcntl::OFlag;
 use std::fs;
 use std::io::{self, ErrorKind};
@@ -165,6 +167,15 @@ impl Ledger {
             .dir
             .metadata()
             .map_err(|error| self.failure("read", &error))?;
+        // Release 0.1.0 could let its mount in a container spread to the host. The real ledger is
+        // sticky, so a file that a user puts there cannot cause this error.
+        if found.mode() & STICKY == 0 && self.dir.join(ENV_RECORD).exists() {
+            let dir = self.dir.display();
+            let summary = format!("the ledger {dir} is covered by one lease's directory");
+            return Err(
+                Error::host(summary).with_remedy(format!("on the host, run umount -R {dir}"))
+            );
+        }
         // In a rootless container's user namespace, the host's root has no ID.
         let owner_is_unmapped = self.me.host_uid(found.uid()).is_none();
         let owner_is_trusted = [0, self.me.euid].contains(&found.uid()) || owner_is_unmapped;

@@ -9,9 +9,10 @@ use crate::model::lease::{Lease, LeaseId, State};
 use crate::model::snapshot::{Entry, Liveness, Snapshot};
 use crate::model::state::{HostState, Owner};
 use crate::model::watch::Workers;
-use crate::workload::MOUNT_POINT;
+use crate::workload::MOUNT_POINTS;
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::path::PathBuf;
 
 const MAX_ANCESTORS: usize = 64;
 
@@ -153,7 +154,7 @@ fn by_mount<'a>(pid: u32, candidates: &[&'a Entry]) -> Option<&'a Lease> {
     if leases(candidates).all(|lease| lease.job) {
         return None;
     }
-    let source = process::mounted_at(pid, MOUNT_POINT)?;
+    let source = PathBuf::from(process::mounted_at(pid, &MOUNT_POINTS)?.root);
     let lease =
         leases(candidates).find(|lease| source.ends_with(FileKind::Folder.file_name(&lease.id)))?;
     // Anyone can mount the directory in a user namespace, to have their memory held against the lease.

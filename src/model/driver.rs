@@ -1,5 +1,7 @@
 //! The parts of the NVIDIA driver that a container needs.
 
+use serde::{Deserialize, Serialize};
+use std::fmt;
 use std::path::PathBuf;
 
 /// Debian's name for this architecture's library directory.
@@ -11,9 +13,30 @@ pub const TRIPLET: &str = if cfg!(target_arch = "aarch64") {
 
 pub const CUDA: &str = "libcuda.so.1";
 pub const NVML: &str = "libnvidia-ml.so.1";
+pub const OPENCL: &str = "libnvidia-opencl.so.1";
+pub const SMI: &str = "bin/nvidia-smi";
 
 /// The third capping library. The other two are named as the libraries that they stand in front of.
 pub const TRIPWIRE: &str = "libtfgpu-tripwire.so";
+
+/// The capping library for a libcuda of the image's, which may have functions that the host's lacks.
+pub const COMPAT_FRONT: &str = "libcuda-compat.so.1";
+
+/// The other names by which linkers and loaders know a library: each link, and its target.
+const LINKS: [(&str, &str); 9] = [
+    ("libcuda.so", CUDA),
+    ("libnvidia-ml.so", NVML),
+    ("libnvcuvid.so", "libnvcuvid.so.1"),
+    ("libnvidia-encode.so", "libnvidia-encode.so.1"),
+    ("libnvidia-opticalflow.so", "libnvidia-opticalflow.so.1"),
+    ("libnvidia-fbc.so", "libnvidia-fbc.so.1"),
+    ("libnvidia-ngx.so", "libnvidia-ngx.so.1"),
+    ("libGLX_indirect.so.0", "libGLX_nvidia.so.0"),
+    ("gbm/nvidia-drm_gbm.so", "../libnvidia-allocator.so.1"),
+];
+
+/// The directory of the nodes that admit a process to MIG devices, or let it create them.
+pub const CAPABILITY_NODES: &str = "/dev/nvidia-caps";
 
 pub const SOCKETS: [&str; 2] = [
     "/run/nvidia-persistenced/socket",
@@ -31,16 +54,87 @@ pub struct HostFile {
 pub struct DriverFiles {
     /// Each is named by its SONAME.
     pub libraries: Vec<HostFile>,
-    pub smi: Option<PathBuf>,
+    /// Each is named `bin/NAME`.
+    pub programs: Vec<HostFile>,
     pub sockets: Vec<HostFile>,
+    /// A directory of the host that has the libraries, the programs and the links under their names.
+    pub prepared: Option<PathBuf>,
 }
 
 impl DriverFiles {
     /// libcuda's own file. A driver that lacks it is never found.
     pub fn cuda(&self) -> PathBuf {
-        let cuda = self.libraries.iter().find(|library| library.name == CUDA);
+        let cuda = self.named(CUDA);
         cuda.map(|cuda| cuda.source.clone()).unwrap_or_default()
     }
+
+    pub fn libraries_and_programs(&self) -> impl Iterator<Item = &HostFile> {
+        self.libraries.iter().chain(&self.programs)
+    }
+
+    pub fn named(&self, name: &str) -> Option<&HostFile> {
+        self.libraries_and_programs().find(|file| file.name == name)
+    }
+
+    /// Each link's name and its target, for the libraries that this driver has.
+    pub fn links(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
+        LINKS.into_iter().filter(|(link, target)| {
+            self.named(link).is_none() && self.named(target.trim_start_matches("../")).is_some()
+        })
+    }
+}
+
+/// What a container needs for drawing, beyond the libraries.
+#[derive(Clone, Debug, Default)]
+pub struct GraphicsFiles {
+    pub manifests: Vec<Manifest>,
+    /// The weights of OptiX's denoiser.
+    pub optix: Option<HostFile>,
+}
+
+/// A JSON file that tells the Vulkan or EGL loader of one of NVIDIA's libraries.
+#[derive(Clone, Debug)]
+pub struct Manifest {
+    /// Its path in a container.
+    pub path: String,
+    pub text: String,
+}
+
+/// A release of CUDA, such as 12.4.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct CudaVersion {
+    pub major: u32,
+    pub minor: u32,
+}
+
+impl CudaVersion {
+    /// Reads the start of a version such as `13`, `12.4` or `12.6.1.006`.
+    pub fn parse(text: &str) -> Option<Self> {
+        let mut numbers = text.trim().split('.');
+        Some(Self {
+            major: numbers.next()?.parse().ok()?,
+            minor: numbers.next().unwrap_or("0").parse().ok()?,
+        })
+    }
+
+    /// NVML gives 12.4 as 12040.
+    pub fn from_nvml(number: u32) -> Self {
+        Self {
+            major: number / 1000,
+            minor: number % 1000 / 10,
+        }
+    }
+}
+
+impl fmt::Display for CudaVersion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.major, self.minor)
+    }
+}
+
+/// The first number of a driver's version, such as 580.
+pub fn release_of(driver_version: &str) -> Option<u32> {
+    driver_version.split('.').next()?.parse().ok()
 }
 
 /// The files that cap a workload, on the host.
@@ -85,6 +179,21 @@ pub fn gpu_node_path(minor: u32) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_cuda_version_is_read_from_its_first_two_numbers() {
+        for (text, expected) in [
+            ("13", Some("13.0")),
+            ("12.6.1.006", Some("12.6")),
+            (" 11.8 ", Some("11.8")),
+            ("", None),
+            ("12.x", None),
+        ] {
+            let found = CudaVersion::parse(text).map(|version| version.to_string());
+            assert_eq!(found.as_deref(), expected, "{text}");
+        }
+        assert_eq!(CudaVersion::from_nvml(12_040).to_string(), "12.4");
+    }
 
     #[test]
     fn the_gpus_major_is_that_of_the_control_node() {

@@ -1,5 +1,6 @@
 //! The host's GPUs, as the driver reports them.
 
+use super::driver::CudaVersion;
 use super::fault::Fault;
 use super::units::Bytes;
 use serde::{Deserialize, Serialize};
@@ -18,12 +19,51 @@ impl GpuUuid {
     pub fn is_known(&self) -> bool {
         !self.0.is_empty()
     }
+
+    pub fn is_of_mig_device(&self) -> bool {
+        self.0.starts_with("MIG-")
+    }
 }
 
 impl fmt::Display for GpuUuid {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&self.0)
     }
+}
+
+/// What people call a GPU: `2`, or `2:1` for a MIG device of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct GpuLabel {
+    pub index: u32,
+    pub mig_index: Option<u32>,
+}
+
+impl GpuLabel {
+    /// Whether it is the next GPU after `earlier`, and neither is a MIG device.
+    pub fn follows(self, earlier: Self) -> bool {
+        self.mig_index.is_none() && earlier.mig_index.is_none() && self.index == earlier.index + 1
+    }
+}
+
+impl fmt::Display for GpuLabel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.mig_index {
+            Some(mig_index) => f.pad(&format!("{}:{mig_index}", self.index)),
+            None => self.index.fmt(f),
+        }
+    }
+}
+
+/// Where a MIG device is. Its `Gpu` has the index, minor and PCI address of the GPU that it is part of.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Mig {
+    pub parent: GpuUuid,
+    /// As `nvidia-smi -L` numbers it.
+    pub index: u32,
+    pub gpu_instance: u32,
+    pub compute_instance: u32,
+    /// The other devices of its GPU instance, which have the very same memory.
+    pub siblings: Vec<GpuUuid>,
 }
 
 /// The time of the latest `WorkSample` that each GPU has given.
@@ -77,15 +117,48 @@ pub struct Gpu {
     /// It was not opened, because it is cordoned. Its capacity is then that of another GPU of the
     /// same model, or zero.
     pub unopened: bool,
+    pub mig: Option<Mig>,
+    /// Those of a GPU in MIG mode, as NVML reads it. An inventory lists them in that GPU's place.
+    pub mig_devices: Vec<Gpu>,
 }
 
 impl Gpu {
+    pub fn label(&self) -> GpuLabel {
+        GpuLabel {
+            index: self.index,
+            mig_index: self.mig.as_ref().map(|mig| mig.index),
+        }
+    }
+
+    /// Its own UUID, and then that of the GPU which it is a MIG device of.
+    pub fn own_and_parents_uuid(&self) -> impl Iterator<Item = &GpuUuid> {
+        [&self.uuid]
+            .into_iter()
+            .chain(self.mig.as_ref().map(|mig| &mig.parent))
+    }
+
+    /// The UUIDs under which a lease can hold its memory.
+    pub fn uuids_of_its_memory(&self) -> impl Iterator<Item = &GpuUuid> {
+        [&self.uuid]
+            .into_iter()
+            .chain(self.mig.iter().flat_map(|mig| &mig.siblings))
+    }
+
     pub fn free(&self) -> Bytes {
         self.capacity - self.used
     }
 
     pub fn is_healthy(&self) -> bool {
         self.fault.is_none()
+    }
+
+    /// Of MIG devices, only those of a `+gfx` profile can.
+    pub fn can_draw(&self) -> bool {
+        self.mig.is_none() || self.name.contains("+gfx")
+    }
+
+    pub fn was_read(&self) -> bool {
+        self.is_healthy() && !self.unopened
     }
 
     /// It has none if it failed early, or if it was not opened and no other GPU is of its model.
@@ -103,7 +176,7 @@ impl Gpu {
             return obstacle.clone();
         }
         // A node's report does not carry the reason.
-        let reason = format!("GPU {} cannot be capped", self.index);
+        let reason = format!("GPU {} cannot be capped", self.label());
         Fault::new(reason, "run tfgpu doctor on its host")
     }
 }
@@ -118,6 +191,8 @@ pub struct Link {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Inventory {
     pub driver_version: String,
+    /// The newest CUDA that the driver runs, if it says.
+    pub cuda_version: Option<CudaVersion>,
     /// How many GPUs the host has, whether or not they were read.
     pub count: usize,
     /// The UUIDs of them all. `None` if any is unknown.

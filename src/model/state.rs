@@ -31,11 +31,13 @@ impl HostState {
         let Some(listed) = &self.inventory.uuids else {
             return Vec::new();
         };
+        // A MIG device is listed only while its GPU is read, and its loss renumbers no GPU.
         lease
             .gpus
             .iter()
-            .filter(|gpu| !gpu.is_guessed() && !listed.contains(&gpu.uuid))
+            .filter(|gpu| !gpu.is_guessed() && !gpu.uuid.is_of_mig_device())
             .map(|gpu| &gpu.uuid)
+            .filter(|uuid| !listed.contains(uuid))
             .collect()
     }
 }

@@ -20,8 +20,12 @@ struct Account<'a> {
 pub fn card(gpu: &Gpu, state: &HostState, left_out: Option<&LeaseId>) -> Card {
     let mut card = Card {
         gpu: gpu.clone(),
-        cordon: state.cordons.reason(&gpu.uuid).cloned(),
-        reserved: state.reserved.get(&gpu.uuid).cloned(),
+        cordon: gpu
+            .own_and_parents_uuid()
+            .find_map(|uuid| state.cordons.reason(uuid).cloned()),
+        reserved: gpu
+            .own_and_parents_uuid()
+            .find_map(|uuid| state.reserved.get(uuid).cloned()),
         ..Card::default()
     };
     let mut accounts = open_accounts(gpu, state, left_out);
@@ -87,7 +91,10 @@ fn open_accounts<'a>(
     let mut accounts = Vec::new();
     for (position, entry) in state.snapshot.living.iter().enumerate() {
         let lease = &entry.lease;
-        let Some(part) = lease.share_of(&gpu.uuid) else {
+        let Some(part) = gpu
+            .uuids_of_its_memory()
+            .find_map(|uuid| lease.share_of(uuid))
+        else {
             continue;
         };
         if Some(&lease.id) == left_out {

@@ -5,6 +5,7 @@ use crate::model::request::Request;
 use crate::model::rules::Rules;
 use crate::model::state::Reserved;
 use crate::model::units::Bytes;
+use std::sync::Arc;
 use std::time::Duration;
 
 /// Stands for the capacity of a GPU whose size is unknown, which might hold any share.
@@ -30,6 +31,8 @@ impl Claim {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Card {
     pub gpu: Gpu,
+    /// The distinct names of its host's GPUs.
+    pub models_on_host: Arc<[String]>,
     pub claims: Vec<Claim>,
     /// Memory in use that belongs to no lease on this card.
     pub outside: Bytes,
@@ -147,6 +150,7 @@ impl Card {
         }
         Self {
             gpu,
+            models_on_host: self.models_on_host.clone(),
             ..Self::default()
         }
     }

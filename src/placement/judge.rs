@@ -12,6 +12,8 @@ pub enum Verdict {
     NotAskedFor,
     Faulty,
     OtherModel,
+    /// It is a MIG device, and several GPUs were asked for. A process can use only one.
+    OnlyAlone,
     /// The host requires that shares are enforced, and on this GPU they cannot be.
     Uncappable,
     CardTooSmall,
@@ -35,7 +37,11 @@ impl Verdict {
     pub fn is_suitable(self) -> bool {
         !matches!(
             self,
-            Self::NotAskedFor | Self::Faulty | Self::OtherModel | Self::Uncappable
+            Self::NotAskedFor
+                | Self::Faulty
+                | Self::OtherModel
+                | Self::OnlyAlone
+                | Self::Uncappable
         )
     }
 }
@@ -55,10 +61,13 @@ fn lasting_obstacle(request: &Request, card: &Card, rules: &Rules) -> Option<Ver
     if !gpu.is_healthy() {
         return Some(Verdict::Faulty);
     }
-    if let Some(model) = &request.model
-        && !gpu.name.to_lowercase().contains(model)
+    if let Some(models) = &request.model
+        && !models.include(&gpu.name, &card.models_on_host)
     {
         return Some(Verdict::OtherModel);
+    }
+    if gpu.mig.is_some() && request.count > 1 {
+        return Some(Verdict::OnlyAlone);
     }
     // The checks below need figures that were never read from an unopened GPU.
     if gpu.unopened {

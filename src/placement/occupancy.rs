@@ -8,7 +8,8 @@ use crate::model::request::Request;
 use crate::model::rules::Rules;
 use crate::model::state::HostState;
 use crate::model::units::Bytes;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 /// Where an applicant stands in relation to the queue.
 #[derive(Clone, Debug)]
@@ -91,7 +92,12 @@ impl Occupancy {
     }
 
     /// For a host whose leases and queue are already on its cards, as in a node's report.
-    pub fn of_cards(cards: Vec<Card>, links: Vec<Link>, rules: Rules) -> Self {
+    pub fn of_cards(mut cards: Vec<Card>, links: Vec<Link>, rules: Rules) -> Self {
+        let names: BTreeSet<String> = cards.iter().map(|card| card.gpu.name.clone()).collect();
+        let names: Arc<[String]> = names.into_iter().collect();
+        for card in &mut cards {
+            card.models_on_host = names.clone();
+        }
         Self {
             gpu_count: cards.len(),
             cards,
@@ -145,10 +151,11 @@ impl Occupancy {
             owner: self.applicant,
             ..Request::default()
         };
-        self.cards
-            .iter()
-            .filter(|card| judge(&whole, card, &self.rules) == Verdict::Fits)
-            .count()
+        let cards = self.cards.iter();
+        let idle = cards.filter(|card| judge(&whole, card, &self.rules) == Verdict::Fits);
+        let (mig, others): (Vec<&Card>, _) = idle.partition(|card| card.gpu.mig.is_some());
+        // A MIG device is only ever granted alone.
+        others.len().max(mig.len().min(1))
     }
 }
 

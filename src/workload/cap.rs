@@ -1,9 +1,8 @@
 //! Puts the capping libraries of `hooks/cap` in front of a workload's driver.
 
-use super::driver::{executable, library_path};
 use super::limits::GpuLimit;
-use super::{Bind, ContainerFacts, Content, Edits, FrameworkLimits, MOUNT_POINT};
-use crate::model::driver::{CUDA, CapFiles, DriverFiles, NVML, TRIPWIRE};
+use super::{Bind, ContainerFacts, Content, Edits, Folder, FrameworkLimits, LIBRARY_SEARCH};
+use crate::model::driver::{COMPAT_FRONT, CUDA, CapFiles, NVML, TRIPWIRE, release_of};
 use std::path::{Path, PathBuf};
 
 /// The budget file, in the lease's directory. Whoever can read it can use the budget up, so its
@@ -12,6 +11,8 @@ const BUDGET: &str = "private/budget";
 const PRIVATE_FOLDER: &str = "private";
 /// The libraries look for it beside NVIDIA's.
 const BUDGET_AS_SEEN: &str = "driver/budget";
+/// The name by which our library loads NVIDIA's libcuda.
+const HIDDEN_CUDA: &str = "libtfgpu-cuda.so";
 pub(super) const TRIPWIRE_VARIABLE: &str = "CUDA_INJECTION64_PATH";
 /// From this release of the driver on, NVML gives a process in a container its own figure.
 const MEASURES_IN_CONTAINERS: u32 = 565;
@@ -28,47 +29,60 @@ pub struct Cap {
 }
 
 impl Cap {
-    /// The driver's files, with ours under the names of NVIDIA's.
-    pub(super) fn in_front_of(&self, driver: &DriverFiles) -> DriverFiles {
-        let mut files = driver.clone();
-        for library in &mut files.libraries {
-            if [CUDA, NVML].contains(&library.name.as_str()) {
-                library.source = self.files.libraries.join(&library.name);
-            }
+    /// Our library that takes the name of one of NVIDIA's, if any does.
+    pub(super) fn front_of(&self, name: &str, is_for_compat: bool) -> Option<PathBuf> {
+        match name {
+            CUDA if is_for_compat => Some(self.files.libraries.join(COMPAT_FRONT)),
+            CUDA | NVML => Some(self.files.libraries.join(name)),
+            _ => None,
         }
-        files
     }
 
-    /// `folder` is the lease's directory on the host.
+    /// Adds a directory for each of the image's `compat` ones, and returns their names. Ahead of those on
+    /// the library path, each gives a program our library, and gives that the image's libcuda. If the
+    /// image has none there, the loader goes on, and in the end finds the host's.
+    pub(super) fn add_in_front_of_image(folder: &mut Folder, compat: &[String]) -> Vec<String> {
+        let mut names = Vec::new();
+        for (position, images) in compat.iter().enumerate() {
+            let name = format!("cap{position}");
+            for (link, target) in [
+                (CUDA, format!("../lib/{CUDA}")),
+                ("libcuda.so", CUDA.into()),
+                (HIDDEN_CUDA, format!("{images}/{CUDA}")),
+                ("budget", format!("../{BUDGET_AS_SEEN}")),
+            ] {
+                folder.add(format!("{name}/{link}"), Content::Link(target.into()));
+            }
+            names.push(name);
+        }
+        names
+    }
+
     pub(super) fn add_to_container(
         &self,
         edits: &mut Edits,
         limits: &FrameworkLimits,
-        folder: &Path,
         container: &ContainerFacts,
     ) {
         // crun opens what it mounts as the namespace's root, who could not enter a private directory.
         if !container.has_user_namespace {
             edits.folder.add(PRIVATE_FOLDER, Content::PrivateFolder);
         }
-        let release = self.driver_version.split('.').next().unwrap_or_default();
-        let is_recent = release
-            .parse()
-            .is_ok_and(|release: u32| release >= MEASURES_IN_CONTAINERS);
+        let is_recent = release_of(&self.driver_version) >= Some(MEASURES_IN_CONTAINERS);
         let measurable = is_recent && (container.confined || self.gpus_are_well);
-        self.add_budget_and_env(edits, limits, measurable, MOUNT_POINT);
+        let mount_point = container.mount_point();
+        self.add_budget_and_env(edits, limits, measurable, mount_point);
         for (name, source) in self.hidden_libraries() {
-            let destination = format!("{MOUNT_POINT}/{name}");
-            edits.binds.push(executable(&source, destination));
+            let destination = format!("{mount_point}/{name}");
+            edits.binds.push(Bind::code(&source, &destination));
             edits.folder.add(name, Content::MountPoint);
         }
         // Mounted by itself, it can be read by every user of the container.
         edits.folder.add(BUDGET_AS_SEEN, Content::MountPoint);
-        edits.binds.push(Bind {
-            source: folder.join(BUDGET),
-            destination: format!("{MOUNT_POINT}/{BUDGET_AS_SEEN}"),
-            executable: false,
-        });
+        let destination = format!("{mount_point}/{BUDGET_AS_SEEN}");
+        edits
+            .binds
+            .push(Bind::data(&edits.folder.path.join(BUDGET), &destination));
     }
 
     /// A job gets links and not copies, because the ledger's file system often forbids running code.
@@ -78,6 +92,10 @@ impl Cap {
             edits.folder.add(PRIVATE_FOLDER, Content::PrivateFolder);
         }
         self.add_budget_and_env(edits, limits, self.gpus_are_well, seen_at);
+        edits
+            .env
+            .prepend
+            .push((LIBRARY_SEARCH.into(), format!("{seen_at}/lib")));
         let mut links = Vec::from(self.hidden_libraries());
         for name in [CUDA, NVML] {
             let library = self.files.libraries.join(name);
@@ -95,7 +113,7 @@ impl Cap {
     /// own its public name from then on.
     fn hidden_libraries(&self) -> [(String, PathBuf); 3] {
         [
-            ("driver/libtfgpu-cuda.so".into(), self.files.cuda.clone()),
+            (format!("driver/{HIDDEN_CUDA}"), self.files.cuda.clone()),
             ("driver/libtfgpu-nvml.so".into(), self.files.nvml.clone()),
             (
                 format!("driver/{TRIPWIRE}"),
@@ -114,8 +132,6 @@ impl Cap {
         edits
             .folder
             .add_file(BUDGET, self.budget(limits, measurable).into_bytes());
-        // It comes first, or an image's own libcuda would be found before it.
-        edits.env.prepend.push(library_path(seen_at));
         // A profiler uses the same variable, and then has the right of way.
         let tripwire = format!("{seen_at}/driver/{TRIPWIRE}");
         edits
@@ -148,6 +164,7 @@ fn share_and_context(gpu: &GpuLimit) -> String {
 mod tests {
     use super::*;
     use crate::testing::{driver_files, lease_id, limits};
+    use crate::workload::Provision;
 
     fn container(driver_version: &str) -> Edits {
         let cap = Cap {
@@ -166,8 +183,10 @@ mod tests {
             &limits("memory=2G", &[8192]),
             "/lease".as_ref(),
             &ContainerFacts::default(),
-            &driver_files(),
-            Some(&cap),
+            Some(&Provision {
+                cap: Some(&cap),
+                ..Provision::plain(&driver_files())
+            }),
         )
     }
 
@@ -182,8 +201,6 @@ mod tests {
                 "{bind:?}"
             );
         }
-        assert!(edits.env.prepend.contains(&library_path(MOUNT_POINT)));
-        assert_eq!(edits.env.append, []);
     }
 
     #[test]

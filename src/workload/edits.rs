@@ -1,17 +1,21 @@
 //! The env, files and mounts for one lease. They are all worked out before any is applied.
 
 use super::config_proto::ConfigProto;
+use super::facts::normalized;
 use super::oci::{DeviceEdits, Hooks};
 use super::{
-    CONFIG_PROTO, Cap, ENV_RECORD, Env, Folder, FrameworkLimits, MOUNT_POINT, driver, python,
+    CONFIG_PROTO, Cap, ContainerFacts, ENV_RECORD, Env, Folder, FrameworkLimits, Provision,
+    is_in_lease_folder, python,
 };
-use crate::model::driver::DriverFiles;
-use crate::model::lease::LeaseId;
+use crate::model::lease::{ID_VARIABLE, LeaseId};
+use crate::model::request::visible;
 use prost::Message;
 use std::path::{Path, PathBuf};
 
 /// The `Env` for a shell to source, in the lease's directory.
 const ENV_SCRIPT: &str = "env";
+/// Login shells drop the container's env, and then read this.
+const LOGIN_SCRIPT: &str = "/etc/profile.d/tfgpu.sh";
 
 /// A job has only the env and the folder.
 #[derive(Clone, Debug, Default)]
@@ -31,17 +35,21 @@ pub struct Bind {
     pub executable: bool,
 }
 
-/// What the edits must know about the container as its engine made it.
-#[derive(Clone, Debug, Default)]
-pub struct ContainerFacts {
-    /// Whether it will be unable to open any GPU but its own.
-    pub confined: bool,
-    /// Whether CDI has already mounted the driver.
-    pub has_driver: bool,
-    pub has_user_namespace: bool,
-    /// The destinations of its own mounts.
-    pub mounted: Vec<PathBuf>,
-    pub selinux_label: Option<String>,
+impl Bind {
+    pub fn code(source: &Path, destination: &str) -> Self {
+        Self {
+            executable: true,
+            ..Self::data(source, destination)
+        }
+    }
+
+    pub fn data(source: &Path, destination: &str) -> Self {
+        Self {
+            source: source.to_owned(),
+            destination: destination.to_owned(),
+            executable: false,
+        }
+    }
 }
 
 impl Edits {
@@ -71,29 +79,66 @@ impl Edits {
         limits: &FrameworkLimits,
         folder: &Path,
         container: &ContainerFacts,
-        driver_files: &DriverFiles,
-        cap: Option<&Cap>,
+        driver: Option<&Provision>,
     ) -> Self {
+        let mount_point = container.mount_point();
         let mut edits = Self {
-            env: Env::new(id, limits, container.confined, MOUNT_POINT),
+            env: Env::new(id, limits, container.confined, mount_point),
+            binds: vec![Bind::data(folder, mount_point)],
             ..Self::default()
         };
+        edits
+            .env
+            .note_engines_choice(container.variable(visible::VARIABLE));
+        edits.folder.path = folder.to_owned();
         edits.folder.label = container.selinux_label.clone();
-        edits.binds.push(Bind {
-            source: folder.to_owned(),
-            destination: MOUNT_POINT.into(),
-            executable: false,
-        });
-        python::add_loader(&mut edits, limits, MOUNT_POINT);
-        if let Some(cap) = cap {
-            driver::add(&mut edits, &cap.in_front_of(driver_files), container);
-            cap.add_to_container(&mut edits, limits, folder, container);
-        } else if !container.has_driver && !limits.gpus.is_empty() {
-            driver::add(&mut edits, driver_files, container);
-            edits.env.append.push(driver::library_path(MOUNT_POINT));
+        python::add_loader(&mut edits, limits, mount_point);
+        if let Some(driver) = driver {
+            driver.add(&mut edits, container);
+            if let Some(cap) = driver.cap {
+                cap.add_to_container(&mut edits, limits, container);
+            }
         }
+        edits.mount_text(LOGIN_SCRIPT, login_script(id, mount_point), container);
         edits.add_own_files(limits);
         edits
+    }
+
+    /// Leaves out a mount that would be under one of the container's own. That would create a file in
+    /// the user's volume, or fail if that is read-only.
+    pub(super) fn mount_in_image(&mut self, bind: Bind, container: &ContainerFacts) {
+        if !container.is_inside_a_mount(&bind.destination) {
+            self.binds.push(bind);
+        }
+    }
+
+    /// Puts a file into the lease's directory, and mounts it at `path`.
+    pub(super) fn mount_text(&mut self, path: &str, text: String, container: &ContainerFacts) {
+        let name = format!("mounted/{}", path.trim_start_matches('/').replace('/', "-"));
+        self.mount_in_image(Bind::data(&self.folder.path.join(&name), path), container);
+        self.folder.add_file(name, text.into_bytes());
+    }
+
+    /// Moves each mount that is to go on a dangling link in the image to where `target_of` says that
+    /// the link leads.
+    pub fn follow_dangling_links(
+        &mut self,
+        container: &ContainerFacts,
+        target_of: impl Fn(&Path) -> Option<PathBuf>,
+    ) {
+        self.binds.retain_mut(|bind| {
+            if is_in_lease_folder(&bind.destination)
+                || container.is_inside_a_mount(&bind.destination)
+            {
+                return true;
+            }
+            let Some(target) = target_of(bind.destination.as_ref()) else {
+                return true;
+            };
+            bind.destination = normalized(&target).to_string_lossy().into_owned();
+            !is_in_lease_folder(&bind.destination)
+                && !container.is_inside_a_mount(&bind.destination)
+        });
     }
 
     /// This comes last, because two of the files hold the finished env.
@@ -106,27 +151,20 @@ impl Edits {
     }
 }
 
+/// A shell that still has the env keeps it, along with any change that the user has made.
+fn login_script(id: &LeaseId, mount_point: &str) -> String {
+    format!("[ \"${{{ID_VARIABLE}-}}\" = {id} ] || . {mount_point}/{ENV_SCRIPT}\n")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::{driver_files, lease_id, limits};
+    use crate::testing::{lease_id, limits};
 
     const LOADER: &str = "python/sitecustomize.py";
-    const LIBCUDA: &str = "lib/libcuda.so.1";
 
     fn has(edits: &Edits, name: &str) -> bool {
         edits.folder.files().any(|(file, _)| file == name)
-    }
-
-    fn container(limits: &FrameworkLimits, facts: &ContainerFacts) -> Edits {
-        Edits::for_container(
-            &lease_id(),
-            limits,
-            "/ledger".as_ref(),
-            facts,
-            &driver_files(),
-            None,
-        )
     }
 
     #[test]
@@ -152,21 +190,22 @@ mod tests {
     }
 
     #[test]
-    fn a_container_gets_the_driver_unless_it_has_one_or_has_no_gpu() {
-        let share = limits("fraction=0.5", &[8000]);
-        let no_gpu = FrameworkLimits {
-            gpus: Vec::new(),
-            ..share.clone()
-        };
-        let served_by_cdi = ContainerFacts {
-            has_driver: true,
+    fn a_mount_follows_a_dangling_link_unless_that_leads_into_a_volume() {
+        let container = ContainerFacts {
+            mounted: vec!["/volume".into()],
             ..ContainerFacts::default()
         };
-        assert!(has(&container(&share, &ContainerFacts::default()), LIBCUDA));
-        assert!(!has(&container(&share, &served_by_cdi), LIBCUDA));
-        assert!(!has(
-            &container(&no_gpu, &ContainerFacts::default()),
-            LIBCUDA
-        ));
+        for (target, expected) in [
+            (None, Some("/usr/lib/x")),
+            (Some("/usr/lib/../lib64/y"), Some("/usr/lib64/y")),
+            (Some("/usr/../volume/y"), None),
+            (Some("/run/tfgpu/y"), None),
+        ] {
+            let mut edits = Edits::default();
+            edits.binds.push(Bind::code("/x".as_ref(), "/usr/lib/x"));
+            edits.follow_dangling_links(&container, |_| target.map(PathBuf::from));
+            let moved = edits.binds.first().map(|bind| bind.destination.as_str());
+            assert_eq!(moved, expected, "{target:?}");
+        }
     }
 }

@@ -17,13 +17,17 @@ const OVERRIDES_FRACTION: &str = "TF_DEVICE_MIN_SYS_MEMORY_IN_MB";
 pub struct Env {
     pub set: Vec<(String, String)>,
     pub unset: Vec<String>,
-    /// Each is a search path's variable, and a directory to put first in it.
+    /// Each is a search path's variable, and the directories to put first in it.
     pub prepend: Vec<(String, String)>,
     /// The same, to put last.
     pub append: Vec<(String, String)>,
     /// These are set only where they have no value yet. The released program ignores them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub defaults: Vec<(String, String)>,
+    /// The `CUDA_VISIBLE_DEVICES` that the engine gave the container, and so gives each `exec` that does
+    /// not set its own. It is a list of none or one, and the released program left no list.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub engines_choice: Option<Vec<String>>,
 }
 
 impl Env {
@@ -55,6 +59,30 @@ impl Env {
             set: set.map(|(key, value)| (key.to_owned(), value)).into(),
             unset: vec![OVERRIDES_FRACTION.into()],
             ..Self::default()
+        }
+    }
+
+    pub(super) fn note_engines_choice(&mut self, choice: Option<&str>) {
+        self.engines_choice = Some(Vec::from_iter(choice.map(String::from)));
+    }
+
+    /// Lets an `exec` keep its own `CUDA_VISIBLE_DEVICES`, if that chooses among the container's GPUs.
+    pub(super) fn keep_choice(&mut self, choice: &str) {
+        let Some(engines) = &self.engines_choice else {
+            return;
+        };
+        if engines.iter().any(|inherited| inherited == choice) {
+            return;
+        }
+        let value_of = |name| self.set.iter().find(|(key, _)| key == name);
+        let (Some((_, uuids)), Some((_, spellings))) =
+            (value_of(GPUS_VARIABLE), value_of(visible::VARIABLE))
+        else {
+            return;
+        };
+        if let Some(narrowed) = visible::narrowed(choice, uuids, spellings) {
+            self.set.retain(|(key, _)| key != visible::VARIABLE);
+            self.set.push((visible::VARIABLE.into(), narrowed));
         }
     }
 
@@ -126,10 +154,10 @@ impl Env {
 }
 
 /// An empty search path has no entries, but an empty entry in one means the working directory.
-fn entries_except<'a>(search_path: &'a str, folder: &'a str) -> impl Iterator<Item = &'a str> {
-    search_path
-        .split(':')
-        .filter(move |entry| !search_path.is_empty() && *entry != folder)
+fn entries_except<'a>(search_path: &'a str, folders: &'a str) -> impl Iterator<Item = &'a str> {
+    search_path.split(':').filter(move |entry| {
+        !search_path.is_empty() && folders.split(':').all(|ours| ours != *entry)
+    })
 }
 
 #[cfg(test)]

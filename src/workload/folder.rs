@@ -11,12 +11,16 @@ pub enum Content {
     MountPoint,
     /// A symbolic link to this target.
     Link(PathBuf),
+    /// An empty directory.
+    Folder,
     /// A directory that only the lease's owner can enter.
     PrivateFolder,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Folder {
+    /// Where it is on the host, for a container that mounts some of its files elsewhere.
+    pub(super) path: PathBuf,
     files: Vec<(String, Content)>,
     /// The SELinux label that lets the container read the files.
     pub label: Option<String>,

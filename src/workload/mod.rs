@@ -1,27 +1,52 @@
 //! All that a workload gets, as plain values. Nothing here does I/O or reads a clock.
 
 mod cap;
+pub mod compat;
 pub mod config_proto;
 mod driver;
 mod edits;
 mod env;
+mod facts;
 mod folder;
+mod graphics;
 mod limits;
 pub mod oci;
 mod python;
 
 pub use cap::Cap;
-pub use edits::{Bind, ContainerFacts, Edits};
+pub use driver::Provision;
+pub use edits::{Bind, Edits};
 pub use env::{Env, GPUS_VARIABLE};
+pub use facts::ContainerFacts;
 pub use folder::{Content, Folder};
+pub use graphics::{Graphics, wants_graphics};
 pub use limits::FrameworkLimits;
 
+use std::path::Path;
+
 /// The variables in which tfgpu puts paths of a lease's directory, beside whatever the user has there.
-pub const SEARCH_PATHS: [&str; 3] = ["PYTHONPATH", "LD_LIBRARY_PATH", cap::TRIPWIRE_VARIABLE];
+pub const SEARCH_PATHS: [&str; 6] = [
+    "PYTHONPATH",
+    LIBRARY_SEARCH,
+    "LIBRARY_PATH",
+    "PATH",
+    graphics::GBM_VARIABLE,
+    cap::TRIPWIRE_VARIABLE,
+];
+const LIBRARY_SEARCH: &str = "LD_LIBRARY_PATH";
 /// Where a container finds its lease's directory.
 pub const MOUNT_POINT: &str = "/run/tfgpu";
+/// Where it does instead, if a mount in its `/run` would appear on the host too.
+const SPARE_MOUNT_POINT: &str = "/.tfgpu";
+pub const MOUNT_POINTS: [&str; 2] = [MOUNT_POINT, SPARE_MOUNT_POINT];
 /// The serialized `ConfigProto`, in that directory.
 pub const CONFIG_PROTO: &str = "config.pb";
 pub const CONFIG_PROTO_VARIABLE: &str = "TFGPU_CONFIG_PROTO";
 /// The `Env` as JSON, in that directory. `exec` reads it.
 pub const ENV_RECORD: &str = ".env.json";
+
+/// Whether a path in a container is that of its lease's directory, or of something in it.
+pub fn is_in_lease_folder(path: impl AsRef<Path>) -> bool {
+    let mut points = MOUNT_POINTS.iter();
+    points.any(|point| path.as_ref().starts_with(point))
+}

@@ -55,6 +55,7 @@ int nvmlInit_v2(void) {
 
 int nvmlShutdown(void) { return enter(__func__, NULL); }
 int nvmlSystemGetDriverVersion(char *out, unsigned size) { ENTER(NULL); snprintf(out, size, "%s", driver); return OK; }
+int nvmlSystemGetCudaDriverVersion(int *out) { ENTER(NULL); *out = atoi(cuda); return OK; }
 int nvmlDeviceGetCount_v2(unsigned *out) { ENTER(NULL); *out = opened_count; return OK; }
 
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, struct gpu **out) {
@@ -76,12 +77,29 @@ int nvmlDeviceGetMinorNumber(struct gpu *gpu, unsigned *out) { ENTER(gpu); *out 
 int nvmlDeviceGetComputeMode(struct gpu *gpu, unsigned *out) { ENTER(gpu); *out = gpu->mode; return OK; }
 int nvmlDeviceGetPersistenceMode(struct gpu *gpu, unsigned *out) { ENTER(gpu); *out = gpu->persistent; return OK; }
 int nvmlDeviceGetMigMode(struct gpu *gpu, unsigned *now, unsigned *next) { ENTER(gpu); *now = *next = gpu->mig; return OK; }
-int nvmlDeviceGetUtilizationRates(struct gpu *gpu, unsigned out[2]) { ENTER(gpu); out[0] = out[1] = gpu->utilization; return OK; }
 int nvmlDeviceGetRetiredPagesPendingStatus(struct gpu *gpu, unsigned *out) { ENTER(gpu); *out = gpu->retire_pending; return OK; }
 
-/* The answer depends on the caller's cgroup. */
+int nvmlDeviceGetMaxMigDeviceCount(struct gpu *gpu, unsigned *out) { ENTER(gpu); *out = 7; return OK; }
+int nvmlDeviceGetGpuInstanceId(struct gpu *gpu, unsigned *out) { ENTER(gpu); *out = gpu->gpu_instance; return gpu->parent ? OK : INVALID; }
+int nvmlDeviceGetComputeInstanceId(struct gpu *gpu, unsigned *out) { ENTER(gpu); *out = gpu->compute_instance; return gpu->parent ? OK : INVALID; }
+
+int nvmlDeviceGetMigDeviceHandleByIndex(struct gpu *gpu, unsigned index, struct gpu **out) {
+    ENTER(gpu);
+    for (*out = gpus; *out < gpus + gpu_count; ++*out)
+        if ((*out)->parent == gpu && (*out)->slot == index) return OK;
+    return NOT_FOUND;
+}
+
+int nvmlDeviceGetUtilizationRates(struct gpu *gpu, unsigned out[2]) {
+    ENTER(gpu);
+    out[0] = out[1] = gpu->utilization;
+    return gpu->mig || gpu->parent ? UNSUPPORTED : OK;
+}
+
+/* The answer depends on the caller's cgroup. That of a GPU in MIG mode takes a capability that tfgpu must not need. */
 int nvmlDeviceGetMemoryInfo_v2(struct gpu *gpu, struct memory *out) {
     ENTER(gpu);
+    if (gpu->mig) return NO_PERMISSION;
     if (out->version != (sizeof *out | 2 << 24)) return INVALID;
     u64 cap = strcmp(defect, "cap_unreported") ? own_cap(gpu) : ULLONG_MAX;
     u64 used = gpu->used + (use_file < 0 ? 0 : used_by_cuda(gpu));
@@ -107,6 +125,7 @@ int nvmlDeviceGetPciInfo_v3(struct gpu *gpu, struct pci *out) {
 
 static int list_processes(struct gpu *gpu, int draws, unsigned *count, struct process *out) {
     unsigned room = *count;
+    if (gpu->mig) return NO_PERMISSION;
     *count = 0;
     /* The first process of a PID namespace is not shown the scenario's processes, which are outside it. */
     for (struct user *user = users; user < users + user_count && getpid() != 1; user++)
@@ -146,6 +165,7 @@ int nvmlDeviceGetGraphicsRunningProcesses_v3(struct gpu *gpu, unsigned *count, s
 int nvmlDeviceGetProcessUtilization(struct gpu *gpu, struct sample *out, unsigned *count, u64 last_seen) {
     enum { BUFFER_SIZE = 100 };
     ENTER(gpu);
+    if (gpu->mig || gpu->parent) return UNSUPPORTED;
     struct timeval clock;
     gettimeofday(&clock, NULL);
     u64 now = clock.tv_sec * 1000000ull + clock.tv_usec;

@@ -1,7 +1,8 @@
 /* The simulated host that the stand-in NVML and CUDA libraries share.
  *
  * A line of a scenario is a key and its value. "gpu" starts a GPU, and the lines after it describe
- * that GPU. "fail CALL CODE" and "delay CALL MILLISECONDS" apply to the GPU, or before the first GPU
+ * that GPU. "instance" likewise starts a MIG device of the last GPU.
+ * "fail CALL CODE" and "delay CALL MILLISECONDS" apply to the GPU, or before the first GPU
  * to the whole driver. The code -1 is a crash. The call "open" is the opening of a GPU's node.
  *
  * What the kernel module keeps between processes is kept in files in the scenario's "folder".
@@ -26,6 +27,9 @@ struct gpu {
     u64 recovery, remap_pending, remap_failed, retire_pending, ecc_errors, fabric_state, fabric_status;
     /* How far the cap that is read back is from the one that was set. */
     u64 cap_error;
+    /* A MIG device has a parent, a place in that one's list, and the IDs of its two instances. */
+    struct gpu *parent;
+    u64 slot, gpu_instance, compute_instance;
     int attached;
 };
 struct quirk { struct gpu *gpu; char call[64]; int is_delay, value; };
@@ -38,7 +42,7 @@ static struct user users[MAX_PROCESSES];
 static struct worker workers[MAX_PROCESSES];
 static unsigned gpu_count, quirk_count, user_count, worker_count;
 /* "memacct" is the cap's back end: misc, dmem or off. "defect" is a way in which CUDA is broken. */
-static char driver[80], folder[1024], dev[1024], memacct[16], defect[64];
+static char driver[80], folder[1024], dev[1024], memacct[16], defect[64], cuda[16];
 static int call_log = -1;
 
 static inline const char *in_folder(char *path, const char *name) {
@@ -53,8 +57,11 @@ static inline void read_line(char *key, char *value) {
     struct gpu *gpu = gpu_count ? &gpus[gpu_count - 1] : NULL;
     char path[PATH_MAX];
     TEXT("driver", driver); TEXT("folder", folder); TEXT("dev", dev); TEXT("memacct", memacct); TEXT("defect", defect);
+    TEXT("cuda", cuda);
     if (!strcmp(key, "gpu") && gpu_count < MAX_GPUS) {
         gpus[gpu_count++] = (struct gpu){0};
+    } else if (gpu && !strcmp(key, "instance") && gpu_count < MAX_GPUS) {
+        gpus[gpu_count++] = (struct gpu){.parent = gpu->parent ? gpu->parent : gpu};
     } else if (!strcmp(key, "log")) {
         call_log = open(in_folder(path, "nvml.calls"), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666);
     } else if ((!strcmp(key, "fail") || !strcmp(key, "delay")) && quirk_count < MAX_QUIRKS) {
@@ -74,6 +81,7 @@ static inline void read_line(char *key, char *value) {
         NUMBER(mig); NUMBER(mode); NUMBER(persistent); NUMBER(island); NUMBER(bridge); NUMBER(recovery);
         NUMBER(remap_pending); NUMBER(remap_failed); NUMBER(retire_pending); NUMBER(ecc_errors);
         NUMBER(fabric_state); NUMBER(fabric_status); NUMBER(cap_error);
+        NUMBER(slot); NUMBER(gpu_instance); NUMBER(compute_instance);
     }
 }
 
@@ -135,7 +143,7 @@ static inline int node_opens(const char *name) {
 static inline int gpu_opens(struct gpu *gpu) {
     char name[32];
     snprintf(name, sizeof name, "nvidia%llu", gpu->minor);
-    return node_opens(name) && enter("open", gpu) == OK;
+    return !gpu->parent && node_opens(name) && enter("open", gpu) == OK;
 }
 
 static inline int file_has(const char *directory, const char *name, const char *word) {

@@ -11,6 +11,7 @@ mod engines;
 mod gpus;
 mod hardware;
 mod harness;
+mod images;
 mod layers;
 mod ledger;
 mod monitor;

@@ -1,5 +1,6 @@
 //! The simulated driver: its libraries, and the scenario that the stand-in NVML plays.
 
+use super::mig::MigDevice;
 use super::{MIB, Quirk, Run, command, read, repo, write, write_program};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
@@ -44,6 +45,10 @@ pub const LIBRARIES: [(&str, &str); 19] = [
     ("libnvidia-gpucomp", VERSION),
     ("libnvidia-tls", VERSION),
 ];
+
+pub fn pci_address(index: usize) -> String {
+    format!("0000:{:02x}:00.0", FIRST_BUS + index)
+}
 
 /// A C file's text, followed by that of each header of ours that it includes.
 fn with_headers(source: &Path) -> String {
@@ -188,7 +193,7 @@ pub struct Card {
     pub uuid_cached: bool,
     /// Whether it has left the bus, so that neither NVML nor the kernel module lists it.
     pub removed: bool,
-
+    pub mig_devices: Vec<MigDevice>,
     pub quirks: Vec<Quirk>,
 }
 
@@ -205,6 +210,7 @@ impl Card {
             work: Vec::new(),
             uuid_cached: true,
             removed: false,
+            mig_devices: Vec::new(),
             quirks: Vec::new(),
         }
     }
@@ -233,6 +239,9 @@ impl Card {
             lines.push(format!("work {pid} {percent}"));
         }
         lines.extend(self.quirks.iter().map(Quirk::to_string));
+        for device in &self.mig_devices {
+            lines.extend(device.scenario_lines(self));
+        }
         lines
     }
 
@@ -271,7 +280,7 @@ impl Scenario {
 
     /// The scenario as the stand-in reads it.
     pub fn text(&self) -> String {
-        let mut lines = vec![format!("driver {VERSION}")];
+        let mut lines = vec![format!("driver {VERSION}"), "cuda 13000".into()];
         lines.extend(self.quirks.iter().map(Quirk::to_string));
         for (index, card) in self.present() {
             lines.extend(card.scenario_lines(FIRST_BUS + index));
@@ -296,7 +305,7 @@ impl Scenario {
     pub fn kernel_list(&self) -> Vec<(String, String)> {
         let mut list = Vec::new();
         for (index, card) in self.present() {
-            let address = format!("0000:{:02x}:00.0", FIRST_BUS + index);
+            let address = pci_address(index);
             let information = card.information(&address);
             list.push((address, information));
         }

@@ -83,14 +83,19 @@ pub fn rootfs(name: &str) -> PathBuf {
         .ok();
     fs::copy(compile("stand-in/load.c", ""), root.join("bin/load")).unwrap();
     fs::copy(super::cap::client(), root.join("bin/client")).unwrap();
-    let needed = command("ldd").arg(root.join("bin/load")).ok();
+    copy_dependencies(&root.join("bin/load"), &root);
+    root
+}
+
+/// Gives a root file system the libraries of this machine that `program` links.
+pub fn copy_dependencies(program: &Path, root: &Path) {
+    let needed = command("ldd").arg(program).ok();
     for library in needed
         .split_whitespace()
         .filter(|word| word.starts_with('/'))
     {
-        command("cp -L --parents").arg(library).arg(&root).ok();
+        command("cp -L --parents").arg(library).arg(root).ok();
     }
-    root
 }
 
 pub fn image_tar() -> PathBuf {

@@ -7,6 +7,7 @@ pub mod driver;
 pub mod engines;
 pub mod exit;
 pub mod host;
+pub mod mig;
 pub mod process;
 pub mod quirk;
 #[cfg(feature = "cluster")]
@@ -117,6 +118,14 @@ pub fn env_of<'a>(spec: &'a Value, key: &str) -> Option<&'a str> {
     let value = values.next();
     assert_eq!(values.next(), None, "{key} is set twice");
     value
+}
+
+/// What a spec mounts at `destination`.
+pub fn source_of<'a>(spec: &'a Value, destination: &str) -> Option<&'a Path> {
+    let mount = items(&spec["mounts"])
+        .iter()
+        .find(|mount| mount["destination"] == destination)?;
+    mount["source"].as_str().map(Path::new)
 }
 
 /// One text field of each item in a JSON array.

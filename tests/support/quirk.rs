@@ -60,6 +60,8 @@ pub enum Quirk {
     /// Every call is logged, for `Host::nvml_calls`.
     LogsCalls,
     DriverVersion(String),
+    /// The newest CUDA that the driver runs, as NVML gives it: 12020 for 12.2.
+    CudaVersion(u32),
     /// The cgroup controller that caps go through: `misc` or `dmem`.
     CapsThrough(&'static str),
     /// CUDA is broken in this way.
@@ -107,6 +109,7 @@ impl fmt::Display for Quirk {
             Self::TakesMs(call, milliseconds) => write!(line, "delay {call} {milliseconds}"),
             Self::LogsCalls => write!(line, "log"),
             Self::DriverVersion(version) => write!(line, "driver {version}"),
+            Self::CudaVersion(number) => write!(line, "cuda {number}"),
             Self::CapsThrough(controller) => write!(line, "memacct {controller}"),
             Self::Defect(name) => write!(line, "defect {name}"),
             Self::Utilization(percent) => write!(line, "utilization {percent}"),

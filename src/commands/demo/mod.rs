@@ -39,7 +39,7 @@ pub fn run(hosts_config: Config) -> Result<Exit> {
     let (reader, which) = match real_host(&config).or_log("use this host's GPUs") {
         Some(reader) => (reader, "This host's GPUs"),
         None => (
-            Reader::with_gpus(&config, GpuSource::Simulated(simulated::host())),
+            Reader::with_gpus(&config, GpuSource::Simulated(simulated::host().into())),
             "A SIMULATED host, as NVML gives no GPU here",
         ),
     };
@@ -109,7 +109,7 @@ fn shares(reservation: &Reservation) -> String {
         .gpus
         .iter()
         .map(|GrantedGpu { gpu, share, .. }| {
-            format!("{share} of GPU {} ({})", gpu.index, plain(&gpu.name))
+            format!("{share} of GPU {} ({})", gpu.label(), plain(&gpu.name))
         });
     format!("  gets     {}\n", join(shares, ", "))
 }
@@ -134,14 +134,14 @@ fn edits(spec: &Spec, folder: &Path) -> Result<String> {
         .iter()
         .filter_map(Value::as_str)
         .partition(|entry| MAIN_VARIABLES.iter().any(|start| entry.starts_with(start)));
-    let driver_files = files.iter().filter(|path| **path != MOUNT_POINT).count();
+    let other_mounts = files.iter().filter(|path| **path != MOUNT_POINT).count();
 
     let lines = [
         format!("  devices  {}\n", nodes.join(" ")),
         format!("  env      {} and {} more\n", shown.join(" "), others.len()),
         format!(
-            "  mounts   {MOUNT_POINT} and {} of the driver\n",
-            counted(driver_files, "file")
+            "  mounts   {MOUNT_POINT}, and {} for the driver and for login shells\n",
+            counted(other_mounts, "other")
         ),
         format!(
             "  {CONFIG_PROTO}  {}\n",

@@ -1,7 +1,7 @@
 //! The made-up host that the demo uses on a machine with no GPU.
 
 use crate::host::gpus::SimulatedHost;
-use crate::model::driver::{DeviceNode, DriverFiles, HostFile, SharedParts, gpu_node_path};
+use crate::model::driver::{DeviceNode, DriverFiles, HostFile, SMI, SharedParts, gpu_node_path};
 use crate::model::gpu::{Gpu, GpuUuid, Inventory};
 use crate::model::units::Bytes;
 
@@ -52,8 +52,11 @@ fn shared_parts() -> SharedParts {
     SharedParts {
         files: DriverFiles {
             libraries: libraries.into(),
-            smi: Some("/usr/bin/nvidia-smi".into()),
-            sockets: Vec::new(),
+            programs: vec![HostFile {
+                source: "/usr/bin/nvidia-smi".into(),
+                name: SMI.into(),
+            }],
+            ..DriverFiles::default()
         },
         nodes: vec![
             node("/dev/nvidiactl", GPU_MAJOR, 255),

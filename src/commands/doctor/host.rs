@@ -4,18 +4,20 @@ use super::{Checks, limits};
 use crate::engines::Root;
 use crate::error::Result;
 use crate::host::config::Config;
-use crate::host::driver::Driver;
+use crate::host::driver::{Driver, prepared};
 use crate::host::gpus::{GpuSource, Scope};
 use crate::host::logging::OrLog;
 use crate::ledger::reader::{self, Reader};
 use crate::ledger::status::{Status, describe_vanished};
 use crate::ledger::{Ledger, WRITABLE_BY_OTHERS};
+use crate::model::driver::DriverFiles;
 use crate::model::fault::Fault;
 use crate::model::gpu::{Gpu, Inventory};
 use crate::model::snapshot::{Ignored, Snapshot};
 use crate::text::{counted, join};
 use nix::sys::statvfs::statvfs;
 use nix::unistd::{AccessFlags, access};
+use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 
@@ -35,18 +37,17 @@ pub fn check_driver(checks: &mut Checks, config: &Config) {
         Err(error) => checks.fail_with("nodes", error),
     }
     match driver.files(version) {
-        Ok(files) => checks.pass(
-            "libraries",
-            format!("{} to mount, libcuda among them", files.libraries.len()),
-        ),
+        Ok(files) => check_libraries(checks, config, version, &files),
         Err(error) => checks.fail_with("libraries", error),
     }
-    let healthy: Vec<&Gpu> = inventory
+    let mut healthy: Vec<&Gpu> = inventory
         .gpus
         .iter()
         .filter(|gpu| gpu.is_healthy())
         .collect();
     check_persistence(checks, &healthy);
+    // No limit can be had on a MIG device, whatever the admin does.
+    healthy.retain(|gpu| gpu.mig.is_none());
     limits::check(checks, config, &driver, &inventory, &healthy);
 }
 
@@ -59,7 +60,7 @@ fn read_driver(config: &Config) -> Result<(Driver, Inventory)> {
 fn check_gpus(checks: &mut Checks, config: &Config, inventory: &Inventory) {
     for gpu in &inventory.gpus {
         if let Some(Fault { reason, remedy }) = &gpu.fault {
-            checks.fail("gpu", format!("GPU {} {reason}", gpu.index), remedy);
+            checks.fail("gpu", format!("GPU {} {reason}", gpu.label()), remedy);
         }
     }
     // If the ledger cannot be read, its own check says why.
@@ -75,7 +76,7 @@ fn check_gpus(checks: &mut Checks, config: &Config, inventory: &Inventory) {
 }
 
 fn check_persistence(checks: &mut Checks, gpus: &[&Gpu]) {
-    let off: Vec<u32> = gpus
+    let off: BTreeSet<u32> = gpus
         .iter()
         .filter(|gpu| gpu.persistent == Some(false))
         .map(|gpu| gpu.index)
@@ -137,6 +138,29 @@ pub fn check_ledger(checks: &mut Checks, config: &Config) {
             counted(snapshot.living.len(), "record")
         ),
     );
+}
+
+pub fn check_strays(checks: &mut Checks, config: &Config) {
+    let folder = config.state_dir.display();
+    for (id, pid) in Ledger::at(&config.state_dir).strays() {
+        checks.fail(
+            "ledger",
+            format!(
+                "the container of process {pid} runs on lease {id:.8}, which is not in the ledger, so its room can be given out again"
+            ),
+            format!("if findmnt {folder} shows a mount that covers the ledger, unmount that. Otherwise restart the container"),
+        );
+    }
+}
+
+fn check_libraries(checks: &mut Checks, config: &Config, version: &str, files: &DriverFiles) {
+    let found = format!("{} to mount, libcuda among them", files.libraries.len());
+    // A start is only slower without the directory, and many hosts cannot have one.
+    let how = match prepared::find_or_make(&config.data_dir, version, files) {
+        Ok(_) => "as one directory".to_owned(),
+        Err(error) => format!("one by one, because they cannot be linked into data_dir ({error})"),
+    };
+    checks.pass("libraries", format!("{found}, {how}"));
 }
 
 /// Does all that a start does with the ledger, short of writing a lease.

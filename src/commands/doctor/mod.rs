@@ -46,6 +46,7 @@ fn examine(file: &ConfigFile, root: &Root) -> Checks {
     let config = file.salvage();
     host::check_driver(&mut checks, &config);
     host::check_ledger(&mut checks, &config);
+    host::check_strays(&mut checks, &config);
     sharing::check_monitor(&mut checks, &config);
     sharing::check_people(&mut checks, &config);
     engines::check_engines(&mut checks, &config, root);

@@ -79,7 +79,7 @@ pub fn install(args: &Args, file: &ConfigFile) -> Result<Exit> {
     Ok(Exit::Success)
 }
 
-pub fn uninstall(args: &Args) -> Result<Exit> {
+pub fn uninstall(args: &Args, file: &ConfigFile) -> Result<Exit> {
     let root = &Root::at(&args.root)?;
     let engines = args.engines(|_| true);
     let mut plan = Plan::new(root);
@@ -93,6 +93,10 @@ pub fn uninstall(args: &Args) -> Result<Exit> {
         .collect();
     support::remove_files(&mut plan, &still_wired)?;
     finish(&plan, args.dry_run)?;
+
+    if root.is_live() && !args.dry_run && still_wired.is_empty() {
+        super::prepare::remove_unused_drivers(&file.salvage(), None)?;
+    }
 
     // What the admin wrote is for the admin to change.
     for file in engines.iter().flat_map(|engine| engine.other_files(root)) {

@@ -4,7 +4,7 @@ use crate::host::logging::OrLog;
 use crate::model::lease::{ID_VARIABLE, LeaseId};
 use crate::model::request::visible;
 use crate::workload::{
-    CONFIG_PROTO_VARIABLE, ENV_RECORD, Env, GPUS_VARIABLE, MOUNT_POINT, SEARCH_PATHS,
+    CONFIG_PROTO_VARIABLE, ENV_RECORD, Env, GPUS_VARIABLE, MOUNT_POINTS, SEARCH_PATHS,
 };
 use std::collections::BTreeMap;
 use std::env;
@@ -64,7 +64,7 @@ fn remove_outer_job(variables: &mut BTreeMap<OsString, OsString>) {
         return;
     }
     // A container's library directory has its driver, which the job needs too.
-    let keys: &[&str] = if outer == Path::new(MOUNT_POINT) {
+    let keys: &[&str] = if MOUNT_POINTS.iter().any(|point| outer == Path::new(point)) {
         &["PYTHONPATH"]
     } else {
         &SEARCH_PATHS

@@ -79,7 +79,9 @@ pub fn run(args: &Args, file: &ConfigFile) -> Result<Exit> {
     let config = file.load()?;
     let engine = RunCommand::find(&args.command);
     let annotations = engine.as_ref().map(RunCommand::annotations);
-    let request = args.request.request(&annotations.unwrap_or_default())?;
+    let request = args
+        .request
+        .request_with(&annotations.unwrap_or_default(), &[])?;
     match &engine {
         Some(engine) if engine.is_detached() => {
             return Err(

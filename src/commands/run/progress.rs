@@ -76,11 +76,11 @@ fn describe(reservation: &Reservation, request: &Request) -> String {
         return format!("no GPU could be had, so job {id:.8} runs on the CPU (--fallback cpu)");
     }
     let shares = reservation.gpus.iter().map(|granted| {
-        let index = granted.gpu.index;
+        let label = granted.gpu.label();
         if request.is_whole() {
-            return format!("all of GPU {index}");
+            return format!("all of GPU {label}");
         }
-        format!("{} of GPU {index}", granted.share)
+        format!("{} of GPU {label}", granted.share)
     });
     let news = format!("granted {} to job {id:.8}", join(shares, ", "));
 

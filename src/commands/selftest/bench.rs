@@ -145,7 +145,13 @@ fn choose(allocator: &Allocator, share: Bytes, preferred: &[&Gpu]) -> Result<Gpu
     {
         return Ok(lease.gpu());
     }
-    Ok(take(allocator, annotations(share, "all"))?.gpu())
+    let gpu = take(allocator, annotations(share, "all"))?.gpu();
+    if gpu.mig.is_some() {
+        return Err(Error::no_room(
+            "the room is on a MIG device, which these steps cannot test",
+        ));
+    }
+    Ok(gpu)
 }
 
 fn annotations(share: Bytes, devices: &str) -> Annotations {

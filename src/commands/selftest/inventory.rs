@@ -10,6 +10,7 @@ use crate::ledger::reader::Reader;
 use crate::model::gpu::{Gpu, Inventory};
 use crate::model::units::Bytes;
 use crate::text::{counted, excerpt};
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::Command;
 
@@ -70,13 +71,14 @@ pub fn run_smi(command: &mut Command, config: &Config) -> error::Result<String> 
 
 fn compare(inventory: &Inventory, listing: &str) -> Result<(), String> {
     // With a GPU missing, nvidia-smi renumbers the others and tfgpu does not.
-    let same_indices = listing.lines().count() == inventory.gpus.len();
+    let indices: BTreeSet<u32> = inventory.gpus.iter().map(|gpu| gpu.index).collect();
+    let same_indices = listing.lines().count() == indices.len();
     for line in listing.lines() {
         let fields: Vec<&str> = line.splitn(7, ", ").collect();
         let [index, uuid, version, total, reserved, used, name] = fields[..] else {
             return Err(format!("nvidia-smi printed {}", excerpt(line)));
         };
-        let Some(gpu) = inventory.gpus.iter().find(|gpu| gpu.uuid.0 == uuid) else {
+        let Some(gpu) = inventory.gpus.iter().find(|gpu| listed_uuid(gpu) == uuid) else {
             return Err(format!(
                 "nvidia-smi lists {}, and tfgpu does not",
                 excerpt(uuid)
@@ -86,7 +88,7 @@ fn compare(inventory: &Inventory, listing: &str) -> Result<(), String> {
         if same_indices {
             same(gpu, "index", &gpu.index.to_string(), index)?;
         }
-        if gpu.is_healthy() {
+        if gpu.is_healthy() && gpu.mig.is_none() {
             same(gpu, "name", &gpu.name, name)?;
             near(
                 gpu,
@@ -101,11 +103,16 @@ fn compare(inventory: &Inventory, listing: &str) -> Result<(), String> {
     match inventory
         .gpus
         .iter()
-        .find(|gpu| gpu.is_healthy() && !listing.contains(&gpu.uuid.0))
+        .find(|gpu| gpu.is_healthy() && !listing.contains(listed_uuid(gpu)))
     {
         Some(gpu) => Err(format!("tfgpu lists {}, and nvidia-smi does not", gpu.uuid)),
         None => Ok(()),
     }
+}
+
+/// The query lists a GPU in MIG mode once, and not its devices.
+fn listed_uuid(gpu: &Gpu) -> &str {
+    &gpu.mig.as_ref().map_or(&gpu.uuid, |mig| &mig.parent).0
 }
 
 fn mib(text: &str) -> Result<Bytes, String> {

@@ -104,7 +104,7 @@ fn preferred_gpus<'a>(args: &Args, config: &Config, inventory: &'a Inventory) ->
     let mut gpus: Vec<&Gpu> = inventory
         .gpus
         .iter()
-        .filter(|gpu| gpu.is_healthy())
+        .filter(|gpu| gpu.is_healthy() && gpu.mig.is_none())
         .collect();
     let proved = CapLibrary::of(config, &inventory.driver_version).proved_models();
     if args.save && gpus.iter().any(|gpu| !proved.contains(&gpu.name)) {

@@ -231,7 +231,7 @@ impl Page<'_> {
 
 fn gpu_labels(gpu: &GpuStatus) -> String {
     labels(&[
-        ("gpu", &gpu.index.to_string()),
+        ("gpu", &gpu.label().to_string()),
         ("uuid", &gpu.uuid.0),
         ("model", &gpu.name),
     ])

@@ -109,12 +109,18 @@ fn gpu_table(status: &Status) -> Vec<String> {
     lines
 }
 
+/// A MIG device's name ends in its profile, which tells more than its GPU's model does.
+fn short_model(name: &str) -> &str {
+    match name.find("MIG ") {
+        Some(profile) => &name[profile..],
+        None => name
+            .trim_start_matches("NVIDIA ")
+            .trim_start_matches("GeForce "),
+    }
+}
+
 fn gpu_lines(gpu: &GpuStatus) -> Vec<String> {
-    let model = gpu
-        .name
-        .trim_start_matches("NVIDIA ")
-        .trim_start_matches("GeForce ");
-    let start = format!("{:>3} {}", gpu.index, cell(model, 17));
+    let start = format!("{:>3} {}", gpu.label(), cell(short_model(&gpu.name), 17));
     if gpu.state == GpuState::Unusable {
         let reason = cell(gpu.reason.as_deref().unwrap_or_default(), WIDTH - GPU_NOTE);
         let mut lines = vec![format!("{start} {}", paint(RED, reason.trim_end()))];
@@ -270,7 +276,7 @@ fn lease_line(lease: &LeaseStatus) -> String {
     let (indices, limit) = if lease.gpus.is_empty() {
         ("-".into(), "cpu")
     } else {
-        let indices = lease.gpus.iter().map(|part| or_unknown(part.index));
+        let indices = lease.gpus.iter().map(|part| or_unknown(part.label()));
         (join(indices, ","), lease.limit.name())
     };
     format!(

@@ -40,11 +40,18 @@ type Exports = BTreeMap<String, Range<usize>>;
 
 impl Front {
     /// The library, with every name hidden except the wrappers of functions that `real` has.
-    ///
-    /// A name is hidden by setting its address to 0. A linker still sees a definition, but glibc's
-    /// loader skips it, and goes on to NVIDIA's library.
     pub fn fitted_to(&self, real: &Path) -> Result<Vec<u8>> {
-        let wrapped = self.wrapped_in(real)?;
+        self.showing(&self.wrapped_in(real)?)
+    }
+
+    /// The same, for a library of NVIDIA's that is not known beforehand.
+    pub fn with_every_wrapper(&self) -> Result<Vec<u8>> {
+        self.showing(&self.wrappers()?)
+    }
+
+    /// Any other name is hidden by setting its address to 0. A linker still sees a definition, but
+    /// glibc's loader skips it, and goes on to NVIDIA's library.
+    fn showing(&self, wrapped: &BTreeSet<String>) -> Result<Vec<u8>> {
         let mut bytes = self.built.to_vec();
         for (name, address) in self.own_exports()? {
             if !wrapped.contains(&name) {

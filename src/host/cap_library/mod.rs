@@ -8,14 +8,12 @@ use super::driver::Driver;
 use super::files::{self, Durability, PUBLIC_FILE};
 use super::logging::OrLog;
 use crate::error::{Context, Result};
-use crate::model::driver::TRIPWIRE;
+use crate::model::driver::{COMPAT_FRONT, TRIPWIRE};
 use crate::model::fault::Fault;
 use crate::model::gpu::Inventory;
 use crate::model::rules::Enforce;
 use exports::{CUDA_FRONT, NVML_FRONT};
-use nix::sys::statvfs::{FsFlags, statvfs};
-use rustix::fs::{XattrFlags, getxattr, setxattr};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 const TRIPWIRE_BYTES: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libtfgpu-tripwire.so"));
 const SOURCE_HASH: &str = env!("TFGPU_CAP_HASH");
@@ -46,7 +44,7 @@ pub fn assess(inventory: &mut Inventory, driver: &Driver, config: &Config) {
         return;
     }
     for gpu in &mut inventory.gpus {
-        gpu.library_ready = !needs_proof || proved.contains(&gpu.name);
+        gpu.library_ready = gpu.mig.is_none() && (!needs_proof || proved.contains(&gpu.name));
     }
 }
 
@@ -63,7 +61,7 @@ impl CapLibrary {
     }
 
     pub fn is_written(&self) -> bool {
-        let names = [CUDA_FRONT.name, NVML_FRONT.name, TRIPWIRE];
+        let names = [CUDA_FRONT.name, NVML_FRONT.name, COMPAT_FRONT, TRIPWIRE];
         names.iter().all(|name| self.folder.join(name).exists())
     }
 
@@ -78,7 +76,7 @@ impl CapLibrary {
                 "run sudo tfgpu doctor, which writes it",
             ));
         }
-        if statvfs(&self.folder).is_ok_and(|found| found.flags().contains(FsFlags::ST_NOEXEC)) {
+        if files::is_noexec(&self.folder) {
             return Err(Fault::new(
                 format!("{folder} is on a file system that is mounted noexec"),
                 "set data_dir to a directory on another",
@@ -94,21 +92,14 @@ impl CapLibrary {
         let libraries = [
             (CUDA_FRONT.name, CUDA_FRONT.fitted_to(&real_cuda)?),
             (NVML_FRONT.name, NVML_FRONT.fitted_to(&driver.nvml)?),
+            (COMPAT_FRONT, CUDA_FRONT.with_every_wrapper()?),
             (TRIPWIRE, TRIPWIRE_BYTES.to_vec()),
         ];
         for (name, bytes) in libraries {
             let path = self.folder.join(name);
             files::replace(&path, &bytes, Durability::Synced, PUBLIC_FILE).context(doing)?;
-            copy_selinux_label(&real_cuda, &path).or_log("label the capping library");
+            files::copy_selinux_label(&real_cuda, &path).or_log("label the capping library");
         }
         Ok(())
     }
-}
-
-/// A container may run NVIDIA's library, but not a file with the usual label of `/var/lib`.
-fn copy_selinux_label(from: &Path, to: &Path) -> rustix::io::Result<()> {
-    const ATTRIBUTE: &str = "security.selinux";
-    let mut label = [0; 256];
-    let length = getxattr(from, ATTRIBUTE, &mut label)?;
-    setxattr(to, ATTRIBUTE, &label[..length], XattrFlags::empty())
 }

@@ -123,7 +123,10 @@ fn instead_of(unknown_key: &str) -> String {
         return "[quota] takes default, [quota.users] and [quota.groups] take names, and other keys go above them"
             .into();
     }
-    format!("did you mean {}?", text::nearest(unknown_key, KEYS))
+    match text::nearest(unknown_key, KEYS) {
+        Some(key) => format!("did you mean {key}?"),
+        None => "remove it. The configuration page of the docs lists the keys".into(),
+    }
 }
 
 /// A number or boolean is read like the same thing in quotes.

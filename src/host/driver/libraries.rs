@@ -12,8 +12,12 @@ use std::ffi::CStr;
 use std::fs::{self, File};
 use std::path::Path;
 
-/// The one library of the driver that does not have the driver's version in its name.
-const NVVM_70: &str = "libnvidia-nvvm70.so.";
+/// How the names start of the libraries that do not have the driver's version in them.
+const OTHERWISE_VERSIONED: [&str; 3] = [
+    "libnvidia-nvvm70.so.",
+    "libnvidia-api.so.",
+    "libnvidia-egl-",
+];
 const MAX_SONAME_BYTES: u64 = 256;
 
 pub fn find(driver: &Driver, version: &str) -> Result<Vec<HostFile>> {
@@ -25,6 +29,10 @@ pub fn find(driver: &Driver, version: &str) -> Result<Vec<HostFile>> {
         && let Some(above) = beside_nvml.ancestors().nth(2)
     {
         found.extend(libraries_in(above, &suffix)?);
+    }
+    let vdpau = beside_nvml.join("vdpau");
+    if vdpau.is_dir() {
+        found.extend(libraries_in(&vdpau, &suffix)?);
     }
     found.sort_by(|a, b| a.name.cmp(&b.name).then(a.source.cmp(&b.source)));
     found.dedup_by(|a, b| a.name == b.name);
@@ -46,7 +54,8 @@ fn libraries_in(folder: &Path, suffix: &str) -> Result<Vec<HostFile>> {
         .flatten()
         .flat_map(|entry| entry.file_name().into_string())
     {
-        if !file_name.ends_with(suffix) && !file_name.starts_with(NVVM_70) {
+        let mut starts = OTHERWISE_VERSIONED.iter();
+        if !file_name.ends_with(suffix) && !starts.any(|start| file_name.starts_with(start)) {
             continue;
         }
         let source = folder.join(&file_name);

@@ -1,7 +1,10 @@
 //! The driver's files on the host. They are found afresh at every start, so an upgrade needs no step.
 
+mod capabilities;
+mod graphics;
 mod libraries;
 mod nodes;
+pub mod prepared;
 pub mod roster;
 
 use super::files::{self, under};
@@ -25,6 +28,13 @@ const OTHER_PROGRAM_FOLDERS: [&str; 4] = [
     "/usr/local/bin",
     "/usr/local/nvidia/bin",
     "/bin",
+];
+const PROGRAMS: [&str; 5] = [
+    "nvidia-smi",
+    "nvidia-cuda-mps-control",
+    "nvidia-cuda-mps-server",
+    "nvidia-debugdump",
+    "nvidia-persistenced",
 ];
 const MAX_LINKS: usize = 16;
 
@@ -56,11 +66,22 @@ impl Driver {
     pub fn files(&self, version: &str) -> Result<DriverFiles> {
         Ok(DriverFiles {
             libraries: libraries::find(self, version)?,
-            smi: self.program("nvidia-smi"),
+            programs: PROGRAMS
+                .into_iter()
+                .filter_map(|name| self.program_file(name))
+                .collect(),
             sockets: SOCKETS
                 .into_iter()
                 .filter_map(|path| self.socket(path))
                 .collect(),
+            prepared: None,
+        })
+    }
+
+    fn program_file(&self, name: &str) -> Option<HostFile> {
+        Some(HostFile {
+            source: self.program(name)?,
+            name: format!("bin/{name}"),
         })
     }
 

@@ -81,7 +81,7 @@ impl Driver {
     }
 
     /// Has the host's `nvidia-modprobe` make a node that is missing.
-    fn make_node(&self, path: &str, arguments: &str, timeout: Duration) {
+    pub(super) fn make_node(&self, path: &str, arguments: &str, timeout: Duration) {
         if self.node(path).is_some() {
             return;
         }

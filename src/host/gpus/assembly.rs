@@ -32,6 +32,7 @@ pub fn assemble(
     }
     let mut inventory = Inventory {
         driver_version: opened.driver_version.clone(),
+        cuda_version: opened.cuda_version,
         count: opened.count as usize,
         has_cap_call: opened.has_cap_call,
         gpus: answers.gpus,
@@ -58,7 +59,27 @@ pub fn assemble(
     inventory.uuids = indices
         .map(|index| uuid_at(index, &inventory.gpus, roster))
         .collect();
+    list_mig_devices(&mut inventory);
     Ok(inventory)
+}
+
+/// Puts the devices of each GPU that is in MIG mode in its place.
+fn list_mig_devices(inventory: &mut Inventory) {
+    for mut gpu in std::mem::take(&mut inventory.gpus) {
+        let devices = std::mem::take(&mut gpu.mig_devices);
+        if devices.is_empty() {
+            inventory.gpus.push(gpu);
+            continue;
+        }
+        inventory.count += devices.len() - 1;
+        for device in devices {
+            inventory.gpus.push(Gpu {
+                index: gpu.index,
+                fault: gpu.fault.clone().or(device.fault),
+                ..device
+            });
+        }
+    }
 }
 
 fn start_failure(query: &Query, answers: Answers, timeout: Duration) -> Error {

@@ -19,7 +19,7 @@ use crate::model::state::Cordons;
 pub enum GpuSource {
     Driver(Driver),
     /// For the demo on a machine with no GPU.
-    Simulated(SimulatedHost),
+    Simulated(Box<SimulatedHost>),
 }
 
 pub struct SimulatedHost {
@@ -50,6 +50,14 @@ impl GpuSource {
                 Ok(SharedParts { files, nodes })
             }
             Self::Simulated(host) => Ok(host.shared.clone()),
+        }
+    }
+
+    /// `None` for a simulated host.
+    pub fn driver(&self) -> Option<&Driver> {
+        match self {
+            Self::Driver(driver) => Some(driver),
+            Self::Simulated(_) => None,
         }
     }
 
@@ -92,13 +100,5 @@ impl GpuSource {
         node.ok_or_else(|| {
             Error::host(format!("{path} has just vanished")).with_remedy("try again")
         })
-    }
-
-    /// The PCI address of the NVIDIA GPU behind `path`, if that is a node in `/dev/dri`.
-    pub fn gpu_behind_drm_node(&self, path: &str) -> Option<String> {
-        match self {
-            Self::Driver(driver) => driver.gpu_behind_drm_node(path),
-            Self::Simulated(_) => None,
-        }
     }
 }

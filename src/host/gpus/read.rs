@@ -50,6 +50,7 @@ pub fn inventory(
             hidden: Vec::new(),
             devices: scope.devices,
             links: scope.links,
+            cuda_version: scope.cuda_version,
             work_since: scope.work_since,
         },
         sick: SickGpus::new(),

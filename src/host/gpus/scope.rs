@@ -9,6 +9,8 @@ pub struct Scope<'a> {
     pub devices: &'a [Selector],
     /// Whether to read the links between GPUs.
     pub links: bool,
+    /// Whether to ask which CUDA the driver runs. NVML loads libcuda to answer.
+    pub cuda_version: bool,
     /// Whether to open cordoned GPUs, and to test a sick one again when that is due. A request does
     /// neither, because either could keep it waiting.
     pub thorough: bool,
@@ -24,6 +26,7 @@ impl<'a> Scope<'a> {
         Self {
             devices: &[],
             links: false,
+            cuda_version: false,
             thorough: true,
             make_nodes: false,
             work_since: None,
@@ -41,8 +44,13 @@ impl<'a> Scope<'a> {
 
     /// What it takes to decide on the request.
     pub fn decision(request: &'a Request) -> Self {
+        // What a model's name means depends on the other GPUs' names too.
+        let devices = match request.model {
+            Some(_) => &[],
+            None => request.devices.as_slice(),
+        };
         Self {
-            devices: &request.devices,
+            devices,
             links: request.count > 1,
             thorough: false,
             ..Self::status()

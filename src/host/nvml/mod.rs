@@ -1,10 +1,12 @@
 //! Calls into NVML. They run only in a child process, under a deadline.
 
-// These three make calls that `nvml-wrapper` lacks.
+// These make calls that `nvml-wrapper` lacks.
 #[allow(unsafe_code)]
 pub mod cap;
 #[allow(unsafe_code)]
 mod health;
+#[allow(unsafe_code)]
+mod mig;
 #[allow(unsafe_code)]
 mod session;
 

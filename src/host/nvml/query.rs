@@ -6,6 +6,7 @@ use crate::host::child::{Child, Sender, Silence};
 use crate::host::driver::Driver;
 use crate::host::driver::roster::Listed;
 use crate::host::logging::OrLog;
+use crate::model::driver::CudaVersion;
 use crate::model::fault::Fault;
 use crate::model::gpu::{Cursors, Gpu, Link, MAX_GPUS};
 use crate::model::request::Selector;
@@ -28,6 +29,7 @@ pub struct Query<'a> {
     pub devices: &'a [Selector],
     /// Whether to read the links between them.
     pub links: bool,
+    pub cuda_version: bool,
     pub work_since: Option<&'a Cursors>,
 }
 
@@ -107,6 +109,7 @@ impl<'a> Query<'a> {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Opened {
     pub driver_version: String,
+    pub cuda_version: Option<CudaVersion>,
     pub count: u32,
     pub has_cap_call: bool,
     /// The indices that will be read.
@@ -163,7 +166,7 @@ enum Message {
     HidingFailed(String),
     Refused(Fault),
     Opened(Opened),
-    Gpu(Gpu),
+    Gpu(Box<Gpu>),
     Links(Vec<Link>),
 }
 
@@ -188,7 +191,7 @@ impl RunningQuery {
             match self.child.receive(next_is_due) {
                 Ok(Message::HidingFailed(why)) => answers.hiding_failure = Some(why),
                 Ok(Message::Opened(opened)) => answers.opened = Some(opened),
-                Ok(Message::Gpu(gpu)) => answers.gpus.push(gpu),
+                Ok(Message::Gpu(gpu)) => answers.gpus.push(*gpu),
                 Ok(Message::Links(links)) => answers.links.extend(links),
                 Ok(Message::Refused(fault)) => answers.failure = Some(QueryFailure::Refused(fault)),
                 Err(silence) => answers.failure = Some(QueryFailure::Silent(silence)),
@@ -210,8 +213,15 @@ fn answer(query: &Query, send: Sender<Message>) {
         Err(fault) => return send(&Message::Refused(fault)),
     };
     let indices = query.indices(session.count);
+    let mut cuda_version = None;
+    if query.cuda_version {
+        cuda_version = session
+            .cuda_version()
+            .or_log("read the driver's CUDA version");
+    }
     send(&Message::Opened(Opened {
         driver_version: session.driver_version.clone(),
+        cuda_version,
         count: session.count,
         has_cap_call: session.has_cap_call(),
         to_read: indices.clone(),
@@ -253,6 +263,7 @@ impl GpuReader<'_> {
         let mut gpu = self.session.gpu(index);
         if let Some(cursors) = self.work_since
             && gpu.is_healthy()
+            && gpu.mig_devices.is_empty()
         {
             gpu.work = self.session.work(index, cursors.get(&gpu.uuid).copied());
         }
@@ -262,6 +273,6 @@ impl GpuReader<'_> {
             (self.send)(&Message::Links(self.session.links(index, &healthy)));
             healthy.push(index);
         }
-        (self.send)(&Message::Gpu(gpu));
+        (self.send)(&Message::Gpu(Box::new(gpu)));
     }
 }

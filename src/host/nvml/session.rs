@@ -2,6 +2,7 @@
 
 use super::{faults, health};
 use crate::host::logging::OrLog;
+use crate::model::driver::CudaVersion;
 use crate::model::fault::Fault;
 use crate::model::gpu::{Gpu, GpuProcess, GpuUuid, Link, WorkSample};
 use crate::model::units::Bytes;
@@ -9,7 +10,7 @@ use nvml_wrapper::enum_wrappers::device::{
     ComputeMode, P2pCapabilitiesIndex, P2pStatus, TopologyLevel,
 };
 use nvml_wrapper::enums::device::UsedGpuMemory;
-use nvml_wrapper::error::NvmlError;
+use nvml_wrapper::error::{NvmlError, nvml_try};
 use nvml_wrapper::struct_wrappers::device::ProcessInfo;
 use nvml_wrapper::{Device, Nvml};
 use std::mem::ManuallyDrop;
@@ -40,6 +41,18 @@ impl Session {
         })
     }
 
+    /// `nvml-wrapper` has only the second form of the call, which fails if the loader cannot find libcuda.
+    pub fn cuda_version(&self) -> Result<CudaVersion, NvmlError> {
+        type Call = unsafe extern "C" fn(*mut u32) -> u32;
+        let library = self.raw.as_ref().ok_or(NvmlError::FunctionNotFound)?;
+        // SAFETY: the call has this signature in nvml.h.
+        let call = unsafe { library.get::<Call>(b"nvmlSystemGetCudaDriverVersion\0") }?;
+        let mut number = 0;
+        // SAFETY: `number` outlives the call.
+        nvml_try(unsafe { call(&raw mut number) })?;
+        Ok(CudaVersion::from_nvml(number))
+    }
+
     /// A GPU that has a fault comes back with what was read before the fault.
     pub fn gpu(&self, index: u32) -> Gpu {
         let mut gpu = Gpu {
@@ -53,15 +66,20 @@ impl Session {
     fn fill(&self, gpu: &mut Gpu) -> Result<(), Fault> {
         let device = needed("handle", self.nvml.device_by_index(gpu.index))?;
         read_identity(&device, gpu)?;
+        gpu.persistent = optional(device.is_in_persistent_mode())?;
+        if optional(device.mig_mode())?.is_some_and(|mode| mode.current != 0) {
+            health::check(&device)?;
+            gpu.mig_devices = self.mig_devices(&device, gpu)?;
+            return Ok(());
+        }
         read_memory(&device, gpu)?;
         gpu.utilization = optional(device.utilization_rates())?.map(|rates| rates.gpu);
-        gpu.persistent = optional(device.is_in_persistent_mode())?;
         gpu.processes = self.processes(&device)?;
         gpu.exclusive = is_exclusive(&device)?;
         health::check(&device)
     }
 
-    fn processes(&self, device: &Device) -> Result<Option<Vec<GpuProcess>>, Fault> {
+    pub(super) fn processes(&self, device: &Device) -> Result<Option<Vec<GpuProcess>>, Fault> {
         if has_oversized_process_records(&self.driver_version) {
             return Ok(None);
         }
@@ -140,12 +158,6 @@ fn read_identity(device: &Device, gpu: &mut Gpu) -> Result<(), Fault> {
     gpu.name = needed("name", device.name())?;
     let address = optional(device.pci_info())?;
     gpu.pci = address.map(|at| format!("{:04x}:{:02x}:{:02x}.0", at.domain, at.bus, at.device));
-    if optional(device.mig_mode())?.is_some_and(|mode| mode.current != 0) {
-        return Err(Fault::new(
-            "is in MIG mode",
-            "to share it by memory, run nvidia-smi -mig 0 on it",
-        ));
-    }
     gpu.minor = match device.minor_number() {
         Err(NvmlError::NotSupported) => return Err(faults::no_device_node()),
         answer => needed("device node", answer)?,
@@ -153,7 +165,7 @@ fn read_identity(device: &Device, gpu: &mut Gpu) -> Result<(), Fault> {
     Ok(())
 }
 
-fn read_memory(device: &Device, gpu: &mut Gpu) -> Result<(), Fault> {
+pub(super) fn read_memory(device: &Device, gpu: &mut Gpu) -> Result<(), Fault> {
     let memory = match device.memory_info() {
         Err(NvmlError::NotSupported) => return Err(faults::no_memory_figure()),
         answer => needed("memory", answer)?,
@@ -190,7 +202,7 @@ fn process(info: &ProcessInfo, computes: bool) -> GpuProcess {
 }
 
 /// For a call that every usable GPU answers.
-fn needed<T>(wanted: &str, answer: Result<T, NvmlError>) -> Result<T, Fault> {
+pub(super) fn needed<T>(wanted: &str, answer: Result<T, NvmlError>) -> Result<T, Fault> {
     answer.map_err(|error| faults::of_gpu(wanted, &error))
 }
 

@@ -11,7 +11,7 @@ use crate::host::users::Identity;
 use crate::host::{clock, process, users};
 use crate::ledger::liveness;
 use crate::ledger::reader;
-use crate::model::gpu::GpuProcess;
+use crate::model::gpu::{GpuLabel, GpuProcess};
 use crate::model::lease::{GpuShare, Lease, State};
 use crate::model::rules::Rules;
 use crate::model::snapshot::{Liveness, Resting};
@@ -102,6 +102,13 @@ impl Status {
 }
 
 impl GpuStatus {
+    pub fn label(&self) -> GpuLabel {
+        GpuLabel {
+            index: self.index,
+            mig_index: self.mig_index,
+        }
+    }
+
     fn of(card: &Card, rules: &Rules) -> Self {
         let gpu = &card.gpu;
         let (state, reason) = match (&gpu.fault, &card.cordon) {
@@ -112,6 +119,7 @@ impl GpuStatus {
         let is_open = state == GpuState::Ready && !card.is_taken(rules);
         Self {
             index: gpu.index,
+            mig_index: gpu.label().mig_index,
             uuid: gpu.uuid.clone(),
             name: gpu.name.clone(),
             state,
@@ -185,10 +193,18 @@ impl LeaseStatus {
 }
 
 impl ShareStatus {
+    pub fn label(&self) -> Option<GpuLabel> {
+        Some(GpuLabel {
+            index: self.index?,
+            mig_index: self.mig_index,
+        })
+    }
+
     fn of(part: &GpuShare, position: usize, occupancy: &Occupancy) -> Self {
         let mut status = Self {
             uuid: part.uuid.clone(),
             index: None,
+            mig_index: None,
             share_bytes: part.share,
             used_bytes: None,
         };
@@ -196,6 +212,7 @@ impl ShareStatus {
             return status;
         };
         status.index = Some(card.gpu.index);
+        status.mig_index = card.gpu.label().mig_index;
         if let Some(claim) = card
             .claims
             .iter()

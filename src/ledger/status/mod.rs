@@ -46,6 +46,9 @@ pub enum GpuState {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct GpuStatus {
     pub index: u32,
+    /// Its number within that GPU, if it is a MIG device.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mig_index: Option<u32>,
     pub uuid: GpuUuid,
     pub name: String,
     pub state: GpuState,
@@ -127,6 +130,9 @@ pub struct ShareStatus {
     pub uuid: GpuUuid,
     /// `None` where the driver does not list the GPU.
     pub index: Option<u32>,
+    /// Its number within that GPU, if it is a MIG device.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mig_index: Option<u32>,
     pub share_bytes: Bytes,
     /// `None` where the GPU could not be read.
     pub used_bytes: Option<Bytes>,

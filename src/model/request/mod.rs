@@ -1,17 +1,20 @@
 //! What a container or job asks for, read from its `tfgpu.*` annotations.
 
 mod assignment;
+mod models;
 mod selector;
 mod settings;
+mod suggestions;
 #[cfg(test)]
 mod tests;
 mod values;
 pub mod visible;
 
 pub use assignment::Assignment;
+pub use models::Models;
 pub use selector::Selector;
-pub use settings::{Key, Settings, Spelling, own_key};
-pub use values::{Fallback, Policy, Share};
+pub use settings::{Key, Settings, Spelling, is_meant_for_tfgpu, own_key, unquote};
+pub use values::{Compat, Fallback, Policy, Share};
 
 use super::gpu::{Gpu, GpuUuid};
 use super::lease::{Lease, LeaseId};
@@ -31,13 +34,15 @@ pub struct Request {
     pub min_free: Option<Bytes>,
     /// Empty means every GPU.
     pub devices: Vec<Selector>,
-    /// In lower case.
-    pub model: Option<String>,
+    pub model: Option<Models>,
     pub policy: Option<Policy>,
     pub allow_growth: bool,
     pub autoload: bool,
     /// Whether the capping library may be used. A host that requires a limit uses it all the same.
     pub cap: bool,
+    pub compat: Compat,
+    /// Whether the driver is kept out of the image's `/usr`, where each mount leaves an empty file.
+    pub committable: bool,
     pub fallback: Fallback,
     /// The work is stopped after this long.
     pub time: Option<Duration>,
@@ -67,6 +72,8 @@ impl Default for Request {
             allow_growth: true,
             autoload: true,
             cap: true,
+            compat: Compat::Auto,
+            committable: false,
             fallback: Fallback::Refuse,
             time: None,
             containers: Vec::new(),
@@ -153,11 +160,13 @@ impl Request {
             Key::Count => self.count = values::count(value)?,
             Key::MinFree => self.min_free = Some(Bytes::parse(value)?),
             Key::Devices => self.devices = values::devices(value)?,
-            Key::Model => self.model = Some(value.to_lowercase()),
+            Key::Model => self.model = Some(Models::parse(value)?),
             Key::Policy => self.policy = Some(Policy::parse(value)?),
             Key::AllowGrowth => self.allow_growth = units::boolean(value)?,
             Key::Autoload => self.autoload = units::boolean(value)?,
             Key::Cap => self.cap = units::boolean(value)?,
+            Key::Compat => self.compat = Compat::parse(value)?,
+            Key::Committable => self.committable = units::boolean(value)?,
             Key::Fallback => self.fallback = Fallback::parse(value)?,
             Key::Time => self.time = Some(units::duration(value)?),
             Key::Containers => self.containers = values::list(value)?,
@@ -184,7 +193,7 @@ impl Request {
     /// Whether `devices` leaves the GPU among the choices.
     pub fn allows(&self, gpu: &Gpu) -> bool {
         let mut selectors = self.devices.iter();
-        self.devices.is_empty() || selectors.any(|named| named.matches(gpu.index, &gpu.uuid))
+        self.devices.is_empty() || selectors.any(|named| named.names(gpu))
     }
 
     /// Whether the pod's container `name` gets the share. `default` is the pod's default container.

@@ -1,7 +1,8 @@
 //! A request's keys, and its values as they were typed.
 
+use super::suggestions;
 use crate::error::{Error, Result};
-use crate::text::{self, excerpt};
+use crate::text::excerpt;
 use std::collections::BTreeMap;
 use std::fmt;
 
@@ -20,6 +21,8 @@ pub enum Key {
     AllowGrowth,
     Autoload,
     Cap,
+    Compat,
+    Committable,
     Fallback,
     Time,
     Containers,
@@ -30,7 +33,7 @@ pub enum Key {
 
 impl Key {
     /// In the order of `docs/annotations.md`.
-    pub const ALL: [Self; 16] = [
+    pub const ALL: [Self; 18] = [
         Self::Fraction,
         Self::Memory,
         Self::Count,
@@ -41,6 +44,8 @@ impl Key {
         Self::AllowGrowth,
         Self::Autoload,
         Self::Cap,
+        Self::Compat,
+        Self::Committable,
         Self::Fallback,
         Self::Time,
         Self::Containers,
@@ -62,6 +67,8 @@ impl Key {
             Self::AllowGrowth => "allow-growth",
             Self::Autoload => "autoload",
             Self::Cap => "cap",
+            Self::Compat => "compat",
+            Self::Committable => "committable",
             Self::Fallback => "fallback",
             Self::Time => "time",
             Self::Containers => "containers",
@@ -86,14 +93,30 @@ impl Key {
 
     /// Takes any letter case, and `_` for `-`.
     pub fn parse(typed: &str) -> Result<Self> {
-        let name = typed.trim().to_ascii_lowercase().replace('_', "-");
-        if let Some(key) = Self::ALL.into_iter().find(|key| key.name() == name) {
-            return Ok(key);
-        }
-        let nearest = text::nearest(&name, Self::ALL.map(Self::name));
-        let summary = format!("unknown annotation {PREFIX}{}", excerpt(typed));
-        Err(Error::request(summary).with_remedy(format!("did you mean {PREFIX}{nearest}?")))
+        Self::named(&normal_name(typed))
+            .ok_or_else(|| unknown(&format!("{PREFIX}{typed}"), suggestions::key_meant(typed)))
     }
+
+    pub(super) fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|key| key.name() == name)
+    }
+}
+
+pub(super) fn normal_name(typed: &str) -> String {
+    typed.trim().to_ascii_lowercase().replace('_', "-")
+}
+
+fn unknown(annotation: &str, meant: Option<Key>) -> Error {
+    let remedy = match meant {
+        Some(key) => format!("did you mean {key}?"),
+        None => "remove it. tfgpu run --help lists what can be asked for".into(),
+    };
+    Error::request(format!("unknown annotation {}", excerpt(annotation))).with_remedy(remedy)
+}
+
+/// Whether the annotation is tfgpu's, or is plainly meant to be.
+pub fn is_meant_for_tfgpu(name: &str) -> bool {
+    own_key(name).is_some() || suggestions::key_with_wrong_prefix(name).is_some()
 }
 
 /// The annotation's whole name.
@@ -163,6 +186,9 @@ impl Settings {
 
     /// Adds an annotation if it is tfgpu's.
     pub fn add_annotation(&mut self, name: &str, value: &str) -> Result<()> {
+        if let Some(meant) = suggestions::key_with_wrong_prefix(name) {
+            return Err(unknown(name, Some(meant)));
+        }
         match own_key(name) {
             Some(key) => self.add(Key::parse(key)?, value),
             None => Ok(()),
@@ -194,6 +220,7 @@ impl Settings {
     pub fn remove_commas(&mut self, key: Key) {
         let replacement = match key {
             Key::Devices => " ",
+            Key::Model => "|",
             Key::Fraction | Key::Memory | Key::MinFree => ".",
             _ => return,
         };
@@ -222,7 +249,8 @@ mod tests {
         for (key, before, after) in [
             (Key::Devices, "0,2", "0 2"),
             (Key::Fraction, "0,25", "0.25"),
-            (Key::Model, "a,b", "a,b"),
+            (Key::Model, "a,b", "a|b"),
+            (Key::User, "a,b", "a,b"),
         ] {
             let mut settings = Settings::default();
             settings.add(key, before).unwrap();

@@ -41,7 +41,7 @@ fn keys_and_values_are_read_as_typed() {
         (got.policy, got.allow_growth, got.fallback),
         (Some(Policy::Pack), false, Fallback::Cpu)
     );
-    assert_eq!((got.model.as_deref(), got.count), (Some("a100"), 1));
+    assert_eq!((got.model, got.count), (Models::parse("a100").ok(), 1));
 }
 
 #[test]

@@ -55,6 +55,32 @@ impl Fallback {
     }
 }
 
+/// Whether to use the forward-compatible libcuda that a CUDA image brings.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Compat {
+    /// The image's env decides.
+    Auto,
+    Always,
+    Never,
+}
+
+impl Compat {
+    pub fn parse(text: &str) -> Parsed<Self> {
+        match units::boolean(text) {
+            Ok(true) => Ok(Self::Always),
+            Ok(false) => Ok(Self::Never),
+            Err(_) => units::choice(
+                text,
+                &[
+                    ("auto", Self::Auto),
+                    ("true", Self::Always),
+                    ("false", Self::Never),
+                ],
+            ),
+        }
+    }
+}
+
 pub fn fraction(text: &str, spelling: Spelling) -> Parsed<Share> {
     let Some(ratio) = Ratio::parse(text) else {
         if Bytes::parse(text).is_ok() {

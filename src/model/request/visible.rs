@@ -12,6 +12,28 @@ pub fn is_tfgpus_own(value: &str, granted: &str) -> bool {
     value == granted || value == join(0..granted.split_terminator(',').count(), ",")
 }
 
+/// A choice among a workload's own GPUs, which have these `uuids`, in the `spellings` that tfgpu gave it
+/// for them. `None` if it names any other.
+pub fn narrowed(choice: &str, uuids: &str, spellings: &str) -> Option<String> {
+    if ["", "-1"].contains(&unquote(choice)) {
+        return Some(choice.to_owned());
+    }
+    let own: Vec<(&str, &str)> = uuids
+        .split_terminator(',')
+        .zip(spellings.split(','))
+        .collect();
+    let mut chosen = Vec::new();
+    for entry in choice.split(',').map(unquote) {
+        let (_, spelling) = match entry.parse::<usize>() {
+            Ok(ordinal) => own.get(ordinal)?,
+            Err(_) if entry.is_empty() => return None,
+            Err(_) => own.iter().find(|(uuid, _)| uuid.starts_with(entry))?,
+        };
+        chosen.push(spelling);
+    }
+    Some(join(chosen, ","))
+}
+
 /// The GPUs that CUDA would show. As in CUDA, the list ends before its first invalid entry.
 pub fn gpus<'a>(value: &str, host: &'a [Gpu]) -> Vec<&'a Gpu> {
     // CUDA numbers only the GPUs that it can open, which under Slurm may be only the job's own.
@@ -35,10 +57,7 @@ fn find<'a>(entry: &str, numbered: &[&'a Gpu]) -> Option<&'a Gpu> {
     let Ok(uuid @ Selector::Uuid(_)) = Selector::parse(entry) else {
         return None;
     };
-    numbered
-        .iter()
-        .copied()
-        .find(|gpu| uuid.matches(gpu.index, &gpu.uuid))
+    numbered.iter().copied().find(|gpu| uuid.names(gpu))
 }
 
 #[cfg(test)]
@@ -66,6 +85,23 @@ mod tests {
         ] {
             let found: Vec<u32> = gpus(value, &host).iter().map(|gpu| gpu.index).collect();
             assert_eq!(found, expected, "{value}");
+        }
+    }
+
+    #[test]
+    fn a_choice_is_kept_only_if_it_is_among_the_workloads_own_gpus() {
+        for (choice, spellings, expected) in [
+            ("1", "0,1", Some("1")),
+            ("1, 0", "GPU-aa,GPU-bb", Some("GPU-bb,GPU-aa")),
+            ("GPU-b", "0,1", Some("1")),
+            ("", "0,1", Some("")),
+            ("-1", "0,1", Some("-1")),
+            ("2", "0,1", None),
+            ("0,GPU-c", "0,1", None),
+            ("all", "0,1", None),
+        ] {
+            let found = narrowed(choice, "GPU-aa,GPU-bb", spellings);
+            assert_eq!(found.as_deref(), expected, "{choice}");
         }
     }
 

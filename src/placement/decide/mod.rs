@@ -11,7 +11,7 @@ use super::judge::{Verdict, judge};
 use super::quota::{is_within, worth};
 use super::{Card, Occupancy};
 use crate::model::fault::Fault;
-use crate::model::gpu::{Gpu, GpuUuid};
+use crate::model::gpu::{Gpu, GpuLabel, GpuUuid};
 use crate::model::lease::{Lease, LeaseId, LimitKind};
 use crate::model::request::{Fallback, Request, Selector};
 use crate::model::snapshot::Snapshot;
@@ -136,7 +136,7 @@ pub enum Denial {
     GpusUncappable(Fault),
     /// Every GPU that was asked for has a fault. This is the first.
     GpusFaulty {
-        index: u32,
+        gpu: GpuLabel,
         fault: Fault,
     },
     /// The share would be too small to use on every GPU that could serve. This is its size.
@@ -228,7 +228,7 @@ fn check_devices(occupancy: &Occupancy, request: &Request) -> Result<(), Denial>
 
 fn may_be_meant(gpu: &Gpu, selector: &Selector) -> bool {
     if gpu.uuid.is_known() {
-        return selector.matches(gpu.index, &gpu.uuid);
+        return selector.names(gpu);
     }
     selector.may_match(gpu.index)
 }
@@ -281,7 +281,7 @@ fn why_nothing_fits(occupancy: &Occupancy, request: &Request) -> Denial {
         && let Some(fault) = gpu.fault.clone()
     {
         return Denial::GpusFaulty {
-            index: gpu.index,
+            gpu: gpu.label(),
             fault,
         };
     }

@@ -70,7 +70,14 @@ fn only_a_lack_of_room_falls_back_to_the_cpu() {
             Denial::ShareTooSmall(Bytes::mib(1)),
         ),
         (idle(&[8000]), "devices=1", unknown),
-        (faulty, "count=1", Denial::GpusFaulty { index: 0, fault }),
+        (
+            faulty,
+            "count=1",
+            Denial::GpusFaulty {
+                gpu: Gpu::default().label(),
+                fault,
+            },
+        ),
         (requiring, "fraction=0.5", Denial::GpusUncappable(obstacle)),
     ] {
         let decision = ask(&occupancy, &format!("{text} fallback=cpu"));

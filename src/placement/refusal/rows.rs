@@ -1,6 +1,7 @@
 //! One line for each GPU that a request asked for: its state, and who causes that.
 
 use super::{LeaseName, Refusal};
+use crate::model::gpu::GpuLabel;
 use crate::placement::Card;
 use crate::placement::judge::{Verdict, free_needed};
 use crate::text::{self, excerpt};
@@ -16,8 +17,8 @@ struct Description {
 
 /// Neighbouring GPUs with the same description.
 struct Row {
-    first: u32,
-    last: u32,
+    first: GpuLabel,
+    last: GpuLabel,
     description: Description,
 }
 
@@ -38,17 +39,17 @@ impl Refusal<'_> {
     pub fn rows(&self) -> Vec<String> {
         let mut rows: Vec<Row> = Vec::new();
         for card in &self.occupancy.cards {
-            let index = card.gpu.index;
+            let label = card.gpu.label();
             let Some(description) = self.describe(card) else {
                 continue;
             };
             match rows.last_mut() {
-                Some(row) if row.last + 1 == index && row.description == description => {
-                    row.last = index
+                Some(row) if label.follows(row.last) && row.description == description => {
+                    row.last = label
                 }
                 _ => rows.push(Row {
-                    first: index,
-                    last: index,
+                    first: label,
+                    last: label,
                     description,
                 }),
             }
@@ -69,6 +70,7 @@ impl Refusal<'_> {
             Verdict::Fits => ("fits", room),
             Verdict::Faulty => ("unusable", gpu.fault.as_ref()?.to_string()),
             Verdict::OtherModel => ("other model", excerpt(&gpu.name)),
+            Verdict::OnlyAlone => ("MIG device", "it can be granted only alone".into()),
             Verdict::Uncappable => ("no hard limit", gpu.why_uncappable().reason),
             Verdict::CardTooSmall => ("too small", format!("it has {} in all", gpu.capacity)),
             Verdict::ShareTooSmall => (

@@ -1,3 +1,4 @@
+use super::no_room::flag;
 use super::*;
 use crate::error::Kind;
 use crate::model::gpu::GpuProcess;
@@ -58,6 +59,33 @@ fn what_could_never_fit_is_not_sent_to_the_queue() {
         "no room for 2 whole GPUs (count=2): only 1 GPU here could serve"
     );
     assert!(error.remedy.unwrap().starts_with("ask for less"));
+}
+
+#[test]
+fn the_first_line_gives_the_real_reason() {
+    type Change = fn(&mut [Card]);
+    let cordon: Change = |cards| cards[1].cordon = Some("fan".into());
+    let cases: [(&str, Change, &str); 5] = [
+        ("min-free=500GiB", |_| {}, "the largest GPU has 8GiB in all"),
+        ("devices=1", cordon, "GPU 1 is cordoned"),
+        ("count=2", cordon, "GPU 1 is cordoned"),
+        (
+            "devices=0 min-free=7G",
+            |cards| use_outside(&mut cards[0], 2048),
+            "too little is free, at most 6GiB",
+        ),
+        (
+            "devices=0",
+            |cards| use_outside(&mut cards[0], 970),
+            "970MiB of GPU 0 is in use outside tfgpu, which only tfgpu.min-free allows",
+        ),
+    ];
+    for (text, change, expected) in cases {
+        let mut cards = cards(&[8192; 2]);
+        change(&mut cards);
+        let summary = refusal(text, cards).summary;
+        assert!(summary.ends_with(&format!("): {expected}")), "{summary}");
+    }
 }
 
 #[test]

@@ -4,7 +4,7 @@ use super::{hooks, json};
 use crate::error::{Error, Result};
 use crate::model::gpu::GpuUuid;
 use crate::model::lease::LeaseId;
-use crate::model::request::{DEFAULT_CONTAINER, Request, own_key};
+use crate::model::request::{DEFAULT_CONTAINER, Request, is_meant_for_tfgpu};
 use crate::text::excerpt;
 use serde::Deserialize;
 use serde_json::Value;
@@ -79,7 +79,7 @@ fn mentions_tfgpu(spec: &[u8]) -> bool {
             .peek()
             .map_or(&[][..], |after| after.trim_ascii_start());
         let is_key = after.is_empty() || after.starts_with(b":");
-        if is_key && str::from_utf8(piece).is_ok_and(|name| own_key(name).is_some()) {
+        if is_key && str::from_utf8(piece).is_ok_and(is_meant_for_tfgpu) {
             return true;
         }
     }
@@ -145,7 +145,7 @@ impl Outline {
 
     fn request(&self) -> Result<Option<Request>> {
         let annotations = self.annotations.iter().flatten();
-        let own = annotations.filter(|(name, _)| own_key(name).is_some());
+        let own = annotations.filter(|(name, _)| is_meant_for_tfgpu(name));
         Request::from_annotations(own.map(|(name, value)| (name, as_text(value))))
     }
 

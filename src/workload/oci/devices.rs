@@ -3,7 +3,7 @@
 use super::Spec;
 use super::json::{push, text};
 use crate::error::Result;
-use crate::model::driver::DeviceNode;
+use crate::model::driver::{CAPABILITY_NODES, DeviceNode};
 use oci_spec::runtime::{LinuxDevice, LinuxDeviceCgroup, LinuxDeviceType};
 use serde::Deserialize;
 use serde_json::Value;
@@ -19,6 +19,8 @@ const FIRST_CONTROL_MINOR: i64 = 254;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct DeviceFacts {
     pub gpu_major: Option<i64>,
+    /// That of the nodes which admit a process to a MIG device.
+    pub capability_major: Option<i64>,
     /// Whether the engine runs without root, and so has no device cgroup.
     pub rootless: bool,
 }
@@ -36,6 +38,7 @@ impl DeviceEdits {
     /// Whether the spec's own entry for `path` must go: it leads to a GPU, or it is added afresh.
     fn replaces_path(&self, path: &str) -> bool {
         is_gpu_path(path)
+            || Path::new(path).starts_with(CAPABILITY_NODES)
             || self.nodes.iter().any(|node| node.path == path)
             || self.foreign_drm.iter().any(|foreign| foreign == path)
     }
@@ -44,6 +47,7 @@ impl DeviceEdits {
         let is_gpu =
             Some(major) == self.facts.gpu_major && (0..FIRST_CONTROL_MINOR).contains(&minor);
         is_gpu
+            || Some(major) == self.facts.capability_major
             || self
                 .nodes
                 .iter()
@@ -99,11 +103,17 @@ impl Spec {
         if self.is_in_user_namespace(facts) {
             return true;
         }
+        self.is_closed_to(facts.gpu_major)
+            && (facts.capability_major.is_none() || self.is_closed_to(facts.capability_major))
+    }
+
+    /// Whether the device cgroup denies the nodes of this major, apart from those that it names.
+    fn is_closed_to(&self, major: Option<i64>) -> bool {
         let last_word = self
             .items(RULES)
             .iter()
             .flat_map(LinuxDeviceCgroup::deserialize)
-            .rfind(|rule| decides_for_all_gpus(rule, facts.gpu_major));
+            .rfind(|rule| decides_for_all_gpus(rule, major));
         last_word.is_some_and(|rule| !rule.allow())
     }
 
@@ -201,6 +211,7 @@ mod tests {
         );
         spec.is_confined(DeviceFacts {
             gpu_major: Some(195),
+            capability_major: Some(508),
             rootless: false,
         })
     }
@@ -224,6 +235,7 @@ mod tests {
             json!([{"allow": true, "access": "rwm"}]),
             json!([])
         ));
+        assert!(!confined(json!([deny, allow("c", 508, "r")]), json!([])));
         assert!(!confined(json!([]), json!([])));
         assert!(!confined(
             json!([deny]),
@@ -274,8 +286,8 @@ mod tests {
         ] {
             let mut spec = Spec(json!({"linux": {"namespaces": [{"type": namespace}]}}));
             let facts = DeviceFacts {
-                gpu_major: Some(195),
                 rootless,
+                ..DeviceFacts::default()
             };
             spec.add_node(&node, facts).unwrap();
             let counts = [DEVICES, RULES, "/mounts"].map(|list| spec.items(list).len());

@@ -1,14 +1,13 @@
-//! The two hooks that tfgpu adds to a spec, and NVIDIA's hook, which it removes.
+//! The two hooks that tfgpu adds to a spec.
 
 use super::Spec;
-use super::json::{push, text};
+use super::json::push;
 use crate::error::Result;
 use crate::model::lease::LeaseId;
 use oci_spec::runtime::Hook;
 use serde_json::Value;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-const NVIDIA_HOOKS: [&str; 2] = ["nvidia-container-runtime-hook", "nvidia-container-toolkit"];
 /// Each OCI stage, with the `tfgpu hook` command that runs at it.
 const STAGES: [(&str, &str); 2] = [("createRuntime", "bind"), ("poststop", "release")];
 
@@ -50,11 +49,6 @@ fn lease_of(hook: &Value) -> Option<LeaseId> {
     LeaseId::parse(arguments[4].as_str()?)
 }
 
-fn is_nvidias(hook: &Value) -> bool {
-    let path = Path::new(text(hook, "path"));
-    NVIDIA_HOOKS.iter().any(|name| path.ends_with(name))
-}
-
 impl Spec {
     pub(super) fn remove_own_hooks(&mut self) {
         for (stage, _) in STAGES {
@@ -63,10 +57,6 @@ impl Spec {
     }
 
     pub(super) fn add_hooks(&mut self, hooks: &Hooks) -> Result<()> {
-        // NVIDIA's hook would add every GPU that the image's env names.
-        for stage in ["/hooks/prestart", "/hooks/createRuntime"] {
-            self.retain(stage, |hook| !is_nvidias(hook));
-        }
         for (stage, command) in STAGES {
             push(&mut self.0, &["hooks", stage], &hooks.hook(command))?;
         }
@@ -81,10 +71,9 @@ mod tests {
     use serde_json::json;
 
     #[test]
-    fn nvidias_hook_gives_way_to_tfgpus_and_other_hooks_stay() {
+    fn tfgpus_hooks_are_added_and_other_hooks_stay() {
         let other = json!({"path": "/usr/bin/other"});
-        let nvidias = json!({"path": "/usr/bin/nvidia-container-runtime-hook"});
-        let mut spec = Spec(json!({"hooks": {"prestart": [nvidias, other]}}));
+        let mut spec = Spec(json!({"hooks": {"prestart": [other]}}));
         let hooks = Hooks {
             program: "/t".into(),
             lease: lease_id(),

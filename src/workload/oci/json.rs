@@ -85,9 +85,20 @@ fn wrong_type(path: &[&str]) -> Error {
 
 /// Adds one of `oci-spec`'s types to the array at `path`.
 pub fn push(root: &mut Value, path: &[&str], item: &impl Serialize) -> Result<()> {
+    let end = array(root, path)?.len();
+    insert(root, path, end, item)
+}
+
+/// `position` is at most the array's length.
+pub fn insert(
+    root: &mut Value,
+    path: &[&str],
+    position: usize,
+    item: &impl Serialize,
+) -> Result<()> {
     let item = serde_json::to_value(item)
         .map_err(|error| Error::host(format!("cannot write a host path into the spec: {error}")))?;
-    array(root, path)?.push(item);
+    array(root, path)?.insert(position, item);
     Ok(())
 }
 

@@ -11,17 +11,19 @@ mod mounts;
 mod process;
 #[cfg(test)]
 mod tests;
+mod toolkit;
 
 pub use container::{GpuContainer, pod_path};
 pub use devices::{DeviceEdits, DeviceFacts};
 pub use hooks::{Hooks, lease_in};
 pub use json::{MAX_BYTES, check_value_count, too_large};
-pub use process::apply_env;
+pub use process::apply_env_for_exec;
 
-use super::{ContainerFacts, Edits, Env};
+use super::{ContainerFacts, Edits, Env, MOUNT_POINT};
 use crate::error::Result;
 use json::{invalid, text};
 use serde_json::Value;
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -79,9 +81,19 @@ impl Spec {
             confined: self.is_confined(devices),
             has_driver: mounted.iter().any(|path| path.ends_with(&libcuda)),
             has_user_namespace: self.has_user_namespace(),
+            shares_mount_point: self.would_reach_host(MOUNT_POINT),
             mounted,
+            env: self.env(),
             selinux_label,
         }
+    }
+
+    pub fn env(&self) -> BTreeMap<String, String> {
+        let entries = self.items("/process/env").iter();
+        let variables = entries.filter_map(|entry| entry.as_str()?.split_once('='));
+        variables
+            .map(|(key, value)| (key.to_owned(), value.to_owned()))
+            .collect()
     }
 
     /// Takes out the edits of an earlier start, which a reused bundle still has.
@@ -95,11 +107,12 @@ impl Spec {
     }
 
     pub fn apply_env(&mut self, env: &Env) -> Result<()> {
-        apply_env(&mut self.0["process"], env)
+        process::apply_env(&mut self.0["process"], env)
     }
 
     pub fn apply(&mut self, edits: &Edits) -> Result<()> {
         self.apply_env(&edits.env)?;
+        self.remove_requests_to_toolkit();
         self.replace_devices(&edits.devices)?;
         for bind in &edits.binds {
             self.add_bind(bind)?;

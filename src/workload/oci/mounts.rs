@@ -1,18 +1,29 @@
-//! The mounts that tfgpu adds to a spec.
+//! The mounts that tfgpu adds to a spec. None of them may ever appear on the host, as one does that is
+//! made inside a volume with shared propagation.
 
 use super::Spec;
-use super::json::{push, text};
-use crate::error::Result;
+use super::json::{insert, text};
+use crate::error::{Error, Result};
 use crate::model::driver::SOCKETS;
-use crate::workload::driver::SMI;
-use crate::workload::{Bind, MOUNT_POINT};
+use crate::workload::facts::normalized;
+use crate::workload::{Bind, MOUNT_POINTS, is_in_lease_folder};
 use oci_spec::runtime::Mount;
 use serde_json::Value;
-use std::collections::BTreeSet;
 use std::path::Path;
 
 /// Every `Bind` starts with these options, which is also how a later start recognises one.
 const BIND_OPTIONS: [&str; 4] = ["bind", "ro", "nosuid", "nodev"];
+/// How the names start of the driver's files that are mounted outside the lease's directory.
+const DRIVER_FILES: [&str; 4] = ["libcuda", "libnvidia-", "nvidia-smi", "nvoptix"];
+const SHARED: [&str; 2] = ["shared", "rshared"];
+const UNSHARED: [&str; 6] = [
+    "private",
+    "rprivate",
+    "slave",
+    "rslave",
+    "unbindable",
+    "runbindable",
+];
 
 impl Spec {
     /// What is mounted at `destination`.
@@ -23,59 +34,111 @@ impl Spec {
     }
 
     pub(super) fn add_bind(&mut self, bind: &Bind) -> Result<()> {
+        let is_lease_folder = MOUNT_POINTS.contains(&bind.destination.as_str());
+        if is_lease_folder && self.would_reach_host(&bind.destination) {
+            let summary = format!(
+                "a mount at {} would appear on the host too",
+                bind.destination
+            );
+            return Err(
+                Error::request(summary).with_remedy("make the volume that covers it rslave")
+            );
+        }
         let mut options = BIND_OPTIONS.to_vec();
         if !bind.executable {
             options.push("noexec");
         }
-        // This option costs the runtime a mount call, and only the lease's directory needs it,
-        // because only that has mounts below it.
-        if bind.destination == MOUNT_POINT {
+        // This option costs the runtime a mount call. Under a shared root, any mount on ours would
+        // otherwise appear on the host's file too.
+        if is_lease_folder || self.has_shared_root() {
             options.push("rprivate");
         }
         self.add_mount(&bind.source, &bind.destination, &options)
     }
 
+    /// Leaves out a mount that would reach the host. The container then has the host's file there.
     pub(super) fn add_mount(
         &mut self,
         source: &Path,
         destination: &str,
         options: &[&str],
     ) -> Result<()> {
+        if self.would_reach_host(destination) {
+            return Ok(());
+        }
         let mut mount = Mount::default();
         mount
             .set_destination(destination.into())
             .set_typ(Some("bind".into()))
             .set_source(Some(source.into()))
             .set_options(Some(options.iter().map(ToString::to_string).collect()));
-        push(&mut self.0, &["mounts"], &mount)
+        let position = self.position_for(destination);
+        insert(&mut self.0, &["mounts"], position, &mount)
+    }
+
+    /// A mount must come after the one that it is made in. Otherwise it comes before every shared
+    /// volume, because a link in the image could lead it into one.
+    fn position_for(&self, destination: &str) -> usize {
+        let mounts = self.items("/mounts");
+        let first_shared = mounts.iter().position(|mount| self.is_shared(mount));
+        let after_enclosing = self
+            .enclosing(destination)
+            .map_or(0, |position| position + 1);
+        first_shared.unwrap_or(mounts.len()).max(after_enclosing)
+    }
+
+    /// The position of the mount that `path` ends up in.
+    fn enclosing(&self, path: &str) -> Option<usize> {
+        let path = normalized(path.as_ref());
+        let mut mounts = self.items("/mounts").iter();
+        mounts.rposition(|mount| path.starts_with(normalized(text(mount, "destination").as_ref())))
+    }
+
+    pub(super) fn would_reach_host(&self, destination: &str) -> bool {
+        let enclosing = self.enclosing(destination);
+        enclosing.is_some_and(|position| self.is_shared(&self.items("/mounts")[position]))
+    }
+
+    fn has_shared_root(&self) -> bool {
+        SHARED.contains(&text(&self.0["linux"], "rootfsPropagation"))
+    }
+
+    /// Under a shared root, a bind mount is shared unless it says otherwise.
+    fn is_shared(&self, mount: &Value) -> bool {
+        let is_bind = text(mount, "type") == "bind" || has_option(mount, &["bind", "rbind"]);
+        let inherits = self.has_shared_root() && !has_option(mount, &UNSHARED);
+        is_bind && (inherits || has_option(mount, &SHARED))
     }
 
     pub(super) fn remove_own_mounts(&mut self) {
-        // A library that is also mounted in `/usr` is known by its source.
-        let own_sources: BTreeSet<String> = self
-            .items("/mounts")
+        let mut folders = MOUNT_POINTS
             .iter()
-            .filter(|mount| is_under_mount_point(mount))
-            .map(|mount| text(mount, "source").to_owned())
-            .collect();
-        self.retain("/mounts", |mount| !is_own_mount(mount, &own_sources));
+            .filter_map(|point| self.source_of(point));
+        let folder = folders.next_back().map(String::from);
+        self.retain("/mounts", |mount| !is_own_mount(mount, folder.as_deref()));
     }
 }
 
-fn is_under_mount_point(mount: &Value) -> bool {
-    Path::new(text(mount, "destination")).starts_with(MOUNT_POINT)
+fn has_option(mount: &Value, any_of: &[&str]) -> bool {
+    let options = mount["options"].as_array().into_iter().flatten();
+    options
+        .filter_map(Value::as_str)
+        .any(|option| any_of.contains(&option))
 }
 
-fn is_own_mount(mount: &Value, own_sources: &BTreeSet<String>) -> bool {
-    if is_under_mount_point(mount) {
+/// `folder` is the earlier lease's directory on the host.
+fn is_own_mount(mount: &Value, folder: Option<&str>) -> bool {
+    let destination = text(mount, "destination");
+    if is_in_lease_folder(destination) {
         return true;
     }
-    let destination = text(mount, "destination");
-    let is_of_driver = destination == SMI
-        || SOCKETS.contains(&destination)
-        || own_sources.contains(text(mount, "source"));
+    let source = Path::new(text(mount, "source"));
+    let name = source.file_name().unwrap_or_default().to_string_lossy();
+    let has_our_source = SOCKETS.contains(&destination)
+        || DRIVER_FILES.iter().any(|start| name.starts_with(start))
+        || folder.is_some_and(|folder| source.starts_with(folder));
     let options = mount["options"].as_array();
-    is_of_driver
+    has_our_source
         && options.is_some_and(|options| options.starts_with(&BIND_OPTIONS.map(Value::from)))
 }
 
@@ -89,16 +152,49 @@ mod tests {
         let users =
             json!({"source": "/driver/libcuda", "destination": "/mine", "options": ["rbind"]});
         let mut spec = Spec(json!({"mounts": [users]}));
-        for destination in ["/run/tfgpu/lib/libcuda", "/usr/lib64/libcuda"] {
-            let bind = Bind {
-                source: "/driver/libcuda".into(),
-                destination: destination.into(),
-                executable: true,
-            };
-            spec.add_bind(&bind).unwrap();
-            assert_eq!(spec.source_of(destination), Some("/driver/libcuda"));
+        for (source, destination) in [
+            ("/lease", "/run/tfgpu"),
+            ("/lease/script", "/etc/script"),
+            ("/driver/libcuda", "/usr/lib64/libcuda"),
+        ] {
+            spec.add_bind(&Bind::code(source.as_ref(), destination))
+                .unwrap();
+            assert_eq!(spec.source_of(destination), Some(source));
         }
         spec.remove_own_mounts();
         assert_eq!(spec.items("/mounts"), [users]);
+    }
+
+    /// The destinations once `/run/x` is added. Each volume is written `DESTINATION:OPTION`.
+    fn order(root: &str, volumes: &str) -> String {
+        let mut mounts = Vec::new();
+        for (destination, option) in volumes
+            .split(' ')
+            .filter_map(|volume| volume.split_once(':'))
+        {
+            mounts.push(json!({"destination": destination, "options": ["rbind", option]}));
+        }
+        let mut spec = Spec(json!({"mounts": mounts, "linux": {"rootfsPropagation": root}}));
+        spec.add_bind(&Bind::data("/x".as_ref(), "/run/x")).unwrap();
+        let mounts = spec.items("/mounts").iter();
+        crate::text::join(mounts.map(|mount| text(mount, "destination")), " ")
+    }
+
+    #[test]
+    fn no_mount_is_made_where_it_could_be_inside_a_shared_volume() {
+        for (root, volumes, expected) in [
+            ("", "/a:rw /run:rw", "/a /run /run/x"),
+            ("shared", "/a:rprivate /b:rshared", "/a /run/x /b"),
+            (
+                "shared",
+                "/b:rshared /run:rslave /c:rshared",
+                "/b /run /run/x /c",
+            ),
+            ("shared", "/run:rshared", "/run"),
+            ("shared", "/var/run/:shared", "/var/run/"),
+            ("rshared", "/a/../run:rw", "/a/../run"),
+        ] {
+            assert_eq!(order(root, volumes), expected, "{volumes}");
+        }
     }
 }

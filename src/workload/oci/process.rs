@@ -2,10 +2,10 @@
 
 use super::json::array;
 use crate::error::Result;
+use crate::model::request::visible;
 use crate::text::join;
-use crate::workload::{Env, MOUNT_POINT, SEARCH_PATHS};
+use crate::workload::{Env, SEARCH_PATHS, is_in_lease_folder};
 use serde_json::Value;
-use std::path::Path;
 
 pub fn apply_env(process: &mut Value, env: &Env) -> Result<()> {
     let entries = array(process, &["env"])?;
@@ -16,6 +16,14 @@ pub fn apply_env(process: &mut Value, env: &Env) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// The same for a process that `exec` starts, which may choose among the container's GPUs.
+pub fn apply_env_for_exec(process: &mut Value, mut env: Env) -> Result<()> {
+    if let Some(choice) = current_value(array(process, &["env"])?, visible::VARIABLE) {
+        env.keep_choice(choice);
+    }
+    apply_env(process, &env)
 }
 
 /// If a variable is set twice, runtimes take the last value.
@@ -42,7 +50,7 @@ fn remove_own_folders(entry: &mut Value) -> bool {
         };
         let others = search_path
             .split(':')
-            .filter(|folder| !Path::new(folder).starts_with(MOUNT_POINT));
+            .filter(|folder| !is_in_lease_folder(folder));
         if others.clone().next().is_none() {
             return false;
         }
@@ -79,12 +87,13 @@ mod tests {
             "PYTHONPATH=/run/tfgpu/python:/app",
             "LD_LIBRARY_PATH=/run/tfgpu/lib",
             "CUDA_INJECTION64_PATH=/run/tfgpu/driver/libtfgpu-tripwire.so",
-            "PATH=/run/tfgpu/bin",
+            "PATH=/bin:/.tfgpu/bin",
+            "OTHER=/run/tfgpu/bin",
         ]});
         remove_own_search_paths(&mut process);
         assert_eq!(
             process["env"],
-            json!(["PYTHONPATH=/app", "PATH=/run/tfgpu/bin"])
+            json!(["PYTHONPATH=/app", "PATH=/bin", "OTHER=/run/tfgpu/bin"])
         );
     }
 }

@@ -252,3 +252,30 @@ fn of_100_quarter_pods_exactly_64_are_bound() {
 fn killing_the_extender_overbooks_nothing_and_loses_no_pod() {
     isolated(|| a_burst_fills_each_card_exactly(&[5, 30]));
 }
+
+#[test]
+#[ignore = "needs root and Kubernetes"]
+fn a_pod_gets_a_mig_device_by_its_profile() {
+    isolated(|| {
+        let cluster = Cluster::control_plane().with_tfgpu();
+        let whole = Host::new(1);
+        let mut partitioned = Host::new(1);
+        let devices = [
+            mig::MigDevice::new(0, "3g.40gb", 40_192),
+            mig::MigDevice::new(1, "1g.10gb", 9728),
+        ];
+        partitioned.partition(0, &devices);
+        let _agents = [
+            cluster.add_node("whole", &whole),
+            cluster.add_node("cut", &partitioned),
+        ];
+        let _daemons = [cluster.extender(), cluster.scheduler(str::to_owned)];
+
+        cluster.create(&[scheduled("first", "model=1g.10gb")]);
+        let assigned = format!("main={}", partitioned.mig_uuid(0, 1));
+        assert_eq!(cluster.place_of("first"), ["cut", &assigned]);
+        cluster.create(&[scheduled("second", "model=1g.10gb")]);
+        assert_refused(&cluster, "second", "no room");
+        assert_has(&cluster.status(""), "0:1 MIG 1g.10gb");
+    });
+}

@@ -101,7 +101,7 @@ fn a_missing_broken_or_incomplete_driver_is_found() {
 
 #[test]
 fn a_gpu_in_the_wrong_mode_is_found() {
-    assert_found("gpu fail to share it by memory", |host| {
+    assert_found("gpu fail create some with nvidia-smi mig", |host| {
         host.quirk(1, Quirk::MigMode)
     });
     assert_found("persistence warn systemctl enable", |host| {

@@ -21,7 +21,7 @@ fn lease_of_train(host: &Host, docker: &Docker) -> serde_json::Value {
         &format!("TFGPU_LEASE={}\n", lease["id"].as_str().unwrap()),
     );
     assert_has(&said, &format!("TFGPU_GPUS={}\n", host.uuid(0)));
-    assert_has(&said, "LD_LIBRARY_PATH=/own:/run/tfgpu/lib\n");
+    assert_has(&said, "LD_LIBRARY_PATH=/run/tfgpu/lib:/own\n");
     assert_has(&said, "libcuda.so host");
     assert_reaches_only(host, &said, 0);
     lease.clone()

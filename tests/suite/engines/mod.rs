@@ -1,6 +1,7 @@
 //! Real container engines and runtimes.
 
 mod docker;
+mod past_the_ledger;
 mod podman;
 mod restarts;
 mod runtimes;

@@ -176,7 +176,7 @@ fn mounted_files_get_the_specs_selinux_label() {
     let label = "system_u:object_r:container_file_t:s0:c1,c2";
     labelled["linux"]["mountLabel"] = label.into();
     let edited = json(&host.precreate(&labelled).ok());
-    for name in ["", "config.pb", "lib", "lib/libcuda.so"] {
+    for name in ["", "config.pb", "lib", "bin"] {
         let mut value = [0; 128];
         let length = rustix::fs::lgetxattr(
             host.mounted(&edited, name),

@@ -1,4 +1,5 @@
 //! GPUs and drivers that are faulty or unusual.
 
+mod mig;
 mod sick_gpus;
 mod sick_hosts;

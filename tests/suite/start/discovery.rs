@@ -2,17 +2,19 @@
 
 use crate::support::driver::{LIBRARIES, TRIPLET, VERSION, library};
 use crate::support::*;
-use serde_json::{Value, json};
+use serde_json::json;
+use std::fs;
 use std::os::unix::process::CommandExt;
-use std::{fs, path::Path};
+use std::path::Path;
 
 const NOBODY: u32 = 65534;
 
-fn source_of<'a>(spec: &'a Value, destination: &str) -> Option<&'a Path> {
-    let mount = items(&spec["mounts"])
-        .iter()
-        .find(|mount| mount["destination"] == destination)?;
-    mount["source"].as_str().map(Path::new)
+#[track_caller]
+fn assert_same_bytes(given: &Path, own: &Path) {
+    assert!(
+        fs::read(given).unwrap() == fs::read(own).unwrap(),
+        "{given:?}"
+    );
 }
 
 #[test]
@@ -40,17 +42,14 @@ fn each_distributions_layout_gives_every_library_by_soname() {
             "not ELF",
         );
         let edited = host.grant("count=1");
-        for (name, number) in LIBRARIES.into_iter().chain([("libnvidia-ml", "1")]) {
-            let source = source_of(&edited, &format!("/run/tfgpu/lib/{name}.so.{number}")).unwrap();
-            assert!(
-                source.is_file() && source.ends_with(format!("{name}.so.{VERSION}")),
-                "{layout:?} {source:?}"
-            );
+        let lib = source_of(&edited, "/run/tfgpu/lib").unwrap();
+        for (name, number) in LIBRARIES {
+            let soname = format!("{name}.so.{number}");
+            assert_same_bytes(&lib.join(&soname), &library(&soname, "host"));
         }
-        let in_lib = column(&edited["mounts"], "destination")
-            .into_iter()
-            .filter(|at| at.starts_with("/run/tfgpu/lib/"));
-        assert_eq!(in_lib.count(), LIBRARIES.len() + 2, "{layout:?}");
+        let files = fs::read_dir(lib).unwrap().map(Result::unwrap);
+        let libraries = files.filter(|file| file.file_type().unwrap().is_file());
+        assert_eq!(libraries.count(), LIBRARIES.len() + 2, "{layout:?}");
         assert_has(
             &read(source_of(&edited, "/usr/bin/nvidia-smi").unwrap()),
             "stand-in nvidia-smi",
@@ -64,7 +63,7 @@ fn a_tesla_flavour_is_found_without_debians_alternatives() {
     fs::remove_dir_all(host.path("driver/etc/alternatives")).unwrap();
     let edited = host.grant("count=1");
     assert!(
-        source_of(&edited, "/run/tfgpu/lib/libcuda.so.1")
+        source_of(&edited, "/usr/lib64/libcuda.so.1")
             .unwrap()
             .starts_with(&host.nvml_folder)
     );
@@ -141,22 +140,6 @@ fn a_driver_before_510_is_refused() {
 
 #[test]
 #[ignore = "needs Debian's NVIDIA packages, unpacked, and no GPU"]
-fn debians_real_libcuda_is_mounted_by_its_soname() {
-    let mut host = Host::with_layout(1, Layout::Debian("current"));
-    let real = tool(&format!("nvidia/usr/lib/{TRIPLET}/nvidia/current"));
-    let cuda = real.join("libcuda.so.1").read_link().unwrap();
-    fs::copy(real.join(&cuda), host.nvml_folder.join(&cuda)).unwrap();
-    let version = cuda.to_str().unwrap().trim_start_matches("libcuda.so.");
-    host.driver_quirk(Quirk::DriverVersion(version.to_owned()));
-    assert!(
-        source_of(&host.grant("count=1"), "/run/tfgpu/lib/libcuda.so.1")
-            .unwrap()
-            .ends_with(&cuda)
-    );
-}
-
-#[test]
-#[ignore = "needs Debian's NVIDIA packages, unpacked, and no GPU"]
 fn debians_real_nvml_says_that_the_driver_is_not_loaded() {
     let host = Host::new(1);
 
@@ -194,5 +177,5 @@ fn a_library_whose_section_headers_were_stripped_is_found() {
         bytes[field].fill(0);
     }
     write(libcuda, bytes);
-    assert!(paths_in(&host.grant("count=1")).contains(&"/run/tfgpu/lib/libcuda.so.1"));
+    assert!(paths_in(&host.grant("count=1")).contains(&"/usr/lib64/libcuda.so.1"));
 }

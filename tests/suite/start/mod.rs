@@ -5,4 +5,6 @@ mod discovery;
 mod large_specs;
 mod nvml_use;
 mod precreate;
+mod prepared;
+mod requests;
 mod runtime;

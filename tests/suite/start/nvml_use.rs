@@ -78,3 +78,16 @@ fn cards_are_read_side_by_side_and_outside_the_lock() {
     )
     .unwrap();
 }
+
+#[test]
+fn the_drivers_cuda_version_is_asked_for_only_if_the_image_names_one() {
+    let mut host = Host::new(1);
+    host.driver_quirk(Quirk::LogsCalls);
+    for (variable, expected) in [("OTHER=1", false), ("CUDA_VERSION=12.4", true)] {
+        let mut request = spec("podman-5", "memory=1GiB");
+        request["process"]["env"] = [variable].as_slice().into();
+        host.precreate(&request).ok();
+        let calls = host.nvml_calls().concat();
+        assert_eq!(calls.contains("CudaDriverVersion"), expected, "{variable}");
+    }
+}

@@ -154,6 +154,8 @@ fn every_recorded_spec_keeps_all_that_is_not_ours() {
         );
         original["process"]["capabilities"]["bounding"] =
             json!(["CAP_FUTURE", "CAP_CHOWN", "CAP_AUDIT_WRITE"]);
+        let env = original["process"]["env"].as_array_mut().unwrap();
+        env.retain(|entry| !entry.as_str().unwrap().starts_with("PATH="));
         original["mounts"][0]["future"] = json!({"é": null});
         let output = host.precreate(&original).ok();
         assert_has(
@@ -200,7 +202,8 @@ fn env_is_replaced_and_a_shell_can_source_it() {
         "CUDA_DEVICE_ORDER=PCI_BUS_ID".into(),
         "CUDA_VISIBLE_DEVICES=0".into(),
         "CUDA_VISIBLE_DEVICES_2=kept".into(),
-        "LD_LIBRARY_PATH=/cuda:/run/tfgpu/lib".into(),
+        "LD_LIBRARY_PATH=/run/tfgpu/lib:/cuda".into(),
+        "LIBRARY_PATH=/run/tfgpu/lib".into(),
         "NVIDIA_VISIBLE_DEVICES=void".into(),
         "TFGPU_CONFIG_PROTO=/run/tfgpu/config.pb".into(),
         format!("TFGPU_FRACTION={}", 7168.0 / 81_080.0),

@@ -258,6 +258,7 @@ fn what_cdi_added_for_other_gpus_is_removed_and_its_driver_is_kept() {
             "/dev/dri/card1",
             &host.node(1),
             "/dev/nvidiactl",
+            "/etc/profile.d/tfgpu.sh",
             "/run/tfgpu",
             &cuda
         ]

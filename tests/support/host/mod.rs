@@ -1,5 +1,6 @@
 //! A simulated host in a temporary folder: driver, nodes, config and ledger.
 
+mod extras;
 mod monitoring;
 mod using;
 

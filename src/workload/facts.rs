@@ -1,0 +1,55 @@
+//! What the edits must know about a container as its engine made it.
+
+use super::{MOUNT_POINT, SPARE_MOUNT_POINT};
+use std::collections::BTreeMap;
+use std::path::{Component, Path, PathBuf};
+
+#[derive(Clone, Debug, Default)]
+pub struct ContainerFacts {
+    /// Whether it will be unable to open any GPU but its own.
+    pub confined: bool,
+    /// Whether CDI has already mounted the driver.
+    pub has_driver: bool,
+    pub has_user_namespace: bool,
+    /// Whether a mount at `MOUNT_POINT` would appear on the host too.
+    pub shares_mount_point: bool,
+    /// The destinations of its own mounts.
+    pub mounted: Vec<PathBuf>,
+    pub env: BTreeMap<String, String>,
+    pub selinux_label: Option<String>,
+}
+
+impl ContainerFacts {
+    /// Where it finds its lease's directory.
+    pub fn mount_point(&self) -> &'static str {
+        if self.shares_mount_point {
+            return SPARE_MOUNT_POINT;
+        }
+        MOUNT_POINT
+    }
+
+    pub fn variable(&self, name: &str) -> Option<&str> {
+        self.env.get(name).map(String::as_str)
+    }
+
+    pub(super) fn is_inside_a_mount(&self, path: &str) -> bool {
+        let mut mounts = self.mounted.iter();
+        mounts.any(|mount| mount != Path::new("/") && Path::new(path).starts_with(mount))
+    }
+}
+
+/// A path in a container, from its root and without `..`. Nearly every image links `/var/run` to `/run`.
+pub(super) fn normalized(path: &Path) -> PathBuf {
+    let mut normal = PathBuf::from("/");
+    for part in path.components() {
+        match part {
+            Component::Normal(name) => normal.push(name),
+            Component::ParentDir => drop(normal.pop()),
+            _ => {}
+        }
+    }
+    match normal.strip_prefix("/var/run") {
+        Ok(rest) => Path::new("/run").join(rest),
+        Err(_) => normal,
+    }
+}
