@@ -46,6 +46,13 @@ fn indent_of(text: &str) -> &str {
     }
 }
 
+/// Whether the admin has registered tfgpu's wrapper under this name.
+pub fn is_wrapper(root: &Root, runtime: &str) -> bool {
+    let settings = read(root).unwrap_or_default();
+    let path = settings["runtimes"][runtime]["path"].as_str();
+    path.is_some_and(|path| path.ends_with("tfgpu-runtime"))
+}
+
 pub fn wired(root: &Root, current: &str, folder: &str) -> Result<String> {
     let mut settings = parse(root, current)?;
     let runtimes = settings.entry("runtimes").or_insert(Value::Null);

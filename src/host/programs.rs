@@ -56,6 +56,16 @@ pub fn may_exist(program: &Path) -> bool {
     }
 }
 
+/// The file that a shell would run.
+pub fn find(program: &Path) -> Option<PathBuf> {
+    if is_path(program) {
+        return Some(program.to_owned());
+    }
+    let path = env::var_os("PATH")?;
+    let mut candidates = env::split_paths(&path).map(|folder| folder.join(program));
+    candidates.find(|candidate| is_program(candidate))
+}
+
 /// Becomes `arguments[0]`, which is found as a shell would find it. Unlike `Command::exec`, this
 /// leaves the signal settings as they are.
 pub fn exec(arguments: &[OsString], env: Option<&[OsString]>) -> nix::Result<Infallible> {

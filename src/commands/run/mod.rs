@@ -10,7 +10,7 @@ use super::flags::RequestFlags;
 use super::output::Exit;
 use crate::allocate::outcome::{self, Refused};
 use crate::allocate::{Allocator, Applicant, Started, Terms};
-use crate::engines::run_command::{self, RunCommand};
+use crate::engines::run_command::{self, RunCommand, Work};
 use crate::error::{Error, Kind, Result};
 use crate::host::config::Config;
 use crate::host::{logging, programs, users};
@@ -77,21 +77,11 @@ impl Args {
 /// Without `--detach`, it returns only if the command did not start.
 pub fn run(args: &Args, file: &ConfigFile) -> Result<Exit> {
     let config = file.load()?;
-    let engine = RunCommand::find(&args.command);
-    let annotations = engine.as_ref().map(RunCommand::annotations);
-    let request = args
-        .request
-        .request_with(&annotations.unwrap_or_default(), &[])?;
-    match &engine {
-        Some(engine) if engine.is_detached() => {
-            return Err(
-                Error::request("setsid would end the process that holds the room")
-                    .with_remedy("write setsid tfgpu run …, or tfgpu run --detach …"),
-            );
-        }
-        Some(_) => {}
-        None => warn_if_not_followed(&args.command),
-    }
+    let engine = find_engine(&args.command)?;
+    let request = match &engine {
+        Some(engine) => request_for_container(&args.request, engine)?,
+        None => args.request.request()?,
+    };
     // A misspelt command must not wait in the queue for hours first.
     if let Some(cause) = programs::why_cannot_run(args.program()) {
         return Ok(cannot_run(args.program(), cause));
@@ -113,6 +103,29 @@ pub fn run(args: &Args, file: &ConfigFile) -> Result<Exit> {
         return detach::run(&job.id, |progress| job.start(progress));
     }
     job.start(Progress::on_terminal())
+}
+
+/// `None` for a command that runs on the host.
+fn find_engine(command: &[OsString]) -> Result<Option<RunCommand<'_>>> {
+    match run_command::examine(command)? {
+        Work::Container(engine) => return Ok(Some(engine)),
+        Work::JobWithEngine => logging::notice(
+            "a container that this command starts will not get the job's share: put tfgpu run directly in front of the engine",
+        ),
+        Work::Job => warn_if_not_followed(command),
+    }
+    Ok(None)
+}
+
+fn request_for_container(flags: &RequestFlags, engine: &RunCommand) -> Result<Request> {
+    let implied = engine.gpus.settings();
+    let request = flags.request_with(&engine.annotations(), &implied)?;
+    if engine.gpus.asks_for_all && request.count == 1 {
+        logging::notice(
+            "all GPUs were asked for, which tfgpu reads as any one: for more, write tfgpu run --count N",
+        );
+    }
+    Ok(request)
 }
 
 fn warn_if_not_followed(command: &[OsString]) {

@@ -4,4 +4,5 @@ mod docker;
 mod past_the_ledger;
 mod podman;
 mod restarts;
+mod run_commands;
 mod runtimes;
