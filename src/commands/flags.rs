@@ -69,8 +69,11 @@ impl RequestFlags {
         for (name, value) in annotations {
             typed.add_annotation(name, value)?;
         }
+        // The count that a list of GPUs implies goes with that list.
+        let is_list_replaced = typed.get(Key::Devices).is_some()
+            && implied.iter().any(|(key, _)| *key == Key::Devices);
         for (key, value) in implied {
-            if typed.get(*key).is_none() {
+            if typed.get(*key).is_none() && !is_list_replaced {
                 typed.add(*key, value)?;
             }
         }

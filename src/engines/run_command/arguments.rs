@@ -5,9 +5,10 @@ use std::ops::Range;
 use std::path::Path;
 
 /// The programs that start containers.
-const CLIENTS: [&str; 6] = [
+const CLIENTS: [&str; 7] = [
     "docker",
     "podman",
+    "podman-remote",
     "nerdctl",
     "ctr",
     "docker-compose",

@@ -42,7 +42,8 @@ pub fn up_to_program(words: &[OsString]) -> &[OsString] {
         let is_setting =
             text.contains('=') || text.starts_with(|c: char| c == '-' || c.is_ascii_digit());
         let is_argument = position > 0 && (is_setting || may_be_flags_value(words, position));
-        if !is_argument && !is_any_of(word, &LAUNCHERS) {
+        let is_cpu_mask = position > 0 && is_program(&words[position - 1], "taskset");
+        if !is_argument && !is_cpu_mask && !is_any_of(word, &LAUNCHERS) {
             return &words[..=position];
         }
     }

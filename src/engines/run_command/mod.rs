@@ -14,7 +14,7 @@ use super::{Engine, RUNTIME_NAME};
 use crate::error::Result;
 use crate::host::{files, programs};
 use crate::model::lease::LeaseId;
-use crate::model::request::{Key, Request};
+use crate::model::request::{Key, Request, unquote};
 use arguments::{Call, Flag};
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
@@ -50,7 +50,7 @@ pub fn examine(words: &[OsString]) -> Result<Work<'_>> {
             if call.is_run() {
                 return RunCommand::new(words, call).map(Work::Container);
             }
-        } else if call.names_image(words) && !launchers::may_be_flags_value(words, call.position) {
+        } else if surely_runs_image(words, &call) {
             return Err(refusals::unknown_launcher(&words[launchers - 1], &call));
         }
     }
@@ -60,22 +60,30 @@ pub fn examine(words: &[OsString]) -> Result<Work<'_>> {
     Ok(Work::Job)
 }
 
+/// In `train --backend docker run x`, the engine's name is only a flag's value.
+fn surely_runs_image(words: &[OsString], call: &Call) -> bool {
+    let (flags, _) = arguments::run_flags(words, call.after_command);
+    let may_be_value = flags.is_empty() && launchers::may_be_flags_value(words, call.position);
+    call.names_image(words) && !may_be_value
+}
+
+/// It also looks inside each word, which may be a script for a shell.
 fn mentions_engine(words: &[OsString]) -> bool {
     let line = words.join(OsStr::new(" "));
     let line = line.to_string_lossy();
-    let commands = [
-        "docker run ",
-        "podman run ",
-        "nerdctl run ",
-        "docker compose ",
-    ];
-    commands.iter().any(|command| line.contains(command))
+    let words: Vec<OsString> = line
+        .split(|c: char| c.is_whitespace() || ";&|()`".contains(c))
+        .filter(|word| !word.is_empty())
+        .map(OsString::from)
+        .collect();
+    let mut calls = (0..words.len()).filter_map(|position| Call::at(&words, position));
+    calls.any(|call| call.names_image(&words) || refusals::check_call(&call).is_err())
 }
 
 impl<'a> RunCommand<'a> {
     fn new(words: &'a [OsString], call: Call) -> Result<Self> {
         let program = Path::new(&words[call.position]);
-        let engine = if call.program == "podman" || is_podman_in_disguise(program) {
+        let engine = if call.program.starts_with("podman") || is_podman_in_disguise(program) {
             Engine::Podman
         } else {
             Engine::Docker
@@ -147,5 +155,13 @@ fn is_podman_in_disguise(docker: &Path) -> bool {
         return false;
     };
     let script = files::read_at_most(&path, MAX_SCRIPT_BYTES).unwrap_or_default();
-    path.ends_with("podman") || String::from_utf8_lossy(&script).contains("podman")
+    path.ends_with("podman")
+        || String::from_utf8_lossy(&script)
+            .lines()
+            .any(is_call_of_podman)
+}
+
+fn is_call_of_podman(line: &str) -> bool {
+    let program = line.split_whitespace().find(|word| *word != "exec");
+    program.is_some_and(|program| launchers::is_program(unquote(program).as_ref(), "podman"))
 }

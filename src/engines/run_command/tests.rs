@@ -31,6 +31,7 @@ fn an_engines_run_gets_the_request_behind_any_known_launcher() {
         "sudo -E podman --hooks-dir /h --log-level=debug --remote run ^ x",
         "sudo -u nobody -g docker env A=b timeout 2h docker run ^ x",
         "stdbuf -oL taskset -c 0-3 ionice -c 3 docker run ^ x",
+        "taskset f podman-remote run ^ x",
         "env -u nobody sudo -u root podman run ^ x",
         "podman run ^ --name --gpus x prog --gpus 2 --runtime nvidia",
     ] {
@@ -45,6 +46,10 @@ fn other_commands_are_jobs() {
         ("podman images run", "job"),
         ("python docker run", "job"),
         ("python train.py --backend docker run x", "warning"),
+        ("flock /lock docker start x", "warning"),
+        ("sh -c true;docker-compose up", "warning"),
+        ("sh -c (docker\tcontainer\trun\tx)", "warning"),
+        ("sh -c docker\tps", "job"),
     ] {
         assert_eq!(outcome(line), expected, "{line}");
     }
@@ -68,7 +73,11 @@ fn what_could_not_take_the_share_over_is_refused_with_the_form_that_works() {
             "create the container with --annotation",
         ),
         ("podman kube play x", "give the pod"),
-        ("nerdctl -n x run x", "add --runtime tfgpu-runtime"),
+        ("nerdctl -n x run x", "--runtime tfgpu-runtime"),
+        ("nerdctl start x", "--runtime tfgpu-runtime"),
+        ("ctr task start x", "--runc-binary tfgpu-runtime"),
+        ("docker service create x", "give the service"),
+        ("strace -f docker run --gpus all x", "write strace … tfgpu"),
         (
             "flock /lock docker run x",
             "write flock … tfgpu run … -- docker run …",
@@ -108,6 +117,7 @@ fn the_toolkits_flags_are_removed_and_read_as_part_of_the_request() {
             " --device /dev/fuse",
         ),
         ("--device=nvidia.com/gpu=mig0:1", "devices=0:1", ""),
+        ("--gpus driver=nvidia,2", "count=2", ""),
         ("--gpus driver=amd", "", " --gpus driver=amd"),
         (
             r#"--gpus all,"capabilities=gpu,compute,video""#,
@@ -136,4 +146,16 @@ fn annotations_after_the_image_are_the_containers_own() {
         panic!("it is not a run");
     };
     assert_eq!(command.annotations(), [("a", "1"), ("b", "2")]);
+}
+
+#[test]
+fn a_script_is_podman_only_if_it_calls_that() {
+    for (line, expected) in [
+        (r#"exec /usr/bin/podman "$@""#, true),
+        (r#"  "podman" "$@""#, true),
+        ("# real Docker, not podman", false),
+        ("echo podman", false),
+    ] {
+        assert_eq!(is_call_of_podman(line), expected, "{line}");
+    }
 }

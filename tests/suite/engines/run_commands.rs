@@ -32,7 +32,7 @@ fn the_toolkits_flags_become_the_request() {
         let host = Host::installed(4);
         let _docker = Docker::new("");
         let whole = driver::CAPACITY;
-        let cases: [(&str, &[usize], u64); 8] = [
+        let cases: [(&str, &[usize], u64); 9] = [
             ("-- docker run --runtime nvidia --gpus all", &[0], whole),
             (
                 "--fraction 0.25 -- docker run --gpus all",
@@ -43,6 +43,7 @@ fn the_toolkits_flags_become_the_request() {
             ("-- docker run --gpus 2", &[0, 1], whole),
             ("-- docker run --gpus device=2", &[2], whole),
             ("-- docker run --gpus \"device=1,3\"", &[1, 3], whole),
+            ("--devices 2 -- docker run --gpus device=1,3", &[2], whole),
             ("-- docker run --device nvidia.com/gpu=3", &[3], whole),
             (
                 "-- stdbuf -oL nice -n 3 docker -D container run",
