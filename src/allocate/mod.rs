@@ -107,7 +107,8 @@ impl<'a> Allocator<'a> {
         applicant.check_still_queued(&state.snapshot)?;
 
         // Decide.
-        let applicant = applicant.recognised_in(&state.snapshot);
+        let mut applicant = applicant.recognised_in(&state.snapshot);
+        applicant.request = facts.narrowed(&applicant.request, &state.inventory);
         let admission = applicant.admission(patience, &facts);
         let occupancy = Occupancy::new(&state, &applicant.standing);
         let placement = match decide(&occupancy, &admission) {

@@ -134,11 +134,39 @@ impl<'a> WorkloadFacts<'a> {
         inventory: &Inventory,
         placement: &Placement,
     ) -> Result<Vec<String>> {
-        match (self, placement.gpus.first()) {
-            (Self::Container(container), Some(first)) if !container.facts.has_driver => {
-                compat::folders(request, &container.facts, inventory, &first.gpu)
-            }
-            _ => Ok(Vec::new()),
+        let Some(image) = self.in_need_of_driver() else {
+            return Ok(Vec::new());
+        };
+        let mut for_each_gpu = Vec::new();
+        for granted in &placement.gpus {
+            for_each_gpu.push(compat::folders(request, image, inventory, &granted.gpu)?);
+        }
+        // One libcuda must serve them all, and the host's suits any.
+        let fewest = for_each_gpu.into_iter().min_by_key(Vec::len);
+        Ok(fewest.unwrap_or_default())
+    }
+
+    /// The request, kept to the GPUs that its image can run on if the host has enough of those.
+    pub fn narrowed(&self, request: &Request, inventory: &Inventory) -> Request {
+        let Some(image) = self.in_need_of_driver() else {
+            return request.clone();
+        };
+        let (able, unable): (Vec<&Gpu>, Vec<&Gpu>) = inventory
+            .gpus
+            .iter()
+            .filter(|gpu| gpu.uuid.is_known() && request.allows(gpu))
+            .partition(|gpu| compat::folders(request, image, inventory, gpu).is_ok());
+        if unable.is_empty() || able.len() < request.count as usize {
+            return request.clone();
+        }
+        request.pinned(&Vec::from_iter(able.iter().map(|gpu| gpu.uuid.clone())))
+    }
+
+    /// `None` for all but a container that gets its driver from tfgpu.
+    fn in_need_of_driver(&self) -> Option<&ContainerFacts> {
+        match self {
+            Self::Container(container) if !container.facts.has_driver => Some(&container.facts),
+            _ => None,
         }
     }
 

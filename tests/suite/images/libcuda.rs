@@ -87,6 +87,26 @@ fn an_image_that_cannot_run_on_this_driver_is_refused_with_both_versions() {
 
 #[test]
 #[ignore = "needs root and Podman"]
+fn a_newer_image_gets_a_gpu_that_it_can_run_on() {
+    isolated(|| {
+        let mut host = older(Host::installed(2));
+        host.change(|scenario| scenario.cards[0].name = "NVIDIA GeForce RTX 4090".into());
+        let podman = Podman::new(5, "crun");
+        let image = image_env("13.0", 580);
+        let said = podman
+            .shell(&format!("{SHARE} {image}"), "echo $TFGPU_GPUS")
+            .ok();
+        assert_eq!(said.trim(), host.uuid(1));
+        let both = format!("--annotation tfgpu.count=2 {image}");
+        assert_has(
+            &podman.shell(&both, "true").run().fails(),
+            "does not work on",
+        );
+    });
+}
+
+#[test]
+#[ignore = "needs root and Podman"]
 fn the_cap_holds_in_front_of_the_images_libcuda_and_of_the_hosts() {
     isolated(|| {
         let host = older(Host::installed(1).playing_cuda());
