@@ -134,11 +134,11 @@ fn by_user(history: &History, since_ms: u64) -> Result<Vec<Row>> {
 fn by_gpu(history: &History, since_ms: u64) -> Result<Vec<Row>> {
     let sums = sums(history, since_ms, |hour| hour.gpu)?;
     let mut gpus = Vec::from_iter(history.gpus()?);
-    gpus.sort_by_key(|(_, gpu)| gpu.index);
+    gpus.sort_by_key(|(_, gpu)| gpu.label);
     let mut rows = Vec::new();
     for (key, gpu) in gpus {
         if let Some(sum) = sums.get(&key) {
-            let name = format!("{} {}", output::or_unknown(gpu.index), gpu.uuid);
+            let name = format!("{} {}", output::or_unknown(gpu.label), gpu.uuid);
             rows.push(Row::new(name, *sum));
         }
     }

@@ -32,7 +32,7 @@ impl fmt::Display for GpuUuid {
 }
 
 /// What people call a GPU: `2`, or `2:1` for a MIG device of it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct GpuLabel {
     pub index: u32,
     pub mig_index: Option<u32>,

@@ -1,6 +1,6 @@
 //! One record of the ledger. `docs/ledger.md` gives the format.
 
-use super::gpu::GpuUuid;
+use super::gpu::{Gpu, GpuUuid};
 use super::time::Moment;
 use super::units::Bytes;
 use serde::{Deserialize, Serialize};
@@ -282,6 +282,12 @@ impl Lease {
 
     pub fn share_of(&self, uuid: &GpuUuid) -> Option<&GpuShare> {
         self.gpus.iter().find(|gpu| gpu.uuid == *uuid)
+    }
+
+    /// Its share of that GPU's memory, which it may hold through another MIG device.
+    pub fn share_of_memory(&self, gpu: &Gpu) -> Option<&GpuShare> {
+        let mut uuids = gpu.uuids_of_its_memory();
+        uuids.find_map(|uuid| self.share_of(uuid))
     }
 
     /// How many GPUs it amounts to.

@@ -91,10 +91,7 @@ fn open_accounts<'a>(
     let mut accounts = Vec::new();
     for (position, entry) in state.snapshot.living.iter().enumerate() {
         let lease = &entry.lease;
-        let Some(part) = gpu
-            .uuids_of_its_memory()
-            .find_map(|uuid| lease.share_of(uuid))
-        else {
+        let Some(part) = lease.share_of_memory(gpu) else {
             continue;
         };
         if Some(&lease.id) == left_out {

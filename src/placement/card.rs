@@ -51,6 +51,18 @@ pub struct Card {
     pub ahead_of_queue: Bytes,
     /// A request whose time limit is at most this may take any room here even so.
     pub backfill: Duration,
+    /// Whether a GPU that was not opened is assumed to suit the request.
+    pub assumed_suitable: bool,
+}
+
+/// The positions of the cards that have the same memory as the one `at`, which is among them.
+pub fn with_siblings(cards: &[Card], at: usize) -> Vec<usize> {
+    let Some(mig) = &cards[at].gpu.mig else {
+        return vec![at];
+    };
+    let mut found = Vec::from_iter(0..cards.len());
+    found.retain(|other| *other == at || mig.siblings.contains(&cards[*other].gpu.uuid));
+    found
 }
 
 impl Card {
@@ -141,8 +153,6 @@ impl Card {
         let mut gpu = self.gpu.clone();
         gpu.used = Bytes::ZERO;
         if gpu.unopened {
-            // What could not be read is assumed to suit the request.
-            gpu.unopened = false;
             gpu.cappable = true;
             if !gpu.has_known_capacity() {
                 gpu.capacity = AMPLE;
@@ -151,6 +161,7 @@ impl Card {
         Self {
             gpu,
             models_on_host: self.models_on_host.clone(),
+            assumed_suitable: true,
             ..Self::default()
         }
     }

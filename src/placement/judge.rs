@@ -63,6 +63,7 @@ fn lasting_obstacle(request: &Request, card: &Card, rules: &Rules) -> Option<Ver
     }
     if let Some(models) = &request.model
         && !models.include(&gpu.name, &card.models_on_host)
+        && !(gpu.unopened && models.may_be_mig())
     {
         return Some(Verdict::OtherModel);
     }
@@ -70,7 +71,7 @@ fn lasting_obstacle(request: &Request, card: &Card, rules: &Rules) -> Option<Ver
         return Some(Verdict::OnlyAlone);
     }
     // The checks below need figures that were never read from an unopened GPU.
-    if gpu.unopened {
+    if gpu.unopened && !card.assumed_suitable {
         return Some(Verdict::Cordoned);
     }
     if rules.require_cap && !gpu.can_enforce() && !request.is_whole() {

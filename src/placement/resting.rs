@@ -12,7 +12,7 @@ pub fn add(state: &HostState, occupancy: &mut Occupancy) {
     for (position, resting) in positions.zip(&state.snapshot.resting) {
         let lease = &resting.entry.lease;
         for card in &mut occupancy.cards {
-            if let Some(part) = lease.share_of(&card.gpu.uuid) {
+            if let Some(part) = lease.share_of_memory(&card.gpu) {
                 card.claims.push(Claim {
                     lease: Some(position),
                     share: part.share,

@@ -10,7 +10,8 @@ use crate::host::{calendar, logging, users};
 use crate::ledger::history::{Filter, History, KnownGpu, Past};
 use crate::ledger::monitor_dir::MonitorDir;
 use crate::model::episode::Ending;
-use crate::model::gpu::GpuUuid;
+use crate::model::gpu::{GpuLabel, GpuUuid};
+use crate::model::lease::GpuShare;
 use crate::model::lease::LeaseId;
 use crate::model::units::Bytes;
 use crate::placement::{self, Suggestion};
@@ -61,6 +62,8 @@ struct Item {
 struct ItemGpu {
     uuid: GpuUuid,
     index: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    mig_index: Option<u32>,
     share_bytes: Bytes,
     capacity_bytes: Bytes,
 }
@@ -112,12 +115,7 @@ impl Item {
     fn of(past: Past, known: &[KnownGpu], config: &Config) -> Self {
         let Past { episode, user } = past;
         let suggestion = placement::suggest(&episode, config.context_reserve);
-        let gpus = episode.gpus.iter().map(|part| ItemGpu {
-            uuid: part.uuid.clone(),
-            index: index_of(&part.uuid, known),
-            share_bytes: part.share,
-            capacity_bytes: part.capacity,
-        });
+        let gpus = episode.gpus.iter().map(|part| ItemGpu::of(part, known));
         Self {
             gpus: gpus.collect(),
             queued_seconds: seconds(episode.queued_ms),
@@ -141,8 +139,25 @@ impl Item {
     }
 }
 
-fn index_of(uuid: &GpuUuid, known: &[KnownGpu]) -> Option<u32> {
-    known.iter().find(|gpu| gpu.uuid == *uuid)?.index
+impl ItemGpu {
+    fn of(part: &GpuShare, known: &[KnownGpu]) -> Self {
+        let known = known.iter().find(|gpu| gpu.uuid == part.uuid);
+        let label = known.and_then(|gpu| gpu.label);
+        Self {
+            uuid: part.uuid.clone(),
+            index: label.map(|label| label.index),
+            mig_index: label.and_then(|label| label.mig_index),
+            share_bytes: part.share,
+            capacity_bytes: part.capacity,
+        }
+    }
+
+    fn label(&self) -> Option<GpuLabel> {
+        Some(GpuLabel {
+            index: self.index?,
+            mig_index: self.mig_index,
+        })
+    }
 }
 
 fn seconds(millis: u64) -> f64 {

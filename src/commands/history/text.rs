@@ -99,8 +99,8 @@ fn shares(item: &Item) -> String {
     }
     let shares = item.gpus.iter().map(|gpu| {
         let name = gpu
-            .index
-            .map_or(gpu.uuid.to_string(), |index| format!("GPU {index}"));
+            .label()
+            .map_or(gpu.uuid.to_string(), |label| format!("GPU {label}"));
         format!("{} of {name}", gpu.share_bytes)
     });
     join(shares, ", ")

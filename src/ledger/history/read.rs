@@ -4,7 +4,7 @@ use super::hours::{GpuHours, HOUR_MS};
 use super::{History, failure};
 use crate::error::Result;
 use crate::model::episode::{Ending, Episode, Measures};
-use crate::model::gpu::GpuUuid;
+use crate::model::gpu::{GpuLabel, GpuUuid};
 use crate::model::lease::LeaseId;
 use crate::model::units::Bytes;
 use rusqlite::{Connection, OptionalExtension, Params, Row, params};
@@ -26,8 +26,8 @@ pub struct Filter<'a> {
 
 pub struct KnownGpu {
     pub uuid: GpuUuid,
-    /// Its index when the monitor last saw it.
-    pub index: Option<u32>,
+    /// As it was when the monitor last saw it.
+    pub label: Option<GpuLabel>,
 }
 
 /// One user's use of one GPU in one hour.
@@ -70,11 +70,13 @@ impl History {
 }
 
 fn gpus(connection: &Connection) -> rusqlite::Result<BTreeMap<u32, KnownGpu>> {
-    let mut statement = connection.prepare("SELECT gpu, uuid, gpu_index FROM gpus")?;
+    let mut statement = connection.prepare("SELECT gpu, uuid, gpu_index, mig_index FROM gpus")?;
     let rows = statement.query_map([], |row| {
+        let index: Option<u32> = row.get("gpu_index")?;
+        let mig_index = row.get("mig_index")?;
         let gpu = KnownGpu {
             uuid: GpuUuid(row.get("uuid")?),
-            index: row.get("gpu_index")?,
+            label: index.map(|index| GpuLabel { index, mig_index }),
         };
         Ok((row.get("gpu")?, gpu))
     })?;

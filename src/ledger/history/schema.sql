@@ -26,7 +26,8 @@ CREATE INDEX running_leases ON leases (id) WHERE ending IS NULL;
 CREATE TABLE gpus (
     gpu INTEGER PRIMARY KEY,
     uuid TEXT NOT NULL UNIQUE,
-    gpu_index INTEGER
+    gpu_index INTEGER,
+    mig_index INTEGER
 );
 
 -- The leases again, added up by the hour since 1970. The sums are in GPU-hours.

@@ -5,7 +5,7 @@ use super::{History, failure, read};
 use crate::error::Result;
 use crate::host::users::{self, Identity};
 use crate::model::episode::{Ending, Episode};
-use crate::model::gpu::{Gpu, GpuUuid};
+use crate::model::gpu::{Gpu, GpuLabel, GpuUuid};
 use crate::model::watch::Watchlist;
 use rusqlite::{Connection, named_params, params};
 use std::collections::BTreeMap;
@@ -43,7 +43,7 @@ impl History {
 fn save(connection: &mut Connection, batch: &Batch) -> rusqlite::Result<()> {
     let transaction = connection.transaction()?;
     for gpu in batch.gpus.iter().filter(|gpu| gpu.uuid.is_known()) {
-        note_gpu(&transaction, &gpu.uuid, Some(gpu.index))?;
+        note_gpu(&transaction, &gpu.uuid, Some(gpu.label()))?;
     }
     let mut user_names = BTreeMap::new();
     let mut additions = Additions::new();
@@ -66,12 +66,21 @@ fn save(connection: &mut Connection, batch: &Batch) -> rusqlite::Result<()> {
     transaction.commit()
 }
 
-fn note_gpu(connection: &Connection, uuid: &GpuUuid, index: Option<u32>) -> rusqlite::Result<()> {
+fn note_gpu(
+    connection: &Connection,
+    uuid: &GpuUuid,
+    label: Option<GpuLabel>,
+) -> rusqlite::Result<()> {
     let mut statement = connection.prepare_cached(
-        "INSERT INTO gpus (uuid, gpu_index) VALUES (?1, ?2)
-         ON CONFLICT DO UPDATE SET gpu_index = ?2 WHERE ?2 IS NOT NULL AND gpu_index IS NOT ?2",
+        "INSERT INTO gpus (uuid, gpu_index, mig_index) VALUES (?1, ?2, ?3)
+         ON CONFLICT DO UPDATE SET gpu_index = ?2, mig_index = ?3
+         WHERE ?2 IS NOT NULL AND (gpu_index, mig_index) IS NOT (?2, ?3)",
     )?;
-    statement.execute(params![uuid.0, index]).map(drop)
+    let index = label.map(|label| label.index);
+    let mig_index = label.and_then(|label| label.mig_index);
+    statement
+        .execute(params![uuid.0, index, mig_index])
+        .map(drop)
 }
 
 fn put(connection: &Connection, episode: &Episode, user: &str) -> rusqlite::Result<()> {

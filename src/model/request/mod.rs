@@ -193,7 +193,7 @@ impl Request {
     /// Whether `devices` leaves the GPU among the choices.
     pub fn allows(&self, gpu: &Gpu) -> bool {
         let mut selectors = self.devices.iter();
-        self.devices.is_empty() || selectors.any(|named| named.names(gpu))
+        self.devices.is_empty() || selectors.any(|named| named.may_name(gpu))
     }
 
     /// Whether the pod's container `name` gets the share. `default` is the pod's default container.

@@ -37,13 +37,22 @@ impl Models {
 
     /// `on_host` has the names of all the GPUs that this one is among.
     pub fn include(&self, name: &str, on_host: &[String]) -> bool {
+        let is_mig_device = name.contains(" MIG ");
         self.0.iter().any(|pattern| {
+            // A MIG device's name starts with its GPU's, but whoever asks for an A100 wants no seventh of one.
+            if is_mig_device && !pattern.is_of_mig() {
+                return false;
+            }
             if pattern.is_whole_in(name) {
                 return true;
             }
             let means_another = pattern.is_whole_somewhere || pattern.is_whole_in_any(on_host);
             !means_another && normal(name).contains(&pattern.text)
         })
+    }
+
+    pub fn may_be_mig(&self) -> bool {
+        self.0.iter().any(Pattern::is_of_mig)
     }
 
     /// Takes account of the GPUs of other hosts too.
@@ -56,6 +65,12 @@ impl Models {
 }
 
 impl Pattern {
+    /// Whether it has the word `MIG`, or a profile such as `1g.10gb`.
+    fn is_of_mig(&self) -> bool {
+        let mut words = self.text.split(' ');
+        words.any(|word| word == "mig" || word.contains("g."))
+    }
+
     fn is_whole_in(&self, name: &str) -> bool {
         format!(" {} ", normal(name)).contains(&format!(" {} ", self.text))
     }
@@ -86,7 +101,7 @@ mod tests {
             "NVIDIA H100 MIG 1g.10gb+me",
         ]
         .map(String::from);
-        let cases: [(&str, &[usize]); 8] = [
+        let cases: [(&str, &[usize]); 10] = [
             ("A10", &[0]),
             ("a100", &[1]),
             ("A1", &[0, 1]),
@@ -94,6 +109,8 @@ mod tests {
             (r#"["A10"|"6000"]"#, &[0, 2]),
             ("a100 sxm4", &[1]),
             ("1g.10gb", &[3]),
+            ("h100-mig", &[3, 4]),
+            ("H100", &[]),
             ("T4", &[]),
         ];
         for (text, expected) in cases {

@@ -84,6 +84,11 @@ impl Selector {
         }
     }
 
+    /// A cordoned GPU is not opened, so a MIG device with any UUID may be in it.
+    pub fn may_name(&self, gpu: &Gpu) -> bool {
+        self.names(gpu) || (gpu.unopened && self.is_of_mig_device() && self.may_match(gpu.index))
+    }
+
     /// A GPU's own index or UUID names all its MIG devices.
     pub fn names(&self, gpu: &Gpu) -> bool {
         match (self, &gpu.mig) {

@@ -37,27 +37,35 @@ pub fn narrowed(choice: &str, uuids: &str, spellings: &str) -> Option<String> {
 /// The GPUs that CUDA would show. As in CUDA, the list ends before its first invalid entry.
 pub fn gpus<'a>(value: &str, host: &'a [Gpu]) -> Vec<&'a Gpu> {
     // CUDA numbers only the GPUs that it can open, which under Slurm may be only the job's own.
-    let numbered: Vec<&Gpu> = host
+    let usable: Vec<&Gpu> = host
         .iter()
         .filter(|gpu| gpu.is_healthy() || gpu.has_known_capacity())
         .collect();
     if unquote(value).eq_ignore_ascii_case("all") {
-        return numbered;
+        return usable;
     }
-    value
-        .split(',')
-        .map_while(|entry| find(unquote(entry), &numbered))
-        .collect()
+    let numbered: Vec<&[&Gpu]> = usable.chunk_by(|a, b| a.index == b.index).collect();
+    let entries = value.split(',');
+    let found = entries.map_while(|entry| find(unquote(entry), &numbered));
+    found.flatten().collect()
 }
 
-fn find<'a>(entry: &str, numbered: &[&'a Gpu]) -> Option<&'a Gpu> {
+/// Each of `numbered` is one GPU, or the MIG devices of one.
+fn find<'a>(entry: &str, numbered: &[&[&'a Gpu]]) -> Option<Vec<&'a Gpu>> {
     if let Ok(ordinal) = entry.parse::<usize>() {
-        return numbered.get(ordinal).copied();
+        return Some(numbered.get(ordinal)?.to_vec());
     }
     let Ok(uuid @ Selector::Uuid(_)) = Selector::parse(entry) else {
         return None;
     };
-    numbered.iter().copied().find(|gpu| uuid.names(gpu))
+    for devices in numbered {
+        let mut named = devices.to_vec();
+        named.retain(|gpu| uuid.names(gpu));
+        if !named.is_empty() {
+            return Some(named);
+        }
+    }
+    None
 }
 
 #[cfg(test)]

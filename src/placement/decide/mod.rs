@@ -228,7 +228,7 @@ fn check_devices(occupancy: &Occupancy, request: &Request) -> Result<(), Denial>
 
 fn may_be_meant(gpu: &Gpu, selector: &Selector) -> bool {
     if gpu.uuid.is_known() {
-        return selector.names(gpu);
+        return selector.may_name(gpu);
     }
     selector.may_match(gpu.index)
 }

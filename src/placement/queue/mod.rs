@@ -9,6 +9,7 @@ mod order;
 #[cfg(test)]
 mod tests;
 
+use super::card::with_siblings;
 use super::choose::choose;
 use super::judge::{Verdict, judge};
 use super::quota::{is_within, worth};
@@ -154,8 +155,10 @@ impl<'a> Round<'a> {
         let Some(chosen) = choose(&waiter.request, cards, links, rules) else {
             return self.keep_cards_for(waiter);
         };
-        for at in &chosen {
-            cards[*at].claim(&waiter.request, Some(waiter.position));
+        for first in &chosen {
+            for at in with_siblings(cards, *first) {
+                cards[at].claim(&waiter.request, Some(waiter.position));
+            }
         }
         let promised = worth(&waiter.request, &chosen, cards);
         self.occupancy.add_worth(waiter.lease.uid, promised);
@@ -173,9 +176,11 @@ impl<'a> Round<'a> {
             return Outlook::Behind;
         }
         let allowance = self.backfill.allowance(&waiter.request, cards, rules);
-        for at in kept {
-            cards[at].awaited_by = Some(waiter.position);
-            cards[at].backfill = allowance;
+        for first in kept {
+            for at in with_siblings(cards, first) {
+                cards[at].awaited_by = Some(waiter.position);
+                cards[at].backfill = allowance;
+            }
         }
         Outlook::Draining
     }

@@ -5,6 +5,7 @@
 use crate::model::request::Request;
 use crate::model::rules::Rules;
 use crate::model::state::HostState;
+use crate::placement::card::with_siblings;
 use crate::placement::judge::{Verdict, judge};
 use crate::placement::{Card, Occupancy, Outlook, turns};
 
@@ -34,7 +35,9 @@ pub fn by_waiters(state: &HostState, idle: &[usize]) -> Vec<usize> {
             needed.extend(to_stop);
         }
         for opening in &openings {
-            cards[opening.card].claim(&request, None);
+            for at in with_siblings(&cards, opening.card) {
+                cards[at].claim(&request, None);
+            }
         }
     }
     needed

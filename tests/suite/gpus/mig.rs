@@ -51,8 +51,8 @@ fn a_share_is_of_the_devices_memory_and_advisory() {
     assert_eq!(host.leases()[0]["limit"], "advisory");
 }
 
-#[test]
-fn devices_of_one_gpu_instance_share_its_memory() {
+/// The devices 0:0 and 0:1 are of one GPU instance.
+fn with_siblings() -> Host {
     let mut host = Host::new(1);
     let first = MigDevice::new(0, "1c.2g.20gb", 20_000);
     let second = MigDevice {
@@ -61,6 +61,73 @@ fn devices_of_one_gpu_instance_share_its_memory() {
         ..first.clone()
     };
     host.partition(0, &[first, second]);
+    host
+}
+
+#[test]
+fn a_waiter_is_not_passed_through_another_device_with_the_same_memory() {
+    let host = with_siblings();
+    host.detach("--devices 0:0 --fraction 0.25");
+    host.detach("--devices 0:0 --wait 1m");
+    host.ask("devices=0:1;fraction=0.25").exits(exit::NO_ROOM);
+}
+
+#[test]
+fn a_job_can_wait_for_a_device_of_a_cordoned_gpu() {
+    let uuid = partitioned(Host::new(2)).mig_uuid(0, 1);
+    for flags in [
+        "--devices 0:1",
+        "--model 1g.10gb",
+        &format!("--devices {uuid}"),
+    ] {
+        let host = partitioned(Host::new(2));
+        host.tfgpu("cordon 0").ok();
+        let id = host
+            .tfgpu(&format!("run --detach --wait 1m {flags} true"))
+            .ok();
+        assert_eq!(host.waiters().len(), 1, "{flags}");
+        host.tfgpu("uncordon 0").ok();
+        host.tfgpu("wait").arg(id.trim()).ok();
+    }
+}
+
+#[test]
+fn a_number_in_cuda_visible_devices_is_a_whole_gpu() {
+    let host = partitioned(Host::new(2));
+    for (visible, flags, expected) in [
+        ("1", "", host.uuid(1).to_owned()),
+        ("0", "--devices 0:3", host.mig_uuid(0, 2)),
+        (host.uuid(0), "--devices 0:3", host.mig_uuid(0, 2)),
+    ] {
+        let mut job = host.tfgpu(&format!("run {flags} printenv TFGPU_GPUS"));
+        assert_eq!(
+            job.env("CUDA_VISIBLE_DEVICES", visible).ok().trim(),
+            expected
+        );
+    }
+}
+
+#[test]
+fn a_gpus_model_does_not_name_its_devices() {
+    let host = partitioned(Host::new(2));
+    assert_eq!(granted(&host, "model=A100;policy=pack"), host.uuid(1));
+    host.ask("model=A100").exits(exit::NO_ROOM);
+}
+
+#[test]
+fn history_and_usage_name_the_device() {
+    let host = partitioned(Host::new(2));
+    host.tfgpu("monitor --once").ok();
+    host.tfgpu("run --devices 0:3 sleep 0.1").ok();
+    host.tfgpu("monitor --once").ok();
+    assert_eq!(host.history()[0]["gpus"][0]["mig_index"], 3);
+    let name = format!("0:3 {}", host.mig_uuid(0, 2));
+    assert_eq!(host.usage("--by gpu")[0]["name"], name);
+}
+
+#[test]
+fn devices_of_one_gpu_instance_share_its_memory() {
+    let host = with_siblings();
     host.grant("devices=0:0;fraction=0.75");
     host.ask("devices=0:1;fraction=0.5").exits(exit::NO_ROOM);
     host.grant("devices=0:1;fraction=0.25");
