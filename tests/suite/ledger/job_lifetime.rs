@@ -170,11 +170,9 @@ fn a_container_that_a_jobs_script_has_started_does_not_keep_its_lease() {
         host.open_ledger_to_all();
         let podman = Podman::of_user(4, "crun", Some("ann"));
         let start = podman.detached("database", "");
-        let mut job = tfgpu_as("ann", "run sh -c");
-        job.args(["\"$@\"", "sh"])
-            .arg(start.get_program())
-            .args(start.get_args())
-            .ok();
+        let words = [start.get_program()].into_iter().chain(start.get_args());
+        let script = Vec::from_iter(words.map(|word| format!("'{}'", word.display())));
+        tfgpu_as("ann", "run sh -c").arg(script.join(" ")).ok();
         until("the lease ends", || host.leases().is_empty());
         podman.command("exec database true").ok();
     });
