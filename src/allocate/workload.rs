@@ -156,7 +156,7 @@ impl<'a> WorkloadFacts<'a> {
             .iter()
             .filter(|gpu| gpu.uuid.is_known() && request.allows(gpu))
             .partition(|gpu| compat::folders(request, image, inventory, gpu).is_ok());
-        if unable.is_empty() || able.len() < request.count as usize {
+        if unable.is_empty() || able.len() < request.count {
             return request.clone();
         }
         request.pinned(&Vec::from_iter(able.iter().map(|gpu| gpu.uuid.clone())))

@@ -97,7 +97,7 @@ fn a_command_whose_container_could_not_take_the_share_starts_nothing() {
             ("docker -D compose run train", "`runtime: tfgpu`"),
             (
                 "nerdctl run --gpus all IMAGE",
-                "add --runtime tfgpu-runtime",
+                "with --runtime tfgpu-runtime",
             ),
             (
                 "flock /run/lock docker run -d IMAGE",
