@@ -48,9 +48,9 @@ impl Spec {
         if !bind.executable {
             options.push("noexec");
         }
-        // This option costs the runtime a mount call. Under a shared root, any mount on ours would
-        // otherwise appear on the host's file too.
-        if is_lease_folder || self.has_shared_root() {
+        // This option costs the runtime a mount call, so it is given only where a mount on ours could
+        // appear on the host too. For a user namespace, crun copies each mount from the host's shared one.
+        if is_lease_folder || self.has_shared_root() || self.has_user_namespace() {
             options.push("rprivate");
         }
         self.add_mount(&bind.source, &bind.destination, &options)

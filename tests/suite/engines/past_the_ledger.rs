@@ -4,6 +4,7 @@ use crate::support::docker::Docker;
 use crate::support::engines::*;
 use crate::support::*;
 use std::fs;
+use std::path::PathBuf;
 use std::process::Command;
 
 const WHOLE: &str = "--annotation tfgpu.count=1";
@@ -72,6 +73,26 @@ fn under_podman_no_mount_spreads_through_a_shared_volume() {
         let host = host_with_usual_ledger();
         let podman = Podman::new(5, "crun");
         assert_no_mount_reaches_the_host(&host, |words| podman.command(words), "");
+    });
+}
+
+#[test]
+#[ignore = "needs root and Podman"]
+fn no_mount_spreads_from_a_capped_container_under_any_runtime() {
+    isolated(|| {
+        let host = Host::installed(1).playing_cuda();
+        host.configure("enforce = 'library'");
+        let mut podman = Podman::new(4, "runc");
+        let old = ["/usr/sbin/runc", "/usr/bin/crun"].map(PathBuf::from);
+        let new = ["podman5/bin/runc", "podman5/bin/crun"].map(tool);
+        for runtime in [old, new].concat() {
+            podman.runtime = runtime.clone();
+            for namespace in ["", "--uidmap 0:200000:65536"] {
+                let flags = format!("--annotation tfgpu.memory=8GiB {namespace}");
+                podman.shell(&flags, "true").ok();
+                assert_eq!(leaked_mounts(), [""; 0], "{runtime:?} {namespace}");
+            }
+        }
     });
 }
 
