@@ -3,7 +3,7 @@
 use super::Reservation;
 use crate::error::Result;
 use crate::host::config::Config;
-use crate::host::driver::prepared;
+use crate::host::driver::{char_links, prepared};
 use crate::host::gpus::GpuSource;
 use crate::host::image::Image;
 use crate::host::logging::OrLog;
@@ -285,6 +285,7 @@ impl ContainerWorkload<'_> {
                 edits.nodes.extend(driver.drm_nodes(pci));
             }
         }
+        char_links::make(&edits.nodes, &reader.config.cgroup_root);
         for path in self.bundle.spec.device_paths() {
             let pci = driver.gpu_behind_drm_node(path);
             if pci.is_some() && granted().all(|gpu| gpu.pci != pci) {

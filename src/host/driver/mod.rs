@@ -1,6 +1,7 @@
 //! The driver's files on the host. They are found afresh at every start, so an upgrade needs no step.
 
 mod capabilities;
+pub mod char_links;
 mod graphics;
 mod libraries;
 mod nodes;
