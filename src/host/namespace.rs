@@ -1,8 +1,10 @@
-//! Private namespaces, for child processes that must see less of the host.
+//! Private namespaces, for child processes that must see less of the host, and those of rootless engines.
 
+use super::files;
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, setns, unshare};
 use nix::unistd::{getegid, geteuid};
+use std::os::unix::fs::MetadataExt;
 use std::{fs, io, path::Path};
 
 const NONE: Option<&str> = None;
@@ -86,4 +88,20 @@ pub fn seal(point: &Path) -> io::Result<()> {
 pub fn deny_node(node: &Path) -> io::Result<()> {
     bind(node, node)?;
     seal(node)
+}
+
+/// Whether `path` is, or would be created, in RootlessKit's private copy of a directory such as `/run`.
+/// The copy is a tmpfs. It has the original mounted at `.roNUMBER`, and a link to each entry that the
+/// original had when the engine started.
+pub fn is_in_private_copy(path: &Path) -> bool {
+    path.ancestors()
+        .any(|entry| !entry.is_symlink() && entry.parent().is_some_and(is_private_copy))
+}
+
+fn is_private_copy(folder: &Path) -> bool {
+    let device = |path: &Path| path.symlink_metadata().map(|found| found.dev()).ok();
+    files::list(folder).iter().any(|entry| {
+        entry.file_name().to_string_lossy().starts_with(".ro")
+            && device(&entry.path()) != device(&folder.join("."))
+    })
 }

@@ -153,7 +153,7 @@ impl Identity {
         }
     }
 
-    fn in_user_namespace(&self) -> bool {
+    pub fn in_user_namespace(&self) -> bool {
         self.uid_map != [IdRange::ALL]
     }
 

@@ -30,9 +30,9 @@ pub use locked::{Handles, Locked};
 
 use crate::error::{Context, Error, Result};
 use crate::host::config::Config;
-use crate::host::files;
 use crate::host::logging::OrLog;
 use crate::host::users::Identity;
+use crate::host::{files, namespace};
 use crate::model::lease::LeaseId;
 use crate::workload::ENV_RECORD;
 use nix::fcntl::OFlag;
@@ -140,6 +140,7 @@ impl Ledger {
 
     /// Creates the directory if it is missing, and checks that it is safe to write in.
     pub fn prepare(&self) -> Result<()> {
+        self.check_shared()?;
         if !self.dir.exists() {
             self.create().map_err(|error| {
                 let dir = self.dir.display();
@@ -148,6 +149,18 @@ impl Ledger {
             })?;
         }
         self.check()
+    }
+
+    /// Leases in a directory that only one engine sees would hold room that others give out again.
+    fn check_shared(&self) -> Result<()> {
+        if !self.me.in_user_namespace() || !namespace::is_in_private_copy(&self.dir) {
+            return Ok(());
+        }
+        let dir = self.dir.display();
+        let summary = format!("rootless Docker cannot see the host's ledger {dir}");
+        Err(Error::host(summary).with_remedy(format!(
+            "if the host has none, have root run install -d -m 1777 {dir}. Then run systemctl --user restart docker"
+        )))
     }
 
     fn create(&self) -> io::Result<()> {

@@ -19,9 +19,7 @@ const SHARED_VOLUMES: [&str; 5] = [
 /// Its ledger is `/run/tfgpu`, as on a real host.
 fn host_with_usual_ledger() -> Host {
     let host = Host::installed(1);
-    let config = read(host.config_path());
-    let lines = config.lines().filter(|line| !line.starts_with("state_dir"));
-    write(host.config_path(), Vec::from_iter(lines).join("\n"));
+    host.use_default_ledger();
     command("install -d -m 1777 /run/tfgpu").ok();
     let root = rootfs("rootfs");
     fs::create_dir_all(root.join("var")).unwrap();

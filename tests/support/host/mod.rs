@@ -169,6 +169,14 @@ impl Host {
         write(&self.config, lines + extra);
     }
 
+    /// Takes `state_dir` out of the config file, so that the ledger is `/run/tfgpu`.
+    pub fn use_default_ledger(&self) {
+        assert!(super::engines::is_isolated());
+        let config = super::read(&self.config);
+        let lines = config.lines().filter(|line| !line.starts_with("state_dir"));
+        write(&self.config, Vec::from_iter(lines).join("\n"));
+    }
+
     /// Changes the scenario. A program that is running sees the change at its next `nvmlInit`.
     pub fn change(&mut self, change: impl FnOnce(&mut Scenario)) {
         change(&mut self.scenario);
