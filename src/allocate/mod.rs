@@ -16,6 +16,7 @@ mod reservation;
 mod start_deadline;
 pub mod stop;
 pub mod time_limit;
+pub mod unannotated;
 mod wait;
 mod workload;
 

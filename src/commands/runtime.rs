@@ -2,15 +2,18 @@
 
 use super::config_file::ConfigFile;
 use crate::allocate::container::{self, Origin};
+use crate::allocate::unannotated;
 use crate::engines::error_log;
 use crate::engines::runc::args::Call;
 use crate::engines::runc::locate::{self, ExistingContainer};
 use crate::error::{Context, Error, Result};
+use crate::host::config::Config;
 use crate::host::files::{self, Durability, PUBLIC_FILE};
 use crate::host::logging::{self, OrLog};
 use crate::host::programs;
 use crate::ledger::Ledger;
 use crate::model::lease::Lease;
+use crate::model::rules::Unannotated;
 use crate::text::clip;
 use crate::workload::oci::{self, GpuContainer};
 use crate::workload::{ENV_RECORD, Env};
@@ -49,7 +52,7 @@ fn run(call: &Call, mut arguments: Vec<OsString>) -> Result<Infallible> {
     let runtime = locate::find(config.runtime.as_deref(), existing_container(call).as_ref())?;
 
     match call.command {
-        Some("create" | "run") => create(call, &file)?,
+        Some("create" | "run") => create(call, &file, &config, &runtime)?,
         Some("restore") => refuse_gpu_checkpoint(call)?,
         Some("exec") => exec(call, &config.state_dir)?,
         Some("update") => update(call, &config.state_dir, &mut arguments)?,
@@ -101,25 +104,38 @@ fn read_spec(path: &Path) -> Option<Vec<u8>> {
     fs::read(path).or_log(format_args!("read {}", path.display()))
 }
 
-fn create(call: &Call, file: &ConfigFile) -> Result<()> {
+/// `salvaged` is what can be read of `file`. Only a container that gets a GPU needs all of it.
+fn create(call: &Call, file: &ConfigFile, salvaged: &Config, runtime: &Path) -> Result<()> {
     let path = spec_path(call);
     let Some(input) = read_spec(&path) else {
         return Ok(());
     };
-    let Some(asking) = GpuContainer::of(&input).transpose() else {
+    let deliver = |spec: &[u8]| rewrite(&path, spec);
+    if let Some(asking) = GpuContainer::of(&input).transpose() {
+        return container::serve(&file.load()?, &input, asking, origin(call), deliver);
+    }
+    let Some(unasked) = unannotated::find(&input, salvaged, runtime) else {
         return Ok(());
     };
-    let origin = Origin {
+    let config = file.load()?;
+    let admitted = unannotated::admit(&input, &unasked, &config);
+    match container::serve(&config, &input, admitted, origin(call), deliver) {
+        Err(error) if config.unannotated == Unannotated::Whole => {
+            Err(unannotated::explain(error, &unasked))
+        }
+        outcome => outcome,
+    }
+}
+
+fn origin(call: &Call) -> Origin {
+    Origin {
         // This process becomes the runtime, so if the creation fails, the lease ends with it.
         creator: Some(std::process::id()),
         runtime_root: runtime_root(call),
         container: call.container.map(String::from),
         bundle: bundle(call).to_owned(),
         is_own: false,
-    };
-    container::serve(&file.load()?, &input, asking, origin, |spec| {
-        rewrite(&path, spec)
-    })
+    }
 }
 
 fn refuse_gpu_checkpoint(call: &Call) -> Result<()> {

@@ -40,6 +40,26 @@ impl Rules {
     }
 }
 
+/// What the wrapper does with a container that reaches GPUs without asking tfgpu.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unannotated {
+    Allow,
+    Refuse,
+    /// It gets a lease on whole GPUs.
+    Whole,
+}
+
+impl Unannotated {
+    pub fn parse(text: &str) -> Parsed<Self> {
+        let options = [
+            ("allow", Self::Allow),
+            ("refuse", Self::Refuse),
+            ("whole", Self::Whole),
+        ];
+        units::choice(text, &options)
+    }
+}
+
 /// When shares are enforced. The driver's hard limit is always preferred to the capping library.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Enforce {

@@ -12,7 +12,7 @@ use super::{cgroups, files, users};
 use crate::error::{Error, Result};
 use crate::model::reclaim::ReclaimRules;
 use crate::model::request::Policy;
-use crate::model::rules::{ContextReserve, Enforce, QueueRules, Quotas, Rules};
+use crate::model::rules::{ContextReserve, Enforce, QueueRules, Quotas, Rules, Unannotated};
 use crate::model::units::{Bytes, DAY};
 use crate::model::who::Who;
 use crate::text;
@@ -27,7 +27,7 @@ const PATH_VARIABLE: &str = "TFGPU_CONFIG";
 const MAX_BYTES: u64 = 1 << 20;
 
 /// In the order of `docs/configuration.md`.
-pub const KEYS: [&str; 34] = [
+pub const KEYS: [&str; 35] = [
     "state_dir",
     "data_dir",
     "driver_root",
@@ -44,6 +44,7 @@ pub const KEYS: [&str; 34] = [
     "lock_timeout",
     "restart_grace",
     "require_user",
+    "unannotated",
     "syslog",
     "log",
     "queue.order",
@@ -82,6 +83,7 @@ pub struct Config {
     pub lock_timeout: Duration,
     pub restart_grace: Duration,
     pub require_user: bool,
+    pub unannotated: Unannotated,
     pub syslog: Option<PathBuf>,
     pub log: LogLevel,
     pub queue: QueueRules,
@@ -113,6 +115,7 @@ impl Default for Config {
             lock_timeout: Duration::from_secs(20),
             restart_grace: Duration::from_secs(10),
             require_user: false,
+            unannotated: Unannotated::Allow,
             syslog: Some(DEFAULT_SYSLOG.into()),
             log: LogLevel::Off,
             queue: QueueRules::default(),
@@ -155,7 +158,11 @@ impl Config {
         let mut config = Self::default();
         for line in read(named).unwrap_or_default().lines() {
             let applied = parse::apply(&mut config, line).map_err(|mistake| mistake.error);
-            applied.or_log("use a line of the config file");
+            let is_unreadable = applied.or_log("use a line of the config file").is_none();
+            // A slip in this line must not hand out the GPUs that it was written to protect.
+            if is_unreadable && line.to_lowercase().trim().starts_with("unannotated") {
+                config.unannotated = Unannotated::Refuse;
+            }
         }
         config
     }

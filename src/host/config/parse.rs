@@ -5,7 +5,7 @@ use crate::error::Error;
 use crate::host::logging::LogLevel;
 use crate::model::reclaim::{IdleWhen, OverShare};
 use crate::model::request::Policy;
-use crate::model::rules::{ContextReserve, Enforce, Order};
+use crate::model::rules::{ContextReserve, Enforce, Order, Unannotated};
 use crate::model::units::{self, Bytes, Invalid, Parsed, Ratio};
 use crate::model::who::Who;
 use crate::text::{self, excerpt};
@@ -164,6 +164,7 @@ fn set(config: &mut Config, key: &str, value: &str) -> Result<(), Rejection> {
         "lock_timeout" => config.lock_timeout = units::duration(value)?,
         "restart_grace" => config.restart_grace = units::duration_or_zero(value)?,
         "require_user" => config.require_user = units::boolean(value)?,
+        "unannotated" => config.unannotated = Unannotated::parse(value)?,
         "syslog" => config.syslog = unless_off(value, absolute_path)?,
         "log" => config.log = LogLevel::parse(value)?,
         "queue.order" => config.queue.order = Order::parse(value)?,

@@ -56,6 +56,11 @@ impl GpuContainer {
         }
     }
 
+    /// For a container that the host has made a request for.
+    pub fn with_request(spec: &[u8], request: Request) -> Result<Self> {
+        Ok(Outline::parse(spec)?.asking_for(request))
+    }
+
     /// The GPUs that the cluster's scheduler chose for it.
     pub fn assigned_gpus(&self) -> Option<&[GpuUuid]> {
         self.request
@@ -68,6 +73,11 @@ impl GpuContainer {
 /// As `GpuContainer::pod_path`, even for a spec whose request is invalid.
 pub fn pod_path(spec: &[u8]) -> Option<String> {
     Outline::parse(spec).ok()?.pod_path()
+}
+
+/// Whether it is the container that only holds a pod's namespaces.
+pub fn is_sandbox(spec: &[u8]) -> bool {
+    Outline::parse(spec).is_ok_and(|outline| outline.is_sandbox())
 }
 
 /// Looks for a key of tfgpu's in a spec that cannot be parsed.
@@ -115,8 +125,12 @@ impl Outline {
             .find_map(|name| annotations.get(*name)?.as_str())
     }
 
+    fn is_sandbox(&self) -> bool {
+        self.annotation(&CONTAINER_TYPE) == Some("sandbox")
+    }
+
     fn gpu_container(&self) -> Result<Option<GpuContainer>> {
-        if self.annotation(&CONTAINER_TYPE) == Some("sandbox") {
+        if self.is_sandbox() {
             return Ok(None);
         }
         let Some(request) = self.request()? else {
@@ -128,11 +142,15 @@ impl Outline {
         if self.annotation(&POD_UID).is_some() {
             request.check_suits_pod()?;
         }
+        Ok(Some(self.asking_for(request)))
+    }
+
+    fn asking_for(&self, request: Request) -> GpuContainer {
         let cgroup = self
             .linux
             .as_ref()
             .and_then(|linux| linux.cgroups_path.as_str());
-        Ok(Some(GpuContainer {
+        GpuContainer {
             request,
             name_in_pod: self.annotation(&CONTAINER_NAME).map(String::from),
             pod_uid: self.annotation(&POD_UID).map(String::from),
@@ -140,7 +158,7 @@ impl Outline {
             lease: hooks::lease_in(&self.hooks),
             has_cgroup: cgroup.is_some_and(|path| !path.is_empty()),
             podman_removes_it: self.annotation(&[AUTO_REMOVE]) == Some("TRUE"),
-        }))
+        }
     }
 
     fn request(&self) -> Result<Option<Request>> {

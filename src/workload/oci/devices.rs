@@ -37,7 +37,7 @@ pub struct DeviceEdits {
 impl DeviceEdits {
     /// Whether the spec's own entry for `path` must go: it leads to a GPU, or it is added afresh.
     fn replaces_path(&self, path: &str) -> bool {
-        is_gpu_path(path)
+        gpu_minor(path).is_some()
             || Path::new(path).starts_with(CAPABILITY_NODES)
             || self.nodes.iter().any(|node| node.path == path)
             || self.foreign_drm.iter().any(|foreign| foreign == path)
@@ -55,11 +55,10 @@ impl DeviceEdits {
     }
 }
 
-fn is_gpu_path(path: &str) -> bool {
-    match path.rsplit_once("/dev/nvidia") {
-        Some((_, minor)) => !minor.is_empty() && minor.bytes().all(|digit| digit.is_ascii_digit()),
-        None => false,
-    }
+/// The number in a path like `/dev/nvidia0`.
+pub(super) fn gpu_minor(path: &str) -> Option<u32> {
+    let (_, minor) = path.rsplit_once("/dev/nvidia")?;
+    minor.parse().ok()
 }
 
 /// The major and minor of a device or a rule. `None` for a block device or a wildcard.

@@ -12,12 +12,14 @@ mod process;
 #[cfg(test)]
 mod tests;
 mod toolkit;
+mod unasked;
 
-pub use container::{GpuContainer, pod_path};
+pub use container::{GpuContainer, is_sandbox, pod_path};
 pub use devices::{DeviceEdits, DeviceFacts};
 pub use hooks::{Hooks, lease_in};
 pub use json::{MAX_BYTES, check_value_count, too_large};
 pub use process::apply_env_for_exec;
+pub use unasked::{Reached, Unasked};
 
 use super::{ContainerFacts, Edits, Env, MOUNT_POINT};
 use crate::error::Result;

@@ -1,6 +1,4 @@
-//! Takes out of a spec whatever would have NVIDIA's container toolkit add GPUs after tfgpu's edits.
-//!
-//! The env is dealt with elsewhere: `NVIDIA_VISIBLE_DEVICES` is set to `void`.
+//! The parts of a spec that have NVIDIA's container toolkit add GPUs.
 
 use super::Spec;
 use super::json::text;
@@ -9,6 +7,8 @@ use crate::workload::facts::normalized;
 use serde_json::Value;
 use std::path::Path;
 
+pub(super) const VISIBLE_DEVICES: &str = "NVIDIA_VISIBLE_DEVICES";
+const HOOK_STAGES: [&str; 2] = ["/hooks/prestart", "/hooks/createRuntime"];
 const HOOKS: [&str; 2] = ["nvidia-container-runtime-hook", "nvidia-container-toolkit"];
 /// The GPU Operator puts `nvidia.` in front of this.
 const CDI_ANNOTATION: &str = "cdi.k8s.io/";
@@ -20,11 +20,47 @@ const OTHER_CLASSES: [&str; 5] = ["gds", "gdrcopy", "mofed", "nvswitch", "imex-c
 const SWARM_VARIABLE: &str = "DOCKER_RESOURCE_";
 
 impl Spec {
+    pub(super) fn has_toolkits_hook(&self) -> bool {
+        let mut hooks = HOOK_STAGES.iter().flat_map(|stage| self.items(stage));
+        hooks.any(is_toolkits_hook)
+    }
+
+    /// The names of the GPUs in its CDI annotations.
+    pub(super) fn cdi_gpus(&self) -> Vec<String> {
+        let annotations = self.0["annotations"].as_object().into_iter().flatten();
+        let lists = annotations.filter(|(key, _)| key.contains(CDI_ANNOTATION));
+        gpu_names(lists.filter_map(|(_, devices)| devices.as_str()))
+    }
+
+    /// The names of the GPUs that its mounts or its env ask for, in the toolkit's order of precedence.
+    pub(super) fn toolkits_gpus(&self) -> Vec<String> {
+        let mounts = self.items("/mounts").iter();
+        let mounted: Vec<String> = mounts.filter_map(requested_by_mount).collect();
+        if !mounted.is_empty() {
+            return gpu_names(mounted.iter().map(String::as_str));
+        }
+        let env = self.env();
+        let mut swarm = env.iter().filter(|(name, _)| is_swarm_variable(name));
+        if let Some(devices) = swarm
+            .next()
+            .map(|(_, list)| list)
+            .or(env.get(VISIBLE_DEVICES))
+        {
+            return gpu_names([devices.as_str()]);
+        }
+        // The toolkit gives every GPU to an image from before CUDA 9, which it knows by this.
+        if env.contains_key("CUDA_VERSION") && !env.contains_key("NVIDIA_REQUIRE_CUDA") {
+            return vec!["all".into()];
+        }
+        Vec::new()
+    }
+
+    /// The env is dealt with elsewhere: `NVIDIA_VISIBLE_DEVICES` is set to `void`.
     pub(super) fn remove_requests_to_toolkit(&mut self) {
-        for stage in ["/hooks/prestart", "/hooks/createRuntime"] {
+        for stage in HOOK_STAGES {
             self.retain(stage, |hook| !is_toolkits_hook(hook));
         }
-        self.retain("/mounts", |mount| !is_request_mount(mount));
+        self.retain("/mounts", |mount| requested_by_mount(mount).is_none());
         self.retain("/process/env", |entry| !is_swarm_request(entry));
         if let Some(Value::Object(annotations)) = self.0.get_mut("annotations") {
             annotations.retain(|key, value| !key.contains(CDI_ANNOTATION) || remove_gpus(value));
@@ -37,10 +73,25 @@ fn is_toolkits_hook(hook: &Value) -> bool {
     HOOKS.iter().any(|name| path.ends_with(name))
 }
 
-fn is_request_mount(mount: &Value) -> bool {
+/// The device that a mount asks for.
+fn requested_by_mount(mount: &Value) -> Option<String> {
     let destination = normalized(text(mount, "destination").as_ref());
-    let request = destination.strip_prefix(REQUEST_MOUNTS);
-    request.is_ok_and(|request| !request.starts_with("imex"))
+    let request = destination.strip_prefix(REQUEST_MOUNTS).ok()?;
+    if request.starts_with("imex") {
+        return None;
+    }
+    let device = request.strip_prefix("cdi").unwrap_or(request);
+    Some(device.to_string_lossy().into_owned())
+}
+
+/// Each list has commas between its devices, which are bare names or CDI's `VENDOR/CLASS=NAME`.
+fn gpu_names<'a>(lists: impl IntoIterator<Item = &'a str>) -> Vec<String> {
+    let devices = lists.into_iter().flat_map(|list| list.split(','));
+    devices
+        .filter(|device| may_be_gpu(device))
+        .filter_map(|device| device.rsplit(['=', '/']).next())
+        .map(|name| name.trim().to_owned())
+        .collect()
 }
 
 fn is_swarm_request(entry: &Value) -> bool {
@@ -48,6 +99,10 @@ fn is_swarm_request(entry: &Value) -> bool {
         .as_str()
         .and_then(|entry| entry.split_once('='))
         .unwrap_or_default();
+    is_swarm_variable(name)
+}
+
+fn is_swarm_variable(name: &str) -> bool {
     name.starts_with(SWARM_VARIABLE) && name.contains("GPU")
 }
 

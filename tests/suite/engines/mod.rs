@@ -4,5 +4,7 @@ mod docker;
 mod past_the_ledger;
 mod podman;
 mod restarts;
+mod rootless_docker;
 mod run_commands;
 mod runtimes;
+mod unannotated;
