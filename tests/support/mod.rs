@@ -2,12 +2,14 @@
 
 pub mod cap;
 pub mod cluster;
+pub mod cri;
 pub mod docker;
 pub mod driver;
 pub mod engines;
 pub mod exit;
 pub mod host;
 pub mod mig;
+pub mod packages;
 pub mod process;
 pub mod quirk;
 #[cfg(feature = "cluster")]
@@ -15,6 +17,7 @@ pub mod scheduling;
 pub mod selftest;
 mod signals;
 mod syslog;
+pub mod systemd;
 mod terminal;
 mod version;
 

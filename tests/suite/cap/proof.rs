@@ -15,7 +15,7 @@ fn limit(host: &Host, flags: &str) -> String {
 
 /// `doctor`'s findings about the library, on one line.
 fn doctor(host: &Host) -> String {
-    let findings = json(&host.tfgpu("doctor --json").run().stdout);
+    let findings = json(&host.doctor().arg("--json").run().stdout);
     let mut checks = items(&findings["checks"]).iter();
     checks
         .find(|check| check["name"] == "cap")
@@ -252,7 +252,7 @@ fn any_user_can_run_the_steps_and_only_root_can_save_them() {
 
         host.configure("enforce = 'library'");
         assert_has(&as_ann("doctor").run().fails(), "run sudo tfgpu doctor");
-        host.tfgpu("doctor").run();
+        host.doctor().run();
         assert_has(
             &as_ann("run --memory 8GiB /usr/bin/tfgpu status").ok(),
             " capped ",

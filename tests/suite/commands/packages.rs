@@ -2,6 +2,7 @@
 
 use crate::support::docker::Docker;
 use crate::support::engines::*;
+use crate::support::packages::{self, package};
 use crate::support::*;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -11,27 +12,22 @@ fn built(name: &str) -> PathBuf {
     Path::new(env!("CARGO_TARGET_TMPDIR")).join(name)
 }
 
-fn package(extension: &str) -> PathBuf {
-    let files = std::fs::read_dir(built("packages"))
-        .unwrap()
-        .map(|file| file.unwrap().path());
-    files
-        .into_iter()
-        .find(|path| path.extension().unwrap() == extension)
-        .unwrap()
-}
-
 fn engine_settings() -> String {
     command("sh -c")
         .arg("find /etc/containers /etc/docker -type f | sort | xargs tail")
         .ok()
 }
 
-/// The paths in a package's listing, without its directories.
+/// The paths in a package's listing, without its directories and what each distribution has its own way.
 fn files_in(listing: &str) -> BTreeSet<String> {
     listing
         .lines()
         .filter(|path| !Path::new(path).is_dir())
+        .filter(|path| {
+            !["/zsh/", "/LICENSE", "/copyright", "/changelog"]
+                .iter()
+                .any(|own| path.contains(own))
+        })
         .map(Into::into)
         .collect()
 }
@@ -49,12 +45,7 @@ fn cargo(folder: &Path, words: &str) -> Command {
 #[test]
 #[ignore = "needs root, Podman, Docker, lintian and rpm"]
 fn the_deb_gives_a_working_host_and_leaves_none_of_itself() {
-    if !is_isolated() {
-        drop(std::fs::remove_dir_all(built("packages")));
-        Command::new(repo("packaging/build"))
-            .arg(built("packages"))
-            .ok();
-    }
+    packages::build();
     isolated(|| {
         command("lintian --allow-root --fail-on error")
             .arg(package("deb"))
@@ -72,9 +63,6 @@ fn the_deb_gives_a_working_host_and_leaves_none_of_itself() {
             files_in(&command("rpm -qpl").arg(package("rpm")).ok())
         );
         assert!(installed.contains("/usr/share/man/man1/tfgpu-run.1.gz"));
-        // RHEL 9 has glibc 2.34.
-        let needs = command("rpm -qpR").arg(package("rpm")).ok();
-        assert_has(&needs, "glibc >= 2.34\n");
         std::fs::copy(host.config_path(), "/etc/tfgpu/config.toml").unwrap();
         let quarter = "--annotation tfgpu.fraction=0.25";
         assert_has(
@@ -83,7 +71,7 @@ fn the_deb_gives_a_working_host_and_leaves_none_of_itself() {
         );
 
         command("tfgpu install").ok();
-        assert_has(&command("tfgpu doctor").ok(), "ok   podman       4.");
+        assert_has(&command("tfgpu doctor").ok(), "wired to /usr/bin/tfgpu");
         let docker = Docker::as_configured("");
         let share = "echo $TFGPU_MEMORY_MIB";
         assert_eq!(
@@ -116,6 +104,51 @@ fn the_deb_gives_a_working_host_and_leaves_none_of_itself() {
         command("dpkg --path-include=* -i").arg(package("deb")).ok();
         assert_ne!(engine_settings(), before, "an upgrade keeps the wiring");
         command("dpkg -r tfgpu").ok();
+        assert_eq!(engine_settings(), before);
+    });
+}
+
+/// That of RHEL 9 and Amazon Linux 2023.
+const OLDEST_GLIBC: u32 = 34;
+
+#[test]
+#[ignore = "needs root, rpm and glibc 2.34"]
+fn the_rpm_installs_and_runs_on_glibc_2_34() {
+    packages::build();
+    isolated(|| {
+        let needs = command("rpm -qpR").arg(package("rpm")).ok();
+        let minors = needs.split("(GLIBC_2.").skip(1).map(|rest| {
+            let minor = rest.split([')', '.']).next().unwrap();
+            minor.parse::<u32>().unwrap()
+        });
+        assert!(minors.max().unwrap() <= OLDEST_GLIBC, "{needs}");
+
+        write("/etc/docker/daemon.json", "{}");
+        let before = engine_settings();
+        // This machine's own libraries are not in rpm's database.
+        command("rpm -i --nodeps").arg(package("rpm")).ok();
+        let glibc = tool(&format!(
+            "glibc234/{}-conda-linux-gnu/sysroot/lib64",
+            std::env::consts::ARCH
+        ));
+        let on_old_glibc = |words: &str| {
+            command("sh -c")
+                .arg(format!(
+                    "LD_BIND_NOW=1 exec $0/ld-linux*.so.? --library-path $0:$1 {words}"
+                ))
+                .args([&glibc, &tool("glibc234/lib")])
+                .ok()
+        };
+        assert_has(&on_old_glibc("/usr/bin/tfgpu demo"), "$ tfgpu status");
+        assert_has(
+            &on_old_glibc("/usr/bin/tfgpu-runtime --version"),
+            "runc version",
+        );
+
+        command("tfgpu install").ok();
+        command("rpm -U --force --nodeps").arg(package("rpm")).ok();
+        assert_ne!(engine_settings(), before, "an upgrade keeps the wiring");
+        command("rpm -e tfgpu").ok();
         assert_eq!(engine_settings(), before);
     });
 }

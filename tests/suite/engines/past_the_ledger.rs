@@ -19,7 +19,7 @@ const SHARED_VOLUMES: [&str; 5] = [
 /// Its ledger is `/run/tfgpu`, as on a real host.
 fn host_with_usual_ledger() -> Host {
     let host = Host::installed(1);
-    host.use_default_ledger();
+    host.use_default("state_dir");
     command("install -d -m 1777 /run/tfgpu").ok();
     let root = rootfs("rootfs");
     fs::create_dir_all(root.join("var")).unwrap();
@@ -95,7 +95,7 @@ fn no_mount_spreads_from_a_capped_container_under_any_runtime() {
 }
 
 fn ledger_findings(host: &Host) -> String {
-    let report = json(&host.tfgpu("doctor --json").run().stdout);
+    let report = json(&host.doctor().arg("--json").run().stdout);
     let checks = items(&report["checks"]).iter();
     let failed = checks.filter(|check| check["name"] == "ledger" && check["status"] == "fail");
     failed

@@ -58,7 +58,7 @@ impl RootlessDocker {
 
 fn host() -> Host {
     let host = Host::installed(1);
-    host.use_default_ledger();
+    host.use_default("state_dir");
     host
 }
 

@@ -46,7 +46,7 @@ fn a_gpu_that_stops_nvml_is_found_once_and_left_out_until_it_is_uncordoned() {
         assert_has(&refusal, "run tfgpu uncordon 1");
         assert_eq!(host.gpu_states(), ["ready", "unusable", "ready", "ready"]);
         assert_has(
-            &host.tfgpu("doctor").run().exits(exit::HOST_FAULT),
+            &host.doctor().run().exits(exit::HOST_FAULT),
             &format!("GPU 1 {reason}"),
         );
         assert!(!opened(&host).contains(&1), "{quirk:?}");
@@ -227,7 +227,7 @@ fn a_gpu_that_cannot_be_opened_is_missing_and_keeps_its_index() {
             "  1 A100-SXM4-80GB    is missing",
         );
         assert_has(
-            &host.tfgpu("doctor").run().exits(exit::HOST_FAULT),
+            &host.doctor().run().exits(exit::HOST_FAULT),
             "FAIL gpu          GPU 1 is missing",
         );
         assert_has(&host.tfgpu("cordon 2").ok(), host.uuid(2));
@@ -261,7 +261,7 @@ fn a_gpu_that_a_lease_holds_and_the_driver_has_lost_is_reported() {
     assert_eq!(host.status()["vanished"], serde_json::json!([lost]));
     assert_has(&host.tfgpu("status").ok(), &format!("{lost} is missing"));
     assert_has(
-        &host.tfgpu("doctor").run().exits(exit::HOST_FAULT),
+        &host.doctor().run().exits(exit::HOST_FAULT),
         &format!("FAIL gpu          {lost} is missing"),
     );
     assert_has(&host.tfgpu("metrics").ok(), "tfgpu_vanished_gpus 1\n");
@@ -292,8 +292,8 @@ fn only_a_start_runs_nvidia_modprobe() {
         host.path("driver/usr/bin/nvidia-modprobe"),
         &format!("#!/bin/sh\nmv {aside:?} {node:?}"),
     );
-    for words in ["status", "explain", "metrics", "doctor"] {
-        host.tfgpu(words).run();
+    for words in ["status", "explain", "metrics", "doctor --root ."] {
+        host.tfgpu(words).current_dir(host.path("")).run();
         assert!(aside.exists(), "{words}");
     }
     assert_has(&host.ask("devices=0").ok(), host.uuid(0));

@@ -45,7 +45,7 @@ fn a_user_has_their_own_quota_or_else_the_largest_of_their_groups() {
 fn the_doctor_names_a_user_or_group_that_does_not_exist() {
     let host = Host::new(1);
     host.configure("[quota.users]\nroot = 1\nnobodie = 1\n[quota.groups]\nroot = 1\nstaf = 1");
-    let said = host.tfgpu("doctor").run().stdout;
+    let said = host.doctor().run().stdout;
     assert_has(
         &said,
         "warn users        this host has no nobodie, no @staf\n",

@@ -1,53 +1,20 @@
 //! The monitor's unit, under a real systemd.
 
 use crate::support::engines::*;
+use crate::support::systemd::{self, Booted};
 use crate::support::*;
-use std::process::Command;
 
-const UNITS: &str = "/etc/test-units";
-
-struct Booted(Background);
-
-impl Booted {
-    fn new() -> Self {
-        let mut boot = Command::new(repo("tests/support/boot"));
-        let mut booted = Self(boot.arg(UNITS).start(""));
-        until("systemd is up", || {
-            assert!(booted.0.is_running(), "{:?}", booted.0.said());
-            !booted.systemd().is_empty()
-                && booted.run("systemctl is-system-running").status.success()
-        });
-        booted
-    }
-
-    /// Its PID.
-    fn systemd(&self) -> String {
-        read(format!("/proc/{0}/task/{0}/children", self.0.pid()))
-    }
-
-    fn run(&self, words: &str) -> Outcome {
-        let mut nsenter = command("nsenter --mount --uts --ipc --pid --cgroup --target");
-        nsenter
-            .words(&self.systemd())
-            .words(words)
-            .env_remove("TMPDIR")
-            .run()
-    }
-
-    fn reason_of(&self, name: &str) -> Option<String> {
-        let history = json(&self.run("tfgpu history --json").ok());
-        let item = items(&history).iter().find(|item| item["name"] == name)?;
-        Some(item["reason"].as_str()?.to_owned())
-    }
+fn reason_of(booted: &Booted, name: &str) -> Option<String> {
+    let history = json(&booted.run("tfgpu history --json").ok());
+    let item = items(&history).iter().find(|item| item["name"] == name)?;
+    Some(item["reason"].as_str()?.to_owned())
 }
 
 #[test]
 #[ignore = "needs root, systemd and Podman"]
 fn the_hardened_unit_stops_work_and_saves_the_last_news_when_it_is_stopped() {
     isolated_on("v2", || {
-        // The service has a /tmp of its own.
-        command("mount --mkdir -t tmpfs -o mode=755 none /opt/test").ok();
-        tempfile::env::override_temp_dir("/opt/test".as_ref()).unwrap();
+        systemd::move_temporary_files();
         let host = Host::installed(2);
         host.configure_monitor("");
         add_user("ann");
@@ -56,9 +23,6 @@ fn the_hardened_unit_stops_work_and_saves_the_last_news_when_it_is_stopped() {
             &host.tfgpu("install podman").ok(),
             "systemctl enable --now tfgpu-monitor",
         );
-        command("install -D /usr/local/lib/systemd/system/tfgpu-monitor.service -t")
-            .arg(UNITS)
-            .ok();
 
         let booted = Booted::new();
         booted.run("systemctl start tfgpu-monitor").ok();
@@ -89,9 +53,7 @@ fn the_hardened_unit_stops_work_and_saves_the_last_news_when_it_is_stopped() {
             .ok();
         for name in ["job", "container"] {
             until("it is stopped", || {
-                booted
-                    .reason_of(name)
-                    .is_some_and(|why| why == "time_limit")
+                reason_of(&booted, name).is_some_and(|why| why == "time_limit")
             });
         }
         until("the container's root is unmounted", || {
@@ -108,6 +70,6 @@ fn the_hardened_unit_stops_work_and_saves_the_last_news_when_it_is_stopped() {
             host.ledger_files_but_resting() == 0
         });
         booted.run("systemctl stop tfgpu-monitor").ok();
-        assert_eq!(booted.reason_of("last").unwrap(), "finished");
+        assert_eq!(reason_of(&booted, "last").unwrap(), "finished");
     });
 }

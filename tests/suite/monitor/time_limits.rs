@@ -63,17 +63,17 @@ fn the_hosts_limit_stops_no_start_but_fails_the_doctor_with_no_monitor() {
     host.configure_monitor("reclaim.max_time = '1h'");
     host.tfgpu("run true").ok();
     assert_has(
-        &host.tfgpu("doctor").run().stdout,
+        &host.doctor().run().stdout,
         "FAIL monitor      it is not running",
     );
     let _monitor = host.monitor();
     assert_has(
-        &host.tfgpu("doctor").run().stdout,
+        &host.doctor().run().stdout,
         "ok   monitor      it is running",
     );
     host.configure_monitor("reclaim.notify = '/no/such/program'");
     assert_has(
-        &host.tfgpu("doctor").run().stdout,
+        &host.doctor().run().stdout,
         "FAIL monitor      reclaim.notify names",
     );
 }

@@ -128,10 +128,7 @@ fn a_cgroup_that_does_not_get_the_controller_fails_one_start() {
                 .ok(),
             ADVISORY_FRACTION,
         );
-        assert_has(
-            &host.tfgpu("doctor").run().stdout,
-            "advisory: a cap has failed",
-        );
+        assert_has(&host.doctor().run().stdout, "advisory: a cap has failed");
 
         host.configure("enforce = 'require'");
         run(&host, &podman, QUARTER, "misc", "true").0.ok();
@@ -168,7 +165,7 @@ fn a_gpu_on_which_the_cap_fails_is_not_picked_again() {
             assert!(host.leases().is_empty());
             assert_eq!(start().ok().trim(), host.uuid(1));
             assert_has(
-                &host.tfgpu("doctor").run().stdout,
+                &host.doctor().run().stdout,
                 "advisory: a cap has failed on GPU 0",
             );
 

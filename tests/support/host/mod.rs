@@ -124,6 +124,7 @@ impl Host {
             return;
         }
         let terminal = Terminal::open();
+        fs::set_permissions(terminal.path(), Permissions::from_mode(0o666)).unwrap();
         symlink(terminal.path(), path).unwrap();
         self.terminals.push(terminal);
     }
@@ -169,11 +170,11 @@ impl Host {
         write(&self.config, lines + extra);
     }
 
-    /// Takes `state_dir` out of the config file, so that the ledger is `/run/tfgpu`.
-    pub fn use_default_ledger(&self) {
+    /// Takes a key such as `state_dir` out of the config file, so that it is as on a real host.
+    pub fn use_default(&self, key: &str) {
         assert!(super::engines::is_isolated());
         let config = super::read(&self.config);
-        let lines = config.lines().filter(|line| !line.starts_with("state_dir"));
+        let lines = config.lines().filter(|line| !line.starts_with(key));
         write(&self.config, Vec::from_iter(lines).join("\n"));
     }
 

@@ -26,6 +26,13 @@ impl Host {
         self.program(&self.program, words)
     }
 
+    /// `tfgpu doctor`, kept away from the engines of the machine that runs the tests.
+    pub fn doctor(&self) -> Command {
+        let mut doctor = self.tfgpu("doctor --root");
+        doctor.arg(self.path(""));
+        doctor
+    }
+
     /// Writes a bundle for a runtime, and returns its directory.
     pub fn bundle(&self, spec: &Value) -> PathBuf {
         write(self.path("bundle/config.json"), spec.to_string());
