@@ -1,5 +1,6 @@
 //! Applies the config key `unannotated` to a container that has no request.
 
+use crate::engines;
 use crate::error::{Error, Result};
 use crate::host::config::Config;
 use crate::host::gpus::Scope;
@@ -16,7 +17,7 @@ pub fn find(input: &[u8], config: &Config, runtime: &Path) -> Option<Unasked> {
     if config.unannotated == Unannotated::Allow || oci::is_sandbox(input) {
         return None;
     }
-    let has_nvidias_runtime = runtime.file_name()?.to_string_lossy().starts_with("nvidia");
+    let has_nvidias_runtime = engines::is_nvidias(&runtime.to_string_lossy());
     // A strange spec is for the runtime to judge.
     Spec::parse(input).ok()?.unasked_gpus(has_nvidias_runtime)
 }

@@ -4,7 +4,7 @@ use super::config_file::ConfigFile;
 use super::output::{self, Exit};
 use crate::allocate::bind;
 use crate::allocate::container::{self, Origin};
-use crate::engines::{error_log, podman};
+use crate::engines::{Root, error_log, podman};
 use crate::error::{Context, Error, Result};
 use crate::host::config::{Config, DEFAULT_DATA_DIR};
 use crate::host::logging::{self, OrLog};
@@ -159,7 +159,7 @@ fn guard() -> Result<()> {
         }) => "give the pod runtimeClassName: tfgpu".into(),
         Some(_) => format!(
             "run tfgpu install podman, or pass podman --hooks-dir {}",
-            podman::HOOKS
+            podman::own_hooks(&Root::at("/".as_ref())?)
         ),
     };
     Err(

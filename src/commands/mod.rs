@@ -81,7 +81,7 @@ enum Command {
     /// Wire tfgpu into this host's container engines
     Install(install::Args),
     /// Take tfgpu out of the engines' settings
-    Uninstall(install::Args),
+    Uninstall(install::uninstall::Args),
     /// Make the driver's nodes and files that rootless containers need; run at boot
     Prepare,
     /// Check all that a GPU container's start depends on
@@ -156,8 +156,8 @@ fn run(command: Command, file: &ConfigFile) -> Result<Exit> {
         Command::Usage(args) => usage::run(&args, &file.load()?),
         Command::Explain(flags) => explain::run(&flags, &file.load()?),
         Command::Demo => demo::run(file.salvage()),
-        Command::Install(args) => install::install(&args, file),
-        Command::Uninstall(args) => install::uninstall(&args, file),
+        Command::Install(args) => install::run(&args, file),
+        Command::Uninstall(args) => install::uninstall::run(&args, file),
         Command::Prepare => prepare::run(&file.load()?),
         Command::Doctor(args) => doctor::run(&args, file),
         Command::Selftest(args) => selftest::run(&args, file),

@@ -3,9 +3,9 @@
 use super::config_file::ConfigFile;
 use crate::allocate::container::{self, Origin};
 use crate::allocate::unannotated;
-use crate::engines::error_log;
 use crate::engines::runc::args::Call;
 use crate::engines::runc::locate::{self, ExistingContainer};
+use crate::engines::{error_log, wrapped};
 use crate::error::{Context, Error, Result};
 use crate::host::config::Config;
 use crate::host::files::{self, Durability, PUBLIC_FILE};
@@ -49,7 +49,9 @@ fn run(call: &Call, mut arguments: Vec<OsString>) -> Result<Infallible> {
     let config_flag = call.global("config");
     let file = ConfigFile::new(config_flag.map(|flag| flag.value.into()));
     let config = file.salvage();
-    let runtime = locate::find(config.runtime.as_deref(), existing_container(call).as_ref())?;
+    let by_name = std::env::args_os().next().and_then(wrapped::runtime_behind);
+    let chosen = config.runtime.clone().or(by_name);
+    let runtime = locate::find(chosen.as_deref(), existing_container(call).as_ref())?;
 
     match call.command {
         Some("create" | "run") => create(call, &file, &config, &runtime)?,

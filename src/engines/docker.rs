@@ -1,6 +1,6 @@
 //! Docker gets a runtime in `daemon.json`.
 
-use super::{RUNTIME_NAME, Root, wrapper_in};
+use super::{RUNTIME_NAME, Root, wrapped, wrapper_in};
 use crate::error::{Context, Result};
 use serde::Serialize;
 use serde_json::ser::PrettyFormatter;
@@ -50,7 +50,7 @@ fn indent_of(text: &str) -> &str {
 pub fn is_wrapper(root: &Root, runtime: &str) -> bool {
     let settings = read(root).unwrap_or_default();
     let path = settings["runtimes"][runtime]["path"].as_str();
-    path.is_some_and(|path| path.ends_with("tfgpu-runtime"))
+    path.is_some_and(wrapped::is_wrapper)
 }
 
 pub fn wired(root: &Root, current: &str, folder: &str) -> Result<String> {
@@ -69,10 +69,8 @@ pub fn wired(root: &Root, current: &str, folder: &str) -> Result<String> {
 
 pub fn unwired(root: &Root, current: &str) -> Result<String> {
     let mut settings = parse(root, current)?;
-    if settings
-        .get(DEFAULT_RUNTIME)
-        .is_some_and(|name| name == RUNTIME_NAME)
-    {
+    let default = settings.get(DEFAULT_RUNTIME).and_then(Value::as_str);
+    if default.is_some_and(|name| name == RUNTIME_NAME || is_wrapper(root, name)) {
         settings.shift_remove(DEFAULT_RUNTIME);
     }
     if let Some(Value::Object(runtimes)) = settings.get_mut("runtimes") {
@@ -90,6 +88,10 @@ pub fn wiring(root: &Root) -> Result<Option<String>> {
         .map(String::from))
 }
 
-pub fn default_runtime(root: &Root) -> Result<Option<String>> {
-    Ok(read(root)?[DEFAULT_RUNTIME].as_str().map(String::from))
+/// Its program, or else its name.
+pub fn default_runtime(root: &Root) -> Result<String> {
+    let settings = read(root)?;
+    let name = settings[DEFAULT_RUNTIME].as_str().unwrap_or("runc");
+    let program = settings["runtimes"][name]["path"].as_str();
+    Ok(program.unwrap_or(name).to_owned())
 }

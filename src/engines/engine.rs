@@ -1,7 +1,10 @@
 //! The engines that tfgpu serves. Each has a module that reads and edits its settings.
 
+use super::containerd::{Rancher, Written};
+use super::snaps::Snap;
 use super::{RUNTIME_NAME, Root, containerd, cri_o, docker, podman};
 use crate::error::Result;
+use crate::model::lease::Lease;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Engine {
@@ -9,10 +12,34 @@ pub enum Engine {
     Docker,
     CriO,
     Containerd,
+    Rancher(Rancher),
+}
+
+/// An engine's file with tfgpu in it.
+pub struct Wired {
+    pub text: String,
+    /// The names by which it calls the wrapper. Some may be links that do not exist yet.
+    pub programs: Vec<String>,
+}
+
+impl Wired {
+    pub(super) fn new(text: impl ToString, programs: impl IntoIterator<Item = String>) -> Self {
+        Self {
+            text: text.to_string(),
+            programs: programs.into_iter().collect(),
+        }
+    }
 }
 
 impl Engine {
-    pub const ALL: [Self; 4] = [Self::Podman, Self::Docker, Self::CriO, Self::Containerd];
+    pub const ALL: [Self; 6] = [
+        Self::Podman,
+        Self::Docker,
+        Self::CriO,
+        Self::Containerd,
+        Self::Rancher(Rancher::K3s),
+        Self::Rancher(Rancher::Rke2),
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -20,15 +47,15 @@ impl Engine {
             Self::Docker => "docker",
             Self::CriO => "cri-o",
             Self::Containerd => "containerd",
+            Self::Rancher(rancher) => rancher.name(),
         }
     }
 
     pub fn program(self) -> &'static str {
         match self {
-            Self::Podman => "podman",
             Self::Docker => "dockerd",
             Self::CriO => "crio",
-            Self::Containerd => "containerd",
+            Self::Podman | Self::Containerd | Self::Rancher(_) => self.name(),
         }
     }
 
@@ -39,16 +66,19 @@ impl Engine {
             Self::Docker => &[24],
             Self::CriO => &[1],
             Self::Containerd => &[1, 6],
+            // Its templates can extend the built-in one from here on.
+            Self::Rancher(_) => &[1, 28, 1],
         }
     }
 
     /// The file that `install` edits.
-    pub fn file(self) -> &'static str {
+    pub fn file(self, root: &Root) -> String {
         match self {
-            Self::Podman => podman::FILE,
-            Self::Docker => docker::FILE,
-            Self::CriO => cri_o::FILE,
-            Self::Containerd => containerd::FILE,
+            Self::Podman => podman::FILE.into(),
+            Self::Docker => docker::FILE.into(),
+            Self::CriO => cri_o::FILE.into(),
+            Self::Containerd => containerd::FILE.into(),
+            Self::Rancher(rancher) => rancher.file(root),
         }
     }
 
@@ -59,6 +89,9 @@ impl Engine {
             Self::Docker => Some("systemctl reload docker"),
             Self::CriO => Some("systemctl restart crio"),
             Self::Containerd => Some("systemctl restart containerd"),
+            // Servers and agents have different units.
+            Self::Rancher(Rancher::K3s) => Some("systemctl try-restart 'k3s*.service'"),
+            Self::Rancher(Rancher::Rke2) => Some("systemctl try-restart 'rke2-*.service'"),
         }
     }
 
@@ -69,26 +102,50 @@ impl Engine {
             Self::Docker => Vec::new(),
             Self::CriO => cri_o::files(root),
             Self::Containerd => containerd::imported_files(root),
+            Self::Rancher(rancher) => rancher.drop_ins(root),
         };
-        files.retain(|file| file != self.file());
+        let own = self.file(root);
+        files.retain(|file| *file != own);
         files
     }
 
     pub fn is_found(self, root: &Root) -> bool {
-        // A containerd that belongs to Docker runs no pods.
-        if self == Self::Containerd && containerd::has_cri_off(root) {
-            return false;
+        let has_program = root.program(self.program()).is_some();
+        match self {
+            Self::Rancher(rancher) => rancher.is_found(root),
+            // A containerd that belongs to Docker runs no pods.
+            Self::Containerd if containerd::has_cri_off(root) => false,
+            // The snap does not read the file.
+            Self::Docker if Snap::Docker.is_found(root) => has_program,
+            _ => has_program || root.path(self.file(root)).exists(),
         }
-        root.program(self.program()).is_some() || root.path(self.file()).exists()
     }
 
-    /// Its file, changed from `current` so that it uses the programs in `folder`.
-    pub fn wired(self, root: &Root, current: &str, folder: &str) -> Result<String> {
+    /// Whether it is a containerd that could run pods, but is here only for Docker.
+    pub fn serves_only_docker(self, root: &Root) -> bool {
+        let has_kubelet =
+            root.program("kubelet").is_some() || root.path("/etc/kubernetes").exists();
+        self == Self::Containerd
+            && Self::Docker.is_found(root)
+            && !has_kubelet
+            && !matches!(self.wiring(root), Ok(Some(_)))
+    }
+
+    /// Its file, changed from `current` so that it uses the programs in `folder`. Every engine but
+    /// Podman gets the wrapper, whatever `with_wrapper` says.
+    pub fn wired(
+        self,
+        root: &Root,
+        current: &str,
+        folder: &str,
+        with_wrapper: bool,
+    ) -> Result<Wired> {
         match self {
-            Self::Podman => podman::wired(root),
-            Self::Docker => docker::wired(root, current, folder),
+            Self::Podman => podman::wired(root, with_wrapper),
+            Self::Docker => Ok(Wired::new(docker::wired(root, current, folder)?, [])),
             Self::CriO => cri_o::wired(root, current, folder),
             Self::Containerd => containerd::wired(root, current, folder),
+            Self::Rancher(rancher) => rancher.wired(root, current, folder),
         }
     }
 
@@ -98,11 +155,21 @@ impl Engine {
             Self::Podman => Ok(None),
             Self::CriO => cri_o::unwired(root),
             // A file that does not name tfgpu is left as it is, even if it cannot be parsed.
-            Self::Docker | Self::Containerd if !current.contains(RUNTIME_NAME) => {
-                Ok(Some(current.to_owned()))
-            }
+            _ if !current.contains(RUNTIME_NAME) => Ok(Some(current.to_owned())),
             Self::Docker => docker::unwired(root, current).map(Some),
             Self::Containerd => containerd::unwired(root, current).map(Some),
+            Self::Rancher(_) => Ok(Rancher::unwired(current)),
+        }
+    }
+
+    /// One of `other_files` without its choice of tfgpu as the default runtime, which would keep the
+    /// engine from starting once tfgpu is gone. `None` if it makes no such choice.
+    pub fn without_default(self, root: &Root, file: &str) -> Result<Option<String>> {
+        match self {
+            Self::Podman => podman::without_default(root, file),
+            Self::Docker => Ok(None),
+            Self::CriO => cri_o::without_default(root, file),
+            Self::Containerd | Self::Rancher(_) => containerd::without_default(root, file),
         }
     }
 
@@ -112,17 +179,43 @@ impl Engine {
             Self::Podman => podman::wiring(root),
             Self::Docker => docker::wiring(root),
             Self::CriO => cri_o::wiring(root),
-            Self::Containerd => containerd::wiring(root),
+            Self::Containerd => Ok(Written::read(root)?.wiring()),
+            Self::Rancher(rancher) => Ok(rancher.written(root)?.wiring()),
         }
     }
 
-    /// The name of the runtime that it uses unless told otherwise, where tfgpu reads that.
-    pub fn default_runtime(self, root: &Root) -> Result<Option<String>> {
+    /// The default runtime's settings that tfgpu's runtime lacks or contradicts.
+    pub fn differences(self, root: &Root) -> Result<Vec<String>> {
         match self {
-            Self::Podman => Ok(None),
+            Self::Podman | Self::Docker => Ok(Vec::new()),
+            Self::CriO => cri_o::differences(root),
+            Self::Containerd => Ok(Written::read(root)?.differences(root)),
+            Self::Rancher(rancher) => Ok(rancher.written(root)?.differences(root)),
+        }
+    }
+
+    /// The program, or else the name, of the runtime that it uses unless told otherwise.
+    pub fn default_runtime(self, root: &Root) -> Result<String> {
+        match self {
+            Self::Podman => podman::default_runtime(root),
             Self::Docker => docker::default_runtime(root),
             Self::CriO => cri_o::default_runtime(root),
-            Self::Containerd => containerd::default_runtime(root),
+            Self::Containerd => Ok(Written::read(root)?.default_runtime()),
+            Self::Rancher(rancher) => Ok(rancher.written(root)?.default_runtime()),
+        }
+    }
+
+    /// Whether the lease could be that of one of its containers.
+    pub fn may_have_started(self, lease: &Lease) -> bool {
+        let state = lease.runtime_root.as_deref();
+        match self {
+            // Podman leaves the runtime its default root, and its hook is told of none.
+            Self::Podman => !lease.job && state.is_none(),
+            Self::Docker => state.is_some_and(|path| path.ends_with("/moby")),
+            Self::CriO => lease.pod.is_some() && !Self::Containerd.may_have_started(lease),
+            Self::Containerd | Self::Rancher(_) => {
+                state.is_some_and(|path| path.ends_with("/k8s.io"))
+            }
         }
     }
 }

@@ -6,8 +6,10 @@ use crate::host::files::{self, under};
 use crate::host::logging::OrLog;
 use crate::host::programs::{SYSTEM_PATH, is_program};
 use crate::text::line_at;
+use nix::sys::statvfs::{FsFlags, statvfs};
 use std::io::ErrorKind;
 use std::path::{Component, Path, PathBuf};
+use std::process::Command;
 use toml_edit::DocumentMut;
 
 const MAX_BYTES: u64 = 16 << 20;
@@ -99,11 +101,47 @@ impl Root {
         paths
     }
 
+    /// Where the link `path` itself is for this process.
+    pub fn link_path(&self, path: &str) -> PathBuf {
+        let (folder, name) = path.rsplit_once('/').unwrap_or_default();
+        self.path(folder).join(name)
+    }
+
+    /// Where a program is for this process.
     pub fn program(&self, name: &str) -> Option<PathBuf> {
+        Some(self.path(self.find_program(name)?))
+    }
+
+    /// Where a program is on that host. `name` may be an absolute path already.
+    pub fn find_program(&self, name: &str) -> Option<String> {
         SYSTEM_PATH
             .split(':')
-            .map(|folder| self.path(Path::new(folder).join(name)))
-            .find(|path| is_program(path))
+            .map(|folder| Path::new(folder).join(name).display().to_string())
+            .find(|path| is_program(&self.path(path)))
+    }
+
+    /// The numbers that a program's `--version` prints. The programs of another system must not be run.
+    pub fn version_of(&self, name: &str) -> Option<Vec<u32>> {
+        if !self.is_live() {
+            return None;
+        }
+        let output = Command::new(self.program(name)?).arg("--version").output();
+        let output = output.or_log(format_args!("ask {name} for its version"))?;
+        first_dotted_number(&String::from_utf8_lossy(&output.stdout))
+    }
+
+    /// Whether `path` is, or would be created, on a read-only file system.
+    pub fn is_read_only(&self, path: &str) -> bool {
+        let path = self.path(path);
+        let nearest = path.ancestors().find_map(|above| statvfs(above).ok());
+        nearest.is_some_and(|found| found.flags().contains(FsFlags::ST_RDONLY))
+    }
+
+    /// The first of these places for a file that has it already, or can be written. Failing that, the last.
+    pub fn place_among(&self, places: &[&'static str]) -> &'static str {
+        let mut candidates = places.iter();
+        let usable = candidates.find(|path| self.path(path).exists() || !self.is_read_only(path));
+        usable.or(places.last()).copied().unwrap_or_default()
     }
 
     /// A missing file reads as an empty one.
@@ -119,4 +157,15 @@ impl Root {
         ))
         .with_remedy("mend it, and run this again")
     }
+}
+
+fn first_dotted_number(text: &str) -> Option<Vec<u32>> {
+    let mut words = text.split(|c: char| !c.is_ascii_digit() && c != '.');
+    let dotted = words.find(|word| word.trim_matches('.').contains('.'))?;
+    Some(
+        dotted
+            .split('.')
+            .map_while(|part| part.parse().ok())
+            .collect(),
+    )
 }

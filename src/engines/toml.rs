@@ -48,10 +48,7 @@ pub fn table<'a>(
     let mut table: &mut dyn TableLike = document.as_table_mut();
     for key in path {
         if !table.contains_key(key) {
-            let mut new = Table::new();
-            // It gets no header unless it has values of its own.
-            new.set_implicit(true);
-            table.insert(key, Item::Table(new));
+            table.insert(key, Item::Table(implicit_table()));
         }
         let inner = table.get_mut(key).and_then(Item::as_table_like_mut);
         table = inner.ok_or_else(|| format!("{key} is not a table"))?;
@@ -66,8 +63,65 @@ pub fn set_string(table: &mut dyn TableLike, key: &str, value: &str) {
     }
 }
 
-pub fn remove_if_equal(table: &mut dyn TableLike, key: &str, value: &str) {
-    if table.get(key).and_then(Item::as_str) == Some(value) {
-        table.remove(key);
+/// Returns whether it has removed the setting at `path`.
+pub fn remove_if_equal(document: &mut DocumentMut, path: &[&str], value: &str) -> bool {
+    let Some((key, above)) = path.split_last() else {
+        return false;
+    };
+    lookup(document, path).and_then(Item::as_str) == Some(value)
+        && existing_table(document, above).is_some_and(|table| table.remove(key).is_some())
+}
+
+/// It gets no header unless it has values of its own.
+pub fn implicit_table() -> Table {
+    let mut table = Table::new();
+    table.set_implicit(true);
+    table
+}
+
+/// `key` in the letter case that the table has it in, if it has it. Of two, containerd heeds the one that
+/// sorts last.
+pub fn spelling_in(table: &dyn TableLike, key: &str) -> String {
+    let keys = table.iter().map(|(known, _)| known);
+    let found = keys.filter(|known| known.eq_ignore_ascii_case(key)).max();
+    found.unwrap_or(key).to_owned()
+}
+
+/// The item at `path`, whose keys may be in any letter case.
+pub fn lookup_in_any_case<'a>(table: &'a dyn TableLike, path: &[&str]) -> Option<&'a Item> {
+    let (first, rest) = path.split_first()?;
+    let item = table.get(&spelling_in(table, first))?;
+    if rest.is_empty() {
+        return Some(item);
     }
+    lookup_in_any_case(item.as_table_like()?, rest)
+}
+
+/// A copy without its comment, for use in another place.
+pub fn undecorated(item: &Item) -> Item {
+    let mut copy = item.clone();
+    if let Some(value) = copy.as_value_mut() {
+        value.decor_mut().clear();
+    }
+    copy
+}
+
+/// Sets each value of `from` in `into`, at any depth.
+pub fn merge(into: &mut Table, from: &dyn TableLike) {
+    for (key, item) in from.iter() {
+        let Some(inner_from) = item.as_table_like() else {
+            into.insert(key, undecorated(item));
+            continue;
+        };
+        if let Item::Table(inner) = into.entry(key).or_insert(Item::Table(implicit_table())) {
+            merge(inner, inner_from);
+        }
+    }
+}
+
+/// A copy of a table in either of TOML's forms. `None` for anything else.
+pub fn to_table(item: Option<&Item>) -> Option<Table> {
+    let mut table = implicit_table();
+    merge(&mut table, item?.as_table_like()?);
+    Some(table)
 }

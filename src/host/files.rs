@@ -7,7 +7,7 @@ use rustix::fs::{XattrFlags, getxattr, setxattr};
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, fchown};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, fchown, symlink};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -109,6 +109,15 @@ pub fn replace(path: &Path, content: &[u8], durability: Durability, mode: u32) -
         File::open(folder)?.sync_all()?;
     }
     Ok(())
+}
+
+/// Makes `path` a symbolic link to `target`, with no moment at which it is missing.
+pub fn replace_link(path: &Path, target: &Path) -> io::Result<()> {
+    let folder = path.parent().unwrap_or(".".as_ref());
+    let new = tempfile::Builder::new()
+        .prefix(TEMPORARY_PREFIX)
+        .make_in(folder, |new| symlink(target, new))?;
+    Ok(new.persist(path)?)
 }
 
 /// A file that is removed again unless it is given its final name.

@@ -20,6 +20,14 @@ pub fn name(uid: u32) -> String {
         .map_or_else(|| uid.to_string(), |user| user.name)
 }
 
+/// The group's name, or else the number as text.
+pub fn group_name(gid: u32) -> String {
+    let group = Group::from_gid(gid.into()).or_log(format_args!("look up group {gid}"));
+    group
+        .flatten()
+        .map_or_else(|| gid.to_string(), |group| group.name)
+}
+
 pub fn has_name(uid: u32) -> bool {
     matches!(User::from_uid(uid.into()), Ok(Some(_)))
 }

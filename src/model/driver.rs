@@ -37,6 +37,8 @@ const LINKS: [(&str, &str); 9] = [
 
 /// The directory of the nodes that admit a process to MIG devices, or let it create them.
 pub const CAPABILITY_NODES: &str = "/dev/nvidia-caps";
+/// `nvidia-modeset` and `nvidiactl` have the GPUs' major number too, from this minor on.
+pub const FIRST_CONTROL_MINOR: u32 = 254;
 
 pub const SOCKETS: [&str; 2] = [
     "/run/nvidia-persistenced/socket",

@@ -1,97 +1,226 @@
-//! Checks of the engines, and of whatever else hands out GPUs through them.
+//! Checks of the engines: what their files say, and what they have loaded.
 
 use super::Checks;
+use crate::engines::containerd::CGROUP_DRIVER;
+use crate::engines::live::{self, Loaded, Unanswered};
 use crate::engines::runc::locate;
-use crate::engines::{Engine, Root, SHARED_HOOKS, cri_o, podman};
+use crate::engines::snaps::Snap;
+use crate::engines::{Engine, RUNTIME_NAME, Root, SHARED_HOOKS, cri_o, podman, wrapped};
+use crate::error::{Error, Result};
 use crate::host::config::Config;
 use crate::host::logging::OrLog;
 use crate::host::programs::is_program;
+use crate::model::rules::Unannotated;
 use crate::text::join;
-use std::process::Command;
 
-pub fn check_engines(checks: &mut Checks, config: &Config, root: &Root) {
-    let found: Vec<Engine> = Engine::ALL
-        .into_iter()
-        .filter(|engine| engine.is_found(root))
-        .collect();
-    if found.is_empty() {
+/// An engine that the host has.
+pub struct Examined {
+    pub engine: Engine,
+    /// The default runtime according to its files.
+    written_default: Option<String>,
+    /// `None` for a system that is only mounted here.
+    answer: Option<std::result::Result<Loaded, Unanswered>>,
+}
+
+impl Examined {
+    pub fn all(root: &Root) -> Vec<Self> {
+        let found = Engine::ALL
+            .into_iter()
+            .filter(|engine| engine.is_found(root));
+        found.map(|engine| Self::read(engine, root)).collect()
+    }
+
+    fn read(engine: Engine, root: &Root) -> Self {
+        let mut examined = Self {
+            engine,
+            written_default: None,
+            answer: None,
+        };
+        if engine.serves_only_docker(root) {
+            return examined;
+        }
+        examined.written_default = engine
+            .default_runtime(root)
+            .or_log("read an engine's default runtime");
+        if root.is_live() {
+            examined.answer = Some(live::ask(engine, root));
+        }
+        examined
+    }
+
+    /// The one that it has now, and then the one that it will have after a restart.
+    pub fn default_runtimes(&self) -> impl Iterator<Item = &str> {
+        let loaded = self.answer.iter().flatten();
+        let now = loaded.map(|loaded| loaded.default_runtime.as_str());
+        now.chain(self.written_default.as_deref())
+    }
+
+    fn defaults_to_wrapper(&self) -> bool {
+        let default = self.default_runtimes().next().unwrap_or_default();
+        default == RUNTIME_NAME || wrapped::is_wrapper(default)
+    }
+}
+
+pub fn check_engines(checks: &mut Checks, config: &Config, root: &Root, engines: &[Examined]) {
+    let snaps = Snap::found(root);
+    if engines.is_empty() && snaps.is_empty() {
         checks.warn(
             "engines",
             "none is found, so only tfgpu run works",
             "install Podman, Docker, CRI-O or containerd",
         );
     }
-    for engine in &found {
-        check_engine(checks, *engine, root);
+    for found in engines {
+        check_engine(checks, config, root, found);
     }
-    // Every engine but Podman goes through the wrapper.
-    if root.is_live() && found.iter().any(|engine| *engine != Engine::Podman) {
+    for snap in snaps {
+        match snap.obstacle(root) {
+            Some(obstacle) => checks.fail_with(snap.name(), obstacle),
+            None => checks.pass(snap.name(), "its template names tfgpu-runtime"),
+        }
+    }
+    if root.is_live() && engines.iter().any(|found| found.engine != Engine::Podman) {
         check_runtime(checks, config);
     }
 }
 
-fn check_engine(checks: &mut Checks, engine: Engine, root: &Root) {
+fn check_engine(checks: &mut Checks, config: &Config, root: &Root, found: &Examined) {
+    let engine = found.engine;
     let name = engine.name();
-    let version = version(engine, root).unwrap_or_default();
-    if !version.is_empty() && version.as_slice() < engine.least_version() {
-        return checks.fail(
-            name,
-            format!("version {} is too old", join(&version, ".")),
-            format!(
-                "upgrade it to {} or later",
-                join(engine.least_version(), ".")
-            ),
-        );
+    if engine.serves_only_docker(root) {
+        return checks.pass(name, "not wired, and it seems to serve only Docker");
     }
-    let install = format!("tfgpu install {name}");
-    let program = match engine.wiring(root) {
-        Ok(Some(program)) => program,
-        Ok(None) if serves_only_docker(engine, root) => {
-            return checks.pass(name, "not wired, and it seems to serve only Docker");
-        }
-        Ok(None) => return checks.fail(name, "not wired to tfgpu", install),
+    let version = root.version_of(engine.program()).unwrap_or_default();
+    let program = match working_program(found, &version, root) {
+        Ok(program) => program,
         Err(error) => return checks.fail_with(name, error),
     };
-    if !is_program(&root.path(&program)) && root.program(&program).is_none() {
-        return checks.fail(
+    let wired = format!("{} wired to {program}", join(&version, "."));
+    match shortcoming(found, config, root) {
+        Some((detail, remedy)) => checks.warn(
             name,
-            format!("wired to {program}, which is missing"),
-            install,
+            format!("{}, but {detail}", wired.trim_start()),
+            remedy,
+        ),
+        None => checks.pass(name, wired.trim_start()),
+    }
+}
+
+/// The tfgpu program that the engine runs, or why a GPU container would not start under it.
+fn working_program(found: &Examined, version: &[u32], root: &Root) -> Result<String> {
+    let engine = found.engine;
+    if !version.is_empty() && version < engine.least_version() {
+        let least = join(engine.least_version(), ".");
+        return Err(
+            Error::host(format!("version {} is too old", join(version, ".")))
+                .with_remedy(format!("upgrade it to {least} or later")),
         );
     }
-    checks.pass(
-        name,
-        format!("{} wired to {program}", join(&version, ".")).trim_start(),
-    );
+    let needs_install =
+        |why: String| Error::host(why).with_remedy(format!("tfgpu install {}", engine.name()));
+    let Some(program) = engine.wiring(root)? else {
+        return Err(needs_install("not wired to tfgpu".into()));
+    };
+    if !is_program(&root.path(&program)) && root.program(&program).is_none() {
+        return Err(needs_install(format!(
+            "wired to {program}, which is missing"
+        )));
+    }
+    if engine
+        .differences(root)?
+        .iter()
+        .any(|key| key.eq_ignore_ascii_case(CGROUP_DRIVER))
+    {
+        return Err(needs_install(
+            "tfgpu's runtime has another cgroup driver than the default one".into(),
+        ));
+    }
+    match &found.answer {
+        Some(Ok(loaded)) => check_loaded(engine, loaded, &program, root)?,
+        Some(Err(Unanswered::Failed(why))) => {
+            return Err(Error::host(format!("it does not answer ({why})"))
+                .with_remedy("see its own log, and mend that first"));
+        }
+        _ => {}
+    }
+    Ok(program)
 }
 
-fn serves_only_docker(engine: Engine, root: &Root) -> bool {
-    engine == Engine::Containerd
-        && Engine::Docker.is_found(root)
-        && root.program("kubelet").is_none()
+fn check_loaded(engine: Engine, loaded: &Loaded, program: &str, root: &Root) -> Result<()> {
+    // Podman has no daemon. It reads its files for each command, and each user can have their own.
+    let Some(restart) = engine.restart() else {
+        if podman::serves_this_user(root)? {
+            return Ok(());
+        }
+        return Err(
+            Error::host("this user's own containers.conf leaves tfgpu's hook out")
+                .with_remedy(format!("add {} to its hooks_dir", podman::own_hooks(root))),
+        );
+    };
+    let state = match &loaded.program {
+        None => "has no runtime tfgpu".to_owned(),
+        Some(other) if other != program => format!("still calls {other}"),
+        Some(_) if loaded.cgroup_driver_differs => {
+            "still gives tfgpu's pods another cgroup driver".into()
+        }
+        Some(_) => return Ok(()),
+    };
+    Err(Error::host(format!(
+        "its files are right, but the running daemon {state}"
+    ))
+    .with_remedy(format!(
+        "{restart}, and if that changes nothing, see which file the daemon is told to read"
+    )))
 }
 
-fn version(engine: Engine, root: &Root) -> Option<Vec<u32>> {
-    // The programs of another system must not be run.
-    if !root.is_live() {
+/// What is still amiss with an engine that works, and the remedy.
+fn shortcoming(found: &Examined, config: &Config, root: &Root) -> Option<(String, String)> {
+    let engine = found.engine;
+    let differences = engine.differences(root).unwrap_or_default();
+    if !differences.is_empty() {
+        let detail = format!("the default runtime differs in {}", join(differences, ", "));
+        return Some((detail, format!("tfgpu install {}", engine.name())));
+    }
+    let (detail, remedy) = gain_from_wrapper(found, config).or_else(|| why_not_asked(found))?;
+    Some((detail.into(), remedy.into()))
+}
+
+fn gain_from_wrapper(found: &Examined, config: &Config) -> Option<(&'static str, &'static str)> {
+    const FOR_PODMAN: &str = "tfgpu install podman --wrapper";
+    if found.defaults_to_wrapper() {
         return None;
     }
-    let output = Command::new(root.program(engine.program())?)
-        .arg("--version")
-        .output();
-    let output = output.or_log(format_args!("ask {} for its version", engine.name()))?;
-    first_dotted_number(&String::from_utf8_lossy(&output.stdout))
+    if config.unannotated != Unannotated::Allow {
+        let remedy = match found.engine {
+            Engine::Podman => FOR_PODMAN,
+            _ => "make tfgpu its default runtime",
+        };
+        return Some((
+            "the config key unannotated does not reach its default runtime",
+            remedy,
+        ));
+    }
+    if found.engine == Engine::Podman && found.default_runtimes().next()?.ends_with("crun") {
+        let detail =
+            "under crun, podman update takes a container's GPU away, and podman exec lacks its env";
+        return Some((detail, FOR_PODMAN));
+    }
+    None
 }
 
-fn first_dotted_number(text: &str) -> Option<Vec<u32>> {
-    let mut words = text.split(|c: char| !c.is_ascii_digit() && c != '.');
-    let dotted = words.find(|word| word.trim_matches('.').contains('.'))?;
-    Some(
-        dotted
-            .split('.')
-            .map_while(|part| part.parse().ok())
-            .collect(),
-    )
+fn why_not_asked(found: &Examined) -> Option<(&'static str, &'static str)> {
+    match found.answer.as_ref()?.as_ref().err()? {
+        Unanswered::NotRunning => Some((
+            "it does not seem to be running",
+            "start it, and run this again",
+        )),
+        Unanswered::NeedsRoot => Some((
+            "this user may not ask what it has loaded",
+            "run this as root",
+        )),
+        Unanswered::NeedsCurl => Some(("it cannot be asked what it has loaded", "install curl")),
+        Unanswered::Failed(_) => None,
+    }
 }
 
 fn check_runtime(checks: &mut Checks, config: &Config) {
@@ -129,81 +258,18 @@ pub fn check_stray_hooks(checks: &mut Checks, root: &Root) {
             ),
             format!(
                 "keep it in a folder that only Podman reads, such as {}",
-                podman::HOOKS
+                podman::own_hooks(root)
             ),
+        ),
+        None if has_cri_o && lacks_guard(root) => checks.warn(
+            "hooks",
+            "the guard is in none of CRI-O's hook directories, so a pod that forgets its runtimeClassName starts with no GPU",
+            "tfgpu install cri-o",
         ),
         None => checks.pass("hooks", "no precreate hook is in CRI-O's way"),
     }
 }
 
-/// NVIDIA's own tools hand out the same GPUs, and know nothing of the ledger.
-pub fn check_nvidias_tools(checks: &mut Checks, root: &Root) {
-    if let Some(socket) = nvidias_file(root, "/var/lib/kubelet/device-plugins", ".sock") {
-        return checks.fail(
-            "nvidia",
-            format!("NVIDIA's device plugin ({socket}) hands out the same cards"),
-            "keep the plugin off this node, or tfgpu cordon its cards",
-        );
-    }
-    if let Some(engine) = Engine::ALL
-        .into_iter()
-        .find(|engine| defaults_to_nvidia(*engine, root))
-    {
-        return checks.fail(
-            "nvidia",
-            "NVIDIA's runtime is the default, and gives every CUDA image all cards",
-            format!(
-                "make runc or tfgpu the default runtime of {}",
-                engine.name()
-            ),
-        );
-    }
-    if let Some(hook) = nvidias_hook(root) {
-        return checks.fail(
-            "nvidia",
-            "NVIDIA's hook gives every CUDA image all cards",
-            format!("remove {hook}"),
-        );
-    }
-    if has_nvidias_toolkit(root) {
-        return checks.warn(
-            "nvidia",
-            "its toolkit is installed: what --gpus or CDI hands out counts only once it is in use",
-            "ask with tfgpu's annotations instead",
-        );
-    }
-    checks.pass(
-        "nvidia",
-        "neither its toolkit nor its device plugin is here",
-    );
-}
-
-/// The first file in `folder` that has "nvidia" in its name.
-fn nvidias_file(root: &Root, folder: &str, suffix: &str) -> Option<String> {
-    let mut files = root.list(folder, suffix).into_iter();
-    files.find(|path| path.trim_start_matches(folder).contains("nvidia"))
-}
-
-fn defaults_to_nvidia(engine: Engine, root: &Root) -> bool {
-    let default = engine
-        .default_runtime(root)
-        .or_log("read an engine's default runtime");
-    default.flatten().as_deref() == Some("nvidia")
-}
-
-fn nvidias_hook(root: &Root) -> Option<String> {
-    [podman::hooks_in_force(root), cri_o::hooks_in_force(root)]
-        .into_iter()
-        .flat_map(|folders| {
-            folders
-                .or_log("read an engine's hooks_dir")
-                .unwrap_or_default()
-        })
-        .find_map(|folder| nvidias_file(root, &folder, ".json"))
-}
-
-fn has_nvidias_toolkit(root: &Root) -> bool {
-    let mut cdi_folders = ["/etc/cdi", "/run/cdi"].into_iter();
-    root.program("nvidia-container-runtime-hook").is_some()
-        || cdi_folders.any(|folder| nvidias_file(root, folder, "").is_some())
+fn lacks_guard(root: &Root) -> bool {
+    cri_o::guard_folder(root).is_ok_and(|folder| !cri_o::has_guard(root, &folder))
 }

@@ -1,7 +1,6 @@
 //! Checks of the driver, the kernel and the ledger.
 
-use super::{Checks, limits};
-use crate::engines::Root;
+use super::{Checks, access, limits};
 use crate::error::Result;
 use crate::host::config::Config;
 use crate::host::driver::{Driver, prepared};
@@ -16,12 +15,16 @@ use crate::model::gpu::{Gpu, Inventory};
 use crate::model::snapshot::{Ignored, Snapshot};
 use crate::text::{counted, join};
 use nix::sys::statvfs::statvfs;
-use nix::unistd::{AccessFlags, access};
+use nix::unistd::{self, AccessFlags};
 use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 
 pub fn check_driver(checks: &mut Checks, config: &Config) {
+    // NVML fails for a user who may not open the nodes, and does not say why.
+    if let Ok(driver) = Driver::find(&config.driver_root) {
+        access::check_nodes(checks, &driver);
+    }
     let (driver, inventory) = match read_driver(config) {
         Ok(found) => found,
         Err(error) => return checks.fail_with("driver", error),
@@ -167,7 +170,7 @@ fn check_libraries(checks: &mut Checks, config: &Config, version: &str, files: &
 fn try_ledger(config: &Config) -> Result<Snapshot> {
     let ledger = Ledger::at(&config.state_dir);
     ledger.check()?;
-    access(&config.state_dir, AccessFlags::W_OK)
+    unistd::access(&config.state_dir, AccessFlags::W_OK)
         .map_err(|errno| ledger.failure("write", &errno.into()))?;
     drop(ledger.lock(config.lock_timeout)?);
     let snapshot = ledger.snapshot()?;
@@ -178,24 +181,4 @@ fn try_ledger(config: &Config) -> Result<Snapshot> {
         return Err(ledger.failure("write", &ErrorKind::StorageFull.into()));
     }
     Ok(snapshot)
-}
-
-pub fn check_selinux(checks: &mut Checks, root: &Root) {
-    if selinux_switch(root, "enforce") != Some(true) {
-        return checks.pass("selinux", "not enforcing");
-    }
-    if selinux_switch(root, "booleans/container_use_devices") == Some(false) {
-        return checks.fail(
-            "selinux",
-            "it keeps rootless containers from opening the GPU's nodes",
-            "setsebool -P container_use_devices on",
-        );
-    }
-    checks.pass("selinux", "enforcing, and containers may use devices");
-}
-
-/// `None` if the host has no such switch.
-fn selinux_switch(root: &Root, name: &str) -> Option<bool> {
-    let text = root.read_if_possible(&format!("/sys/fs/selinux/{name}"))?;
-    Some(text.starts_with('1'))
 }

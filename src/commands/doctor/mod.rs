@@ -1,9 +1,11 @@
 //! `tfgpu doctor` checks all that a GPU container's start depends on, and gives a remedy for each fault.
 
+mod access;
 mod checks;
 mod engines;
 mod host;
 mod limits;
+mod nvidia;
 mod sharing;
 
 use super::config_file::ConfigFile;
@@ -18,7 +20,7 @@ pub struct Args {
     /// Print JSON
     #[arg(long)]
     json: bool,
-    /// Look for the engines and their settings under this folder
+    /// Look for the engines and their settings under this directory, and ask no running engine
     #[arg(long, value_name = "DIR", default_value = "/")]
     root: PathBuf,
 }
@@ -49,9 +51,10 @@ fn examine(file: &ConfigFile, root: &Root) -> Checks {
     host::check_strays(&mut checks, &config);
     sharing::check_monitor(&mut checks, &config);
     sharing::check_people(&mut checks, &config);
-    engines::check_engines(&mut checks, &config, root);
+    let found = engines::Examined::all(root);
+    engines::check_engines(&mut checks, &config, root, &found);
     engines::check_stray_hooks(&mut checks, root);
-    host::check_selinux(&mut checks, root);
-    engines::check_nvidias_tools(&mut checks, root);
+    access::check_selinux(&mut checks, root);
+    nvidia::check(&mut checks, &config, root, &found);
     checks
 }

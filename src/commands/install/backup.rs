@@ -41,7 +41,7 @@ pub fn path(engine: Engine) -> String {
 
 /// The engine's file without tfgpu, or `None` for no file. Changes made since `install` are kept.
 pub fn original(root: &Root, engine: Engine) -> Result<Option<String>> {
-    let Some(current) = root.read(engine.file())? else {
+    let Some(current) = root.read(&engine.file(root))? else {
         return Ok(None);
     };
     match Backup::read(root, engine) {

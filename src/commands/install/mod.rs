@@ -1,12 +1,14 @@
-//! `tfgpu install` and `tfgpu uninstall`.
+//! `tfgpu install`, and what it shares with `tfgpu uninstall`.
 
 mod backup;
 mod plan;
 mod support;
+pub mod uninstall;
 
 use super::config_file::ConfigFile;
 use super::output::{self, Exit};
-use crate::engines::{Engine, Root};
+use crate::engines::snaps::Snap;
+use crate::engines::{Engine, Root, wrapped, wrapper_in};
 use crate::error::{Error, Result};
 use crate::host::logging;
 use crate::ledger::Ledger;
@@ -19,6 +21,15 @@ use std::path::PathBuf;
 
 #[derive(clap::Args)]
 pub struct Args {
+    #[command(flatten)]
+    target: Target,
+    /// Also put tfgpu-runtime in front of Podman's runtime, which serves podman exec and podman update
+    #[arg(long)]
+    wrapper: bool,
+}
+
+#[derive(clap::Args)]
+struct Target {
     /// The engines [default: all that are found]
     #[arg(ignore_case = true)]
     engines: Vec<Engine>,
@@ -44,7 +55,7 @@ impl ValueEnum for Engine {
     }
 }
 
-impl Args {
+impl Target {
     /// The engines that were named, each once, or else those that `is_default` picks.
     fn engines(&self, is_default: impl Fn(&Engine) -> bool) -> Vec<Engine> {
         let all = Engine::ALL.into_iter();
@@ -55,66 +66,77 @@ impl Args {
     }
 }
 
-pub fn install(args: &Args, file: &ConfigFile) -> Result<Exit> {
-    let root = &Root::at(&args.root)?;
-    let engines = args.engines(|engine| engine.is_found(root));
-    if engines.is_empty() {
-        return Err(Error::host("found no Podman, Docker, CRI-O or containerd")
-            .with_remedy("install one, or name it"));
-    }
+pub fn run(args: &Args, file: &ConfigFile) -> Result<Exit> {
+    let target = &args.target;
+    let root = &Root::at(&target.root)?;
+    let engines = choose_engines(target, root)?;
     let mut plan = Plan::new(root);
     let folder = support::place_programs(&mut plan)?;
     support::add_files(&mut plan, &engines, folder)?;
     for engine in engines {
-        wire(&mut plan, engine, folder)?;
+        wire(&mut plan, engine, folder, args.wrapper)?;
     }
     support::offer_monitor(&mut plan);
     plan.next_steps.push("tfgpu doctor");
-    finish(&plan, args.dry_run)?;
+    finish(&plan, target.dry_run)?;
 
-    if root.is_live() && !args.dry_run {
+    if target.engines.is_empty() {
+        tell_what_was_left(root);
+    }
+    if root.is_live() && !target.dry_run {
         // A rootless user could not create it.
         Ledger::at(&file.salvage().state_dir).prepare()?;
     }
     Ok(Exit::Success)
 }
 
-pub fn uninstall(args: &Args, file: &ConfigFile) -> Result<Exit> {
-    let root = &Root::at(&args.root)?;
-    let engines = args.engines(|_| true);
-    let mut plan = Plan::new(root);
-    for engine in &engines {
-        unwire(&mut plan, *engine)?;
-    }
-    // An engine whose settings cannot be read may still be wired.
-    let still_wired: Vec<Engine> = Engine::ALL
-        .into_iter()
-        .filter(|engine| !engines.contains(engine) && engine.wiring(root) != Ok(None))
-        .collect();
-    support::remove_files(&mut plan, &still_wired)?;
-    finish(&plan, args.dry_run)?;
-
-    if root.is_live() && !args.dry_run && still_wired.is_empty() {
-        super::prepare::remove_unused_drivers(&file.salvage(), None)?;
-    }
-
-    // What the admin wrote is for the admin to change.
-    for file in engines.iter().flat_map(|engine| engine.other_files(root)) {
-        if names_tfgpu(root, &file) {
-            logging::notice(format_args!(
-                "{file} also names tfgpu: take that out before removing the programs"
-            ));
+fn choose_engines(target: &Target, root: &Root) -> Result<Vec<Engine>> {
+    let engines =
+        target.engines(|engine| engine.is_found(root) && !engine.serves_only_docker(root));
+    // Writing the file of an engine that is really a snap would only seem to work.
+    for snap in Snap::found(root) {
+        let is_mistaken = engines.contains(&snap.engine()) && !snap.engine().is_found(root);
+        if (is_mistaken || engines.is_empty())
+            && let Some(obstacle) = snap.obstacle(root)
+        {
+            return Err(obstacle);
         }
     }
-    Ok(Exit::Success)
+    if engines.is_empty() {
+        return Err(
+            Error::host("found no Podman, Docker, CRI-O, containerd, k3s or RKE2")
+                .with_remedy("install one, or name it"),
+        );
+    }
+    Ok(engines)
 }
 
-fn wire(plan: &mut Plan, engine: Engine, folder: &str) -> Result<()> {
+fn tell_what_was_left(root: &Root) {
+    if Engine::Containerd.is_found(root) && Engine::Containerd.serves_only_docker(root) {
+        logging::notice(
+            "containerd was left alone, because only Docker uses it. If it runs pods too, run tfgpu install containerd",
+        );
+    }
+    for obstacle in Snap::found(root)
+        .iter()
+        .filter_map(|snap| snap.obstacle(root))
+    {
+        logging::notice(obstacle);
+    }
+}
+
+fn wire(plan: &mut Plan, engine: Engine, folder: &str, with_wrapper: bool) -> Result<()> {
     let root = plan.root;
-    let current = root.read(engine.file())?.unwrap_or_default();
-    let wired = engine.wired(root, &current, folder)?;
-    let backup = Backup::new(backup::original(root, engine)?, wired.clone());
-    if plan.set(engine.file(), Some(wired.into()), FileKind::Settings)? {
+    let file = engine.file(root);
+    let current = root.read(&file)?.unwrap_or_default();
+    let wired = engine.wired(root, &current, folder, with_wrapper)?;
+    for program in &wired.programs {
+        if wrapped::runtime_behind(program).is_some() {
+            plan.set(program, Some(wrapper_in(folder).into()), FileKind::Link)?;
+        }
+    }
+    let backup = Backup::new(backup::original(root, engine)?, wired.text.clone());
+    if plan.set(&file, Some(wired.text.into()), FileKind::Settings)? {
         plan.set(
             &backup::path(engine),
             Some(backup.to_bytes()?),
@@ -123,21 +145,6 @@ fn wire(plan: &mut Plan, engine: Engine, folder: &str) -> Result<()> {
         plan.next_steps.extend(engine.restart());
     }
     Ok(())
-}
-
-fn unwire(plan: &mut Plan, engine: Engine) -> Result<()> {
-    let original = backup::original(plan.root, engine)?;
-    if plan.set(engine.file(), original.map(Vec::from), FileKind::Settings)? {
-        plan.next_steps.extend(engine.restart());
-    }
-    plan.set(&backup::path(engine), None, FileKind::Backup)?;
-    Ok(())
-}
-
-fn names_tfgpu(root: &Root, file: &str) -> bool {
-    let text = root.read_if_possible(file).unwrap_or_default();
-    text.lines()
-        .any(|line| line.contains("tfgpu") && !line.trim().starts_with('#'))
 }
 
 fn finish(plan: &Plan, dry_run: bool) -> Result<()> {

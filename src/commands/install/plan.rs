@@ -6,14 +6,18 @@ use crate::host::files::{self, Durability, PUBLIC_FILE};
 use crate::host::logging::OrLog;
 use crate::text::{join, plain};
 use similar::TextDiff;
+use std::ffi::OsStr;
 use std::fs;
 use std::io::{self, ErrorKind};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum FileKind {
     Settings,
     Program,
+    /// A symbolic link, whose content is its target.
+    Link,
     /// It is not shown, and only root may read it, because an engine's settings may hold secrets.
     Backup,
 }
@@ -23,7 +27,7 @@ impl FileKind {
     fn mode(self) -> u32 {
         match self {
             Self::Settings => PUBLIC_FILE,
-            Self::Program => 0o755,
+            Self::Program | Self::Link => 0o755,
             Self::Backup => 0o600,
         }
     }
@@ -55,18 +59,26 @@ impl<'a> Plan<'a> {
 
     /// Plans for the file to have this content, or to be absent. Returns whether that is a change.
     pub fn set(&mut self, path: &str, after: Option<Vec<u8>>, kind: FileKind) -> Result<bool> {
-        let path = self.root.path(path);
-        let before = files::if_exists(fs::read(&path));
+        let path = match kind {
+            FileKind::Link => self.root.link_path(path),
+            _ => self.root.path(path),
+        };
         let before = match kind {
+            FileKind::Link => path
+                .read_link()
+                .map(|target| target.into_os_string().into_vec()),
+            _ => fs::read(&path),
+        };
+        let before = match (kind, files::if_exists(before)) {
             // Anyone may make a dry run, although only root can read a backup.
-            FileKind::Backup => before.or_log("read a backup").flatten(),
-            FileKind::Settings | FileKind::Program => {
-                before.map_err(|error| failure("read", &path, &error))?
-            }
+            (FileKind::Backup, before) => before.or_log("read a backup").flatten(),
+            (_, before) => before.map_err(|error| failure("read", &path, &error))?,
         };
         if before == after {
             return Ok(false);
         }
+        // Two engines can need the same file.
+        self.changes.retain(|earlier| earlier.path != path);
         self.changes.push(Change {
             path,
             before,
@@ -119,6 +131,9 @@ impl Change {
         if self.kind == FileKind::Program {
             return format!("Copy this program to {}\n", self.path.display());
         }
+        if self.kind == FileKind::Link {
+            return format!("Link {} to tfgpu-runtime\n", self.path.display());
+        }
         let (old_name, old_text) = self.side(self.before.as_deref());
         let (new_name, new_text) = self.side(self.after.as_deref());
         let diff = TextDiff::from_lines(&old_text, &new_text)
@@ -149,6 +164,9 @@ impl Change {
         };
         if let Some(folder) = self.path.parent() {
             files::make_folders(folder)?;
+        }
+        if self.kind == FileKind::Link {
+            return files::replace_link(&self.path, OsStr::from_bytes(content).as_ref());
         }
         files::replace(&self.path, content, Durability::Synced, self.kind.mode())
     }

@@ -1,16 +1,25 @@
 //! The programs and files that a package would provide, for a host that has no package.
 
 use super::plan::{FileKind, Plan};
-use crate::engines::{Engine, PACKAGED, Root, relocated};
+use crate::engines::{Engine, GUARD, PACKAGED, Root, cri_o, podman, relocated};
 use crate::error::{Error, Result};
+use crate::host::logging::OrLog;
 use crate::host::programs::{self, is_program};
 use std::fs;
 
 const PROGRAMS: [&str; 2] = ["tfgpu", "tfgpu-runtime"];
-const LOCAL: &str = "/usr/local/bin";
+/// CoreOS can write the first, Flatcar the second, and a bootc image only the last.
+const PROGRAM_PLACES: [&str; 3] = [
+    "/usr/local/bin/tfgpu",
+    "/opt/bin/tfgpu",
+    "/var/lib/tfgpu/bin/tfgpu",
+];
+const GUARD_TEXT: &str = include_str!("../../../hooks/guard/tfgpu-guard.json");
+const SHARED_GUARD: &str = "/usr/share/containers/oci/hooks.d/tfgpu-guard.json";
 
 struct SupportFile {
-    path: &'static str,
+    /// The later ones are for a host whose `/usr` is read-only.
+    places: &'static [&'static str],
     text: &'static str,
     needed_by: &'static [Engine],
     /// What the admin must run once it is written.
@@ -19,31 +28,40 @@ struct SupportFile {
 
 const FILES: [SupportFile; 5] = [
     SupportFile {
-        path: "/usr/share/tfgpu/hooks.d/tfgpu.json",
+        places: &podman::HOOK_PLACES,
         text: include_str!("../../../hooks/podman/tfgpu.json"),
         needed_by: &[Engine::Podman],
         next_step: None,
     },
     SupportFile {
-        path: "/usr/share/containers/oci/hooks.d/tfgpu-guard.json",
-        text: include_str!("../../../hooks/guard/tfgpu-guard.json"),
+        places: &[SHARED_GUARD, "/etc/containers/oci/hooks.d/tfgpu-guard.json"],
+        text: GUARD_TEXT,
         needed_by: &[Engine::Podman, Engine::CriO],
         next_step: None,
     },
     SupportFile {
-        path: "/usr/local/lib/tmpfiles.d/tfgpu.conf",
+        places: &[
+            "/usr/local/lib/tmpfiles.d/tfgpu.conf",
+            "/etc/tmpfiles.d/tfgpu.conf",
+        ],
         text: include_str!("../../../packaging/systemd/tmpfiles.conf"),
         needed_by: &Engine::ALL,
         next_step: None,
     },
     SupportFile {
-        path: "/usr/local/lib/systemd/system/tfgpu-nodes.service",
+        places: &[
+            "/usr/local/lib/systemd/system/tfgpu-nodes.service",
+            "/etc/systemd/system/tfgpu-nodes.service",
+        ],
         text: include_str!("../../../packaging/systemd/tfgpu-nodes.service"),
         needed_by: &Engine::ALL,
         next_step: Some("systemctl enable --now tfgpu-nodes"),
     },
     SupportFile {
-        path: "/usr/local/lib/systemd/system/tfgpu-monitor.service",
+        places: &[
+            "/usr/local/lib/systemd/system/tfgpu-monitor.service",
+            "/etc/systemd/system/tfgpu-monitor.service",
+        ],
         text: include_str!("../../../packaging/systemd/tfgpu-monitor.service"),
         needed_by: &Engine::ALL,
         next_step: None,
@@ -71,27 +89,71 @@ pub fn place_programs(plan: &mut Plan) -> Result<&'static str> {
     if in_place && (is_packaged(root) || !root.is_live() || own.starts_with(PACKAGED)) {
         return Ok(PACKAGED);
     }
+    let folder = root.place_among(&PROGRAM_PLACES).trim_end_matches("/tfgpu");
     for name in PROGRAMS {
         let source = own.with_file_name(name);
         let program = fs::read(&source).map_err(|error| {
             Error::host(format!("cannot read {} ({error})", source.display()))
                 .with_remedy("it belongs beside tfgpu")
         })?;
-        plan.set(&format!("{LOCAL}/{name}"), Some(program), FileKind::Program)?;
+        plan.set(
+            &format!("{folder}/{name}"),
+            Some(program),
+            FileKind::Program,
+        )?;
     }
-    Ok(LOCAL)
+    Ok(folder)
 }
 
 /// `folder` is where the programs are.
 pub fn add_files(plan: &mut Plan, engines: &[Engine], folder: &str) -> Result<()> {
+    if engines.contains(&Engine::CriO) {
+        add_cri_os_guard(plan, folder)?;
+    }
     if is_packaged(plan.root) {
         return Ok(());
     }
     for file in FILES.iter().filter(|file| file.is_needed_by(engines)) {
         let text = relocated(file.text, folder);
-        if plan.set(file.path, Some(text.into()), FileKind::Settings)? {
+        if plan.set(
+            plan.root.place_among(file.places),
+            Some(text.into()),
+            FileKind::Settings,
+        )? {
             plan.next_steps.extend(file.next_step);
         }
+    }
+    Ok(())
+}
+
+/// A `hooks_dir` in CRI-O's settings replaces the directory that has the guard by default.
+fn add_cri_os_guard(plan: &mut Plan, folder: &str) -> Result<()> {
+    let path = format!("{}/{GUARD}", cri_o::guard_folder(plan.root)?);
+    if path != SHARED_GUARD {
+        plan.set(
+            &path,
+            Some(relocated(GUARD_TEXT, folder).into()),
+            FileKind::Settings,
+        )?;
+    }
+    Ok(())
+}
+
+fn remove_cri_os_guard(plan: &mut Plan) -> Result<()> {
+    let folders = cri_o::hooks_in_force(plan.root).or_log("read CRI-O's hooks_dir");
+    for folder in folders.unwrap_or_default() {
+        let path = format!("{}/{GUARD}", folder.trim_end_matches('/'));
+        if path != SHARED_GUARD {
+            remove(plan, &path)?;
+        }
+    }
+    Ok(())
+}
+
+/// A file on a read-only file system is part of the host's image.
+fn remove(plan: &mut Plan, path: &str) -> Result<()> {
+    if !plan.root.is_read_only(path) {
+        plan.set(path, None, FileKind::Settings)?;
     }
     Ok(())
 }
@@ -117,11 +179,14 @@ pub fn remove_files(plan: &mut Plan, still_wired: &[Engine]) -> Result<()> {
         plan.next_steps
             .push("systemctl disable --now tfgpu-monitor");
     }
+    if !still_wired.contains(&Engine::CriO) {
+        remove_cri_os_guard(plan)?;
+    }
     if is_packaged(plan.root) {
         return Ok(());
     }
     for file in FILES.iter().filter(|file| !file.is_needed_by(still_wired)) {
-        plan.set(file.path, None, FileKind::Settings)?;
+        remove(plan, plan.root.place_among(file.places))?;
     }
     Ok(())
 }

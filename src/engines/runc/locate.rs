@@ -107,6 +107,8 @@ pub fn find(configured: Option<&Path>, container: Option<&ExistingContainer>) ->
             candidates.insert(0, usual.other().name());
         }
     }
+    // An upgrade of the engine may have moved the runtime.
+    candidates.extend(configured.and_then(Path::file_name).map(Path::new));
     candidates.extend([Known::Runc.name(), Known::Crun.name()]);
     candidates.into_iter().find_map(locate).ok_or_else(|| {
         Error::host("neither runc nor crun is installed")

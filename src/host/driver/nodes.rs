@@ -5,7 +5,7 @@ use crate::error::{Error, Result};
 use crate::host::logging::OrLog;
 use crate::host::namespace;
 use crate::host::programs::SYSTEM_PATH;
-use crate::model::driver::{DeviceNode, gpu_node_path};
+use crate::model::driver::{DeviceNode, FIRST_CONTROL_MINOR, gpu_node_path};
 use crate::model::fault::Fault;
 use crate::model::gpu::Gpu;
 use log::debug;
@@ -66,6 +66,17 @@ impl Driver {
             nodes.push(node);
         }
         Ok(nodes)
+    }
+
+    /// Where the host has the nodes that CUDA opens: the shared ones, and then each GPU's.
+    pub fn compute_nodes(&self) -> Vec<PathBuf> {
+        let shared = SHARED_NODES.map(|(path, _)| self.node_source(path));
+        let gpus = (0..FIRST_CONTROL_MINOR).map(|minor| self.node_source(&gpu_node_path(minor)));
+        shared
+            .into_iter()
+            .chain(gpus)
+            .filter(|node| node.exists())
+            .collect()
     }
 
     /// Makes the shared nodes, which are often missing after boot.

@@ -3,7 +3,7 @@
 use super::Spec;
 use super::json::{push, text};
 use crate::error::Result;
-use crate::model::driver::{CAPABILITY_NODES, DeviceNode};
+use crate::model::driver::{CAPABILITY_NODES, DeviceNode, FIRST_CONTROL_MINOR};
 use oci_spec::runtime::{LinuxDevice, LinuxDeviceCgroup, LinuxDeviceType};
 use serde::Deserialize;
 use serde_json::Value;
@@ -12,8 +12,6 @@ use std::path::Path;
 
 const DEVICES: &str = "/linux/devices";
 const RULES: &str = "/linux/resources/devices";
-/// `nvidia-modeset` and `nvidiactl` have the GPUs' major number too, from this minor on.
-const FIRST_CONTROL_MINOR: i64 = 254;
 
 /// What the host says about the GPUs' nodes.
 #[derive(Clone, Copy, Debug, Default)]
@@ -45,7 +43,7 @@ impl DeviceEdits {
 
     fn replaces_numbers(&self, (major, minor): (i64, i64)) -> bool {
         let is_gpu =
-            Some(major) == self.facts.gpu_major && (0..FIRST_CONTROL_MINOR).contains(&minor);
+            Some(major) == self.facts.gpu_major && (0..FIRST_CONTROL_MINOR.into()).contains(&minor);
         is_gpu
             || Some(major) == self.facts.capability_major
             || self

@@ -1,7 +1,6 @@
 //! Each of `tfgpu doctor`'s checks, on a host that is broken in just that way.
 
 use crate::support::driver::VERSION;
-use crate::support::engines::*;
 use crate::support::*;
 use std::fs;
 
@@ -27,7 +26,7 @@ fn healthy() -> Host {
 
 /// Each check that is not ok, as `name status remedy`. The exit code must agree with the checks.
 #[track_caller]
-fn findings(doctor: &mut std::process::Command) -> Vec<String> {
+pub(super) fn findings(doctor: &mut std::process::Command) -> Vec<String> {
     let outcome = doctor.arg("--json").run();
     let report = json(&outcome.stdout);
     let has_failed = column(&report["checks"], "status").contains(&"fail");
@@ -164,12 +163,128 @@ fn a_precreate_hook_that_would_stop_cri_o_is_found() {
     });
 }
 
+fn enforce_selinux(host: &Host, booleans: &[(&str, &str)]) {
+    put(host, "sys/fs/selinux/enforce", "1");
+    put(host, "etc/subuid", "ann:100000:65536");
+    for (name, state) in booleans {
+        put(host, &format!("sys/fs/selinux/booleans/{name}"), state);
+    }
+}
+
+const NARROW: &str = "container_use_xserver_devices";
+const BROAD: &str = "container_use_devices";
+
 #[test]
-fn selinux_that_keeps_devices_from_containers_is_found() {
-    assert_found("selinux fail setsebool", |host| {
-        put(host, "sys/fs/selinux/enforce", "1");
-        put(host, "sys/fs/selinux/booleans/container_use_devices", "0 0");
+fn selinux_gets_the_narrowest_boolean_that_its_policy_has() {
+    assert_found(&format!("selinux fail setsebool -P {NARROW} on"), |host| {
+        enforce_selinux(host, &[(NARROW, "0 0"), (BROAD, "0 0")])
     });
+    assert_found(&format!("selinux fail setsebool -P {BROAD} on"), |host| {
+        enforce_selinux(host, &[(BROAD, "0 0")])
+    });
+}
+
+#[test]
+fn selinux_needs_no_boolean_if_one_is_on_or_nothing_is_rootless() {
+    for (narrow, broad, removed) in [
+        ("1 1", "0 0", None),
+        ("0 0", "1 1", None),
+        ("0 0", "0 0", Some("root/etc/subuid")),
+    ] {
+        let host = healthy();
+        enforce_selinux(&host, &[(NARROW, narrow), (BROAD, broad)]);
+        removed.inspect(|path| remove(&host, path));
+        let found = findings(host.tfgpu("doctor --root").arg(host.path("root")));
+        assert!(found.is_empty(), "{found:?}");
+    }
+}
+
+#[test]
+fn nodes_that_only_a_group_may_open_are_found() {
+    assert_found(
+        "access warn give such containers --group-add keep-groups",
+        |host| {
+            command("chmod 660")
+                .arg(host.path("driver/dev/nvidia1"))
+                .ok();
+        },
+    );
+}
+
+#[test]
+fn a_handler_that_is_unlike_the_default_one_is_found() {
+    let change_runc = |host: &Host, lines: &str| {
+        let file = "etc/containerd/config.toml";
+        let text = read(host.path("root").join(file));
+        put(
+            host,
+            file,
+            &text.replacen(".runc]\n", &format!(".runc]\n{lines}\n"), 1),
+        );
+    };
+    assert_found("containerd fail tfgpu install containerd", |host| {
+        change_runc(host, "options = { systemdCgroup = true }")
+    });
+    assert_found("containerd warn tfgpu install containerd", |host| {
+        change_runc(host, "snapshotter = 'zfs'")
+    });
+    assert_found("cri-o warn tfgpu install cri-o", |host| {
+        write_program(host.path("root/opt/crun"), "#!/bin/sh");
+        put(
+            host,
+            "etc/crio/crio.conf",
+            "crio.runtime.runtimes.crun.runtime_path = '/opt/crun'",
+        );
+    });
+}
+
+#[test]
+fn a_guard_that_cri_o_does_not_read_is_found() {
+    assert_found("hooks warn tfgpu install cri-o", |host| {
+        put(
+            host,
+            "etc/crio/crio.conf",
+            "crio.runtime.hooks_dir = ['/opt']",
+        )
+    });
+}
+
+#[test]
+fn engines_with_settings_of_their_own_are_found() {
+    assert_found("k3s fail tfgpu install k3s", |host| {
+        put(
+            host,
+            "var/lib/rancher/k3s/agent/etc/containerd/config.toml",
+            "version = 3",
+        )
+    });
+    assert_found("microk8s fail add the two tfgpu tables", |host| {
+        put(
+            host,
+            "var/snap/microk8s/current/args/containerd-template.toml",
+            "",
+        )
+    });
+    assert_found("snap-docker fail replace it", |host| {
+        remove(host, "root/usr/bin/dockerd");
+        put(host, "var/snap/docker/current/config/daemon.json", "{}");
+    });
+}
+
+#[test]
+fn each_engine_that_unannotated_does_not_reach_is_found() {
+    let host = healthy();
+    host.configure("enforce = 'off'\nunannotated = 'refuse'");
+    let docker = r#"{"default-runtime": "tfgpu", "runtimes": {"tfgpu": {"path": "/usr/bin/tfgpu-runtime"}}}"#;
+    put(&host, "etc/docker/daemon.json", docker);
+    assert_eq!(
+        findings(host.tfgpu("doctor --root").arg(host.path("root"))),
+        [
+            "podman warn tfgpu install podman --wrapper",
+            "cri-o warn make tfgpu its default runtime",
+            "containerd warn make tfgpu its default runtime",
+        ]
+    );
 }
 
 #[test]
@@ -186,8 +301,21 @@ fn nvidias_own_ways_to_hand_out_gpus_are_found() {
         "nvidia fail make runc or tfgpu the default runtime of cri-o",
         |host| put(host, cri_o, "crio.runtime.default_runtime = 'nvidia'"),
     );
+    assert_found(
+        "nvidia fail make runc or tfgpu the default runtime of podman",
+        |host| {
+            write_program(
+                host.path("root/usr/bin/nvidia-container-runtime"),
+                "#!/bin/sh",
+            );
+            let settings =
+                "[engine]\nruntime = 'gpu'\nruntimes.gpu = ['/usr/bin/nvidia-container-runtime']";
+            put(host, "etc/containers/containers.conf", settings);
+        },
+    );
     assert_found("nvidia fail remove /opt/nvidia.json", |host| {
-        put(host, cri_o, "crio.runtime.hooks_dir = ['/opt']");
+        let hooks = "crio.runtime.hooks_dir = ['/opt', '/usr/share/containers/oci/hooks.d']";
+        put(host, cri_o, hooks);
         put(host, "opt/nvidia.json", "{}");
     });
     assert_found("nvidia warn ask with", |host| {
@@ -195,37 +323,10 @@ fn nvidias_own_ways_to_hand_out_gpus_are_found() {
     });
 }
 
-#[test]
-#[ignore = "needs root"]
-fn versions_and_runtimes_are_judged_on_the_live_host() {
-    isolated(|| {
-        let host = Host::installed(1);
-        let doctor = || findings(&mut host.tfgpu("doctor")).join("\n");
-        write_program(
-            "/usr/bin/dockerd",
-            "#!/bin/sh\necho Docker version 20.10.24+dfsg1, build 5d6db84",
-        );
-        host.tfgpu("install").ok();
-        host.configure("enforce = 'off'\nruntime = 'youki'");
-        assert_eq!(
-            doctor(),
-            "docker fail upgrade it to 24 or later\nruntime fail install it, or change runtime in the config file"
-        );
-        write(
-            "/etc/docker/daemon.json",
-            r#"{"default-runtime": "nvidia"}"#,
-        );
-        assert_has(
-            &doctor(),
-            "nvidia fail make runc or tfgpu the default runtime of docker",
-        );
-    });
-}
-
 /// The status, detail and remedy of the check `limits`, under this value of `enforce`.
 fn limits(host: &Host, enforce: &str) -> String {
     host.configure(&format!("enforce = '{enforce}'"));
-    let report = json(&host.tfgpu("doctor --json").run().stdout);
+    let report = json(&host.doctor().arg("--json").run().stdout);
     let mut text = String::new();
     for check in items(&report["checks"]) {
         if check["name"] == "limits" {

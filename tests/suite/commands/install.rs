@@ -19,7 +19,7 @@ version = 2
 "#;
 
 /// A system with these files, and with the programs where a package puts them.
-fn system(files: &[(&str, &str)]) -> tempfile::TempDir {
+pub(super) fn system(files: &[(&str, &str)]) -> tempfile::TempDir {
     let root = tempfile::tempdir().unwrap();
     for program in ["tfgpu", "tfgpu-runtime"] {
         write_program(root.path().join("usr/bin").join(program), "#!/bin/sh");
@@ -30,12 +30,12 @@ fn system(files: &[(&str, &str)]) -> tempfile::TempDir {
     root
 }
 
-fn tfgpu(root: &Path, words: &str) -> Outcome {
+pub(super) fn tfgpu(root: &Path, words: &str) -> Outcome {
     command(TFGPU).words(words).arg("--root").arg(root).run()
 }
 
 /// Every file's mode, name and content.
-fn contents(root: &Path) -> String {
+pub(super) fn contents(root: &Path) -> String {
     command("sh -c")
         .arg("find . -type f | sort | xargs stat -c '%a %n'; find . -type f | sort | xargs cat")
         .current_dir(root)
@@ -109,7 +109,7 @@ fn install_keeps_other_settings_and_says_what_to_restart() {
     );
     assert_has(
         &read(root.join("etc/crio/crio.conf.d/50-tfgpu.conf")),
-        "monitor_path = \"/opt/conmon\"",
+        "monitor_path = '/opt/conmon'",
     );
     assert_has(&contents(root), "600 ./etc/docker/daemon.json");
 }
@@ -143,7 +143,7 @@ fn uninstall_keeps_later_changes_but_no_default_that_names_tfgpu() {
         ("etc/containerd/config.toml", CONTAINERD),
     ]);
     let path = |path| root.path().join(path);
-    tfgpu(root.path(), "install").ok();
+    tfgpu(root.path(), "install docker containerd").ok();
     let change = |file, from, to| write(path(file), read(path(file)).replacen(from, to, 1));
     change(
         "etc/docker/daemon.json",
@@ -157,7 +157,7 @@ fn uninstall_keeps_later_changes_but_no_default_that_names_tfgpu() {
     );
     write(
         path("etc/crio/crio.conf"),
-        "[crio.runtime]\ndefault_runtime = 'tfgpu'",
+        "[crio.runtime]\ndefault_runtime = 'tfgpu'\nruntimes.mine.runtime_path = '/usr/bin/tfgpu-runtime'\n",
     );
 
     assert_has(
@@ -168,6 +168,7 @@ fn uninstall_keeps_later_changes_but_no_default_that_names_tfgpu() {
         json(&read(path("etc/docker/daemon.json"))),
         json(r#"{"debug": true}"#)
     );
+    assert!(!read(path("etc/crio/crio.conf")).contains("default_runtime"));
     let without_default: Vec<&str> = CONTAINERD
         .lines()
         .filter(|line| !line.contains("default_runtime"))
@@ -274,7 +275,7 @@ fn the_engines_accept_what_install_wrote() {
             ("etc/containerd/config.toml", start),
             ("etc/docker/daemon.json", DAEMON),
         ]);
-        tfgpu(root.path(), "install").ok();
+        tfgpu(root.path(), "install docker containerd").ok();
         let mut containerd = with_docker_tools("containerd --config");
         let dump = containerd
             .arg(root.path().join("etc/containerd/config.toml"))

@@ -2,8 +2,9 @@
 
 use crate::support::*;
 use serde_json::{Value, json};
+use std::fs;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
-use std::{fs, os::unix::process::ExitStatusExt};
 
 /// A host whose "runtime" is a script.
 fn host_with_runtime(script: &str) -> Host {
@@ -91,6 +92,20 @@ fn an_allocation_leaves_the_runtime_no_descriptor_child_or_signal_of_ours() {
         [Value::Null; 0],
         "a create that ended without binding holds nothing"
     );
+}
+
+#[test]
+fn the_name_that_it_is_called_by_chooses_the_runtime_unless_the_config_does() {
+    let host = host_with_runtime("echo configured");
+    write_program(host.path("elsewhere/crun"), "#!/bin/sh\necho named");
+    let link = format!(
+        "/etc/tfgpu/wrapped{}",
+        host.path("elsewhere/crun").display()
+    );
+    let call = || host.program(RUNTIME, "features").arg0(&link).ok();
+    assert_eq!(call(), "configured\n");
+    host.configure("");
+    assert_eq!(call(), "named\n");
 }
 
 #[test]

@@ -1,0 +1,169 @@
+//! `tfgpu install` on unusual hosts, and its wrapper for Podman.
+
+use super::install::{contents, system, tfgpu};
+use crate::support::engines::*;
+use crate::support::*;
+use std::process::Command;
+
+const SNAP_DOCKER: (&str, &str) = ("var/snap/docker/current/config/daemon.json", "{}");
+const MICROK8S: (&str, &str) = (
+    "var/snap/microk8s/current/args/containerd-template.toml",
+    "version = 2",
+);
+const QUARTER: &str = "--annotation tfgpu.fraction=0.25";
+
+#[test]
+fn a_snap_gets_advice_and_no_file_that_it_would_not_read() {
+    for (snap, engine, advice) in [
+        (SNAP_DOCKER, "docker", "replace it with your distribution's"),
+        (MICROK8S, "containerd", "snap restart microk8s"),
+    ] {
+        let root = system(&[snap]);
+        let before = contents(root.path());
+        for named in ["", engine] {
+            assert_has(
+                &tfgpu(root.path(), &format!("install {named}")).exits(exit::HOST_FAULT),
+                advice,
+            );
+        }
+        assert_eq!(contents(root.path()), before);
+
+        write_program(root.path().join("usr/bin/podman"), "#!/bin/sh");
+        assert_has(&tfgpu(root.path(), "install").exits(exit::DONE), advice);
+    }
+}
+
+#[test]
+fn the_wrapper_is_refused_where_podman_would_not_use_it() {
+    for (file, text, why) in [
+        (
+            "containers.conf",
+            "engine.runtime = 'kata'",
+            "default runtime is kata",
+        ),
+        (
+            "containers.conf.d/zz.conf",
+            "engine.runtimes.crun = ['/x']",
+            "sorts earlier",
+        ),
+        ("containers.conf", "", "neither crun nor runc"),
+    ] {
+        let root = system(&[(&format!("etc/containers/{file}"), text)]);
+        assert_has(
+            &tfgpu(root.path(), "install podman --wrapper").exits(exit::HOST_FAULT),
+            why,
+        );
+    }
+}
+
+/// Podman with no flag of the test's, so that only its files choose its hooks and its runtime.
+fn podman(user: &str, words: &str) -> Command {
+    let mut command = match user {
+        "root" => Command::new("podman"),
+        user => as_user(&add_user(user), "podman"),
+    };
+    command.words(words);
+    command
+}
+
+fn host_with_podman_on_crun() -> Host {
+    let host = Host::installed(2);
+    host.open_ledger_to_all();
+    Podman::new(4, "crun");
+    Podman::of_user(4, "crun", Some("ann"));
+    let settings = read("/etc/containers/containers.conf");
+    write(
+        "/etc/containers/containers.conf",
+        settings + "runtime = 'crun'\n",
+    );
+    host
+}
+
+#[test]
+#[ignore = "needs root and Podman"]
+fn with_the_wrapper_podman_update_keeps_the_gpu_and_exec_has_its_env() {
+    isolated(|| {
+        let host = host_with_podman_on_crun();
+        let doctor = || host.tfgpu("doctor").run().stdout;
+        host.tfgpu("install podman").ok();
+        assert_has(&doctor(), "-> tfgpu install podman --wrapper");
+        let run = format!("run -d --stop-timeout 0 --cap-add MKNOD --name gpu {QUARTER} {IMAGE}");
+        podman("ann", &run).ok();
+
+        host.tfgpu("install podman --wrapper").ok();
+        assert_eq!(host.tfgpu("install podman").ok(), "Nothing to change.\n");
+        assert_has(&doctor(), "ok   podman");
+        podman("root", &run).ok();
+        assert_eq!(host.leases().len(), 2);
+        assert_eq!(
+            command("ls /run/crun").ok(),
+            podman("root", "inspect -f {{.Id}} gpu").ok()
+        );
+
+        podman("root", "update --cpu-shares 512 gpu").ok();
+        let probe = podman("root", "exec gpu sh -c")
+            .arg(device_probe(&host))
+            .ok();
+        assert_reaches_only(&host, &probe, 1);
+        // Ann's container is older than the wrapper.
+        for user in ["root", "ann"] {
+            assert_has(&podman(user, "exec gpu env").ok(), "TFGPU_MEMORY_MIB=20270");
+        }
+
+        assert_has(
+            &host.tfgpu("uninstall").run().fails(),
+            "2 running containers",
+        );
+        host.tfgpu("uninstall --force").ok();
+        for user in ["root", "ann"] {
+            podman(user, "rm -f gpu").ok();
+        }
+        assert_eq!(host.ledger_files_but_resting(), 0);
+    });
+}
+
+#[test]
+#[ignore = "needs root and Podman"]
+fn with_the_wrapper_podman_heeds_unannotated() {
+    isolated(|| {
+        let host = host_with_podman_on_crun();
+        host.configure("unannotated = 'refuse'");
+        host.tfgpu("install podman --wrapper").ok();
+        let node = host.path("driver/dev/nvidia0");
+        for user in ["root", "ann"] {
+            let run = |flags: &str| podman(user, &format!("run --rm {flags} {IMAGE} true")).run();
+            let device = format!("--device {}:/dev/nvidia0", node.display());
+            assert_has(&run(&device).fails(), "add --annotation tfgpu.fraction");
+            run("").ok();
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs root and Podman"]
+fn a_host_whose_usr_is_read_only_gets_its_files_elsewhere() {
+    isolated(|| {
+        let host = Host::new(1);
+        write("/etc/tfgpu/config.toml", read(host.config_path()));
+        Podman::new(4, "runc");
+        for (also_read_only, programs) in [("/usr", "/opt/bin"), ("/opt", "/var/lib/tfgpu/bin")] {
+            command("rm -rf /opt/bin").ok();
+            command("mount -o remount,bind,ro").arg(also_read_only).ok();
+            let listing = || command("find /etc -type f").ok().lines().count();
+            let before = listing();
+
+            host.tfgpu("install podman cri-o").ok();
+            assert_has(
+                &read("/etc/systemd/system/tfgpu-nodes.service"),
+                &format!("{programs}/tfgpu prepare"),
+            );
+            assert_has(&read("/etc/tmpfiles.d/tfgpu.conf"), "/run/tfgpu");
+            let mut run = podman("root", &format!("run --rm {QUARTER} {IMAGE} env"));
+            assert_has(&run.ok(), "TFGPU_MEMORY_MIB=20270");
+            assert_has(&host.tfgpu("doctor").ok(), "ok   hooks");
+
+            host.tfgpu("uninstall").ok();
+            assert_eq!(listing(), before);
+        }
+    });
+}
