@@ -15,6 +15,7 @@ mod images;
 mod layers;
 mod ledger;
 mod monitor;
+mod servers;
 mod start;
 mod upgrade;
 mod workloads;

@@ -1,0 +1,157 @@
+//! GPU containers under the systemd cgroup driver, through a reload, a reboot and the package's removal.
+
+use super::server;
+use crate::support::engines::*;
+use crate::support::systemd::Booted;
+use crate::support::*;
+
+const WHOLE: &str = "--network none --stop-timeout 0 --annotation tfgpu.count=1";
+
+/// What Quadlet generates for a `.container` file.
+fn quadlet_unit() -> String {
+    format!(
+        "[Service]\nType=notify\nNotifyAccess=all\nDelegate=yes\nKillMode=mixed\nRestart=always\n\
+         ExecStart=/usr/bin/podman run --name quadlet --replace --rm --cgroups=split --sdnotify=conmon -d {WHOLE} {IMAGE}\n\
+         ExecStop=/usr/bin/podman rm -f quadlet\n[Install]\nWantedBy=multi-user.target\n"
+    )
+}
+
+fn server_with_engines() -> (Host, Booted) {
+    let (host, booted) = server(3);
+    Podman::new(4, "runc");
+    let settings = read("/etc/containers/containers.conf");
+    write(
+        "/etc/containers/containers.conf",
+        settings.replace("cgroup_manager = \"cgroupfs\"", "runtime = \"runc\""),
+    );
+    std::fs::copy(image_tar(), "/opt/image.tar").unwrap();
+    booted.run("tfgpu install").ok();
+    booted
+        .run("systemctl enable --now docker tfgpu-monitor tfgpu-metrics.timer")
+        .ok();
+    booted
+        .run(&format!("docker import /opt/image.tar {IMAGE}"))
+        .ok();
+    for info in [
+        "docker info -f {{.CgroupDriver}}",
+        "podman info -f {{.Host.CgroupManager}}",
+    ] {
+        assert_eq!(booted.run(info).ok(), "systemd\n");
+    }
+    (host, booted)
+}
+
+fn run_under_docker(booted: &Booted) {
+    let flags = format!("--name docker --restart always --runtime tfgpu {WHOLE}");
+    booted
+        .run(&format!("docker run -d {flags} {IMAGE} sleep inf"))
+        .ok();
+}
+
+fn lease_names(booted: &Booted) -> Vec<String> {
+    let status = json(&booted.run("tfgpu status --json").ok());
+    let mut names = Vec::from_iter(
+        column(&status["leases"], "name")
+            .into_iter()
+            .map(String::from),
+    );
+    names.sort();
+    names
+}
+
+#[test]
+#[ignore = "needs root, systemd, Docker and Podman"]
+fn containers_keep_their_gpus_when_systemd_reloads() {
+    packages::build();
+    isolated_on("v2", || {
+        let (host, booted) = server_with_engines();
+        run_under_docker(&booted);
+        booted
+            .run(&format!("podman run -d --name podman {WHOLE} {IMAGE}"))
+            .ok();
+        booted.run("systemctl daemon-reload").ok();
+        for (gpu, engine) in ["docker", "podman"].iter().enumerate() {
+            let mut probe = booted.command(&format!("{engine} exec {engine} sh -c"));
+            let said = probe
+                .arg(format!(
+                    "cat {} /dev/nvidiactl /dev/nvidia-uvm 2>&1; true",
+                    host.node(gpu)
+                ))
+                .ok();
+            assert_eq!(
+                said.matches("No such device or address").count(),
+                3,
+                "{engine}: {said}"
+            );
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs root, systemd, Docker and Podman"]
+fn containers_that_restart_have_their_leases_again_after_a_reboot() {
+    packages::build();
+    isolated_on("v2", || {
+        let (_host, booted) = server_with_engines();
+        run_under_docker(&booted);
+        booted
+            .run(&format!(
+                "podman run -d --name podman --restart always {WHOLE} {IMAGE}"
+            ))
+            .ok();
+        write("/etc/systemd/system/quadlet.service", quadlet_unit());
+        booted.run("systemctl enable --now quadlet").ok();
+        booted
+            .run("systemctl add-wants multi-user.target podman-restart")
+            .ok();
+        let expected = ["docker", "podman", "quadlet"];
+        assert_eq!(lease_names(&booted), expected);
+
+        let booted = booted.reboot();
+        until("all three are back", || lease_names(&booted) == expected);
+        assert_eq!(booted.property("tfgpu-nodes", "ActiveState"), "active");
+        booted.assert_no_unit_has_failed();
+        booted.run("tfgpu doctor").ok();
+    });
+}
+
+#[test]
+#[ignore = "needs root, systemd, Docker and Podman"]
+fn the_package_stays_while_it_is_needed_and_then_leaves_working_engines() {
+    packages::build();
+    isolated_on("v2", || {
+        let (_host, booted) = server_with_engines();
+        let daemon = read("/etc/docker/daemon.json");
+        write(
+            "/etc/docker/daemon.json",
+            daemon.replacen('{', r#"{"default-runtime": "tfgpu","#, 1),
+        );
+        booted.run("systemctl reload docker").ok();
+        booted.run("tfgpu install podman --wrapper").ok();
+        booted
+            .run(&format!(
+                "podman run -d --name plain --stop-timeout 0 {IMAGE}"
+            ))
+            .ok();
+        run_under_docker(&booted);
+
+        assert_has(
+            &booted.run("dpkg -r tfgpu").fails(),
+            "1 running container (docker)",
+        );
+        assert_eq!(booted.property("tfgpu-monitor", "ActiveState"), "active");
+        booted.run("docker rm -f docker").ok();
+        booted.run("dpkg -r tfgpu").ok();
+
+        assert_eq!(
+            command("find /etc/systemd/system /etc/tfgpu -type l -lname *tfgpu*").ok(),
+            ""
+        );
+        booted.run("podman restart plain").ok();
+        let booted = booted.reboot();
+        booted
+            .run(&format!("docker run --rm --network none {IMAGE} true"))
+            .ok();
+        booted.assert_no_unit_has_failed();
+    });
+}
