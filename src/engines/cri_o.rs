@@ -1,6 +1,6 @@
 //! CRI-O gets a drop-in file with a runtime handler, which is a copy of the default handler.
 
-use super::inherit::Inheritance;
+use super::inherit::{self, Inheritance};
 use super::{GUARD, RUNTIME_NAME, Root, SHARED_HOOKS, Wired, toml, wrapped};
 use crate::error::Result;
 use toml_edit::{Array, DocumentMut, Item, Table, value};
@@ -122,13 +122,15 @@ pub fn wired(root: &Root, current: &str, folder: &str) -> Result<Wired> {
         folder,
     );
     toml::set_string(own, PROGRAM, &program);
-    INHERITANCE.apply(own, &model.unwrap_or_default());
+    if let Some(model) = &model {
+        INHERITANCE.apply(own, model);
+    }
 
     // With an empty monitor_path, CRI-O looks for conmon only in its PATH.
     let conmon = format!("{PRIVATE_PROGRAMS}/conmon");
     let is_oci = toml::string(own.get("runtime_type")).is_none_or(|kind| kind == "oci");
     if is_oci
-        && toml::string(own.get("monitor_path")).as_deref() == Some("")
+        && toml::string(own.get("monitor_path")).is_none_or(|path| path.is_empty())
         && root.path(&conmon).exists()
     {
         own.insert("monitor_path", value(conmon));
@@ -140,7 +142,7 @@ pub fn wired(root: &Root, current: &str, folder: &str) -> Result<Wired> {
         let table = toml::table(&mut document, &RUNTIME_TABLE).map_err(unusable)?;
         table.insert("hooks_dir", value(Array::from_iter(folders)));
     }
-    Ok(Wired::new(document, [program]))
+    Ok(Wired::new(inherit::render(document), [program]))
 }
 
 /// The directory in which CRI-O finds the guard, or would.

@@ -97,20 +97,11 @@ pub fn lookup_in_any_case<'a>(table: &'a dyn TableLike, path: &[&str]) -> Option
     lookup_in_any_case(item.as_table_like()?, rest)
 }
 
-/// A copy without its comment, for use in another place.
-pub fn undecorated(item: &Item) -> Item {
-    let mut copy = item.clone();
-    if let Some(value) = copy.as_value_mut() {
-        value.decor_mut().clear();
-    }
-    copy
-}
-
 /// Sets each value of `from` in `into`, at any depth.
 pub fn merge(into: &mut Table, from: &dyn TableLike) {
     for (key, item) in from.iter() {
         let Some(inner_from) = item.as_table_like() else {
-            into.insert(key, undecorated(item));
+            into.insert(key, item.clone());
             continue;
         };
         if let Item::Table(inner) = into.entry(key).or_insert(Item::Table(implicit_table())) {

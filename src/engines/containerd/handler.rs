@@ -27,7 +27,14 @@ fn model(runtimes: &Runtimes) -> Option<Table> {
     }
     // The options of another shim, such as Kata's, mean nothing to runc's.
     let default = runtimes.get(&name).filter(uses_runcs_shim);
-    Some(default.or_else(|| runtimes.get("runc")).unwrap_or_default())
+    let mut model = default.or_else(|| runtimes.get("runc")).unwrap_or_default();
+    // Naming no cgroup driver is a choice too, which tfgpu's runtime must follow.
+    if toml::lookup_in_any_case(&model, &["options", CGROUP_DRIVER]).is_none()
+        && let Item::Table(options) = model.entry("options").or_insert(toml_edit::table())
+    {
+        options.insert(CGROUP_DRIVER, value(false));
+    }
+    Some(model)
 }
 
 fn uses_runcs_shim(runtime: &Table) -> bool {
@@ -50,23 +57,24 @@ pub fn fill(
         .as_ref()
         .map(|model| binary_of(model).unwrap_or_default());
     let program = wrapped::program(root, runtime.as_deref(), binary_of(own), folder);
-    let model = model.unwrap_or_default();
 
     own.entry("runtime_type").or_insert(value(SHIM));
-    pass_annotations(own, &model);
+    pass_annotations(own, model.as_ref());
     let options = own.entry("options").or_insert(Item::Table(Table::new()));
     let options = options
         .as_table_like_mut()
         .ok_or("options is not a table")?;
     let key = toml::spelling_in(options, BINARY);
     toml::set_string(options, &key, &program);
-    INHERITANCE.apply(own, &model);
+    if let Some(model) = &model {
+        INHERITANCE.apply(own, model);
+    }
     Ok(program)
 }
 
-fn pass_annotations(own: &mut dyn TableLike, model: &Table) {
+fn pass_annotations(own: &mut dyn TableLike, model: Option<&Table>) {
     let listed = toml::strings(own.get(ANNOTATIONS));
-    let mut needed = toml::strings(model.get(ANNOTATIONS));
+    let mut needed = toml::strings(model.and_then(|model| model.get(ANNOTATIONS)));
     needed.extend(OWN_ANNOTATIONS.map(String::from));
     needed.push(DEFAULT_CONTAINER.into());
 

@@ -7,7 +7,7 @@ mod settings;
 pub use handler::CGROUP_DRIVER;
 pub use rancher::Rancher;
 
-use super::{RUNTIME_NAME, Root, Wired, toml};
+use super::{RUNTIME_NAME, Root, Wired, inherit, toml};
 use crate::error::Result;
 use settings::{DEFAULT_RUNTIME, File, Runtimes, Settings};
 use toml_edit::value;
@@ -95,7 +95,7 @@ fn add_runtime(
         root,
         folder,
     )?;
-    Ok(Wired::new(main.document, [program]))
+    Ok(Wired::new(inherit::render(main.document), [program]))
 }
 
 pub fn unwired(root: &Root, current: &str) -> Result<String> {

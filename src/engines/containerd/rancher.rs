@@ -5,7 +5,7 @@
 
 use super::settings::{File, Settings};
 use super::{Written, handler};
-use crate::engines::{RUNTIME_NAME, Root, Wired, toml};
+use crate::engines::{RUNTIME_NAME, Root, Wired, inherit, toml};
 use crate::error::{Error, Result};
 
 const DROP_INS: &str = "config-v3.toml.d";
@@ -134,7 +134,7 @@ impl Rancher {
         let program = toml::table(&mut document, &table)
             .and_then(|own| handler::fill(own, &runtimes, root, folder))
             .map_err(|why| root.unusable(&path, &why))?;
-        let lines = document.to_string();
+        let lines = inherit::render(document);
         if lines.contains("{{") {
             return Err(root.unusable(
                 &self.generated(),

@@ -20,6 +20,7 @@ monitor_env = ["PATH=/usr/bin"]
 allowed_annotations = ["io.containers.trace-syscall"]
 platform_runtime_paths = { "linux/amd64" = "/usr/libexec/crio/crun" }
 "#;
+const MARK: &str = " # follows the default runtime";
 const CRUNS_LINK: &str = "/etc/tfgpu/wrapped/usr/libexec/crio/crun";
 
 fn cri_o_node(more: &str) -> tempfile::TempDir {
@@ -39,7 +40,7 @@ fn cri_o_handler(root: &Path) -> Vec<String> {
         .unwrap();
     handler
         .iter()
-        .map(|(key, value)| format!("{key} ={value}"))
+        .map(|(key, value)| format!("{key} ={value}").replace(MARK, ""))
         .collect()
 }
 
@@ -131,7 +132,11 @@ fn added_to_containerd(settings: &str) -> Vec<String> {
     tfgpu(root.path(), "install").ok();
     let after = read(root.path().join("etc/containerd/config.toml"));
     let is_new = |line: &&str| line.contains('=') && !before.lines().any(|old| old == *line);
-    after.lines().filter(is_new).map(String::from).collect()
+    after
+        .lines()
+        .filter(is_new)
+        .map(|line| line.replace(MARK, ""))
+        .collect()
 }
 
 #[test]
@@ -164,6 +169,34 @@ fn containerds_runtime_copies_runc_where_the_default_has_another_shim() {
             "SystemdCgroup = true"
         ]
     );
+}
+
+#[test]
+fn a_change_of_the_default_runtime_is_followed_but_the_admins_own_value_stays() {
+    let file = "etc/containerd/config.toml";
+    let runc = "snapshotter = 'zfs'\nbase_runtime_spec = '/a'\ncni_conf_dir = '/a'\noptions.SystemdCgroup = true\n";
+    let root = system(&[(
+        file,
+        &format!("version = 3\n[{RUNTIMES}.runtimes.runc]\n{runc}"),
+    )]);
+    let path = root.path().join(file);
+    tfgpu(root.path(), "install").ok();
+    let changed = read(&path)
+        .replace(runc, "base_runtime_spec = '/b'\ncni_conf_dir = '/b'\n")
+        .replace(
+            &format!("cni_conf_dir = '/a'{MARK}"),
+            "cni_conf_dir = '/own'",
+        );
+    write(&path, changed);
+    tfgpu(root.path(), "install").ok();
+    let after = read(&path);
+    assert_eq!(
+        after.matches("base_runtime_spec = '/b'").count(),
+        2,
+        "{after}"
+    );
+    assert_has(&after, "cni_conf_dir = '/own'");
+    assert!(!after.contains("zfs") && !after.contains("true"), "{after}");
 }
 
 #[test]
