@@ -169,7 +169,10 @@ impl Engine {
             Self::Podman => podman::without_default(root, file),
             Self::Docker => Ok(None),
             Self::CriO => cri_o::without_default(root, file),
-            Self::Containerd | Self::Rancher(_) => containerd::without_default(root, file),
+            Self::Containerd => containerd::without_default(root, file, &Written::read(root)?),
+            Self::Rancher(rancher) => {
+                containerd::without_default(root, file, &rancher.written(root)?)
+            }
         }
     }
 

@@ -7,7 +7,7 @@ mod settings;
 pub use handler::CGROUP_DRIVER;
 pub use rancher::Rancher;
 
-use super::{RUNTIME_NAME, Root, Wired, inherit, toml};
+use super::{RUNTIME_NAME, Root, Wired, inherit, is_nvidias, toml};
 use crate::error::Result;
 use settings::{DEFAULT_RUNTIME, File, Runtimes, Settings};
 use toml_edit::value;
@@ -28,6 +28,16 @@ impl Written {
 
     pub fn differences(&self, root: &Root) -> Vec<String> {
         handler::differences(&self.0, root)
+    }
+
+    /// The runtime to be the default in place of tfgpu's. `None` if containerd's own choice, runc, will do.
+    pub fn next_default(&self) -> Option<String> {
+        let mut names = self.0.names();
+        if names.iter().any(|name| name == "runc") {
+            return None;
+        }
+        names.retain(|name| name != RUNTIME_NAME);
+        names.into_iter().min_by_key(|name| is_nvidias(name))
     }
 
     /// Its program, or else its name.
@@ -101,7 +111,10 @@ fn add_runtime(
 pub fn unwired(root: &Root, current: &str) -> Result<String> {
     let mut main = File::main(root, FILE)?;
     let had_runtime = main.remove_own_runtime();
-    let had_default = remove_default(&mut main);
+    let next = Written::read(root)
+        .ok()
+        .and_then(|written| written.next_default());
+    let had_default = replace_default(&mut main, next.as_deref());
     if !had_runtime && !had_default {
         return Ok(current.to_owned());
     }
@@ -109,19 +122,27 @@ pub fn unwired(root: &Root, current: &str) -> Result<String> {
 }
 
 /// An imported file's text without a default that names tfgpu. `None` if it has none.
-pub fn without_default(root: &Root, path: &str) -> Result<Option<String>> {
+pub fn without_default(root: &Root, path: &str, written: &Written) -> Result<Option<String>> {
     let mut file = File::main(root, path)?;
     // An import need not give its version, so each version's table is tried.
     for version in 1..=3 {
         file.version = version;
-        if remove_default(&mut file) {
+        if replace_default(&mut file, written.next_default().as_deref()) {
             return Ok(Some(file.document.to_string()));
         }
     }
     Ok(None)
 }
 
-fn remove_default(file: &mut File) -> bool {
+/// Returns whether the file named tfgpu as the default.
+fn replace_default(file: &mut File, next: Option<&str>) -> bool {
     let path = file.path_of(&[DEFAULT_RUNTIME]);
-    toml::remove_if_equal(&mut file.document, &path, RUNTIME_NAME)
+    if !toml::remove_if_equal(&mut file.document, &path, RUNTIME_NAME) {
+        return false;
+    }
+    let above = file.path_of(&[]);
+    if let (Some(next), Some(table)) = (next, toml::existing_table(&mut file.document, &above)) {
+        table.insert(DEFAULT_RUNTIME, value(next));
+    }
+    true
 }

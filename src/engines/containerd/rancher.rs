@@ -3,7 +3,7 @@
 //! So that file is only read. tfgpu's runtime goes in a drop-in where it imports those, and otherwise
 //! at the end of the template that it is made from.
 
-use super::settings::{File, Settings};
+use super::settings::{DEFAULT_RUNTIME, File, Settings};
 use super::{Written, handler};
 use crate::engines::{RUNTIME_NAME, Root, Wired, inherit, toml};
 use crate::error::{Error, Result};
@@ -153,8 +153,19 @@ impl Rancher {
     /// `None` if nothing else is in the file.
     pub fn unwired(current: &str) -> Option<String> {
         let Parts { before, own, after } = Parts::of(current);
-        let rest = format!("{before}{after}");
-        if own.is_some() && [BASE, DROP_IN_HEADER].contains(&rest.as_str()) {
+        if own.is_none() {
+            return Some(current.to_owned());
+        }
+        // A template is not TOML yet, so it is edited line by line.
+        let names_tfgpu = |line: &str| {
+            line.contains(DEFAULT_RUNTIME)
+                && line.split(['"', '\'']).any(|word| word == RUNTIME_NAME)
+        };
+        let lines = [before, after]
+            .into_iter()
+            .flat_map(|part| part.split_inclusive('\n'));
+        let rest: String = lines.filter(|line| !names_tfgpu(line)).collect();
+        if [BASE, DROP_IN_HEADER].contains(&rest.as_str()) {
             return None;
         }
         Some(rest)

@@ -157,6 +157,11 @@ impl Runtimes {
         toml::to_table(self.0.get("runtimes")?.get(name))
     }
 
+    pub fn names(&self) -> Vec<String> {
+        let runtimes = toml::to_table(self.0.get("runtimes")).unwrap_or_default();
+        runtimes.iter().map(|(name, _)| name.to_owned()).collect()
+    }
+
     pub fn own(&self) -> Option<Table> {
         self.get(RUNTIME_NAME)
     }

@@ -238,6 +238,20 @@ fn uninstall_leaves_no_default_runtime_that_would_be_missing() {
     assert!(!read(root.path().join(docker)).contains("default-runtime"));
 }
 
+#[test]
+fn another_runtime_becomes_the_default_where_there_is_no_runc() {
+    let file = "etc/containerd/config.toml";
+    let before = format!(
+        "version = 3\n[{RUNTIMES}]\ndefault_runtime_name = \"crun\"\n[{RUNTIMES}.runtimes.crun]\n"
+    );
+    let root = system(&[(file, &before)]);
+    let path = root.path().join(file);
+    tfgpu(root.path(), "install").ok();
+    write(&path, read(&path).replace("= \"crun\"", "= \"tfgpu\""));
+    tfgpu(root.path(), "uninstall").ok();
+    assert_eq!(read(&path), before);
+}
+
 /// A node of k3s or RKE2, as far as its containerd's files go.
 struct RancherNode {
     root: tempfile::TempDir,
@@ -322,9 +336,12 @@ fn an_admins_template_is_extended_and_keeps_later_changes() {
     write(&template, own);
     tfgpu(node.root.path(), "install").ok();
     assert!(!node.file("config-v3.toml.tmpl").exists());
-    write(&template, read(&template) + "\n[metrics]\n");
+    write(
+        &template,
+        read(&template) + "\n[later]\ndefault_runtime_name = 'tfgpu'\n",
+    );
     tfgpu(node.root.path(), "uninstall").ok();
-    assert_eq!(read(&template), format!("{own}\n[metrics]\n"));
+    assert_eq!(read(&template), format!("{own}\n[later]\n"));
 }
 
 #[test]
