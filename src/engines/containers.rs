@@ -2,6 +2,7 @@
 //!
 //! A failure to read them costs only the name, or a part of the grace for a restart.
 
+use super::wrapped;
 use crate::host::files;
 use crate::host::logging::OrLog;
 use serde::Deserialize;
@@ -14,6 +15,24 @@ const ID_LENGTH: usize = 64;
 /// Whether it has the form of Docker's and Podman's IDs.
 pub fn is_engines_id(id: &str) -> bool {
     id.len() == ID_LENGTH && id.bytes().all(|c| c.is_ascii_hexdigit())
+}
+
+/// The containers that have their state in this directory.
+pub fn ids_in(folder: &str) -> Vec<String> {
+    let entries = files::list(folder.as_ref()).into_iter();
+    let names = entries.flat_map(|entry| entry.file_name().into_string());
+    // crun keeps a cache there too.
+    names.filter(|name| !name.starts_with('.')).collect()
+}
+
+/// The tasks in one of containerd's namespaces whose shim has noted the wrapper as their runtime.
+pub fn wrapped_tasks(folder: &str) -> Vec<String> {
+    let mut ids = ids_in(folder);
+    ids.retain(|id| {
+        let runtime = std::fs::read_to_string(format!("{folder}/{id}/runtime"));
+        runtime.is_ok_and(|program| wrapped::is_wrapper(&program))
+    });
+    ids
 }
 
 /// The directory in which Docker keeps a container's settings.

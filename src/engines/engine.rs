@@ -2,7 +2,7 @@
 
 use super::containerd::{Rancher, Written};
 use super::snaps::Snap;
-use super::{RUNTIME_NAME, Root, containerd, cri_o, docker, podman};
+use super::{RUNTIME_NAME, Root, containerd, containers, cri_o, docker, podman};
 use crate::error::Result;
 use crate::model::lease::Lease;
 
@@ -205,6 +205,25 @@ impl Engine {
             Self::CriO => cri_o::default_runtime(root),
             Self::Containerd => Ok(Written::read(root)?.default_runtime()),
             Self::Rancher(rancher) => Ok(rancher.written(root)?.default_runtime()),
+        }
+    }
+
+    /// The IDs of its running containers that were created through the wrapper, with a lease or without.
+    /// Podman's are left out, because they carry on with the real runtime.
+    pub fn wrapped_containers(self) -> Vec<String> {
+        const TASKS: &str = "io.containerd.runtime.v2.task";
+        let under_containerd = |state: &str, namespace: &str| {
+            containers::wrapped_tasks(&format!("{state}/{TASKS}/{namespace}"))
+        };
+        match self {
+            Self::Podman => Vec::new(),
+            Self::Docker => ["/run/containerd", "/run/docker/containerd/daemon"]
+                .into_iter()
+                .flat_map(|state| under_containerd(state, "moby"))
+                .collect(),
+            Self::CriO => containers::ids_in(cri_o::STATE),
+            Self::Containerd => under_containerd("/run/containerd", "k8s.io"),
+            Self::Rancher(_) => under_containerd("/run/k3s/containerd", "k8s.io"),
         }
     }
 

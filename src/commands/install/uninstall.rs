@@ -5,10 +5,9 @@ use super::{Target, backup, finish, support};
 use crate::commands::config_file::ConfigFile;
 use crate::commands::output::Exit;
 use crate::commands::prepare;
-use crate::engines::{Engine, Root, cri_o};
+use crate::engines::{Engine, Root};
 use crate::error::{Error, Result};
 use crate::host::config::Config;
-use crate::host::files;
 use crate::host::logging::{self, OrLog};
 use crate::ledger::Ledger;
 use crate::text::{counted, excerpt, join};
@@ -31,15 +30,19 @@ pub fn run(args: &Args, file: &ConfigFile) -> Result<Exit> {
     let config = file.salvage();
     let engines = target.engines(|_| true);
     let mut plan = Plan::new(root);
-    let mut changed = Vec::new();
+    let mut affected = Vec::new();
     for engine in &engines {
-        if unwire(&mut plan, *engine)? {
+        let changes = unwire(&mut plan, *engine)?;
+        if changes {
             plan.next_steps.extend(engine.restart());
-            changed.push(*engine);
+        }
+        // An engine that was wired by hand stays so, but loses the programs with the package.
+        if changes || matches!(engine.wiring(root), Ok(Some(_))) {
+            affected.push(*engine);
         }
     }
     if root.is_live() && !args.force {
-        match check_unused(&changed, &config) {
+        match check_unused(&affected, &config) {
             Err(refusal) if target.dry_run => logging::notice(refusal),
             outcome => outcome?,
         }
@@ -127,14 +130,14 @@ fn dependents(engines: &[Engine], config: &Config) -> Vec<String> {
         .filter(|lease| engines.iter().any(|engine| engine.may_have_started(lease)))
         .map(|lease| lease.name)
         .collect();
-    if !names.is_empty() || !engines.contains(&Engine::CriO) {
+    if !names.is_empty() {
         return names;
     }
-    // A pod with no lease, too, stays Terminating once its handler is gone.
-    let states = files::list(cri_o::STATE.as_ref()).into_iter();
-    let ids = states.map(|state| state.file_name().to_string_lossy().into_owned());
-    // crun keeps a cache there too.
-    ids.filter(|id| !id.starts_with('.')).collect()
+    // A container with no lease needs the wrapper just as much, but has no name here.
+    let ids = engines
+        .iter()
+        .flat_map(|engine| engine.wrapped_containers());
+    ids.map(|id| format!("{id:.12}")).collect()
 }
 
 fn names_tfgpu(root: &Root, file: &str) -> bool {

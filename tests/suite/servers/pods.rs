@@ -189,3 +189,18 @@ fn uninstall_is_refused_while_a_gpu_pod_runs_unless_it_is_forced() {
         assert_eq!(read(CONFIG), settings);
     });
 }
+
+#[test]
+#[ignore = "needs root, systemd and containerd"]
+fn uninstall_is_refused_while_a_pod_with_no_lease_runs_under_the_wrapper() {
+    isolated_on("v2", || {
+        let (_host, booted) = node("containerd2", &(version_3() + &default_runtime(NEW_PLUGIN)));
+        wire(&booted);
+        Pod::run(&booted, "plain", "", "", "echo up");
+        let pod = Pod::run(&booted, "wrapped", "tfgpu", "", "echo up");
+        let said = booted.run("tfgpu uninstall").exits(exit::HOST_FAULT);
+        // One is the pod's sandbox.
+        assert_has(&said, "2 running containers");
+        assert_has(&said, &pod.container[..12]);
+    });
+}

@@ -141,6 +141,10 @@ fn the_package_stays_while_it_is_needed_and_then_leaves_working_engines() {
         );
         assert_eq!(booted.property("tfgpu-monitor", "ActiveState"), "active");
         booted.run("docker rm -f docker").ok();
+        let plain = format!("docker run -d --name plain --network none {IMAGE} sleep inf");
+        let id = booted.run(&plain).ok();
+        assert_has(&booted.run("dpkg -r tfgpu").fails(), &id[..12]);
+        booted.run("docker rm -f plain").ok();
         booted.run("dpkg -r tfgpu").ok();
 
         assert_eq!(
