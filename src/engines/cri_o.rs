@@ -138,11 +138,26 @@ pub fn wired(root: &Root, current: &str, folder: &str) -> Result<Wired> {
 
     let mut folders = hooks_in_force(root)?;
     if guard_folder(root)? == OWN_HOOKS && !folders.iter().any(|folder| folder == OWN_HOOKS) {
+        check_hooks_dir_is_ours_to_set(root)?;
         folders.push(OWN_HOOKS.into());
         let table = toml::table(&mut document, &RUNTIME_TABLE).map_err(unusable)?;
         table.insert("hooks_dir", value(Array::from_iter(folders)));
     }
     Ok(Wired::new(inherit::render(document), [program]))
+}
+
+fn check_hooks_dir_is_ours_to_set(root: &Root) -> Result<()> {
+    for file in files(root)
+        .iter()
+        .skip(1)
+        .filter(|file| file.as_str() > FILE)
+    {
+        if toml::lookup(&root.toml(file)?, &HOOKS_DIR).is_some() {
+            let why = format!("it sets hooks_dir last, so it must list {OWN_HOOKS}");
+            return Err(root.unusable(file, &why));
+        }
+    }
+    Ok(())
 }
 
 /// The directory in which CRI-O finds the guard, or would.

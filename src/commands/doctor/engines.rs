@@ -271,5 +271,6 @@ pub fn check_stray_hooks(checks: &mut Checks, root: &Root) {
 }
 
 fn lacks_guard(root: &Root) -> bool {
-    cri_o::guard_folder(root).is_ok_and(|folder| !cri_o::has_guard(root, &folder))
+    cri_o::hooks_in_force(root)
+        .is_ok_and(|folders| !folders.iter().any(|folder| cri_o::has_guard(root, folder)))
 }

@@ -34,7 +34,7 @@ const FILES: [SupportFile; 5] = [
         next_step: None,
     },
     SupportFile {
-        places: &[SHARED_GUARD, "/etc/containers/oci/hooks.d/tfgpu-guard.json"],
+        places: &[SHARED_GUARD],
         text: GUARD_TEXT,
         needed_by: &[Engine::Podman, Engine::CriO],
         next_step: None,
@@ -114,12 +114,13 @@ pub fn add_files(plan: &mut Plan, engines: &[Engine], folder: &str) -> Result<()
         return Ok(());
     }
     for file in FILES.iter().filter(|file| file.is_needed_by(engines)) {
+        let path = plan.root.place_among(file.places);
+        // Podman does without the guard there, and CRI-O has been given its own.
+        if path == SHARED_GUARD && plan.root.is_read_only(path) {
+            continue;
+        }
         let text = relocated(file.text, folder);
-        if plan.set(
-            plan.root.place_among(file.places),
-            Some(text.into()),
-            FileKind::Settings,
-        )? {
+        if plan.set(path, Some(text.into()), FileKind::Settings)? {
             plan.next_steps.extend(file.next_step);
         }
     }
@@ -141,7 +142,11 @@ fn add_cri_os_guard(plan: &mut Plan, folder: &str) -> Result<()> {
 
 fn remove_cri_os_guard(plan: &mut Plan) -> Result<()> {
     let folders = cri_o::hooks_in_force(plan.root).or_log("read CRI-O's hooks_dir");
-    for folder in folders.unwrap_or_default() {
+    for folder in folders
+        .into_iter()
+        .flatten()
+        .chain([cri_o::OWN_HOOKS.into()])
+    {
         let path = format!("{}/{GUARD}", folder.trim_end_matches('/'));
         if path != SHARED_GUARD {
             remove(plan, &path)?;

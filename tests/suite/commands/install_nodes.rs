@@ -122,6 +122,15 @@ fn the_guard_goes_where_cri_os_hooks_dir_points() {
     }
 }
 
+#[test]
+fn a_later_hooks_dir_that_can_keep_no_guard_stops_the_install() {
+    let file = "etc/crio/crio.conf.d/99-site.conf";
+    let root = system(&[(file, "crio.runtime.hooks_dir = ['/run/hooks']")]);
+    let said = tfgpu(root.path(), "install cri-o").exits(exit::HOST_FAULT);
+    assert_has(&said, file);
+    assert_has(&said, "must list /etc/tfgpu/guard.d");
+}
+
 const RUNTIMES: &str = "plugins.'io.containerd.cri.v1.runtime'.containerd";
 
 /// The lines that `install` adds to a containerd file of version 3 with these settings.
