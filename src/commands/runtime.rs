@@ -50,7 +50,7 @@ fn run(call: &Call, mut arguments: Vec<OsString>) -> Result<Infallible> {
     let file = ConfigFile::new(config_flag.map(|flag| flag.value.into()));
     let config = file.salvage();
     let by_name = std::env::args_os().next().and_then(wrapped::runtime_behind);
-    let chosen = config.runtime.clone().or(by_name);
+    let chosen = by_name.or(config.runtime.clone());
     let runtime = locate::find(chosen.as_deref(), existing_container(call).as_ref())?;
 
     match call.command {

@@ -4,6 +4,7 @@
 //! was called by. `/etc/tfgpu/wrapped/usr/bin/crun` is a link to the wrapper, and has it run `/usr/bin/crun`.
 
 use super::{Root, is_nvidias, wrapper_in};
+use crate::host::config::{Config, DEFAULT_PATH};
 use std::path::{Path, PathBuf};
 
 const LINKS: &str = "/etc/tfgpu/wrapped";
@@ -28,6 +29,13 @@ pub fn is_wrapper(program: &str) -> bool {
 pub(super) fn link_needed_for(root: &Root, runtime: &str) -> Option<String> {
     // The wrapper's own default is runc, and tfgpu does the work of NVIDIA's runtime itself.
     if runtime.is_empty() || is_nvidias(runtime) || is_wrapper(runtime) || runtime.contains("..") {
+        return None;
+    }
+    // The admin's own choice of the real runtime stands.
+    if Config::salvage(Some(&root.path(DEFAULT_PATH)))
+        .runtime
+        .is_some()
+    {
         return None;
     }
     let path = root.find_program(runtime)?;

@@ -150,7 +150,9 @@ pub fn wired(root: &Root, with_wrapper: bool) -> Result<Wired> {
          [engine]\nhooks_dir = {}\n",
         toml_edit::Array::from_iter(folders)
     );
-    if !with_wrapper && !runtimes::are_wrapped(root) {
+    if with_wrapper {
+        runtimes::check_default_is_known(root)?;
+    } else if !runtimes::are_wrapped(root) {
         return Ok(Wired::new(text, []));
     }
     let runtimes = runtimes::wrapped(root, &earlier, &later)?;

@@ -66,9 +66,8 @@ pub fn are_wrapped(root: &Root) -> bool {
     last(root, &[FILE.into()], &["engine", "runtimes"]).is_ok_and(|table| table.is_some())
 }
 
-/// The table for tfgpu's drop-in, which Podman reads between `earlier` and `later`.
-pub fn wrapped(root: &Root, earlier: &[String], later: &[String]) -> Result<Wired> {
-    if let Some(default) = toml::string(last(root, &[earlier, later].concat(), &DEFAULT)?.as_ref())
+pub fn check_default_is_known(root: &Root) -> Result<()> {
+    if let Some(default) = toml::string(last(root, &files(root), &DEFAULT)?.as_ref())
         && !KNOWN.contains(&default.as_str())
     {
         let summary = format!(
@@ -79,6 +78,11 @@ pub fn wrapped(root: &Root, earlier: &[String], later: &[String]) -> Result<Wire
             Error::host(summary).with_remedy("set runtime to crun or runc in containers.conf")
         );
     }
+    Ok(())
+}
+
+/// The table for tfgpu's drop-in, which Podman reads between `earlier` and `later`.
+pub fn wrapped(root: &Root, earlier: &[String], later: &[String]) -> Result<Wired> {
     let mut wired = Wired::new(
         "\n# Podman takes the first path that exists, so it carries on if the wrapper is removed.\n[engine.runtimes]\n",
         [],

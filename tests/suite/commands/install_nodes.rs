@@ -81,6 +81,20 @@ fn cri_os_handler_gets_the_default_handlers_monitor_and_runtime() {
 }
 
 #[test]
+fn a_runtime_in_the_config_file_is_not_overridden_by_a_link() {
+    let root = cri_o_node("");
+    write(
+        root.path().join("etc/tfgpu/config.toml"),
+        "runtime = 'youki'",
+    );
+    tfgpu(root.path(), "install cri-o").ok();
+    assert_eq!(
+        cri_o_handler(root.path())[0],
+        r#"runtime_path = "/usr/bin/tfgpu-runtime""#
+    );
+}
+
+#[test]
 fn a_handler_that_has_become_the_default_keeps_what_it_had() {
     let root = cri_o_node("");
     tfgpu(root.path(), "install cri-o").ok();

@@ -95,17 +95,15 @@ fn an_allocation_leaves_the_runtime_no_descriptor_child_or_signal_of_ours() {
 }
 
 #[test]
-fn the_name_that_it_is_called_by_chooses_the_runtime_unless_the_config_does() {
+fn the_name_that_it_is_called_by_chooses_the_runtime() {
     let host = host_with_runtime("echo configured");
     write_program(host.path("elsewhere/crun"), "#!/bin/sh\necho named");
     let link = format!(
         "/etc/tfgpu/wrapped{}",
         host.path("elsewhere/crun").display()
     );
-    let call = || host.program(RUNTIME, "features").arg0(&link).ok();
-    assert_eq!(call(), "configured\n");
-    host.configure("");
-    assert_eq!(call(), "named\n");
+    assert_eq!(host.program(RUNTIME, "features").ok(), "configured\n");
+    assert_eq!(host.program(RUNTIME, "features").arg0(link).ok(), "named\n");
 }
 
 #[test]
