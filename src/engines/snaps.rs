@@ -1,5 +1,6 @@
 //! The engines that come as snaps. `install` cannot configure them, so tfgpu only says what to do.
 
+use super::containerd::Written;
 use super::{Engine, Root};
 use crate::error::Error;
 
@@ -55,17 +56,17 @@ impl Snap {
 
 fn microk8s_obstacle(root: &Root) -> Option<Error> {
     let template = format!("{MICROK8S_ARGUMENTS}/containerd-template.toml");
-    let text = match root.read(&template) {
-        Ok(text) => text.unwrap_or_default(),
+    match Written::read_file(root, &template).map(|written| written.wiring()) {
+        Ok(Some(program)) if root.program(&program).is_some() => return None,
+        Ok(_) => {}
         Err(error) => return Some(error),
-    };
-    let mut settings = text.lines().filter(|line| !line.trim().starts_with('#'));
-    if settings.any(|line| line.contains("tfgpu-runtime")) {
-        return None;
     }
-    Some(
-        Error::host("MicroK8s has a containerd of its own, which lacks tfgpu's runtime").with_remedy(format!(
-            "add the two tfgpu tables of packaging/containerd/config-v2.toml to {template}, and run snap restart microk8s"
-        )),
-    )
+    let summary = "MicroK8s has a containerd of its own, which lacks a working runtime tfgpu";
+    let Some(wrapper) = root.find_program("tfgpu-runtime") else {
+        return Some(Error::host(summary).with_remedy("run tfgpu install, and name no engine"));
+    };
+    Some(Error::host(summary).with_remedy(format!(
+        "in {template}, copy the runtime runc as tfgpu, and give it pod_annotations = [\"tfgpu.*\"] and \
+         options.BinaryName = \"{wrapper}\". Then run snap restart microk8s"
+    )))
 }

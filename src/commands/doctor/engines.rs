@@ -79,7 +79,11 @@ pub fn check_engines(checks: &mut Checks, config: &Config, root: &Root, engines:
             None => checks.pass(snap.name(), "its template names tfgpu-runtime"),
         }
     }
-    if root.is_live() && engines.iter().any(|found| found.engine != Engine::Podman) {
+    if root.is_live()
+        && engines
+            .iter()
+            .any(|found| needs_hosts_runtime(found.engine, config, root))
+    {
         check_runtime(checks, config);
     }
 }
@@ -220,6 +224,18 @@ fn why_not_asked(found: &Examined) -> Option<(&'static str, &'static str)> {
         )),
         Unanswered::NeedsCurl => Some(("it cannot be asked what it has loaded", "install curl")),
         Unanswered::Failed(_) => None,
+    }
+}
+
+/// Whether the wrapper must find the real runtime by itself under this engine.
+fn needs_hosts_runtime(engine: Engine, config: &Config, root: &Root) -> bool {
+    match engine {
+        Engine::Podman => false,
+        // It gives its runtimes a PATH with its own runc.
+        Engine::Rancher(_) => config.runtime.is_some(),
+        _ => {
+            !matches!(engine.wiring(root), Ok(Some(program)) if wrapped::runtime_behind(&program).is_some())
+        }
     }
 }
 

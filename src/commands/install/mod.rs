@@ -73,8 +73,8 @@ pub fn run(args: &Args, file: &ConfigFile) -> Result<Exit> {
     let mut plan = Plan::new(root);
     let folder = support::place_programs(&mut plan)?;
     support::add_files(&mut plan, &engines, folder)?;
-    for engine in engines {
-        wire(&mut plan, engine, folder, args.wrapper)?;
+    for engine in &engines {
+        wire(&mut plan, *engine, folder, args.wrapper)?;
     }
     support::offer_monitor(&mut plan);
     plan.next_steps.push("tfgpu doctor");
@@ -83,7 +83,13 @@ pub fn run(args: &Args, file: &ConfigFile) -> Result<Exit> {
     if target.engines.is_empty() {
         tell_what_was_left(root);
     }
-    if root.is_live() && !target.dry_run {
+    if target.dry_run {
+        return Ok(Exit::Success);
+    }
+    for engine in engines {
+        tell_what_still_differs(engine, root);
+    }
+    if root.is_live() {
         // A rootless user could not create it.
         Ledger::at(&file.salvage().state_dir).prepare()?;
     }
@@ -93,22 +99,44 @@ pub fn run(args: &Args, file: &ConfigFile) -> Result<Exit> {
 fn choose_engines(target: &Target, root: &Root) -> Result<Vec<Engine>> {
     let engines =
         target.engines(|engine| engine.is_found(root) && !engine.serves_only_docker(root));
-    // Writing the file of an engine that is really a snap would only seem to work.
     for snap in Snap::found(root) {
-        let is_mistaken = engines.contains(&snap.engine()) && !snap.engine().is_found(root);
-        if (is_mistaken || engines.is_empty())
-            && let Some(obstacle) = snap.obstacle(root)
-        {
-            return Err(obstacle);
+        // Writing the file of an engine that is really a snap would only seem to work.
+        if engines.contains(&snap.engine()) && !snap.engine().is_found(root) {
+            let is_done = || {
+                Error::host(format!(
+                    "this host's only {} is a snap's",
+                    snap.engine().name()
+                ))
+                .with_remedy("name no engine")
+            };
+            return Err(snap.obstacle(root).unwrap_or_else(is_done));
         }
     }
-    if engines.is_empty() {
-        return Err(
-            Error::host("found no Podman, Docker, CRI-O, containerd, k3s or RKE2")
-                .with_remedy("install one, or name it"),
-        );
+    // MicroK8s is wired by hand, but needs the programs and the units.
+    if !engines.is_empty() || Snap::MicroK8s.is_found(root) {
+        return Ok(engines);
     }
-    Ok(engines)
+    if Snap::Docker.is_found(root)
+        && let Some(obstacle) = Snap::Docker.obstacle(root)
+    {
+        return Err(obstacle);
+    }
+    Err(
+        Error::host("found no Podman, Docker, CRI-O, containerd, k3s or RKE2")
+            .with_remedy("install one, or name it"),
+    )
+}
+
+/// What differs even after `wire` is in a file that `install` does not write.
+fn tell_what_still_differs(engine: Engine, root: &Root) {
+    let keys = engine.differences(root).unwrap_or_default();
+    if !keys.is_empty() {
+        logging::notice(format_args!(
+            "{}'s runtime tfgpu was written by hand, in an imported file or a template. There, make {} match the default runtime",
+            engine.name(),
+            join(keys, ", ")
+        ));
+    }
 }
 
 fn tell_what_was_left(root: &Root) {

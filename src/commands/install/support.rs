@@ -72,6 +72,10 @@ impl SupportFile {
     fn is_needed_by(&self, engines: &[Engine]) -> bool {
         self.needed_by.iter().any(|engine| engines.contains(engine))
     }
+
+    fn is_for_every_host(&self) -> bool {
+        self.needed_by == Engine::ALL
+    }
 }
 
 fn is_packaged(root: &Root) -> bool {
@@ -113,7 +117,10 @@ pub fn add_files(plan: &mut Plan, engines: &[Engine], folder: &str) -> Result<()
     if is_packaged(plan.root) {
         return Ok(());
     }
-    for file in FILES.iter().filter(|file| file.is_needed_by(engines)) {
+    for file in FILES
+        .iter()
+        .filter(|file| file.is_for_every_host() || file.is_needed_by(engines))
+    {
         let path = plan.root.place_among(file.places);
         // Podman does without the guard there, and CRI-O has been given its own.
         if path == SHARED_GUARD && plan.root.is_read_only(path) {

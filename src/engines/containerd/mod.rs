@@ -22,6 +22,11 @@ impl Written {
         Ok(Self(settings(root)?.runtimes()))
     }
 
+    /// For a containerd that has its settings elsewhere.
+    pub fn read_file(root: &Root, path: &str) -> Result<Self> {
+        Ok(Self(Settings::read(root, path, None)?.runtimes()))
+    }
+
     pub fn wiring(&self) -> Option<String> {
         handler::wiring(&self.0)
     }

@@ -258,7 +258,7 @@ fn engines_with_settings_of_their_own_are_found() {
             "version = 3",
         )
     });
-    assert_found("microk8s fail add the two tfgpu tables", |host| {
+    assert_found("microk8s fail in /var/snap/microk8s", |host| {
         put(
             host,
             "var/snap/microk8s/current/args/containerd-template.toml",

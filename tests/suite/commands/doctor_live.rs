@@ -172,3 +172,19 @@ fn a_user_who_may_not_open_the_nodes_is_told_which_group_to_join() {
         );
     });
 }
+
+#[test]
+#[ignore = "needs root and Podman"]
+fn a_k3s_node_needs_no_runc_of_the_hosts() {
+    isolated(|| {
+        let host = host();
+        command("rm /usr/bin/podman /usr/sbin/runc /usr/bin/crun").ok();
+        host.tfgpu("uninstall").ok();
+        write(
+            "/var/lib/rancher/k3s/agent/etc/containerd/config.toml",
+            "version = 3",
+        );
+        host.tfgpu("install").ok();
+        assert_eq!(found(&host), "k3s warn start it, and run this again");
+    });
+}

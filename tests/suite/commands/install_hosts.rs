@@ -13,24 +13,42 @@ const MICROK8S: (&str, &str) = (
 const QUARTER: &str = "--annotation tfgpu.fraction=0.25";
 
 #[test]
-fn a_snap_gets_advice_and_no_file_that_it_would_not_read() {
-    for (snap, engine, advice) in [
-        (SNAP_DOCKER, "docker", "replace it with your distribution's"),
-        (MICROK8S, "containerd", "snap restart microk8s"),
-    ] {
-        let root = system(&[snap]);
-        let before = contents(root.path());
-        for named in ["", engine] {
-            assert_has(
-                &tfgpu(root.path(), &format!("install {named}")).exits(exit::HOST_FAULT),
-                advice,
-            );
-        }
-        assert_eq!(contents(root.path()), before);
-
-        write_program(root.path().join("usr/bin/podman"), "#!/bin/sh");
-        assert_has(&tfgpu(root.path(), "install").exits(exit::DONE), advice);
+fn the_docker_snap_gets_advice_and_no_file_that_it_would_not_read() {
+    let advice = "replace it with your distribution's";
+    let root = system(&[SNAP_DOCKER]);
+    let before = contents(root.path());
+    for words in ["install", "install docker"] {
+        assert_has(&tfgpu(root.path(), words).exits(exit::HOST_FAULT), advice);
     }
+    assert_eq!(contents(root.path()), before);
+
+    write_program(root.path().join("usr/bin/podman"), "#!/bin/sh");
+    assert_has(&tfgpu(root.path(), "install").exits(exit::DONE), advice);
+}
+
+#[test]
+fn microk8s_gets_the_programs_and_advice_until_it_is_followed() {
+    let root = system(&[MICROK8S]);
+    command("rm -r").arg(root.path().join("usr/bin")).ok();
+    let binary = r#"options.BinaryName = "/usr/local/bin/tfgpu-runtime""#;
+    assert_has(&tfgpu(root.path(), "install").exits(exit::DONE), binary);
+    assert!(
+        root.path()
+            .join("usr/local/lib/tmpfiles.d/tfgpu.conf")
+            .exists()
+    );
+
+    let table = "[plugins.'io.containerd.grpc.v1.cri'.containerd.runtimes.tfgpu]";
+    let template = format!("version = 2\n{table}\npod_annotations = ['tfgpu.*']\n{binary}");
+    write(root.path().join(MICROK8S.0), template);
+    assert_eq!(
+        tfgpu(root.path(), "install").exits(exit::DONE),
+        "Nothing to change.\n"
+    );
+    assert_has(
+        &tfgpu(root.path(), "install containerd").exits(exit::HOST_FAULT),
+        "is a snap's",
+    );
 }
 
 #[test]

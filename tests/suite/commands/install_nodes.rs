@@ -223,6 +223,23 @@ fn a_change_of_the_default_runtime_is_followed_but_the_admins_own_value_stays() 
 }
 
 #[test]
+fn a_runtime_that_was_written_by_hand_in_an_import_gets_advice() {
+    let import = "[plugins.'io.containerd.grpc.v1.cri'.containerd.runtimes]\n\
+                  runc.options.SystemdCgroup = true\ntfgpu.options.BinaryName = '/usr/bin/tfgpu-runtime'";
+    let root = system(&[
+        (
+            "etc/containerd/config.toml",
+            "version = 2\nimports = ['a.toml']",
+        ),
+        ("etc/containerd/a.toml", import),
+    ]);
+    assert_has(
+        &tfgpu(root.path(), "install").exits(exit::DONE),
+        "make SystemdCgroup match",
+    );
+}
+
+#[test]
 fn a_containerd_that_only_docker_uses_is_left_alone_unless_it_is_named() {
     let file = "etc/containerd/config.toml";
     let root = system(&[("etc/docker/daemon.json", "{}"), (file, "version = 2\n")]);
