@@ -160,7 +160,7 @@ impl Config {
             let applied = parse::apply(&mut config, line).map_err(|mistake| mistake.error);
             let is_unreadable = applied.or_log("use a line of the config file").is_none();
             // A slip in this line must not hand out the GPUs that it was written to protect.
-            if is_unreadable && line.to_lowercase().trim().starts_with("unannotated") {
+            if is_unreadable && key_meant_by(line) == Some("unannotated") {
                 config.unannotated = Unannotated::Refuse;
             }
         }
@@ -242,6 +242,11 @@ impl Config {
             LogLevel::Debug => Some(self.syslog.as_deref().unwrap_or(DEFAULT_SYSLOG.as_ref())),
         }
     }
+}
+
+fn key_meant_by(line: &str) -> Option<&'static str> {
+    let typed = line.split(['=', ':']).next()?.trim().to_lowercase();
+    text::nearest(&typed, KEYS)
 }
 
 pub fn path_from_env() -> Option<PathBuf> {

@@ -122,10 +122,12 @@ fn containers_that_want_no_gpu_start_whatever_the_config_says() {
         }
         assert!(!host.path("state").exists());
 
-        host.configure("unannotated = 'refuze'");
-        assert_has(
-            &docker.shell("--gpus all", "true").run().fails(),
-            "write allow or refuse or whole",
-        );
+        for (slip, remedy) in [
+            ("unannotated = 'refuze'", "write allow or refuse or whole"),
+            ("unanotated = 'refuse'", "did you mean unannotated?"),
+        ] {
+            host.configure(slip);
+            assert_has(&docker.shell("--gpus all", "true").run().fails(), remedy);
+        }
     });
 }
