@@ -169,15 +169,13 @@ fn uninstall_keeps_later_changes_but_no_default_that_names_tfgpu() {
         json(r#"{"debug": true}"#)
     );
     assert!(!read(path("etc/crio/crio.conf")).contains("default_runtime"));
-    let without_default: Vec<&str> = CONTAINERD
-        .lines()
-        .filter(|line| !line.contains("default_runtime"))
-        .collect();
+    // The file has no runc, which containerd would otherwise look for.
     assert_eq!(
-        read(path("etc/containerd/config.toml"))
-            .lines()
-            .collect::<Vec<_>>(),
-        without_default
+        read(path("etc/containerd/config.toml")),
+        CONTAINERD.replace(
+            "  default_runtime_name = \"nvidia\"  # for now",
+            "default_runtime_name = \"nvidia\""
+        )
     );
 }
 
