@@ -17,10 +17,14 @@ impl File {
     /// `assumed` is its version if it gives none.
     fn read(root: &Root, path: &str, assumed: i64) -> Result<Self> {
         let document = root.toml(path)?;
-        let version = document.get("version").and_then(Item::as_integer);
+        let version = document
+            .get("version")
+            .map_or(Some(assumed), Item::as_integer);
+        let version =
+            version.ok_or_else(|| root.unusable(path, "version is not a whole number"))?;
         Ok(Self {
             path: path.to_owned(),
-            version: version.unwrap_or(assumed),
+            version,
             document,
         })
     }

@@ -203,6 +203,11 @@ fn a_file_that_cannot_be_merged_stops_everything() {
             "disabled_plugins = ['cri']",
             "runs no pods",
         ),
+        (
+            "etc/containerd/config.toml",
+            "version = '3'",
+            "version is not a whole number",
+        ),
         ("etc/containers/containers.conf", "[engine", "line 1"),
         (
             "etc/containers/containers.conf.d/zz.conf",
