@@ -1,6 +1,6 @@
 //! What an engine's own files say about a container, which its spec does not.
 //!
-//! A failure to read them costs only the name, or a part of the grace for a restart.
+//! A failure to read them never stops a container.
 
 use super::wrapped;
 use crate::host::files;

@@ -47,13 +47,7 @@ pub fn files(root: &Root) -> Vec<String> {
 
 /// The value from the last file that has it. A handler's table counts as one value.
 fn last(root: &Root, path: &[&str]) -> Result<Option<Item>> {
-    let mut found = None;
-    for file in files(root) {
-        if let Some(item) = toml::lookup(&root.toml(&file)?, path) {
-            found = Some(item.clone());
-        }
-    }
-    Ok(found)
+    root.last_setting(&files(root), path)
 }
 
 fn handler(root: &Root, name: &str) -> Result<Option<Table>> {
@@ -147,11 +141,7 @@ pub fn wired(root: &Root, current: &str, folder: &str) -> Result<Wired> {
 }
 
 fn check_hooks_dir_is_ours_to_set(root: &Root) -> Result<()> {
-    for file in files(root)
-        .iter()
-        .skip(1)
-        .filter(|file| file.as_str() > FILE)
-    {
+    for file in files(root).iter().filter(|file| file.as_str() > FILE) {
         if toml::lookup(&root.toml(file)?, &HOOKS_DIR).is_some() {
             let why = format!("it sets hooks_dir last, so it must list {OWN_HOOKS}");
             return Err(root.unusable(file, &why));

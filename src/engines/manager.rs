@@ -1,5 +1,6 @@
 //! Who must be asked to stop a container, so that it stays stopped.
 
+use super::Engine;
 use super::containers::is_engines_id;
 use crate::model::lease::Lease;
 use crate::text::{excerpt, shell_quote};
@@ -36,7 +37,7 @@ impl Manager {
             return Self::Unknown;
         }
         match &lease.runtime_root {
-            Some(root) if root.ends_with("/moby") => Self::Engine("docker"),
+            Some(_) if Engine::Docker.may_have_started(lease) => Self::Engine("docker"),
             Some(_) => Self::Unknown,
             // Podman leaves the runtime its default root, and its hook is told of none.
             None => Self::Engine("podman"),

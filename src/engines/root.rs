@@ -10,7 +10,7 @@ use nix::sys::statvfs::{FsFlags, statvfs};
 use std::io::ErrorKind;
 use std::path::{Component, Path, PathBuf};
 use std::process::Command;
-use toml_edit::DocumentMut;
+use toml_edit::{DocumentMut, Item};
 
 const MAX_BYTES: u64 = 16 << 20;
 /// As many as the kernel follows.
@@ -148,6 +148,17 @@ impl Root {
     pub(super) fn toml(&self, path: &str) -> Result<DocumentMut> {
         let text = self.read(path)?.unwrap_or_default();
         toml::parse(&text).map_err(|why| self.unusable(path, &why))
+    }
+
+    /// The value from the last of these files that has it.
+    pub(super) fn last_setting(&self, files: &[String], path: &[&str]) -> Result<Option<Item>> {
+        let mut found = None;
+        for file in files {
+            if let Some(item) = toml::lookup(&self.toml(file)?, path) {
+                found = Some(item.clone());
+            }
+        }
+        Ok(found)
     }
 
     pub(super) fn unusable(&self, path: &str, why: &str) -> Error {

@@ -211,6 +211,14 @@ impl Podman {
         podman
     }
 
+    /// For a test that runs Podman with no `--runtime`.
+    pub fn set_default_runtime(name: &str) {
+        write(
+            "/etc/containers/containers.conf",
+            format!("{PODMAN_SETTINGS}runtime = '{name}'\n"),
+        );
+    }
+
     pub fn command(&self, words: &str) -> Command {
         let podman = self.prefix.join("bin/podman");
         let mut command = match &self.user {

@@ -2,10 +2,9 @@
 
 use super::Checks;
 use crate::engines::{Engine, Root};
-use crate::host::driver::Driver;
+use crate::host::driver::{Driver, may_open};
 use crate::host::users::{self, Identity};
 use crate::text::shell_quote;
-use nix::unistd::{AccessFlags, access};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
@@ -17,8 +16,7 @@ const SELINUX_BOOLEANS: [&str; 2] = ["container_use_xserver_devices", "container
 
 pub fn check_nodes(checks: &mut Checks, driver: &Driver) {
     let nodes = driver.compute_nodes();
-    let is_closed = |node: &Path| access(node, AccessFlags::R_OK | AccessFlags::W_OK).is_err();
-    if let Some(node) = nodes.iter().find(|node| is_closed(node)) {
+    if let Some(node) = nodes.iter().find(|node| !may_open(node)) {
         let detail = format!("this user may not open {}", node.display());
         return checks.fail("access", detail, how_to_gain_access(node));
     }

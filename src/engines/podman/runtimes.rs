@@ -8,7 +8,7 @@ use crate::engines::{Root, Wired, toml, wrapped};
 use crate::error::{Error, Result};
 use crate::host::programs::is_program;
 use crate::text::excerpt;
-use toml_edit::{Array, Item};
+use toml_edit::Array;
 
 /// Podman's default is the first that is installed.
 const KNOWN: [&str; 2] = ["crun", "runc"];
@@ -23,21 +23,12 @@ const FOLDERS: [&str; 6] = [
 ];
 const DEFAULT: [&str; 2] = ["engine", "runtime"];
 
-fn last(root: &Root, files: &[String], path: &[&str]) -> Result<Option<Item>> {
-    for file in files.iter().rev() {
-        if let Some(item) = toml::lookup(&root.toml(file)?, path) {
-            return Ok(Some(item.clone()));
-        }
-    }
-    Ok(None)
-}
-
 /// The paths that Podman tries for a runtime, which is given by name or by path.
 fn paths_of(root: &Root, files: &[String], runtime: &str) -> Result<Vec<String>> {
     if runtime.starts_with('/') {
         return Ok(vec![runtime.to_owned()]);
     }
-    match last(root, files, &["engine", "runtimes", runtime])? {
+    match root.last_setting(files, &["engine", "runtimes", runtime])? {
         Some(paths) => Ok(toml::strings(Some(&paths))),
         None => Ok(FOLDERS.map(|folder| format!("{folder}/{runtime}")).into()),
     }
@@ -51,7 +42,7 @@ fn program_of(root: &Root, files: &[String], runtime: &str) -> Result<Option<Str
 /// Its program, or else its name.
 pub fn default_runtime(root: &Root) -> Result<String> {
     let files = files(root);
-    if let Some(name) = toml::string(last(root, &files, &DEFAULT)?.as_ref()) {
+    if let Some(name) = toml::string(root.last_setting(&files, &DEFAULT)?.as_ref()) {
         return Ok(program_of(root, &files, &name)?.unwrap_or(name));
     }
     for name in KNOWN {
@@ -63,11 +54,12 @@ pub fn default_runtime(root: &Root) -> Result<String> {
 }
 
 pub fn are_wrapped(root: &Root) -> bool {
-    last(root, &[FILE.into()], &["engine", "runtimes"]).is_ok_and(|table| table.is_some())
+    root.last_setting(&[FILE.into()], &["engine", "runtimes"])
+        .is_ok_and(|table| table.is_some())
 }
 
 pub fn check_default_is_known(root: &Root) -> Result<()> {
-    if let Some(default) = toml::string(last(root, &files(root), &DEFAULT)?.as_ref())
+    if let Some(default) = toml::string(root.last_setting(&files(root), &DEFAULT)?.as_ref())
         && !KNOWN.contains(&default.as_str())
     {
         let summary = format!(
@@ -88,7 +80,10 @@ pub fn wrapped(root: &Root, earlier: &[String], later: &[String]) -> Result<Wire
         [],
     );
     for name in KNOWN {
-        if last(root, later, &["engine", "runtimes", name])?.is_some() {
+        if root
+            .last_setting(later, &["engine", "runtimes", name])?
+            .is_some()
+        {
             let summary = format!("a file that Podman reads after {FILE} sets the paths of {name}");
             return Err(
                 Error::host(summary).with_remedy("give that file a name that sorts earlier")

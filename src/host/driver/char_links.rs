@@ -8,7 +8,6 @@ use crate::host::logging::OrLog;
 use crate::host::users::Identity;
 use crate::model::driver::DeviceNode;
 use std::io;
-use std::os::unix::fs::symlink;
 use std::path::Path;
 
 const FOLDER: &str = "/dev/char";
@@ -28,13 +27,10 @@ pub fn make(nodes: &[DeviceNode], cgroup_root: &Path) {
 
 fn link(node: &DeviceNode) -> io::Result<()> {
     let link = Path::new(FOLDER).join(format!("{}:{}", node.major, node.minor));
+    // A link that leads nowhere is left from an earlier driver, and is replaced.
     if link.exists() {
         return Ok(());
     }
-    // A link that leads nowhere is left from an earlier driver.
-    if link.is_symlink() {
-        files::remove_if_exists(&link)?;
-    }
     files::make_folders(FOLDER.as_ref())?;
-    symlink(&node.source, link)
+    files::replace_link(&link, &node.source)
 }

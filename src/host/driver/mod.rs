@@ -8,6 +8,8 @@ mod nodes;
 pub mod prepared;
 pub mod roster;
 
+pub use nodes::may_open;
+
 use super::files::{self, under};
 use super::programs::is_program;
 use crate::error::{Error, Result};

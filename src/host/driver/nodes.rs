@@ -120,7 +120,7 @@ impl Driver {
                 format!("as root, run nvidia-modprobe -c={minor}"),
             );
         };
-        if access(&node.source, AccessFlags::R_OK | AccessFlags::W_OK).is_err() {
+        if !may_open(&node.source) {
             return Fault::new(
                 format!("is missing: this user may not open {path}"),
                 "check the node's mode and group, and this process's device cgroup",
@@ -165,6 +165,11 @@ impl Driver {
         let target = device.read_link().or_log(doing)?;
         Some(target.file_name()?.to_string_lossy().into_owned())
     }
+}
+
+/// Whether this user may open a node as the driver's libraries do.
+pub fn may_open(node: &Path) -> bool {
+    access(node, AccessFlags::R_OK | AccessFlags::W_OK).is_ok()
 }
 
 fn run_modprobe(program: &Path, arguments: &str, timeout: Duration) -> io::Result<()> {

@@ -13,11 +13,7 @@ fn host() -> Host {
     let host = Host::installed(1);
     host.configure("enforce = 'off'");
     Podman::new(4, "runc");
-    let settings = read("/etc/containers/containers.conf");
-    write(
-        "/etc/containers/containers.conf",
-        settings + "runtime = 'runc'\n",
-    );
+    Podman::set_default_runtime("runc");
     host.tfgpu("install podman").ok();
     host
 }

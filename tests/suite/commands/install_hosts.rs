@@ -89,11 +89,7 @@ fn host_with_podman_on_crun() -> Host {
     host.open_ledger_to_all();
     Podman::new(4, "crun");
     Podman::of_user(4, "crun", Some("ann"));
-    let settings = read("/etc/containers/containers.conf");
-    write(
-        "/etc/containers/containers.conf",
-        settings + "runtime = 'crun'\n",
-    );
+    Podman::set_default_runtime("crun");
     host
 }
 

@@ -32,6 +32,14 @@ fn cri_o_node(more: &str) -> tempfile::TempDir {
     root
 }
 
+/// A second install must change nothing, and uninstall must bring back the `contents` from `before`.
+#[track_caller]
+fn assert_settled_and_removable(root: &Path, before: &str) {
+    assert_eq!(tfgpu(root, "install cri-o").ok(), "Nothing to change.\n");
+    tfgpu(root, "uninstall").ok();
+    assert_eq!(contents(root), before);
+}
+
 /// Each setting of tfgpu's handler, as `key = value`.
 fn cri_o_handler(root: &Path) -> Vec<String> {
     let document: DocumentMut = read(root.join(CRI_O_DROP_IN)).parse().unwrap();
@@ -71,12 +79,7 @@ fn cri_os_handler_gets_the_default_handlers_monitor_and_runtime() {
             link.read_link().unwrap(),
             Path::new("/usr/bin/tfgpu-runtime")
         );
-        assert_eq!(
-            tfgpu(root.path(), "install cri-o").ok(),
-            "Nothing to change.\n"
-        );
-        tfgpu(root.path(), "uninstall").ok();
-        assert_eq!(contents(root.path()), before);
+        assert_settled_and_removable(root.path(), &before);
     }
 }
 
@@ -127,12 +130,7 @@ fn the_guard_goes_where_cri_os_hooks_dir_points() {
         let is_listed =
             read(root.path().join(CRI_O_DROP_IN)).contains(r#"hooks_dir = ["/etc/tfgpu/guard.d"]"#);
         assert_eq!(is_listed, hooks_dir == "[]");
-        assert_eq!(
-            tfgpu(root.path(), "install cri-o").ok(),
-            "Nothing to change.\n"
-        );
-        tfgpu(root.path(), "uninstall").ok();
-        assert_eq!(contents(root.path()), before);
+        assert_settled_and_removable(root.path(), &before);
     }
 }
 
