@@ -95,12 +95,12 @@ fn check_engine(checks: &mut Checks, config: &Config, root: &Root, found: &Exami
         return checks.pass(name, "not wired, and it seems to serve only Docker");
     }
     let version = root.version_of(engine.program()).unwrap_or_default();
-    let program = match working_program(found, &version, root) {
-        Ok(program) => program,
+    let (program, differences) = match working_wiring(found, &version, root) {
+        Ok(wiring) => wiring,
         Err(error) => return checks.fail_with(name, error),
     };
     let wired = format!("{} wired to {program}", join(&version, "."));
-    match shortcoming(found, config, root) {
+    match shortcoming(found, &differences, config) {
         Some((detail, remedy)) => checks.warn(
             name,
             format!("{}, but {detail}", wired.trim_start()),
@@ -110,8 +110,9 @@ fn check_engine(checks: &mut Checks, config: &Config, root: &Root, found: &Exami
     }
 }
 
-/// The tfgpu program that the engine runs, or why a GPU container would not start under it.
-fn working_program(found: &Examined, version: &[u32], root: &Root) -> Result<String> {
+/// The tfgpu program that the engine runs, and the settings in which its handler differs from the
+/// default one. It fails if a GPU container would not start under the engine.
+fn working_wiring(found: &Examined, version: &[u32], root: &Root) -> Result<(String, Vec<String>)> {
     let engine = found.engine;
     if !version.is_empty() && version < engine.least_version() {
         let least = join(engine.least_version(), ".");
@@ -130,8 +131,8 @@ fn working_program(found: &Examined, version: &[u32], root: &Root) -> Result<Str
             "wired to {program}, which is missing"
         )));
     }
-    if engine
-        .differences(root)?
+    let differences = engine.differences(root)?;
+    if differences
         .iter()
         .any(|key| key.eq_ignore_ascii_case(CGROUP_DRIVER))
     {
@@ -147,7 +148,7 @@ fn working_program(found: &Examined, version: &[u32], root: &Root) -> Result<Str
         }
         _ => {}
     }
-    Ok(program)
+    Ok((program, differences))
 }
 
 fn check_loaded(engine: Engine, loaded: &Loaded, program: &str, root: &Root) -> Result<()> {
@@ -178,9 +179,12 @@ fn check_loaded(engine: Engine, loaded: &Loaded, program: &str, root: &Root) -> 
 }
 
 /// What is still amiss with an engine that works, and the remedy.
-fn shortcoming(found: &Examined, config: &Config, root: &Root) -> Option<(String, String)> {
+fn shortcoming(
+    found: &Examined,
+    differences: &[String],
+    config: &Config,
+) -> Option<(String, String)> {
     let engine = found.engine;
-    let differences = engine.differences(root).unwrap_or_default();
     if !differences.is_empty() {
         let detail = format!("the default runtime differs in {}", join(differences, ", "));
         return Some((detail, format!("tfgpu install {}", engine.name())));

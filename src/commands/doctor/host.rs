@@ -21,12 +21,15 @@ use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 
 pub fn check_driver(checks: &mut Checks, config: &Config) {
+    let driver = match Driver::find(&config.driver_root) {
+        Ok(driver) => driver,
+        Err(error) => return checks.fail_with("driver", error),
+    };
     // NVML fails for a user who may not open the nodes, and does not say why.
-    if let Ok(driver) = Driver::find(&config.driver_root) {
-        access::check_nodes(checks, &driver);
-    }
-    let (driver, inventory) = match read_driver(config) {
-        Ok(found) => found,
+    access::check_nodes(checks, &driver);
+    let reader = Reader::with_gpus(config, GpuSource::Driver(driver.clone()));
+    let inventory = match reader.inventory(Scope::status()) {
+        Ok(inventory) => inventory,
         Err(error) => return checks.fail_with("driver", error),
     };
     let version = &inventory.driver_version;
@@ -52,12 +55,6 @@ pub fn check_driver(checks: &mut Checks, config: &Config) {
     // No limit can be had on a MIG device, whatever the admin does.
     healthy.retain(|gpu| gpu.mig.is_none());
     limits::check(checks, config, &driver, &inventory, &healthy);
-}
-
-fn read_driver(config: &Config) -> Result<(Driver, Inventory)> {
-    let driver = Driver::find(&config.driver_root)?;
-    let reader = Reader::with_gpus(config, GpuSource::Driver(driver.clone()));
-    Ok((driver, reader.inventory(Scope::status())?))
 }
 
 fn check_gpus(checks: &mut Checks, config: &Config, inventory: &Inventory) {
