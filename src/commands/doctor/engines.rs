@@ -12,6 +12,8 @@ use crate::host::logging::OrLog;
 use crate::host::programs::is_program;
 use crate::model::rules::Unannotated;
 use crate::text::join;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
 /// An engine that the host has.
 pub struct Examined {
@@ -79,12 +81,10 @@ pub fn check_engines(checks: &mut Checks, config: &Config, root: &Root, engines:
             None => checks.pass(snap.name(), "its template names tfgpu-runtime"),
         }
     }
-    if root.is_live()
-        && engines
-            .iter()
-            .any(|found| needs_hosts_runtime(found.engine, config, root))
-    {
-        check_runtime(checks, config);
+    if root.is_live() {
+        for named in real_runtimes(engines, config, root) {
+            check_runtime(checks, named.as_deref());
+        }
     }
 }
 
@@ -231,24 +231,32 @@ fn why_not_asked(found: &Examined) -> Option<(&'static str, &'static str)> {
     }
 }
 
-/// Whether the wrapper must find the real runtime by itself under this engine.
-fn needs_hosts_runtime(engine: Engine, config: &Config, root: &Root) -> bool {
-    match engine {
-        Engine::Podman => false,
-        // It gives its runtimes a PATH with its own runc.
-        Engine::Rancher(_) => config.runtime.is_some(),
-        _ => {
-            !matches!(engine.wiring(root), Ok(Some(program)) if wrapped::runtime_behind(&program).is_some())
+/// The runtimes that the daemons have the wrapper run. `None` stands for the wrapper's own choice.
+fn real_runtimes(engines: &[Examined], config: &Config, root: &Root) -> BTreeSet<Option<PathBuf>> {
+    let mut runtimes = BTreeSet::new();
+    for Examined { engine, .. } in engines {
+        let program = engine.wiring(root).ok().flatten();
+        let named = program
+            .and_then(wrapped::runtime_behind)
+            .or(config.runtime.clone());
+        match engine {
+            Engine::Podman => {}
+            // It gives its runtimes a PATH with its own runc.
+            Engine::Rancher(_) if named.is_none() => {}
+            _ => {
+                runtimes.insert(named);
+            }
         }
     }
+    runtimes
 }
 
-fn check_runtime(checks: &mut Checks, config: &Config) {
-    let used = match locate::find(config.runtime.as_deref(), None) {
+fn check_runtime(checks: &mut Checks, named: Option<&Path>) {
+    let used = match locate::find(named, None) {
         Ok(used) => used,
         Err(error) => return checks.fail_with("runtime", error),
     };
-    if let Some(named) = &config.runtime
+    if let Some(named) = named
         && locate::locate(named).is_none()
     {
         return checks.fail(

@@ -184,3 +184,23 @@ fn a_k3s_node_needs_no_runc_of_the_hosts() {
         assert_eq!(found(&host), "k3s warn start it, and run this again");
     });
 }
+
+#[test]
+#[ignore = "needs root and Podman"]
+fn the_runtime_behind_a_link_is_checked() {
+    isolated(|| {
+        let host = host();
+        write_program("/opt/engine/crun", "#!/bin/sh");
+        write(
+            "/etc/crio/crio.conf",
+            "crio.runtime.runtimes.crun.runtime_path = '/opt/engine/crun'",
+        );
+        host.tfgpu("install cri-o").ok();
+        assert_has(
+            &host.tfgpu("doctor").ok(),
+            "ok   runtime      /opt/engine/crun",
+        );
+        command("rm /opt/engine/crun").ok();
+        assert_has(&found(&host), "runtime fail install it");
+    });
+}
