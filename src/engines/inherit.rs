@@ -1,4 +1,4 @@
-//! Copies the settings of a node's default runtime to tfgpu's, because no engine does.
+//! Copies the settings of a node's default runtime to tfgpu's, because the engines do not.
 //!
 //! Keys are matched in any letter case, as the engines match them.
 
