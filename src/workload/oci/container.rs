@@ -179,10 +179,16 @@ impl Outline {
             ))
             .with_remedy("leave it out"));
         };
-        // A container that joined the pod after it was scheduled, as with `kubectl debug`, has no room.
-        let assignment = request.assigned.as_ref();
-        let joined_later = assignment.is_some_and(|assigned| assigned.gpus_of(name).is_none());
-        Ok(request.covers(name, self.annotation(&[DEFAULT_CONTAINER])) && !joined_later)
+        let default = self.annotation(&[DEFAULT_CONTAINER]);
+        if !request.covers(name, default) {
+            return Ok(false);
+        }
+        // A container that joined the pod later, as with `kubectl debug`, must not take a second share.
+        if let Some(assigned) = &request.assigned {
+            return Ok(assigned.gpus_of(name).is_some());
+        }
+        let is_named = default.is_some() || !request.containers.is_empty();
+        Ok(is_named || !is_named_by_kubectl_debug(name))
     }
 
     fn pod_path(&self) -> Option<String> {
@@ -191,6 +197,16 @@ impl Outline {
         let container = self.annotation(&CONTAINER_NAME)?;
         Some(format!("{namespace}/{pod}/{container}"))
     }
+}
+
+/// The runtime is not told which containers are ephemeral, so a name like `debugger-x7k2p` is the only sign.
+fn is_named_by_kubectl_debug(name: &str) -> bool {
+    const RANDOM_LENGTH: usize = 5;
+    const RANDOM_ALPHABET: &str = "bcdfghjklmnpqrstvwxz2456789";
+    let Some(random) = name.strip_prefix("debugger-") else {
+        return false;
+    };
+    random.len() == RANDOM_LENGTH && random.chars().all(|c| RANDOM_ALPHABET.contains(c))
 }
 
 /// A spec that was written by hand may have a bare number as an annotation's value.
@@ -239,6 +255,20 @@ mod tests {
             ),
         ] {
             assert_eq!(asks(annotations.clone()), expected, "{annotations}");
+        }
+    }
+
+    #[test]
+    fn a_debugger_gets_a_share_only_if_the_pod_names_it() {
+        for (name, key, value, expected) in [
+            ("debugger-x7k2p", "other", "", false),
+            ("debugger-agent", "other", "", true),
+            ("debugger-x7k2p", "tfgpu.containers", "debugger-x7k2p", true),
+            ("debugger-x7k2p", DEFAULT_CONTAINER, "debugger-x7k2p", true),
+            ("debugger-x7k2p", "tfgpu.assigned", "debugger-x7k2p=GPU-a", true),
+        ] {
+            let annotations = json!({"tfgpu.count": "1", CONTAINER_NAME[0]: name, key: value});
+            assert_eq!(asks(annotations), expected, "{name} with {key}");
         }
     }
 

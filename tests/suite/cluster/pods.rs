@@ -82,3 +82,30 @@ fn a_pod_holds_one_lease_for_each_running_container_that_it_names() {
         assert_eq!(host.ledger_files_but_resting(), 0);
     });
 }
+
+#[test]
+#[ignore = "needs root, Kubernetes and containerd"]
+fn kubectl_debug_takes_no_second_share_without_the_scheduler() {
+    isolated(|| {
+        let host = Host::installed(1);
+        let cluster = Cluster::control_plane().with_node();
+        cluster
+            .kubectl("apply -f")
+            .arg(repo("packaging/kubernetes/runtimeclass.yaml"))
+            .ok();
+        cluster.create(&[pod("train", "fraction=0.25", json!({"nodeName": NODE}))]);
+        until("it runs", || {
+            cluster.output("train", "main").contains("TFGPU_LEASE")
+        });
+
+        cluster
+            .kubectl("debug train --image-pull-policy Never --image")
+            .args([IMAGE, "--", "sh", "-c", "env; echo done; exec sleep inf"])
+            .ok();
+        until("the debugger runs", || {
+            cluster.output("train", "debugger-*").contains("done")
+        });
+        assert!(!cluster.output("train", "debugger-*").contains("TFGPU"));
+        assert_eq!(host.lease_names(), ["default/train/main"]);
+    });
+}
