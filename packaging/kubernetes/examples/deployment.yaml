@@ -21,4 +21,4 @@ spec:
       runtimeClassName: tfgpu
       containers:
         - name: jupyter
-          image: tensorflow/tensorflow:latest-gpu-jupyter
+          image: docker.io/tensorflow/tensorflow:latest-gpu-jupyter

@@ -17,5 +17,5 @@ spec:
       restartPolicy: Never
       containers:
         - name: train
-          image: tensorflow/tensorflow:latest-gpu
+          image: docker.io/tensorflow/tensorflow:latest-gpu
           command: [python, -c, "import tensorflow as tf; print(tf.ones(1).device)"]
