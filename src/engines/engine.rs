@@ -59,6 +59,11 @@ impl Engine {
         }
     }
 
+    #[cfg(feature = "cluster")]
+    pub fn runs_pods(self) -> bool {
+        matches!(self, Self::CriO | Self::Containerd | Self::Rancher(_))
+    }
+
     /// The oldest version that tfgpu works with.
     pub fn least_version(self) -> &'static [u32] {
         match self {

@@ -3,7 +3,7 @@
 //! CRI-O and containerd give a runtime no arguments of its own, so the wrapper goes by the name that it
 //! was called by. `/etc/tfgpu/wrapped/usr/bin/crun` is a link to the wrapper, and has it run `/usr/bin/crun`.
 
-use super::{Root, is_nvidias, wrapper_in};
+use super::{RUNTIME_NAME, Root, is_nvidias, wrapper_in};
 use crate::host::config::{Config, DEFAULT_PATH};
 use std::path::{Path, PathBuf};
 
@@ -23,6 +23,11 @@ pub fn runtime_behind(program: impl AsRef<Path>) -> Option<PathBuf> {
 /// Whether `program` is the wrapper, by either kind of name.
 pub fn is_wrapper(program: &str) -> bool {
     program.ends_with("tfgpu-runtime") || runtime_behind(program).is_some()
+}
+
+/// Whether a runtime's name or program is tfgpu's.
+pub fn is_tfgpus(runtime: &str) -> bool {
+    runtime == RUNTIME_NAME || is_wrapper(runtime)
 }
 
 /// The link that has the wrapper run `runtime`, which is a name or a path. `None` if it needs none.

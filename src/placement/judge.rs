@@ -52,6 +52,10 @@ pub fn judge(request: &Request, card: &Card, rules: &Rules) -> Verdict {
         .unwrap_or(Verdict::Fits)
 }
 
+pub fn fits(request: &Request, card: &Card, rules: &Rules) -> bool {
+    judge(request, card, rules) == Verdict::Fits
+}
+
 /// What would stop the request even on an idle host.
 fn lasting_obstacle(request: &Request, card: &Card, rules: &Rules) -> Option<Verdict> {
     let gpu = &card.gpu;

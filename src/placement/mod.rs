@@ -28,3 +28,5 @@ pub use queue::{Outlook, Turn, successor, turns};
 pub use reclaim::{Action, Review};
 pub use refusal::{LeaseName, Names, Refusal};
 pub use suggestion::{Suggestion, suggest};
+#[cfg(feature = "cluster")]
+pub use {judge::fits, queue::Hold};

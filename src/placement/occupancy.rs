@@ -107,6 +107,18 @@ impl Occupancy {
         }
     }
 
+    /// The same GPUs, each as `change` makes it.
+    #[cfg(feature = "cluster")]
+    pub fn with_each_card(&self, change: impl Fn(&Card) -> Card) -> Self {
+        Self {
+            cards: self.cards.iter().map(change).collect(),
+            links: self.links.clone(),
+            rules: self.rules,
+            gpu_count: self.gpu_count,
+            ..Self::default()
+        }
+    }
+
     pub fn has_every_gpu(&self) -> bool {
         self.cards.len() == self.gpu_count
     }

@@ -5,7 +5,7 @@ use crate::engines::containerd::CGROUP_DRIVER;
 use crate::engines::live::{self, Loaded, Unanswered};
 use crate::engines::runc::locate;
 use crate::engines::snaps::Snap;
-use crate::engines::{Engine, RUNTIME_NAME, Root, SHARED_HOOKS, cri_o, podman, wrapped};
+use crate::engines::{Engine, Root, SHARED_HOOKS, cri_o, podman, wrapped};
 use crate::error::{Error, Result};
 use crate::host::config::Config;
 use crate::host::logging::OrLog;
@@ -59,7 +59,7 @@ impl Examined {
 
     fn defaults_to_wrapper(&self) -> bool {
         let default = self.default_runtimes().next().unwrap_or_default();
-        default == RUNTIME_NAME || wrapped::is_wrapper(default)
+        wrapped::is_tfgpus(default)
     }
 }
 

@@ -92,10 +92,7 @@ impl Request {
     pub fn from_annotations<K: AsRef<str>, V: AsRef<str>>(
         annotations: impl IntoIterator<Item = (K, V)>,
     ) -> Result<Option<Self>> {
-        let mut typed = Settings::default();
-        for (name, value) in annotations {
-            typed.add_annotation(name.as_ref(), value.as_ref())?;
-        }
+        let typed = Settings::from_annotations(annotations)?;
         if typed.is_empty() {
             return Ok(None);
         }

@@ -168,6 +168,17 @@ impl Spelling {
 pub struct Settings(BTreeMap<Key, String>);
 
 impl Settings {
+    /// Skips the annotations that are not tfgpu's.
+    pub fn from_annotations<K: AsRef<str>, V: AsRef<str>>(
+        annotations: impl IntoIterator<Item = (K, V)>,
+    ) -> Result<Self> {
+        let mut settings = Self::default();
+        for (name, value) in annotations {
+            settings.add_annotation(name.as_ref(), value.as_ref())?;
+        }
+        Ok(settings)
+    }
+
     pub fn add(&mut self, key: Key, value: &str) -> Result<()> {
         if value.len() > MAX_VALUE_BYTES {
             let summary = format!("{key} is over {MAX_VALUE_BYTES} bytes long");

@@ -5,19 +5,20 @@
 //! for two A100s keeps newcomers off every A100, so that they empty, but not off a T4.
 
 mod backfill;
+mod hold;
 mod order;
 #[cfg(test)]
 mod tests;
 
 use super::card::with_siblings;
 use super::choose::choose;
-use super::judge::{Verdict, judge};
 use super::quota::{is_within, worth};
 use super::{Card, Occupancy, Standing, resting};
 use crate::model::lease::Lease;
 use crate::model::rules::Order;
 use crate::model::state::HostState;
 use backfill::Backfill;
+pub use hold::Hold;
 use order::Waiter;
 
 /// One place in the queue.
@@ -167,21 +168,11 @@ impl<'a> Round<'a> {
 
     fn keep_cards_for(&mut self, waiter: &Waiter) -> Outlook {
         let Occupancy { cards, rules, .. } = &mut *self.occupancy;
-        let mut kept = Vec::from_iter(0..cards.len());
-        kept.retain(|at| {
-            cards[*at].awaited_by.is_none()
-                && judge(&waiter.request, &self.drained[*at], rules) == Verdict::Fits
-        });
-        if kept.is_empty() {
-            return Outlook::Behind;
-        }
-        let allowance = self.backfill.allowance(&waiter.request, cards, rules);
-        for first in kept {
-            for at in with_siblings(cards, first) {
-                cards[at].awaited_by = Some(waiter.position);
-                cards[at].backfill = allowance;
-            }
-        }
-        Outlook::Draining
+        let hold = Hold {
+            request: &waiter.request,
+            waiter: waiter.position,
+            backfill: self.backfill.allowance(&waiter.request, cards, rules),
+        };
+        hold.keep_cards(cards, &self.drained, rules)
     }
 }
