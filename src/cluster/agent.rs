@@ -1,8 +1,11 @@
 //! Publishes one node's report.
 
 use super::node_report::{ANNOTATION, Gist, NodeReport};
+use super::probes::{self, Pulse};
+use crate::engines::{Engine, Root, wrapped};
 use crate::error::{Context, Result};
 use crate::host::config::{self, Config};
+use crate::host::logging::OrLog;
 use crate::host::{files, logging};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Node;
@@ -10,6 +13,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{Api, Patch, PatchParams};
 use serde_json::json;
+use std::convert::Infallible;
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::{Duration, Instant};
@@ -28,8 +33,22 @@ pub struct NodeFiles {
 }
 
 impl NodeFiles {
+    /// A node that cannot be read has a report too, which says why.
+    pub fn report(&self) -> NodeReport {
+        self.read()
+            .unwrap_or_else(|error| NodeReport::failed(error.to_string()))
+    }
+
+    fn read(&self) -> Result<NodeReport> {
+        let config = self.load_config()?;
+        logging::debug_to_syslog(config.debug_socket());
+        let mut report = NodeReport::read(&config)?;
+        report.is_default_runtime = Some(pods_default_to_tfgpu(&Root::at(&self.root)?));
+        Ok(report)
+    }
+
     /// The node's config, with its paths as this process sees them.
-    pub fn load_config(&self) -> Result<Config> {
+    fn load_config(&self) -> Result<Config> {
         let default = self.locate(config::DEFAULT_PATH.as_ref());
         let mut config = match self.config.clone().or_else(config::path_from_env) {
             Some(named) => Config::load(Some(&self.locate(&named)))?,
@@ -51,23 +70,49 @@ impl NodeFiles {
     }
 }
 
-pub async fn run(
-    client: kube::Client,
-    namespace: &str,
-    node: &str,
-    interval: Duration,
-    files: &NodeFiles,
-) -> Result<()> {
-    let found = Api::<Node>::all(client.clone()).get_metadata(node).await;
+/// Which engine the kubelet uses is not known, so all that are wired must agree.
+fn pods_default_to_tfgpu(root: &Root) -> bool {
+    let mut wired = Vec::from(Engine::ALL);
+    wired.retain(|engine| engine.runs_pods() && matches!(engine.wiring(root), Ok(Some(_))));
+    !wired.is_empty()
+        && wired.iter().all(|engine| {
+            let default = engine.default_runtime(root);
+            let default = default.or_log("read an engine's default runtime");
+            default.is_some_and(|runtime| wrapped::is_tfgpus(&runtime))
+        })
+}
+
+pub struct Options {
+    pub node: String,
+    pub interval: Duration,
+    pub files: NodeFiles,
+    pub status_ip: Option<IpAddr>,
+}
+
+pub async fn run(client: kube::Client, namespace: &str, options: &Options) -> Result<()> {
     let publisher = Publisher {
+        nodes: Api::all(client.clone()),
         leases: Api::namespaced(client, namespace),
-        node,
-        node_uid: found.context(format!("find the node {node}"))?.metadata.uid,
-        valid_for: VALID_FOR + interval,
+        node: &options.node,
+        valid_for: VALID_FOR + options.interval,
     };
+    // A misspelt name should fail at once.
+    publisher.node_uid().await?;
+    let pulse = Pulse::new(options.interval);
+    tokio::select! {
+        outcome = probes::serve(options.status_ip, pulse.routes()) => outcome,
+        never = keep_publishing(&publisher, options, &pulse) => match never {},
+    }
+}
+
+async fn keep_publishing(
+    publisher: &Publisher<'_>,
+    options: &Options,
+    pulse: &Pulse,
+) -> Infallible {
     let mut published: Option<(Gist, Instant)> = None;
     loop {
-        let report = read_in_child(files)
+        let report = read_in_child(&options.files)
             .await
             .unwrap_or_else(|error| NodeReport::failed(error.to_string()));
         let gist = report.gist();
@@ -75,6 +120,7 @@ pub async fn run(
             .as_ref()
             .is_none_or(|(last, at)| *last != gist || at.elapsed() >= HEARTBEAT);
         if is_due {
+            published = None;
             match publisher.publish(&report).await {
                 Ok(()) => published = Some((gist, Instant::now())),
                 Err(error) => logging::notice(error),
@@ -83,7 +129,8 @@ pub async fn run(
                 logging::notice(why);
             }
         }
-        sleep(interval).await;
+        pulse.beat(published.is_some());
+        sleep(options.interval).await;
     }
 }
 
@@ -106,15 +153,30 @@ async fn read_in_child(files: &NodeFiles) -> Result<NodeReport> {
 }
 
 struct Publisher<'a> {
+    nodes: Api<Node>,
     leases: Api<Lease>,
     node: &'a str,
-    node_uid: Option<String>,
     valid_for: Duration,
 }
 
 impl Publisher<'_> {
+    async fn node_uid(&self) -> Result<Option<String>> {
+        let found = self.nodes.get_metadata(self.node).await;
+        let found = found.context(format!("find the node {}", self.node))?;
+        Ok(found.metadata.uid)
+    }
+
     async fn publish(&self, report: &NodeReport) -> Result<()> {
+        match timeout(HEARTBEAT, self.write(report)).await {
+            Ok(outcome) => outcome,
+            Err(_) => Err("the API server does not answer").context("publish the report"),
+        }
+    }
+
+    async fn write(&self, report: &NodeReport) -> Result<()> {
         let node = self.node;
+        // A node that registers again has a new UID, and a report that named the old one would be deleted.
+        let node_uid = self.node_uid().await?;
         let lease = Patch::Apply(json!({
             "apiVersion": "coordination.k8s.io/v1",
             "kind": "Lease",
@@ -122,7 +184,7 @@ impl Publisher<'_> {
                 "name": node,
                 "annotations": {ANNOTATION: json!(report).to_string()},
                 // The report is deleted along with its node.
-                "ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": node, "uid": self.node_uid}],
+                "ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": node, "uid": node_uid}],
             },
             "spec": {
                 "holderIdentity": node,
@@ -131,14 +193,7 @@ impl Publisher<'_> {
             },
         }));
         let options = PatchParams::apply("tfgpu-agent").force();
-        match timeout(
-            HEARTBEAT,
-            self.leases.patch_metadata(node, &options, &lease),
-        )
-        .await
-        {
-            Ok(answer) => answer.map(drop).context("publish the report"),
-            Err(_) => Err("the API server does not answer").context("publish the report"),
-        }
+        let written = self.leases.patch_metadata(node, &options, &lease).await;
+        written.map(drop).context("publish the report")
     }
 }

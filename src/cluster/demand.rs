@@ -1,13 +1,21 @@
 //! What a pod needs at its peak, and where on a node that fits.
 
+use super::{pods, resource};
 use crate::error::{Error, Result};
 use crate::model::gpu::GpuUuid;
-use crate::model::request::{Assignment, DEFAULT_CONTAINER, Request};
-use crate::placement::{Admission, Decision, Denial, Occupancy, Reach, decide};
+use crate::model::request::{
+    Assignment, DEFAULT_CONTAINER, Fallback, Key, Policy, Request, Settings,
+};
+use crate::model::units::Bytes;
+use crate::placement::{Admission, Decision, Denial, Names, Occupancy, Reach, Refusal, decide};
 use crate::text::{excerpt, join};
 use k8s_openapi::api::core::v1::{Container, Pod, PodSpec};
 use kube::ResourceExt;
 use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+/// The highest score that an extender may give.
+const MAX_SCORE: u8 = 10;
 
 /// The GPUs of each slot. A slot with none has fallen back to the CPU.
 pub type Choice = Vec<Vec<GpuUuid>>;
@@ -19,6 +27,9 @@ type Slot = Vec<String>;
 pub struct Demand {
     pub request: Request,
     pub slots: Vec<Slot>,
+    /// With no RuntimeClass, the pod gets its GPUs only where tfgpu is the default runtime.
+    pub has_runtime_class: bool,
+    is_by_resource: bool,
 }
 
 /// Why a slot does not fit, and the node as that slot found it.
@@ -30,16 +41,26 @@ pub struct Misfit<'a> {
 impl Demand {
     /// `None` for a pod that asks for no GPU.
     pub fn of(pod: &Pod) -> Result<Option<Self>> {
-        let (Some(request), Some(spec)) =
-            (Request::from_annotations(pod.annotations())?, &pod.spec)
-        else {
+        let Some(spec) = &pod.spec else {
+            return Ok(None);
+        };
+        let by_resource = resource::Asked::by(spec)?;
+        let request = match &by_resource {
+            Some(asked) => Some(asked.request(Settings::from_annotations(pod.annotations())?)?),
+            None => Request::from_annotations(pod.annotations())?,
+        };
+        let Some(request) = request else {
             return Ok(None);
         };
         request.check_suits_pod()?;
         let default = pod.annotations().get(DEFAULT_CONTAINER).map(String::as_str);
         check_container_names(spec, &request, default)?;
-        let slots = slots(spec, &request, default);
-        Ok(Some(Self { request, slots }))
+        Ok(Some(Self {
+            slots: slots(spec, &request, default),
+            request,
+            has_runtime_class: pods::runtime_class(pod).is_some(),
+            is_by_resource: by_resource.is_some(),
+        }))
     }
 
     /// Decides on one slot after another, as the node will when the containers start.
@@ -76,6 +97,55 @@ impl Demand {
         Ok(choice)
     }
 
+    pub fn fits(&self, occupancy: &Occupancy) -> bool {
+        self.place(occupancy).is_ok()
+    }
+
+    /// Rates a node by the room on the GPUs that the pod would get. `None` if the pod does not fit.
+    pub fn score(&self, occupancy: &Occupancy) -> Option<u8> {
+        let rules = &occupancy.rules;
+        let chosen = self.place(occupancy).ok()?.concat();
+        let mut room = Bytes::ZERO;
+        let mut capacity = Bytes::ZERO;
+        for card in &occupancy.cards {
+            if chosen.contains(&card.gpu.uuid) {
+                room += card.room(rules);
+                capacity += card.gpu.capacity;
+            }
+        }
+        let exact = room.over(capacity) * f64::from(MAX_SCORE);
+        let emptiness = (1..=MAX_SCORE)
+            .rfind(|score| exact >= f64::from(*score))
+            .unwrap_or(0);
+        match self.request.policy.unwrap_or(rules.policy) {
+            Policy::Spread => Some(emptiness),
+            Policy::Pack => Some(MAX_SCORE - emptiness),
+        }
+    }
+
+    /// Why the pod does not fit. It is one line, because the scheduler joins those of all nodes.
+    pub fn refusal(&self, occupancy: &Occupancy) -> Error {
+        let Err(misfit) = self.place(occupancy) else {
+            return Error::no_room("room has just appeared");
+        };
+        let refusal = Refusal {
+            request: &self.request,
+            occupancy: &misfit.occupancy,
+            // Only the first line is used, and it names no user or process.
+            names: &Names::default(),
+        };
+        let mut line = refusal.error(&misfit.denial).first_line();
+        let slots = self.slots.len();
+        if slots > 1 {
+            line += &format!(" ({slots} containers each take a share: see tfgpu.containers)");
+        }
+        Error::no_room(line)
+    }
+
+    pub fn may_use_cpu(&self) -> bool {
+        self.request.fallback == Fallback::Cpu
+    }
+
     pub fn on_cpu(&self) -> Choice {
         vec![Vec::new(); self.slots.len()]
     }
@@ -93,8 +163,19 @@ impl Demand {
         }
     }
 
-    /// The `tfgpu.assigned` that records `choice`.
-    pub fn assignment(&self, choice: &Choice) -> Assignment {
+    /// What the binding writes on the pod, so that the node gives it the GPUs of `choice`.
+    pub fn annotations(&self, choice: &Choice) -> BTreeMap<String, String> {
+        let assignment = self.assignment(choice).to_string();
+        let mut annotations = BTreeMap::from([(Key::Assigned.to_string(), assignment)]);
+        if self.is_by_resource {
+            let settings = self.request.typed.iter();
+            let implied = settings.filter(|(key, _)| resource::KEYS.contains(key));
+            annotations.extend(implied.map(|(key, value)| (key.to_string(), value.to_owned())));
+        }
+        annotations
+    }
+
+    fn assignment(&self, choice: &Choice) -> Assignment {
         let mut assignment = Assignment::default();
         for (containers, gpus) in self.slots.iter().zip(choice) {
             for container in containers {

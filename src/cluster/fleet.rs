@@ -1,14 +1,17 @@
 //! Every node, with every bound pod's shares on it. All of it comes from the API.
 
-use super::demand::{Choice, Demand};
+use super::demand::Demand;
 use super::node::{Booking, Node};
 use super::node_report::Published;
-use crate::error::Error;
+use super::pods::{PodFacts, has_ended, node_of};
 use k8s_openapi::api::core::v1::Pod;
-use kube::ResourceExt;
 use log::debug;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::sync::Arc;
 use std::time::Instant;
+
+/// How many kinds of pod are recognised when they come again.
+const MOST_KINDS: usize = 64;
 
 #[derive(Default)]
 pub struct Fleet {
@@ -17,23 +20,8 @@ pub struct Fleet {
     node_of_pod: HashMap<String, String>,
     /// The nodes that may have gained room since this was last taken.
     pub eased: BTreeSet<String>,
-    /// Pods come in runs of one kind, and few nodes change between two of them. So the scores for the
-    /// last demand are kept, by node, until that node changes.
-    scored_demand: Option<Demand>,
-    scores: HashMap<String, Option<u8>>,
-}
-
-/// The node that a pod is bound to.
-pub fn node_of(pod: &Pod) -> Option<&str> {
-    pod.spec.as_ref()?.node_name.as_deref()
-}
-
-fn has_ended(pod: &Pod) -> bool {
-    let phase = pod
-        .status
-        .as_ref()
-        .and_then(|status| status.phase.as_deref());
-    matches!(phase, Some("Succeeded" | "Failed"))
+    /// The latest first.
+    kinds: VecDeque<Arc<Demand>>,
 }
 
 impl Fleet {
@@ -41,8 +29,13 @@ impl Fleet {
         &self.nodes
     }
 
+    pub fn bookings(&self) -> impl Iterator<Item = &Booking> {
+        self.nodes
+            .values()
+            .flat_map(|node| node.bookings().values())
+    }
+
     fn change(&mut self, name: &str) -> &mut Node {
-        self.scores.remove(name);
         self.nodes.entry(name.to_owned()).or_default()
     }
 
@@ -59,30 +52,37 @@ impl Fleet {
     /// Takes in a pod as the API has it. A pod that is not bound yet keeps any booking that it has,
     /// because its binding is under way.
     pub fn observe(&mut self, pod: &Pod) {
-        let (Some(uid), Some(node)) = (pod.uid(), node_of(pod)) else {
+        let Some(name) = node_of(pod) else {
             return;
         };
+        let facts = PodFacts::of(pod);
         if has_ended(pod) {
-            return self.unbook(&uid);
+            return self.unbook(&facts.uid);
         }
-        let name = format!("{}/{}", pod.namespace().unwrap_or_default(), pod.name_any());
+        // Editing a bound pod's annotations does not change what its containers hold.
+        if let Some(node) = self.nodes.get_mut(name)
+            && node.refresh(&facts)
+        {
+            return;
+        }
         match Demand::of(pod) {
-            Ok(Some(demand)) => self.book(
-                node,
-                &uid,
-                Booking {
-                    name,
+            Ok(Some(demand)) => {
+                let booking = Booking {
+                    pod: facts,
                     choice: demand.assigned(),
-                    demand,
+                    demand: Arc::new(demand),
+                    is_confirmed: true,
                     last_seen: Instant::now(),
-                },
-            ),
+                };
+                self.book(name, booking);
+            }
             Ok(None) => {}
-            Err(error) => debug!("cannot read the request of {name}: {error}"),
+            Err(error) => debug!("cannot read the request of {}: {error}", facts.name),
         }
     }
 
-    pub fn book(&mut self, node: &str, uid: &str, booking: Booking) {
+    pub fn book(&mut self, node: &str, booking: Booking) {
+        let uid = &booking.pod.uid;
         if self
             .node_of_pod
             .get(uid)
@@ -90,8 +90,8 @@ impl Fleet {
         {
             self.unbook(uid);
         }
-        self.node_of_pod.insert(uid.to_owned(), node.to_owned());
-        self.change(node).book(uid, booking);
+        self.node_of_pod.insert(uid.clone(), node.to_owned());
+        self.change(node).book(booking);
     }
 
     pub fn unbook(&mut self, uid: &str) {
@@ -101,27 +101,38 @@ impl Fleet {
         }
     }
 
+    /// For a pod that has been evicted, before the watch shows that.
+    pub fn mark_leaving(&mut self, uid: &str) {
+        if let Some(node) = self.node_of_pod.get(uid).cloned() {
+            self.change(&node).mark_leaving(uid);
+        }
+    }
+
     pub fn is_booked(&self, uid: &str) -> bool {
         self.node_of_pod.contains_key(uid)
     }
 
     /// The UIDs of the booked pods that have not been seen since `time`.
     pub fn unseen_since(&self, time: Instant) -> Vec<String> {
-        self.nodes
-            .values()
-            .flat_map(Node::bookings)
-            .filter(|(_, booking)| booking.last_seen < time)
-            .map(|(uid, _)| uid.clone())
-            .collect()
+        let unseen = self.bookings().filter(|booking| booking.last_seen < time);
+        unseen.map(|booking| booking.pod.uid.clone()).collect()
     }
 
-    /// `None` for a node that takes no GPU pod at all.
-    pub fn serving(&self, name: &str) -> Option<&Node> {
-        self.nodes.get(name).filter(|node| node.trouble().is_none())
+    /// Whether the pod may preempt, and some booked pod has a lower priority.
+    pub fn has_lower_pods_than(&self, pod: &PodFacts) -> bool {
+        let mut bookings = self.bookings();
+        pod.may_preempt && bookings.any(|booking| booking.pod.priority < pod.priority)
+    }
+
+    /// `None` for a node that cannot serve the pod, however much room it has.
+    pub fn serving(&self, name: &str, demand: &Demand) -> Option<&Node> {
+        let node = self.nodes.get(name);
+        node.filter(|node| node.obstacle(demand).is_none())
     }
 
     /// Lets `tfgpu.model=A10` mean only the A10, even on a node that has none, if any node has one.
-    pub fn interpret(&self, mut demand: Demand) -> Demand {
+    /// Equal demands come back as one `Arc`, by which the nodes know their earlier scores.
+    pub fn interpret(&mut self, mut demand: Demand) -> Arc<Demand> {
         if let Some(models) = &mut demand.request.model {
             let first_cards = self
                 .nodes
@@ -129,40 +140,12 @@ impl Fleet {
                 .filter_map(|node| node.occupancy().cards.first());
             first_cards.for_each(|card| models.consider(&card.models_on_host));
         }
-        demand
-    }
-
-    pub fn place(&self, name: &str, demand: &Demand) -> Option<Choice> {
-        self.serving(name)?.place(demand)
-    }
-
-    /// The nodes that the pod fits on, each with its score.
-    pub fn scores<'a>(&mut self, names: &'a [String], demand: &Demand) -> Vec<(&'a String, u8)> {
-        if self.scored_demand.as_ref() != Some(demand) {
-            self.scored_demand = Some(demand.clone());
-            self.scores.clear();
+        if let Some(kind) = self.kinds.iter().find(|kind| ***kind == demand) {
+            return kind.clone();
         }
-        names
-            .iter()
-            .filter_map(|name| Some((name, self.score(name, demand)?)))
-            .collect()
-    }
-
-    fn score(&mut self, name: &str, demand: &Demand) -> Option<u8> {
-        let node = self.serving(name)?;
-        if let Some(score) = self.scores.get(name) {
-            return *score;
-        }
-        let score = node.score(demand);
-        self.scores.insert(name.to_owned(), score);
-        score
-    }
-
-    /// Why the pod does not fit on the node, in one line.
-    pub fn refusal(&self, name: &str, demand: &Demand) -> Error {
-        match self.nodes.get(name) {
-            Some(node) => node.refusal(demand),
-            None => Node::default().refusal(demand),
-        }
+        let kind = Arc::new(demand);
+        self.kinds.truncate(MOST_KINDS - 1);
+        self.kinds.push_front(kind.clone());
+        kind
     }
 }

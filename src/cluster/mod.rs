@@ -1,19 +1,20 @@
 //! Has the stock kube-scheduler put pods where there is room.
 //!
 //! The agent on each node publishes a report. The extender watches those and the pods, and answers the
-//! scheduler with the same `placement::decide` that a start on the node uses.
+//! scheduler with the same `placement::decide` that a start on the node uses. `fleet` is what it knows,
+//! `schedule` is what it decides, and `extender` is how it talks to the scheduler and the API.
 
 pub mod agent;
-mod bind;
 mod demand;
 pub mod extender;
 mod fleet;
 mod node;
 pub mod node_report;
 pub mod overview;
-mod state;
+mod pods;
+mod probes;
+mod resource;
+mod schedule;
 #[cfg(test)]
 mod tests;
-mod wake;
-mod watch;
 mod wire;

@@ -2,32 +2,43 @@
 
 use super::demand::{Choice, Demand};
 use super::node_report::{NodeReport, Published};
+use super::pods::PodFacts;
 use crate::error::Error;
 use crate::host::clock;
 use crate::model::gpu::Gpu;
-use crate::model::request::Policy;
 use crate::model::units::Bytes;
-use crate::placement::{Claim, Names, Occupancy, Refusal};
-use std::collections::BTreeMap;
-use std::time::Instant;
+use crate::placement::{Card, Claim, Occupancy};
+use std::cell::RefCell;
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-/// The highest score that an extender may give.
-const MAX_SCORE: u8 = 10;
+/// How many kinds of pod a node remembers its score for.
+const MOST_SCORES: usize = 32;
+/// The memory of a pod that has ended is back within this time. Any that lingers longer has leaked.
+const RELEASE_TIME: Duration = Duration::from_secs(30);
+/// The position of every pod that has ended, while the report still shows its lease.
+const ENDED: usize = usize::MAX;
 
 /// A pod's shares. They are kept from its binding until it ends, whatever its containers do meanwhile.
 #[derive(Clone, Debug)]
 pub struct Booking {
-    /// As `namespace/pod`.
-    pub name: String,
-    pub demand: Demand,
+    pub pod: PodFacts,
+    pub demand: Arc<Demand>,
     pub choice: Choice,
+    /// Whether the API has shown the pod as bound.
+    pub is_confirmed: bool,
     pub last_seen: Instant,
 }
 
 impl Booking {
-    fn is_on(&self, gpu: &Gpu) -> bool {
-        let mut uuids = gpu.uuids_of_its_memory();
-        uuids.any(|uuid| self.choice.iter().any(|gpus| gpus.contains(uuid)))
+    /// The sum of its shares of one GPU.
+    pub fn share_of(&self, gpu: &Gpu) -> Bytes {
+        let slots = self.choice.iter();
+        let on_gpu = slots.filter(|gpus| gpu.uuids_of_its_memory().any(|uuid| gpus.contains(uuid)));
+        on_gpu
+            .map(|_| self.demand.request.share.on(gpu.capacity))
+            .sum()
     }
 }
 
@@ -36,8 +47,12 @@ pub struct Node {
     published: Option<Published>,
     /// By the pod's UID.
     bookings: BTreeMap<String, Booking>,
-    /// The report's occupancy, with each booked pod's leases replaced by its booking.
+    /// When each pod that has lately ended did so, by its UID.
+    ended: HashMap<String, Instant>,
+    /// The report's occupancy with the bookings. A claim's `lease` is its pod's position in `bookings`.
     occupancy: Occupancy,
+    /// Pods come in few kinds, and few nodes change between two pods. So scores are kept until a change.
+    scores: RefCell<VecDeque<(Arc<Demand>, Option<u8>)>>,
 }
 
 impl Node {
@@ -58,41 +73,77 @@ impl Node {
         self.recount();
     }
 
-    pub fn book(&mut self, uid: &str, booking: Booking) {
-        self.bookings.insert(uid.to_owned(), booking);
+    pub fn book(&mut self, booking: Booking) {
+        self.bookings.insert(booking.pod.uid.clone(), booking);
         self.recount();
     }
 
     pub fn unbook(&mut self, uid: &str) {
         self.bookings.remove(uid);
+        self.ended.insert(uid.to_owned(), Instant::now());
         self.recount();
     }
 
+    /// Takes news of a pod, and keeps its shares as they are. Returns false if it has no confirmed booking.
+    pub fn refresh(&mut self, pod: &PodFacts) -> bool {
+        match self.bookings.get_mut(&pod.uid) {
+            Some(booking) if booking.is_confirmed => {
+                // The watch may still bring an event from before the pod's eviction.
+                let is_leaving = booking.pod.is_leaving || pod.is_leaving;
+                booking.pod = PodFacts {
+                    is_leaving,
+                    ..pod.clone()
+                };
+                booking.last_seen = Instant::now();
+                true
+            }
+            _ => false,
+        }
+    }
+
+    pub fn mark_leaving(&mut self, uid: &str) {
+        if let Some(booking) = self.bookings.get_mut(uid) {
+            booking.pod.is_leaving = true;
+        }
+    }
+
+    /// The positions of the pods that are shutting down or have ended, and of those that `also` picks.
+    pub fn leaving(&self, also: impl Fn(&PodFacts) -> bool) -> Vec<usize> {
+        let mut positions = vec![ENDED];
+        for (position, booking) in self.bookings.values().enumerate() {
+            if booking.pod.is_leaving || also(&booking.pod) {
+                positions.push(position);
+            }
+        }
+        positions
+    }
+
     fn recount(&mut self) {
+        self.scores.get_mut().clear();
+        self.ended.retain(|_, at| at.elapsed() < RELEASE_TIME);
         let mut occupancy = self.report().map(NodeReport::occupancy).unwrap_or_default();
         for card in &mut occupancy.cards {
-            // A booked pod's own lease would count it twice. What it uses above its share still counts.
-            let replaced = card
-                .claims
-                .extract_if(.., |claim| self.is_booked(claim, &card.gpu));
-            card.outside += replaced.map(|claim| claim.overrun()).sum();
-        }
-        for booking in self.bookings.values() {
-            for gpus in &booking.choice {
-                booking.demand.claim(gpus, &mut occupancy);
+            for claim in &mut card.claims {
+                claim.lease = self.position_of(claim);
+            }
+            for (position, booking) in self.bookings.values().enumerate() {
+                top_up(card, position, booking);
+            }
+            if self.ended.is_empty() {
+                card.lingering = Bytes::ZERO;
             }
         }
         self.occupancy = occupancy;
     }
 
-    fn is_booked(&self, claim: &Claim, gpu: &Gpu) -> bool {
-        self.booking_of(claim)
-            .is_some_and(|booking| booking.is_on(gpu))
-    }
-
-    fn booking_of(&self, claim: &Claim) -> Option<&Booking> {
-        let pod_uid = self.report()?.pods.get(claim.lease?)?.as_ref()?;
-        self.bookings.get(pod_uid)
+    /// `None` for a claim in the report that is not one of this scheduler's pods'.
+    fn position_of(&self, claim: &Claim) -> Option<usize> {
+        let uid = self.report()?.pods.get(claim.lease?)?.as_ref()?;
+        let position = self.bookings.keys().position(|booked| booked == uid);
+        if position.is_none() && self.ended.contains_key(uid) {
+            return Some(ENDED);
+        }
+        position
     }
 
     /// Why it takes no GPU pod at all.
@@ -108,54 +159,53 @@ impl Node {
         published.report.error.as_ref().map(Error::host)
     }
 
-    pub fn place(&self, demand: &Demand) -> Option<Choice> {
-        demand.place(&self.occupancy).ok()
-    }
-
-    /// Rates the node by the room on the GPUs that the pod would get. `None` if the pod does not fit.
-    pub fn score(&self, demand: &Demand) -> Option<u8> {
-        let rules = &self.occupancy.rules;
-        let chosen = self.place(demand)?.concat();
-        let mut room = Bytes::ZERO;
-        let mut capacity = Bytes::ZERO;
-        for card in self
-            .occupancy
-            .cards
-            .iter()
-            .filter(|card| chosen.contains(&card.gpu.uuid))
-        {
-            room += card.room(rules);
-            capacity += card.gpu.capacity;
-        }
-        let exact = room.over(capacity) * f64::from(MAX_SCORE);
-        let emptiness = (1..=MAX_SCORE)
-            .rfind(|score| exact >= f64::from(*score))
-            .unwrap_or(0);
-        match demand.request.policy.unwrap_or(rules.policy) {
-            Policy::Spread => Some(emptiness),
-            Policy::Pack => Some(MAX_SCORE - emptiness),
-        }
-    }
-
-    /// Why the pod does not fit. It is one line, because the scheduler joins those of all nodes.
-    pub fn refusal(&self, demand: &Demand) -> Error {
+    /// Why it cannot serve this pod, however much room it has.
+    pub fn obstacle(&self, demand: &Demand) -> Option<Error> {
         if let Some(trouble) = self.trouble() {
-            return trouble;
+            return Some(trouble);
         }
-        let Err(misfit) = demand.place(&self.occupancy) else {
-            return Error::no_room("room has just appeared");
-        };
-        let refusal = Refusal {
-            request: &demand.request,
-            occupancy: &misfit.occupancy,
-            // Only the first line is used, and it names no user or process.
-            names: &Names::default(),
-        };
-        let mut line = refusal.error(&misfit.denial).first_line();
-        let slots = demand.slots.len();
-        if slots > 1 {
-            line += &format!(" ({slots} containers each take a share: see tfgpu.containers)");
+        if demand.has_runtime_class || self.report()?.is_default_runtime != Some(false) {
+            return None;
         }
-        Error::no_room(line)
+        Some(
+            Error::request("the pod would run without its GPU, because it names no RuntimeClass")
+                .with_remedy("add runtimeClassName: tfgpu to its spec"),
+        )
     }
+
+    /// As `Demand::score`. Pods of one kind should share one `Arc`.
+    pub fn score(&self, demand: &Arc<Demand>) -> Option<u8> {
+        let mut scores = self.scores.borrow_mut();
+        if let Some((_, score)) = scores.iter().find(|(kind, _)| Arc::ptr_eq(kind, demand)) {
+            return *score;
+        }
+        let score = demand.score(&self.occupancy);
+        scores.truncate(MOST_SCORES - 1);
+        scores.push_front((demand.clone(), score));
+        score
+    }
+}
+
+/// Adds the part of a booking that the pod's leases do not claim already. So a pod counts once, and never
+/// for less than its containers really hold.
+fn top_up(card: &mut Card, position: usize, booking: &Booking) {
+    let own = card
+        .claims
+        .iter()
+        .filter(|claim| claim.lease == Some(position));
+    let leased: Bytes = own.map(|claim| claim.share).sum();
+    let booked = booking.share_of(&card.gpu);
+    if booked > leased {
+        card.claims.push(Claim {
+            lease: Some(position),
+            share: booked - leased,
+            used: Bytes::ZERO,
+            whole: booking.demand.request.is_whole(),
+        });
+    }
+}
+
+/// The node's GPUs once the pods at these positions have gone.
+pub fn without(occupancy: &Occupancy, positions: &[usize]) -> Occupancy {
+    occupancy.with_each_card(|card| card.without(positions))
 }

@@ -46,6 +46,9 @@ pub struct NodeReport {
     /// Format 1 has no limit `capped`, so `leases` lists these as advisory.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     capped: Vec<LeaseId>,
+    /// Whether a pod with no RuntimeClass passes through tfgpu. The first agents did not say.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub is_default_runtime: Option<bool>,
 }
 
 /// A report as the API has it.
@@ -60,6 +63,7 @@ pub struct Published {
 #[derive(PartialEq)]
 pub struct Gist {
     error: Option<String>,
+    is_default_runtime: Option<bool>,
     rules: Rules,
     pods: Vec<Option<String>>,
     cards: Vec<CardGist>,
@@ -125,6 +129,7 @@ impl NodeReport {
             leases: status.leases,
             waiters: status.waiters,
             capped,
+            is_default_runtime: None,
         }
     }
 
@@ -149,6 +154,7 @@ impl NodeReport {
         let Occupancy { cards, rules, .. } = self.occupancy();
         Gist {
             error: self.error.clone(),
+            is_default_runtime: self.is_default_runtime,
             rules,
             pods: self.pods.clone(),
             cards: cards

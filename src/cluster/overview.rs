@@ -3,7 +3,7 @@
 use super::fleet::Fleet;
 use super::node::{Booking, Node};
 use super::node_report::Published;
-use super::watch::OUR_PODS;
+use super::pods::OUR_PODS;
 use crate::error::{Context, Result};
 use crate::ledger::status::{LeaseStatus, ShareStatus, Status};
 use crate::model::lease::{LeaseId, LimitKind, State};
@@ -82,7 +82,7 @@ fn as_pending_lease(node: &Node, uid: &str, booking: &Booking) -> LeaseStatus {
         id: LeaseId::parse(&start_of_uid).unwrap_or_default(),
         state: State::Pending,
         user: "root".into(),
-        name: booking.name.clone(),
+        name: booking.pod.name.to_string(),
         pod: Some(uid.into()),
         limit: if request.is_whole() {
             LimitKind::Whole

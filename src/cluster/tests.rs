@@ -1,4 +1,4 @@
-use super::demand::Demand;
+use super::demand::{Choice, Demand};
 use super::fleet::Fleet;
 use super::node_report::{NodeReport, Published};
 use crate::model::gpu::GpuProcess;
@@ -56,7 +56,7 @@ fn a_pod_needs_a_share_for_each_container_that_can_run_at_once() {
 }
 
 /// The report goes through its JSON, as it does on its way to the extender.
-fn published(state: &HostState, stale_at: i64) -> Option<Published> {
+pub fn published(state: &HostState, stale_at: i64) -> Option<Published> {
     let report = serde_json::from_value(json!(NodeReport::of(state))).unwrap();
     Some(Published { report, stale_at })
 }
@@ -145,6 +145,34 @@ fn a_card_of_format_1_is_the_same_after_a_round_trip_through_the_internal_types(
 }
 
 #[test]
+fn an_edited_annotation_frees_no_room_even_for_an_extender_that_starts_later() {
+    let mut state = host(&[8000]);
+    let mut fleet = Fleet::default();
+    fleet.publish("n", published(&state, i64::MAX));
+    fleet.observe(&assigned_pod("0.9", "spread"));
+    let edited = assigned_pod("0.1", "spread");
+    fleet.observe(&edited);
+    assert_eq!(room_mib(&fleet), 800);
+
+    state.snapshot.living = vec![bound(1, 0, 7200)];
+    state.snapshot.living[0].lease.pod = Some("u".into());
+    let mut later = Fleet::default();
+    later.publish("n", published(&state, i64::MAX));
+    later.observe(&edited);
+    assert_eq!(room_mib(&later), 800);
+}
+
+fn place(fleet: &Fleet, demand: &Demand) -> Option<Choice> {
+    demand.place(fleet.nodes()["n"].occupancy()).ok()
+}
+
+fn scores<'a>(fleet: &mut Fleet, names: &'a [String], pod: &Pod) -> Vec<(&'a String, u8)> {
+    let demand = fleet.interpret(demand(pod));
+    let score = |name: &'a String| Some((name, fleet.serving(name, &demand)?.score(&demand)?));
+    names.iter().filter_map(score).collect()
+}
+
+#[test]
 fn scores_follow_the_policy_and_each_change() {
     let mut fleet = Fleet::default();
     let names = ["n", "idle", "stale", "unknown"].map(String::from);
@@ -154,13 +182,10 @@ fn scores_follow_the_policy_and_each_change() {
     let [n, idle, ..] = &names;
     let spread = assigned_pod("1/2", "spread");
     let pack = assigned_pod("1/2", "pack");
-    assert_eq!(
-        fleet.scores(&names, &demand(&spread)),
-        [(n, 10), (idle, 10)]
-    );
+    assert_eq!(scores(&mut fleet, &names, &spread), [(n, 10), (idle, 10)]);
     fleet.observe(&spread);
-    assert_eq!(fleet.scores(&names, &demand(&spread)), [(n, 5), (idle, 10)]);
-    assert_eq!(fleet.scores(&names, &demand(&pack)), [(n, 5), (idle, 0)]);
+    assert_eq!(scores(&mut fleet, &names, &spread), [(n, 5), (idle, 10)]);
+    assert_eq!(scores(&mut fleet, &names, &pack), [(n, 5), (idle, 0)]);
 }
 
 #[test]
@@ -170,22 +195,18 @@ fn a_node_that_requires_a_cap_and_cannot_set_one_gets_no_share() {
     let mut fleet = Fleet::default();
     fleet.publish("n", published(&state, i64::MAX));
     let share = demand(&assigned_pod("1/4", "spread"));
-    assert_eq!(fleet.place("n", &share), None);
+    assert_eq!(place(&fleet, &share), None);
     assert!(
-        fleet
-            .refusal("n", &share)
+        share
+            .refusal(fleet.nodes()["n"].occupancy())
             .summary
             .starts_with("this host requires a hard limit")
     );
-    assert!(
-        fleet
-            .place("n", &demand(&assigned_pod("1", "spread")))
-            .is_some()
-    );
+    assert!(place(&fleet, &demand(&assigned_pod("1", "spread"))).is_some());
 
     state.inventory.gpus[0].cappable = true;
     fleet.publish("n", published(&state, i64::MAX));
-    assert!(fleet.place("n", &share).is_some());
+    assert!(place(&fleet, &share).is_some());
 }
 
 #[test]
@@ -198,7 +219,7 @@ fn a_pods_list_of_gpus_may_name_those_of_other_nodes() {
         ("7", None),
     ] {
         let pod = pod(json!({"tfgpu.devices": devices, "tfgpu.containers": "main"}));
-        let choice = fleet.place("n", &demand(&pod));
+        let choice = place(&fleet, &demand(&pod));
         assert_eq!(choice, expected.map(|gpu| vec![vec![gpu]]), "{devices}");
     }
 }

@@ -3,13 +3,13 @@
 use super::output::{self, Exit};
 use super::status::table;
 use crate::cluster::agent::{self, NodeFiles};
-use crate::cluster::node_report::NodeReport;
 use crate::cluster::{extender, overview};
 use crate::error::{Context, Error, Result};
 use crate::host::logging;
 use crate::model::units;
 use crate::text::{join, plain};
 use clap::{Parser, Subcommand};
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 use tokio::signal::unix::{SignalKind, signal};
@@ -56,11 +56,17 @@ enum Command {
         interval: Duration,
         #[command(flatten)]
         host: NodeArgs,
+        /// Serve /healthz and /readyz on port 10281 of this address
+        #[arg(long, value_name = "IP")]
+        status_ip: Option<IpAddr>,
     },
-    /// Filter, score and bind for the kube-scheduler named tfgpu, on 127.0.0.1
+    /// Filter, score, preempt and bind for the kube-scheduler named tfgpu, on 127.0.0.1
     Extender {
         #[arg(long, default_value_t = 10280)]
         port: u16,
+        /// Serve /healthz, /readyz and /metrics on port 10281 of this address
+        #[arg(long, value_name = "IP")]
+        status_ip: Option<IpAddr>,
     },
     /// Show what is free on every node, and who holds the rest
     Status {
@@ -87,18 +93,23 @@ fn run(command: Command, namespace: &str) -> Result<Exit> {
             node,
             interval,
             host,
+            status_ip,
         } => {
-            connected(async |client| {
-                agent::run(client, namespace, &node, interval, &host.files()).await
-            })?;
+            let options = agent::Options {
+                node,
+                interval,
+                files: host.files(),
+                status_ip,
+            };
+            connected(async |client| agent::run(client, namespace, &options).await)?;
         }
-        Command::Extender { port } => {
-            connected(async |client| extender::run(client, namespace, port).await)?
+        Command::Extender { port, status_ip } => {
+            connected(async |client| extender::run(client, namespace, port, status_ip).await)?
         }
         Command::Status { json } => {
             connected(async |client| print_status(client, namespace, json).await)?
         }
-        Command::Report(host) => print_report(&host.files())?,
+        Command::Report(host) => output::print_json(&host.files().report())?,
     }
     Ok(Exit::Success)
 }
@@ -120,15 +131,6 @@ fn connected(work: impl AsyncFnOnce(kube::Client) -> Result<()>) -> Result<()> {
             _ = stop.recv() => Ok(()),
         }
     })
-}
-
-/// A node that cannot be read has a report too, which says why.
-fn print_report(files: &NodeFiles) -> Result<()> {
-    let report = files.load_config().and_then(|config| {
-        logging::debug_to_syslog(config.debug_socket());
-        NodeReport::read(&config)
-    });
-    output::print_json(&report.unwrap_or_else(|error| NodeReport::failed(error.to_string())))
 }
 
 async fn print_status(client: kube::Client, namespace: &str, json: bool) -> Result<()> {

@@ -265,7 +265,12 @@ mod tests {
             ("debugger-agent", "other", "", true),
             ("debugger-x7k2p", "tfgpu.containers", "debugger-x7k2p", true),
             ("debugger-x7k2p", DEFAULT_CONTAINER, "debugger-x7k2p", true),
-            ("debugger-x7k2p", "tfgpu.assigned", "debugger-x7k2p=GPU-a", true),
+            (
+                "debugger-x7k2p",
+                "tfgpu.assigned",
+                "debugger-x7k2p=GPU-a",
+                true,
+            ),
         ] {
             let annotations = json!({"tfgpu.count": "1", CONTAINER_NAME[0]: name, key: value});
             assert_eq!(asks(annotations), expected, "{name} with {key}");

@@ -1,12 +1,9 @@
 //! Books a pod's room, and binds the pod to its node.
 
-use super::demand::Demand;
-use super::fleet::node_of;
-use super::node::Booking;
-use super::state::{Candidate, Shared};
-use crate::error::{Context, Error, Result};
+use super::state::Shared;
+use crate::cluster::pods::node_of;
+use crate::error::{Context, Result};
 use crate::host::logging::OrLog;
-use crate::model::request::{Assignment, Fallback, Key};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use kube::api::{Api, PostParams};
@@ -14,7 +11,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use tokio::time::sleep;
 
 /// By then, the API server has given up on a request that it never answered.
@@ -35,11 +32,7 @@ pub struct Binding {
 
 pub async fn bind(shared: Arc<Shared>, binding: Binding) -> Result<()> {
     let pods = Api::<Pod>::namespaced(shared.client.clone(), &binding.pod_namespace);
-    let mut annotations = BTreeMap::new();
-    if let Some(demand) = demand_of(&shared, &pods, &binding).await? {
-        let assignment = book(&shared, &binding, demand)?;
-        annotations.insert(Key::Assigned.to_string(), assignment.to_string());
-    }
+    let annotations = book(&shared, &pods, &binding).await?;
     // The API server sets the node and the annotation together, so no bound pod lacks its assignment.
     let body = json!({
         "apiVersion": "v1",
@@ -62,42 +55,23 @@ pub async fn bind(shared: Arc<Shared>, binding: Binding) -> Result<()> {
     outcome.map(drop).context("bind the pod")
 }
 
-/// `None` for a pod that asks for no GPU.
-async fn demand_of(shared: &Shared, pods: &Api<Pod>, binding: &Binding) -> Result<Option<Demand>> {
-    if let Some(candidate) = shared.state().candidates.get(&binding.pod_uid) {
-        return Ok(Some(candidate.demand.clone()));
+/// Returns the annotations to write. A pod that asks for no GPU gets none.
+async fn book(
+    shared: &Shared,
+    pods: &Api<Pod>,
+    binding: &Binding,
+) -> Result<BTreeMap<String, String>> {
+    if !shared.state().schedule.is_candidate(&binding.pod_uid) {
+        let pod = pods.get(&binding.pod_name).await.context("read the pod")?;
+        let asks_for_gpu = shared.state().schedule.introduce(&pod)?;
+        if !asks_for_gpu {
+            return Ok(BTreeMap::new());
+        }
     }
-    Demand::of(&pods.get(&binding.pod_name).await.context("read the pod")?)
-}
-
-fn book(shared: &Shared, binding: &Binding, demand: Demand) -> Result<Assignment> {
-    let Binding { pod_uid, node, .. } = binding;
-    let mut state = shared.state();
-    if state.fleet.is_booked(pod_uid) {
-        return Err(Error::host(
-            "an earlier binding of this pod is not settled yet",
-        ));
-    }
-    // If only this node has filled up since the filtering, another may still have room.
-    let no_node_had_room = state
-        .candidates
-        .get(pod_uid)
-        .is_some_and(Candidate::is_parked);
-    let demand = state.fleet.interpret(demand);
-    let choice = match state.fleet.place(node, &demand) {
-        Some(choice) => choice,
-        None if no_node_had_room && demand.request.fallback == Fallback::Cpu => demand.on_cpu(),
-        None => return Err(state.fleet.refusal(node, &demand)),
-    };
-    let assignment = demand.assignment(&choice);
-    let booking = Booking {
-        name: format!("{}/{}", binding.pod_namespace, binding.pod_name),
-        demand,
-        choice,
-        last_seen: Instant::now(),
-    };
-    state.fleet.book(node, pod_uid, booking);
-    Ok(assignment)
+    shared
+        .state()
+        .schedule
+        .book(&binding.pod_uid, &binding.node)
 }
 
 fn is_certain_refusal(error: &kube::Error) -> bool {
@@ -124,6 +98,6 @@ async fn settle(shared: Arc<Shared>, pods: Api<Pod>, binding: Binding, delay: Du
     let is_bound = pod
         .is_some_and(|pod| pod.uid().as_ref() == Some(&binding.pod_uid) && node_of(&pod).is_some());
     if !is_bound {
-        shared.state().fleet.unbook(&binding.pod_uid);
+        shared.state().schedule.fleet.unbook(&binding.pod_uid);
     }
 }

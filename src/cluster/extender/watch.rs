@@ -3,26 +3,36 @@
 //! A watch starts by listing everything, and lists again after it has lost its place. Whatever such a
 //! listing lacks was deleted unseen.
 
-use super::demand::Demand;
-use super::fleet::node_of;
-use super::node_report::Published;
-use super::state::{Candidate, Prospect, Shared, State};
+use super::state::{Shared, State};
+use crate::cluster::node_report::Published;
+use crate::cluster::pods::OUR_PODS;
+use crate::cluster::schedule::Budgets;
 use crate::host::logging;
 use futures_util::StreamExt;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::node::v1::RuntimeClass;
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::runtime::watcher::Event;
-use kube::runtime::{WatchStreamExt, watcher};
+use kube::runtime::{WatchStreamExt, reflector, watcher};
 use kube::{Api, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use std::collections::HashSet;
 use std::fmt::Debug;
+use std::sync::Arc;
 use std::time::Instant;
 
-/// Other schedulers' pods count through their node's report.
-pub const OUR_PODS: &str = "spec.schedulerName=tfgpu";
+/// Returns only if a watch ends, and names what it followed.
+pub async fn everything(shared: &Shared, namespace: &str) -> &'static str {
+    tokio::select! {
+        () = reports(shared, namespace) => "the reports",
+        () = pods(shared) => "the pods",
+        () = follow_all(shared, take_budgets) => "the disruption budgets",
+        () = follow_all(shared, take_runtime_classes) => "the RuntimeClasses",
+    }
+}
 
-pub async fn reports(shared: &Shared, namespace: &str) {
+async fn reports(shared: &Shared, namespace: &str) {
     let api = Api::namespaced(shared.client.clone(), namespace);
     let mut unlisted = HashSet::new();
     follow(api, watcher::Config::default(), |event| {
@@ -31,13 +41,41 @@ pub async fn reports(shared: &Shared, namespace: &str) {
     .await;
 }
 
-pub async fn pods(shared: &Shared) {
+async fn pods(shared: &Shared) {
     let api = Api::all(shared.client.clone());
     let mut listing = PodListing::start();
     follow(api, watcher::Config::default().fields(OUR_PODS), |event| {
         take_pod(&mut shared.state(), event, &mut listing);
     })
     .await;
+}
+
+/// For a kind of which there are few. `take` gets all of them after each change.
+async fn follow_all<K>(shared: &Shared, take: fn(&mut State, &[Arc<K>]))
+where
+    K: Resource<DynamicType = ()> + Clone + Debug + Send + DeserializeOwned + 'static,
+{
+    let (store, mut writer) = reflector::store();
+    let api = Api::all(shared.client.clone());
+    follow(api, watcher::Config::default(), |event| {
+        writer.apply_watcher_event(&event);
+        if !matches!(event, Event::Init | Event::InitApply(_)) {
+            take(&mut shared.state(), &store.state());
+        }
+    })
+    .await;
+}
+
+fn take_budgets(state: &mut State, budgets: &[Arc<PodDisruptionBudget>]) {
+    let budgets = Budgets::of(budgets.iter().map(Arc::as_ref));
+    state.schedule.set_budgets(budgets);
+}
+
+fn take_runtime_classes(state: &mut State, classes: &[Arc<RuntimeClass>]) {
+    let handlers = classes
+        .iter()
+        .map(|class| (class.name_any(), class.handler.clone()));
+    state.schedule.handlers = handlers.collect();
 }
 
 async fn follow<K>(api: Api<K>, config: watcher::Config, mut take: impl FnMut(Event<K>))
@@ -58,17 +96,18 @@ where
 /// `unlisted` has the nodes that the listing under way has not reached.
 fn take_report(state: &mut State, event: Event<Lease>, unlisted: &mut HashSet<String>) {
     match event {
-        Event::Init => *unlisted = state.fleet.nodes().keys().cloned().collect(),
+        Event::Init => *unlisted = state.schedule.fleet.nodes().keys().cloned().collect(),
         Event::InitApply(lease) | Event::Apply(lease) => {
             unlisted.remove(&lease.name_any());
             state
+                .schedule
                 .fleet
                 .publish(&lease.name_any(), Published::of(&lease));
         }
-        Event::Delete(lease) => state.fleet.publish(&lease.name_any(), None),
+        Event::Delete(lease) => state.schedule.fleet.publish(&lease.name_any(), None),
         Event::InitDone => {
             for node in unlisted.drain() {
-                state.fleet.publish(&node, None);
+                state.schedule.fleet.publish(&node, None);
             }
             state.has_listed_reports = true;
         }
@@ -90,40 +129,19 @@ impl PodListing {
 }
 
 fn take_pod(state: &mut State, event: Event<Pod>, listing: &mut PodListing) {
+    let schedule = &mut state.schedule;
     match event {
         Event::Init => *listing = PodListing::start(),
         Event::InitApply(pod) => {
             listing.uids.extend(pod.uid());
-            observe(state, &pod);
-            park_if_pending(state, &pod);
+            schedule.observe(&pod);
+            schedule.adopt(&pod);
         }
-        Event::Apply(pod) => observe(state, &pod),
-        Event::Delete(pod) => state.forget(&pod.uid().unwrap_or_default()),
+        Event::Apply(pod) => schedule.observe(&pod),
+        Event::Delete(pod) => schedule.forget(&pod.uid().unwrap_or_default()),
         Event::InitDone => {
-            for uid in state.fleet.unseen_since(listing.started) {
-                if !listing.uids.contains(&uid) {
-                    state.forget(&uid);
-                }
-            }
+            schedule.forget_unlisted(&listing.uids, listing.started);
             state.has_listed_pods = true;
         }
-    }
-}
-
-fn observe(state: &mut State, pod: &Pod) {
-    state.fleet.observe(pod);
-    if let (Some(uid), Some(_)) = (pod.uid(), node_of(pod)) {
-        state.candidates.remove(&uid);
-    }
-}
-
-/// An earlier extender may have refused the pod, and the scheduler would not try it again for minutes.
-fn park_if_pending(state: &mut State, pod: &Pod) {
-    if node_of(pod).is_none()
-        && let Some(uid) = pod.uid()
-        && let Ok(Some(demand)) = Demand::of(pod)
-    {
-        let candidate = Candidate::new(pod, demand, Prospect::ParkedEarlier);
-        state.candidates.entry(uid).or_insert(candidate);
     }
 }

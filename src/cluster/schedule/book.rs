@@ -1,0 +1,71 @@
+//! Takes a pod's room on the node that the scheduler has chosen.
+
+use super::candidate::Offer;
+use super::line::Line;
+use super::{Candidate, Schedule};
+use crate::cluster::demand::Choice;
+use crate::cluster::node::Booking;
+use crate::error::{Error, Result};
+use k8s_openapi::api::core::v1::Pod;
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+impl Schedule {
+    pub fn is_candidate(&self, uid: &str) -> bool {
+        self.candidates.contains_key(uid)
+    }
+
+    /// For a pod that this extender has not filtered. Returns whether it asks for a GPU.
+    pub fn introduce(&mut self, pod: &Pod) -> Result<bool> {
+        let Some(candidate) = self.take_candidate(pod)? else {
+            return Ok(false);
+        };
+        self.put_back(candidate);
+        Ok(true)
+    }
+
+    /// Returns the annotations that the binding must write.
+    pub fn book(&mut self, uid: &str, node: &str) -> Result<BTreeMap<String, String>> {
+        if self.fleet.is_booked(uid) {
+            return Err(Error::host(
+                "an earlier binding of this pod is not settled yet",
+            ));
+        }
+        let Some(candidate) = self.candidates.get(uid) else {
+            return Err(Error::host("the pod has changed since it was filtered"));
+        };
+        let choice = choose(&Line::of(self), candidate, node)?;
+        let annotations = candidate.demand.annotations(&choice);
+        let booking = Booking {
+            pod: candidate.pod.clone(),
+            demand: candidate.demand.clone(),
+            choice,
+            is_confirmed: false,
+            last_seen: Instant::now(),
+        };
+        self.candidates.remove(uid);
+        self.fleet.book(node, booking);
+        Ok(annotations)
+    }
+}
+
+fn choose(line: &Line, candidate: &Candidate, node: &str) -> Result<Choice> {
+    if let Some(choice) = line.place(candidate, node) {
+        return Ok(choice);
+    }
+    if must_use_cpu(line, candidate, node) {
+        return Ok(candidate.demand.on_cpu());
+    }
+    Err(line.refusal(candidate, node))
+}
+
+/// Room may have appeared on another node since the filtering. The binding then fails, as it does when
+/// the other nodes are not known, and the scheduler starts again.
+fn must_use_cpu(line: &Line, candidate: &Candidate, node: &str) -> bool {
+    let demand = &candidate.demand;
+    if !demand.may_use_cpu() || line.fleet.serving(node, demand).is_none() {
+        return false;
+    }
+    let mut offered = candidate.offered.iter();
+    candidate.offer == Offer::Full && offered.all(|other| line.score(candidate, other).is_none())
+}

@@ -1,0 +1,326 @@
+use super::{Answer, Budgets, Proposals, Schedule};
+use crate::cluster::tests::published;
+use crate::model::units::Bytes;
+use crate::testing::{bound, host, uuid};
+use crate::text::join;
+use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use serde_json::{Map, Value, json};
+
+const NOBODY: [&str; 0] = [];
+
+/// A pending pod with a request like `fraction=0.5 count=2`. All are as old, so they line up by name.
+pub fn pod(name: &str, request: &str) -> Pod {
+    let pairs = request.split(' ').filter_map(|pair| pair.split_once('='));
+    let annotations: Map<_, _> = pairs
+        .map(|(key, value)| (format!("tfgpu.{key}"), value.into()))
+        .collect();
+    let metadata =
+        json!({"name": name, "uid": name, "namespace": "team", "annotations": annotations});
+    let spec = json!({"containers": [{"name": "main"}], "restartPolicy": "Never"});
+    serde_json::from_value(json!({"metadata": metadata, "spec": spec})).unwrap()
+}
+
+fn with_priority(priority: i32, mut pod: Pod) -> Pod {
+    pod.spec.as_mut().unwrap().priority = Some(priority);
+    pod
+}
+
+fn as_service(mut pod: Pod) -> Pod {
+    pod.spec.as_mut().unwrap().restart_policy = Some("Always".into());
+    pod
+}
+
+/// Nodes that each have this many GPUs of 8000 MiB.
+fn cluster(nodes: &[&str], gpus: usize) -> Schedule {
+    let mut schedule = Schedule::default();
+    schedule.set_budgets(Budgets::default());
+    for node in nodes {
+        schedule
+            .fleet
+            .publish(node, published(&host(&vec![8000; gpus]), i64::MAX));
+    }
+    schedule
+}
+
+/// A budget over all the pods.
+fn budget(allowed: u32) -> PodDisruptionBudget {
+    let status = json!({"disruptionsAllowed": allowed, "currentHealthy": 0, "desiredHealthy": 0, "expectedPods": 0});
+    let budget =
+        json!({"metadata": {"namespace": "team"}, "spec": {"selector": {}}, "status": status});
+    serde_json::from_value(budget).unwrap()
+}
+
+impl Schedule {
+    fn run(&mut self, mut pod: Pod, node: &str, gpus: &[u32]) {
+        let assigned = format!("main={}", join(gpus.iter().map(|gpu| uuid(*gpu)), ","));
+        let annotations = pod.metadata.annotations.as_mut().unwrap();
+        annotations.insert("tfgpu.assigned".into(), assigned);
+        pod.spec.as_mut().unwrap().node_name = Some(node.into());
+        self.observe(&pod);
+    }
+
+    /// The nodes that accept the pod.
+    fn offer(&mut self, pod: &Pod, nodes: &[&str]) -> Vec<String> {
+        match self.filter(pod, nodes.iter().map(|node| node.to_string()).collect()) {
+            Answer::Accepted(nodes) => nodes,
+            Answer::Refused(_) => Vec::new(),
+        }
+    }
+
+    /// Carries out the planned evictions, and names the victims.
+    fn evict(&mut self) -> Vec<String> {
+        let mut names = Vec::new();
+        while let Some(eviction) = self.start_eviction() {
+            names.extend(eviction.victims.iter().map(|pod| pod.uid.clone()));
+            self.finish_eviction(&eviction, eviction.victims.len());
+        }
+        names
+    }
+
+    fn woken(&mut self) -> Vec<String> {
+        self.review().into_iter().map(|pod| pod.name).collect()
+    }
+
+    /// The scheduler proposes one victim on the node, and this is the answer.
+    fn propose(&mut self, pod: &Pod, node: &str, victim: &str, broken_budgets: u32) -> Value {
+        let proposed =
+            json!({node: {"Pods": [{"UID": victim}], "NumPDBViolations": broken_budgets}});
+        let proposals: Proposals = serde_json::from_value(proposed).unwrap();
+        json!(self.preempt(pod, proposals))
+    }
+}
+
+#[test]
+fn the_first_in_line_holds_only_the_node_that_is_nearest_to_having_room() {
+    let nodes = ["far", "near"];
+    let mut schedule = cluster(&nodes, 2);
+    schedule.run(pod("x", "fraction=0.5"), "far", &[0]);
+    schedule.run(pod("y", "fraction=0.25"), "near", &[0]);
+    schedule.offer(&pod("a", "count=2"), &nodes);
+    schedule.offer(&pod("b", "count=2"), &nodes);
+    assert_eq!(schedule.offer(&pod("c", "fraction=0.25"), &nodes), ["far"]);
+    let higher = with_priority(1, pod("d", "fraction=0.25"));
+    assert_eq!(schedule.offer(&higher, &nodes), nodes);
+}
+
+#[test]
+fn a_hold_prefers_a_node_whose_pods_end_by_themselves() {
+    let nodes = ["jobs", "services"];
+    let mut schedule = cluster(&nodes, 1);
+    schedule.run(pod("x", "fraction=0.5"), "jobs", &[0]);
+    schedule.run(as_service(pod("y", "fraction=0.25")), "services", &[0]);
+    schedule.offer(&pod("a", "count=1"), &nodes);
+    assert_eq!(
+        schedule.offer(&pod("b", "fraction=0.25"), &nodes),
+        ["services"]
+    );
+}
+
+#[test]
+fn each_pool_of_nodes_has_its_own_first_in_line() {
+    let nodes = ["one", "two"];
+    let mut schedule = cluster(&nodes, 1);
+    for node in nodes {
+        schedule.run(pod(node, "fraction=0.5"), node, &[0]);
+    }
+    schedule.offer(&pod("a", "count=1"), &["one"]);
+    schedule.offer(&pod("b", "count=1"), &["two"]);
+    schedule.review();
+    assert_eq!(schedule.offer(&pod("c", "fraction=0.25"), &nodes), NOBODY);
+}
+
+#[test]
+fn a_pod_that_could_never_fit_holds_nothing() {
+    let mut schedule = cluster(&["n"], 2);
+    schedule.offer(&pod("a", "count=3"), &["n"]);
+    schedule.review();
+    assert_eq!(schedule.offer(&pod("b", "fraction=0.25"), &["n"]), ["n"]);
+}
+
+#[test]
+fn those_behind_a_waiter_are_woken_when_it_is_deleted() {
+    let mut schedule = cluster(&["n"], 1);
+    schedule.run(pod("x", "fraction=0.5"), "n", &[0]);
+    schedule.offer(&pod("a", "count=1"), &["n"]);
+    schedule.offer(&pod("b", "fraction=0.25"), &["n"]);
+    assert_eq!(schedule.woken(), NOBODY);
+    schedule.forget("a");
+    assert_eq!(schedule.woken(), ["b"]);
+}
+
+#[test]
+fn a_waiters_room_is_kept_from_its_waking_until_its_binding() {
+    let mut schedule = cluster(&["n"], 1);
+    schedule.run(pod("x", "fraction=0.5"), "n", &[0]);
+    let (waiter, latecomer) = (pod("a", "count=1"), pod("b", "fraction=0.25"));
+    schedule.offer(&latecomer, &["n"]);
+    schedule.offer(&waiter, &["n"]);
+    schedule.forget("x");
+    assert_eq!(schedule.woken(), ["a"]);
+    assert_eq!(schedule.offer(&waiter, &["n"]), ["n"]);
+    assert!(schedule.book("b", "n").is_err());
+    assert!(schedule.book("a", "n").is_ok());
+}
+
+#[test]
+fn a_fallback_pod_is_not_bound_to_the_cpu_once_another_node_has_room() {
+    let nodes = ["one", "two"];
+    let mut schedule = cluster(&nodes, 1);
+    for node in nodes {
+        schedule.run(pod(node, "count=1"), node, &[0]);
+    }
+    for name in ["a", "b"] {
+        assert_eq!(
+            schedule.offer(&pod(name, "count=1 fallback=cpu"), &nodes),
+            nodes
+        );
+    }
+    assert_eq!(
+        schedule.book("a", "one").unwrap()["tfgpu.assigned"],
+        "main="
+    );
+    schedule.forget("two");
+    assert!(schedule.book("b", "one").is_err());
+}
+
+#[test]
+fn a_fallback_pod_that_an_earlier_extender_filtered_is_not_bound_to_the_cpu() {
+    let mut schedule = cluster(&["n"], 1);
+    schedule.run(pod("x", "count=1"), "n", &[0]);
+    schedule.adopt(&pod("a", "count=1 fallback=cpu"));
+    assert!(schedule.book("a", "n").is_err());
+}
+
+#[test]
+fn a_fallback_pod_gets_the_cpu_when_its_nominated_node_proves_to_be_the_only_one() {
+    let mut schedule = cluster(&["n"], 1);
+    schedule.run(pod("x", "count=1"), "n", &[0]);
+    let mut spare = with_priority(9, pod("a", "count=1 fallback=cpu"));
+    spare.status = serde_json::from_value(json!({"nominatedNodeName": "n"})).unwrap();
+    assert_eq!(schedule.offer(&spare, &["n"]), NOBODY);
+    assert_eq!(schedule.offer(&spare, &["n"]), ["n"]);
+    assert_eq!(schedule.book("a", "n").unwrap()["tfgpu.assigned"], "main=");
+    assert_eq!(schedule.evict(), NOBODY);
+}
+
+#[test]
+fn of_as_few_victims_the_lowest_priority_goes() {
+    let nodes = ["one", "two"];
+    let mut schedule = cluster(&nodes, 1);
+    schedule.run(with_priority(3, pod("dear", "count=1")), "one", &[0]);
+    schedule.run(with_priority(2, pod("large", "fraction=0.75")), "two", &[0]);
+    schedule.run(
+        with_priority(1, pod("lowest", "fraction=0.25")),
+        "two",
+        &[0],
+    );
+    schedule.offer(&with_priority(9, pod("a", "fraction=0.25")), &nodes);
+    assert_eq!(schedule.evict(), ["lowest"]);
+}
+
+#[test]
+fn one_pod_on_several_gpus_goes_before_several_pods() {
+    let mut schedule = cluster(&["n"], 4);
+    schedule.run(pod("x", "count=1"), "n", &[0]);
+    schedule.run(pod("y", "count=1"), "n", &[1]);
+    schedule.run(pod("wide", "count=2"), "n", &[2, 3]);
+    schedule.offer(&with_priority(9, pod("a", "count=2")), &["n"]);
+    assert_eq!(schedule.evict(), ["wide"]);
+}
+
+#[test]
+fn nobody_is_evicted_if_a_pod_of_equal_priority_would_still_be_in_the_way() {
+    let mut schedule = cluster(&["n"], 1);
+    schedule.run(pod("low", "fraction=0.5"), "n", &[0]);
+    schedule.run(with_priority(9, pod("equal", "fraction=0.25")), "n", &[0]);
+    schedule.offer(&with_priority(9, pod("a", "count=1")), &["n"]);
+    assert_eq!(schedule.evict(), NOBODY);
+}
+
+#[test]
+fn nobody_more_is_evicted_while_the_victim_its_lease_and_its_memory_go() {
+    let mut schedule = cluster(&["n"], 2);
+    let mut leased = host(&[8000, 8000]);
+    leased.snapshot.living = vec![bound(1, 0, 8000)];
+    leased.snapshot.living[0].lease.pod = Some("x".into());
+    let mut lingering = host(&[8000, 8000]);
+    lingering.inventory.gpus[0].used = Bytes::mib(7000);
+    schedule.fleet.publish("n", published(&leased, i64::MAX));
+    schedule.run(pod("x", "count=1"), "n", &[0]);
+    schedule.run(with_priority(1, pod("y", "count=1")), "n", &[1]);
+    let urgent = with_priority(9, pod("a", "count=1"));
+    schedule.offer(&urgent, &["n"]);
+    assert_eq!(schedule.evict(), ["x"]);
+
+    let assert_waits = |schedule: &mut Schedule| {
+        assert_eq!(schedule.offer(&urgent, &["n"]), NOBODY);
+        assert_eq!(schedule.evict(), NOBODY);
+    };
+    assert_waits(&mut schedule);
+    schedule.forget("x");
+    assert_waits(&mut schedule);
+    schedule.fleet.publish("n", published(&lingering, i64::MAX));
+    assert_waits(&mut schedule);
+}
+
+#[test]
+fn two_preemptors_do_not_count_on_the_same_victim() {
+    let mut schedule = cluster(&["n"], 2);
+    schedule.run(pod("x", "count=1"), "n", &[0]);
+    schedule.run(pod("y", "count=1"), "n", &[1]);
+    for name in ["a", "b"] {
+        schedule.offer(&with_priority(9, pod(name, "count=1")), &["n"]);
+    }
+    assert_eq!(schedule.evict(), ["x", "y"]);
+}
+
+#[test]
+fn budgets_limit_the_victims_of_all_preemptors_together() {
+    for (budgets, expected) in [
+        (vec![budget(0)], 0),
+        (vec![budget(1)], 1),
+        (vec![budget(2)], 2),
+        (vec![budget(2), budget(2)], 0),
+    ] {
+        let mut schedule = cluster(&["n"], 2);
+        schedule.set_budgets(Budgets::of(&budgets));
+        schedule.run(pod("x", "count=1"), "n", &[0]);
+        schedule.run(pod("y", "count=1"), "n", &[1]);
+        for name in ["a", "b"] {
+            schedule.offer(&with_priority(9, pod(name, "count=1")), &["n"]);
+        }
+        assert_eq!(schedule.evict().len(), expected);
+    }
+}
+
+#[test]
+fn the_schedulers_proposal_replaces_a_plan_only_if_it_has_fewer_victims() {
+    for (request, is_replaced) in [("count=1", true), ("fraction=0.5", false)] {
+        let mut schedule = cluster(&["full", "busy"], 1);
+        schedule.run(pod("x", "fraction=0.5"), "full", &[0]);
+        schedule.run(pod("y", "fraction=0.5"), "full", &[0]);
+        let urgent = with_priority(9, pod("a", request));
+        schedule.offer(&urgent, &["full"]);
+        let answer = schedule.propose(&urgent, "busy", "hog", 0);
+        assert_eq!(answer.get("busy").is_some(), is_replaced, "{request}");
+        assert_eq!(schedule.evict().is_empty(), is_replaced, "{request}");
+    }
+}
+
+#[test]
+fn a_proposal_that_breaks_a_budget_is_dropped() {
+    let mut schedule = cluster(&["n"], 1);
+    let urgent = with_priority(9, pod("a", "count=1"));
+    assert_eq!(schedule.propose(&urgent, "n", "hog", 1), json!({}));
+}
+
+#[test]
+fn a_proposal_for_a_pod_with_no_gpu_stays_as_it_is() {
+    let mut schedule = cluster(&[], 1);
+    let answer = schedule.propose(&pod("a", ""), "n", "hog", 1);
+    assert_eq!(
+        answer,
+        json!({"n": {"Pods": [{"UID": "hog"}], "NumPDBViolations": 1}})
+    );
+}
