@@ -18,10 +18,15 @@ spec:
       containers:
         - name: agent
           image: tfgpu-cluster
-          args: [agent, --node=$(NODE), --host-root=/host]
+          args: [agent, --namespace=tfgpu, --node=$(NODE), --host-root=/host, --status-ip=$(POD_IP)]
           env:
             - name: NODE
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            - name: POD_IP
+              valueFrom: {fieldRef: {fieldPath: status.podIP}}
+          ports: [{name: status, containerPort: 10281}]
+          livenessProbe: {httpGet: {path: /healthz, port: status}, timeoutSeconds: 5}
+          readinessProbe: {httpGet: {path: /readyz, port: status}, timeoutSeconds: 5}
           # NVML opens /dev/nvidia*.
           securityContext: {privileged: true, readOnlyRootFilesystem: true, runAsUser: 0}
           resources:

@@ -1,12 +1,4 @@
 apiVersion: v1
-kind: Namespace
-metadata:
-  name: tfgpu
-  labels:
-    # The agent reads its node's driver, ledger and processes.
-    pod-security.kubernetes.io/enforce: privileged
----
-apiVersion: v1
 kind: ServiceAccount
 metadata: {name: tfgpu-agent, namespace: tfgpu}
 ---
@@ -74,4 +66,25 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata: {name: tfgpu-scheduler, namespace: kube-system}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: tfgpu-scheduler}
+subjects: [{kind: ServiceAccount, name: tfgpu-scheduler, namespace: tfgpu}]
+---
+# The extender evicts pods within their disruption budgets, and checks which handler a pod would get.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: tfgpu-extender}
+rules:
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: tfgpu-extender}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: tfgpu-extender}
+subjects: [{kind: ServiceAccount, name: tfgpu-scheduler, namespace: tfgpu}]
+---
+# The scheduler checks who asks for its metrics.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: tfgpu-authentication-reader, namespace: kube-system}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: extension-apiserver-authentication-reader}
 subjects: [{kind: ServiceAccount, name: tfgpu-scheduler, namespace: tfgpu}]

@@ -20,7 +20,10 @@ spec:
         - name: scheduler
           image: kube-scheduler
           command: [kube-scheduler]
-          args: [--config=/etc/tfgpu-scheduler/scheduler-config.yaml, --secure-port=0]
+          args: [--config=/etc/tfgpu-scheduler/scheduler-config.yaml, --secure-port=10259]
+          ports: [{name: scheduler, containerPort: 10259}]
+          livenessProbe: {httpGet: {path: /healthz, port: scheduler, scheme: HTTPS}, timeoutSeconds: 5, failureThreshold: 6}
+          readinessProbe: {httpGet: {path: /healthz, port: scheduler, scheme: HTTPS}, timeoutSeconds: 5}
           securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
           resources:
             requests: {cpu: 100m, memory: 128Mi}
@@ -28,7 +31,13 @@ spec:
             - {name: config, mountPath: /etc/tfgpu-scheduler, readOnly: true}
         - name: extender
           image: tfgpu-cluster
-          args: [extender]
+          args: [extender, --namespace=tfgpu, --status-ip=$(POD_IP)]
+          env:
+            - name: POD_IP
+              valueFrom: {fieldRef: {fieldPath: status.podIP}}
+          ports: [{name: extender, containerPort: 10281}]
+          livenessProbe: {httpGet: {path: /healthz, port: extender}, timeoutSeconds: 5}
+          readinessProbe: {httpGet: {path: /readyz, port: extender}, timeoutSeconds: 5}
           securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
           resources:
             requests: {cpu: 50m, memory: 64Mi}
