@@ -6,14 +6,33 @@
 #[allow(dead_code, unused_imports)]
 mod support;
 
-use serde_json::json;
-
+use serde_json::{Value, json};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use support::cluster::Cluster;
 use support::scheduling::{CLUSTER, node, scheduled};
 use support::*;
 
 const PODS: usize = 1000;
 const ROUNDS: usize = 3;
+/// The pods' sizes, in hundredths of a GPU.
+const MIXES: [(&str, &[usize]); 2] = [
+    ("alike", &[25]),
+    ("unlike", &[5, 10, 15, 20, 25, 30, 35, 40, 45, 50]),
+];
+
+/// As many pods of each size, shuffled in the same way every time.
+fn pods(sizes: &[usize]) -> Vec<Value> {
+    let mut order = Vec::from_iter(0..PODS);
+    order.sort_by_key(|n| BuildHasherDefault::<DefaultHasher>::new().hash_one(n));
+    let requests = order
+        .iter()
+        .map(|n| format!("fraction={}%", sizes[n % sizes.len()]));
+    // The scheduler takes pods that were all waiting in the order of their names.
+    let named = requests
+        .enumerate()
+        .map(|(at, request)| scheduled(&format!("p{at:04}"), &request));
+    named.collect()
+}
 
 /// Seconds of processor time that a process has used.
 fn busy(process: &Background) -> f64 {
@@ -45,12 +64,8 @@ fn bindings(scheduler: &Background) -> Vec<f64> {
 }
 
 /// Pods a second, from the first binding to the last, of pods that were all waiting.
-fn rate(cluster: &Cluster, extended: bool) -> f64 {
-    cluster.create(
-        &(0..PODS)
-            .map(|n| scheduled(&format!("p{n}"), "fraction=0.25"))
-            .collect::<Vec<_>>(),
-    );
+fn rate(cluster: &Cluster, pods: &[Value], extended: bool) -> f64 {
+    cluster.create(pods);
     let scheduler = cluster.scheduler(|shipped| {
         let (before, extenders) = shipped.split_once("extenders:").unwrap();
         let config = if extended {
@@ -74,7 +89,7 @@ fn rate(cluster: &Cluster, extended: bool) -> f64 {
 }
 
 /// A node, and the Lease object in which an agent would keep its report.
-fn node_with_report(name: &str, report: &str) -> [serde_json::Value; 2] {
+fn node_with_report(name: &str, report: &str) -> [Value; 2] {
     let lease = json!({
         "apiVersion": "coordination.k8s.io/v1", "kind": "Lease",
         "metadata": {"name": name, "namespace": "tfgpu", "annotations": {"tfgpu.report": report}},
@@ -83,39 +98,43 @@ fn node_with_report(name: &str, report: &str) -> [serde_json::Value; 2] {
     [node(name), lease]
 }
 
+/// The rest of one row of the table.
+fn compare(cluster: &Cluster, extender: &Background, pods: &[Value]) -> String {
+    let mut rates = [Vec::new(), Vec::new()];
+    let mut spent = 0.0;
+    for _ in 0..ROUNDS {
+        let before = busy(extender);
+        rates[0].push(rate(cluster, pods, true));
+        spent += busy(extender) - before;
+        // The baseline must not pay for the extender's watches.
+        extender.signal(nix::sys::signal::Signal::SIGSTOP);
+        rates[1].push(rate(cluster, pods, false));
+        extender.signal(nix::sys::signal::Signal::SIGCONT);
+    }
+    let [with, without] = rates.map(|mut rates| {
+        rates.sort_by(f64::total_cmp);
+        rates[ROUNDS / 2]
+    });
+    let each = spent * 1000.0 / (ROUNDS * PODS) as f64;
+    format!(
+        "{with:11.0}  {without:7.0}  {:5.2}  {each:.2} ms",
+        with / without
+    )
+}
+
 fn main() {
     engines::isolate_bench();
     let cluster = Cluster::control_plane().with_tfgpu();
     let report = json(&Host::new(8).program(CLUSTER, "report").ok()).to_string();
     let extender = cluster.extender();
-    println!("nodes  pods/s with  without  ratio  extender's CPU per pod");
+    println!("nodes  pods    pods/s with  without  ratio  extender's CPU per pod");
     for range in [0..50, 50..500] {
-        cluster.create(
-            &range
-                .clone()
-                .flat_map(|n| node_with_report(&format!("n{n}"), &report))
-                .collect::<Vec<_>>(),
-        );
-        let mut rates = [Vec::new(), Vec::new()];
-        let mut spent = 0.0;
-        for _ in 0..ROUNDS {
-            let before = busy(&extender);
-            rates[0].push(rate(&cluster, true));
-            spent += busy(&extender) - before;
-            // The baseline must not pay for the extender's watches.
-            extender.signal(nix::sys::signal::Signal::SIGSTOP);
-            rates[1].push(rate(&cluster, false));
-            extender.signal(nix::sys::signal::Signal::SIGCONT);
+        let nodes = range.end;
+        let added = range.flat_map(|n| node_with_report(&format!("n{n}"), &report));
+        cluster.create(&added.collect::<Vec<_>>());
+        for (mix, sizes) in MIXES {
+            let figures = compare(&cluster, &extender, &pods(sizes));
+            println!("{nodes:5}  {mix:6}  {figures}");
         }
-        let [with, without] = rates.map(|mut rates| {
-            rates.sort_by(f64::total_cmp);
-            rates[ROUNDS / 2]
-        });
-        let each = spent * 1000.0 / (ROUNDS * PODS) as f64;
-        println!(
-            "{:5}  {with:11.0}  {without:7.0}  {:5.2}  {each:.2} ms",
-            range.end,
-            with / without
-        );
     }
 }
