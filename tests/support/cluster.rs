@@ -2,13 +2,15 @@
 
 use super::docker::with_docker_tools;
 use super::engines::{IMAGE, Podman, scratch};
-use super::{Background, Run, command, items, json, read, repo, tool, until, write};
+use super::{Background, Outcome, Run, command, items, json, read, repo, tool, until, write};
 use serde_json::{Value, json};
 use std::{path::PathBuf, process::Command};
 
 pub const NODE: &str = "node1";
 /// The kubelet and the API server refuse loopback as a node's address.
 const ADDRESS: &str = "10.99.0.1";
+/// Where pods look for the API server. It answers there itself, as no kube-proxy runs.
+const SERVICE_ADDRESS: &str = "10.98.0.1";
 
 pub struct Cluster {
     pub daemons: Vec<Background>,
@@ -21,12 +23,18 @@ pub fn kubernetes(program: &str, words: &str) -> Command {
     command
 }
 
+pub fn helm(words: &str) -> Command {
+    let mut command = Command::new(tool("helm/bin/helm"));
+    command.current_dir(repo("")).words(words);
+    command
+}
+
 /// Writes a kubeconfig for the holder of `token`.
 pub fn kubeconfig(name: &str, token: &str) -> PathBuf {
     let config = json!({
         "apiVersion": "v1", "kind": "Config", "current-context": "test",
         "clusters": [{"name": "test", "cluster": {
-            "server": format!("https://{ADDRESS}:6443"), "certificate-authority": scratch("certs/apiserver.crt"),
+            "server": format!("https://{ADDRESS}"), "certificate-authority": scratch("certs/apiserver.crt"),
         }}],
         "users": [{"name": "test", "user": {"token": token}}],
         "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
@@ -36,10 +44,23 @@ pub fn kubeconfig(name: &str, token: &str) -> PathBuf {
 }
 
 impl Cluster {
+    /// No controller runs, so the admission plugins that need one are off.
     pub fn control_plane() -> Self {
+        Self::start("--disable-admission-plugins ServiceAccount,TaintNodesByCondition")
+    }
+
+    /// With every controller, and with MutatingAdmissionPolicy.
+    pub fn complete() -> Self {
+        Self::start(
+            "--feature-gates MutatingAdmissionPolicy=true --runtime-config admissionregistration.k8s.io/v1beta1=true",
+        )
+        .with_controllers("*")
+    }
+
+    fn start(flags: &str) -> Self {
         let network = format!(
             "link add near type veth peer name far\naddress add {ADDRESS}/24 dev near\nlink set near up\n\
-             link set far up\nroute add default dev near\n"
+             link set far up\nroute add default dev near\naddress add {SERVICE_ADDRESS}/32 dev lo\n"
         );
         command("ip -batch -").feed(&network).ok();
         write(scratch("tokens"), "test-admin,admin,admin,system:masters\n");
@@ -47,10 +68,9 @@ impl Cluster {
             .arg(scratch("accounts.key"))
             .ok();
         let server = format!(
-            "--etcd-servers http://127.0.0.1:2379 --bind-address {ADDRESS} --cert-dir certs --token-auth-file tokens \
+            "--etcd-servers http://127.0.0.1:2379 --advertise-address {ADDRESS} --secure-port 443 --cert-dir certs --token-auth-file tokens \
              --allow-privileged --authorization-mode RBAC --service-cluster-ip-range 10.98.0.0/24 --service-account-issuer https://test \
-             --service-account-key-file accounts.key --service-account-signing-key-file accounts.key \
-             --disable-admission-plugins ServiceAccount,TaintNodesByCondition"
+             --service-account-key-file accounts.key --service-account-signing-key-file accounts.key {flags}"
         );
         let daemons = [
             kubernetes("etcd", "--data-dir etcd --unsafe-no-fsync"),
@@ -73,6 +93,16 @@ impl Cluster {
         cluster
     }
 
+    pub fn with_controllers(mut self, names: &str) -> Self {
+        let flags = format!(
+            "--kubeconfig admin --leader-elect=false --secure-port 0 --root-ca-file certs/apiserver.crt \
+             --service-account-private-key-file accounts.key --controllers {names}"
+        );
+        let manager = kubernetes("kube-controller-manager", &flags).start("");
+        self.daemons.push(manager);
+        self
+    }
+
     /// Adds containerd, with the settings in `packaging/`, and a kubelet.
     pub fn with_node(mut self) -> Self {
         // The kubelet insists on these kernel settings, so it gets private copies of them.
@@ -92,11 +122,9 @@ impl Cluster {
         }
         command("mount -t tmpfs none /sys/kernel/mm/hugepages").ok();
 
-        write(
-            "/etc/cni/net.d/0.conflist",
-            json!({"cniVersion": "0.3.1", "name": "lo", "plugins": [{"type": "loopback"}]})
-                .to_string(),
-        );
+        let addresses = json!({"type": "host-local", "subnet": "10.97.0.0/24", "routes": [{"dst": "0.0.0.0/0"}]});
+        let network = json!({"cniVersion": "0.3.1", "name": "pods", "plugins": [{"type": "ptp", "ipam": addresses}]});
+        write("/etc/cni/net.d/0.conflist", network.to_string());
         let local = format!(
             "[plugins.\"io.containerd.grpc.v1.cri\"]\nsandbox_image = \"{IMAGE}\"\nrestrict_oom_score_adj = true\n\
              cni.bin_dir = \"/usr/lib/cni\"\n"
@@ -144,6 +172,12 @@ impl Cluster {
             .success()
     }
 
+    pub fn helm(&self, words: &str) -> Command {
+        let mut command = helm(words);
+        command.env("KUBECONFIG", &self.admin);
+        command
+    }
+
     pub fn kubectl(&self, words: &str) -> Command {
         let mut command = kubernetes("kubectl", words);
         command.env("KUBECONFIG", &self.admin);
@@ -156,6 +190,13 @@ impl Cluster {
         self.kubectl("create --validate=false -f -")
             .feed(&list.to_string())
             .ok();
+    }
+
+    /// Merges `change` into an object such as `pod a`.
+    pub fn patch(&self, object: &str, change: Value) -> Outcome {
+        self.kubectl(&format!("patch {object} --type merge -p"))
+            .arg(change.to_string())
+            .run()
     }
 
     pub fn get(&self, what: &str) -> Value {

@@ -4,7 +4,7 @@ use super::cluster::{Cluster, kubeconfig, kubernetes, pod};
 use super::engines::scratch;
 use super::{Background, Host, Run, command, items, repo, until, write};
 use serde_json::{Value, json};
-use std::path::PathBuf;
+use std::ffi::OsStr;
 
 pub const CLUSTER: &str = env!("CARGO_BIN_EXE_tfgpu-cluster");
 
@@ -13,10 +13,17 @@ pub fn scheduled(name: &str, request: &str) -> Value {
     pod(name, request, json!({"schedulerName": "tfgpu"}))
 }
 
-/// A node with no kubelet.
+/// A pod that asks by the extended resource, and by any annotations in `request`.
+pub fn by_resource(name: &str, percent: u32, request: &str) -> Value {
+    let mut pod = scheduled(name, request);
+    pod["spec"]["containers"][0]["resources"] = json!({"limits": {"tfgpu/percent": percent}});
+    pod
+}
+
+/// A node with no kubelet, so a pod there shuts down only when a test forces it to.
 pub fn node(name: &str) -> Value {
     let size = json!({"cpu": "64", "memory": "512Gi", "pods": "250"});
-    json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}, "status": {"capacity": size, "allocatable": size}})
+    json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": {"tfgpu": "true"}}, "status": {"capacity": size, "allocatable": size}})
 }
 
 fn binding_of(pod: &Value) -> [String; 3] {
@@ -44,12 +51,18 @@ impl Cluster {
         self
     }
 
+    /// Starts the extender and the scheduler for the rest of the test.
+    pub fn start_scheduling(&mut self) {
+        let daemons = [self.scheduler(str::to_owned), self.extender()];
+        self.daemons.extend(daemons);
+    }
+
     fn shipped_arguments(&self, container: usize) -> Vec<String> {
         let deployment = self.get("-n tfgpu deployment tfgpu-scheduler");
         let arguments = &deployment["spec"]["template"]["spec"]["containers"][container]["args"];
         items(arguments)
             .iter()
-            .map(|word| word.as_str().unwrap().to_owned())
+            .map(|word| word.as_str().unwrap().replace("$(POD_IP)", "127.0.0.1"))
             .collect()
     }
 
@@ -87,9 +100,13 @@ impl Cluster {
     /// Adds a node that exists only in the API, with a real agent that reads `host`.
     pub fn add_node(&self, name: &str, host: &Host) -> Background {
         self.create(&[node(name)]);
-        let account: PathBuf = scratch("tfgpu-agent");
+        self.agent(CLUSTER, name, host)
+    }
+
+    pub fn agent(&self, program: impl AsRef<OsStr>, name: &str, host: &Host) -> Background {
+        let account = scratch("tfgpu-agent");
         let agent = host
-            .program(CLUSTER, "agent --interval 300ms --node")
+            .program(program, "agent --interval 300ms --node")
             .arg(name)
             .env("KUBECONFIG", account)
             .start("");
@@ -115,6 +132,37 @@ impl Cluster {
     pub fn bound(&self) -> Vec<[String; 3]> {
         let pods = self.get("pods --field-selector spec.nodeName!=");
         items(&pods["items"]).iter().map(binding_of).collect()
+    }
+
+    /// Waits until the pod's events give this reason, and checks that it is not bound.
+    #[track_caller]
+    pub fn assert_refused(&self, pod: &str, why: &str) {
+        until(&format!("{pod}'s events say {why}"), || {
+            self.events(pod).contains(why)
+        });
+        assert!(self.bound().iter().all(|[name, ..]| name != pod));
+    }
+
+    /// Creates the pods, and waits until all are bound.
+    pub fn place(&self, pods: &[Value]) {
+        self.create(pods);
+        for pod in pods {
+            self.place_of(pod["metadata"]["name"].as_str().unwrap());
+        }
+    }
+
+    /// The names of the pods that are shutting down.
+    pub fn leaving(&self) -> Vec<String> {
+        let pods = self.get("pods");
+        let all = items(&pods["items"]).iter().map(|pod| &pod["metadata"]);
+        all.filter(|metadata| !metadata["deletionTimestamp"].is_null())
+            .map(|metadata| metadata["name"].as_str().unwrap().to_owned())
+            .collect()
+    }
+
+    /// Removes pods, as a kubelet does once they have shut down.
+    pub fn end(&self, pods: &str) {
+        self.kubectl("delete pods --force").words(pods).ok();
     }
 
     /// Waits for the pod's node and `tfgpu.assigned`.

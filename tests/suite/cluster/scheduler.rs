@@ -10,39 +10,6 @@ use std::collections::BTreeMap;
 /// The exit code of `kubectl auth can-i` for an action that is forbidden.
 const KUBECTL_SAYS_NO: i32 = 1;
 
-fn assert_refused(cluster: &Cluster, pod: &str, why: &str) {
-    until(&format!("{pod}'s events say {why}"), || {
-        cluster.events(pod).contains(why)
-    });
-    assert!(cluster.bound().iter().all(|[name, ..]| name != pod));
-}
-
-/// The DaemonSet's own pod, on the real kubelet. No controller runs here, so its account is a file.
-fn agent_pod(cluster: &Cluster) -> serde_json::Value {
-    let mut spec =
-        cluster.get("-n tfgpu daemonset tfgpu-agent")["spec"]["template"]["spec"].clone();
-    spec["nodeName"] = NODE.into();
-    spec["hostNetwork"] = true.into();
-    spec["volumes"]
-        .as_array_mut()
-        .unwrap()
-        .push(json!({"name": "lib", "hostPath": {"path": "/lib/"}}));
-    let agent = &mut spec["containers"][0];
-    agent["image"] = IMAGE.into();
-    agent["command"] = json!([format!("/host{CLUSTER}")]);
-    agent["volumeMounts"]
-        .as_array_mut()
-        .unwrap()
-        .push(json!({"name": "lib", "mountPath": "/lib", "readOnly": true}));
-    let account = read(scratch("tfgpu-agent")).replace("authority\":\"", "authority\":\"/host");
-    write("/run/agent.json", account);
-    agent["env"]
-        .as_array_mut()
-        .unwrap()
-        .push(json!({"name": "KUBECONFIG", "value": "/host/run/agent.json"}));
-    json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "agent", "namespace": "tfgpu"}, "spec": spec})
-}
-
 #[test]
 #[ignore = "needs root, Kubernetes and containerd"]
 fn a_pod_runs_on_the_gpu_that_the_extender_chose() {
@@ -56,7 +23,7 @@ fn a_pod_runs_on_the_gpu_that_the_extender_chose() {
             .kubectl("apply --dry-run=server -f")
             .arg(repo("packaging/kubernetes/examples"))
             .ok();
-        cluster.create(&[agent_pod(&cluster)]);
+        let _agent = cluster.agent(CLUSTER, NODE, &host);
         let _daemons = [cluster.extender(), cluster.scheduler(str::to_owned)];
         until("the agent reports", || {
             cluster.status("").contains("2 whole GPUs")
@@ -139,13 +106,13 @@ fn pods_go_by_each_cards_room_and_wait_with_a_reason() {
             scheduled("bad", "fraction=25"),
             scheduled("cpu", ""),
         ]);
-        assert_refused(
-            &cluster,
+        cluster.assert_refused(
             "second",
             "tfgpu: no room for 39.5GiB (fraction=0.5): the most is 23.7GiB, on GPU 0",
         );
-        assert_refused(&cluster, "second", "no tfgpu-agent reports on the node");
-        assert_refused(&cluster, "bad", "did you mean 25%");
+        cluster.assert_refused("second", "no tfgpu-agent reports on the node");
+        cluster.assert_refused("bad", "did you mean 25 percent? For several GPUs");
+        assert!(!cluster.events("bad").contains("%!"));
         assert_eq!(cluster.place_of("cpu")[1], "");
 
         // Only a report changes, which the scheduler itself knows nothing of.
@@ -154,7 +121,7 @@ fn pods_go_by_each_cards_room_and_wait_with_a_reason() {
         assert_eq!(cluster.place_of("second"), on("split", &split, 1));
 
         cluster.create(&[scheduled("whole", "count=1")]);
-        assert_refused(&cluster, "whole", "no room for a whole GPU");
+        cluster.assert_refused("whole", "no room for a whole GPU");
         split.tfgpu("uncordon 0").ok();
         assert_eq!(cluster.place_of("whole"), on("split", &split, 0));
 
@@ -172,7 +139,7 @@ fn pods_go_by_each_cards_room_and_wait_with_a_reason() {
         pinned["spec"]["nodeSelector"] = json!({"only": "here"});
         cluster.kubectl("label node half only=here").ok();
         cluster.create(&[pinned]);
-        assert_refused(&cluster, "pinned", "the node's report is stale");
+        cluster.assert_refused("pinned", "the node's report is stale");
 
         for (account, verb) in [
             ("agent", "patch nodes"),
@@ -275,7 +242,138 @@ fn a_pod_gets_a_mig_device_by_its_profile() {
         let assigned = format!("main={}", partitioned.mig_uuid(0, 1));
         assert_eq!(cluster.place_of("first"), ["cut", &assigned]);
         cluster.create(&[scheduled("second", "model=1g.10gb")]);
-        assert_refused(&cluster, "second", "no room");
+        cluster.assert_refused("second", "no room");
         assert_has(&cluster.status(""), "0:1 MIG 1g.10gb");
+    });
+}
+
+#[test]
+#[ignore = "needs root and Kubernetes"]
+fn a_pod_with_no_runtime_class_goes_only_where_tfgpu_is_the_default() {
+    isolated(|| {
+        let mut cluster = Cluster::control_plane().with_tfgpu();
+        let host = Host::new(1);
+        let wired = read(repo("packaging/containerd/config-v2.toml"));
+        write("/etc/containerd/config.toml", &wired);
+        let _agent = cluster.add_node("n", &host);
+        let class = |name, handler| json!({"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": name}, "handler": handler});
+        cluster.create(&[class("kata", "kata"), class("ours", "tfgpu")]);
+        cluster.start_scheduling();
+
+        for (name, class) in [
+            ("bare", json!(null)),
+            ("other", json!("kata")),
+            ("renamed", json!("ours")),
+        ] {
+            let mut pod = scheduled(name, "fraction=0.25");
+            pod["spec"]["runtimeClassName"] = class;
+            cluster.create(&[pod]);
+        }
+        cluster.assert_refused("bare", "add runtimeClassName: tfgpu to its spec");
+        cluster.assert_refused("other", "the RuntimeClass kata is not tfgpu's");
+        assert_eq!(cluster.place_of("renamed")[0], "n");
+
+        let default = "[plugins.\"io.containerd.grpc.v1.cri\".containerd]\ndefault_runtime_name = \"tfgpu\"\n";
+        write("/etc/containerd/config.toml", wired + default);
+        assert_eq!(cluster.place_of("bare")[0], "n");
+    });
+}
+
+#[test]
+#[ignore = "needs root and Kubernetes"]
+fn a_node_that_registers_again_takes_pods_again() {
+    isolated(|| {
+        let mut cluster = Cluster::control_plane()
+            .with_controllers("garbagecollector")
+            .with_tfgpu();
+        let host = Host::new(1);
+        let _agent = cluster.add_node("n", &host);
+        cluster.start_scheduling();
+
+        cluster.kubectl("delete node n").ok();
+        until("its report is collected", || {
+            cluster
+                .kubectl("-n tfgpu get leases -o name")
+                .ok()
+                .is_empty()
+        });
+        cluster.create(&[node("n")]);
+        cluster.place(&[scheduled("train", "fraction=0.25")]);
+        let owners = &cluster.get("-n tfgpu lease n")["metadata"]["ownerReferences"];
+        let uid = &cluster.get("node n")["metadata"]["uid"];
+        assert_eq!(column(owners, "uid"), [uid.as_str().unwrap()]);
+    });
+}
+
+#[test]
+#[ignore = "needs root and Kubernetes"]
+fn editing_a_bound_pod_frees_no_room_even_without_the_policy() {
+    isolated(|| {
+        let mut cluster = Cluster::control_plane().with_tfgpu();
+        cluster
+            .kubectl("delete validatingadmissionpolicybindings --all")
+            .ok();
+        let host = Host::new(1);
+        let _agent = cluster.add_node("n", &host);
+        cluster.start_scheduling();
+        cluster.place(&[scheduled("big", "fraction=0.9")]);
+
+        until("the edit is allowed", || {
+            let edit = cluster
+                .kubectl("annotate --overwrite pod big tfgpu.fraction=0.1")
+                .run();
+            edit.status.success()
+        });
+        cluster.create(&[scheduled("next", "fraction=0.5")]);
+        cluster.assert_refused("next", "the most is 7.9GiB");
+    });
+}
+
+#[test]
+#[ignore = "needs root and Kubernetes"]
+fn a_fallback_pod_that_is_nominated_for_a_full_node_gets_another_nodes_gpu() {
+    isolated(|| {
+        let mut cluster = Cluster::control_plane().with_tfgpu();
+        let (full, free) = (Host::new(1), Host::new(1));
+        let _job = full.job("--fraction 0.9");
+        let _agents = [
+            cluster.add_node("full", &full),
+            cluster.add_node("free", &free),
+        ];
+        cluster.create(&[scheduled("spare", "fraction=0.5;fallback=cpu")]);
+        let nomination = json!({"status": {"nominatedNodeName": "full"}});
+        cluster
+            .patch("pod spare --subresource status", nomination)
+            .ok();
+
+        cluster.start_scheduling();
+        assert_eq!(
+            cluster.place_of("spare"),
+            ["free", &format!("main={}", free.uuid(0))]
+        );
+    });
+}
+
+#[test]
+#[ignore = "needs root, Kubernetes and the released programs"]
+fn the_released_agents_reports_are_still_read() {
+    isolated(|| {
+        let mut cluster = Cluster::control_plane().with_tfgpu();
+        let host = Host::upgradable(2, Version::Released);
+        let _job = host.job("--fraction 0.5 --devices 0");
+        cluster.create(&[node("old")]);
+        let _agent = cluster.agent(tool("released/tfgpu-cluster"), "old", &host);
+        cluster.start_scheduling();
+
+        // That agent does not say which runtime is the default, so the pod is bound as it used to be.
+        let mut bare = scheduled("bare", "fraction=0.75");
+        bare["spec"]["runtimeClassName"] = json!(null);
+        cluster.create(&[bare]);
+        assert_eq!(
+            cluster.place_of("bare"),
+            ["old", &format!("main={}", host.uuid(1))]
+        );
+        cluster.create(&[scheduled("next", "fraction=0.75")]);
+        cluster.assert_refused("next", "the most is 39.5GiB, on GPU 0");
     });
 }
