@@ -89,9 +89,9 @@ impl Node {
         match self.bookings.get_mut(&pod.uid) {
             Some(booking) if booking.is_confirmed => {
                 // The watch may still bring an event from before the pod's eviction.
-                let is_leaving = booking.pod.is_leaving || pod.is_leaving;
+                let gone_by = pod.gone_by.or(booking.pod.gone_by);
                 booking.pod = PodFacts {
-                    is_leaving,
+                    gone_by,
                     ..pod.clone()
                 };
                 booking.last_seen = Instant::now();
@@ -103,7 +103,10 @@ impl Node {
 
     pub fn mark_leaving(&mut self, uid: &str) {
         if let Some(booking) = self.bookings.get_mut(uid) {
-            booking.pod.is_leaving = true;
+            booking
+                .pod
+                .gone_by
+                .get_or_insert(clock::unix_seconds().cast_signed());
         }
     }
 
@@ -111,7 +114,7 @@ impl Node {
     pub fn leaving(&self, also: impl Fn(&PodFacts) -> bool) -> Vec<usize> {
         let mut positions = vec![ENDED];
         for (position, booking) in self.bookings.values().enumerate() {
-            if booking.pod.is_leaving || also(&booking.pod) {
+            if booking.pod.is_leaving() || also(&booking.pod) {
                 positions.push(position);
             }
         }

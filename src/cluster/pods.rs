@@ -1,5 +1,6 @@
 //! What the scheduling needs to know about a pod, apart from its request.
 
+use crate::host::clock;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use std::cmp::Reverse;
@@ -8,6 +9,8 @@ use std::fmt;
 
 /// Other schedulers' pods count through their node's report.
 pub const OUR_PODS: &str = "spec.schedulerName=tfgpu";
+/// Counted from the end of a pod's grace period.
+const STUCK_AFTER_SECONDS: i64 = 120;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PodName {
@@ -31,8 +34,8 @@ pub struct PodFacts {
     pub created: i64,
     /// Whether it is restarted for ever, and so will not end by itself.
     pub is_service: bool,
-    /// Whether it has been deleted or evicted, and is shutting down.
-    pub is_leaving: bool,
+    /// For a pod that has been deleted or evicted, the end of its grace period, in Unix seconds.
+    pub gone_by: Option<i64>,
     pub may_preempt: bool,
 }
 
@@ -46,6 +49,7 @@ impl PodFacts {
         let restart_policy = spec.and_then(|spec| spec.restart_policy.as_deref());
         let preemption_policy = spec.and_then(|spec| spec.preemption_policy.as_deref());
         let created = pod.creation_timestamp();
+        let deleted = pod.metadata.deletion_timestamp.as_ref();
         Self {
             uid: pod.uid().unwrap_or_default(),
             name: PodName {
@@ -56,9 +60,16 @@ impl PodFacts {
             priority: spec.and_then(|spec| spec.priority).unwrap_or(0),
             created: created.map_or(0, |time| time.0.as_second()),
             is_service: !matches!(restart_policy, Some("Never" | "OnFailure")),
-            is_leaving: pod.metadata.deletion_timestamp.is_some(),
+            gone_by: deleted.map(|time| time.0.as_second()),
             may_preempt: preemption_policy != Some("Never"),
         }
+    }
+
+    /// Whether it is shutting down. Nobody counts on the room of a pod that is stuck doing so.
+    pub fn is_leaving(&self) -> bool {
+        let now = clock::unix_seconds().cast_signed();
+        self.gone_by
+            .is_some_and(|time| now - STUCK_AFTER_SECONDS < time)
     }
 
     pub fn rank(&self) -> Rank<'_> {

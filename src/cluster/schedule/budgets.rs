@@ -48,14 +48,6 @@ impl Budgets {
             allowed: budget.allowed.saturating_sub(spent),
         }
     }
-
-    pub(super) fn may_be_looser_than(&self, earlier: &Self) -> bool {
-        self.0.len() < earlier.0.len() || self.allowed() > earlier.allowed()
-    }
-
-    fn allowed(&self) -> usize {
-        self.0.iter().map(|budget| budget.allowed).sum()
-    }
 }
 
 impl Budget {

@@ -1,6 +1,7 @@
 //! A pod that is not bound yet. It is remembered because it may have to wait, and because the call to
 //! bind does not describe it.
 
+use super::plan::{Plan, Step};
 use crate::cluster::demand::Demand;
 use crate::cluster::pods::PodFacts;
 use k8s_openapi::api::core::v1::Pod;
@@ -52,15 +53,6 @@ pub enum Offer {
     Full,
 }
 
-/// How room is made for a pod on one node.
-pub struct Plan {
-    pub node: String,
-    /// The pods that are still to be evicted. Those that are shutting down are not listed.
-    pub victims: Vec<PodFacts>,
-    /// Whether the evictions are being sent.
-    pub is_under_way: bool,
-}
-
 impl Candidate {
     pub(super) fn new(pod: PodFacts, demand: Arc<Demand>) -> Self {
         Self {
@@ -109,6 +101,13 @@ impl Candidate {
     /// Whether pods have been or will be preempted for it.
     pub(super) fn has_room_coming(&self) -> bool {
         self.plan.is_some() || !self.nominated.is_empty()
+    }
+
+    pub(super) fn has_made_room_on(&self, node: &str) -> bool {
+        match &self.plan {
+            Some(plan) => plan.node == node && matches!(plan.step, Step::Waiting | Step::InDoubt),
+            None => self.nominated.iter().any(|nominated| nominated == node),
+        }
     }
 
     /// The nodes on which room is kept for it, while it is in line.

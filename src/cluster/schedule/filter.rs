@@ -84,7 +84,6 @@ impl Candidate {
         if self.stage != Stage::Passing {
             self.stage = Stage::Called(Instant::now());
         }
-        self.plan
-            .take_if(|plan| !plan.is_under_way && !plan.victims.is_empty());
+        self.plan.take_if(|plan| plan.is_unstarted());
     }
 }

@@ -9,6 +9,7 @@ use crate::cluster::fleet::Fleet;
 use crate::cluster::node::{Node, without};
 use crate::model::units::Bytes;
 use crate::placement::{Card, fits};
+use std::collections::BTreeSet;
 
 /// What must end before a pod fits on a node. The nearest comes first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,11 +23,12 @@ enum Obstacle {
 impl Schedule {
     /// Gives each hold to the pod whose turn it is.
     pub(super) fn choose_holds(&mut self) {
+        let cleared = self.nodes_being_cleared();
         let mut line: Vec<&mut Candidate> = self.candidates.values_mut().collect();
         line.sort_by(|a, b| a.pod.rank().cmp(&b.pod.rank()));
         let mut held_ahead = Vec::new();
         for candidate in line {
-            candidate.held = choose(&self.fleet, candidate, &held_ahead);
+            candidate.held = choose(&self.fleet, candidate, &held_ahead, &cleared);
             held_ahead.extend(candidate.held.clone());
         }
     }
@@ -40,11 +42,26 @@ impl Schedule {
         let ahead = self.waiting();
         let ahead = ahead.filter(|other| other.pod.rank() < candidate.pod.rank());
         let held_ahead: Vec<String> = ahead.filter_map(|other| other.held.clone()).collect();
-        candidate.held = choose(&self.fleet, candidate, &held_ahead);
+        let cleared = self.nodes_being_cleared();
+        candidate.held = choose(&self.fleet, candidate, &held_ahead, &cleared);
+    }
+
+    /// Where room is being made for a preemptor.
+    fn nodes_being_cleared(&self) -> BTreeSet<String> {
+        let preemptors = self.waiting().filter(|pod| pod.has_room_coming());
+        preemptors
+            .flat_map(Candidate::kept_nodes)
+            .cloned()
+            .collect()
     }
 }
 
-fn choose(fleet: &Fleet, candidate: &Candidate, held_ahead: &[String]) -> Option<String> {
+fn choose(
+    fleet: &Fleet,
+    candidate: &Candidate,
+    held_ahead: &[String],
+    cleared: &BTreeSet<String>,
+) -> Option<String> {
     let demand = &candidate.demand;
     let needs_hold = candidate.is_servable && !candidate.has_room_coming() && !demand.may_use_cpu();
     if !needs_hold || !candidate.is_in_line() {
@@ -62,7 +79,14 @@ fn choose(fleet: &Fleet, candidate: &Candidate, held_ahead: &[String]) -> Option
         let node = &fleet.nodes()[*name];
         // A hold moves only to a node that is really nearer, because moving it gives up what has drained.
         let is_a_move = candidate.held.as_ref() != Some(name);
-        (obstacle(node, demand), shortfall(node, demand), is_a_move)
+        // Closing the room that a preemptor has made would waste its victims.
+        let is_anothers = is_a_move && cleared.contains(*name);
+        (
+            is_anothers,
+            obstacle(node, demand),
+            shortfall(node, demand),
+            is_a_move,
+        )
     });
     nearest.cloned()
 }

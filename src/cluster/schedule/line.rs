@@ -3,6 +3,7 @@
 //! As on a host, a waiter that fits counts as promised, and one that does not fit closes the GPUs that
 //! it waits for. It does so only on the nodes that are kept for it.
 
+use super::plan::Plan;
 use super::{Candidate, Schedule};
 use crate::cluster::demand::{Choice, Demand};
 use crate::cluster::fleet::Fleet;
@@ -30,7 +31,7 @@ impl<'a> Line<'a> {
             for node in waiter.kept_nodes() {
                 kept.entry(node).or_default().push(waiter);
             }
-            victims.extend(waiter.plan.iter().flat_map(|plan| &plan.victims));
+            victims.extend(waiter.plan.iter().flat_map(Plan::victims));
         }
         for waiters in kept.values_mut() {
             waiters.sort_by_key(|waiter| waiter.pod.rank());
@@ -46,6 +47,11 @@ impl<'a> Line<'a> {
         let waiters = self.kept.get(name).map_or(&[][..], Vec::as_slice);
         let ahead = waiters.partition_point(|waiter| waiter.pod.rank() < candidate.pod.rank());
         &waiters[..ahead]
+    }
+
+    pub fn has_preemptor_ahead(&self, candidate: &Candidate, name: &str) -> bool {
+        let mut ahead = self.ahead_of(candidate, name).iter();
+        ahead.any(|waiter| waiter.has_room_coming())
     }
 
     /// The positions of the node's pods that are on their way out.

@@ -9,6 +9,7 @@ mod candidate;
 mod filter;
 mod hold;
 mod line;
+mod plan;
 mod preempt;
 mod review;
 #[cfg(test)]
@@ -40,7 +41,6 @@ pub struct Schedule {
     candidates: HashMap<String, Candidate>,
     /// `None` until they are known. No pod is evicted before then.
     budgets: Option<Budgets>,
-    has_looser_budgets: bool,
     /// The handler of each RuntimeClass, by its name.
     pub handlers: HashMap<String, String>,
     /// Where room was kept at the last review, as each pod's UID and node.
@@ -93,9 +93,6 @@ impl Schedule {
     }
 
     pub fn set_budgets(&mut self, budgets: Budgets) {
-        let earlier = self.budgets.as_ref();
-        self.has_looser_budgets |=
-            earlier.is_none_or(|earlier| budgets.may_be_looser_than(earlier));
         self.budgets = Some(budgets);
     }
 

@@ -2,6 +2,7 @@
 
 use super::candidate::Stage;
 use super::line::Line;
+use super::plan::{Plan, Step};
 use super::{Candidate, Schedule};
 use crate::cluster::pods::{PodFacts, PodName};
 use std::collections::BTreeSet;
@@ -11,6 +12,9 @@ use std::time::{Duration, Instant};
 /// The scheduler tries every pending pod more often than this, so an older candidate suits no node now.
 const FORGET_AFTER: Duration = Duration::from_secs(900);
 
+/// Looking for victims is slow, so it is done again only for this many pods. The scheduler retries the rest.
+const MOST_PREEMPTORS: usize = 32;
+
 /// The pods that must go to make room for one other.
 pub struct Eviction {
     pub preemptor: PodFacts,
@@ -19,35 +23,62 @@ pub struct Eviction {
 }
 
 impl Schedule {
-    /// Returns the pods that the scheduler should try again.
+    /// Returns the pods that the scheduler should try again, first in line first.
     pub fn review(&mut self) -> Vec<PodName> {
         self.candidates
             .retain(|_, candidate| candidate.asked_at.elapsed() < FORGET_AFTER);
-        for candidate in self.candidates.values_mut() {
-            if !candidate.is_in_line() {
-                candidate.plan = None;
-            }
-        }
+        let thwarted = self.drop_failed_plans();
         self.choose_holds();
         let eased = self.take_eased_nodes();
-        let has_looser_budgets = take(&mut self.has_looser_budgets);
 
         let line = Line::of(self);
+        let mut in_order = Vec::from_iter(self.candidates.values());
+        in_order.sort_by_key(|candidate| candidate.pod.rank());
         let mut due = Vec::new();
-        for (uid, candidate) in &self.candidates {
+        for (place, candidate) in in_order.into_iter().enumerate() {
             let is_due = match candidate.stage {
                 Stage::Passing | Stage::Called(_) => false,
                 Stage::Unheard => true,
                 Stage::Parked => {
-                    has_new_prospects(&line, candidate, &eased)
-                        || (has_looser_budgets && self.fleet.has_lower_pods_than(&candidate.pod))
+                    let offered = candidate.offered.iter();
+                    let nodes =
+                        Vec::from_iter(offered.filter(|node| eased.contains(*node)).cloned());
+                    thwarted.contains(&candidate.pod.uid)
+                        || has_new_prospects(&line, candidate, &nodes)
+                        || (place < MOST_PREEMPTORS && self.could_preempt(&line, candidate, &nodes))
                 }
             };
             if is_due {
-                due.push(uid.clone());
+                due.push(candidate.pod.uid.clone());
             }
         }
         due.iter().filter_map(|uid| self.call(uid)).collect()
+    }
+
+    /// Nobody may be evicted for a plan that would no longer work. Returns the UIDs of the pods that had one.
+    fn drop_failed_plans(&mut self) -> Vec<String> {
+        let line = Line::of(self);
+        let mut failed = Vec::new();
+        for (uid, candidate) in &self.candidates {
+            if let Some(plan) = &candidate.plan
+                && !(candidate.is_in_line() && line.fits_soon(candidate, &plan.node))
+            {
+                failed.push(uid.clone());
+            }
+        }
+        for uid in &failed {
+            if let Some(candidate) = self.candidates.get_mut(uid) {
+                candidate.plan = None;
+            }
+        }
+        failed
+    }
+
+    /// Every report eases its node, so this also notices a budget that has been loosened.
+    fn could_preempt(&self, line: &Line, candidate: &Candidate, nodes: &[String]) -> bool {
+        !candidate.has_room_coming()
+            && self.may_preempt(candidate)
+            && self.best_plan(candidate, line, nodes).is_some()
     }
 
     /// A node may have gained room because a pod has ended, or because it is no longer kept for a waiter.
@@ -75,15 +106,16 @@ impl Schedule {
         let candidates = self.candidates.values_mut();
         let due = candidates.filter(|candidate| {
             let plan = candidate.plan.as_ref();
-            plan.is_some_and(|plan| !plan.is_under_way && !plan.victims.is_empty())
+            plan.is_some_and(Plan::is_unstarted)
         });
         let candidate = due.min_by(|a, b| a.pod.rank().cmp(&b.pod.rank()))?;
         let plan = candidate.plan.as_mut()?;
-        plan.is_under_way = true;
+        let victims = plan.victims().to_vec();
+        plan.step = Step::Evicting(victims.clone());
         Some(Eviction {
             preemptor: candidate.pod.clone(),
             node: plan.node.clone(),
-            victims: plan.victims.clone(),
+            victims,
         })
     }
 
@@ -98,24 +130,22 @@ impl Schedule {
         if evicted < eviction.victims.len() {
             candidate.plan = None;
         } else if let Some(plan) = &mut candidate.plan {
-            plan.victims.clear();
-            plan.is_under_way = false;
+            plan.step = Step::Waiting;
         }
     }
 }
 
-/// Whether the scheduler would get another answer now.
-fn has_new_prospects(line: &Line, candidate: &Candidate, eased: &BTreeSet<String>) -> bool {
-    if let Some(plan) = &candidate.plan
-        && !line.fits_soon(candidate, &plan.node)
+/// Whether the scheduler would get another answer now that these nodes have eased.
+fn has_new_prospects(line: &Line, candidate: &Candidate, nodes: &[String]) -> bool {
+    if let Some(Plan {
+        step: Step::InDoubt,
+        ..
+    }) = candidate.plan
     {
         return true;
     }
     let demand = &candidate.demand;
-    let mut nodes = candidate
-        .offered
-        .iter()
-        .filter(|node| eased.contains(*node));
+    let mut nodes = nodes.iter();
     if demand.may_use_cpu() {
         return nodes.any(|node| line.fleet.serving(node, demand).is_some());
     }

@@ -264,15 +264,94 @@ fn nobody_more_is_evicted_while_the_victim_its_lease_and_its_memory_go() {
     assert_waits(&mut schedule);
 }
 
-#[test]
-fn two_preemptors_do_not_count_on_the_same_victim() {
+/// A node of two GPUs, on which the pods `x` and `y` have one each.
+fn full_node() -> Schedule {
     let mut schedule = cluster(&["n"], 2);
     schedule.run(pod("x", "count=1"), "n", &[0]);
     schedule.run(pod("y", "count=1"), "n", &[1]);
-    for name in ["a", "b"] {
-        schedule.offer(&with_priority(9, pod(name, "count=1")), &["n"]);
-    }
-    assert_eq!(schedule.evict(), ["x", "y"]);
+    schedule
+}
+
+#[test]
+fn a_second_preemptor_evicts_on_a_node_only_once_the_first_is_bound() {
+    let mut schedule = full_node();
+    let [first, second] = ["a", "b"].map(|name| with_priority(9, pod(name, "count=1")));
+    schedule.offer(&first, &["n"]);
+    schedule.offer(&second, &["n"]);
+    assert_eq!(schedule.evict(), ["x"]);
+
+    schedule.forget("x");
+    assert_eq!(schedule.woken(), ["a"]);
+    schedule.book("a", "n").unwrap();
+    assert_eq!(schedule.woken(), ["b"]);
+    schedule.offer(&second, &["n"]);
+    assert_eq!(schedule.evict(), ["y"]);
+}
+
+#[test]
+fn a_plan_that_has_stopped_working_evicts_nobody() {
+    let mut schedule = cluster(&["n"], 1);
+    schedule.run(pod("x", "fraction=0.5"), "n", &[0]);
+    schedule.offer(&with_priority(5, pod("a", "count=1")), &["n"]);
+    schedule.run(with_priority(9, pod("higher", "fraction=0.25")), "n", &[0]);
+    assert_eq!(schedule.woken(), ["a"]);
+    assert_eq!(schedule.evict(), NOBODY);
+}
+
+#[test]
+fn a_pod_that_is_stuck_shutting_down_is_not_waited_for() {
+    let mut schedule = full_node();
+    let mut stuck = pod("x", "count=1");
+    stuck.metadata.deletion_timestamp =
+        serde_json::from_value(json!("2020-01-01T00:00:00Z")).unwrap();
+    schedule.run(stuck, "n", &[0]);
+    schedule.offer(&with_priority(9, pod("a", "count=1")), &["n"]);
+    assert_eq!(schedule.evict(), ["y"]);
+}
+
+/// The pod `a` has evicted `x` from the node `n`, and could have evicted `y` from the node `other`.
+fn after_an_eviction() -> (Schedule, Pod) {
+    let mut schedule = cluster(&["n", "other"], 1);
+    schedule.run(pod("x", "count=1"), "n", &[0]);
+    schedule.run(pod("y", "count=1"), "other", &[0]);
+    let urgent = with_priority(9, pod("a", "count=1"));
+    schedule.offer(&urgent, &["n", "other"]);
+    assert_eq!(schedule.evict(), ["x"]);
+    (schedule, urgent)
+}
+
+#[test]
+fn the_scheduler_may_win_back_the_cpus_of_a_node_where_room_was_made() {
+    let (mut schedule, urgent) = after_an_eviction();
+    schedule.offer(&urgent, &["other"]);
+    assert_eq!(
+        schedule.propose(&urgent, "n", "hog", 0)["n"]["Pods"],
+        json!([{"UID": "hog"}])
+    );
+    assert_eq!(schedule.evict(), NOBODY);
+}
+
+#[test]
+fn a_node_that_the_scheduler_no_longer_offers_is_given_up_at_the_second_try() {
+    let (mut schedule, urgent) = after_an_eviction();
+    schedule.offer(&urgent, &["other"]);
+    assert_eq!(schedule.woken(), ["a"]);
+    schedule.offer(&urgent, &["other"]);
+    assert_eq!(schedule.evict(), ["y"]);
+}
+
+#[test]
+fn a_hold_does_not_move_onto_room_that_a_preemptor_has_made() {
+    let nodes = ["held", "n"];
+    let mut schedule = cluster(&nodes, 2);
+    schedule.run(with_priority(9, pod("both", "count=2")), "held", &[0, 1]);
+    schedule.run(with_priority(9, pod("equal", "count=1")), "n", &[0]);
+    schedule.run(pod("x", "count=1"), "n", &[1]);
+    schedule.offer(&with_priority(9, pod("a", "count=2")), &nodes);
+    schedule.offer(&with_priority(9, pod("b", "count=1")), &nodes);
+    assert_eq!(schedule.evict(), ["x"]);
+    schedule.forget("x");
+    assert_eq!(schedule.woken(), ["b"]);
 }
 
 #[test]
@@ -283,12 +362,12 @@ fn budgets_limit_the_victims_of_all_preemptors_together() {
         (vec![budget(2)], 2),
         (vec![budget(2), budget(2)], 0),
     ] {
-        let mut schedule = cluster(&["n"], 2);
+        let mut schedule = cluster(&["one", "two"], 1);
         schedule.set_budgets(Budgets::of(&budgets));
-        schedule.run(pod("x", "count=1"), "n", &[0]);
-        schedule.run(pod("y", "count=1"), "n", &[1]);
+        schedule.run(pod("x", "count=1"), "one", &[0]);
+        schedule.run(pod("y", "count=1"), "two", &[0]);
         for name in ["a", "b"] {
-            schedule.offer(&with_priority(9, pod(name, "count=1")), &["n"]);
+            schedule.offer(&with_priority(9, pod(name, "count=1")), &["one", "two"]);
         }
         assert_eq!(schedule.evict().len(), expected);
     }

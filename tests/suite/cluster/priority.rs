@@ -108,7 +108,7 @@ fn the_fewest_lower_pods_are_evicted_and_their_room_is_kept() {
 
 #[test]
 #[ignore = "needs root and Kubernetes"]
-fn on_a_node_that_lacks_cpus_too_the_scheduler_evicts_for_both() {
+fn on_a_node_that_lacks_cpus_too_the_scheduler_evicts_for_the_gpu_and_then_for_those() {
     isolated(|| {
         let cluster = with_priorities(Cluster::control_plane());
         let host = Host::new(1);
@@ -123,13 +123,41 @@ fn on_a_node_that_lacks_cpus_too_the_scheduler_evicts_for_both() {
             "high",
             with_cpus(8, scheduled("urgent", "fraction=0.75")),
         )]);
-        assert_evicted(&cluster, &["half", "hog"]);
+        assert_evicted(&cluster, &["half"]);
         cluster.create(&[scheduled("latecomer", "fraction=0.25")]);
         cluster.assert_refused("latecomer", KEPT_FOR_ANOTHER);
 
-        cluster.end("hog");
-        cluster.assert_refused("urgent", "once other pods have shut down");
         cluster.end("half");
+        assert_evicted(&cluster, &["hog"]);
+        cluster.end("hog");
+        assert_eq!(cluster.place_of("urgent")[0], "n");
+        assert_eq!(cluster.leaving(), NO_POD);
+    });
+}
+
+#[test]
+#[ignore = "needs root and Kubernetes"]
+fn the_schedulers_victim_is_spared_when_the_gpus_victim_frees_enough_cpus() {
+    isolated(|| {
+        let cluster = with_priorities(Cluster::control_plane());
+        let host = Host::new(1);
+        let _agent = cluster.add_node("n", &host);
+        // Either could make room for the CPUs, and the scheduler proposes the one of lower priority.
+        cluster
+            .kubectl("create priorityclass --value 10 middle")
+            .ok();
+        cluster.create(&[with_cpus(30, cpu_hog("hog", "n"))]);
+        cluster.place(&[in_class(
+            "middle",
+            with_cpus(32, scheduled("train", "count=1")),
+        )]);
+
+        cluster.create(&[in_class(
+            "high",
+            with_cpus(8, scheduled("urgent", "count=1")),
+        )]);
+        assert_evicted(&cluster, &["train"]);
+        cluster.end("train");
         assert_eq!(cluster.place_of("urgent")[0], "n");
         assert_eq!(cluster.leaving(), NO_POD);
     });
