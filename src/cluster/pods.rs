@@ -37,6 +37,8 @@ pub struct PodFacts {
     /// For a pod that has been deleted or evicted, the end of its grace period, in Unix seconds.
     pub gone_by: Option<i64>,
     pub may_preempt: bool,
+    /// Whether its spec may rank the nodes by something other than their room.
+    pub has_preferences: bool,
 }
 
 /// A pod's place in line. The least goes first: the highest priority, and within it the oldest.
@@ -62,6 +64,9 @@ impl PodFacts {
             is_service: !matches!(restart_policy, Some("Never" | "OnFailure")),
             gone_by: deleted.map(|time| time.0.as_second()),
             may_preempt: preemption_policy != Some("Never"),
+            has_preferences: spec.is_some_and(|spec| {
+                spec.affinity.is_some() || spec.topology_spread_constraints.is_some()
+            }),
         }
     }
 

@@ -5,7 +5,12 @@ use super::line::Line;
 use super::{Candidate, Schedule};
 use crate::error::Error;
 use k8s_openapi::api::core::v1::Pod;
+use std::cmp::Reverse;
+use std::hash::{BuildHasher, RandomState};
 use std::time::Instant;
+
+/// The scheduler's time goes on scoring nodes. Left to itself, it scores a sample of at least this many.
+const SHORTLIST: usize = 100;
 
 #[derive(Debug, PartialEq)]
 pub enum Answer {
@@ -42,8 +47,7 @@ impl Schedule {
         candidate.offered = offered;
 
         let line = Line::of(self);
-        let mut accepted = candidate.offered.clone();
-        accepted.retain(|node| line.score(candidate, node).is_some());
+        let mut accepted = with_room(&line, candidate);
         if accepted.is_empty() && candidate.demand.may_use_cpu() && !is_partial {
             accepted.clone_from(&candidate.offered);
             accepted.retain(|node| self.fleet.serving(node, &candidate.demand).is_some());
@@ -76,6 +80,25 @@ impl Schedule {
             .filter_map(|node| Some((node, line.score(candidate, node)?)))
             .collect()
     }
+}
+
+/// The offered nodes on which the pod fits, or the best of them if there are many.
+fn with_room(line: &Line, candidate: &Candidate) -> Vec<String> {
+    let mut scored = Vec::new();
+    for node in &candidate.offered {
+        if let Some(score) = line.score(candidate, node) {
+            scored.push((node, score));
+        }
+    }
+    if scored.len() > SHORTLIST && !candidate.pod.has_preferences {
+        // Among equals, each pod starts at another node, so that the first nodes do not get them all.
+        let random = RandomState::new().hash_one(&candidate.pod.uid);
+        let start = usize::try_from(random).unwrap_or(0) % scored.len();
+        scored.rotate_left(start);
+        scored.sort_by_key(|(_, score)| Reverse(*score));
+        scored.truncate(SHORTLIST);
+    }
+    scored.into_iter().map(|(node, _)| node.clone()).collect()
 }
 
 impl Candidate {

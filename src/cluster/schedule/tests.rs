@@ -6,6 +6,7 @@ use crate::text::join;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use serde_json::{Map, Value, json};
+use std::collections::BTreeSet;
 
 const NOBODY: [&str; 0] = [];
 
@@ -89,6 +90,25 @@ impl Schedule {
         let proposals: Proposals = serde_json::from_value(proposed).unwrap();
         json!(self.preempt(pod, proposals))
     }
+}
+
+#[test]
+fn of_many_nodes_the_best_hundred_are_accepted_unless_the_pod_has_preferences() {
+    let names = Vec::from_iter((0..150).map(|n| format!("n{n}")));
+    let nodes = Vec::from_iter(names.iter().map(String::as_str));
+    let mut schedule = cluster(&nodes, 1);
+    for node in &nodes[..50] {
+        schedule.run(pod(node, "fraction=0.5"), node, &[0]);
+    }
+    let mut asking = pod("a", "fraction=0.25");
+    let accepted = schedule.offer(&asking, &nodes);
+    assert_eq!(
+        BTreeSet::from_iter(&accepted),
+        BTreeSet::from_iter(&names[50..])
+    );
+
+    asking.spec.as_mut().unwrap().affinity = Some(Default::default());
+    assert_eq!(schedule.offer(&asking, &nodes), nodes);
 }
 
 #[test]
