@@ -7,6 +7,7 @@ imagePullSecrets: []
 
 # The nodes on which tfgpu install has run. The RuntimeClass gives both settings to every GPU pod.
 gpuNodes:
+  # Helm adds your labels to this one. To replace it, also set tfgpu to null.
   selector: {tfgpu: "true"}
   tolerations: [{key: nvidia.com/gpu, operator: Exists}]
 

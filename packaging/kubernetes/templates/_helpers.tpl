@@ -6,3 +6,8 @@
     admissionregistration.k8s.io/v1beta1
   {{- end }}
 {{- end }}
+
+{{- define "tfgpu.image" }}
+  {{- $repository := required "set image.repository to the image that you pushed" (.Values.image).repository }}
+  {{- printf "%s:%v" $repository (.Values.image.tag | default .Chart.AppVersion) }}
+{{- end }}

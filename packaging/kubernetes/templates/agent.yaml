@@ -20,7 +20,7 @@ spec:
       {{- end }}
       containers:
         - name: agent
-          image: {{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+          image: {{ include "tfgpu.image" . }}
           args: [agent, --namespace={{ .Release.Namespace }}, --node=$(NODE), --host-root=/host, --status-ip=$(POD_IP)]
           env:
             - name: NODE

@@ -49,7 +49,7 @@ spec:
           volumeMounts:
             - {name: config, mountPath: /etc/tfgpu-scheduler, readOnly: true}
         - name: extender
-          image: {{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+          image: {{ include "tfgpu.image" . }}
           args: [extender, --namespace={{ .Release.Namespace }}, --status-ip=$(POD_IP)]
           env:
             - name: POD_IP
