@@ -11,16 +11,22 @@ fn sorted_lease_names(host: &Host) -> Vec<String> {
     names
 }
 
+/// One real node with the RuntimeClass alone, and no scheduler.
+fn lone_node() -> Cluster {
+    let cluster = Cluster::control_plane().with_node();
+    cluster
+        .kubectl("apply -f")
+        .arg(repo("packaging/kubernetes/runtimeclass.yaml"))
+        .ok();
+    cluster
+}
+
 #[test]
 #[ignore = "needs root, Kubernetes and containerd"]
 fn a_pod_holds_one_lease_for_each_running_container_that_it_names() {
     isolated(|| {
         let host = Host::installed(1);
-        let cluster = Cluster::control_plane().with_node();
-        cluster
-            .kubectl("apply -f")
-            .arg(repo("packaging/kubernetes/runtimeclass.yaml"))
-            .ok();
+        let cluster = lone_node();
         let sleeping = |name| container(name, "env; exec sleep inf");
         let mut sidecar = sleeping("side");
         sidecar["restartPolicy"] = "Always".into();
@@ -88,11 +94,7 @@ fn a_pod_holds_one_lease_for_each_running_container_that_it_names() {
 fn kubectl_debug_takes_no_second_share_without_the_scheduler() {
     isolated(|| {
         let host = Host::installed(1);
-        let cluster = Cluster::control_plane().with_node();
-        cluster
-            .kubectl("apply -f")
-            .arg(repo("packaging/kubernetes/runtimeclass.yaml"))
-            .ok();
+        let cluster = lone_node();
         cluster.create(&[pod("train", "fraction=0.25", json!({"nodeName": NODE}))]);
         until("it runs", || {
             cluster.output("train", "main").contains("TFGPU_LEASE")
