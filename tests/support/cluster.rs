@@ -2,7 +2,7 @@
 
 use super::docker::with_docker_tools;
 use super::engines::{IMAGE, Podman, scratch};
-use super::{Background, Outcome, Run, command, items, json, read, repo, tool, until, write};
+use super::{Background, Run, command, items, json, read, repo, tool, until, write};
 use serde_json::{Value, json};
 use std::{path::PathBuf, process::Command};
 
@@ -50,6 +50,7 @@ impl Cluster {
     }
 
     /// With every controller, and with MutatingAdmissionPolicy.
+    #[cfg(feature = "cluster")]
     pub fn complete() -> Self {
         Self::start(
             "--feature-gates MutatingAdmissionPolicy=true --runtime-config admissionregistration.k8s.io/v1beta1=true",
@@ -93,6 +94,7 @@ impl Cluster {
         cluster
     }
 
+    #[cfg(feature = "cluster")]
     pub fn with_controllers(mut self, names: &str) -> Self {
         let flags = format!(
             "--kubeconfig admin --leader-elect=false --secure-port 0 --root-ca-file certs/apiserver.crt \
@@ -172,6 +174,7 @@ impl Cluster {
             .success()
     }
 
+    #[cfg(feature = "cluster")]
     pub fn helm(&self, words: &str) -> Command {
         let mut command = helm(words);
         command.env("KUBECONFIG", &self.admin);
@@ -193,7 +196,8 @@ impl Cluster {
     }
 
     /// Merges `change` into an object such as `pod a`.
-    pub fn patch(&self, object: &str, change: Value) -> Outcome {
+    #[cfg(feature = "cluster")]
+    pub fn patch(&self, object: &str, change: Value) -> super::Outcome {
         self.kubectl(&format!("patch {object} --type merge -p"))
             .arg(change.to_string())
             .run()
