@@ -1,6 +1,6 @@
 //! The host's GPUs with the leases and the queue set against them, as one applicant finds them.
 
-use super::judge::{self, Verdict, judge};
+use super::judge;
 use super::{Card, attribution, queue};
 use crate::model::gpu::{GpuUuid, Link};
 use crate::model::lease::{Lease, LeaseId};
@@ -164,7 +164,7 @@ impl Occupancy {
             ..Request::default()
         };
         let cards = self.cards.iter();
-        let idle = cards.filter(|card| judge(&whole, card, &self.rules) == Verdict::Fits);
+        let idle = cards.filter(|card| judge::fits(&whole, card, &self.rules));
         let (mig, others): (Vec<&Card>, _) = idle.partition(|card| card.gpu.mig.is_some());
         // A MIG device is only ever granted alone.
         others.len().max(mig.len().min(1))

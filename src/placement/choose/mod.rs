@@ -3,7 +3,7 @@
 #[cfg(test)]
 mod tests;
 
-use super::judge::{Verdict, judge};
+use super::judge::fits;
 use super::{Card, topology};
 use crate::model::gpu::Link;
 use crate::model::request::{Policy, Request};
@@ -18,7 +18,7 @@ pub fn choose(
     rules: &Rules,
 ) -> Option<Vec<usize>> {
     let mut fitting: Vec<usize> = (0..cards.len())
-        .filter(|at| judge(request, &cards[*at], rules) == Verdict::Fits)
+        .filter(|at| fits(request, &cards[*at], rules))
         .collect();
     if fitting.len() < request.count {
         return None;
@@ -61,7 +61,7 @@ fn prefer(fitting: &mut Vec<usize>, count: usize, is_better: impl Fn(usize) -> b
 /// Drops the worst idle cards from `ranked`, so that `keep_whole` stay idle, but leaves `count` cards.
 fn spare_idle_cards(ranked: &mut Vec<usize>, count: usize, cards: &[Card], rules: &Rules) {
     let whole = Request::default();
-    let is_idle = |card: &Card| judge(&whole, card, rules) == Verdict::Fits;
+    let is_idle = |card: &Card| fits(&whole, card, rules);
     let idle_on_host = cards.iter().filter(|card| is_idle(card)).count();
     let shared_that_fit = ranked.iter().filter(|at| !is_idle(&cards[**at])).count();
     let surplus = idle_on_host.saturating_sub(rules.keep_whole);
@@ -110,6 +110,6 @@ pub fn fits_if(
 ) -> bool {
     let fitting = cards
         .iter()
-        .filter(|card| judge(request, &change(card), rules) == Verdict::Fits);
+        .filter(|card| fits(request, &change(card), rules));
     fitting.count() >= request.count
 }

@@ -1,6 +1,7 @@
 use super::*;
 use crate::model::fault::Fault;
 use crate::model::units::Bytes;
+use crate::placement::judge::{Verdict, judge};
 use crate::testing::{cards, request, seeded, use_outside};
 use proptest::prelude::*;
 

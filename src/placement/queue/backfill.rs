@@ -9,7 +9,7 @@ use crate::model::request::Request;
 use crate::model::rules::Rules;
 use crate::model::state::HostState;
 use crate::placement::Card;
-use crate::placement::judge::{Verdict, judge};
+use crate::placement::judge::fits;
 use std::time::Duration;
 
 pub struct Backfill {
@@ -40,7 +40,7 @@ impl Backfill {
     pub fn allowance(&self, waiter: &Request, cards: &[Card], rules: &Rules) -> Duration {
         let would_fit = cards
             .iter()
-            .filter(|card| judge(waiter, &card.without(&self.running), rules) == Verdict::Fits);
+            .filter(|card| fits(waiter, &card.without(&self.running), rules));
         if would_fit.count() >= waiter.count {
             return Duration::ZERO;
         }

@@ -6,7 +6,7 @@ use crate::model::request::Request;
 use crate::model::rules::Rules;
 use crate::model::state::HostState;
 use crate::placement::card::with_siblings;
-use crate::placement::judge::{Verdict, judge};
+use crate::placement::judge::fits;
 use crate::placement::{Card, Occupancy, Outlook, turns};
 
 /// `idle` are the leases that may be stopped, the best to stop first.
@@ -81,8 +81,7 @@ fn fewest_to_stop(
     if card.awaited_by.is_some() {
         return None;
     }
-    let fits_without =
-        |leases: &[usize]| judge(request, &card.without(leases), rules) == Verdict::Fits;
+    let fits_without = |leases: &[usize]| fits(request, &card.without(leases), rules);
     let mut to_stop = idle.to_vec();
     to_stop.retain(|lease| card.claims.iter().any(|claim| claim.lease == Some(*lease)));
     if !fits_without(&to_stop) {
@@ -100,7 +99,7 @@ fn fewest_to_stop(
 /// Room on these cards would be kept for this waiter, and so is of no use to those behind it.
 fn keep_cards_for(request: &Request, cards: &mut [Card], rules: &Rules) {
     for card in cards.iter_mut().filter(|card| card.awaited_by.is_none()) {
-        if judge(request, &card.drained(), rules) == Verdict::Fits {
+        if fits(request, &card.drained(), rules) {
             card.awaited_by = Some(0);
         }
     }
