@@ -118,10 +118,9 @@ impl Fleet {
         unseen.map(|booking| booking.pod.uid.clone()).collect()
     }
 
-    /// Whether the pod may preempt, and some booked pod has a lower priority.
     pub fn has_lower_pods_than(&self, pod: &PodFacts) -> bool {
         let mut bookings = self.bookings();
-        pod.may_preempt && bookings.any(|booking| booking.pod.priority < pod.priority)
+        bookings.any(|booking| booking.pod.priority < pod.priority)
     }
 
     /// `None` for a node that cannot serve the pod, however much room it has.

@@ -67,7 +67,9 @@ impl Schedule {
 
     /// A pod that can run on the CPU does that, and takes nobody's GPU.
     pub(super) fn may_preempt(&self, candidate: &Candidate) -> bool {
-        !candidate.demand.may_use_cpu() && self.fleet.has_lower_pods_than(&candidate.pod)
+        candidate.pod.may_preempt
+            && !candidate.demand.may_use_cpu()
+            && self.fleet.has_lower_pods_than(&candidate.pod)
     }
 
     /// The fewest victims are best, and then those of the lowest priority.
