@@ -18,7 +18,7 @@ use tokio::signal::unix::{SignalKind, signal};
 #[derive(Parser)]
 #[command(name = "tfgpu-cluster", version)]
 struct Cli {
-    /// Where the nodes' reports are kept
+    /// The namespace that holds the nodes' reports
     #[arg(long, short, global = true, default_value = "tfgpu")]
     namespace: String,
     #[command(subcommand)]
@@ -27,10 +27,10 @@ struct Cli {
 
 #[derive(clap::Args)]
 struct NodeArgs {
-    /// Where the node's root folder is mounted
+    /// Where the node's root directory is mounted
     #[arg(long, value_name = "DIR", default_value = "/")]
     host_root: PathBuf,
-    /// The node's settings, as the node names them [default: $TFGPU_CONFIG, else /etc/tfgpu/config.toml]
+    /// The config file's path on the node [default: $TFGPU_CONFIG, else /etc/tfgpu/config.toml]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
 }
@@ -46,7 +46,7 @@ impl NodeArgs {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Publish this node's GPUs and leases, when they change and as a heartbeat
+    /// Publish this node's GPUs and leases whenever they change, and as a heartbeat
     Agent {
         /// The node's name in Kubernetes
         #[arg(long, value_name = "NAME")]
@@ -60,17 +60,18 @@ enum Command {
         #[arg(long, value_name = "IP")]
         status_ip: Option<IpAddr>,
     },
-    /// Filter, score, preempt and bind for the kube-scheduler named tfgpu, on 127.0.0.1
+    /// Choose nodes and GPUs for the kube-scheduler named tfgpu
     Extender {
+        /// Listen for the scheduler on this port of 127.0.0.1
         #[arg(long, default_value_t = 10280)]
         port: u16,
         /// Serve /healthz, /readyz and /metrics on port 10281 of this address
         #[arg(long, value_name = "IP")]
         status_ip: Option<IpAddr>,
     },
-    /// Show what is free on every node, and who holds the rest
+    /// Show every node's GPUs, and who is using them
     Status {
-        /// Print JSON: each node's name, with the fields of tfgpu status
+        /// Print JSON, with the fields of tfgpu status for each node
         #[arg(long)]
         json: bool,
     },

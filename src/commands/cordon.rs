@@ -20,11 +20,11 @@ const MAX_REASON: usize = 1024;
 
 #[derive(clap::Args)]
 pub struct GpuSelection {
-    /// nvidia-smi indices, UUIDs or the start of one
+    /// The GPUs, each as an nvidia-smi index, a UUID or the start of a UUID
     #[arg(value_name = "GPU", value_delimiter = ',', value_parser = Selector::parse)]
     #[arg(required_unless_present = "all")]
     gpus: Vec<Selector>,
-    /// Every GPU
+    /// Apply this to every GPU
     #[arg(long, conflicts_with = "gpus")]
     pub all: bool,
 }
@@ -33,7 +33,7 @@ pub struct GpuSelection {
 pub struct Args {
     #[command(flatten)]
     which: GpuSelection,
-    /// Shown in status and in refusals
+    /// Give a reason, which users see in tfgpu status and in refusals
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
 }

@@ -9,9 +9,9 @@ use std::time::Duration;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Its ID as status shows it, or at least four characters of that
+    /// The ID that tfgpu status shows, or at least its first four characters
     id: String,
-    /// How much to add: 30m, 8h
+    /// The time to add, such as 30m or 8h
     #[arg(value_parser = units::duration)]
     time: Duration,
 }

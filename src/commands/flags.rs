@@ -4,30 +4,30 @@ use crate::error::Result;
 use crate::model::request::{Key, Request, Settings, Spelling, own_key};
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "Request (a whole GPU unless it says otherwise)")]
+#[command(next_help_heading = "Request (one whole GPU by default)")]
 pub struct RequestFlags {
-    /// Share of each GPU's memory: 0.25, 25% or 1/4
+    /// Ask for this part of a GPU's memory, such as 0.25, 25% or 1/4
     #[arg(long, value_name = "SHARE")]
     fraction: Option<String>,
-    /// The share as a size instead: 8GiB
+    /// Ask for this much of a GPU's memory, such as 8GiB
     #[arg(long, value_name = "SIZE")]
     memory: Option<String>,
-    /// Number of distinct GPUs
+    /// Ask for this many GPUs, with the same share of each [default: 1]
     #[arg(long, value_name = "N")]
     count: Option<String>,
-    /// Only GPUs with this much free now
+    /// Use only GPUs that have this much memory free now
     #[arg(long, value_name = "SIZE")]
     min_free: Option<String>,
-    /// Only these: nvidia-smi indices, UUIDs or the start of one
+    /// Choose among these GPUs, by nvidia-smi index or UUID, such as 0-3
     #[arg(long, value_name = "LIST")]
     devices: Option<String>,
-    /// Only these models, or MIG profiles: A100,H100
+    /// Choose among these models or MIG profiles, such as A100,H100
     #[arg(long, value_name = "TEXT")]
     model: Option<String>,
-    /// Most room first, or least room that fits
+    /// Prefer the GPU with the most room, or the fullest one that fits
     #[arg(long, value_name = "spread|pack")]
     policy: Option<String>,
-    /// Take memory as it is needed [default: true]
+    /// Let the framework take memory only as it needs it [default: true]
     #[arg(long, value_name = "BOOL")]
     allow_growth: Option<String>,
     /// Apply the limit to unmodified Python programs [default: true]
@@ -36,16 +36,16 @@ pub struct RequestFlags {
     /// Hold every CUDA program to the share, where the host can [default: true]
     #[arg(long, value_name = "BOOL")]
     cap: Option<String>,
-    /// Use the newer libcuda of a container's image [default: auto]
+    /// Use the image's own libcuda instead of the host's [default: auto]
     #[arg(long, value_name = "auto|true|false")]
     compat: Option<String>,
-    /// Leave no empty driver files in a container's image [default: false]
+    /// Leave no empty driver files for docker commit [default: false]
     #[arg(long, value_name = "BOOL")]
     committable: Option<String>,
-    /// What to do with no room [default: refuse]
+    /// If there is no room, fail or start with no GPU [default: refuse]
     #[arg(long, value_name = "refuse|cpu")]
     fallback: Option<String>,
-    /// Stop the work after this long: 30m, 8h
+    /// Stop the work after this long, such as 30m or 8h
     #[arg(long, value_name = "TIME")]
     time: Option<String>,
 }

@@ -17,16 +17,16 @@ const PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
 pub struct LogsArgs {
-    /// The job's ID, or at least four characters of it
+    /// The ID that tfgpu status shows, or at least its first four characters
     id: String,
-    /// Go on printing until the job has ended
+    /// Keep printing new output until the job ends
     #[arg(long, short)]
     follow: bool,
 }
 
 #[derive(clap::Args)]
 pub struct WaitArgs {
-    /// Each job's ID, or at least four characters of it
+    /// The IDs that tfgpu status shows, or at least the first four characters of each
     #[arg(value_name = "ID", required = true)]
     ids: Vec<String>,
 }

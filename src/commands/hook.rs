@@ -22,13 +22,13 @@ use std::time::Duration;
 
 #[derive(clap::Subcommand)]
 pub enum Hook {
-    /// Podman's precreate hook: reads a spec on standard input and prints it with its GPUs
+    /// Read a spec on standard input and print it with its GPUs (Podman's precreate hook)
     Precreate,
-    /// The createRuntime hook that tfgpu adds: ties a lease to its container's process
+    /// Tie a lease to its container's process (the createRuntime hook that tfgpu adds)
     Bind(LeaseArgs),
-    /// The poststop hook that tfgpu adds: ends a lease
+    /// End a lease (the poststop hook that tfgpu adds)
     Release(LeaseArgs),
-    /// A createRuntime hook: fails a container that asks for a GPU but never passed through tfgpu
+    /// Fail a container that asks for a GPU but has bypassed tfgpu (a createRuntime hook)
     Guard,
 }
 
@@ -38,7 +38,7 @@ pub struct LeaseArgs {
     /// The lease's ID
     #[arg(long, value_name = "ID", value_parser = parse_lease_id)]
     lease: LeaseId,
-    /// The ledger that holds it
+    /// The ledger that holds the lease
     #[arg(long, value_name = "DIR")]
     state_dir: PathBuf,
     /// How long to wait for the ledger's lock

@@ -33,16 +33,15 @@ use crate::error::Result;
 use crate::host::logging;
 use clap::{CommandFactory, Parser, Subcommand};
 use config_file::ConfigFile;
+use help::texts;
 use output::Exit;
 use std::path::PathBuf;
 
-const EXIT_CODES: &str = "Exit codes: 0 done, 1 the host is at fault, 2 the request or the command line is invalid, 3 no room";
-
-/// Share NVIDIA GPUs among containers: podman run --annotation tfgpu.fraction=0.25 IMAGE
+/// Share NVIDIA GPUs among containers and jobs
 #[derive(Parser)]
-#[command(name = "tfgpu", version, after_help = EXIT_CODES)]
+#[command(name = "tfgpu", version, after_help = texts::TFGPU)]
 struct Cli {
-    /// The host's settings [default: $TFGPU_CONFIG, else /etc/tfgpu/config.toml]
+    /// Read this config file [default: $TFGPU_CONFIG, else /etc/tfgpu/config.toml]
     #[arg(
         long,
         global = true,
@@ -56,62 +55,85 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Show what is free, and who holds the rest
+    /// Show the GPUs, who is using them, and who is waiting
+    #[command(after_help = texts::STATUS)]
     Status(status::Args),
     /// Run a command on a share of a GPU, or queue for one
+    #[command(after_help = texts::RUN)]
     Run(run::Args),
     /// Print the output of a job that was started with --detach
+    #[command(after_help = texts::LOGS)]
     Logs(follow::LogsArgs),
     /// Wait for jobs to end, and exit with the code of the first that failed
+    #[command(after_help = texts::WAIT)]
     Wait(follow::WaitArgs),
-    /// End jobs and containers, or take them out of the queue
+    /// Stop jobs and containers, or take them out of the queue
+    #[command(after_help = texts::STOP)]
     Stop(stop::Args),
-    /// Add to the time limit of a job or container
+    /// Extend the time limit of a job or container
+    #[command(after_help = texts::EXTEND)]
     Extend(extend::Args),
-    /// Move a waiting job ahead of your others, or as root ahead of all
+    /// Move a waiting job ahead of your other jobs, or as root ahead of everyone's
     Promote(promote::Args),
-    /// List past leases and refusals, or say why one ended and what to ask for next time
+    /// List past jobs and containers, or show why one ended and how much it needed
+    #[command(after_help = texts::HISTORY)]
     History(history::Args),
     /// Add up the GPU-hours that were promised, used and idle
+    #[command(after_help = texts::USAGE)]
     Usage(usage::Args),
-    /// Say what a request would get now, or why nothing, reserving nothing
+    /// Show which GPU a request would get now, or why it would be refused
+    #[command(after_help = texts::EXPLAIN)]
     Explain(flags::RequestFlags),
-    /// Try a few requests on a throwaway ledger; needs no GPU, root or engine
+    /// Show how tfgpu works, with no need for a GPU, root or a container engine
     Demo,
-    /// Wire tfgpu into this host's container engines
+    /// Configure this host's container engines to use tfgpu
+    #[command(after_help = texts::INSTALL)]
     Install(install::Args),
-    /// Take tfgpu out of the engines' settings
+    /// Remove tfgpu from the container engines' settings
+    #[command(after_help = texts::UNINSTALL)]
     Uninstall(install::uninstall::Args),
-    /// Make the driver's nodes and files that rootless containers need; run at boot
+    /// Create the driver's device nodes and the directory of its libraries
+    #[command(after_help = texts::PREPARE)]
     Prepare,
-    /// Check all that a GPU container's start depends on
+    /// Check the driver, the container engines and tfgpu's settings
+    #[command(after_help = texts::DOCTOR)]
     Doctor(doctor::Args),
-    /// Prove on a GPU of this host that a share works; needs no engine
+    /// Test on one of this host's GPUs that a share works
+    #[command(after_help = texts::SELFTEST)]
     Selftest(selftest::Args),
     #[command(subcommand, name = selftest::probe::COMMAND, hide = true)]
     SelftestProbe(selftest::probe::Probe),
-    /// Keep history, and stop the work that is past its time or the host's rules
+    /// Record history, and stop work that is past its time limit or breaks a rule
+    #[command(after_help = texts::MONITOR)]
     Monitor(monitor::Args),
-    /// Give no new leases on these GPUs; running ones carry on
+    /// Take GPUs out of service for new work
+    #[command(after_help = texts::CORDON)]
     Cordon(cordon::Args),
     /// Put cordoned GPUs back into service
+    #[command(after_help = texts::UNCORDON)]
     Uncordon(cordon::GpuSelection),
-    /// Keep these GPUs for one user or group until a deadline
+    /// Reserve GPUs for one user or group until a deadline
+    #[command(after_help = texts::RESERVE)]
     Reserve(reserve::Args),
-    /// Make reserved GPUs everyone's again
+    /// End the reservation of GPUs early
     Unreserve(cordon::GpuSelection),
-    /// End a lease that is stuck, or a place in the queue
+    /// Remove a stuck lease, or a place in the queue
+    #[command(after_help = texts::RELEASE)]
     Release(release::Args),
     /// Print the status in Prometheus's text format
     Metrics(status::metrics::Args),
     /// Print a shell's completion script
-    Completions { shell: clap_complete::Shell },
-    /// Write the man pages into a folder
+    Completions {
+        /// The shell that will read the script
+        shell: clap_complete::Shell,
+    },
+    /// Write the man pages into a directory
     Manual {
+        /// The directory, which is created if it is missing
         #[arg(value_name = "DIR")]
         folder: PathBuf,
     },
-    /// The OCI hooks, which engines and runtimes call
+    /// Run an OCI hook, as container engines and runtimes do
     #[command(subcommand)]
     Hook(hook::Hook),
 }

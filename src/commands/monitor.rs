@@ -16,7 +16,7 @@ pub struct Args {
     /// Take one sample, act on it, and exit
     #[arg(long)]
     once: bool,
-    /// With --once: say what would be stopped, and change nothing
+    /// With --once, print what would be stopped, and change nothing
     #[arg(long, requires = "once")]
     dry_run: bool,
 }

@@ -7,7 +7,7 @@ use crate::host::config::Config;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The waiting job's ID, or at least four characters of it
+    /// The ID that tfgpu status shows, or at least its first four characters
     id: String,
 }
 

@@ -7,9 +7,9 @@ use crate::host::config::Config;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Its ID, or at least four characters of it, as status shows
+    /// The ID that tfgpu status shows, or at least its first four characters
     lease: String,
-    /// Even if its process is running
+    /// Remove the lease even if its process is still running
     #[arg(long)]
     force: bool,
 }

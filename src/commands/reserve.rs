@@ -16,10 +16,10 @@ use crate::text::excerpt;
 pub struct Args {
     #[command(flatten)]
     which: GpuSelection,
-    /// The user, or the Unix group, that may take them
+    /// The user or the Unix group that may use the GPUs
     #[arg(long = "for", value_name = "USER|@GROUP", value_parser = Who::parse)]
     holder: Who,
-    /// When they are everyone's again: 3d, the end of 2027-01-15, or '2027-01-15 18:00'
+    /// The deadline, such as 3d, '2027-01-15 18:00', or 2027-01-15 for the end of that day
     #[arg(long, value_name = "TIME", value_parser = calendar::until)]
     until: u64,
 }

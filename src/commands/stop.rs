@@ -17,16 +17,16 @@ use std::time::Duration;
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("which").required(true).multiple(true))]
 pub struct Args {
-    /// Each job's or container's ID as status shows it, or at least four characters of that
+    /// The IDs that tfgpu status shows, or at least the first four characters of each
     #[arg(value_name = "ID", group = "which", conflicts_with_all = ["name", "mine"])]
     ids: Vec<String>,
-    /// Those whose name matches, such as 'sweep-*': your own, or as root anyone's
+    /// Stop the work whose name matches this pattern, such as 'sweep-*'
     #[arg(long, value_name = "GLOB", group = "which")]
     name: Option<Pattern>,
-    /// All of your own
+    /// Stop all of your own work
     #[arg(long, group = "which")]
     mine: bool,
-    /// How long the work may take to end, before it is killed
+    /// Give the work this long to exit before it is killed
     #[arg(long, value_name = "TIME", value_parser = units::duration_or_zero, default_value = "10s")]
     grace: Duration,
 }

@@ -3,6 +3,7 @@
 use super::*;
 use crate::host::config::{self, Config};
 use crate::model::request::Key;
+use crate::text::join;
 use clap::CommandFactory;
 use std::collections::BTreeSet;
 
@@ -86,4 +87,37 @@ fn the_docs_list_every_command_with_its_flags() {
             "{usage}"
         );
     }
+}
+
+#[test]
+fn every_example_in_the_help_is_a_valid_command_line() {
+    let cli = Cli::command();
+    let texts = cli.get_subcommands().chain([&cli]);
+    let help = join(texts.filter_map(clap::Command::get_after_help), "\n");
+    let examples: Vec<&str> = help
+        .lines()
+        .filter_map(|line| line.strip_prefix("  "))
+        .map(|line| line.trim_start_matches("sudo "))
+        .filter(|line| line.starts_with("tfgpu "))
+        .collect();
+    assert!(!examples.is_empty());
+    for example in examples {
+        if let Err(error) = Cli::try_parse_from(shell_words(example)) {
+            panic!("{example}: {error}");
+        }
+    }
+}
+
+/// Splits at the spaces that are not inside single quotes.
+fn shell_words(line: &str) -> Vec<&str> {
+    let mut words = Vec::new();
+    for (position, part) in line.split('\'').enumerate() {
+        let is_quoted = position % 2 == 1;
+        if is_quoted {
+            words.push(part);
+        } else {
+            words.extend(part.split_whitespace());
+        }
+    }
+    words
 }

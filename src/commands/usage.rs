@@ -15,10 +15,10 @@ const BAR_CELLS: usize = 22;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The period: 30d, or since 2027-01-15. It is rounded down to the hour
+    /// Go back this far, such as 90d, or to a date, such as 2027-01-15
     #[arg(long, value_name = "TIME", value_parser = calendar::since, default_value = "30d")]
     since: u64,
-    /// What each row is for
+    /// Print one row for each user, GPU or day
     #[arg(long, value_enum, ignore_case = true, default_value_t = By::User)]
     by: By,
     /// Print JSON

@@ -20,7 +20,7 @@ pub struct Args {
     /// Print JSON
     #[arg(long)]
     json: bool,
-    /// Look for the engines and their settings under this directory, and ask no running engine
+    /// Read the engines' settings under this directory, and contact no running engine
     #[arg(long, value_name = "DIR", default_value = "/")]
     root: PathBuf,
 }

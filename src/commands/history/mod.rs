@@ -19,13 +19,13 @@ use serde::Serialize;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// One lease in full, with the share to ask for next time
+    /// Show this lease in full, with the share to ask for next time
     #[arg(value_name = "ID", conflicts_with_all = ["user", "since"])]
     id: Option<String>,
-    /// Only this user's
+    /// List only this user's leases
     #[arg(long, value_name = "USER")]
     user: Option<String>,
-    /// Those that ran in this period: 7d, or since 2027-01-15
+    /// Go back this far, such as 30d, or to a date, such as 2027-01-15
     #[arg(long, value_name = "TIME", value_parser = calendar::since, default_value = "7d")]
     since: u64,
     /// Print JSON

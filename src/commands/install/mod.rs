@@ -23,20 +23,20 @@ use std::path::PathBuf;
 pub struct Args {
     #[command(flatten)]
     target: Target,
-    /// Also put tfgpu-runtime in front of Podman's runtime, which serves podman exec and podman update
+    /// Also wrap Podman's runtime, so that podman exec and podman update work fully
     #[arg(long)]
     wrapper: bool,
 }
 
 #[derive(clap::Args)]
 struct Target {
-    /// The engines [default: all that are found]
+    /// The container engines to change [default: all that are installed]
     #[arg(ignore_case = true)]
     engines: Vec<Engine>,
     /// Show the changes as a diff, and make none
     #[arg(long)]
     dry_run: bool,
-    /// Work on the system that is mounted here
+    /// Change the system that is mounted at this directory
     #[arg(long, value_name = "DIR", default_value = "/")]
     root: PathBuf,
 }

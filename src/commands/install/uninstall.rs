@@ -19,7 +19,7 @@ const MOST_NAMED: usize = 5;
 pub struct Args {
     #[command(flatten)]
     target: Target,
-    /// Go ahead although running containers depend on what is removed
+    /// Remove tfgpu even if running containers depend on it
     #[arg(long)]
     force: bool,
 }

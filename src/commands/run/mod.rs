@@ -44,13 +44,13 @@ const NOT_FOLLOWED: [(&str, &str, &str); 4] = [
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// With no room, queue for up to this long: 30m, 2h
+    /// If there is no room, queue for up to this long, such as 30m or 2h
     #[arg(long, value_name = "TIME", value_parser = units::duration)]
     wait: Option<Duration>,
-    /// Run in the background, and print the job's ID once it has its room or its place
+    /// Run the job in the background, and print its ID once it has started or queued
     #[arg(long)]
     detach: bool,
-    /// What status calls the job [default: the program's name]
+    /// Give the job a name for tfgpu status [default: the program's name]
     #[arg(long, value_name = "TEXT")]
     name: Option<String>,
     /// The program and its arguments. With podman run or docker run, the container gets the GPU

@@ -36,10 +36,10 @@ pub struct Args {
     /// Record a pass, which turns the capping library on for this driver
     #[arg(long)]
     save: bool,
-    /// The libcudart to test the capping library with [default: the host's]
+    /// Test the capping library with this libcudart [default: the host's]
     #[arg(long, value_name = "FILE")]
     cuda_runtime: Option<PathBuf>,
-    /// The Python whose frameworks to test [default: python3]
+    /// The Python whose frameworks are tested [default: python3]
     #[arg(last = true, value_name = "COMMAND")]
     #[arg(value_hint = clap::ValueHint::CommandWithArguments)]
     python: Vec<OsString>,

@@ -14,7 +14,7 @@ use std::{fs, io};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Replace this file in one step instead, for node_exporter's textfile collector
+    /// Write to this file atomically, for node_exporter's textfile collector
     #[arg(long, value_name = "FILE")]
     output: Option<PathBuf>,
 }

@@ -20,13 +20,13 @@ const WRAP_LONG_LINES: &str = "\x1b[?7h";
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Print JSON; with --watch, one line each time
+    /// Print JSON. With --watch, each update is one line
     #[arg(long)]
     json: bool,
     /// List only your own leases and waiting jobs
     #[arg(long)]
     mine: bool,
-    /// Repeat at this interval [default: 2s]
+    /// Update the status at this interval [default: 2s]
     #[arg(long, value_name = "TIME", value_parser = units::duration)]
     #[arg(num_args = 0..=1, default_missing_value = "2s")]
     watch: Option<Duration>,

@@ -1,0 +1,143 @@
+//! What `--help` says below each command's options. A man page has the same text as its description.
+
+pub const TFGPU: &str = "\
+A container asks for a GPU with an annotation, and any other program with tfgpu run.
+tfgpu chooses a GPU that has room, and records the share as a lease until the work ends.
+
+Examples:
+  podman run --annotation tfgpu.fraction=0.25 IMAGE
+  docker run --runtime tfgpu --annotation tfgpu.memory=8GiB IMAGE
+  tfgpu run --fraction 0.25 --wait 2h -- python train.py
+  tfgpu status
+
+Exit codes:
+  0  The command succeeded.
+  1  The host is at fault: its driver, its ledger or its config file.
+  2  The request or the command line is invalid.
+  3  There is no room, on the GPUs or in your quota.
+
+A package puts the manual in /usr/share/doc/tfgpu/docs. Start with researchers.md or admins.md.";
+
+pub const STATUS: &str = "\
+A lease is the record of a share that has been granted. The columns for a GPU are:
+  CAPACITY  The memory that programs can use.
+  PROMISED  The sum of the shares that leases hold.
+  USED      The memory that is in use now, inside or outside tfgpu.
+  ROOM      The memory that is neither promised nor used, which a new share can have.
+  BUSY      The part of the time in which the GPU computes.
+
+Example:
+  tfgpu status --mine --watch";
+
+pub const RUN: &str = "\
+tfgpu takes a share of a GPU, and then becomes the command, so the exit code is the command's.
+The share is held until the command and all that it started have ended.
+If there is no room, tfgpu exits with code 3, unless --wait lets the job queue.
+
+Each request flag is also an annotation. For example, --memory 8GiB is tfgpu.memory=8GiB.
+
+Examples:
+  tfgpu run --fraction 0.25 -- python train.py
+  tfgpu run --count 4 --wait 2h -- podman run --rm IMAGE python ddp.py
+  tfgpu run --memory 8GiB --detach --wait 8h --name sweep-1 -- python train.py";
+
+pub const LOGS: &str = "\
+The output is kept in ~/.local/state/tfgpu/jobs until you delete it.
+
+Example:
+  tfgpu logs --follow 215f";
+
+pub const WAIT: &str = "\
+Only your own jobs that were started with --detach record an exit code.
+For any other work, this command exits with code 1 when the work ends.
+
+Example:
+  tfgpu wait 215f f1c4";
+
+pub const STOP: &str = "\
+You can stop your own work, and root can stop anyone's. A job gets SIGTERM, and SIGKILL after
+the grace period. A container is stopped through Docker or Podman.
+
+Examples:
+  tfgpu stop 215f
+  tfgpu stop --name 'sweep-*'";
+
+pub const EXTEND: &str = "\
+You can extend your own work up to the host's reclaim.max_time. Root can extend anyone's.
+
+Example:
+  tfgpu extend 215f 2h";
+
+pub const HISTORY: &str = "\
+History is recorded by the monitor, so it is empty on a host where that has never run.
+
+Examples:
+  tfgpu history --user alice --since 30d
+  tfgpu history 215f";
+
+pub const USAGE: &str = "\
+A GPU-hour is a whole GPU for one hour, or a quarter of one for four hours.
+The figures are recorded by the monitor.
+
+Example:
+  tfgpu usage --since 90d --by user --csv";
+
+pub const EXPLAIN: &str = "\
+It reserves nothing, and exits with code 3 if the request would be refused for lack of room.
+
+Example:
+  tfgpu explain --memory 40GiB";
+
+pub const INSTALL: &str = "\
+It keeps your other settings, changes all files or none, and can be run again at any time.
+It restarts nothing, but prints the commands that make the engines load their new settings.
+
+Examples:
+  tfgpu install --dry-run
+  sudo tfgpu install podman docker";
+
+pub const UNINSTALL: &str = "\
+It restores the files that tfgpu install changed. While running containers depend on tfgpu,
+it changes nothing, because their engine could no longer stop them.";
+
+pub const PREPARE: &str = "\
+Rootless containers cannot create these for themselves. tfgpu-nodes.service runs this command
+at boot. Run it as root after you upgrade the driver or create MIG devices.";
+
+pub const DOCTOR: &str = "\
+Each check is reported as ok, warn or FAIL, with a remedy. The exit code is 1 if one fails.
+Run it as root to check the engines' daemons, and as a user to check that user's access.";
+
+pub const SELFTEST: &str = "\
+It takes one ordinary lease of up to 2.5GiB at a time, so it is safe on a busy host.
+The exit code is 0 only if CUDA really ran and no step failed.
+
+Examples:
+  sudo tfgpu selftest --save
+  tfgpu selftest -- ~/venv/bin/python";
+
+pub const MONITOR: &str = "\
+The monitor is optional, and tfgpu-monitor.service normally runs it. It stops work only if the
+request has a time limit, or the config file has reclaim settings.
+
+Example:
+  sudo tfgpu monitor --once --dry-run";
+
+pub const CORDON: &str = "\
+Work that is already running continues. The cordon lasts across reboots, until tfgpu uncordon.
+
+Example:
+  sudo tfgpu cordon 3 --reason 'fan is failing'";
+
+pub const UNCORDON: &str = "\
+It also makes tfgpu try a GPU again that has hung NVML, or on which a hard limit has failed.";
+
+pub const RESERVE: &str = "\
+Other users' work on these GPUs continues, but they get no new share there.
+
+Example:
+  sudo tfgpu reserve 0-3 --for @vision --until 3d";
+
+pub const RELEASE: &str = "\
+It only removes the record, and signals no process. To end running work, use tfgpu stop.
+You can release your own leases, and root can release anyone's.";
