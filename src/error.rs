@@ -116,8 +116,8 @@ mod tests {
 
     #[test]
     fn a_remedy_follows_the_summary_on_the_same_line() {
-        let error = Error::host("it broke").with_remedy("mend it");
-        assert_eq!(error.for_user(), "tfgpu: it broke: mend it");
+        let error = Error::host("it broke").with_remedy("fix it");
+        assert_eq!(error.for_user(), "tfgpu: it broke: fix it");
     }
 
     #[test]

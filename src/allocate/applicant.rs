@@ -319,7 +319,7 @@ fn outside_given(visible: &str, given: &[&Gpu]) -> Error {
 
 pub(super) fn released() -> Error {
     Error::no_room("this job's place in the queue was released")
-        .with_remedy("run it again to queue afresh")
+        .with_remedy("run it again to rejoin the queue")
 }
 
 /// For a container that this user starts.

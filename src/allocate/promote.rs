@@ -44,7 +44,7 @@ pub fn promote(config: &Config, typed: &str) -> Result<String> {
     let done = format!("moved {} ahead of {ahead_of}", describe(entry));
     if snapshot.has_old_waiter() {
         return Ok(format!(
-            "{done}, as soon as no job from before tfgpu's upgrade is waiting"
+            "{done}, which takes effect once no job from before tfgpu's upgrade is waiting"
         ));
     }
     Ok(done)

@@ -67,7 +67,7 @@ fn check_may_release(entry: &Entry, force: bool) -> Result<()> {
             .map_or(lease.pid.unwrap_or_default(), |oldest| oldest.pid);
         return Err(
             Error::request(format!("{label} is still running as pid {pid}")).with_remedy(format!(
-                "end it with tfgpu stop {:.8}, or add --force to give its room away regardless",
+                "end it with tfgpu stop {:.8}, or add --force to release its share while it runs",
                 lease.id
             )),
         );

@@ -62,7 +62,7 @@ pub fn extend(config: &Config, typed: &str, extra: Duration) -> Result<String> {
     let used = Duration::from_millis(now.millis_since(lease.first_grant_time(now)));
     let left = span(total.saturating_sub(used));
     Ok(format!(
-        "{} now has {} in all, and {left} left",
+        "{} now has {} in total, and {left} left",
         describe(entry),
         span(total)
     ))

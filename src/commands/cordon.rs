@@ -125,7 +125,7 @@ fn resolve(selector: &Selector, known: &[Gpu]) -> Result<Vec<String>> {
     } else if named.len() > 1 && !selector.is_by_index() {
         "several GPUs"
     } else if named.iter().any(|gpu| !gpu.uuid.is_known()) {
-        "a GPU that does not tell its UUID"
+        "a GPU that does not report its UUID"
     } else {
         return Ok(named.iter().map(|gpu| gpu.uuid.0.clone()).collect());
     };
@@ -190,7 +190,7 @@ fn split_cordon_on_all(cordoned: &mut Cordons, config: &Config) -> Result<()> {
     if let Some(nameless) = gpus.iter().find(|gpu| !gpu.uuid.is_known()) {
         let index = nameless.index;
         return Err(Error::host(format!(
-            "GPU {index} does not tell its UUID, so it would lose its cordon too"
+            "GPU {index} does not report its UUID, so it would lose its cordon too"
         ))
         .with_remedy("run uncordon --all, then cordon the others by UUID"));
     }

@@ -77,7 +77,7 @@ fn wait_for(id: &LeaseId, ledger: &Ledger) -> Result<u8> {
     let code = match DetachedJob::find(id) {
         Some(job) => job
             .wait_for_exit()?
-            .ok_or("its keeper was killed, or the host went down"),
+            .ok_or("its tfgpu-keeper process was killed, or the host went down"),
         None => Err("only your own jobs with --detach record one"),
     };
     // A container that has restarted has a new lease.

@@ -50,7 +50,7 @@ fn others_leases(uuid: &GpuUuid, holder: &Who, snapshot: &Snapshot) -> String {
     for entry in &snapshot.living {
         if entry.lease.share_of(uuid).is_some() && !users::includes(holder, entry.lease.uid) {
             let lease = lookup::describe(entry);
-            lines += &format!("  {lease} runs on until it ends, or tfgpu stop ends it\n");
+            lines += &format!("  {lease} keeps running, unless you end it with tfgpu stop\n");
         }
     }
     lines

@@ -146,7 +146,7 @@ fn refuse_gpu_checkpoint(call: &Call) -> Result<()> {
     {
         return Err(
             Error::request("a checkpoint of a GPU container cannot be restored")
-                .with_remedy("start the container afresh"),
+                .with_remedy("start a new container instead"),
         );
     }
     Ok(())

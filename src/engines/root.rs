@@ -24,7 +24,7 @@ impl Root {
         match folder.canonicalize() {
             Ok(root) if root.is_dir() => Ok(Self(root)),
             _ => Err(
-                Error::request(format!("--root {} is not a folder", folder.display()))
+                Error::request(format!("--root {} is not a directory", folder.display()))
                     .with_remedy("name one that exists"),
             ),
         }
@@ -72,7 +72,7 @@ impl Root {
         let bytes = files::if_exists(files::read_at_most(&path, MAX_BYTES)).map_err(|error| {
             let remedy = match error.kind() {
                 ErrorKind::PermissionDenied => "run this as root",
-                _ => "mend that, and run this again",
+                _ => "fix that, and run this again",
             };
             Error::host(format!("cannot read {} ({error})", path.display())).with_remedy(remedy)
         })?;
@@ -166,7 +166,7 @@ impl Root {
             "{} cannot be used ({why})",
             self.path(path).display()
         ))
-        .with_remedy("mend it, and run this again")
+        .with_remedy("fix it, and run this again")
     }
 }
 

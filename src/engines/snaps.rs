@@ -46,7 +46,7 @@ impl Snap {
     pub fn obstacle(self, root: &Root) -> Option<Error> {
         match self {
             Self::Docker => Some(
-                Error::host("the Docker snap does not read /etc/docker, and its confinement keeps it from the host's programs")
+                Error::host("the Docker snap does not read /etc/docker, and its confinement does not let it run the host's programs")
                     .with_remedy("replace it with your distribution's or Docker's own package, and run tfgpu install docker"),
             ),
             Self::MicroK8s => microk8s_obstacle(root),

@@ -22,7 +22,7 @@ pub fn until(text: &str) -> Parsed<u64> {
         Err(_) => moment(text, |date| date.tomorrow().ok(), &TimeZone::system())?,
     };
     if deadline <= now {
-        return Err(Invalid::new("has passed", "give a time that is to come"));
+        return Err(Invalid::new("has passed", "give a time in the future"));
     }
     Ok(deadline)
 }

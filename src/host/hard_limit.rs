@@ -55,7 +55,7 @@ fn failed_controller(config: &Config, notes: &Notes) -> Option<Fault> {
     let why: String = notes.read(Topic::FailedController)?;
     Some(Fault::new(
         format!("a cap has failed ({why})"),
-        "mend that, and run tfgpu uncordon on any GPU",
+        "fix that, and run tfgpu uncordon on any GPU",
     ))
 }
 

@@ -198,7 +198,7 @@ impl Ledger {
         }
         let dir = self.dir.display();
         Err(Error::host(format!(
-            "the ledger {dir} must be a sticky folder that root owns"
+            "the ledger {dir} must be a sticky directory that root owns"
         ))
         .with_remedy(format!("run install -d -o root -m 1777 {dir}")))
     }

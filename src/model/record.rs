@@ -40,7 +40,7 @@ impl Record {
         } else if lease.gpus.len() > MAX_GPUS {
             "it has too many GPUs"
         } else if !can_end(&lease) {
-            "it has nothing that ends it"
+            "it names no process or deadline that would end it"
         } else {
             return Self::Valid(lease);
         };

@@ -128,6 +128,6 @@ pub fn is_around_this_process(entry: &Entry) -> bool {
 
 fn still_running(target: &Entry) -> Error {
     Error::host(format!("{} is still running", describe(target))).with_remedy(
-        "its processes may belong to another user, be out of sight from here, or be stuck in the driver",
+        "its processes may belong to another user, be in another PID namespace, or be stuck in the driver",
     )
 }

@@ -123,7 +123,7 @@ fn send(entry: &Entry, processes: &mut Vec<ProcessId>, signal: Signal) -> Result
         return Ok(());
     }
     Err(Error::host(format!(
-        "the process of {} is not its owner's to signal, but that of {}",
+        "the process of {} may not be signalled by the lease's owner, because it is {}",
         describe(entry),
         process::describe(first.pid)
     ))

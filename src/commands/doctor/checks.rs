@@ -64,7 +64,7 @@ impl Checks {
     pub fn fail_with(&mut self, name: &'static str, error: Error) {
         let remedy = error
             .remedy
-            .unwrap_or("mend that, and run this again".into());
+            .unwrap_or("fix that, and run this again".into());
         self.fail(name, error.summary, remedy);
     }
 

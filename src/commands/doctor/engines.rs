@@ -68,7 +68,7 @@ pub fn check_engines(checks: &mut Checks, config: &Config, root: &Root, engines:
     if engines.is_empty() && snaps.is_empty() {
         checks.warn(
             "engines",
-            "none is found, so only tfgpu run works",
+            "no container engine was found, so only tfgpu run works",
             "install Podman, Docker, CRI-O or containerd",
         );
     }
@@ -92,14 +92,17 @@ fn check_engine(checks: &mut Checks, config: &Config, root: &Root, found: &Exami
     let engine = found.engine;
     let name = engine.name();
     if engine.serves_only_docker(root) {
-        return checks.pass(name, "not wired, and it seems to serve only Docker");
+        return checks.pass(
+            name,
+            "not configured for tfgpu, but only Docker seems to use it",
+        );
     }
     let version = root.version_of(engine.program()).unwrap_or_default();
     let (program, differences) = match working_wiring(found, &version, root) {
         Ok(wiring) => wiring,
         Err(error) => return checks.fail_with(name, error),
     };
-    let wired = format!("{} wired to {program}", join(&version, "."));
+    let wired = format!("{} uses {program}", join(&version, "."));
     match shortcoming(found, &differences, config) {
         Some((detail, remedy)) => checks.warn(
             name,
@@ -124,11 +127,11 @@ fn working_wiring(found: &Examined, version: &[u32], root: &Root) -> Result<(Str
     let needs_install =
         |why: String| Error::host(why).with_remedy(format!("tfgpu install {}", engine.name()));
     let Some(program) = engine.wiring(root)? else {
-        return Err(needs_install("not wired to tfgpu".into()));
+        return Err(needs_install("not configured for tfgpu".into()));
     };
     if !is_program(&root.path(&program)) && root.program(&program).is_none() {
         return Err(needs_install(format!(
-            "wired to {program}, which is missing"
+            "configured to use {program}, which is missing"
         )));
     }
     let differences = engine.differences(root)?;
@@ -144,7 +147,7 @@ fn working_wiring(found: &Examined, version: &[u32], root: &Root) -> Result<(Str
         Some(Ok(loaded)) => check_loaded(engine, loaded, &program, root)?,
         Some(Err(Unanswered::Failed(why))) => {
             return Err(Error::host(format!("it does not answer ({why})"))
-                .with_remedy("see its own log, and mend that first"));
+                .with_remedy("look in its own log for the cause, and fix that first"));
         }
         _ => {}
     }
@@ -209,8 +212,7 @@ fn gain_from_wrapper(found: &Examined, config: &Config) -> Option<(&'static str,
         ));
     }
     if found.engine == Engine::Podman && found.default_runtimes().next()?.ends_with("crun") {
-        let detail =
-            "under crun, podman update takes a container's GPU away, and podman exec lacks its env";
+        let detail = "under crun, podman update takes a container's GPU away, and podman exec lacks the GPU variables";
         return Some((detail, FOR_PODMAN));
     }
     None
@@ -285,7 +287,7 @@ pub fn check_stray_hooks(checks: &mut Checks, root: &Root) {
                 hook.file
             ),
             format!(
-                "keep it in a folder that only Podman reads, such as {}",
+                "keep it in a directory that only Podman reads, such as {}",
                 podman::own_hooks(root)
             ),
         ),

@@ -82,7 +82,7 @@ fn check_persistence(checks: &mut Checks, gpus: &[&Gpu]) {
         .map(|gpu| gpu.index)
         .collect();
     if off.is_empty() {
-        return checks.pass("persistence", "no card has it off");
+        return checks.pass("persistence", "no GPU has it turned off");
     }
     checks.warn(
         "persistence",
@@ -154,7 +154,7 @@ pub fn check_strays(checks: &mut Checks, config: &Config) {
 }
 
 fn check_libraries(checks: &mut Checks, config: &Config, version: &str, files: &DriverFiles) {
-    let found = format!("{} to mount, libcuda among them", files.libraries.len());
+    let found = format!("{} to mount, including libcuda", files.libraries.len());
     // A start is only slower without the directory, and many hosts cannot have one.
     let how = match prepared::find_or_make(&config.data_dir, version, files) {
         Ok(_) => "as one directory".to_owned(),

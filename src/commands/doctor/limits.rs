@@ -48,7 +48,7 @@ fn check_hard_limit(checks: &mut Checks, enforce: Enforce, driver_can_cap: bool,
         if enforce == Enforce::Require && !gpus.iter().all(|gpu| gpu.can_enforce()) {
             checks.fail(
                 "limits",
-                format!("hard ones are required, but {reason}"),
+                format!("hard limits are required, but {reason}"),
                 format!("{remedy}, or {PROVE}, or set enforce = \"auto\""),
             );
         } else if driver_can_cap {

@@ -42,7 +42,7 @@ fn examine(file: &ConfigFile, root: &Root) -> Checks {
         Err(error) => checks.fail(
             "config",
             error.to_string(),
-            "mend the file: no GPU container starts until then",
+            "fix the file: no GPU container can start until then",
         ),
     }
     let config = file.salvage();

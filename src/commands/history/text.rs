@@ -118,10 +118,12 @@ fn why(item: &Item) -> String {
     let detail = item.detail.as_deref().unwrap_or_default();
     match item.reason {
         None => String::new(),
-        Some(Ending::Unknown) => "it left no word, so the end is when it was last seen".into(),
+        Some(Ending::Unknown) => {
+            "its end was not recorded, so this shows when it was last seen".into()
+        }
         Some(Ending::Reboot) => "the host went down".into(),
         Some(Ending::Finished) => "its work exited or was killed, and not by tfgpu".into(),
-        Some(Ending::NotStarted) => "it had its room, but its work never started".into(),
+        Some(Ending::NotStarted) => "it got its share, but its work never started".into(),
         Some(Ending::Released) => format!("it was released {detail}"),
         Some(Ending::Stopped) => format!("it was stopped {detail}"),
         Some(Ending::OverShare | Ending::Idle | Ending::TimeLimit) => {

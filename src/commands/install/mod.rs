@@ -104,7 +104,7 @@ fn choose_engines(target: &Target, root: &Root) -> Result<Vec<Engine>> {
         if engines.contains(&snap.engine()) && !snap.engine().is_found(root) {
             let is_done = || {
                 Error::host(format!(
-                    "this host's only {} is a snap's",
+                    "this host's only {} comes from a snap",
                     snap.engine().name()
                 ))
                 .with_remedy("name no engine")

@@ -193,7 +193,7 @@ fn remove_own_folders(removed_file: &Path) {
 fn failure(verb: &str, path: &Path, error: &io::Error) -> Error {
     let remedy = match error.kind() {
         ErrorKind::PermissionDenied => "run this as root",
-        _ => "mend that, and run this again",
+        _ => "fix that, and run this again",
     };
     Error::host(format!(
         "cannot {verb} {} ({error}), so nothing was changed",

@@ -98,7 +98,7 @@ pub fn place_programs(plan: &mut Plan) -> Result<&'static str> {
         let source = own.with_file_name(name);
         let program = fs::read(&source).map_err(|error| {
             Error::host(format!("cannot read {} ({error})", source.display()))
-                .with_remedy("it belongs beside tfgpu")
+                .with_remedy("put it in the same directory as tfgpu")
         })?;
         plan.set(
             &format!("{folder}/{name}"),

@@ -115,7 +115,7 @@ fn check_unused(engines: &[Engine], config: &Config) -> Result<()> {
     }
     let count = counted(names.len(), "running container");
     Err(Error::host(format!(
-        "nothing was changed, because tfgpu serves {count} ({listed})"
+        "nothing was changed, because tfgpu is used by {count} ({listed})"
     ))
     .with_remedy("stop them or drain the node first, or run tfgpu uninstall --force"))
 }

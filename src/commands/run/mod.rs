@@ -33,8 +33,8 @@ const NOT_FOLLOWED: [(&str, &str, &str); 4] = [
         "runs commands in its server, which may be running already",
         "tmux new 'tfgpu run …', or tfgpu run --detach …",
     ),
-    ("sudo", "drops the job's env", "sudo tfgpu run …"),
-    ("doas", "drops the job's env", "doas tfgpu run …"),
+    ("sudo", "drops the job's environment", "sudo tfgpu run …"),
+    ("doas", "drops the job's environment", "doas tfgpu run …"),
     (
         "systemd-run",
         "has systemd start a service",

@@ -73,7 +73,7 @@ fn replace_line(text: &str) {
 fn describe(reservation: &Reservation, request: &Request) -> String {
     let id = &reservation.lease.id;
     if reservation.gpus.is_empty() {
-        return format!("no GPU could be had, so job {id:.8} runs on the CPU (--fallback cpu)");
+        return format!("no GPU is available, so job {id:.8} runs on the CPU (--fallback cpu)");
     }
     let shares = reservation.gpus.iter().map(|granted| {
         let label = granted.gpu.label();

@@ -96,15 +96,15 @@ impl Page<'_> {
     }
 
     fn add_gpu_gauges(&mut self) {
-        self.gpu_flag("gpu_healthy", "Whether the card has no fault.", |gpu| {
+        self.gpu_flag("gpu_healthy", "Whether the GPU has no fault.", |gpu| {
             gpu.state != GpuState::Unusable
         });
-        self.gpu_flag("gpu_cordoned", "Whether the card is cordoned.", |gpu| {
+        self.gpu_flag("gpu_cordoned", "Whether the GPU is cordoned.", |gpu| {
             gpu.state == GpuState::Cordoned
         });
         self.gpu_memory(
             "gpu_capacity_bytes",
-            "Memory, less what the driver reserves.",
+            "The GPU's memory, without what the driver reserves.",
             |gpu| gpu.capacity_bytes,
         );
         self.gpu_memory("gpu_promised_bytes", "The sum of the shares.", |gpu| {
@@ -133,12 +133,10 @@ impl Page<'_> {
     }
 
     fn add_lease_gauges(&mut self) {
-        self.lease_memory(
-            "lease_share_bytes",
-            "A lease's share of one card.",
-            |part| Some(part.share_bytes),
-        );
-        self.lease_memory("lease_used_bytes", "A lease's use of one card.", |part| {
+        self.lease_memory("lease_share_bytes", "A lease's share of one GPU.", |part| {
+            Some(part.share_bytes)
+        });
+        self.lease_memory("lease_used_bytes", "A lease's use of one GPU.", |part| {
             part.used_bytes
         });
         self.whole_lease(

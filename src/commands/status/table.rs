@@ -292,7 +292,7 @@ fn lease_line(lease: &LeaseStatus) -> String {
 fn waiter_table(waiters: &[WaiterStatus]) -> Vec<String> {
     let heading = format!(
         "{:8} {:10} {:20} {:>5} {:28} {:>4}",
-        "WAITING", "USER", "NAME", "PLACE", "FOR", "AGE"
+        "WAITING", "USER", "NAME", "PLACE", "REQUEST", "AGE"
     );
     let mut lines = vec![paint(BOLD, &heading)];
     for waiter in waiters {

@@ -63,7 +63,7 @@ pub fn check_default_is_known(root: &Root) -> Result<()> {
         && !KNOWN.contains(&default.as_str())
     {
         let summary = format!(
-            "Podman's default runtime is {}, which --wrapper would not serve",
+            "Podman's default runtime is {}, which --wrapper does not support",
             excerpt(&default)
         );
         return Err(

@@ -67,7 +67,7 @@ pub fn of_driver(error: NvmlError) -> Fault {
         ),
         NvmlError::LibRmVersionMismatch => Fault::new(
             "the NVIDIA driver was upgraded, and the old kernel module is still loaded",
-            "reboot; jobs that are running carry on until then",
+            "reboot. Jobs that are already running continue until then",
         ),
         NvmlError::NoPermission | NvmlError::OperatingSystem => Fault::new(
             "this user may not open the NVIDIA driver",

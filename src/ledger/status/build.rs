@@ -262,7 +262,7 @@ fn obstacle(outlook: Outlook) -> Option<&'static str> {
     match outlook {
         Outlook::Ready | Outlook::Draining | Outlook::Behind => None,
         Outlook::OverQuota => Some("over quota"),
-        Outlook::Unservable => Some("no GPU can serve"),
+        Outlook::Unservable => Some("no GPU is usable"),
         Outlook::Absent => Some("not answering"),
     }
 }

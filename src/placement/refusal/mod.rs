@@ -62,7 +62,7 @@ impl Refusal<'_> {
             ))
             .with_remedy(self.quota_remedy(denial)),
             Denial::SentToCpu => Error::no_room("no GPU was set aside for this container")
-                .with_remedy("create it afresh"),
+                .with_remedy("create it again"),
             Denial::WorkloadUncappable(why) => {
                 cap_required(&Fault::new(*why, "ask for a whole GPU"))
             }
@@ -108,7 +108,7 @@ impl Refusal<'_> {
     }
 
     fn gpus_faulty(&self, gpu: GpuLabel, fault: &Fault) -> Error {
-        let error = Error::host(format!("no GPU can serve: GPU {gpu} {}", fault.reason))
+        let error = Error::host(format!("no GPU is usable: GPU {gpu} {}", fault.reason))
             .with_remedy(&fault.remedy);
         if self.cards_with(Verdict::Faulty).count() == 1 {
             return error;

@@ -74,10 +74,10 @@ impl Refusal<'_> {
             return "MIG devices are granted only one at a time".into();
         }
         if suitable == 0 {
-            return "no GPU here matches".into();
+            return "no GPU on this host matches the request".into();
         }
         if suitable < count {
-            return format!("only {} here could serve", counted(suitable, "GPU"));
+            return format!("this host has only {}", counted(suitable, "suitable GPU"));
         }
         if fitting + self.cards_with(Verdict::Awaited).count() >= count {
             return "earlier requests are waiting in the queue".into();
@@ -94,19 +94,22 @@ impl Refusal<'_> {
             );
         }
         if fitting > 0 {
-            return format!("only {} can take it", counted(fitting, "GPU"));
+            return format!("there is room on only {}", counted(fitting, "GPU"));
         }
         if let Some(best) = self.offers().first() {
-            return format!("the most is {}, on GPU {}", best.size, best.gpu);
+            return format!(
+                "the largest share available is {}, on GPU {}",
+                best.size, best.gpu
+            );
         }
         if let Some(largest) = self.largest_if_too_small() {
-            return format!("the largest GPU has {largest} in all");
+            return format!("the largest GPU has only {largest}");
         }
         let free = self
             .cards_with(Verdict::LittleFree)
             .map(|card| card.gpu.free());
         match free.max() {
-            Some(most) => format!("too little is free, at most {most}"),
+            Some(most) => format!("too little memory is free, at most {most}"),
             None => "no GPU has any room".into(),
         }
     }

@@ -70,12 +70,15 @@ impl Refusal<'_> {
             Verdict::Fits => ("fits", room),
             Verdict::Faulty => ("unusable", gpu.fault.as_ref()?.to_string()),
             Verdict::OtherModel => ("other model", excerpt(&gpu.name)),
-            Verdict::OnlyAlone => ("MIG device", "it can be granted only alone".into()),
+            Verdict::OnlyAlone => (
+                "MIG device",
+                "it cannot be combined with another GPU".into(),
+            ),
             Verdict::Uncappable => ("no hard limit", gpu.why_uncappable().reason),
-            Verdict::CardTooSmall => ("too small", format!("it has {} in all", gpu.capacity)),
+            Verdict::CardTooSmall => ("too small", format!("it has only {}", gpu.capacity)),
             Verdict::ShareTooSmall => (
                 "share too small",
-                format!("the least is {}", rules.least_share()),
+                format!("the smallest share is {}", rules.least_share()),
             ),
             Verdict::Cordoned => (
                 "cordoned",
@@ -202,8 +205,12 @@ mod tests {
         let cases: [(&str, Change, &str); 8] = [
             ("count=1", |_| {}, "fits  8GiB room"),
             ("model=T4", |_| {}, "other model  Model 8192"),
-            ("memory=9G", |_| {}, "too small  it has 8GiB in all"),
-            ("memory=1M", |_| {}, "share too small  the least is 576MiB"),
+            ("memory=9G", |_| {}, "too small  it has only 8GiB"),
+            (
+                "memory=1M",
+                |_| {},
+                "share too small  the smallest share is 576MiB",
+            ),
             (
                 "count=1",
                 three_leases,

@@ -43,7 +43,7 @@ fn a_lack_of_room_names_who_has_it_and_the_ways_out() {
     cards[2].cordon = Some("fan".into());
     cards[3].cordon = Some("fan".into());
     let expected = "\
-no room for 4GiB (fraction=1/2): the most is 2GiB, on GPU 0
+no room for 4GiB (fraction=1/2): the largest share available is 2GiB, on GPU 0
   GPU 0    2GiB room  ann/train, 2h
   GPU 1    1GiB room  eve (pid 7, python) uses 7GiB outside tfgpu
   GPU 2-3  cordoned   fan
@@ -56,7 +56,7 @@ fn what_could_never_fit_is_not_sent_to_the_queue() {
     let error = refusal("count=2", cards(&[8192]));
     assert_eq!(
         error.summary,
-        "no room for 2 whole GPUs (count=2): only 1 GPU here could serve"
+        "no room for 2 whole GPUs (count=2): this host has only 1 suitable GPU"
     );
     assert!(error.remedy.unwrap().starts_with("ask for less"));
 }
@@ -66,13 +66,13 @@ fn the_first_line_gives_the_real_reason() {
     type Change = fn(&mut [Card]);
     let cordon: Change = |cards| cards[1].cordon = Some("fan".into());
     let cases: [(&str, Change, &str); 5] = [
-        ("min-free=500GiB", |_| {}, "the largest GPU has 8GiB in all"),
+        ("min-free=500GiB", |_| {}, "the largest GPU has only 8GiB"),
         ("devices=1", cordon, "GPU 1 is cordoned"),
         ("count=2", cordon, "GPU 1 is cordoned"),
         (
             "devices=0 min-free=7G",
             |cards| use_outside(&mut cards[0], 2048),
-            "too little is free, at most 6GiB",
+            "too little memory is free, at most 6GiB",
         ),
         (
             "devices=0",
@@ -92,7 +92,7 @@ fn the_first_line_gives_the_real_reason() {
 fn a_fault_is_the_hosts_and_a_tiny_share_is_the_requests() {
     let mut faulty = cards(&[8192]);
     faulty[0].gpu.fault = Some(Fault::new("needs a reset", "reboot"));
-    let expected = Error::host("no GPU can serve: GPU 0 needs a reset").with_remedy("reboot");
+    let expected = Error::host("no GPU is usable: GPU 0 needs a reset").with_remedy("reboot");
     assert_eq!(refusal("count=1", faulty), expected);
     assert_eq!(refusal("memory=1M", cards(&[8192])).kind, Kind::Request);
 }

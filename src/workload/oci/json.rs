@@ -50,7 +50,7 @@ pub fn too_large() -> Error {
         "the container's spec is over {}MiB",
         MAX_BYTES >> 20
     ))
-    .with_remedy("shorten its env and annotations")
+    .with_remedy("shorten its environment and annotations")
 }
 
 pub fn invalid(why: impl Display) -> Error {

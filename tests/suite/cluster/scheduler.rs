@@ -108,7 +108,7 @@ fn pods_go_by_each_cards_room_and_wait_with_a_reason() {
         ]);
         cluster.assert_refused(
             "second",
-            "tfgpu: no room for 39.5GiB (fraction=0.5): the most is 23.7GiB, on GPU 0",
+            "tfgpu: no room for 39.5GiB (fraction=0.5): the largest share available is 23.7GiB, on GPU 0",
         );
         cluster.assert_refused("second", "no tfgpu-agent reports on the node");
         cluster.assert_refused("bad", "did you mean 25 percent? For several GPUs");
@@ -325,7 +325,7 @@ fn editing_a_bound_pod_frees_no_room_even_without_the_policy() {
             edit.status.success()
         });
         cluster.create(&[scheduled("next", "fraction=0.5")]);
-        cluster.assert_refused("next", "the most is 7.9GiB");
+        cluster.assert_refused("next", "the largest share available is 7.9GiB");
     });
 }
 
@@ -374,6 +374,6 @@ fn the_released_agents_reports_are_still_read() {
             ["old", &format!("main={}", host.uuid(1))]
         );
         cluster.create(&[scheduled("next", "fraction=0.75")]);
-        cluster.assert_refused("next", "the most is 39.5GiB, on GPU 0");
+        cluster.assert_refused("next", "the largest share available is 39.5GiB, on GPU 0");
     });
 }

@@ -56,7 +56,7 @@ fn a_cordon_on_all_stays_while_a_gpu_does_not_tell_its_uuid() {
     host.quirk(2, Quirk::Fails("Handle", nvml::GPU_IS_LOST));
     host.change(|scenario| scenario.cards[2].uuid_cached = false);
     let refusal = host.tfgpu("uncordon 0").run().exits(exit::HOST_FAULT);
-    assert_has(&refusal, "GPU 2 does not tell its UUID");
+    assert_has(&refusal, "GPU 2 does not report its UUID");
 }
 
 #[test]

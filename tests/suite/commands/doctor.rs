@@ -130,7 +130,7 @@ fn an_engine_that_is_not_wired_is_found() {
     assert_found("podman fail tfgpu install podman", |host| {
         remove(host, "root/usr/bin/tfgpu")
     });
-    assert_found("docker fail mend it", |host| {
+    assert_found("docker fail fix it", |host| {
         put(host, "etc/docker/daemon.json", "{")
     });
     assert_found("cri-o fail tfgpu install cri-o", |host| {
@@ -385,7 +385,7 @@ fn a_driver_without_caps_fails_only_where_they_are_required() {
     host.withhold("nvmlDeviceSetMemoryLimits_v1");
     assert_has(
         &limits(&host, "require"),
-        r#""fail" "hard ones are required, but the driver"#,
+        r#""fail" "hard limits are required, but the driver"#,
     );
     assert_has(
         &limits(&host, "auto"),

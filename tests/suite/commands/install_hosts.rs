@@ -47,7 +47,7 @@ fn microk8s_gets_the_programs_and_advice_until_it_is_followed() {
     );
     assert_has(
         &tfgpu(root.path(), "install containerd").exits(exit::HOST_FAULT),
-        "is a snap's",
+        "comes from a snap",
     );
 }
 

@@ -182,7 +182,7 @@ fn a_terminal_is_told_the_grant_in_one_line() {
         ),
         (
             "--count 3 --fallback cpu",
-            "no GPU could be had",
+            "no GPU is available",
             "on the CPU (--fallback cpu)",
         ),
         (

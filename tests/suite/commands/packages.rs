@@ -73,7 +73,7 @@ fn the_deb_gives_a_working_host_and_leaves_none_of_itself() {
         command("tfgpu install").ok();
         let checks = command("tfgpu doctor").ok();
         assert_has(&checks, " podman       4.");
-        assert_has(&checks, "wired to /usr/bin/tfgpu");
+        assert_has(&checks, "uses /usr/bin/tfgpu");
         let docker = Docker::as_configured("");
         let share = "echo $TFGPU_MEMORY_MIB";
         assert_eq!(

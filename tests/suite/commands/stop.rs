@@ -179,7 +179,7 @@ fn root_does_not_signal_a_process_that_another_users_record_merely_names() {
         for is_job in [false, true] {
             host.edit_record(&spec, |record| record["job"] = is_job.into());
             let said = host.tfgpu("stop --name *").run().exits(exit::HOST_FAULT);
-            assert_has(&said, "is not its owner's to signal");
+            assert_has(&said, "may not be signalled by the lease's owner");
             assert!(roots_process.is_running());
         }
     });

@@ -64,7 +64,7 @@ fn a_ledger_in_which_others_could_swap_files_is_refused() {
     command("install -d -m 777").arg(host.path("state")).ok();
     assert_has(
         &host.ask("count=1").exits(exit::HOST_FAULT),
-        "must be a sticky folder",
+        "must be a sticky directory",
     );
 }
 

@@ -46,7 +46,7 @@ fn a_record_that_is_past_its_time_stops_only_what_its_writer_could() {
         for is_job in [true, false] {
             forge(&host, &record, json!({"time_ms": 1, "job": is_job}));
             let said = host.tfgpu("monitor --once").run().exits(exit::HOST_FAULT);
-            assert_has(&said, "is not its owner's to signal");
+            assert_has(&said, "may not be signalled by the lease's owner");
             assert!(job.is_running());
         }
         let extension = format!("state/{}.extended", host.id_of("anns"));

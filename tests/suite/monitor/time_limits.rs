@@ -92,7 +92,7 @@ fn time_can_be_added_up_to_the_hosts_limit() {
     let id = host.detach("--time 2h");
     assert_has(
         &host.tfgpu("extend").args([&id[..4], "3h"]).ok(),
-        "now has 5h in all",
+        "now has 5h in total",
     );
     assert_eq!(hours_left(&host), Some(5));
     let too_much = host.tfgpu("extend").args([&id, "4h"]).run();

@@ -71,7 +71,7 @@ fn min_free_picks_cards_with_that_much_free() {
     }
     assert_has(
         &host.ask("count=3;min-free=1024MiB").exits(exit::NO_ROOM),
-        "only 2 GPUs can take it",
+        "there is room on only 2 GPUs",
     );
     assert_eq!(host.chosen("count=2;min-free=1024MiB"), [1, 3]);
 }
@@ -270,9 +270,13 @@ fn a_request_that_cannot_be_met_has_its_exit_code_and_leaves_no_lease() {
         (
             "count=3",
             exit::NO_ROOM,
-            "no room for 3 whole GPUs (count=3): only 2 GPUs here could serve",
+            "no room for 3 whole GPUs (count=3): this host has only 2 suitable GPUs",
         ),
-        ("model=H100", exit::NO_ROOM, "no GPU here matches"),
+        (
+            "model=H100",
+            exit::NO_ROOM,
+            "no GPU on this host matches the request",
+        ),
         (
             "memory=1T",
             exit::NO_ROOM,
@@ -358,7 +362,8 @@ fn a_refusal_says_who_has_each_card_and_what_would_fit() {
     let pid = outsider.pid();
     let said = host.ask("fraction=0.25").exits(exit::NO_ROOM);
     let expected = [
-        "tfgpu: no room for 19.7GiB (fraction=0.25): the most is 9GiB, on GPU 0".to_owned(),
+        "tfgpu: no room for 19.7GiB (fraction=0.25): the largest share available is 9GiB, on GPU 0"
+            .to_owned(),
         format!("  GPU 0    9GiB room  {me}/378add8d8725 is 30.5GiB over its share"),
         format!("  GPU 1    8GiB room  {me} (pid {pid}, sleep) uses 71.1GiB outside tfgpu"),
         format!("  GPU 2-4  taken      {me}/378add8d8725, "),

@@ -96,7 +96,7 @@ fn the_first_line_of_a_refusal_gives_the_real_reason() {
                 .run()
         };
         for (request, reason) in [
-            ("min-free=500GiB", "the largest GPU has 79.1GiB in all"),
+            ("min-free=500GiB", "the largest GPU has only 79.1GiB"),
             ("devices=1", "GPU 1 is cordoned"),
             (
                 "count=1",
