@@ -123,7 +123,7 @@ fn send(entry: &Entry, processes: &mut Vec<ProcessId>, signal: Signal) -> Result
         return Ok(());
     }
     Err(Error::host(format!(
-        "the process of {} may not be signalled by the lease's owner, because it is {}",
+        "the process of {} may not be signalled by the lease's owner, because it belongs to {}",
         describe(entry),
         process::describe(first.pid)
     ))

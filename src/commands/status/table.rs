@@ -81,6 +81,9 @@ fn note(style: Style, indent: usize, text: &str) -> Vec<String> {
 fn availability(status: &Status) -> String {
     let whole = counted(status.whole_gpus, "whole GPU");
     let offer = match (status.largest_share_bytes, status.whole_gpus) {
+        (Bytes::ZERO, 0) if !status.waiters.is_empty() => {
+            "nothing, and the jobs in the queue come first".to_owned()
+        }
         (Bytes::ZERO, 0) => "nothing".to_owned(),
         (Bytes::ZERO, _) => format!("{whole}, and no share"),
         (share, 0) => format!("a share of up to {share}, and no whole GPU"),

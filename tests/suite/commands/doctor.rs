@@ -77,7 +77,7 @@ fn a_healthy_host_has_no_findings() {
 
 #[test]
 fn a_broken_config_file_is_found() {
-    assert_found("config fail mend the file", |host| {
+    assert_found("config fail fix the file", |host| {
         host.configure("enforce = 'off'\npolcy = 1")
     });
 }
@@ -158,7 +158,7 @@ fn an_engines_file_that_is_not_utf_8_gets_a_real_remedy() {
 #[test]
 fn a_precreate_hook_that_would_stop_cri_o_is_found() {
     let hook = read(repo("hooks/podman/tfgpu.json"));
-    assert_found("hooks fail keep it in a folder", |host| {
+    assert_found("hooks fail keep it in a directory", |host| {
         put(host, "usr/share/containers/oci/hooks.d/x.json", &hook)
     });
 }
