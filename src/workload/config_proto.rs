@@ -59,7 +59,7 @@ impl ConfigProto {
         }
     }
 
-    /// In protobuf's text format, on one line.
+    /// In protobuf's text format, on one line. It is for people, so the fraction is rounded.
     pub fn text(&self) -> String {
         let mut parts = Vec::new();
         for count in &self.device_count {
@@ -107,7 +107,7 @@ impl GpuOptions {
         let mut fields = Vec::new();
         let fraction = self.per_process_gpu_memory_fraction;
         if fraction > 0.0 {
-            fields.push(format!("per_process_gpu_memory_fraction: {fraction}"));
+            fields.push(format!("per_process_gpu_memory_fraction: {fraction:.4}"));
         }
         if self.allow_growth {
             fields.push("allow_growth: true".into());
@@ -164,7 +164,7 @@ mod tests {
             (
                 "memory=2560M allow-growth=no",
                 &[8192],
-                r#"per_process_gpu_memory_fraction: 0.25 visible_device_list: "0""#,
+                r#"per_process_gpu_memory_fraction: 0.2500 visible_device_list: "0""#,
             ),
             (
                 "memory=2560M count=2 allow-growth=no",

@@ -70,6 +70,18 @@ impl Allocator<'_> {
             }
         }
     }
+
+    /// Joins the queue, runs `meanwhile`, and then takes room or refuses. It is for the demo, which
+    /// makes the room itself and so has nothing to watch for.
+    pub fn wait_during(&self, applicant: Applicant, meanwhile: impl FnOnce()) -> Result<Started> {
+        let terms = Terms {
+            limit: Duration::ZERO,
+            config_file: None,
+        };
+        let waiter = Waiter::join(self, applicant, &terms)?;
+        meanwhile();
+        self.last_attempt(&waiter.applicant)
+    }
 }
 
 #[expect(clippy::large_enum_variant, reason = "a process has only one")]

@@ -1,11 +1,12 @@
-//! `tfgpu demo` sends a few requests through a real start, on a throwaway ledger.
+//! `tfgpu demo` sends a few requests through a real start and a real queue, on a throwaway ledger.
 
+mod edits;
 mod simulated;
 
 use super::output::{self, Exit};
 use super::status::table;
 use crate::allocate::container::Origin;
-use crate::allocate::{Allocator, Reservation};
+use crate::allocate::{Allocator, Applicant, Reservation, Started};
 use crate::error::{Context, Error, Result};
 use crate::host::config::Config;
 use crate::host::gpus::{GpuSource, Scope};
@@ -13,43 +14,40 @@ use crate::host::logging::OrLog;
 use crate::ledger::reader::Reader;
 use crate::ledger::status::Status;
 use crate::model::gpu::Gpu;
+use crate::model::request::{Key, Request, Settings, Spelling};
 use crate::model::rules::Enforce;
 use crate::placement::GrantedGpu;
-use crate::text::{counted, join, plain};
-use crate::workload::config_proto::ConfigProto;
+use crate::text::{join, plain};
 use crate::workload::oci::Spec;
-use crate::workload::{CONFIG_PROTO, MOUNT_POINT};
-use prost::Message;
-use serde_json::{Value, json};
-use std::fs;
-use std::path::Path;
+use serde_json::json;
 
-/// The demo shows these, and counts the other variables.
-const MAIN_VARIABLES: [&str; 2] = ["CUDA_VISIBLE_DEVICES=", "TFGPU_MEMORY_MIB="];
+const JOB_NAME: &str = "ddp";
 
 pub fn run(hosts_config: Config) -> Result<Exit> {
-    let scratch = tempfile::tempdir().context("make a temporary folder for the demo's ledger")?;
+    let scratch =
+        tempfile::tempdir().context("make a temporary directory for the demo's ledger")?;
     let config = Config {
         state_dir: scratch.path().join("ledger"),
         data_dir: scratch.path().join("data"),
         driver_root: hosts_config.driver_root,
         enforce: Enforce::Off,
+        syslog: None,
         ..Config::default()
     };
     let (reader, which) = match real_host(&config).or_log("use this host's GPUs") {
-        Some(reader) => (reader, "This host's GPUs"),
+        Some(reader) => (reader, "These are this host's GPUs"),
         None => (
             Reader::with_gpus(&config, GpuSource::Simulated(simulated::host().into())),
-            "A SIMULATED host, as NVML gives no GPU here",
+            "No GPU was found, so these GPUs are SIMULATED",
         ),
     };
-    let allocator = Allocator::new(reader)?;
-
-    let mut text = format!("{which}. No container is started.\n");
-    text += &start_containers(&allocator)?;
-    text += "\n$ tfgpu status\n";
-    text += &table::render(&Status::of(&allocator.reader.read(Scope::status())?));
-    output::print_painted(&text)?;
+    let mut demo = Demo {
+        allocator: Allocator::new(reader)?,
+        containers: Vec::new(),
+        text: format!("{which}. Nothing is really started.\n"),
+    };
+    demo.play()?;
+    output::print_painted(&demo.text)?;
     Ok(Exit::Success)
 }
 
@@ -66,42 +64,93 @@ fn real_host(config: &Config) -> Result<Reader<'_>> {
     Ok(reader)
 }
 
-fn start_containers(allocator: &Allocator) -> Result<String> {
-    let every_gpu = allocator
-        .reader
-        .inventory(Scope::status())?
-        .count
-        .to_string();
-    let containers = [
-        ("train", "tfgpu.fraction", "0.25"),
-        ("notebook", "tfgpu.memory", "2GiB"),
-        ("sweep", "tfgpu.fraction", "1/2"),
-        ("big", "tfgpu.count", &every_gpu),
-    ];
-    let mut text = String::new();
-    for (number, (name, key, value)) in containers.into_iter().enumerate() {
-        text += &format!("\n$ podman run --name {name} --annotation {key}={value} IMAGE\n");
+struct Demo<'a> {
+    allocator: Allocator<'a>,
+    /// The leases of the containers that are running.
+    containers: Vec<Reservation>,
+    text: String,
+}
+
+impl Demo<'_> {
+    /// Two containers take shares. A job that needs their GPU is refused, queues, and starts when they stop.
+    fn play(&mut self) -> Result<()> {
+        let idle_gpus = status(&self.allocator)?.whole_gpus.max(1);
+
+        if let Some(spec) = self.start_container("train", "tfgpu.fraction", "0.25") {
+            let lease = &self.containers[0].lease;
+            let folder = self.allocator.reader.ledger.folder(&lease.id);
+            self.text += &edits::describe(&spec, &folder)?;
+        }
+        self.start_container("notebook", "tfgpu.memory", "8GiB");
+
+        let job = self.job(idle_gpus)?;
+        let run = format!("tfgpu run --count {idle_gpus}");
+        self.text += &prompt(&format!("{run} -- ./{JOB_NAME}"));
+        self.text += &job_outcome(self.allocator.start(&job));
+
+        self.text += &prompt(&format!("{run} --wait 2h -- ./{JOB_NAME} &"));
+        let outcome = self.allocator.wait_during(job, || {
+            self.text += "$ tfgpu status\n";
+            self.text += &match status(&self.allocator) {
+                Ok(status) => table::render(&status),
+                Err(error) => refusal(&error),
+            };
+            self.text += &prompt("podman stop --all");
+            self.containers.clear();
+        });
+        self.text += &job_outcome(outcome);
+        Ok(())
+    }
+
+    /// Returns the edited spec, unless the container is refused.
+    fn start_container(&mut self, name: &str, key: &str, value: &str) -> Option<Spec> {
+        self.text += &prompt(&format!(
+            "podman run -d --name {name} --annotation {key}={value} IMAGE"
+        ));
         let spec = json!({
             "hostname": name,
             "process": {"env": []},
             "annotations": {key: value},
             "linux": {"resources": {"devices": [{"allow": false, "access": "rwm"}]}},
         });
-        match allocator.start_own_container(&spec, Origin::default()) {
+        match self.allocator.start_own_container(&spec, Origin::default()) {
             Ok((edited, reservation)) => {
-                text += &shares(&reservation);
-                if number == 0 {
-                    text += &edits(
-                        &edited,
-                        &allocator.reader.ledger.folder(&reservation.lease.id),
-                    )?;
-                }
-                reservation.keep();
+                self.text += &edits::row("gets", &shares(&reservation));
+                self.containers.push(reservation);
+                Some(edited)
             }
-            Err(error) => text += &(error.for_user() + "\n"),
+            Err(error) => {
+                self.text += &refusal(&error);
+                None
+            }
         }
     }
-    Ok(text)
+
+    fn job(&self, whole_gpus: usize) -> Result<Applicant<'static>> {
+        let mut typed = Settings::default();
+        typed.add(Key::Count, &whole_gpus.to_string())?;
+        let request = Request::from_settings(typed, Spelling::Flags)?;
+        Applicant::job(self.allocator.config(), &request, JOB_NAME)
+    }
+}
+
+fn status(allocator: &Allocator) -> Result<Status> {
+    Ok(Status::of(&allocator.reader.read(Scope::status())?))
+}
+
+fn prompt(command: &str) -> String {
+    format!("\n$ {command}\n")
+}
+
+fn refusal(error: &Error) -> String {
+    error.for_user() + "\n"
+}
+
+fn job_outcome(outcome: Result<Started>) -> String {
+    match outcome {
+        Ok(started) => format!("{JOB_NAME} gets {}\n", shares(&started.reservation)),
+        Err(error) => refusal(&error),
+    }
 }
 
 fn shares(reservation: &Reservation) -> String {
@@ -111,51 +160,5 @@ fn shares(reservation: &Reservation) -> String {
         .map(|GrantedGpu { gpu, share, .. }| {
             format!("{share} of GPU {} ({})", gpu.label(), plain(&gpu.name))
         });
-    format!("  gets     {}\n", join(shares, ", "))
-}
-
-/// What is in the edited spec, and in the `config.pb` in the lease's `folder`.
-fn edits(spec: &Spec, folder: &Path) -> Result<String> {
-    let devices = spec
-        .items("/linux/devices")
-        .iter()
-        .map(|device| &device["path"]);
-    let mounts = spec
-        .items("/mounts")
-        .iter()
-        .map(|mount| &mount["destination"]);
-    // Without root, the nodes are mounts too.
-    let (nodes, files): (Vec<&str>, Vec<&str>) = devices
-        .chain(mounts)
-        .filter_map(Value::as_str)
-        .partition(|path| path.starts_with("/dev/"));
-    let (shown, others): (Vec<&str>, Vec<&str>) = spec
-        .items("/process/env")
-        .iter()
-        .filter_map(Value::as_str)
-        .partition(|entry| MAIN_VARIABLES.iter().any(|start| entry.starts_with(start)));
-    let other_mounts = files.iter().filter(|path| **path != MOUNT_POINT).count();
-
-    let lines = [
-        format!("  devices  {}\n", nodes.join(" ")),
-        format!("  env      {} and {} more\n", shown.join(" "), others.len()),
-        format!(
-            "  mounts   {MOUNT_POINT}, and {} for the driver and for login shells\n",
-            counted(other_mounts, "other")
-        ),
-        format!(
-            "  {CONFIG_PROTO}  {}\n",
-            config_proto(&folder.join(CONFIG_PROTO))?
-        ),
-    ];
-    Ok(lines.concat())
-}
-
-fn config_proto(path: &Path) -> Result<String> {
-    let doing = format_args!("read {}", path.display());
-    let proto = ConfigProto::decode(&fs::read(path).context(doing)?[..]).context(doing)?;
-    Ok(proto
-        .text()
-        .replace(" gpu_options", "\n    gpu_options")
-        .replace(" allow_growth", "\n      allow_growth"))
+    join(shares, ", ")
 }

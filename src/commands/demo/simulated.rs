@@ -12,11 +12,13 @@ const UVM_MAJOR: i64 = 509;
 pub fn host() -> SimulatedHost {
     // As on real hosts, the minors are not in index order.
     let mut gpus = vec![
-        gpu(0, 2, "A100 80GB", Bytes::mib(81_037)),
+        gpu(0, 1, "A100 80GB", Bytes::mib(81_037)),
         gpu(1, 0, "A100 80GB", Bytes::mib(81_037)),
-        gpu(2, 1, "RTX A6000", Bytes::mib(48_571)),
     ];
+    // A program outside tfgpu, which the driver does not name, is using the first GPU.
     gpus[0].used = Bytes::mib(50_000);
+    gpus[0].processes = None;
+    gpus[0].utilization = Some(90);
     let gpu_nodes = gpus
         .iter()
         .map(|gpu| node(&gpu_node_path(gpu.minor), GPU_MAJOR, gpu.minor));
@@ -39,6 +41,7 @@ fn gpu(index: u32, minor: u32, name: &str, capacity: Bytes) -> Gpu {
         name: name.into(),
         minor,
         capacity,
+        utilization: Some(0),
         processes: Some(Vec::new()),
         ..Gpu::default()
     }
