@@ -30,7 +30,7 @@ put -t $share/containers/oci/hooks.d hooks/guard/tfgpu-guard.json
 put -t $share/tfgpu/hooks.d hooks/podman/tfgpu.json
 put -t $share/tfgpu packaging/grafana.json
 put -t $share/doc/tfgpu README.md LICENSE
-put -t $share/doc/tfgpu/docs docs/*.md
+put -t $share/doc/tfgpu/docs docs/*
 put -t $share/man/man1 %{programs}/generated/man/*
 put %{programs}/generated/tfgpu.bash $share/bash-completion/completions/tfgpu
 put %{programs}/generated/tfgpu.zsh $share/zsh/site-functions/_tfgpu

@@ -7,9 +7,12 @@ use crate::text::join;
 use clap::CommandFactory;
 use std::collections::BTreeSet;
 
-/// The first cell of each row of the page's first table.
-fn rows(page: &str) -> Vec<(&str, &str)> {
-    let table = page
+const REFERENCE: &str = include_str!("../../docs/reference.md");
+
+/// Each row of the first table under a heading, after the name that it starts with.
+fn rows(heading: &str) -> Vec<(&'static str, &'static str)> {
+    let (_, section) = REFERENCE.split_once(&format!("## {heading}\n")).unwrap();
+    let table = section
         .lines()
         .skip_while(|line| !line.starts_with("|-"))
         .skip(1)
@@ -19,29 +22,28 @@ fn rows(page: &str) -> Vec<(&str, &str)> {
         .collect()
 }
 
-fn names(page: &str) -> Vec<&str> {
-    rows(page).into_iter().map(|(name, _)| name).collect()
+fn names(heading: &str) -> Vec<&'static str> {
+    rows(heading).into_iter().map(|(name, _)| name).collect()
 }
 
 #[test]
 fn the_docs_list_every_annotation() {
-    assert_eq!(
-        names(include_str!("../../docs/annotations.md")),
-        Key::ALL.map(|key| key.to_string())
-    );
+    assert_eq!(names("Annotations"), Key::ALL.map(|key| key.to_string()));
 }
 
 #[test]
 fn the_docs_and_the_packaged_file_give_every_config_key_and_its_default() {
-    let page = include_str!("../../docs/configuration.md");
-    assert_eq!(names(page), config::KEYS);
+    assert_eq!(names("Configuration"), config::KEYS);
     let default = |(key, row): (&str, &str)| {
         Some(format!(
             "{key} = {}\n",
             row.strip_suffix("` |")?.rsplit('`').next()?
         ))
     };
-    let documented: String = rows(page).into_iter().filter_map(default).collect();
+    let documented: String = rows("Configuration")
+        .into_iter()
+        .filter_map(default)
+        .collect();
     let packaged = include_str!("../../packaging/config.toml");
     assert!(
         documented
@@ -63,7 +65,7 @@ fn the_docs_and_the_packaged_file_give_every_config_key_and_its_default() {
 #[test]
 fn the_docs_list_every_command_with_its_flags() {
     let cli = Cli::command();
-    let rows = rows(include_str!("../../docs/commands.md"));
+    let rows = rows("Commands");
     let commands: Vec<_> = cli
         .get_subcommands()
         .filter(|command| !command.is_hide_set())

@@ -14,6 +14,7 @@ mod harness;
 mod images;
 mod layers;
 mod ledger;
+mod manual;
 mod monitor;
 mod servers;
 mod start;

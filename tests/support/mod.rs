@@ -8,6 +8,7 @@ pub mod driver;
 pub mod engines;
 pub mod exit;
 pub mod host;
+pub mod manual;
 pub mod mig;
 pub mod packages;
 pub mod process;
@@ -77,14 +78,6 @@ pub fn read(path: impl AsRef<Path>) -> String {
 /// The name of the user who runs the tests.
 pub fn own_user_name() -> String {
     command("id -un").ok().trim().to_owned()
-}
-
-/// The first code block in `language` on a page of the docs.
-pub fn doc_block(page: &str, language: &str) -> String {
-    let page = read(repo("docs").join(page));
-    let (_, rest) = page.split_once(&format!("```{language}\n")).unwrap();
-    let (block, _) = rest.split_once("```").unwrap();
-    block.to_owned()
 }
 
 pub fn json(text: &str) -> Value {

@@ -1,4 +1,4 @@
-//! What the capping libraries share. `docs/cap.md` describes them.
+//! What the capping libraries share. `docs/how-it-works.md` describes them.
 //!
 //! They are loaded into other people's programs, in images with any glibc, so they do without `std`.
 

@@ -1,4 +1,4 @@
-//! The library that a capped workload finds as `libcuda.so.1`. `docs/cap.md` describes it.
+//! The library that a capped workload finds as `libcuda.so.1`. `docs/how-it-works.md` describes it.
 //!
 //! It wraps the calls that take or give back a GPU's memory. Every other name resolves straight to
 //! NVIDIA's library, which this one depends on under a private name.

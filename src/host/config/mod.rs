@@ -26,7 +26,7 @@ const DEFAULT_SYSLOG: &str = "/dev/log";
 const PATH_VARIABLE: &str = "TFGPU_CONFIG";
 const MAX_BYTES: u64 = 1 << 20;
 
-/// In the order of `docs/configuration.md`.
+/// In the order of `docs/reference.md`.
 pub const KEYS: [&str; 35] = [
     "state_dir",
     "data_dir",

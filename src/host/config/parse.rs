@@ -125,7 +125,7 @@ fn instead_of(unknown_key: &str) -> String {
     }
     match text::nearest(unknown_key, KEYS) {
         Some(key) => format!("did you mean {key}?"),
-        None => "remove it. The configuration page of the docs lists the keys".into(),
+        None => "remove it. The manual's reference.md lists the keys".into(),
     }
 }
 

@@ -32,7 +32,7 @@ pub enum Key {
 }
 
 impl Key {
-    /// In the order of `docs/annotations.md`.
+    /// In the order of `docs/reference.md`.
     pub const ALL: [Self; 18] = [
         Self::Fraction,
         Self::Memory,

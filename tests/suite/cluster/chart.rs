@@ -58,6 +58,16 @@ fn plain(mut pod: Value) -> Value {
     pod
 }
 
+/// Checks that the manual's table has exactly the extender's metrics.
+fn assert_documented(page: &str) {
+    let rows = manual::table("kubernetes.md", "Monitoring");
+    let documented = rows.iter().flat_map(|row| manual::code_spans(&row[0]));
+    let served = page
+        .lines()
+        .filter_map(|line| line.strip_prefix("tfgpu_extender_")?.split(' ').next());
+    assert_eq!(Vec::from_iter(documented), Vec::from_iter(served));
+}
+
 /// What the scheduler's pod serves at `/metrics` on a port, to the cluster's admin.
 fn metrics(cluster: &Cluster, scheme: &str, port: u16) -> String {
     let address = cluster
@@ -118,6 +128,7 @@ fn after_helm_install_one_annotation_is_enough() {
 
         let page = metrics(&cluster, "http", 10281);
         assert_has(&page, "\ntfgpu_extender_booked_pods 2\n");
+        assert_documented(&page);
         let promtool = tool("prometheus/usr/bin/promtool");
         std::process::Command::new(promtool)
             .words("check metrics")

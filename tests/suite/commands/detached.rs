@@ -61,7 +61,11 @@ fn a_job_that_is_refused_says_why_and_leaves_nothing() {
     let _running = host.job("");
     for (flags, code, expected) in [
         ("true", exit::NO_ROOM, "tfgpu: no room for a whole GPU"),
-        ("--count 2 --wait 5m true", exit::NO_ROOM, "only 1 suitable GPU"),
+        (
+            "--count 2 --wait 5m true",
+            exit::NO_ROOM,
+            "only 1 suitable GPU",
+        ),
         ("--devices 5 true", exit::INVALID, "--devices names 5"),
         (
             "--wait 5m /etc/passwd",

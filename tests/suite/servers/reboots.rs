@@ -4,16 +4,22 @@ use super::server;
 use crate::support::engines::*;
 use crate::support::systemd::Booted;
 use crate::support::*;
+use std::process::Command;
 
 const WHOLE: &str = "--network none --stop-timeout 0 --annotation tfgpu.count=1";
 
-/// What Quadlet generates for a `.container` file.
-fn quadlet_unit() -> String {
-    format!(
-        "[Service]\nType=notify\nNotifyAccess=all\nDelegate=yes\nKillMode=mixed\nRestart=always\n\
-         ExecStart=/usr/bin/podman run --name quadlet --replace --rm --cgroups=split --sdnotify=conmon -d {WHOLE} {IMAGE}\n\
-         ExecStop=/usr/bin/podman rm -f quadlet\n[Install]\nWantedBy=multi-user.target\n"
-    )
+/// Has Podman's own generator turn the manual's recipe into `ollama.service`, and enable it.
+fn generate_quadlet_unit() {
+    let recipe = manual::blocks_under("recipes.md", "Quadlet").remove(0);
+    write(
+        scratch("quadlets/ollama.container"),
+        recipe.replace("docker.io/ollama/ollama", IMAGE),
+    );
+    Command::new(tool("podman5/libexec/podman/quadlet"))
+        .env("QUADLET_UNIT_DIRS", scratch("quadlets"))
+        .env("PODMAN", "/usr/bin/podman")
+        .words("-no-kmsg-log /etc/systemd/system")
+        .ok();
 }
 
 fn server_with_engines() -> (Host, Booted) {
@@ -99,12 +105,13 @@ fn containers_that_restart_have_their_leases_again_after_a_reboot() {
                 "podman run -d --name podman --restart always {WHOLE} {IMAGE}"
             ))
             .ok();
-        write("/etc/systemd/system/quadlet.service", quadlet_unit());
-        booted.run("systemctl enable --now quadlet").ok();
+        generate_quadlet_unit();
+        booted.run("systemctl daemon-reload").ok();
+        booted.run("systemctl start ollama").ok();
         booted
             .run("systemctl add-wants multi-user.target podman-restart")
             .ok();
-        let expected = ["docker", "podman", "quadlet"];
+        let expected = ["docker", "ollama", "podman"];
         assert_eq!(lease_names(&booted), expected);
 
         let booted = booted.reboot();

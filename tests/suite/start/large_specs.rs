@@ -8,7 +8,7 @@ use std::io::{self, Read};
 use std::process::Stdio;
 
 const MEMORY_LIMIT: u64 = 128 * MIB;
-/// Just under the limits in `docs/sharing.md`, with room for the rest of the spec.
+/// Just under the limits in `docs/reference.md`, with room for the rest of the spec.
 const NEARLY_MAX_BYTES: usize = (16 << 20) - (64 << 10);
 const NEARLY_MAX_VALUES: usize = 97_000;
 

@@ -3,11 +3,19 @@
 use super::loader::{host, python};
 use crate::support::*;
 
+fn example(language: &str) -> String {
+    let mut blocks = manual::blocks("workloads.md").into_iter();
+    blocks
+        .find(|block| block.language == language)
+        .unwrap()
+        .text
+}
+
 #[test]
 #[ignore = "needs TensorFlow"]
 fn the_docs_python_example_loads_the_file() {
     let host = host(1);
-    let script = doc_block("workloads.md", "python");
+    let script = example("python");
     python(&host, "--fraction 0.25 --autoload no", "tensorflow")
         .args(["-c", &script])
         .ok();
@@ -18,7 +26,7 @@ fn the_docs_python_example_loads_the_file() {
 fn the_docs_c_example_loads_the_file() {
     let host = host(1);
     let library = tool("libtensorflow");
-    write(host.path("example.c"), doc_block("workloads.md", "c"));
+    write(host.path("example.c"), example("c"));
     let flags = format!(
         "-I{0}/include -L{0}/lib -Wl,-rpath,{0}/lib -ltensorflow",
         library.display()

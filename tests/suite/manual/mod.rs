@@ -1,0 +1,9 @@
+//! The manual is true: its commands work, its tables agree with the programs, and its links lead somewhere.
+
+mod examples;
+mod guides;
+mod lab;
+mod links;
+mod picture;
+mod recipes;
+mod tables;
