@@ -1,6 +1,6 @@
 //! A lab's server before tfgpu is installed, with a real systemd, apt, sudo, Podman and Docker.
 
-use crate::support::driver::{TRIPLET, stand_in};
+use crate::support::driver::{TRIPLET, compile, stand_in};
 use crate::support::engines::*;
 use crate::support::manual::{Block, assert_shows};
 use crate::support::packages::package;
@@ -23,10 +23,8 @@ const EXIT_COMMENT: &str = "# exits with code ";
 /// an argument for `train.py`, it trains until it is stopped.
 const PYTHON: &str = r#"#!/bin/sh
 [ -e "$1" ] || exit 2
-seconds=1
-[ $# = 1 ] || seconds=600
-client gpu=0 take=5000 | grep -q '5000: granted' || exit 1
-exec client gpu=0 take=5000 "sleep $seconds"
+[ $# = 1 ] || exec client gpu=0 take=5000 hold
+client gpu=0 take=5000 'sleep 3' | grep '5000: granted'
 "#;
 
 pub struct Lab {
@@ -65,6 +63,10 @@ impl Lab {
 
     fn start_engines(&self) {
         self.booted.run("systemctl start docker").ok();
+        // A rootless container may mount `/proc` only if one is wholly visible, and `boot` covers part of it.
+        self.booted
+            .run("mount --mkdir -t proc proc /root/proc")
+            .ok();
         for name in [ADMIN, RESEARCHER, COLLEAGUE] {
             let uid = add_user(name).uid;
             self.booted
@@ -85,10 +87,10 @@ impl Lab {
         self.booted
             .command(&format!(
                 "setpriv --reuid {name} --regid {name} --init-groups \
-                 env HOME={home} USER={name} XDG_RUNTIME_DIR=/run/user/{uid} bash -eac"
+                 env HOME={home} USER={name} XDG_RUNTIME_DIR=/run/user/{uid} bash -ec"
             ))
             .arg(format!(
-                "cd; touch .variables; . ./.variables\n{script}\nexport -p >~/.variables"
+                "cd; touch .variables; . ./.variables\n{script}\nset | sed -n '/^[a-z]*=/p' >~/.variables"
             ))
             .run()
     }
@@ -147,11 +149,13 @@ fn install_driver(host: &Host) {
     )
     .unwrap();
     command("ldconfig").ok();
-    fs::copy(
+    // A simulated host's own nvidia-smi would not count the memory of the jobs that are running.
+    for smi in [
         host.path("driver/usr/bin/nvidia-smi"),
-        "/usr/bin/nvidia-smi",
-    )
-    .unwrap();
+        "/usr/bin/nvidia-smi".into(),
+    ] {
+        fs::copy(compile("stand-in/smi.c", ""), smi).unwrap();
+    }
     // The kernel module would count every user's memory.
     command("install -m 666 /dev/null")
         .arg(folder.join("cuda.use"))
@@ -169,9 +173,16 @@ fn install_engines() {
     fs::copy(image_tar(), IMAGE_TAR).unwrap();
 }
 
-/// The admin has sudo and the built package. The others have a script, and may use Docker.
+/// The admin has sudo and the built package. The others have a training script.
 fn add_people() {
     command("groupadd -f docker").ok();
+    for name in [ADMIN, RESEARCHER, COLLEAGUE] {
+        // The booted system cannot see the directory in which `add_user` would put their home.
+        command("useradd --create-home --groups docker --base-dir")
+            .arg(tempfile::env::temp_dir())
+            .arg(name)
+            .ok();
+    }
     let packages = add_user(ADMIN).dir.join("target/packages");
     command("install -D -m 644 -t")
         .args([packages, package("deb")])
@@ -184,6 +195,5 @@ fn add_people() {
     fs::copy(cap::client(), "/usr/bin/client").unwrap();
     for name in [RESEARCHER, COLLEAGUE] {
         write(add_user(name).dir.join("train.py"), "");
-        command("usermod -aG docker").arg(name).ok();
     }
 }

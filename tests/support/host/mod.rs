@@ -80,7 +80,7 @@ impl Host {
         write_program(
             host.path("driver/usr/bin/nvidia-smi"),
             &format!(
-                "#!/bin/sh\n[ \"$1\" != --query-gpu=uuid,memory.total ] || exec {:?}\nexec /bin/cat {listing:?}",
+                "#!/bin/sh\n[ \"$1\" != --query-gpu=uuid,memory.total ] || exec {:?} \"$1\"\nexec /bin/cat {listing:?}",
                 host.path("smi")
             ),
         );
