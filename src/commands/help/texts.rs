@@ -63,13 +63,14 @@ Examples:
   tfgpu stop --name 'sweep-*'";
 
 pub const EXTEND: &str = "\
-You can extend your own work up to the host's reclaim.max_time. Root can extend anyone's.
+You can extend your own work, and root can extend anyone's. Neither can go beyond the
+host's reclaim.max_time, unless the owner is exempt.
 
 Example:
   tfgpu extend 215f 2h";
 
 pub const HISTORY: &str = "\
-History is recorded by the monitor, so it is empty on a host where that has never run.
+History is recorded by the monitor, so this command fails on a host where that has never run.
 
 Examples:
   tfgpu history --user alice --since 30d
@@ -109,7 +110,7 @@ Each check is reported as ok, warn or FAIL, with a remedy. The exit code is 1 if
 Run it as root to check the engines' daemons, and as a user to check that user's access.";
 
 pub const SELFTEST: &str = "\
-It takes one ordinary lease of up to 2.5GiB at a time, so it is safe on a busy host.
+It takes one ordinary lease at a time, of about 2.5GiB, so it is safe on a busy host.
 The exit code is 0 only if CUDA really ran and no step failed.
 
 Examples:
@@ -140,4 +141,4 @@ Example:
 
 pub const RELEASE: &str = "\
 It only removes the record, and signals no process. To end running work, use tfgpu stop.
-You can release your own leases, and root can release anyone's.";
+You can release your own jobs and rootless containers, and root can release anything.";

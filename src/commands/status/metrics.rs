@@ -85,7 +85,7 @@ impl Page<'_> {
         self.host("waiters", "Jobs in the queue.", status.waiters.len() as u64);
         self.host(
             "longest_wait_seconds",
-            "How long the first in the queue has waited.",
+            "How long the oldest job in the queue has waited.",
             longest_wait,
         );
         self.host(
