@@ -103,6 +103,9 @@ impl<'a> Applicant<'a> {
         self.draft.quota = earlier.quota;
         self.draft.passed.clone_from(&earlier.passed);
         self.draft.time_ms = earlier.time_ms.or(self.draft.time_ms);
+        if earlier.named {
+            self.set_name(&earlier.name);
+        }
     }
 
     fn held_by_this_process(mut self, state: State) -> Result<Self> {
@@ -218,6 +221,12 @@ impl<'a> Applicant<'a> {
     /// For a job whose ID has already been given out.
     pub fn set_id(&mut self, id: LeaseId) {
         self.draft.id = id;
+    }
+
+    /// Gives it a name that its owner has chosen, so that `stop --name` finds its container too.
+    pub fn set_name(&mut self, name: &str) {
+        self.draft.name = clip(name, MAX_NAME);
+        self.draft.named = true;
     }
 
     /// Keeps a job to the GPUs that its caller was given. `visible` is its `CUDA_VISIBLE_DEVICES`.

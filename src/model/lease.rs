@@ -235,6 +235,9 @@ pub struct Lease {
     /// The waiters whose GPUs it took, as a short job may.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub passed: Vec<LeaseId>,
+    /// Whether its owner chose its name, which then passes to its container.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub named: bool,
 }
 
 impl Lease {

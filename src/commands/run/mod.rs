@@ -183,6 +183,9 @@ impl Job<'_> {
             None => Applicant::job(&self.config, &self.request, &name)?,
         };
         applicant.set_id(self.id.clone());
+        if let Some(chosen) = &self.args.name {
+            applicant.set_name(chosen);
+        }
         let given = job_env::callers_gpus();
         if let Some(given) = &given {
             applicant.keep_within(given, &allocator.reader)?;

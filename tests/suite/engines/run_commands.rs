@@ -65,6 +65,23 @@ fn the_toolkits_flags_become_the_request() {
 
 #[test]
 #[ignore = "needs root and Docker"]
+fn a_jobs_name_passes_to_its_container_and_lasts_through_a_restart() {
+    isolated(|| {
+        let host = Host::installed(2);
+        let docker = Docker::new("");
+        for (flags, container) in [("--name sweep-1", "first"), ("", "second")] {
+            let run = format!("docker run -d --network none --stop-timeout 0 --name {container}");
+            with_docker_tools(&format!("tfgpu run {flags} -- {run} {IMAGE}")).ok();
+        }
+        assert_eq!(host.lease_names(), ["sweep-1", "second"]);
+        docker.command("restart first").ok();
+        with_docker_tools("tfgpu stop --grace 1s --name sweep-*").ok();
+        assert_eq!(host.lease_names(), ["second"]);
+    });
+}
+
+#[test]
+#[ignore = "needs root and Docker"]
 fn arguments_after_the_image_reach_the_program_and_are_no_request() {
     isolated(|| {
         let host = Host::installed(2);
