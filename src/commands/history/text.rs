@@ -122,7 +122,7 @@ fn why(item: &Item) -> String {
             "its end was not recorded, so this shows when it was last seen".into()
         }
         Some(Ending::Reboot) => "the host went down".into(),
-        Some(Ending::Finished) => "its work exited or was killed, and not by tfgpu".into(),
+        Some(Ending::Finished) => "its work ended, and tfgpu did not stop it".into(),
         Some(Ending::NotStarted) => "it got its share, but its work never started".into(),
         Some(Ending::Released) => format!("it was released {detail}"),
         Some(Ending::Stopped) => format!("it was stopped {detail}"),
@@ -151,7 +151,8 @@ fn advice(suggestion: Suggestion) -> String {
     if suggestion.was_at_limit {
         return format!("it reached its limit, so if it ran out of memory, {ask}");
     }
-    ask
+    // An allocation that failed leaves no trace in the peak.
+    format!("if it succeeded, {ask}")
 }
 
 fn ask_for(share: Bytes) -> String {
