@@ -327,7 +327,7 @@ fn outside_given(visible: &str, given: &[&Gpu]) -> Error {
 }
 
 pub(super) fn released() -> Error {
-    Error::no_room("this job's place in the queue was released")
+    Error::no_room("this job was cancelled while it waited in the queue")
         .with_remedy("run it again to rejoin the queue")
 }
 

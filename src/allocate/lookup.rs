@@ -32,7 +32,7 @@ pub fn find_id<'a>(typed: &str, known: impl IntoIterator<Item = &'a LeaseId>) ->
         _ => "several leases' IDs start",
     };
     Err(Error::request(format!("{problem} with {}", excerpt(typed)))
-        .with_remedy("tfgpu status --json lists them"))
+        .with_remedy("give the ID from the first column of tfgpu status, and not a name"))
 }
 
 /// Among the ledger's records, and this user's detached jobs, which outlast theirs.

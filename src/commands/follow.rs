@@ -7,7 +7,7 @@ use crate::host::config::Config;
 use crate::host::logging;
 use crate::ledger::Ledger;
 use crate::ledger::detached::DetachedJob;
-use crate::model::lease::LeaseId;
+use crate::model::lease::{LeaseId, State};
 use crate::model::snapshot::Liveness;
 use std::io::{self, Write};
 use std::thread;
@@ -40,6 +40,10 @@ pub fn logs(args: &LogsArgs, config: &Config) -> Result<Exit> {
         ))
         .with_remedy("ask as its owner, or for a container use podman logs or docker logs")
     })?;
+    let record = ledger.living(&id);
+    if record.is_some_and(|entry| entry.lease.state == State::Waiting) {
+        logging::notice(format_args!("job {id:.8} is still waiting in the queue"));
+    }
     let mut output = job.open_output()?;
     loop {
         // This is asked first, so that the last copy has all that the job wrote.

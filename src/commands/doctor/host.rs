@@ -154,13 +154,15 @@ pub fn check_strays(checks: &mut Checks, config: &Config) {
 }
 
 fn check_libraries(checks: &mut Checks, config: &Config, version: &str, files: &DriverFiles) {
-    let found = format!("{} to mount, including libcuda", files.libraries.len());
+    let found = format!("{} were found, including libcuda", files.libraries.len());
     // A start is only slower without the directory, and many hosts cannot have one.
     let how = match prepared::find_or_make(&config.data_dir, version, files) {
-        Ok(_) => "as one directory".to_owned(),
-        Err(error) => format!("one by one, because they cannot be linked into data_dir ({error})"),
+        Ok(_) => "They are mounted as one directory".to_owned(),
+        Err(error) => format!(
+            "They are mounted one by one, which works but is a little slower, because they cannot be linked into data_dir ({error})"
+        ),
     };
-    checks.pass("libraries", format!("{found}, {how}"));
+    checks.pass("libraries", format!("{found}. {how}"));
 }
 
 /// Does all that a start does with the ledger, short of writing a lease.

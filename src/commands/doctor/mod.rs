@@ -38,7 +38,7 @@ pub fn run(args: &Args, file: &ConfigFile) -> Result<Exit> {
 fn examine(file: &ConfigFile, root: &Root) -> Checks {
     let mut checks = Checks::new();
     match file.load() {
-        Ok(_) => checks.pass("config", "it is valid, or absent"),
+        Ok(_) => checks.pass("config", "the settings are valid"),
         Err(error) => checks.fail(
             "config",
             error.to_string(),

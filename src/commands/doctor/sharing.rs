@@ -43,11 +43,14 @@ fn check_history(checks: &mut Checks, config: &Config) {
 pub fn check_people(checks: &mut Checks, config: &Config) {
     let mut unknown = config.people();
     unknown.retain(|who| !users::exists(who));
-    if !unknown.is_empty() {
-        checks.warn(
-            "users",
-            format!("this host has no {}", join(unknown, ", no ")),
-            "correct the name in the config file, or take it out",
-        );
+    if unknown.is_empty() {
+        return;
     }
+    let remedy = if config.quota.users.keys().any(|name| name.starts_with('@')) {
+        "put a group's quota under [quota.groups], without the @"
+    } else {
+        "correct the name in the config file, or take it out"
+    };
+    let detail = format!("this host has no {}", join(unknown, ", no "));
+    checks.warn("users", detail, remedy);
 }

@@ -261,7 +261,7 @@ impl WaiterStatus {
 fn obstacle(outlook: Outlook) -> Option<&'static str> {
     match outlook {
         Outlook::Ready | Outlook::Draining | Outlook::Behind => None,
-        Outlook::OverQuota => Some("over quota"),
+        Outlook::OverQuota => Some("waiting for quota"),
         Outlook::Unservable => Some("no GPU is usable"),
         Outlook::Absent => Some("not answering"),
     }

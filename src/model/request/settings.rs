@@ -109,7 +109,10 @@ pub(super) fn normal_name(typed: &str) -> String {
 fn unknown(annotation: &str, meant: Option<Key>) -> Error {
     let remedy = match meant {
         Some(key) => format!("did you mean {key}?"),
-        None => "remove it. tfgpu run --help lists what can be asked for".into(),
+        None if annotation.ends_with(".wait") => {
+            "a container cannot queue by itself, so start it with tfgpu run --wait TIME".into()
+        }
+        None => "remove it. tfgpu run --help lists the annotations under Request".into(),
     };
     Error::request(format!("unknown annotation {}", excerpt(annotation))).with_remedy(remedy)
 }

@@ -72,6 +72,7 @@ fn mistakes_are_named_with_a_remedy() {
         (&[("tfgpu.fraction", " ")], "has no value"),
         (&[("tfgpu.fracton", "0.5")], "did you mean tfgpu.fraction?"),
         (&[("tfgpu.mem", "8G")], "did you mean tfgpu.memory?"),
+        (&[("tfgpu.wait", "2h")], "tfgpu run --wait"),
         (&[("tfgpu.memory", "8")], "write 8GiB or 8MiB"),
         (
             &[("tfgpu.memory", "8G"), ("tfgpu.fraction", "1")],

@@ -48,14 +48,14 @@ impl Refusal<'_> {
                 held,
                 wanted,
             } => Error::no_room(format!(
-                "no room in {}'s quota of {} GPUs for {} more ({}), with {} {}",
+                "no room in {}'s quota of {}, because {} needs {} and {} is already {}",
                 self.names.applicant,
-                rounded(*quota),
-                rounded(*wanted),
+                in_gpus(*quota),
                 self.request.summary(),
+                rounded(*wanted),
                 rounded(*held),
                 if self.occupancy.counts_queued_worth() {
-                    "held or queued earlier"
+                    "held or queued"
                 } else {
                     "held"
                 },
@@ -128,6 +128,13 @@ impl Refusal<'_> {
             self.request.spelling.setting(Key::Memory, least)
         ))
     }
+}
+
+fn in_gpus(worth: f64) -> String {
+    if worth == 1.0 {
+        return "1 GPU".into();
+    }
+    format!("{} GPUs", rounded(worth))
 }
 
 /// To two places. Adding zero turns -0, which is the sum of no floats, into 0.

@@ -22,7 +22,9 @@ fn a_job_keeps_its_id_from_the_queue_to_its_log_and_its_exit_code() {
     let id = detach_script(&host, "--wait 5m --name queued", &script);
     assert_eq!(host.id_of("queued"), id);
     let short = &id[..4];
-    assert_eq!(host.tfgpu("logs").arg(short).ok(), "");
+    let too_early = host.tfgpu("logs").arg(short).run();
+    assert_has(&too_early.stderr, "is still waiting in the queue");
+    assert_eq!(too_early.ok(), "");
     let following = host.tfgpu("logs --follow").arg(short).start("");
     let waiting = host.tfgpu("wait").arg(short).start("");
 

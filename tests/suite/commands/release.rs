@@ -17,7 +17,7 @@ fn a_released_waiter_gives_up() {
     release(&host, &host.status()["waiters"][0], "").ok();
     assert_has(
         &waiter.finish().exits(exit::NO_ROOM),
-        "place in the queue was released",
+        "cancelled while it waited",
     );
     assert_eq!(host.ledger_files(), FILES_PER_JOB);
 }
@@ -34,7 +34,7 @@ fn a_released_waiter_with_a_fallback_does_not_start_its_command() {
     assert_eq!(host.leases().len(), 1);
     assert_has(
         &waiter.finish().exits(exit::NO_ROOM),
-        "place in the queue was released",
+        "cancelled while it waited",
     );
 }
 

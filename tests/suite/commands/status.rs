@@ -200,7 +200,7 @@ fn waiters_are_shown_with_their_ids_and_users_with_their_quotas() {
     let words = table.split_whitespace().collect::<Vec<_>>().join(" ");
     let id = host.id_of("train");
     assert_has(&words, &format!("{} {me:.10} train 1 count=1", &id[..8]));
-    assert_has(&words, "over quota, so others may pass it");
+    assert_has(&words, "waiting for quota, so others may pass it");
     assert_has(&words, &format!("QUOTA LEASES WAITING {me} 0.25 1.00 1 1"));
     let user = &host.status()["users"][0];
     assert_eq!(user["held"], 0.25);

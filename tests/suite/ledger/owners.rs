@@ -37,7 +37,7 @@ fn a_user_has_their_own_quota_or_else_the_largest_of_their_groups() {
         assert_eq!(quotas, [1.0, 3.0, 0.5, 2.0].map(Some));
         tfgpu_as("bob", "run --count 3 true").ok();
         let refusal = tfgpu_as("ann", "run --count 2 true").run();
-        assert_has(&refusal.exits(exit::NO_ROOM), "ann's quota of 1 GPUs");
+        assert_has(&refusal.exits(exit::NO_ROOM), "ann's quota of 1 GPU,");
     });
 }
 
@@ -50,6 +50,13 @@ fn the_doctor_names_a_user_or_group_that_does_not_exist() {
         &said,
         "warn users        this host has no nobodie, no @staf\n",
     );
+}
+
+#[test]
+fn the_doctor_says_where_a_groups_quota_belongs() {
+    let host = Host::new(1);
+    host.configure("[quota.users]\n'@root' = 1");
+    assert_has(&host.doctor().run().stdout, "under [quota.groups]");
 }
 
 fn owners(host: &Host) -> Vec<String> {

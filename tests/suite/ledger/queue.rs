@@ -234,7 +234,7 @@ fn a_quota_counts_gpus_worth_and_its_waiter_keeps_nobody_back() {
     let _quarter = host.job("--fraction 0.25");
     assert_has(
         &host.ask("fraction=0.1").exits(exit::NO_ROOM),
-        &format!("no room in {me}'s quota of 1.25 GPUs for 0.1 more"),
+        &format!("no room in {me}'s quota of 1.25 GPUs, because fraction=0.1 needs 0.1"),
     );
     let _waiter = host.job("--fraction 0.75 --wait 5m");
     assert_eq!(host.status()["largest_share_bytes"], 3 * QUARTER_MIB * MIB);

@@ -156,7 +156,7 @@ fn a_changed_quota_applies_to_those_who_are_waiting() {
 
     quota(1.0);
     until("the quota stops it", || {
-        host.status()["waiters"][0]["obstacle"] == "over quota"
+        host.status()["waiters"][0]["obstacle"] == "waiting for quota"
     });
     drop(second);
     assert_eq!(host.status()["whole_gpus"], 1);
