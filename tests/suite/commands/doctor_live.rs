@@ -128,7 +128,7 @@ fn a_cri_o_that_was_never_restarted_is_found() {
         assert_eq!(answer_as_cri_o(&host, &after), "");
         assert_has(
             &answer_as_cri_o(&host, "<html>"),
-            "cri-o fail see its own log",
+            "cri-o fail look in its own log",
         );
     });
 }
@@ -149,7 +149,7 @@ fn a_users_own_podman_settings_are_judged() {
             "podman fail add /usr/share/tfgpu/hooks.d to its hooks_dir"
         );
         write(&file, "[engine]\nruntime = 'missing'");
-        assert_has(&as_ann(), "podman fail see its own log");
+        assert_has(&as_ann(), "podman fail look in its own log");
     });
 }
 

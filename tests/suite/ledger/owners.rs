@@ -165,7 +165,7 @@ fn a_reserved_gpu_goes_only_to_its_group_and_the_queue_does_not_hold_it() {
         let said = host
             .tfgpu("reserve 1 --for @vision --until 2099-01-15")
             .ok();
-        assert_has(&said, "(bob/sleep) runs on");
+        assert_has(&said, "(bob/sleep) keeps running");
 
         let refusal = tfgpu_as("bob", "run --devices 1 --fraction 0.1 true").run();
         let terms = "for @vision until 2099-01-16 00:00";
