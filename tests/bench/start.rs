@@ -16,6 +16,8 @@ use support::engines::{isolate_bench, rootfs};
 use support::*;
 use timing::{bare, medians, row, time};
 
+const RUNC: &str = "/usr/sbin/runc";
+
 /// Eight GPUs, and a spec to ask with.
 struct Busy {
     host: Host,
@@ -90,20 +92,48 @@ fn time_call(host: &Host, runtime: &str, words: &str) -> f64 {
     )
 }
 
-fn lifecycle() {
-    let host = Host::new(8);
-    let runc = "/usr/sbin/runc";
-    host.configure(&format!("runtime = {runc:?}"));
+/// A spec whose container exits at once.
+fn short_lived_spec(host: &Host) -> Value {
     command("runc spec --bundle").arg(host.path("")).ok();
     let mut spec = json(&read(host.path("config.json")));
     spec["root"]["path"] = rootfs("rootfs").to_str().into();
     spec["process"]["terminal"] = false.into();
     spec["process"]["args"] = ["/bin/true"].as_slice().into();
+    spec
+}
+
+fn lifecycle() {
+    let host = Host::new(8);
+    host.configure(&format!("runtime = {RUNC:?}"));
+    let mut spec = short_lived_spec(&host);
     spec["annotations"] = annotations("fraction=0.25").collect();
     let run = |runtime| time_lifecycle(&host, &spec, runtime);
     row(
         "create, start and delete, with a GPU",
-        medians(201, [&mut || run(RUNTIME), &mut || run(runc)]),
+        medians(201, [&mut || run(RUNTIME), &mut || run(RUNC)]),
+        "bare runc",
+    );
+}
+
+/// What it would cost to mount the driver's libraries one by one.
+fn mounts() {
+    let host = Host::new(1);
+    let plain = short_lived_spec(&host);
+    let mut mounted = plain.clone();
+    for number in 0..50 {
+        let library = host.path(&format!("library{number}"));
+        write(&library, "");
+        let mount = serde_json::json!({
+            "source": library,
+            "destination": format!("/libraries/{number}"),
+            "options": ["bind", "ro", "nosuid", "nodev"],
+        });
+        mounted["mounts"].as_array_mut().unwrap().push(mount);
+    }
+    let run = |spec| time_lifecycle(&host, spec, RUNC);
+    row(
+        "bare runc with 50 more files mounted",
+        medians(201, [&mut || run(&mounted), &mut || run(&plain)]),
         "bare runc",
     );
 }
@@ -258,8 +288,9 @@ fn loader() {
 
 fn main() {
     isolate_bench();
-    let rows: [(&str, fn()); 6] = [
+    let rows: [(&str, fn()); 7] = [
         ("lifecycle", lifecycle),
+        ("mounts", mounts),
         ("pass-through", pass_through),
         ("precreate", precreate),
         ("burst", burst),
