@@ -219,6 +219,14 @@ impl Podman {
         );
     }
 
+    /// Gives pods the tests' image for their infra container, so that Podman need not build or pull one.
+    pub fn set_infra_image() {
+        write(
+            "/etc/containers/containers.conf.d/infra.conf",
+            format!("[engine]\ninfra_image = '{IMAGE}'"),
+        );
+    }
+
     pub fn command(&self, words: &str) -> Command {
         let podman = self.prefix.join("bin/podman");
         let mut command = match &self.user {

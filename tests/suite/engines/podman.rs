@@ -286,10 +286,7 @@ fn kube_play_gives_a_share_to_each_container_and_none_to_the_infra_one() {
         let host = Host::installed(1);
         for version in [4, 5] {
             let podman = Podman::new(version, "runc");
-            write(
-                "/etc/containers/containers.conf.d/infra.conf",
-                format!("[engine]\ninfra_image = '{IMAGE}'"),
-            );
+            Podman::set_infra_image();
             let containers =
                 ["main", "side"].map(|name| cluster::container(name, "exec sleep inf"));
             let pod = cluster::pod(

@@ -112,10 +112,7 @@ fn kube_play() {
         let host = Host::installed(1);
         for version in [4, 5] {
             let podman = Podman::new(version, "runc");
-            write(
-                "/etc/containers/containers.conf.d/infra.conf",
-                format!("[engine]\ninfra_image = '{IMAGE}'"),
-            );
+            Podman::set_infra_image();
             // Podman would pull an image whose tag is "latest".
             let tagged = format!("{OLLAMA}:1");
             podman.command("tag").args([IMAGE, &tagged]).ok();
