@@ -11,9 +11,9 @@ use std::fs::File;
 use std::process::Stdio;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
-use support::engines::{isolate_bench, rootfs};
+use support::engines::isolate_bench;
 use support::*;
-use timing::{bare, cpu_time, figure, medians, row, time};
+use timing::{bare, cpu_time, figure, medians, row, runc_spec, time};
 
 const WAITERS: usize = 1000;
 /// The waiters all want this GPU, and the other seven stay free.
@@ -82,11 +82,7 @@ fn new_host() -> Host {
 
 /// Has the real runc create a container with no GPU, for the wrapper to find.
 fn create_plain_container(host: &Host) {
-    command("runc spec --bundle").arg(host.path("")).ok();
-    let mut spec = json(&read(host.path("config.json")));
-    spec["root"]["path"] = rootfs("rootfs").to_str().into();
-    spec["process"]["terminal"] = false.into();
-    write(host.path("config.json"), spec.to_string());
+    write(host.path("config.json"), runc_spec(host).to_string());
     let mut create = command("runc create plain");
     time(create.current_dir(host.path("")).stdin(Stdio::null()));
 }

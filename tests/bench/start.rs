@@ -12,9 +12,9 @@ use serde_json::Value;
 use std::fs::{self, File};
 use std::process::{Command, Stdio};
 use std::time::Instant;
-use support::engines::{isolate_bench, rootfs};
+use support::engines::isolate_bench;
 use support::*;
-use timing::{bare, medians, row, time};
+use timing::{bare, medians, row, runc_spec, time};
 
 const RUNC: &str = "/usr/sbin/runc";
 
@@ -94,10 +94,7 @@ fn time_call(host: &Host, runtime: &str, words: &str) -> f64 {
 
 /// A spec whose container exits at once.
 fn short_lived_spec(host: &Host) -> Value {
-    command("runc spec --bundle").arg(host.path("")).ok();
-    let mut spec = json(&read(host.path("config.json")));
-    spec["root"]["path"] = rootfs("rootfs").to_str().into();
-    spec["process"]["terminal"] = false.into();
+    let mut spec = runc_spec(host);
     spec["process"]["args"] = ["/bin/true"].as_slice().into();
     spec
 }

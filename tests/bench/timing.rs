@@ -1,6 +1,7 @@
 //! Timing programs against a baseline.
 
-use crate::support::{Background, Host, Run};
+use crate::support::engines::rootfs;
+use crate::support::{Background, Host, Run, command, json, read};
 use procfs::process::Process;
 use std::process::{Command, Stdio};
 use std::time::Instant;
@@ -47,6 +48,15 @@ pub fn bare(host: &Host, program: &str, words: &str) -> Command {
         .env("TFGPU_CONFIG", host.config_path())
         .words(words);
     command
+}
+
+/// runc's default spec for a bundle in the host's directory, with the tests' root file system and no terminal.
+pub fn runc_spec(host: &Host) -> serde_json::Value {
+    command("runc spec --bundle").arg(host.path("")).ok();
+    let mut spec = json(&read(host.path("config.json")));
+    spec["root"]["path"] = rootfs("rootfs").to_str().into();
+    spec["process"]["terminal"] = false.into();
+    spec
 }
 
 pub fn figure(what: &str, value: f64, unit: &str) {
