@@ -19,6 +19,7 @@ fn with_no_driver_the_demo_shows_a_share_a_refusal_and_the_queue() {
         "/dev/nvidia0",
         "memory_fraction: 0.2374\n",
         "tfgpu: no room",
+        "CAPACITY",
         "WAITING",
         "ddp gets 79.1GiB of GPU 1",
     ] {
