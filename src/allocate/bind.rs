@@ -85,7 +85,7 @@ fn own_cgroup(pid: u32) -> Option<String> {
 
 /// The bundle's path leads to Podman's name for a container, even where the spec did not.
 fn better_name(lease: &Lease, container: &ContainerState) -> Option<String> {
-    if lease.pod.is_some() {
+    if lease.pod.is_some() || lease.named {
         return None;
     }
     let given = containers::podman_name(container.bundle(), container.id());

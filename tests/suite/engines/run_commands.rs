@@ -137,6 +137,22 @@ fn wired_podman(user: Option<&str>) {
 }
 
 #[test]
+#[ignore = "needs root and Podman"]
+fn under_podman_too_a_jobs_name_wins_over_its_containers() {
+    isolated(|| {
+        let host = Host::installed(2);
+        wired_podman(None);
+        for (flags, container) in [("--name mine", "first"), ("", "second")] {
+            let run = format!("podman run -d --stop-timeout 0 --name {container} {IMAGE}");
+            command(&format!("tfgpu run {flags} -- {run}")).ok();
+        }
+        assert_eq!(host.lease_names(), ["mine", "second"]);
+        command("podman restart first").ok();
+        assert!(host.lease_names().contains(&"mine".into()));
+    });
+}
+
+#[test]
 #[ignore = "needs root, Podman and the podman-docker package"]
 fn a_docker_that_is_really_podman_gets_its_share() {
     isolated(|| {
