@@ -129,16 +129,8 @@ impl Fleet {
         node.filter(|node| node.obstacle(demand).is_none())
     }
 
-    /// Lets `tfgpu.model=A10` mean only the A10, even on a node that has none, if any node has one.
     /// Equal demands come back as one `Arc`, by which the nodes know their earlier scores.
-    pub fn interpret(&mut self, mut demand: Demand) -> Arc<Demand> {
-        if let Some(models) = &mut demand.request.model {
-            let first_cards = self
-                .nodes
-                .values()
-                .filter_map(|node| node.occupancy().cards.first());
-            first_cards.for_each(|card| models.consider(&card.models_on_host));
-        }
+    pub fn intern(&mut self, demand: Demand) -> Arc<Demand> {
         if let Some(kind) = self.kinds.iter().find(|kind| ***kind == demand) {
             return kind.clone();
         }

@@ -167,7 +167,7 @@ fn place(fleet: &Fleet, demand: &Demand) -> Option<Choice> {
 }
 
 fn scores<'a>(fleet: &mut Fleet, names: &'a [String], pod: &Pod) -> Vec<(&'a String, u8)> {
-    let demand = fleet.interpret(demand(pod));
+    let demand = fleet.intern(demand(pod));
     let score = |name: &'a String| Some((name, fleet.serving(name, &demand)?.score(&demand)?));
     names.iter().filter_map(score).collect()
 }

@@ -5,7 +5,6 @@ use crate::model::request::Request;
 use crate::model::rules::Rules;
 use crate::model::state::Reserved;
 use crate::model::units::Bytes;
-use std::sync::Arc;
 use std::time::Duration;
 
 /// Stands for the capacity of a GPU whose size is unknown, which might hold any share.
@@ -31,8 +30,6 @@ impl Claim {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Card {
     pub gpu: Gpu,
-    /// The distinct names of its host's GPUs.
-    pub models_on_host: Arc<[String]>,
     pub claims: Vec<Claim>,
     /// Memory in use that belongs to no lease on this card.
     pub outside: Bytes,
@@ -160,7 +157,6 @@ impl Card {
         }
         Self {
             gpu,
-            models_on_host: self.models_on_host.clone(),
             assumed_suitable: true,
             ..Self::default()
         }

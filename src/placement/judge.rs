@@ -66,7 +66,7 @@ fn lasting_obstacle(request: &Request, card: &Card, rules: &Rules) -> Option<Ver
         return Some(Verdict::Faulty);
     }
     if let Some(models) = &request.model
-        && !models.include(&gpu.name, &card.models_on_host)
+        && !models.include(&gpu.name)
         && !(gpu.unopened && models.may_be_mig())
     {
         return Some(Verdict::OtherModel);

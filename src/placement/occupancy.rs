@@ -8,8 +8,7 @@ use crate::model::request::Request;
 use crate::model::rules::Rules;
 use crate::model::state::HostState;
 use crate::model::units::Bytes;
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::collections::BTreeMap;
 
 /// Where an applicant stands in relation to the queue.
 #[derive(Clone, Debug)]
@@ -92,12 +91,7 @@ impl Occupancy {
     }
 
     /// For a host whose leases and queue are already on its cards, as in a node's report.
-    pub fn of_cards(mut cards: Vec<Card>, links: Vec<Link>, rules: Rules) -> Self {
-        let names: BTreeSet<String> = cards.iter().map(|card| card.gpu.name.clone()).collect();
-        let names: Arc<[String]> = names.into_iter().collect();
-        for card in &mut cards {
-            card.models_on_host = names.clone();
-        }
+    pub fn of_cards(cards: Vec<Card>, links: Vec<Link>, rules: Rules) -> Self {
         Self {
             gpu_count: cards.len(),
             cards,

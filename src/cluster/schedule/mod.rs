@@ -109,7 +109,7 @@ impl Schedule {
             return Ok(None);
         };
         self.check_handler(pod)?;
-        let demand = self.fleet.interpret(demand);
+        let demand = self.fleet.intern(demand);
         let mut candidate = match earlier {
             Some(earlier) => earlier.renewed(facts, demand),
             None => Candidate::new(facts, demand),

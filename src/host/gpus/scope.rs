@@ -44,13 +44,8 @@ impl<'a> Scope<'a> {
 
     /// What it takes to decide on the request.
     pub fn decision(request: &'a Request) -> Self {
-        // What a model's name means depends on the other GPUs' names too.
-        let devices = match request.model {
-            Some(_) => &[],
-            None => request.devices.as_slice(),
-        };
         Self {
-            devices,
+            devices: &request.devices,
             links: request.count > 1,
             thorough: false,
             ..Self::status()

@@ -7,25 +7,15 @@ use crate::model::units::{Invalid, Parsed};
 #[derive(Clone, Debug, PartialEq)]
 pub struct Models(Vec<Pattern>);
 
+/// Whole words of a name. A part of a word is nearly always another model, as the A10 is of the A100.
 #[derive(Clone, Debug, PartialEq)]
-struct Pattern {
-    text: String,
-    /// Whether some GPU is known to have it as whole words, so that `A10` cannot mean an A100.
-    is_whole_somewhere: bool,
-}
+struct Pattern(String);
 
 impl Models {
     pub fn parse(text: &str) -> Parsed<Self> {
-        let mut patterns = Vec::new();
-        for item in text.split([',', ';', '|', '[', ']']) {
-            let text = normal(unquote(item));
-            if !text.is_empty() {
-                patterns.push(Pattern {
-                    text,
-                    is_whole_somewhere: false,
-                });
-            }
-        }
+        let items = text.split([',', ';', '|', '[', ']']);
+        let mut patterns = Vec::from_iter(items.map(|item| Pattern(normal(unquote(item)))));
+        patterns.retain(|pattern| !pattern.0.is_empty());
         if patterns.is_empty() {
             return Err(Invalid::new(
                 "names no model",
@@ -35,48 +25,27 @@ impl Models {
         Ok(Self(patterns))
     }
 
-    /// `on_host` has the names of all the GPUs that this one is among.
-    pub fn include(&self, name: &str, on_host: &[String]) -> bool {
+    pub fn include(&self, name: &str) -> bool {
+        // A MIG device's name starts with its GPU's, but whoever asks for an A100 wants no seventh of one.
         let is_mig_device = name.contains(" MIG ");
-        self.0.iter().any(|pattern| {
-            // A MIG device's name starts with its GPU's, but whoever asks for an A100 wants no seventh of one.
-            if is_mig_device && !pattern.is_of_mig() {
-                return false;
-            }
-            if pattern.is_whole_in(name) {
-                return true;
-            }
-            let means_another = pattern.is_whole_somewhere || pattern.is_whole_in_any(on_host);
-            !means_another && normal(name).contains(&pattern.text)
-        })
+        let mut patterns = self.0.iter();
+        patterns.any(|pattern| pattern.is_in(name) && (!is_mig_device || pattern.is_of_mig()))
     }
 
     pub fn may_be_mig(&self) -> bool {
         self.0.iter().any(Pattern::is_of_mig)
-    }
-
-    /// Takes account of the GPUs of other hosts too.
-    #[cfg(feature = "cluster")]
-    pub fn consider(&mut self, names: &[String]) {
-        for pattern in &mut self.0 {
-            pattern.is_whole_somewhere |= pattern.is_whole_in_any(names);
-        }
     }
 }
 
 impl Pattern {
     /// Whether it has the word `MIG`, or a profile such as `1g.10gb`.
     fn is_of_mig(&self) -> bool {
-        let mut words = self.text.split(' ');
+        let mut words = self.0.split(' ');
         words.any(|word| word == "mig" || word.contains("g."))
     }
 
-    fn is_whole_in(&self, name: &str) -> bool {
-        format!(" {} ", normal(name)).contains(&format!(" {} ", self.text))
-    }
-
-    fn is_whole_in_any(&self, names: &[String]) -> bool {
-        names.iter().any(|name| self.is_whole_in(name))
+    fn is_in(&self, name: &str) -> bool {
+        format!(" {} ", normal(name)).contains(&format!(" {} ", self.0))
     }
 }
 
@@ -92,21 +61,21 @@ mod tests {
     use super::*;
 
     #[test]
-    fn whole_words_win_where_some_gpu_has_them() {
+    fn only_whole_words_name_a_model() {
         let host = [
-            "NVIDIA A10",
+            "NVIDIA H200",
             "NVIDIA A100-SXM4-80GB",
             "NVIDIA RTX A6000",
             "NVIDIA H100 MIG 1g.10gb",
             "NVIDIA H100 MIG 1g.10gb+me",
-        ]
-        .map(String::from);
+            "NVIDIA L40S",
+        ];
         let cases: [(&str, &[usize]); 10] = [
-            ("A10", &[0]),
+            ("A10, H20, L4, L40, A600, 100", &[]),
             ("a100", &[1]),
-            ("A1", &[0, 1]),
+            ("80gb", &[1]),
             ("A100, rtx-a6000", &[1, 2]),
-            (r#"["A10"|"6000"]"#, &[0, 2]),
+            (r#"["H200"|"A6000"]"#, &[0, 2]),
             ("a100 sxm4", &[1]),
             ("1g.10gb", &[3]),
             ("h100-mig", &[3, 4]),
@@ -115,7 +84,7 @@ mod tests {
         ];
         for (text, expected) in cases {
             let models = Models::parse(text).unwrap();
-            let found = (0..host.len()).filter(|at| models.include(&host[*at], &host));
+            let found = (0..host.len()).filter(|at| models.include(host[*at]));
             assert_eq!(Vec::from_iter(found), expected, "{text}");
         }
     }

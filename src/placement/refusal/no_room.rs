@@ -10,6 +10,7 @@ use crate::placement::judge::{self, Verdict};
 use crate::placement::{Card, Denial};
 use crate::text::{self, counted};
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 /// The part of a GPU that must be free for it to be suggested as a whole one.
@@ -74,7 +75,7 @@ impl Refusal<'_> {
             return "MIG devices are granted only one at a time".into();
         }
         if suitable == 0 {
-            return "no GPU on this host matches the request".into();
+            return self.nothing_matches();
         }
         if suitable < count {
             return format!("this host has only {}", counted(suitable, "suitable GPU"));
@@ -112,6 +113,17 @@ impl Refusal<'_> {
             Some(most) => format!("too little memory is free, at most {most}"),
             None => "no GPU has any room".into(),
         }
+    }
+
+    /// It names the models, because engines often show only the first line.
+    fn nothing_matches(&self) -> String {
+        let others = self.cards_with(Verdict::OtherModel);
+        let models: BTreeSet<String> = others.map(|card| text::excerpt(&card.gpu.name)).collect();
+        let mut why = "no GPU on this host matches the request".to_owned();
+        if !models.is_empty() {
+            why += &format!(", and its models are {}", text::join(models, ", "));
+        }
+        why
     }
 
     /// The size of the largest suitable GPU, if even that one could never hold the request.
@@ -218,6 +230,10 @@ impl Refusal<'_> {
                 "queue with: tfgpu run {} --wait 2h -- …",
                 text::join(flags, " ")
             ));
+        }
+        if self.suitable_cards().next().is_none() && self.request.model.is_some() {
+            let key = self.request.spelling.key(Key::Model);
+            ways.push(format!("give {key} whole words of a model's name"));
         }
         if ways.is_empty() {
             return "ask for less: tfgpu status shows what this host has".into();

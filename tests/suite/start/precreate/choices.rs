@@ -54,6 +54,19 @@ fn a_gpu_is_found_by_part_of_its_model() {
 }
 
 #[test]
+fn a_model_that_the_host_lacks_is_refused_although_another_name_contains_it() {
+    let mut host = Host::new(2);
+    host.change(|scenario| scenario.cards[1].name = "NVIDIA H200".into());
+    for model in ["A10", "H20"] {
+        let refusal = host.tfgpu(&format!("run --model {model} true")).run();
+        assert_has(
+            &refusal.exits(exit::NO_ROOM),
+            "its models are NVIDIA A100-SXM4-80GB, NVIDIA H200\n",
+        );
+    }
+}
+
+#[test]
 fn the_policy_comes_from_the_request_or_else_the_config_file() {
     let host = Host::new(4);
     host.grant("fraction=0.1;devices=2");
