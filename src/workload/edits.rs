@@ -4,8 +4,8 @@ use super::config_proto::ConfigProto;
 use super::facts::normalized;
 use super::oci::{DeviceEdits, Hooks};
 use super::{
-    CONFIG_PROTO, Cap, ContainerFacts, ENV_RECORD, Env, Folder, FrameworkLimits, Provision,
-    is_in_lease_folder, python,
+    CONFIG_PROTO, Cap, ContainerFacts, ENV_RECORD, Env, Folder, FrameworkLimits, MOUNT_POINT,
+    Provision, is_in_lease_folder, python,
 };
 use crate::model::lease::{ID_VARIABLE, LeaseId};
 use crate::model::request::visible;
@@ -100,8 +100,24 @@ impl Edits {
             }
         }
         edits.mount_text(LOGIN_SCRIPT, login_script(id, mount_point), container);
+        if mount_point != MOUNT_POINT && !container.shares_mount_point {
+            edits.repeat_at_usual_place(mount_point);
+        }
         edits.add_own_files(limits);
         edits
+    }
+
+    /// Scripts name paths such as `/run/tfgpu/env` themselves, so those stay until `/run` is covered.
+    fn repeat_at_usual_place(&mut self, mount_point: &str) {
+        for bind in self.binds.clone() {
+            if let Some(inside) = bind.destination.strip_prefix(mount_point) {
+                let destination = format!("{MOUNT_POINT}{inside}");
+                self.binds.push(Bind {
+                    destination,
+                    ..bind
+                });
+            }
+        }
     }
 
     /// Leaves out a mount that would be under one of the container's own. That would create a file in

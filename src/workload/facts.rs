@@ -13,6 +13,8 @@ pub struct ContainerFacts {
     pub has_user_namespace: bool,
     /// Whether a mount at `MOUNT_POINT` would appear on the host too.
     pub shares_mount_point: bool,
+    /// Whether it may mount file systems. An init then covers `/run` with one of its own.
+    pub can_mount: bool,
     /// The destinations of its own mounts.
     pub mounted: Vec<PathBuf>,
     pub env: BTreeMap<String, String>,
@@ -20,9 +22,9 @@ pub struct ContainerFacts {
 }
 
 impl ContainerFacts {
-    /// Where it finds its lease's directory.
+    /// The place of its lease's directory that its variables lead to.
     pub fn mount_point(&self) -> &'static str {
-        if self.shares_mount_point {
+        if self.shares_mount_point || self.can_mount {
             return SPARE_MOUNT_POINT;
         }
         MOUNT_POINT

@@ -36,7 +36,7 @@ pub const SEARCH_PATHS: [&str; 6] = [
 const LIBRARY_SEARCH: &str = "LD_LIBRARY_PATH";
 /// Where a container finds its lease's directory.
 pub const MOUNT_POINT: &str = "/run/tfgpu";
-/// Where it does instead, if a mount in its `/run` would appear on the host too.
+/// Where it does instead, if its `/run` is shared with the host or could be covered.
 const SPARE_MOUNT_POINT: &str = "/.tfgpu";
 pub const MOUNT_POINTS: [&str; 2] = [MOUNT_POINT, SPARE_MOUNT_POINT];
 /// The serialized `ConfigProto`, in that directory.

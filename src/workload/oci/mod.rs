@@ -84,6 +84,7 @@ impl Spec {
             has_driver: mounted.iter().any(|path| path.ends_with(&libcuda)),
             has_user_namespace: self.has_user_namespace(),
             shares_mount_point: self.would_reach_host(MOUNT_POINT),
+            can_mount: self.can_mount(),
             mounted,
             env: self.env(),
             selinux_label,

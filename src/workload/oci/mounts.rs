@@ -33,6 +33,11 @@ impl Spec {
         Some(text(mount, "source"))
     }
 
+    pub(super) fn can_mount(&self) -> bool {
+        let capabilities = self.items("/process/capabilities/bounding");
+        capabilities.contains(&"CAP_SYS_ADMIN".into())
+    }
+
     pub(super) fn add_bind(&mut self, bind: &Bind) -> Result<()> {
         let is_lease_folder = MOUNT_POINTS.contains(&bind.destination.as_str());
         if is_lease_folder && self.would_reach_host(&bind.destination) {

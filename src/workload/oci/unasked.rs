@@ -58,9 +58,7 @@ impl Spec {
 
     /// No field of a spec says so, but these two go together in every engine.
     fn is_privileged(&self) -> bool {
-        let capabilities = self.items("/process/capabilities/bounding");
-        capabilities.contains(&"CAP_SYS_ADMIN".into())
-            && self.items("/linux/maskedPaths").is_empty()
+        self.can_mount() && self.items("/linux/maskedPaths").is_empty()
     }
 
     fn mounts_libcuda(&self) -> bool {

@@ -153,6 +153,21 @@ fn ours_is_found_before_an_images_own_libcuda_and_in_each_usual_place() {
 }
 
 #[test]
+#[ignore = "needs root and Docker"]
+fn a_container_that_covers_its_run_keeps_its_driver_its_budget_and_its_files() {
+    isolated(|| {
+        let _host = installed_host();
+        let docker = Docker::new("");
+        let script = "set -e; . /run/tfgpu/env; LD_LIBRARY_PATH=/run/tfgpu/lib client gpu=0 size; \
+                      mount -t tmpfs none /run; client gpu=0 size; env -i /bin/client gpu=0 size; \
+                      test -s $TFGPU_CONFIG_PROTO; test -s ${PYTHONPATH%%:*}/sitecustomize.py";
+        let flags = format!("{SHARE} --runtime tfgpu --cap-add SYS_ADMIN");
+        let said = docker.shell(&flags, script).ok();
+        assert_eq!(said.matches("7424 free of 8192").count(), 3, "{said}");
+    });
+}
+
+#[test]
 #[ignore = "needs root"]
 fn the_drivers_own_limit_stays_the_first_choice() {
     let mut host = capping_host(1);
