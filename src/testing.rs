@@ -83,7 +83,7 @@ pub fn edit(spec: &[u8]) -> Result<Vec<u8>> {
         gpu_major: Some(195),
         ..DeviceFacts::default()
     };
-    let facts = spec.facts(devices, "1.2");
+    let facts = spec.facts(devices);
     let limits = limits("fraction=0.5", &[8000]);
     let mut edits = Edits::for_container(
         &lease_id(),

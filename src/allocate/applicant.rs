@@ -1,7 +1,7 @@
 //! Whoever asks for room, and the records that are written for them.
 
 use super::container::Particulars;
-use super::workload::{Bundle, Workload, WorkloadFacts};
+use super::workload::{Bundle, Workload};
 use super::{owner, time_limit};
 use crate::error::{Error, Result};
 use crate::host::config::Config;
@@ -198,13 +198,12 @@ impl<'a> Applicant<'a> {
             .is_some_and(|id| former.is_of_container(id, draft.runtime_root.as_deref()))
     }
 
-    pub(super) fn admission(&self, patience: Patience, facts: &WorkloadFacts) -> Admission<'_> {
+    pub(super) fn admission(&self, patience: Patience) -> Admission<'_> {
         let mut admission = Admission {
             request: &self.request,
             uid: self.draft.uid,
             quota: self.draft.quota,
             capping: self.capping,
-            takes_library: facts.cap().is_some(),
             patience,
             reach: Reach::ThisHost,
             sent_to_cpu: self.sent_to_cpu,

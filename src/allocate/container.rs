@@ -104,6 +104,7 @@ impl Allocator<'_> {
     ) -> Result<(Spec, Reservation)> {
         let mut spec = Spec::parse(input)?;
         spec.undo_edits();
+        spec.remove_cdis_driver()?;
         let root = origin.bundle.join(spec.root());
         let particulars = Particulars::read(container, &spec, origin, self.config());
         let handed_over = self.handed_over(container);

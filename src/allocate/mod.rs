@@ -98,7 +98,7 @@ impl<'a> Allocator<'a> {
         recognised.check_terms(self.config(), &state)?;
         reserved::admit(&mut state, &[recognised.uid()].into());
         let facts = WorkloadFacts::read(&applicant.workload, &self.reader, &state.inventory)?;
-        if patience == Patience::MayQueue && must_wait(&state, applicant, &facts) {
+        if patience == Patience::MayQueue && must_wait(&state, applicant) {
             return Ok(Attempt::NotYet(state));
         }
         if let Standing::Queued(own) = &applicant.standing {
@@ -110,7 +110,7 @@ impl<'a> Allocator<'a> {
         // Decide.
         let mut applicant = applicant.recognised_in(&state.snapshot);
         applicant.request = facts.narrowed(&applicant.request, &state.inventory);
-        let admission = applicant.admission(patience, &facts);
+        let admission = applicant.admission(patience);
         let occupancy = Occupancy::new(&state, &applicant.standing);
         let placement = match decide(&occupancy, &admission) {
             Decision::Grant(placement) => placement,
@@ -143,8 +143,8 @@ impl<'a> Allocator<'a> {
 }
 
 /// Asked before the lock is taken, so that a sweep of a thousand jobs does not keep others from it.
-fn must_wait(state: &HostState, applicant: &Applicant, facts: &WorkloadFacts) -> bool {
-    let admission = applicant.admission(Patience::MayQueue, facts);
+fn must_wait(state: &HostState, applicant: &Applicant) -> bool {
+    let admission = applicant.admission(Patience::MayQueue);
     let occupancy = Occupancy::new(state, &applicant.standing);
     matches!(decide(&occupancy, &admission), Decision::Wait(_))
 }

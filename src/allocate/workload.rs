@@ -94,17 +94,10 @@ impl<'a> WorkloadFacts<'a> {
             capability_major: capability_major(reader, inventory),
             rootless: !Identity::current().is_root(),
         };
-        let facts = bundle.spec.facts(devices, version);
-        // Where CDI has mounted the driver, its libcuda is in the places that ours would take.
-        let cap = if facts.has_driver {
-            None
-        } else {
-            read_cap(reader, inventory, Some(&driver.files))?
-        };
         Ok(Self::Container(Box::new(ContainerWorkload {
             bundle,
-            facts,
-            cap,
+            facts: bundle.spec.facts(devices),
+            cap: read_cap(reader, inventory, Some(&driver.files))?,
             devices,
             driver,
             may_inherit_cap: inventory.caps_outlive_cgroups && can_be_capped,
@@ -118,7 +111,7 @@ impl<'a> WorkloadFacts<'a> {
         }
     }
 
-    pub fn cap(&self) -> Option<&Cap> {
+    fn cap(&self) -> Option<&Cap> {
         match self {
             Self::Job(cap) => cap.as_ref(),
             Self::EngineClient => None,
@@ -134,7 +127,7 @@ impl<'a> WorkloadFacts<'a> {
         inventory: &Inventory,
         placement: &Placement,
     ) -> Result<Vec<String>> {
-        let Some(image) = self.in_need_of_driver() else {
+        let Some(image) = self.container() else {
             return Ok(Vec::new());
         };
         let mut for_each_gpu = Vec::new();
@@ -148,7 +141,7 @@ impl<'a> WorkloadFacts<'a> {
 
     /// The request, kept to the GPUs that its image can run on if the host has enough of those.
     pub fn narrowed(&self, request: &Request, inventory: &Inventory) -> Request {
-        let Some(image) = self.in_need_of_driver() else {
+        let Some(image) = self.container() else {
             return request.clone();
         };
         let (able, unable): (Vec<&Gpu>, Vec<&Gpu>) = inventory
@@ -162,11 +155,10 @@ impl<'a> WorkloadFacts<'a> {
         request.pinned(&Vec::from_iter(able.iter().map(|gpu| gpu.uuid.clone())))
     }
 
-    /// `None` for all but a container that gets its driver from tfgpu.
-    fn in_need_of_driver(&self) -> Option<&ContainerFacts> {
+    fn container(&self) -> Option<&ContainerFacts> {
         match self {
-            Self::Container(container) if !container.facts.has_driver => Some(&container.facts),
-            _ => None,
+            Self::Container(container) => Some(&container.facts),
+            Self::Job(_) | Self::EngineClient => None,
         }
     }
 
@@ -230,7 +222,7 @@ impl ContainerWorkload<'_> {
     ) -> Result<Edits> {
         let Reservation { lease, limits, .. } = reservation;
         let folder = reader.ledger.folder(&lease.id);
-        let driver = if self.facts.has_driver || lease.gpus.is_empty() {
+        let driver = if lease.gpus.is_empty() {
             None
         } else {
             Some(provision)

@@ -40,6 +40,23 @@ pub const CAPABILITY_NODES: &str = "/dev/nvidia-caps";
 /// `nvidia-modeset` and `nvidiactl` have the GPUs' major number too, from this minor on.
 pub const FIRST_CONTROL_MINOR: u32 = 254;
 
+pub const PROGRAMS: [&str; 5] = [
+    "nvidia-smi",
+    "nvidia-cuda-mps-control",
+    "nvidia-cuda-mps-server",
+    "nvidia-debugdump",
+    "nvidia-persistenced",
+];
+
+/// Each directory of manifests, with the prefix under which NVIDIA's toolkit gives it to a container.
+/// An image that brings a copy of its own usually has it there too, and ours then covers it.
+pub const MANIFEST_FOLDERS: [(&str, &str); 4] = [
+    ("vulkan/icd.d", "/etc"),
+    ("vulkan/implicit_layer.d", "/etc"),
+    ("glvnd/egl_vendor.d", "/usr/share"),
+    ("egl/egl_external_platform.d", "/usr/share"),
+];
+
 pub const SOCKETS: [&str; 2] = [
     "/run/nvidia-persistenced/socket",
     "/run/nvidia-fabricmanager/socket",

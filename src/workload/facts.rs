@@ -8,8 +8,6 @@ use std::path::{Component, Path, PathBuf};
 pub struct ContainerFacts {
     /// Whether it will be unable to open any GPU but its own.
     pub confined: bool,
-    /// Whether CDI has already mounted the driver.
-    pub has_driver: bool,
     pub has_user_namespace: bool,
     /// Whether a mount at `MOUNT_POINT` would appear on the host too.
     pub shares_mount_point: bool,

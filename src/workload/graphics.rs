@@ -5,12 +5,13 @@ use crate::model::driver::{DriverFiles, GraphicsFiles, OPENCL, TRIPLET};
 use crate::text::join;
 
 pub(super) const GBM_VARIABLE: &str = "GBM_BACKENDS_PATH";
+pub(super) const CAPABILITIES: &str = "NVIDIA_DRIVER_CAPABILITIES";
 const OPENCL_VENDOR: &str = "/etc/OpenCL/vendors/nvidia.icd";
 const APPLICATION_PROFILE: &str = "/etc/nvidia/nvidia-application-profiles-rc.d/10-tfgpu.conf";
 
 /// Whether `NVIDIA_DRIVER_CAPABILITIES` asks for drawing. Video needs only what every container gets.
 pub fn wants_graphics(container: &ContainerFacts) -> bool {
-    let listed = container.variable("NVIDIA_DRIVER_CAPABILITIES");
+    let listed = container.variable(CAPABILITIES);
     let mut capabilities = listed.unwrap_or_default().split(',');
     capabilities.any(|name| ["graphics", "display", "all"].contains(&&*name.trim().to_lowercase()))
 }

@@ -3,7 +3,7 @@
 use super::{Driver, resolve};
 use crate::host::files::{self, under};
 use crate::host::logging::OrLog;
-use crate::model::driver::{DeviceNode, GraphicsFiles, HostFile, Manifest};
+use crate::model::driver::{DeviceNode, GraphicsFiles, HostFile, MANIFEST_FOLDERS, Manifest};
 use serde_json::Value;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -15,14 +15,6 @@ const HOST_PREFIXES: [&str; 4] = [
     "/usr/local/share",
     "/usr/share",
     "/run/opengl-driver/share",
-];
-/// Each directory of manifests, with the prefix under which NVIDIA's toolkit gives it to a container.
-/// An image that brings a copy of its own usually has it there too, and ours then covers it.
-const MANIFEST_FOLDERS: [(&str, &str); 4] = [
-    ("vulkan/icd.d", "/etc"),
-    ("vulkan/implicit_layer.d", "/etc"),
-    ("glvnd/egl_vendor.d", "/usr/share"),
-    ("egl/egl_external_platform.d", "/usr/share"),
 ];
 const MAX_MANIFEST_BYTES: u64 = 64 << 10;
 const OPTIX_WEIGHTS: &str = "/usr/share/nvidia/nvoptix.bin";

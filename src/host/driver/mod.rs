@@ -13,7 +13,7 @@ pub use nodes::may_open;
 use super::files::{self, under};
 use super::programs::is_program;
 use crate::error::{Error, Result};
-use crate::model::driver::{DriverFiles, HostFile, NVML, SOCKETS, TRIPLET};
+use crate::model::driver::{DriverFiles, HostFile, NVML, PROGRAMS, SOCKETS, TRIPLET};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
@@ -31,13 +31,6 @@ const OTHER_PROGRAM_FOLDERS: [&str; 4] = [
     "/usr/local/bin",
     "/usr/local/nvidia/bin",
     "/bin",
-];
-const PROGRAMS: [&str; 5] = [
-    "nvidia-smi",
-    "nvidia-cuda-mps-control",
-    "nvidia-cuda-mps-server",
-    "nvidia-debugdump",
-    "nvidia-persistenced",
 ];
 const MAX_LINKS: usize = 16;
 

@@ -21,7 +21,7 @@ pub fn check_workload(occupancy: &Occupancy, admission: &Admission) -> Result<()
         return Ok(());
     };
     let mut cards = occupancy.cards.iter();
-    let library_can_serve = admission.takes_library && cards.any(|card| card.gpu.library_ready);
+    let library_can_serve = cards.any(|card| card.gpu.library_ready);
     if occupancy.rules.require_cap && !admission.request.is_whole() && !library_can_serve {
         return Err(Denial::WorkloadUncappable(why));
     }
@@ -45,8 +45,7 @@ pub fn limit_kind(
         (Capping::Impossible(why), _) => Denial::WorkloadUncappable(why),
     };
     let is_wanted = admission.request.cap || rules.require_cap;
-    if is_wanted && admission.takes_library && gpus.iter().all(|granted| granted.gpu.library_ready)
-    {
+    if is_wanted && gpus.iter().all(|granted| granted.gpu.library_ready) {
         return Ok(LimitKind::Capped);
     }
     if rules.require_cap {
@@ -69,7 +68,6 @@ mod tests {
         gpu.library_ready = has("proof");
         let request = request(text);
         let mut admission = Admission::new(&request);
-        admission.takes_library = !has("cdi");
         if has("rootless") {
             admission.capping = Capping::Impossible("it is rootless");
         }
@@ -94,8 +92,6 @@ mod tests {
             ("memory=1G", "proof", Some(Capped)),
             ("memory=1G", "proof r615", Some(Hard)),
             ("memory=1G", "proof r615 rootless", Some(Capped)),
-            ("memory=1G", "proof cdi", Some(Advisory)),
-            ("memory=1G", "proof cdi require", None),
             ("memory=1G", "r615 rootless require", None),
             ("memory=1G", "proof rootless require", Some(Capped)),
             ("memory=1G cap=false", "proof", Some(Advisory)),

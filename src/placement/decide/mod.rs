@@ -25,8 +25,6 @@ pub struct Admission<'a> {
     pub uid: u32,
     pub quota: Option<f64>,
     pub capping: Capping,
-    /// Whether the capping library can be put in front of the workload's driver.
-    pub takes_library: bool,
     pub patience: Patience,
     pub reach: Reach,
     /// The queue or the scheduler chose the CPU fallback. Placing again would jump the queue.
@@ -43,7 +41,6 @@ impl<'a> Admission<'a> {
             uid: 0,
             quota: None,
             capping: Capping::Possible,
-            takes_library: true,
             patience: Patience::Spent,
             reach: Reach::ThisHost,
             sent_to_cpu: false,

@@ -3,6 +3,7 @@
 //! It stays a `serde_json::Value`, with its order and its numbers kept. `oci-spec` types only the
 //! fragments that tfgpu reads and adds, because a round trip through it drops unknown fields.
 
+mod cdi;
 mod container;
 mod devices;
 mod hooks;
@@ -69,19 +70,17 @@ impl Spec {
         text(&self.0["root"], "path")
     }
 
-    pub fn facts(&self, devices: DeviceFacts, driver_version: &str) -> ContainerFacts {
+    pub fn facts(&self, devices: DeviceFacts) -> ContainerFacts {
         let mounts = self.items("/mounts").iter();
         let mounted: Vec<PathBuf> = mounts
             .map(|mount| text(mount, "destination").into())
             .collect();
-        let libcuda = format!("libcuda.so.{driver_version}");
         let selinux_label = match text(&self.0["linux"], "mountLabel") {
             "" => None,
             label => Some(label.to_owned()),
         };
         ContainerFacts {
             confined: self.is_confined(devices),
-            has_driver: mounted.iter().any(|path| path.ends_with(&libcuda)),
             has_user_namespace: self.has_user_namespace(),
             shares_mount_point: self.would_reach_host(MOUNT_POINT),
             can_mount: self.can_mount(),

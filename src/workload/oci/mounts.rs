@@ -124,7 +124,7 @@ impl Spec {
     }
 }
 
-fn has_option(mount: &Value, any_of: &[&str]) -> bool {
+pub(super) fn has_option(mount: &Value, any_of: &[&str]) -> bool {
     let options = mount["options"].as_array().into_iter().flatten();
     options
         .filter_map(Value::as_str)

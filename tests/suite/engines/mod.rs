@@ -1,5 +1,6 @@
 //! Real container engines and runtimes.
 
+mod cdi;
 mod docker;
 mod past_the_ledger;
 mod podman;
