@@ -1,7 +1,7 @@
 //! The rest of a container's lease: it is bound to the container's process, and later released.
 
 use super::start_deadline;
-use crate::engines::containers;
+use crate::engines::containers::PodmanRecord;
 use crate::error::{Error, Result};
 use crate::host::config::Config;
 use crate::host::hard_limit::{self, CapFailure};
@@ -88,7 +88,8 @@ fn better_name(lease: &Lease, container: &ContainerState) -> Option<String> {
     if lease.pod.is_some() || lease.named {
         return None;
     }
-    let given = containers::podman_name(container.bundle(), container.id());
+    let given =
+        PodmanRecord::of_bundle(container.bundle(), container.id()).and_then(PodmanRecord::name);
     if given.is_none() && lease.name.is_empty() {
         return Some(container.id().clone());
     }

@@ -3,7 +3,8 @@
 use super::outcome::{self, Refused};
 use super::workload::Bundle;
 use super::{Allocator, Applicant, Reservation, Started, owner};
-use crate::engines::containers::{self, DockerFolder, DockerSettings};
+use crate::engines::containers::{self, DockerFolder, DockerSettings, PodmanRecord};
+use crate::engines::image_env;
 use crate::error::{Error, Result};
 use crate::host::config::Config;
 use crate::host::users::Identity;
@@ -12,7 +13,7 @@ use crate::model::lease::{Lease, Restart, State};
 use crate::workload::oci::{self, GpuContainer, Spec};
 use log::debug;
 use serde_json::Value;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// A file that Podman mounts in every container.
 const PODMAN_MARKER: &str = "/run/.containerenv";
@@ -106,6 +107,7 @@ impl Allocator<'_> {
         spec.undo_edits();
         spec.remove_cdis_driver()?;
         let root = origin.bundle.join(spec.root());
+        owner::check_was_typed(container, || images_env(&spec, &origin))?;
         let particulars = Particulars::read(container, &spec, origin, self.config());
         let handed_over = self.handed_over(container);
         let bundle = Bundle {
@@ -185,17 +187,28 @@ fn docker_folder(spec: &Spec, origin: &Origin) -> Option<DockerFolder> {
 fn engines_name(spec: &Spec, origin: &Origin) -> String {
     docker_folder(spec, origin)
         .and_then(|folder| folder.name())
-        .or_else(|| podman_name(spec))
+        .or_else(|| podman_record(spec, origin)?.name())
         .unwrap_or_else(|| spec.hostname().to_owned())
 }
 
-fn podman_name(spec: &Spec) -> Option<String> {
+fn podman_record(spec: &Spec, origin: &Origin) -> Option<PodmanRecord> {
     let marker = spec.source_of(PODMAN_MARKER)?;
-    // With `--rootfs` the root is outside Podman's storage, and with `--ipc host` the other is.
-    let mut in_storage = [Some(spec.root()), spec.source_of("/dev/shm")]
-        .into_iter()
-        .flatten();
-    in_storage.find_map(|path| containers::podman_name_near(path.as_ref(), marker))
+    // The hook knows no bundle. With `--rootfs` the root is outside Podman's storage, and with `--ipc host`
+    // the last is.
+    let in_storage = [
+        origin.bundle.to_str(),
+        Some(spec.root()),
+        spec.source_of("/dev/shm"),
+    ];
+    let mut paths = in_storage.into_iter().flatten();
+    paths.find_map(|path| PodmanRecord::near(Path::new(path), marker))
+}
+
+fn images_env(spec: &Spec, origin: &Origin) -> Option<Vec<String>> {
+    match docker_folder(spec, origin) {
+        Some(folder) => image_env::under_docker(&folder),
+        None => image_env::under_podman(&podman_record(spec, origin)?),
+    }
 }
 
 /// `None` for a container whose room is free for everyone as soon as it stops.

@@ -2,8 +2,8 @@
 
 use crate::error::{Error, Result};
 use crate::host::users::{self, Identity};
-use crate::model::request::{Key, Request};
-use crate::text::excerpt;
+use crate::model::request::{Key, Request, variable};
+use crate::text::{excerpt, shell_quote};
 use crate::workload::oci::GpuContainer;
 
 /// The user that the container names, if this engine may take its word.
@@ -13,6 +13,36 @@ pub fn of_container(container: &GpuContainer) -> Result<Option<u32>> {
         return Ok(None);
     }
     named_in(&container.request)
+}
+
+/// An image must not choose its owner, or everyone who ran it would count against that one user. `docker
+/// commit` makes such images by accident. `images_env` gives the variables that the image sets, if it can.
+pub fn check_was_typed(
+    container: &GpuContainer,
+    images_env: impl FnOnce() -> Option<Vec<String>>,
+) -> Result<()> {
+    let (Some(text), true) = (
+        &container.variable_with_owner,
+        Identity::current().is_root(),
+    ) else {
+        return Ok(());
+    };
+    let name = variable::NAME;
+    let annotate = format!("add --annotation {}=$USER", Key::User);
+    let Some(env) = images_env() else {
+        return Err(Error::request(format!(
+            "{name} names a user, and tfgpu cannot find out whether the image has set it"
+        ))
+        .with_remedy(annotate));
+    };
+    if env.contains(&format!("{name}={text}")) {
+        return Err(Error::request(format!(
+            "the image sets {name}={}, but an image cannot name its owner",
+            shell_quote(&excerpt(text))
+        ))
+        .with_remedy(format!("{annotate}, or give {name} another value")));
+    }
+    Ok(())
 }
 
 /// The owner of a container that `tfgpu run` is about to start.
@@ -50,7 +80,8 @@ pub fn is_missing(container: &GpuContainer) -> bool {
 
 pub fn required() -> Error {
     Error::request("this host requires every container to name its owner").with_remedy(format!(
-        "add --annotation {}=$USER, or start it through tfgpu run",
-        Key::User
+        "add --annotation {}=$USER, or user=$USER to {}, or start it through tfgpu run",
+        Key::User,
+        variable::NAME
     ))
 }

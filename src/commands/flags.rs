@@ -52,14 +52,15 @@ pub struct RequestFlags {
 
 impl RequestFlags {
     pub fn request(&self) -> Result<Request> {
-        self.request_with(&[], &[])
+        self.request_with(&[], &Settings::default(), &[])
     }
 
-    /// Reads the flags together with what an engine's command line already has. What `--gpus` and its
-    /// like imply holds only where neither a flag nor an annotation says otherwise.
+    /// Reads the flags together with what an engine's command line already has. Flags and annotations
+    /// win over `TFGPU_REQUEST`, and all three over what `--gpus` and its like imply.
     pub fn request_with(
         &self,
         annotations: &[(&str, &str)],
+        in_variable: &Settings,
         implied: &[(Key, String)],
     ) -> Result<Request> {
         let mut typed = Settings::default();
@@ -69,6 +70,7 @@ impl RequestFlags {
         for (name, value) in annotations {
             typed.add_annotation(name, value)?;
         }
+        typed.fill_from(in_variable);
         // The count that a list of GPUs implies goes with that list.
         let is_list_replaced = typed.get(Key::Devices).is_some()
             && implied.iter().any(|(key, _)| *key == Key::Devices);
@@ -90,7 +92,7 @@ impl RequestFlags {
 
         // A flag may be passed on as an annotation, and Podman 4 takes no comma in one. A value that
         // is already an annotation must keep its spelling, or the two would differ.
-        for (key, value) in self.given() {
+        for (key, value) in self.given().chain(in_variable.iter()) {
             if annotations.iter().all(|(_, annotated)| *annotated != value) {
                 request.typed.remove_commas(key);
             }

@@ -36,7 +36,7 @@ pub fn wrapped_tasks(folder: &str) -> Vec<String> {
 }
 
 /// The directory in which Docker keeps a container's settings.
-pub struct DockerFolder(PathBuf);
+pub struct DockerFolder(pub(super) PathBuf);
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
@@ -95,43 +95,53 @@ pub fn podman_id(marker: &str) -> Option<&str> {
     Some(id)
 }
 
-/// `bundle` is `…/DRIVER-containers/ID/userdata`.
-pub fn podman_name(bundle: &Path, id: &str) -> Option<String> {
-    if !bundle.ends_with(format!("{id}/userdata")) {
-        return None;
+/// What Podman's storage says about a container.
+#[derive(Deserialize)]
+pub struct PodmanRecord {
+    id: String,
+    #[serde(default)]
+    names: Vec<String>,
+    /// The image's ID. It is empty under `--rootfs`.
+    #[serde(default)]
+    pub(super) image: String,
+    /// The directory `…/DRIVER-containers`.
+    #[serde(skip)]
+    pub(super) store: PathBuf,
+}
+
+impl PodmanRecord {
+    /// `bundle` is `…/DRIVER-containers/ID/userdata`.
+    pub fn of_bundle(bundle: &Path, id: &str) -> Option<Self> {
+        if !bundle.ends_with(format!("{id}/userdata")) {
+            return None;
+        }
+        let store = bundle.ancestors().nth(2)?.to_owned();
+        let lists = ["volatile-containers.json", "containers.json"].into_iter();
+        let mut records = lists
+            .filter_map(|list| read::<Vec<Self>>(&store.join(list)))
+            .flatten();
+        let record = records.find(|record| record.id == id)?;
+        Some(Self { store, ..record })
     }
-    let store = bundle.ancestors().nth(2)?;
-    name_in_list(&store.join("volatile-containers.json"), id)
-        .or_else(|| name_in_list(&store.join("containers.json"), id))
-}
 
-/// The same before the bundle is known. `path` is anywhere in Podman's storage, and `marker` is as for
-/// `podman_id`.
-pub fn podman_name_near(path: &Path, marker: &str) -> Option<String> {
-    let id = podman_id(marker)?;
-    let store_name = Path::new(marker).ancestors().nth(3)?.file_name()?;
-    let bundle = path
-        .ancestors()
-        .map(|folder| folder.join(store_name).join(id).join("userdata"))
-        .find(|bundle| bundle.is_dir())?;
-    podman_name(&bundle, id)
-}
-
-fn name_in_list(list: &Path, id: &str) -> Option<String> {
-    #[derive(Deserialize)]
-    struct Container {
-        id: String,
-        #[serde(default)]
-        names: Vec<String>,
+    /// The same before the bundle is known. `path` is anywhere in Podman's storage, and `marker` is as for
+    /// `podman_id`.
+    pub fn near(path: &Path, marker: &str) -> Option<Self> {
+        let id = podman_id(marker)?;
+        let store_name = Path::new(marker).ancestors().nth(3)?.file_name()?;
+        let bundle = path
+            .ancestors()
+            .map(|folder| folder.join(store_name).join(id).join("userdata"))
+            .find(|bundle| bundle.is_dir())?;
+        Self::of_bundle(&bundle, id)
     }
-    let containers: Vec<Container> = read(list)?;
-    let container = containers
-        .into_iter()
-        .find(|container| container.id == id)?;
-    container.names.into_iter().next()
+
+    pub fn name(self) -> Option<String> {
+        self.names.into_iter().next()
+    }
 }
 
-fn read<T: DeserializeOwned>(path: &Path) -> Option<T> {
+pub(super) fn read<T: DeserializeOwned>(path: &Path) -> Option<T> {
     let doing = format_args!("read a container's settings in {}", path.display());
     // The path comes from the spec, so it could be a link or a FIFO.
     if !path.symlink_metadata().or_log(doing)?.is_file() {

@@ -17,7 +17,7 @@ use crate::host::{logging, programs, users};
 use crate::ledger::reader::Reader;
 use crate::ledger::{self, job_lock};
 use crate::model::lease::LeaseId;
-use crate::model::request::{Request, visible};
+use crate::model::request::{Request, variable, visible};
 use crate::model::units;
 use crate::text::excerpt;
 use nix::errno::Errno;
@@ -119,7 +119,8 @@ fn find_engine(command: &[OsString]) -> Result<Option<RunCommand<'_>>> {
 
 fn request_for_container(flags: &RequestFlags, engine: &RunCommand) -> Result<Request> {
     let implied = engine.gpus.settings();
-    let request = flags.request_with(&engine.annotations(), &implied)?;
+    let in_variable = variable::parse(&engine.request_variable())?;
+    let request = flags.request_with(&engine.annotations(), &in_variable, &implied)?;
     if engine.gpus.asks_for_all && request.count == 1 {
         logging::notice(
             "all GPUs were asked for, which tfgpu reads as any one: for more, write tfgpu run --count N",

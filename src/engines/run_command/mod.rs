@@ -14,7 +14,7 @@ use super::{Engine, RUNTIME_NAME};
 use crate::error::Result;
 use crate::host::{files, programs};
 use crate::model::lease::LeaseId;
-use crate::model::request::{Key, Request, unquote};
+use crate::model::request::{Key, Request, unquote, variable};
 use arguments::{Call, Flag};
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
@@ -108,6 +108,21 @@ impl<'a> RunCommand<'a> {
         annotations
             .filter_map(|flag| flag.value.split_once('='))
             .collect()
+    }
+
+    /// The `TFGPU_REQUEST` that the command gives its container. It is empty if there is none.
+    pub fn request_variable(&self) -> String {
+        let mut settings = self
+            .flags
+            .iter()
+            .filter(|flag| ["-e", "--env"].contains(&&*flag.name));
+        let last = settings.rfind(|flag| flag.value.split('=').next() == Some(variable::NAME));
+        match last.map(|flag| flag.value.split_once('=')) {
+            Some(Some((_, value))) => value.to_owned(),
+            // With no value, the engine passes its own on.
+            Some(None) => std::env::var(variable::NAME).unwrap_or_default(),
+            None => String::new(),
+        }
     }
 
     /// The command, changed to ask for `request` in the room of `lease`, which is `owner`'s. The user's

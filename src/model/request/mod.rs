@@ -8,6 +8,7 @@ mod suggestions;
 #[cfg(test)]
 mod tests;
 mod values;
+pub mod variable;
 pub mod visible;
 
 pub use assignment::Assignment;
@@ -99,6 +100,34 @@ impl Request {
         Self::from_settings(typed, Spelling::Annotations).map(Some)
     }
 
+    /// A container's annotations, with its `TFGPU_REQUEST` for whatever they leave open.
+    pub fn with_variable(mut typed: Settings, text: &str) -> Result<Option<Self>> {
+        let spelling = if typed.asks_for_gpu() {
+            Spelling::Annotations
+        } else {
+            Spelling::Variable
+        };
+        let annotated = typed.clone();
+        typed.fill_from(&variable::parse(text)?);
+        if typed.is_empty() {
+            return Ok(None);
+        }
+        if typed == annotated {
+            return Self::from_settings(typed, Spelling::Annotations).map(Some);
+        }
+        // The variable may come from the image, and then nobody has typed it.
+        Self::from_settings(typed, spelling)
+            .map(Some)
+            .map_err(|mut error| {
+                error.summary += &format!(
+                    " ({}={})",
+                    variable::NAME,
+                    text::shell_quote(&excerpt(text))
+                );
+                error
+            })
+    }
+
     pub fn from_settings(typed: Settings, spelling: Spelling) -> Result<Self> {
         let mut request = Self {
             spelling,
@@ -118,8 +147,12 @@ impl Request {
             return Err(Error::request(summary).with_remedy("keep one"));
         }
         if !typed.asks_for_gpu() {
-            let keys = text::join(typed.iter().map(|(key, _)| key), " with ");
-            let remedy = "add tfgpu.fraction=0.25 for a share, or tfgpu.count=1 for a whole GPU";
+            let keys = text::join(typed.iter().map(|(key, _)| spelling.key(key)), " with ");
+            let remedy = format!(
+                "add {} for a share, or {} for a whole GPU",
+                spelling.setting(Key::Fraction, 0.25),
+                spelling.setting(Key::Count, 1)
+            );
             return Err(Error::request(format!("{keys} asks for no GPU")).with_remedy(remedy));
         }
         Ok(Self { typed, ..request })

@@ -146,21 +146,23 @@ pub fn unquote(text: &str) -> &str {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Spelling {
     Annotations,
+    Variable,
     Flags,
 }
 
 impl Spelling {
-    /// Such as `tfgpu.memory` or `--memory`.
+    /// Such as `tfgpu.memory`, `memory` or `--memory`.
     pub fn key(self, key: Key) -> String {
         match self {
             Self::Annotations => key.to_string(),
+            Self::Variable => key.name().into(),
             Self::Flags => format!("--{}", key.name()),
         }
     }
 
     pub fn setting(self, key: Key, value: impl fmt::Display) -> String {
         match self {
-            Self::Annotations => format!("{key}={value}"),
+            Self::Annotations | Self::Variable => format!("{}={value}", self.key(key)),
             Self::Flags => format!("{} {value}", self.key(key)),
         }
     }
@@ -206,6 +208,17 @@ impl Settings {
         match own_key(name) {
             Some(key) => self.add(Key::parse(key)?, value),
             None => Ok(()),
+        }
+    }
+
+    /// Takes from `weaker` what is not set here. A fraction and a size are one setting.
+    pub fn fill_from(&mut self, weaker: &Self) {
+        const SHARE: [Key; 2] = [Key::Fraction, Key::Memory];
+        let has_share = SHARE.iter().any(|key| self.0.contains_key(key));
+        for (key, value) in &weaker.0 {
+            if !(has_share && SHARE.contains(key)) {
+                self.0.entry(*key).or_insert_with(|| value.clone());
+            }
         }
     }
 

@@ -1,10 +1,12 @@
 //! Whether a container asks for a GPU, which is told without parsing all of its spec.
 
-use super::{hooks, json};
+use super::{hooks, json, process};
 use crate::error::{Error, Result};
 use crate::model::gpu::GpuUuid;
 use crate::model::lease::LeaseId;
-use crate::model::request::{DEFAULT_CONTAINER, Request, is_meant_for_tfgpu};
+use crate::model::request::{
+    DEFAULT_CONTAINER, Key, Request, Settings, is_meant_for_tfgpu, variable,
+};
 use crate::text::excerpt;
 use serde::Deserialize;
 use serde_json::Value;
@@ -33,6 +35,8 @@ const AUTO_REMOVE: &str = "io.podman.annotations.autoremove";
 #[derive(Clone, Debug)]
 pub struct GpuContainer {
     pub request: Request,
+    /// Its `TFGPU_REQUEST`, if that is what names its owner.
+    pub variable_with_owner: Option<String>,
     /// Its name within its pod.
     pub name_in_pod: Option<String>,
     pub pod_uid: Option<String>,
@@ -80,7 +84,7 @@ pub fn is_sandbox(spec: &[u8]) -> bool {
     Outline::parse(spec).is_ok_and(|outline| outline.is_sandbox())
 }
 
-/// Looks for a key of tfgpu's in a spec that cannot be parsed.
+/// Looks for tfgpu's variable or one of its keys in a spec that cannot be parsed.
 fn mentions_tfgpu(spec: &[u8]) -> bool {
     let mut pieces = spec.split(|byte| *byte == b'"').peekable();
     while let Some(piece) = pieces.next() {
@@ -89,7 +93,11 @@ fn mentions_tfgpu(spec: &[u8]) -> bool {
             .peek()
             .map_or(&[][..], |after| after.trim_ascii_start());
         let is_key = after.is_empty() || after.starts_with(b":");
-        if is_key && str::from_utf8(piece).is_ok_and(is_meant_for_tfgpu) {
+        let text = str::from_utf8(piece).unwrap_or_default();
+        let is_variable = text
+            .split_once('=')
+            .is_some_and(|(name, _)| name == variable::NAME);
+        if is_variable || (is_key && is_meant_for_tfgpu(text)) {
             return true;
         }
     }
@@ -103,6 +111,12 @@ struct Outline {
     #[serde(default)]
     hooks: Value,
     linux: Option<Linux>,
+    process: Option<Process>,
+}
+
+#[derive(Deserialize)]
+struct Process {
+    env: Option<Vec<Value>>,
 }
 
 #[derive(Deserialize)]
@@ -133,7 +147,10 @@ impl Outline {
         if self.is_sandbox() {
             return Ok(None);
         }
-        let Some(request) = self.request()? else {
+        let annotated = self.annotated()?;
+        let variable = self.variable(&annotated);
+        let names_owner = annotated.get(Key::User).is_some();
+        let Some(request) = Request::with_variable(annotated, variable)? else {
             return Ok(None);
         };
         if !self.is_covered_by(&request)? {
@@ -142,7 +159,11 @@ impl Outline {
         if self.annotation(&POD_UID).is_some() {
             request.check_suits_pod()?;
         }
-        Ok(Some(self.asking_for(request)))
+        let mut container = self.asking_for(request);
+        if container.request.user.is_some() && !names_owner {
+            container.variable_with_owner = Some(variable.to_owned());
+        }
+        Ok(Some(container))
     }
 
     fn asking_for(&self, request: Request) -> GpuContainer {
@@ -152,6 +173,7 @@ impl Outline {
             .and_then(|linux| linux.cgroups_path.as_str());
         GpuContainer {
             request,
+            variable_with_owner: None,
             name_in_pod: self.annotation(&CONTAINER_NAME).map(String::from),
             pod_uid: self.annotation(&POD_UID).map(String::from),
             pod_path: self.pod_path(),
@@ -161,10 +183,24 @@ impl Outline {
         }
     }
 
-    fn request(&self) -> Result<Option<Request>> {
+    fn annotated(&self) -> Result<Settings> {
         let annotations = self.annotations.iter().flatten();
         let own = annotations.filter(|(name, _)| is_meant_for_tfgpu(name));
-        Request::from_annotations(own.map(|(name, value)| (name, as_text(value))))
+        Settings::from_annotations(own.map(|(name, value)| (name, as_text(value))))
+    }
+
+    /// Its `TFGPU_REQUEST`, or an empty text where that does not count. A pod's scheduler sees only the
+    /// annotations, and `tfgpu run` has written the whole request into them.
+    fn variable(&self, annotated: &Settings) -> &str {
+        if self.annotation(&POD_UID).is_some() || annotated.get(Key::Lease).is_some() {
+            return "";
+        }
+        let env = self
+            .process
+            .as_ref()
+            .and_then(|process| process.env.as_ref());
+        env.and_then(|env| process::current_value(env, variable::NAME))
+            .unwrap_or_default()
     }
 
     /// A pod's annotations reach all of its containers, but the request may be for only some.
@@ -255,6 +291,46 @@ mod tests {
             ),
         ] {
             assert_eq!(asks(annotations.clone()), expected, "{annotations}");
+        }
+    }
+
+    #[test]
+    fn the_variable_fills_in_what_the_annotations_leave_open() {
+        for (annotations, expected) in [
+            (json!({}), Some("memory=8G count=2 for ann")),
+            (
+                json!({"tfgpu.fraction": "0.5"}),
+                Some("fraction=0.5 count=2 for ann"),
+            ),
+            (
+                json!({"tfgpu.count": "1", "tfgpu.user": "bob"}),
+                Some("memory=8G count=1 for bob"),
+            ),
+            (
+                json!({"tfgpu.count": "1", "tfgpu.lease": "x"}),
+                Some("count=1 for "),
+            ),
+            (
+                json!({"tfgpu.count": "1", POD_UID[0]: "1"}),
+                Some("count=1 for "),
+            ),
+            (json!({POD_UID[1]: "1"}), None),
+        ] {
+            let env = [
+                "TFGPU_REQUEST=broken",
+                "TFGPU_REQUEST=memory=8G count=2 user=ann",
+            ];
+            let spec = json!({"annotations": annotations, "process": {"env": env}}).to_string();
+            let asked = GpuContainer::of(spec.as_bytes()).unwrap().map(
+                |GpuContainer { request, .. }| {
+                    format!(
+                        "{} for {}",
+                        request.summary(),
+                        request.user.unwrap_or_default()
+                    )
+                },
+            );
+            assert_eq!(asked.as_deref(), expected, "{annotations}");
         }
     }
 

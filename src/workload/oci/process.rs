@@ -27,7 +27,7 @@ pub fn apply_env_for_exec(process: &mut Value, mut env: Env) -> Result<()> {
 }
 
 /// If a variable is set twice, runtimes take the last value.
-fn current_value<'a>(entries: &'a [Value], key: &str) -> Option<&'a str> {
+pub(super) fn current_value<'a>(entries: &'a [Value], key: &str) -> Option<&'a str> {
     entries.iter().rev().find_map(|entry| value_of(entry, key))
 }
 
