@@ -25,14 +25,32 @@ pub fn ids_in(folder: &str) -> Vec<String> {
     names.filter(|name| !name.starts_with('.')).collect()
 }
 
-/// The tasks in one of containerd's namespaces whose shim has noted the wrapper as their runtime.
-pub fn wrapped_tasks(folder: &str) -> Vec<String> {
-    let mut ids = ids_in(folder);
-    ids.retain(|id| {
-        let runtime = std::fs::read_to_string(format!("{folder}/{id}/runtime"));
-        runtime.is_ok_and(|program| wrapped::is_wrapper(&program))
-    });
-    ids
+/// A container that containerd runs.
+pub struct Task {
+    pub id: String,
+    /// The `--root` that its runtime is given. It is only the namespace where containerd has the default.
+    pub runtime_root: PathBuf,
+}
+
+/// The tasks whose shim has noted the wrapper as their runtime. `state` is containerd's own directory.
+pub fn wrapped_tasks(state: &str) -> Vec<Task> {
+    let all = format!("{state}/io.containerd.runtime.v2.task");
+    let mut tasks = Vec::new();
+    for namespace in ids_in(&all) {
+        for id in ids_in(&format!("{all}/{namespace}")) {
+            let file = format!("{all}/{namespace}/{id}/options.json");
+            let options: serde_json::Value = read(file.as_ref()).unwrap_or_default();
+            if options["binary_name"]
+                .as_str()
+                .is_some_and(wrapped::is_wrapper)
+            {
+                let above = Path::new(options["root"].as_str().unwrap_or_default());
+                let runtime_root = above.join(&namespace);
+                tasks.push(Task { id, runtime_root });
+            }
+        }
+    }
+    tasks
 }
 
 /// The directory in which Docker keeps a container's settings.

@@ -1,13 +1,24 @@
-//! Docker gets a runtime in `daemon.json`.
+//! Docker gets a runtime in `daemon.json`, which becomes its default and runs the former default.
 
-use super::{RUNTIME_NAME, Root, wrapped, wrapper_in};
-use crate::error::{Context, Result};
+use super::{RUNTIME_NAME, Root, Wired, wrapped, wrapper_in};
+use crate::error::{Context, Error, Result};
+use crate::host::{files, process};
+use crate::text::excerpt;
 use serde::Serialize;
 use serde_json::ser::PrettyFormatter;
 use serde_json::{Map, Serializer, Value, json};
 
 pub const FILE: &str = "/etc/docker/daemon.json";
 const DEFAULT_RUNTIME: &str = "default-runtime";
+const ARGUMENTS: &str = "runtimeArgs";
+/// The names of Docker's own runc.
+const STOCK_RUNTIMES: [&str; 2] = ["runc", "io.containerd.runc.v2"];
+/// Where an admin gives the daemon flags, beside the drop-ins of its unit.
+const FILES_WITH_FLAGS: [&str; 3] = [
+    "/etc/systemd/system/docker.service",
+    "/etc/default/docker",
+    "/etc/sysconfig/docker",
+];
 
 type Settings = Map<String, Value>;
 
@@ -53,38 +64,165 @@ pub fn is_wrapper(root: &Root, runtime: &str) -> bool {
     path.is_some_and(wrapped::is_wrapper)
 }
 
-pub fn wired(root: &Root, current: &str, folder: &str) -> Result<String> {
+pub fn wired(root: &Root, current: &str, folder: &str) -> Result<Wired> {
+    check_flags(root)?;
     let mut settings = parse(root, current)?;
+    let former = default_name(&settings).to_owned();
+    let runtimes = runtimes_in(root, &mut settings)?;
+    if !runtimes[RUNTIME_NAME].is_object() {
+        runtimes[RUNTIME_NAME] = json!({});
+    }
+
+    let mut program = wrapper_in(folder);
+    let mut shortfall = None;
+    let model = runtimes.get(&former).cloned().unwrap_or_default();
+    if former == RUNTIME_NAME || is_wrapper(root, &former) {
+        let current = runtimes[RUNTIME_NAME]["path"].as_str().map(String::from);
+        program = wrapped::program(root, None, current, folder);
+    } else if let Some(real) = program_of(root, &model) {
+        program = wrapped::link_for(&real);
+        if let Some(arguments) = model.get(ARGUMENTS) {
+            runtimes[RUNTIME_NAME][ARGUMENTS] = arguments.clone();
+        }
+    } else if !STOCK_RUNTIMES.contains(&former.as_str()) {
+        shortfall = Some(cannot_wrap(&former));
+    }
+    runtimes[RUNTIME_NAME]["path"] = program.as_str().into();
+    if shortfall.is_none() && !is_wrapper(root, &former) {
+        settings.insert(DEFAULT_RUNTIME.into(), RUNTIME_NAME.into());
+    }
+    Ok(Wired {
+        shortfall,
+        ..Wired::new(rewritten(root, current, &settings)?, [program])
+    })
+}
+
+fn runtimes_in<'a>(root: &Root, settings: &'a mut Settings) -> Result<&'a mut Value> {
     let runtimes = settings.entry("runtimes").or_insert(Value::Null);
     if !runtimes.is_object() && !runtimes.is_null() {
         return Err(root.unusable(FILE, "runtimes is not an object"));
     }
-    let runtime = &mut runtimes[RUNTIME_NAME];
-    if !runtime.is_object() {
-        *runtime = json!({});
-    }
-    runtime["path"] = wrapper_in(folder).into();
-    rewritten(root, current, &settings)
+    Ok(runtimes)
+}
+
+fn default_name(settings: &Settings) -> &str {
+    let name = settings.get(DEFAULT_RUNTIME).and_then(Value::as_str);
+    name.filter(|name| !name.is_empty())
+        .unwrap_or(STOCK_RUNTIMES[0])
+}
+
+/// The absolute path of a runtime's program. `None` for a shim, or for a program that is not installed.
+fn program_of(root: &Root, runtime: &Value) -> Option<String> {
+    let path = root.find_program(runtime["path"].as_str()?)?;
+    (!path.contains("..")).then_some(path)
+}
+
+fn cannot_wrap(default: &str) -> Error {
+    Error::host(format!(
+        "Docker's default runtime {} is no program that tfgpu can run, so it stays the default",
+        excerpt(default)
+    ))
+    .with_remedy(format!("give GPU containers --runtime {RUNTIME_NAME}"))
+}
+
+/// The daemon does not start if a setting is both a flag and in its file.
+fn check_flags(root: &Root) -> Result<()> {
+    let mut flags = ["--default-runtime", "--add-runtime"].into_iter();
+    let Some(file) = flags.find_map(|flag| file_with_flag(root, flag)) else {
+        return Ok(());
+    };
+    Err(Error::host(format!(
+        "{file} gives Docker its runtimes as flags, and it would not start with more in {FILE}"
+    ))
+    .with_remedy(format!("move them to {FILE}, and run this again")))
+}
+
+fn file_with_flag(root: &Root, flag: &str) -> Option<String> {
+    let mut files = root.list("/etc/systemd/system/docker.service.d", ".conf");
+    files.extend(FILES_WITH_FLAGS.map(String::from));
+    files.into_iter().find(|file| {
+        let text = root.read_if_possible(file).unwrap_or_default();
+        let mut lines = text.lines();
+        lines.any(|line| line.contains(flag) && !line.trim().starts_with(['#', ';']))
+    })
 }
 
 pub fn unwired(root: &Root, current: &str) -> Result<String> {
     let mut settings = parse(root, current)?;
-    let default = settings.get(DEFAULT_RUNTIME).and_then(Value::as_str);
-    if default.is_some_and(|name| name == RUNTIME_NAME || is_wrapper(root, name)) {
-        settings.shift_remove(DEFAULT_RUNTIME);
+    if defaults_to_wrapper(root, &settings) {
+        match name_behind_wrapper(root, &settings) {
+            Some(former) => settings.insert(DEFAULT_RUNTIME.into(), former.into()),
+            None => settings.shift_remove(DEFAULT_RUNTIME),
+        };
     }
-    if let Some(Value::Object(runtimes)) = settings.get_mut("runtimes") {
-        let was_there = runtimes.shift_remove(RUNTIME_NAME).is_some();
-        if was_there && runtimes.is_empty() {
+    if wiring(root)?.is_some()
+        && let Some(Value::Object(runtimes)) = settings.get_mut("runtimes")
+    {
+        runtimes.shift_remove(RUNTIME_NAME);
+        if runtimes.is_empty() {
             settings.shift_remove("runtimes");
         }
     }
     rewritten(root, current, &settings)
 }
 
+fn defaults_to_wrapper(root: &Root, settings: &Settings) -> bool {
+    let name = default_name(settings);
+    name == RUNTIME_NAME || is_wrapper(root, name)
+}
+
+/// The name of the runtime that `wired` put the wrapper in front of. `None` for Docker's own runc.
+fn name_behind_wrapper(root: &Root, settings: &Settings) -> Option<String> {
+    let runtimes = settings.get("runtimes")?.as_object()?;
+    let own = runtimes.get(RUNTIME_NAME)?;
+    let link = own["path"].as_str()?;
+    let (name, _) = runtimes.iter().find(|(_, runtime)| {
+        let is_behind =
+            program_of(root, runtime).is_some_and(|real| wrapped::link_for(&real) == link);
+        is_behind && runtime.get(ARGUMENTS) == own.get(ARGUMENTS)
+    })?;
+    Some(name.clone())
+}
+
+/// `original` with the name `tfgpu` kept for the real runtime, if Docker has ever run. Each container
+/// remembers its runtime by name, and a running daemon keeps its default through a reload.
+pub fn left_behind(root: &Root, original: Option<String>) -> Result<Option<String>> {
+    let Ok(Some(program)) = wiring(root) else {
+        return Ok(original);
+    };
+    let mut current = read(root)?;
+    if !may_have_run(root, &current) {
+        return Ok(original);
+    }
+    let mut runtime = current["runtimes"][RUNTIME_NAME].take();
+    match wrapped::runtime_behind(program) {
+        Some(real) => runtime["path"] = real.to_string_lossy().into(),
+        None => runtime = json!({"path": STOCK_RUNTIMES[0]}),
+    }
+    let original = original.unwrap_or_default();
+    let mut settings = parse(root, &original)?;
+    runtimes_in(root, &mut settings)?[RUNTIME_NAME] = runtime;
+    rewritten(root, &original, &settings).map(Some)
+}
+
+fn may_have_run(root: &Root, settings: &Value) -> bool {
+    let data = settings["data-root"].as_str().unwrap_or("/var/lib/docker");
+    !files::list(&root.path(data)).is_empty()
+        || file_with_flag(root, "--data-root").is_some()
+        || (root.is_live() && is_running())
+}
+
+pub fn is_running() -> bool {
+    let mut commands = process::all_pids().into_iter().filter_map(process::command);
+    commands.any(|command| command == "dockerd")
+}
+
+/// What `uninstall` leaves under tfgpu's name does not count.
 pub fn wiring(root: &Root) -> Result<Option<String>> {
-    Ok(read(root)?["runtimes"][RUNTIME_NAME]["path"]
-        .as_str()
+    let settings = read(root)?;
+    let program = settings["runtimes"][RUNTIME_NAME]["path"].as_str();
+    Ok(program
+        .filter(|path| path.contains(RUNTIME_NAME))
         .map(String::from))
 }
 

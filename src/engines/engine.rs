@@ -3,8 +3,9 @@
 use super::containerd::{Rancher, Written};
 use super::snaps::Snap;
 use super::{RUNTIME_NAME, Root, containerd, containers, cri_o, docker, podman};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::model::lease::Lease;
+use std::path::Path;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Engine {
@@ -20,6 +21,8 @@ pub struct Wired {
     pub text: String,
     /// The names by which it calls the wrapper. Some may be links that do not exist yet.
     pub programs: Vec<String>,
+    /// Why the wrapper could not be put in front of its default runtime.
+    pub shortfall: Option<Error>,
 }
 
 impl Wired {
@@ -27,6 +30,7 @@ impl Wired {
         Self {
             text: text.to_string(),
             programs: programs.into_iter().collect(),
+            shortfall: None,
         }
     }
 }
@@ -136,18 +140,11 @@ impl Engine {
             && !matches!(self.wiring(root), Ok(Some(_)))
     }
 
-    /// Its file, changed from `current` so that it uses the programs in `folder`. Every engine but
-    /// Podman gets the wrapper, whatever `with_wrapper` says.
-    pub fn wired(
-        self,
-        root: &Root,
-        current: &str,
-        folder: &str,
-        with_wrapper: bool,
-    ) -> Result<Wired> {
+    /// Its file, changed from `current` so that it uses the programs in `folder`.
+    pub fn wired(self, root: &Root, current: &str, folder: &str) -> Result<Wired> {
         match self {
-            Self::Podman => podman::wired(root, with_wrapper),
-            Self::Docker => Ok(Wired::new(docker::wired(root, current, folder)?, [])),
+            Self::Podman => podman::wired(root),
+            Self::Docker => docker::wired(root, current, folder),
             Self::CriO => cri_o::wired(root, current, folder),
             Self::Containerd => containerd::wired(root, current, folder),
             Self::Rancher(rancher) => rancher.wired(root, current, folder),
@@ -216,19 +213,29 @@ impl Engine {
     /// The IDs of its running containers that were created through the wrapper, with a lease or without.
     /// Podman's are left out, because they carry on with the real runtime.
     pub fn wrapped_containers(self) -> Vec<String> {
-        const TASKS: &str = "io.containerd.runtime.v2.task";
-        let under_containerd = |state: &str, namespace: &str| {
-            containers::wrapped_tasks(&format!("{state}/{TASKS}/{namespace}"))
+        let states: &[&str] = match self {
+            Self::Podman => return Vec::new(),
+            Self::CriO => return containers::ids_in(cri_o::STATE),
+            Self::Docker => &["/run/containerd", "/run/docker/containerd/daemon"],
+            Self::Containerd => &["/run/containerd"],
+            Self::Rancher(_) => &["/run/k3s/containerd"],
         };
+        let tasks = states
+            .iter()
+            .flat_map(|state| containers::wrapped_tasks(state));
+        let own = tasks.filter(|task| self.uses_runtime_root(&task.runtime_root));
+        own.map(|task| task.id).collect()
+    }
+
+    /// Whether it gives its runtimes this `--root`, which under containerd ends in a namespace. That of
+    /// Docker is `moby` only by default, and `userns-remap` changes it.
+    fn uses_runtime_root(self, root: &Path) -> bool {
         match self {
-            Self::Podman => Vec::new(),
-            Self::Docker => ["/run/containerd", "/run/docker/containerd/daemon"]
-                .into_iter()
-                .flat_map(|state| under_containerd(state, "moby"))
-                .collect(),
-            Self::CriO => containers::ids_in(cri_o::STATE),
-            Self::Containerd => under_containerd("/run/containerd", "k8s.io"),
-            Self::Rancher(_) => under_containerd("/run/k3s/containerd", "k8s.io"),
+            Self::Docker => root
+                .parent()
+                .is_some_and(|above| above.ends_with("runtime-runc")),
+            Self::Containerd | Self::Rancher(_) => root.ends_with("k8s.io"),
+            Self::Podman | Self::CriO => false,
         }
     }
 
@@ -238,10 +245,9 @@ impl Engine {
         match self {
             // Podman leaves the runtime its default root, and its hook is told of none.
             Self::Podman => !lease.job && state.is_none(),
-            Self::Docker => state.is_some_and(|path| path.ends_with("/moby")),
             Self::CriO => lease.pod.is_some() && !Self::Containerd.may_have_started(lease),
-            Self::Containerd | Self::Rancher(_) => {
-                state.is_some_and(|path| path.ends_with("/k8s.io"))
+            Self::Docker | Self::Containerd | Self::Rancher(_) => {
+                state.is_some_and(|root| self.uses_runtime_root(root.as_ref()))
             }
         }
     }

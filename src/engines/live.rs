@@ -4,8 +4,7 @@
 //! every start needs no client for them.
 
 use super::containerd::CGROUP_DRIVER;
-use super::{Engine, RUNTIME_NAME, Root, cri_o, toml};
-use crate::host::process;
+use super::{Engine, RUNTIME_NAME, Root, cri_o, docker, toml};
 use crate::text::{clip, plain};
 use prost::Message;
 use serde_json::Value;
@@ -61,8 +60,7 @@ fn ask_podman(root: &Root) -> Answer<Loaded> {
 
 fn ask_docker(root: &Root) -> Answer<Loaded> {
     // systemd listens on the socket of a Docker that is stopped, and asking would start it.
-    let mut commands = process::all_pids().into_iter().filter_map(process::command);
-    if !commands.any(|command| command == "dockerd") {
+    if !docker::is_running() {
         return Err(Unanswered::NotRunning);
     }
     let info = json(&output(&mut curl(root, "/run/docker.sock", "/info")?, &[])?)?;

@@ -157,7 +157,7 @@ fn working_wiring(found: &Examined, version: &[u32], root: &Root) -> Result<(Str
 fn check_loaded(engine: Engine, loaded: &Loaded, program: &str, root: &Root) -> Result<()> {
     // Podman has no daemon. It reads its files for each command, and each user can have their own.
     let Some(restart) = engine.restart() else {
-        if podman::serves_this_user(root)? {
+        if wrapped::is_wrapper(&loaded.default_runtime) || podman::serves_this_user(root)? {
             return Ok(());
         }
         return Err(
@@ -197,25 +197,24 @@ fn shortcoming(
 }
 
 fn gain_from_wrapper(found: &Examined, config: &Config) -> Option<(&'static str, &'static str)> {
-    const FOR_PODMAN: &str = "tfgpu install podman --wrapper";
     if found.defaults_to_wrapper() {
         return None;
     }
-    if config.unannotated != Unannotated::Allow {
-        let remedy = match found.engine {
-            Engine::Podman => FOR_PODMAN,
-            _ => "make tfgpu its default runtime",
-        };
-        return Some((
+    match found.engine {
+        Engine::Podman => Some((
+            "its default runtime lacks the wrapper, which podman exec, podman update and TFGPU_REQUEST need",
+            "tfgpu install podman --wrapper",
+        )),
+        Engine::Docker => Some((
+            "its default runtime lacks the wrapper, so a container without --runtime tfgpu gets no GPU",
+            "tfgpu install docker --wrapper",
+        )),
+        _ if config.unannotated != Unannotated::Allow => Some((
             "the config key unannotated does not reach its default runtime",
-            remedy,
-        ));
+            "make tfgpu its default runtime",
+        )),
+        _ => None,
     }
-    if found.engine == Engine::Podman && found.default_runtimes().next()?.ends_with("crun") {
-        let detail = "under crun, podman update takes a container's GPU away, and podman exec lacks the GPU variables";
-        return Some((detail, FOR_PODMAN));
-    }
-    None
 }
 
 fn why_not_asked(found: &Examined) -> Option<(&'static str, &'static str)> {

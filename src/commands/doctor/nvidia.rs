@@ -2,7 +2,7 @@
 
 use super::Checks;
 use super::engines::Examined;
-use crate::engines::{Root, cri_o, is_nvidias, podman};
+use crate::engines::{Root, cri_o, is_nvidias, podman, wrapped};
 use crate::host::config::Config;
 use crate::host::logging::OrLog;
 use crate::model::rules::Unannotated;
@@ -16,15 +16,12 @@ pub fn check(checks: &mut Checks, config: &Config, root: &Root, engines: &[Exami
             "keep the plugin off this node, or tfgpu cordon its GPUs",
         );
     }
-    if let Some(Examined { engine, .. }) = engines.iter().find(|found| defaults_to_nvidia(found)) {
-        return checks.fail(
-            "nvidia",
-            "NVIDIA's runtime is the default, and gives every CUDA image all GPUs",
-            format!(
-                "make runc or tfgpu the default runtime of {}",
-                engine.name()
-            ),
-        );
+    if let Some(remedy) = engines
+        .iter()
+        .find_map(|found| against_nvidias_runtime(found, config))
+    {
+        let detail = "NVIDIA's runtime is the default, and gives every CUDA image all GPUs";
+        return checks.fail("nvidia", detail, remedy);
     }
     if let Some(hook) = nvidias_hook(root) {
         return checks.fail(
@@ -58,8 +55,19 @@ fn nvidias_file(root: &Root, folder: &str, suffix: &str) -> Option<String> {
     files.find(|path| path.trim_start_matches(folder).contains("nvidia"))
 }
 
-fn defaults_to_nvidia(found: &Examined) -> bool {
-    found.default_runtimes().any(is_nvidias)
+/// The remedy, if NVIDIA's runtime is the engine's default and nothing stands in its way.
+fn against_nvidias_runtime(found: &Examined, config: &Config) -> Option<String> {
+    let runtime = found
+        .default_runtimes()
+        .find(|runtime| is_nvidias(runtime))?;
+    if !wrapped::is_wrapper(runtime) {
+        let engine = found.engine.name();
+        return Some(format!(
+            "make runc or tfgpu the default runtime of {engine}"
+        ));
+    }
+    let remedy = "set unannotated to \"refuse\" or \"whole\" in the config file";
+    (config.unannotated == Unannotated::Allow).then(|| remedy.into())
 }
 
 fn nvidias_hook(root: &Root) -> Option<String> {

@@ -23,7 +23,7 @@ use std::path::PathBuf;
 pub struct Args {
     #[command(flatten)]
     target: Target,
-    /// Also wrap Podman's runtime, so that podman exec and podman update work fully
+    /// Fail if the wrapper cannot be put in front of Podman's or Docker's default runtime
     #[arg(long)]
     wrapper: bool,
 }
@@ -73,13 +73,18 @@ pub fn run(args: &Args, file: &ConfigFile) -> Result<Exit> {
     let mut plan = Plan::new(root);
     let folder = support::place_programs(&mut plan)?;
     support::add_files(&mut plan, &engines, folder)?;
+    let mut shortfalls = Vec::new();
     for engine in &engines {
-        wire(&mut plan, *engine, folder, args.wrapper)?;
+        shortfalls.extend(wire(&mut plan, *engine, folder)?);
+    }
+    if args.wrapper && !shortfalls.is_empty() {
+        return Err(shortfalls.remove(0));
     }
     support::offer_monitor(&mut plan);
     plan.next_steps.push("tfgpu doctor");
     finish(&plan, target.dry_run)?;
 
+    shortfalls.iter().for_each(logging::notice);
     if target.engines.is_empty() {
         tell_what_was_left(root);
     }
@@ -153,11 +158,12 @@ fn tell_what_was_left(root: &Root) {
     }
 }
 
-fn wire(plan: &mut Plan, engine: Engine, folder: &str, with_wrapper: bool) -> Result<()> {
+/// Returns why the engine's default runtime does not get the wrapper, where it should.
+fn wire(plan: &mut Plan, engine: Engine, folder: &str) -> Result<Option<Error>> {
     let root = plan.root;
     let file = engine.file(root);
     let current = root.read(&file)?.unwrap_or_default();
-    let wired = engine.wired(root, &current, folder, with_wrapper)?;
+    let wired = engine.wired(root, &current, folder)?;
     for program in &wired.programs {
         if wrapped::runtime_behind(program).is_some() {
             plan.set(program, Some(wrapper_in(folder).into()), FileKind::Link)?;
@@ -172,7 +178,7 @@ fn wire(plan: &mut Plan, engine: Engine, folder: &str, with_wrapper: bool) -> Re
         )?;
         plan.next_steps.extend(engine.restart());
     }
-    Ok(())
+    Ok(wired.shortfall)
 }
 
 fn finish(plan: &Plan, dry_run: bool) -> Result<()> {

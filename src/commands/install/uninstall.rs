@@ -5,7 +5,7 @@ use super::{Target, backup, finish, support};
 use crate::commands::config_file::ConfigFile;
 use crate::commands::output::Exit;
 use crate::commands::prepare;
-use crate::engines::{Engine, Root};
+use crate::engines::{Engine, Root, docker};
 use crate::error::{Error, Result};
 use crate::host::config::Config;
 use crate::host::logging::{self, OrLog};
@@ -90,7 +90,10 @@ fn unwire(plan: &mut Plan, engine: Engine) -> Result<bool> {
             changes |= plan.set(&file, Some(text.into()), FileKind::Settings)?;
         }
     }
-    let original = backup::original(root, engine)?;
+    let mut original = backup::original(root, engine)?;
+    if engine == Engine::Docker {
+        original = docker::left_behind(root, original)?;
+    }
     changes |= plan.set(
         &engine.file(root),
         original.map(Vec::from),

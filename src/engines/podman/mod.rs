@@ -1,15 +1,16 @@
 //! Podman gets a drop-in file, because it forgets `--hooks-dir` when it restarts a container.
 
+mod files;
 mod runtimes;
 
+pub use files::of_the_host as files;
 pub use runtimes::{default_runtime, without_default};
 
 use super::{Root, SHARED_HOOKS, Wired, toml};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::host::logging::OrLog;
-use crate::host::users::Identity;
+use files::Reader;
 use serde_json::Value;
-use std::env;
 
 pub const FILE: &str = "/etc/containers/containers.conf.d/99-tfgpu.conf";
 /// Where tfgpu's precreate hook may be. Only Podman may read these directories.
@@ -54,110 +55,116 @@ pub fn precreate_hooks(root: &Root, folders: &[String]) -> Vec<PrecreateHook> {
         .collect()
 }
 
-/// In the order that Podman reads them.
-pub fn files(root: &Root) -> Vec<String> {
-    let mut files = vec![
-        "/usr/share/containers/containers.conf".to_owned(),
-        "/etc/containers/containers.conf".to_owned(),
-    ];
-    files.extend(root.list("/etc/containers/containers.conf.d", ".conf"));
-    files
-}
-
-/// The files that this user's Podman reads, with the env that this process has.
-fn files_of_this_user(root: &Root) -> Vec<String> {
-    let mut files = files(root);
-    let home = env::var("HOME").map(|home| home + "/.config");
-    if let Ok(only) = env::var("CONTAINERS_CONF") {
-        files = vec![only];
-    } else if let Ok(config) = env::var("XDG_CONFIG_HOME").or(home)
-        && !Identity::current().is_root()
-    {
-        let own = format!("{config}/containers/containers.conf");
-        let drop_ins = root.list(&format!("{own}.d"), ".conf");
-        files.push(own);
-        files.extend(drop_ins);
-    }
-    files.extend(env::var("CONTAINERS_CONF_OVERRIDE"));
-    files
-}
-
 /// Whether this user's Podman would run the hook. Their own settings may replace the host's.
 pub fn serves_this_user(root: &Root) -> Result<bool> {
-    let folders = hooks_dir_after(root, &files_of_this_user(root))?;
+    let folders = HooksDir::after(root, &files::of_this_user(root))?.folders;
     Ok(precreate_hooks(root, &folders)
         .iter()
         .any(PrecreateHook::is_tfgpus))
 }
 
-/// Changes `folders` as one file's `hooks_dir` does.
-fn apply_hooks_dir(root: &Root, file: &str, folders: &mut Vec<String>) -> Result<()> {
-    let document = root.toml(file)?;
-    let setting = toml::lookup(&document, &["engine", "hooks_dir"]);
-    let Some(array) = setting.and_then(|item| item.as_array()) else {
-        return Ok(());
-    };
-    if !array.iter().any(is_append_marker) {
-        folders.clear();
-    }
-    folders.extend(toml::strings(setting));
-    Ok(())
+/// The setting `hooks_dir`, as the files so far leave it.
+#[derive(Clone)]
+struct HooksDir {
+    folders: Vec<String>,
+    /// After `{append = true}`, each later array adds to the value instead of replacing it.
+    appends: bool,
 }
 
-/// An array with `{append = true}` in it adds to the earlier value, and does not replace it.
-fn is_append_marker(value: &toml_edit::Value) -> bool {
-    let append = value
-        .as_inline_table()
-        .and_then(|table| table.get("append"));
-    append.and_then(toml_edit::Value::as_bool) == Some(true)
-}
-
-fn hooks_dir_after(root: &Root, files: &[String]) -> Result<Vec<String>> {
-    let mut folders = vec![SHARED_HOOKS.into()];
-    for file in files {
-        apply_hooks_dir(root, file, &mut folders)?;
+impl HooksDir {
+    fn after(root: &Root, files: &[String]) -> Result<Self> {
+        let mut setting = Self {
+            folders: vec![SHARED_HOOKS.into()],
+            appends: false,
+        };
+        for file in files {
+            setting.apply(root, file)?;
+        }
+        Ok(setting)
     }
-    Ok(folders)
+
+    fn apply(&mut self, root: &Root, file: &str) -> Result<()> {
+        let document = root.toml(file)?;
+        let setting = toml::lookup(&document, &["engine", "hooks_dir"]);
+        let Some(array) = setting.and_then(|item| item.as_array()) else {
+            return Ok(());
+        };
+        let mut markers = array
+            .iter()
+            .filter_map(|value| value.as_inline_table()?.get("append"));
+        self.appends = markers
+            .find_map(|append| append.as_bool())
+            .unwrap_or(self.appends);
+        if !self.appends {
+            self.folders.clear();
+        }
+        self.folders.extend(toml::strings(setting));
+        Ok(())
+    }
 }
 
 pub fn hooks_in_force(root: &Root) -> Result<Vec<String>> {
-    hooks_dir_after(root, &files(root))
+    Ok(HooksDir::after(root, &Reader::ROOT.files(root))?.folders)
 }
 
-/// Once the wrapper has been asked for, it stays until `uninstall`.
-pub fn wired(root: &Root, with_wrapper: bool) -> Result<Wired> {
-    let own_hooks = own_hooks(root);
-    let (later, earlier): (Vec<String>, Vec<String>) = files(root)
-        .into_iter()
-        .filter(|file| file != FILE)
-        .partition(|file| file.starts_with("/etc/") && file.as_str() > FILE);
-    let mut folders = hooks_dir_after(root, &earlier)?;
-    folders.retain(|folder| folder != own_hooks);
-    folders.push(own_hooks.into());
+/// The files that Podman reads before tfgpu's, and those that it reads after.
+fn around_own_file(root: &Root, reader: &Reader) -> Result<(Vec<String>, Vec<String>)> {
+    let files = reader.files(root);
+    let Some(own) = files.iter().position(|file| file == FILE) else {
+        return Err(Error::host(format!(
+            "Podman would read another file of that name in place of {FILE}"
+        ))
+        .with_remedy("rename it in containers.rootful.conf.d or containers.rootless.conf.d"));
+    };
+    Ok((files[..own].to_vec(), files[own + 1..].to_vec()))
+}
 
-    for file in &later {
-        let mut overridden = folders.clone();
-        apply_hooks_dir(root, file, &mut overridden)?;
-        if !overridden.iter().any(|folder| folder == own_hooks) {
-            return Err(root.unusable(
-                file,
-                &format!("it sets hooks_dir last, so it must list {own_hooks}"),
-            ));
+/// The hook stays beside the wrapper, for a container that is given a runtime of its own.
+pub fn wired(root: &Root) -> Result<Wired> {
+    let (earlier, mut later) = around_own_file(root, &Reader::ROOT)?;
+    let (_, later_if_rootless) = around_own_file(root, &Reader::ROOTLESS)?;
+    let own_hooks = own_hooks(root);
+    // Under Podman 6, root and each user can have different earlier values. Podman 4 cannot append.
+    let appends = files::is_release_6(root);
+    let mut folders = Vec::new();
+    if !appends {
+        folders = HooksDir::after(root, &earlier)?.folders;
+        folders.retain(|folder| folder != own_hooks);
+    }
+    folders.push(own_hooks.into());
+    let setting = HooksDir { folders, appends };
+    check_hook_stays(root, setting.clone(), &later)?;
+    check_hook_stays(root, setting.clone(), &later_if_rootless)?;
+    later.extend(later_if_rootless);
+
+    let mut array = toml_edit::Array::from_iter(setting.folders);
+    let mut text = "# Written by tfgpu install. Run that again after you change hooks_dir or a runtime's paths.\n".to_owned();
+    if appends {
+        array.push(toml_edit::InlineTable::from_iter([("append", true)]));
+    }
+    text += &format!("[engine]\nhooks_dir = {array}\n");
+    Ok(match runtimes::wrapped(root, &earlier, &later) {
+        Ok(runtimes) => Wired {
+            text: text + &runtimes.text,
+            ..runtimes
+        },
+        Err(error) => Wired {
+            shortfall: Some(error),
+            ..Wired::new(text, [])
+        },
+    })
+}
+
+fn check_hook_stays(root: &Root, mut setting: HooksDir, later: &[String]) -> Result<()> {
+    let own_hooks = own_hooks(root);
+    for file in later {
+        setting.apply(root, file)?;
+        if !setting.folders.iter().any(|folder| folder == own_hooks) {
+            let why = format!("it sets hooks_dir last, so it must list {own_hooks}");
+            return Err(root.unusable(file, &why));
         }
     }
-    let mut text = format!(
-        "# Written by tfgpu install. It replaces any earlier hooks_dir, so run that again after changing one.\n\
-         [engine]\nhooks_dir = {}\n",
-        toml_edit::Array::from_iter(folders)
-    );
-    if with_wrapper {
-        runtimes::check_default_is_known(root)?;
-    } else if !runtimes::are_wrapped(root) {
-        return Ok(Wired::new(text, []));
-    }
-    let runtimes = runtimes::wrapped(root, &earlier, &later)?;
-    text += &runtimes.text;
-    Ok(Wired::new(text, runtimes.programs))
+    Ok(())
 }
 
 pub fn wiring(root: &Root) -> Result<Option<String>> {

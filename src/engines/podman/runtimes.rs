@@ -3,7 +3,8 @@
 //! They keep their names, because a container remembers its runtime by name. So older containers get the
 //! wrapper too, and every container can still be stopped once tfgpu is gone.
 
-use super::{FILE, files};
+use super::FILE;
+use super::files::{self, Reader};
 use crate::engines::{Root, Wired, toml, wrapped};
 use crate::error::{Error, Result};
 use crate::host::programs::is_program;
@@ -41,7 +42,7 @@ fn program_of(root: &Root, files: &[String], runtime: &str) -> Result<Option<Str
 
 /// Its program, or else its name.
 pub fn default_runtime(root: &Root) -> Result<String> {
-    let files = files(root);
+    let files = Reader::ROOT.files(root);
     if let Some(name) = toml::string(root.last_setting(&files, &DEFAULT)?.as_ref()) {
         return Ok(program_of(root, &files, &name)?.unwrap_or(name));
     }
@@ -53,24 +54,22 @@ pub fn default_runtime(root: &Root) -> Result<String> {
     Ok("runc".into())
 }
 
-pub fn are_wrapped(root: &Root) -> bool {
-    root.last_setting(&[FILE.into()], &["engine", "runtimes"])
-        .is_ok_and(|table| table.is_some())
-}
-
-pub fn check_default_is_known(root: &Root) -> Result<()> {
-    if let Some(default) = toml::string(root.last_setting(&files(root), &DEFAULT)?.as_ref())
-        && !KNOWN.contains(&default.as_str())
-    {
-        let summary = format!(
-            "Podman's default runtime is {}, which --wrapper does not support",
-            excerpt(&default)
-        );
-        return Err(
-            Error::host(summary).with_remedy("set runtime to crun or runc in containers.conf")
-        );
+/// `None` if Podman's default is one of the runtimes that get the wrapper.
+fn other_default(root: &Root) -> Result<Option<Error>> {
+    let files = Reader::ROOT.files(root);
+    let default = toml::string(root.last_setting(&files, &DEFAULT)?.as_ref());
+    let Some(name) = default.filter(|name| !KNOWN.contains(&name.as_str())) else {
+        return Ok(None);
+    };
+    if wrapped::is_wrapper(&default_runtime(root)?) {
+        return Ok(None);
     }
-    Ok(())
+    let summary = format!(
+        "Podman's default runtime is {}, which tfgpu does not wrap",
+        excerpt(&name)
+    );
+    let remedy = "set runtime to crun or runc in containers.conf";
+    Ok(Some(Error::host(summary).with_remedy(remedy)))
 }
 
 /// The table for tfgpu's drop-in, which Podman reads between `earlier` and `later`.
@@ -79,6 +78,9 @@ pub fn wrapped(root: &Root, earlier: &[String], later: &[String]) -> Result<Wire
         "\n# Podman takes the first path that exists, so it carries on if the wrapper is removed.\n[engine.runtimes]\n",
         [],
     );
+    if let Some(error) = other_default(root)? {
+        return Err(error);
+    }
     for name in KNOWN {
         if root
             .last_setting(later, &["engine", "runtimes", name])?
@@ -110,7 +112,7 @@ pub fn without_default(root: &Root, file: &str) -> Result<Option<String>> {
     let Some(default) = toml::string(toml::lookup(&document, &DEFAULT)) else {
         return Ok(None);
     };
-    if !paths_of(root, &files(root), &default)?
+    if !paths_of(root, &files::of_the_host(root), &default)?
         .iter()
         .all(|path| wrapped::is_wrapper(path))
     {

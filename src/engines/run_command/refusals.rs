@@ -16,18 +16,15 @@ pub fn check_call(call: &Call) -> Result<()> {
         program, command, ..
     } = call;
     let remedy = match (*program, command.as_str()) {
-        ("docker-compose" | "podman-compose", _) | (_, "compose" | "stack" | "service") => format!(
-            "give the service `annotations: {{tfgpu.fraction: \"0.25\"}}`, and under Docker `runtime: {RUNTIME_NAME}`"
-        ),
+        ("docker-compose" | "podman-compose", _) | (_, "compose" | "stack" | "service") => {
+            "give the service `annotations: {tfgpu.fraction: \"0.25\"}`".into()
+        }
         (_, "kube" | "play") => "give the pod an annotation such as tfgpu.fraction".into(),
         ("nerdctl", "run" | "create" | "start" | "restart" | "exec") => {
             format!("create the container with --runtime tfgpu-runtime {ANNOTATION}")
         }
         ("ctr", "run" | "task" | "tasks" | "t") => {
             format!("use ctr run --runc-binary tfgpu-runtime {ANNOTATION}")
-        }
-        ("docker", "create" | "start" | "restart" | "exec") => {
-            format!("create the container with --runtime {RUNTIME_NAME} {ANNOTATION}")
         }
         (_, "create" | "start" | "restart" | "exec" | "pod") => {
             format!("create the container with {ANNOTATION}")

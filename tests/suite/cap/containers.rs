@@ -161,7 +161,7 @@ fn a_container_that_covers_its_run_keeps_its_driver_its_budget_and_its_files() {
         let script = "set -e; . /run/tfgpu/env; LD_LIBRARY_PATH=/run/tfgpu/lib client gpu=0 size; \
                       mount -t tmpfs none /run; client gpu=0 size; env -i /bin/client gpu=0 size; \
                       test -s $TFGPU_CONFIG_PROTO; test -s ${PYTHONPATH%%:*}/sitecustomize.py";
-        let flags = format!("{SHARE} --runtime tfgpu --cap-add SYS_ADMIN");
+        let flags = format!("{SHARE} --cap-add SYS_ADMIN");
         let said = docker.shell(&flags, script).ok();
         assert_eq!(said.matches("7424 free of 8192").count(), 3, "{said}");
     });

@@ -4,7 +4,7 @@ use crate::support::docker::Docker;
 use crate::support::engines::*;
 use crate::support::*;
 
-const QUARTER: &str = "--runtime tfgpu --annotation tfgpu.fraction=0.25";
+const QUARTER: &str = "--annotation tfgpu.fraction=0.25";
 
 /// Checks that the container `train` has GPU 0 and no other, and returns its lease.
 #[track_caller]
@@ -196,7 +196,7 @@ fn a_privileged_container_gets_uuids_and_is_marked_unconfined() {
 fn as_the_default_runtime_a_broken_host_stops_only_gpu_starts() {
     isolated(|| {
         let host = Host::installed(1);
-        let docker = Docker::new("--default-runtime tfgpu");
+        let docker = Docker::new("");
         host.configure(&format!("runtime = {:?}", tool("podman5/bin/crun")));
         docker
             .command(&format!(

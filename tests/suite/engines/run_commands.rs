@@ -106,12 +106,12 @@ fn a_command_whose_container_could_not_take_the_share_starts_nothing() {
             .command(&format!("create --name old --network none {IMAGE}"))
             .ok();
         for (line, remedy) in [
+            ("docker start old", "create the container with --annotation"),
+            ("docker compose up", "give the service `annotations:"),
             (
-                "docker start old",
-                "create the container with --runtime tfgpu",
+                "docker -D compose run train",
+                "give the service `annotations:",
             ),
-            ("docker compose up", "`runtime: tfgpu`"),
-            ("docker -D compose run train", "`runtime: tfgpu`"),
             (
                 "nerdctl run --gpus all IMAGE",
                 "with --runtime tfgpu-runtime",
