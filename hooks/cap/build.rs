@@ -1,12 +1,13 @@
 //! Builds the capping libraries, which the programs embed. It needs only the `rustc` that Cargo uses.
 
 use std::ffi::OsString;
-use std::hash::Hasher;
+use std::hash::{DefaultHasher, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, io};
 
 const SOURCE: &str = "hooks/cap";
+const TRIPWIRE: &str = "libtfgpu-tripwire.so";
 
 /// A library that stands in front of one of NVIDIA's.
 struct Front {
@@ -31,16 +32,17 @@ const FRONTS: [Front; 2] = [
 
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed={SOURCE}");
-    let mut hash = fnv::FnvHasher::default();
-    hash_sources(Path::new(SOURCE), &mut hash)?;
-    println!("cargo::rustc-env=TFGPU_CAP_HASH={:016x}", hash.finish());
-
     let common = out("libcap.rlib");
     run(rustc("common/lib.rs", "rlib", &common).arg("--crate-name=cap"))?;
     for front in FRONTS {
         front.build()?;
     }
-    run(&mut shared_library("tripwire.rs", "libtfgpu-tripwire.so"))
+    run(&mut shared_library("tripwire.rs", TRIPWIRE))?;
+    println!(
+        "cargo::rustc-env=TFGPU_CAP_HASH={:016x}",
+        hash_of_libraries()?
+    );
+    Ok(())
 }
 
 impl Front {
@@ -124,18 +126,17 @@ fn run(command: &mut Command) -> io::Result<()> {
     Ok(())
 }
 
-/// A saved proof names this hash. It is of the sources, so that every build of them shares the proof.
-fn hash_sources(path: &Path, hash: &mut impl Hasher) -> io::Result<()> {
-    if !path.is_dir() {
-        hash.write(&fs::read(path)?);
-        return Ok(());
+/// A saved proof names this hash. It is of the code that was tested, so an edited comment keeps the proof.
+fn hash_of_libraries() -> io::Result<u64> {
+    let mut hash = DefaultHasher::new();
+    for name in FRONTS
+        .map(|front| front.public_name)
+        .into_iter()
+        .chain([TRIPWIRE])
+    {
+        hash.write(&fs::read(out(name))?);
     }
-    let mut entries = fs::read_dir(path)?.collect::<io::Result<Vec<_>>>()?;
-    entries.sort_by_key(fs::DirEntry::file_name);
-    for entry in entries {
-        hash_sources(&entry.path(), hash)?;
-    }
-    Ok(())
+    Ok(hash.finish())
 }
 
 fn from_cargo(variable: &str) -> OsString {

@@ -25,11 +25,11 @@ put -t %{buildroot}/etc/tfgpu packaging/config.toml
 put packaging/systemd/tmpfiles.conf %{buildroot}/usr/lib/tmpfiles.d/tfgpu.conf
 put -t $units packaging/systemd/tfgpu-*
 mkdir $units/multi-user.target.wants
-ln -s ../tfgpu-nodes.service $units/multi-user.target.wants
+ln -s ../tfgpu-nodes.service ../tfgpu-selftest.service $units/multi-user.target.wants
 put -t $share/containers/oci/hooks.d hooks/guard/tfgpu-guard.json
 put -t $share/tfgpu/hooks.d hooks/podman/tfgpu.json
 put -t $share/tfgpu packaging/grafana.json
-put -t $share/doc/tfgpu README.md LICENSE
+put -t $share/doc/tfgpu README.md CHANGELOG.md LICENSE
 put -t $share/doc/tfgpu/docs docs/*
 put -t $share/man/man1 %{programs}/generated/man/*
 put %{programs}/generated/tfgpu.bash $share/bash-completion/completions/tfgpu
@@ -37,19 +37,22 @@ put %{programs}/generated/tfgpu.zsh $share/zsh/site-functions/_tfgpu
 put -t $share/fish/vendor_completions.d %{programs}/generated/tfgpu.fish
 
 %post
+systemctl enable tfgpu-monitor.service || true
 if [ -d /run/systemd/system ]; then
   systemd-tmpfiles --create tfgpu.conf || true
   systemctl daemon-reload || true
-  systemctl try-restart tfgpu-monitor || true
+  systemctl restart tfgpu-monitor.service tfgpu-selftest.timer || true
+  # An upgrade may have changed the capping library. After a first install, tfgpu install proves it.
+  if [ "$1" -gt 1 ]; then timeout 5m tfgpu selftest --renew || true; fi
 fi
 
 %preun
 if [ "$1" = 0 ]; then
   # This fails while containers depend on tfgpu, and the package then stays.
   tfgpu uninstall || exit
-  systemctl disable tfgpu-monitor.service tfgpu-metrics.timer || true
+  systemctl disable tfgpu-metrics.timer || true
   if [ -d /run/systemd/system ]; then
-    systemctl stop tfgpu-monitor.service tfgpu-metrics.timer tfgpu-metrics.service tfgpu-nodes.service || true
+    systemctl stop 'tfgpu-*.timer' 'tfgpu-*.service' || true
   fi
 fi
 
@@ -65,7 +68,7 @@ fi
 /usr/bin/tfgpu
 /usr/bin/tfgpu-runtime
 /usr/lib/systemd/system/tfgpu-*
-/usr/lib/systemd/system/multi-user.target.wants/tfgpu-nodes.service
+/usr/lib/systemd/system/multi-user.target.wants/tfgpu-*
 /usr/lib/tmpfiles.d/tfgpu.conf
 /usr/share/bash-completion/completions/tfgpu
 /usr/share/containers/oci/hooks.d/tfgpu-guard.json

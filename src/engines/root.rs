@@ -35,6 +35,10 @@ impl Root {
         self.0 == Path::new("/")
     }
 
+    pub fn runs_systemd(&self) -> bool {
+        self.is_live() && Path::new("/run/systemd/system").is_dir()
+    }
+
     /// Where the file is for this process. Links are followed as the host itself would follow them,
     /// so that none leads out of the prefix.
     pub fn path(&self, path: impl AsRef<Path>) -> PathBuf {

@@ -12,7 +12,8 @@ use crate::host::users::Identity;
 use crate::model::gpu::Inventory;
 use crate::model::lease::LeaseId;
 use crate::model::snapshot::Snapshot;
-use crate::model::state::HostState;
+use crate::model::state::{Cordons, HostState, Reserved};
+use crate::model::who::Who;
 use log::debug;
 use std::collections::BTreeSet;
 
@@ -60,7 +61,10 @@ impl<'a> Reader<'a> {
 
     /// Reads the GPUs alone.
     pub fn inventory(&self, scope: Scope) -> Result<Inventory> {
-        let cordons = cordons::read(&self.config.data_dir)?;
+        let mut cordons = cordons::read(&self.config.data_dir)?;
+        if self.config.admits_selftest {
+            cordons.0.remove(Cordons::ALL);
+        }
         self.gpus.inventory(self.config, &cordons, scope)
     }
 
@@ -117,6 +121,28 @@ fn assemble(config: &Config, inventory: Inventory, snapshot: Snapshot) -> Result
         inventory,
         snapshot,
     };
+    if config.admits_selftest {
+        open_to_root(&mut state);
+    }
     reserved::admit(&mut state, &uids);
     Ok(state)
+}
+
+/// A cordon of all the GPUs becomes a reservation, so that the jobs which wait behind it do not come first.
+/// A GPU that is cordoned by itself may be faulty or someone else's, so it stays closed.
+fn open_to_root(state: &mut HostState) {
+    const ROOT: u32 = 0;
+    if state.cordons.0.remove(Cordons::ALL).is_some() {
+        let for_root = Reserved {
+            holder: Who::User(ROOT.to_string()),
+            until: u64::MAX,
+            description: "for the self-test".into(),
+            admitted: BTreeSet::new(),
+        };
+        let uuids = state.inventory.gpus.iter().map(|gpu| gpu.uuid.clone());
+        state.reserved = uuids.map(|uuid| (uuid, for_root.clone())).collect();
+    }
+    for reserved in state.reserved.values_mut() {
+        reserved.admitted.insert(ROOT);
+    }
 }

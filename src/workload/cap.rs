@@ -11,6 +11,8 @@ const BUDGET: &str = "private/budget";
 const PRIVATE_FOLDER: &str = "private";
 /// The libraries look for it beside NVIDIA's.
 const BUDGET_AS_SEEN: &str = "driver/budget";
+/// A link in the lease's directory to the copy of the libraries that it uses, so that the copy is kept.
+pub const COPY_LINK: &str = ".cap";
 /// The name by which our library loads NVIDIA's libcuda.
 const HIDDEN_CUDA: &str = "libtfgpu-cuda.so";
 pub(super) const TRIPWIRE_VARIABLE: &str = "CUDA_INJECTION64_PATH";
@@ -132,6 +134,9 @@ impl Cap {
         edits
             .folder
             .add_file(BUDGET, self.budget(limits, measurable).into_bytes());
+        edits
+            .folder
+            .add(COPY_LINK, Content::Link(self.files.libraries.clone()));
         // A profiler uses the same variable, and then has the right of way.
         let tripwire = format!("{seen_at}/driver/{TRIPWIRE}");
         edits

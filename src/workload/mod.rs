@@ -13,7 +13,7 @@ mod limits;
 pub mod oci;
 mod python;
 
-pub use cap::Cap;
+pub use cap::{COPY_LINK, Cap};
 pub use driver::Provision;
 pub use edits::{Bind, Edits};
 pub use env::{Env, GPUS_VARIABLE};

@@ -8,7 +8,7 @@ use crate::host::gpus::{GpuSource, Scope};
 use crate::host::logging::OrLog;
 use crate::ledger::reader::{self, Reader};
 use crate::ledger::status::{Status, describe_vanished};
-use crate::ledger::{Ledger, WRITABLE_BY_OTHERS};
+use crate::ledger::{Ledger, WRITABLE_BY_OTHERS, cordons};
 use crate::model::driver::DriverFiles;
 use crate::model::fault::Fault;
 use crate::model::gpu::{Gpu, Inventory};
@@ -54,6 +54,9 @@ pub fn check_driver(checks: &mut Checks, config: &Config) {
     check_persistence(checks, &healthy);
     // No limit can be had on a MIG device, whatever the admin does.
     healthy.retain(|gpu| gpu.mig.is_none());
+    // Nor does the self-test use a GPU that is cordoned by itself.
+    let cordons = cordons::read(&config.data_dir).unwrap_or_default();
+    healthy.retain(|gpu| !cordons.0.contains_key(&gpu.uuid.0));
     limits::check(checks, config, &driver, &inventory, &healthy);
 }
 

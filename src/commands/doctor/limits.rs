@@ -1,7 +1,7 @@
 //! Checks of how this host enforces shares.
 
 use super::Checks;
-use crate::host::cap_library::CapLibrary;
+use crate::host::cap_library::{self, CapLibrary};
 use crate::host::config::Config;
 use crate::host::driver::Driver;
 use crate::model::fault::Fault;
@@ -11,6 +11,7 @@ use crate::text::join;
 use std::collections::BTreeSet;
 
 const PROVE: &str = "run sudo tfgpu selftest --save";
+const RENEW: &str = "run sudo tfgpu selftest --renew";
 
 /// `gpus` are the healthy ones.
 pub fn check(
@@ -69,26 +70,32 @@ fn check_library(
 ) {
     let library = CapLibrary::of(config, version);
     let needs_proof = config.enforce != Enforce::Library;
-    if needs_proof && library.proved_models().is_empty() {
-        if library.has_other_proof() {
-            let lapsed = format!(
-                "off: its proof is for another driver than {version}, or for another tfgpu"
-            );
-            return checks.warn("cap", lapsed, format!("{PROVE} again"));
-        }
-        return checks.pass("cap", format!("off until it is proved: {PROVE}"));
-    }
-    if let Err(Fault { reason, remedy }) = library.prepare(driver) {
+    let proof = library.proof();
+    if (!needs_proof || !proof.models.is_empty())
+        && let Err(Fault { reason, remedy }) = library.prepare(driver)
+    {
         return checks.fail("cap", format!("off: {reason}"), remedy);
     }
-    let unproved: BTreeSet<&str> = gpus
-        .iter()
-        .filter(|gpu| !gpu.library_ready)
-        .map(|gpu| gpu.name.as_str())
-        .collect();
+    let unproved = gpus.iter().filter(|gpu| !gpu.library_ready);
+    let unproved: BTreeSet<&String> = unproved.map(|gpu| &gpu.name).collect();
+    if !unproved.is_empty() && !cap_library::was_ever_tested(config) {
+        return checks.warn(
+            "cap",
+            "shares are advisory until the library is proved",
+            RENEW,
+        );
+    }
+    if let Some(model) = unproved.iter().find(|model| proof.failed.contains(**model)) {
+        let detail =
+            format!("shares of the {model} are advisory, because the self-test did not pass there");
+        return checks.fail("cap", detail, format!("{PROVE} to see why"));
+    }
     if !unproved.is_empty() {
-        let detail = format!("not proved on the {}", join(unproved, " or the "));
-        return checks.warn("cap", detail, format!("{PROVE} once for each model"));
+        let models = join(unproved, " and the ");
+        let detail = format!(
+            "shares of the {models} are advisory, because this tfgpu has no proof for driver {version} there"
+        );
+        return checks.fail("cap", detail, RENEW);
     }
     if needs_proof {
         return checks.pass("cap", format!("the library is proved on driver {version}"));

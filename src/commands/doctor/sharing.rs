@@ -1,13 +1,14 @@
 //! Checks of the monitor, and of the people that the config file names.
 
 use super::Checks;
+use crate::engines::Root;
 use crate::host::config::Config;
 use crate::host::{programs, users};
 use crate::ledger::history::History;
 use crate::ledger::monitor_dir::{HOW_TO_START, MonitorDir};
 use crate::text::join;
 
-pub fn check_monitor(checks: &mut Checks, config: &Config) {
+pub fn check_monitor(checks: &mut Checks, config: &Config, root: &Root) {
     if let Some(program) = &config.reclaim.notify
         && !programs::is_program(program)
     {
@@ -27,10 +28,11 @@ pub fn check_monitor(checks: &mut Checks, config: &Config) {
         let detail = "it is not running, so the config file's reclaim settings do nothing";
         return checks.fail("monitor", detail, HOW_TO_START);
     }
-    checks.pass(
-        "monitor",
-        "it is not running, so there is no history and no time limit",
-    );
+    let detail = "it is not running, so there is no history and no time limit";
+    if root.runs_systemd() {
+        return checks.warn("monitor", detail, HOW_TO_START);
+    }
+    checks.pass("monitor", detail);
 }
 
 fn check_history(checks: &mut Checks, config: &Config) {

@@ -2,11 +2,13 @@
 
 mod backup;
 mod plan;
+mod services;
 mod support;
 pub mod uninstall;
 
 use super::config_file::ConfigFile;
 use super::output::{self, Exit};
+use super::selftest::renewal::{self, Attendance};
 use crate::engines::snaps::Snap;
 use crate::engines::{Engine, Root, wrapped, wrapper_in};
 use crate::error::{Error, Result};
@@ -17,6 +19,7 @@ use backup::Backup;
 use clap::ValueEnum;
 use clap::builder::PossibleValue;
 use plan::{FileKind, Plan};
+use services::Step;
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
@@ -80,8 +83,7 @@ pub fn run(args: &Args, file: &ConfigFile) -> Result<Exit> {
     if args.wrapper && !shortfalls.is_empty() {
         return Err(shortfalls.remove(0));
     }
-    support::offer_monitor(&mut plan);
-    plan.next_steps.push("tfgpu doctor");
+    support::start_units(&mut plan);
     finish(&plan, target.dry_run)?;
 
     shortfalls.iter().for_each(logging::notice);
@@ -97,8 +99,18 @@ pub fn run(args: &Args, file: &ConfigFile) -> Result<Exit> {
     if root.is_live() {
         // A rootless user could not create it.
         Ledger::at(&file.salvage().state_dir).prepare()?;
+        prove_library(file)?;
     }
     Ok(Exit::Success)
+}
+
+/// The engines are set up whatever the outcome, so that is no failure of `install`. It is printed last.
+fn prove_library(file: &ConfigFile) -> Result<()> {
+    let outcome = renewal::renew(file, None, Attendance::Attended);
+    output::print(format!(
+        "{}\n",
+        outcome.unwrap_or_else(|error| error.for_user())
+    ))
 }
 
 fn choose_engines(target: &Target, root: &Root) -> Result<Vec<Engine>> {
@@ -117,19 +129,16 @@ fn choose_engines(target: &Target, root: &Root) -> Result<Vec<Engine>> {
             return Err(snap.obstacle(root).unwrap_or_else(is_done));
         }
     }
-    // MicroK8s is wired by hand, but needs the programs and the units.
-    if !engines.is_empty() || Snap::MicroK8s.is_found(root) {
-        return Ok(engines);
-    }
-    if Snap::Docker.is_found(root)
+    // The snap is the only engine, so `install` would only seem to work.
+    if engines.is_empty()
+        && !Snap::MicroK8s.is_found(root)
+        && Snap::Docker.is_found(root)
         && let Some(obstacle) = Snap::Docker.obstacle(root)
     {
         return Err(obstacle);
     }
-    Err(
-        Error::host("found no Podman, Docker, CRI-O, containerd, k3s or RKE2")
-            .with_remedy("install one, or name it"),
-    )
+    // Jobs need the programs, the units and the proof even with no engine.
+    Ok(engines)
 }
 
 /// What differs even after `wire` is in a file that `install` does not write.
@@ -145,6 +154,11 @@ fn tell_what_still_differs(engine: Engine, root: &Root) {
 }
 
 fn tell_what_was_left(root: &Root) {
+    if Snap::found(root).is_empty() && !Engine::ALL.iter().any(|engine| engine.is_found(root)) {
+        logging::notice(
+            "no container engine was found, so only tfgpu run is set up: run this again after you install one",
+        );
+    }
     if Engine::Containerd.is_found(root) && Engine::Containerd.serves_only_docker(root) {
         logging::notice(
             "containerd was left alone, because only Docker uses it. If it runs pods too, run tfgpu install containerd",
@@ -176,23 +190,36 @@ fn wire(plan: &mut Plan, engine: Engine, folder: &str) -> Result<Option<Error>> 
             Some(backup.to_bytes()?),
             FileKind::Backup,
         )?;
-        plan.next_steps.extend(engine.restart());
+        plan.next_steps.push(Step::Load(engine));
     }
     Ok(wired.shortfall)
 }
 
 fn finish(plan: &Plan, dry_run: bool) -> Result<()> {
-    let mut text = if dry_run {
-        plan.diff()
-    } else {
+    let changes = if dry_run { plan.diff() } else { plan.summary() };
+    if !dry_run {
         plan.apply()?;
-        plan.summary()
-    };
-    if text.is_empty() {
-        return output::print("Nothing to change.\n");
     }
-    if !dry_run && !plan.next_steps.is_empty() {
-        text += &format!("\nNow run:\n  {}\n", join(&plan.next_steps, "\n  "));
+    let is_change = !changes.is_empty();
+    output::print(if is_change {
+        &changes
+    } else {
+        "Nothing to change.\n"
+    })?;
+    if dry_run {
+        return Ok(());
     }
-    output::print(text)
+    let mut left = String::new();
+    for step in &plan.next_steps {
+        if let Some(command) = step.command()
+            && !step.take(plan.root)
+        {
+            left += &format!("  {command}\n");
+        }
+    }
+    // With no change and no systemd to ask, an earlier run has said all this.
+    if !left.is_empty() && (is_change || plan.root.runs_systemd()) {
+        output::print(format!("\nNow run:\n{left}\n"))?;
+    }
+    Ok(())
 }

@@ -1,5 +1,6 @@
 //! Changes to files, which are all worked out before any is made.
 
+use super::services::Step;
 use crate::engines::Root;
 use crate::error::{Error, Result};
 use crate::host::files::{self, Durability, PUBLIC_FILE};
@@ -44,8 +45,8 @@ struct Change {
 pub struct Plan<'a> {
     pub root: &'a Root,
     changes: Vec<Change>,
-    /// The commands that the admin must run afterwards.
-    pub next_steps: Vec<&'static str>,
+    /// What must happen once the files are written.
+    pub next_steps: Vec<Step>,
 }
 
 impl<'a> Plan<'a> {
@@ -130,6 +131,9 @@ impl Change {
     fn diff(&self) -> String {
         if self.kind == FileKind::Program {
             return format!("Copy this program to {}\n", self.path.display());
+        }
+        if self.kind == FileKind::Link && self.after.is_none() {
+            return format!("Remove the link {}\n", self.path.display());
         }
         if self.kind == FileKind::Link {
             return format!("Link {} to tfgpu-runtime\n", self.path.display());

@@ -1,11 +1,13 @@
 //! The programs and files that a package would provide, for a host that has no package.
 
 use super::plan::{FileKind, Plan};
+use super::services::Step;
 use crate::engines::{Engine, GUARD, PACKAGED, Root, cri_o, podman, relocated};
 use crate::error::{Error, Result};
 use crate::host::logging::OrLog;
 use crate::host::programs::{self, is_program};
 use std::fs;
+use std::path::Path;
 
 const PROGRAMS: [&str; 2] = ["tfgpu", "tfgpu-runtime"];
 /// CoreOS can write the first, Flatcar the second, and a bootc image only the last.
@@ -22,22 +24,32 @@ struct SupportFile {
     places: &'static [&'static str],
     text: &'static str,
     needed_by: &'static [Engine],
-    /// What the admin must run once it is written.
-    next_step: Option<&'static str>,
 }
 
-const FILES: [SupportFile; 5] = [
+/// One of the units in `packaging/systemd`.
+macro_rules! unit {
+    ($name:literal) => {
+        SupportFile {
+            places: &[
+                concat!("/usr/local/lib/systemd/system/", $name),
+                concat!("/etc/systemd/system/", $name),
+            ],
+            text: include_str!(concat!("../../../packaging/systemd/", $name)),
+            needed_by: &Engine::ALL,
+        }
+    };
+}
+
+const FILES: [SupportFile; 7] = [
     SupportFile {
         places: &podman::HOOK_PLACES,
         text: include_str!("../../../hooks/podman/tfgpu.json"),
         needed_by: &[Engine::Podman],
-        next_step: None,
     },
     SupportFile {
         places: &[SHARED_GUARD],
         text: GUARD_TEXT,
         needed_by: &[Engine::Podman, Engine::CriO],
-        next_step: None,
     },
     SupportFile {
         places: &[
@@ -46,26 +58,11 @@ const FILES: [SupportFile; 5] = [
         ],
         text: include_str!("../../../packaging/systemd/tmpfiles.conf"),
         needed_by: &Engine::ALL,
-        next_step: None,
     },
-    SupportFile {
-        places: &[
-            "/usr/local/lib/systemd/system/tfgpu-nodes.service",
-            "/etc/systemd/system/tfgpu-nodes.service",
-        ],
-        text: include_str!("../../../packaging/systemd/tfgpu-nodes.service"),
-        needed_by: &Engine::ALL,
-        next_step: Some("systemctl enable --now tfgpu-nodes"),
-    },
-    SupportFile {
-        places: &[
-            "/usr/local/lib/systemd/system/tfgpu-monitor.service",
-            "/etc/systemd/system/tfgpu-monitor.service",
-        ],
-        text: include_str!("../../../packaging/systemd/tfgpu-monitor.service"),
-        needed_by: &Engine::ALL,
-        next_step: None,
-    },
+    unit!("tfgpu-nodes.service"),
+    unit!("tfgpu-monitor.service"),
+    unit!("tfgpu-selftest.service"),
+    unit!("tfgpu-selftest.timer"),
 ];
 
 impl SupportFile {
@@ -127,9 +124,7 @@ pub fn add_files(plan: &mut Plan, engines: &[Engine], folder: &str) -> Result<()
             continue;
         }
         let text = relocated(file.text, folder);
-        if plan.set(path, Some(text.into()), FileKind::Settings)? {
-            plan.next_steps.extend(file.next_step);
-        }
+        plan.set(path, Some(text.into()), FileKind::Settings)?;
     }
     Ok(())
 }
@@ -170,26 +165,47 @@ fn remove(plan: &mut Plan, path: &str) -> Result<()> {
     Ok(())
 }
 
-/// What an admin who wants the monitor must run. It is optional, so `install` only offers it.
-pub fn offer_monitor(plan: &mut Plan) {
-    if monitor_is_enabled(plan.root) {
-        // It runs the old program until then.
-        plan.next_steps.push("systemctl try-restart tfgpu-monitor");
-    } else {
-        plan.next_steps
-            .push("systemctl enable --now tfgpu-monitor    # optional: history and time limits");
+/// An admin who does not want the monitor masks it.
+pub fn start_units(plan: &mut Plan) {
+    let mut steps = Vec::new();
+    if !is_packaged(plan.root) {
+        steps.extend(["daemon-reload", "enable tfgpu-nodes tfgpu-selftest"]);
     }
+    steps.push("start tfgpu-nodes tfgpu-selftest.timer");
+    let mask = plan
+        .root
+        .link_path("/etc/systemd/system/tfgpu-monitor.service");
+    if !mask
+        .read_link()
+        .is_ok_and(|target| target == Path::new("/dev/null"))
+    {
+        if !is_packaged(plan.root) {
+            // It would go on running the program that has just been replaced.
+            steps.push("try-restart tfgpu-monitor");
+        }
+        steps.push("enable --now tfgpu-monitor");
+    }
+    plan.next_steps
+        .extend(steps.into_iter().map(Step::Systemctl));
 }
 
-fn monitor_is_enabled(root: &Root) -> bool {
-    root.path("/etc/systemd/system/multi-user.target.wants/tfgpu-monitor.service")
-        .is_symlink()
+/// The links that enable the units go with the files, because systemd cannot disable a unit that is gone.
+fn stop_units(plan: &mut Plan) -> Result<()> {
+    let mut was_enabled = false;
+    for unit in ["nodes", "selftest", "monitor"] {
+        let link = format!("/etc/systemd/system/multi-user.target.wants/tfgpu-{unit}.service");
+        was_enabled |= plan.set(&link, None, FileKind::Link)?;
+    }
+    if was_enabled {
+        let steps = ["stop tfgpu-monitor tfgpu-selftest.timer", "daemon-reload"];
+        plan.next_steps.extend(steps.map(Step::Systemctl));
+    }
+    Ok(())
 }
 
 pub fn remove_files(plan: &mut Plan, still_wired: &[Engine]) -> Result<()> {
-    if still_wired.is_empty() && monitor_is_enabled(plan.root) {
-        plan.next_steps
-            .push("systemctl disable --now tfgpu-monitor");
+    if still_wired.is_empty() {
+        stop_units(plan)?;
     }
     if !still_wired.contains(&Engine::CriO) {
         remove_cri_os_guard(plan)?;

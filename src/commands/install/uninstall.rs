@@ -1,6 +1,7 @@
 //! `tfgpu uninstall`.
 
 use super::plan::{FileKind, Plan};
+use super::services::Step;
 use super::{Target, backup, finish, support};
 use crate::commands::config_file::ConfigFile;
 use crate::commands::output::Exit;
@@ -34,7 +35,7 @@ pub fn run(args: &Args, file: &ConfigFile) -> Result<Exit> {
     for engine in &engines {
         let changes = unwire(&mut plan, *engine)?;
         if changes {
-            plan.next_steps.extend(engine.restart());
+            plan.next_steps.push(Step::Load(*engine));
         }
         // An engine that was wired by hand stays so, but loses the programs with the package.
         if changes || matches!(engine.wiring(root), Ok(Some(_))) {

@@ -1,6 +1,6 @@
 //! `tfgpu run --detach`. A keeper in the background starts the job, and records its exit code.
 
-use super::progress::Progress;
+use super::progress::{LOST_CAP, Progress};
 use crate::commands::output::{self, Exit};
 use crate::error::{Context, Error, Result};
 use crate::host::logging::{self, OrLog};
@@ -19,7 +19,7 @@ pub fn run(id: &LeaseId, start: impl FnOnce(Progress) -> Result<Exit>) -> Result
     if news.is_empty() {
         return report_refusal(&job);
     }
-    if io::stderr().is_terminal() {
+    if io::stderr().is_terminal() || news.ends_with(LOST_CAP) {
         logging::notice(news);
     }
     output::print(format!("{id}\n"))?;

@@ -9,15 +9,17 @@ use super::config_file::ConfigFile;
 use super::flags::RequestFlags;
 use super::output::Exit;
 use crate::allocate::outcome::{self, Refused};
-use crate::allocate::{Allocator, Applicant, Started, Terms};
+use crate::allocate::{Allocator, Applicant, Reservation, Started, Terms};
 use crate::engines::run_command::{self, RunCommand, Work};
 use crate::error::{Error, Kind, Result};
 use crate::host::config::Config;
-use crate::host::{logging, programs, users};
+use crate::host::{cap_library, logging, programs, users};
 use crate::ledger::reader::Reader;
 use crate::ledger::{self, job_lock};
+use crate::model::gpu::Gpu;
 use crate::model::lease::LeaseId;
 use crate::model::request::{Request, variable, visible};
+use crate::model::rules::Enforce;
 use crate::model::units;
 use crate::text::excerpt;
 use nix::errno::Errno;
@@ -164,7 +166,11 @@ impl Job<'_> {
         outcome::log_grant(&self.config, &reservation);
 
         reservation.leave_to_command()?;
-        progress.granted(&reservation, &self.request);
+        progress.granted(
+            &reservation,
+            &self.request,
+            self.has_lost_its_cap(&reservation),
+        );
         let Err(cause) = match &self.engine {
             Some(engine) => {
                 let owner = users::name(reservation.lease.uid);
@@ -174,6 +180,21 @@ impl Job<'_> {
             None => programs::exec(&self.args.command, Some(&job_env::edited(&edits.env))),
         };
         Ok(cannot_run(self.args.program(), cause))
+    }
+
+    /// Whether the share is advisory only because the host no longer has a proof.
+    fn has_lost_its_cap(&self, reservation: &Reservation) -> bool {
+        let is_container = self.engine.is_some();
+        let lacks_cap =
+            |gpu: &Gpu| gpu.mig.is_none() && !gpu.library_ready && !(is_container && gpu.cappable);
+        !self.request.is_whole()
+            && self.request.cap
+            && self.config.enforce != Enforce::Off
+            && reservation
+                .gpus
+                .iter()
+                .any(|granted| lacks_cap(&granted.gpu))
+            && cap_library::was_ever_tested(&self.config)
     }
 
     fn take_room(&self, progress: &mut Progress) -> Result<Started> {

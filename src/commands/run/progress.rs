@@ -6,6 +6,7 @@ use crate::model::request::{Key, Request, Selector};
 use crate::text::join;
 use std::io::{self, IsTerminal, PipeWriter, Write};
 
+pub const LOST_CAP: &str = ", but the share is only advisory, because this host has no valid proof: ask the admin to run tfgpu doctor";
 const ERASE_LINE: &str = "\r\x1b[K";
 
 pub enum Progress {
@@ -48,12 +49,16 @@ impl Progress {
         }
     }
 
-    pub fn granted(&mut self, reservation: &Reservation, request: &Request) {
-        let news = describe(reservation, request);
-        match self {
-            Self::Terminal { .. } => logging::notice(news),
-            Self::Launcher(_) | Self::Silent => self.tell_launcher(&news),
+    /// A lost cap is said even where there is no terminal, because scripts rely on the cap too.
+    pub fn granted(&mut self, reservation: &Reservation, request: &Request, has_lost_cap: bool) {
+        let mut news = describe(reservation, request);
+        if has_lost_cap {
+            news += LOST_CAP;
         }
+        if has_lost_cap || matches!(self, Self::Terminal { .. }) {
+            logging::notice(&news);
+        }
+        self.tell_launcher(&news);
     }
 
     fn tell_launcher(&mut self, news: &str) {

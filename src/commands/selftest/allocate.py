@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import json
+import os
 import pkgutil
 import sys
 from typing import Any, Callable, Dict, List, Optional
@@ -53,6 +54,12 @@ def is_out_of_memory(error: Exception) -> bool:
     return "outofmemory" in text or "resourceexhausted" in text
 
 
+def loaded_runtime() -> Optional[str]:
+    with open("/proc/self/maps", encoding="utf-8", errors="replace") as maps:
+        files = (line.rstrip("\n").split(maxsplit=5)[-1] for line in maps)
+        return next((file for file in files if os.path.basename(file).startswith("libcudart")), None)
+
+
 def fill(name: str, most: int) -> Dict[str, Any]:
     if importlib.util.find_spec(name) is None:
         return {"Skipped": "it is not installed"}
@@ -66,7 +73,7 @@ def fill(name: str, most: int) -> Dict[str, Any]:
     except Exception as error:
         if not is_out_of_memory(error):
             raise
-    return {"Reached": len(held) * PIECE}
+    return {"Reached": {"bytes": len(held) * PIECE, "runtime": loaded_runtime()}}
 
 
 if __name__ == "__main__":

@@ -7,13 +7,11 @@ use crate::error::{Error, Result};
 use crate::host::config::Config;
 use crate::host::driver::Driver;
 use crate::host::logging::OrLog;
-use crate::host::programs;
 use crate::ledger::reader::Reader;
 use crate::model::gpu::Gpu;
 use crate::model::lease::Lease;
 use crate::model::request::Request;
 use crate::model::units::Bytes;
-use crate::text::join;
 use std::path::Path;
 use std::process::Command;
 
@@ -33,16 +31,16 @@ pub struct Bench<'a> {
 }
 
 impl<'a> Bench<'a> {
-    /// It takes one of `preferred` if that has room.
+    /// Each of `choices` lists GPUs, and the second is for when the first has no room.
     pub fn new(
         config: &'a Config,
         config_file: Option<&'a Path>,
-        preferred: &[&Gpu],
+        choices: &[String; 2],
     ) -> Result<Self> {
         let allocator = Allocator::new(Reader::new(config)?)?;
         let share = config.context_reserve.least() + ROOM_TO_MEASURE;
         Ok(Self {
-            gpu: choose(&allocator, share, preferred)?,
+            gpu: choose(&allocator, share, choices)?,
             share,
             driver: Driver::find(&config.driver_root)?,
             allocator,
@@ -84,16 +82,8 @@ impl<'a> Bench<'a> {
         take(&self.allocator, annotations)
     }
 
-    /// This program as a probe, which finds CUDA beside NVML.
     pub fn probe(&self, name: &str) -> Result<Command> {
-        let mut command = Command::new(programs::own_path()?);
-        if let Some(file) = self.config_file {
-            command.arg("--config").arg(file);
-        }
-        command
-            .args([probe::COMMAND, name])
-            .env("LD_LIBRARY_PATH", self.driver.library_folder());
-        Ok(command)
+        probe::command(&self.driver, self.config_file, name)
     }
 }
 
@@ -137,15 +127,18 @@ fn variable_of(command: &Command, key: &str) -> Option<String> {
     }
 }
 
-fn choose(allocator: &Allocator, share: Bytes, preferred: &[&Gpu]) -> Result<Gpu> {
-    let devices = join(preferred.iter().map(|gpu| &gpu.uuid), " ");
-    if !devices.is_empty()
+fn choose(
+    allocator: &Allocator,
+    share: Bytes,
+    [preferred, otherwise]: &[String; 2],
+) -> Result<Gpu> {
+    if !preferred.is_empty()
         && let Some(lease) =
-            take(allocator, annotations(share, &devices)).or_log("test a preferred GPU")
+            take(allocator, annotations(share, preferred)).or_log("test a preferred GPU")
     {
         return Ok(lease.gpu());
     }
-    let gpu = take(allocator, annotations(share, "all"))?.gpu();
+    let gpu = take(allocator, annotations(share, otherwise))?.gpu();
     if gpu.mig.is_some() {
         return Err(Error::no_room(
             "the room is on a MIG device, which these steps cannot test",

@@ -3,10 +3,11 @@
 use super::frameworks::FRAMEWORKS;
 use super::library;
 use crate::commands::output::{self, Exit, GREEN, RED, YELLOW, paint, wrapped_after_label};
-use crate::error::Result;
+use crate::error::{Kind, Result};
 use crate::model::gpu::{Gpu, GpuUuid};
 use crate::model::units::Bytes;
 use serde::Serialize;
+use std::path::PathBuf;
 
 /// The self-test proves nothing unless one of these passes.
 const CUDA_STEPS: [&str; 3] = ["container", "memory", "hard-limit"];
@@ -43,6 +44,9 @@ pub struct Findings {
     pub context_bytes: Option<Bytes>,
     pub nvml_seconds: Option<f64>,
     steps: Vec<Step>,
+    /// The file of the CUDA runtime that passed.
+    #[serde(skip)]
+    pub cuda_runtime: Option<PathBuf>,
     /// JSON is printed at the end. Otherwise each step is printed as it ends.
     #[serde(skip)]
     as_json: bool,
@@ -64,9 +68,12 @@ impl Findings {
         });
     }
 
-    /// An error in `outcome` is the step's failure.
+    /// An error in `outcome` is the step's failure, unless other work has only taken the step's room.
     pub fn add(&mut self, name: &'static str, outcome: Result<Outcome>) -> Result<()> {
-        let outcome = outcome.unwrap_or_else(|error| Outcome::Failed(error.to_string()));
+        let outcome = outcome.unwrap_or_else(|error| match error.kind {
+            Kind::NoRoom => Outcome::Skipped(error.first_line()),
+            Kind::Host | Kind::Request => Outcome::Failed(error.to_string()),
+        });
         let step = Step { name, outcome };
         if !self.as_json {
             output::print_painted(&step.render())?;
@@ -98,6 +105,19 @@ impl Findings {
         let steps = self.steps.iter();
         let failed = steps.filter(|step| matches!(step.outcome, Outcome::Failed(_)));
         failed.map(|step| step.name).collect()
+    }
+
+    /// What stands in the way of a proof: a step that failed, or else one of the library's that was skipped.
+    /// The step that saves fails whenever there is such a step, so it comes last.
+    pub fn obstacle(&self) -> Option<(&'static str, &Outcome)> {
+        let ranked = self.steps.iter().filter_map(|step| match step.outcome {
+            Outcome::Failed(_) if step.name == library::SAVE => Some((2, step)),
+            Outcome::Failed(_) => Some((0, step)),
+            Outcome::Skipped(_) if library::is_needed_for_proof(step.name) => Some((1, step)),
+            Outcome::Skipped(_) | Outcome::Passed(_) => None,
+        });
+        let (_, step) = ranked.min_by_key(|(rank, _)| *rank)?;
+        Some((step.name, &step.outcome))
     }
 
     pub fn finish(mut self) -> Result<Exit> {

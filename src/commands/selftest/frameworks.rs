@@ -8,6 +8,7 @@ use crate::host::programs;
 use crate::model::units::Bytes;
 use serde::Deserialize;
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::process::Command;
 
 /// By the names of their modules.
@@ -22,7 +23,11 @@ const SLOWNESS: u32 = 4;
 #[derive(Deserialize)]
 pub enum Filled {
     Skipped(String),
-    Reached(Bytes),
+    Reached {
+        bytes: Bytes,
+        /// The file of the CUDA runtime that it had loaded.
+        runtime: Option<PathBuf>,
+    },
 }
 
 /// Has a framework allocate until it is refused. `python` is a command line, which may be empty.
@@ -55,7 +60,7 @@ pub fn check(bench: &Bench, python: &[OsString], framework: &str) -> Result<Outc
     let lease = bench.lease()?;
     let reached = match fill(bench, &lease, python, framework)? {
         Filled::Skipped(why) => return Ok(Outcome::Skipped(why)),
-        Filled::Reached(reached) => reached,
+        Filled::Reached { bytes, .. } => bytes,
     };
     let share = lease.share();
     let limit = lease.usable();

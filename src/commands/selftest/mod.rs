@@ -11,21 +11,25 @@ mod inventory;
 mod library;
 mod memory;
 pub mod probe;
+pub mod renewal;
 mod runner;
 mod sandbox;
 
 use super::config_file::ConfigFile;
-use super::output::Exit;
+use super::output::{self, Exit};
 use crate::error::Result;
 use crate::host::cap_library::CapLibrary;
 use crate::host::config::Config;
+use crate::host::users::Identity;
 use crate::model::gpu::{Gpu, Inventory};
 use crate::model::rules::Enforce;
+use crate::text::join;
 use bench::Bench;
 use findings::{Findings, Outcome};
 use frameworks::FRAMEWORKS;
+use renewal::Attendance;
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 #[derive(clap::Args)]
@@ -36,7 +40,10 @@ pub struct Args {
     /// Record a pass, which turns the capping library on for this driver
     #[arg(long)]
     save: bool,
-    /// Test the capping library with this libcudart [default: the host's]
+    /// Test and save only the models of GPU that lack a proof, as happens at boot
+    #[arg(long, conflicts_with_all = ["json", "save", "python"])]
+    renew: bool,
+    /// Test the capping library with this libcudart [default: the last that passed, or the host's]
     #[arg(long, value_name = "FILE")]
     cuda_runtime: Option<PathBuf>,
     /// The Python whose frameworks are tested [default: python3]
@@ -45,15 +52,45 @@ pub struct Args {
     python: Vec<OsString>,
 }
 
+/// What one run of the steps is to do.
+struct Trial<'a> {
+    save: bool,
+    cuda_runtime: Option<&'a Path>,
+    /// The command line of the Python whose frameworks are tested, which may be empty. With `None`, no
+    /// framework is.
+    python: Option<&'a [OsString]>,
+    /// The only model of GPU that it may test.
+    model: Option<&'a str>,
+}
+
 pub fn run(args: &Args, file: &ConfigFile) -> Result<Exit> {
+    let cuda_runtime = args.cuda_runtime.as_deref();
+    if args.renew {
+        let news = renewal::renew(file, cuda_runtime, Attendance::Unattended)?;
+        output::print(format!("{news}\n"))?;
+        return Ok(Exit::Success);
+    }
+    let trial = Trial {
+        save: args.save,
+        cuda_runtime,
+        python: Some(&args.python),
+        model: None,
+    };
     let mut findings = Findings::new(args.json);
-    run_steps(args, file, &mut findings)?;
+    run_steps(&trial, file, &mut findings)?;
     findings.finish()
 }
 
-fn run_steps(args: &Args, file: &ConfigFile, findings: &mut Findings) -> Result<()> {
-    let config = file.load()?;
-    if args.save {
+fn load_config(file: &ConfigFile) -> Result<Config> {
+    Ok(Config {
+        admits_selftest: Identity::current().is_root(),
+        ..file.load()?
+    })
+}
+
+fn run_steps(trial: &Trial, file: &ConfigFile, findings: &mut Findings) -> Result<()> {
+    let config = load_config(file)?;
+    if trial.save {
         library::saving::check_can_save(&config)?;
     }
     let start = Instant::now();
@@ -74,8 +111,8 @@ fn run_steps(args: &Args, file: &ConfigFile, findings: &mut Findings) -> Result<
         enforce: Enforce::Off,
         ..config.clone()
     };
-    let preferred = preferred_gpus(args, &config, &inventory);
-    let bench = match Bench::new(&advisory, file.named(), &preferred) {
+    let choices = choices_of_gpu(trial, &config, &inventory);
+    let bench = match Bench::new(&advisory, file.named(), &choices) {
         Ok(bench) => bench,
         Err(error) => return findings.skip_the_rest(&error.first_line()),
     };
@@ -84,36 +121,45 @@ fn run_steps(args: &Args, file: &ConfigFile, findings: &mut Findings) -> Result<
     let memory = check_memory(&bench, nvml_time, findings);
     findings.add("memory", memory)?;
     findings.add("hard-limit", hard_limit::check(&bench, config.enforce))?;
-    for framework in FRAMEWORKS {
-        findings.add(
-            framework,
-            frameworks::check(&bench, &args.python, framework),
-        )?;
+    if let Some(python) = trial.python {
+        for framework in FRAMEWORKS {
+            findings.add(framework, frameworks::check(&bench, python, framework))?;
+        }
     }
-    library::run_steps(args, &config, &inventory.driver_version, &bench, findings)?;
-    if args.save {
+    library::run_steps(trial, &config, &inventory.driver_version, &bench, findings)?;
+    if trial.save {
         let saved = library::saving::save(&config, &inventory.driver_version, &bench.gpu, findings);
-        findings.add("cap-save", saved)?;
+        findings.add(library::SAVE, saved)?;
     }
     Ok(())
 }
 
-/// A proof is for one model, so `--save` turns to a model that has none. Otherwise any GPU but the first
-/// is best, because a mistake in numbering would give the first too.
-fn preferred_gpus<'a>(args: &Args, config: &Config, inventory: &'a Inventory) -> Vec<&'a Gpu> {
-    let mut gpus: Vec<&Gpu> = inventory
-        .gpus
-        .iter()
-        .filter(|gpu| gpu.is_healthy() && gpu.mig.is_none())
-        .collect();
-    let proved = CapLibrary::of(config, &inventory.driver_version).proved_models();
-    if args.save && gpus.iter().any(|gpu| !proved.contains(&gpu.name)) {
+/// Values for `tfgpu.devices`, the best first. A proof is for one model, so `--save` turns to a model that
+/// has none. Then any GPU but the first is best, because a mistake in numbering would give the first too.
+fn choices_of_gpu(trial: &Trial, config: &Config, inventory: &Inventory) -> [String; 2] {
+    let listed = |gpus: &[&Gpu]| join(gpus.iter().map(|gpu| &gpu.uuid), " ");
+    let mut gpus = testable_gpus(inventory);
+    let mut otherwise = "all".to_owned();
+    if let Some(model) = trial.model {
+        gpus.retain(|gpu| gpu.name == model);
+        otherwise = listed(&gpus);
+    }
+    let proved = CapLibrary::of(config, &inventory.driver_version)
+        .proof()
+        .models;
+    if trial.save && gpus.iter().any(|gpu| !proved.contains(&gpu.name)) {
         gpus.retain(|gpu| !proved.contains(&gpu.name));
     }
     if gpus.len() > 1 {
         gpus.remove(0);
     }
-    gpus
+    [listed(&gpus), otherwise]
+}
+
+fn testable_gpus(inventory: &Inventory) -> Vec<&Gpu> {
+    let gpus = inventory.gpus.iter();
+    gpus.filter(|gpu| gpu.was_read() && gpu.mig.is_none())
+        .collect()
 }
 
 fn check_memory(bench: &Bench, nvml_time: Duration, findings: &mut Findings) -> Result<Outcome> {

@@ -7,13 +7,16 @@ use super::sandbox::{self, Sight};
 use crate::commands::config_file::ConfigFile;
 use crate::commands::output::{self, Exit};
 use crate::error;
+use crate::host::driver::Driver;
 use crate::host::gpus::Scope;
 use crate::host::logging::OrLog;
+use crate::host::programs;
 use crate::ledger::reader::Reader;
 use crate::model::gpu::{Gpu, GpuUuid};
 use crate::model::units::Bytes;
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 pub const COMMAND: &str = "selftest-probe";
 /// What a probe allocates within its share.
@@ -54,6 +57,22 @@ impl Probe {
         }
         Ok(Exit::Success)
     }
+}
+
+/// This program as a probe, which finds CUDA beside NVML.
+pub(super) fn command(
+    driver: &Driver,
+    config_file: Option<&Path>,
+    name: &str,
+) -> error::Result<Command> {
+    let mut command = Command::new(programs::own_path()?);
+    if let Some(file) = config_file {
+        command.arg("--config").arg(file);
+    }
+    command
+        .args([COMMAND, name])
+        .env("LD_LIBRARY_PATH", driver.library_folder());
+    Ok(command)
 }
 
 /// Returns when the self-test resumes this probe, or has ended.

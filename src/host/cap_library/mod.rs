@@ -13,14 +13,15 @@ use crate::model::fault::Fault;
 use crate::model::gpu::Inventory;
 use crate::model::rules::Enforce;
 use exports::{CUDA_FRONT, NVML_FRONT};
+use std::fs;
 use std::path::PathBuf;
 
 const TRIPWIRE_BYTES: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libtfgpu-tripwire.so"));
-const SOURCE_HASH: &str = env!("TFGPU_CAP_HASH");
+const HASH: &str = env!("TFGPU_CAP_HASH");
 
 /// The libraries of this tfgpu, for one version of the driver.
 pub struct CapLibrary {
-    /// Its files are never changed or removed, because running workloads use them.
+    /// Its files are never changed, because running workloads use them.
     pub folder: PathBuf,
     driver_version: String,
 }
@@ -31,7 +32,7 @@ pub fn assess(inventory: &mut Inventory, driver: &Driver, config: &Config) {
         return;
     }
     let library = CapLibrary::of(config, &inventory.driver_version);
-    let proved = library.proved_models();
+    let proved = library.proof().models;
     let needs_proof = config.enforce != Enforce::Library;
     if needs_proof && proved.is_empty() {
         return;
@@ -48,6 +49,12 @@ pub fn assess(inventory: &mut Inventory, driver: &Driver, config: &Config) {
     }
 }
 
+/// Whether the self-test has ever saved a result on this host, for any driver. Its users then expect caps.
+pub fn was_ever_tested(config: &Config) -> bool {
+    let copies = CapLibrary::of(config, "").all_copies();
+    copies.iter().any(|folder| proof::is_in(folder))
+}
+
 impl CapLibrary {
     pub fn of(config: &Config, driver_version: &str) -> Self {
         let all = config
@@ -55,7 +62,7 @@ impl CapLibrary {
             .clone()
             .unwrap_or(config.data_dir.join("cap"));
         Self {
-            folder: all.join(format!("{}-{SOURCE_HASH}", driver_version.replace('/', ""))),
+            folder: all.join(format!("{}-{HASH}", driver_version.replace('/', ""))),
             driver_version: driver_version.to_owned(),
         }
     }
@@ -63,6 +70,25 @@ impl CapLibrary {
     pub fn is_written(&self) -> bool {
         let names = [CUDA_FRONT.name, NVML_FRONT.name, COMPAT_FRONT, TRIPWIRE];
         names.iter().all(|name| self.folder.join(name).exists())
+    }
+
+    /// Removes the copies for other drivers and other releases of tfgpu, except those that are `used`. One
+    /// that has a proof stays until this one has been tested, because it shows that a proof was lost.
+    pub fn remove_others_but(&self, used: &[PathBuf]) {
+        for folder in self.all_copies() {
+            let is_evidence = proof::is_in(&folder) && !proof::is_in(&self.folder);
+            let is_used = used
+                .iter()
+                .any(|used| used.file_name() == folder.file_name());
+            if folder != self.folder && !is_evidence && !is_used {
+                fs::remove_dir_all(&folder).or_log(format_args!("remove {}", folder.display()));
+            }
+        }
+    }
+
+    fn all_copies(&self) -> Vec<PathBuf> {
+        let entries = files::list(self.folder.parent().unwrap_or(&self.folder));
+        entries.iter().map(fs::DirEntry::path).collect()
     }
 
     /// Writes the libraries if they are missing, which usually takes root, and checks that they can run.

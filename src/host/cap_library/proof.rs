@@ -12,51 +12,49 @@ const FILE_NAME: &str = "proof.json";
 const VERSION: u64 = 1;
 const MAX_BYTES: u64 = 1 << 20;
 
+#[derive(Default, Serialize, Deserialize)]
+pub struct Proof {
+    pub models: BTreeSet<String>,
+    /// The models on which the test did not pass. Only a person has it run there again.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub failed: BTreeSet<String>,
+}
+
 #[derive(Serialize, Deserialize)]
-struct Proof {
+struct Record {
     version: u64,
-    models: BTreeSet<String>,
+    #[serde(flatten)]
+    proof: Proof,
 }
 
 impl CapLibrary {
-    pub fn proved_models(&self) -> BTreeSet<String> {
+    pub fn proof(&self) -> Proof {
         read(&self.folder).unwrap_or_default()
     }
 
-    pub fn set_proved_models(&self, models: BTreeSet<String>) -> Result<()> {
+    pub fn save_proof(&self, proof: Proof) -> Result<()> {
         let path = self.folder.join(FILE_NAME);
-        let proof = serde_json::json!(Proof {
+        let doing = &format!("write {}", path.display());
+        let record = serde_json::to_vec(&Record {
             version: VERSION,
-            models
-        });
-        files::replace(
-            &path,
-            proof.to_string().as_bytes(),
-            Durability::Synced,
-            PUBLIC_FILE,
-        )
-        .context(format_args!("write {}", path.display()))
-    }
-
-    /// Whether a proof was saved for another version of the driver or of the library.
-    pub fn has_other_proof(&self) -> bool {
-        let all = files::list(self.folder.parent().unwrap_or(&self.folder));
-        all.iter()
-            .filter(|entry| entry.path() != self.folder)
-            .filter_map(|entry| read(&entry.path()))
-            .any(|models| !models.is_empty())
+            proof,
+        })
+        .context(doing)?;
+        files::make_folders(&self.folder).context(doing)?;
+        files::replace(&path, &record, Durability::Synced, PUBLIC_FILE).context(doing)
     }
 }
 
+pub(super) fn is_in(folder: &Path) -> bool {
+    folder.join(FILE_NAME).exists()
+}
+
 /// A proof that cannot be read is none, so the library stays off.
-fn read(folder: &Path) -> Option<BTreeSet<String>> {
+fn read(folder: &Path) -> Option<Proof> {
     let path = folder.join(FILE_NAME);
     let doing = format_args!("read {}", path.display());
     let bytes = files::if_exists(files::read_at_most(&path, MAX_BYTES));
     let bytes = bytes.or_log(doing).flatten()?;
-    let proof: Proof = serde_json::from_slice(&bytes).or_log(doing)?;
-    if proof.version != VERSION {
-        return None;
-    }
-    Some(proof.models)
+    let record: Record = serde_json::from_slice(&bytes).or_log(doing)?;
+    (record.version == VERSION).then_some(record.proof)
 }

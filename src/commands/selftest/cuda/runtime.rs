@@ -2,13 +2,27 @@
 
 use super::{Cuda, OUT_OF_MEMORY, Result};
 use crate::model::units::Bytes;
+use procfs::process::{MMapPath, Process};
 use std::ffi::{OsStr, c_int};
+use std::path::PathBuf;
 
 pub struct Runtime(Cuda);
 
 impl Runtime {
     pub fn load(library: &OsStr) -> Result<Self> {
         Cuda::load(library).map(Self)
+    }
+
+    /// The file that the loader chose for it.
+    pub fn file(&self) -> Result<PathBuf> {
+        let address = self.0.address_of("cudaMalloc").unwrap_or_default() as u64;
+        let maps = Process::myself().and_then(|process| process.maps());
+        let mut maps = maps.map_err(|error| error.to_string())?.into_iter();
+        let around = maps.find(|map| (map.address.0..map.address.1).contains(&address));
+        match around.map(|map| map.pathname) {
+            Some(MMapPath::Path(file)) => Ok(file),
+            _ => Err("cannot find the CUDA runtime's file".into()),
+        }
     }
 
     /// Such a runtime does not start, with or without the capping library.

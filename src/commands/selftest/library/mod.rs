@@ -4,11 +4,12 @@ mod kinds;
 mod names;
 mod namespace;
 mod runtime;
+pub mod runtime_files;
 pub mod saving;
 mod sharing;
 mod size;
 
-use super::Args;
+use super::Trial;
 use super::bench::{Bench, TestLease};
 use super::cuda::Kind;
 use super::findings::Findings;
@@ -27,7 +28,13 @@ const KINDS: &str = "cap-kinds";
 const SHARED: &str = "cap-shared";
 const NAMESPACE: &str = "cap-pidns";
 const RUNTIME: &str = "cap-cudart";
+pub const SAVE: &str = "cap-save";
 pub const STEPS: [&str; 6] = [NAMES, SIZE, KINDS, SHARED, NAMESPACE, RUNTIME];
+
+/// A host that allows no namespaces runs no containers, so that step is the only one to be spared.
+pub fn is_needed_for_proof(step: &str) -> bool {
+    STEPS.contains(&step) && step != NAMESPACE
+}
 
 #[derive(clap::Subcommand)]
 pub enum Probe {
@@ -43,8 +50,10 @@ pub enum Probe {
     Namespace { uuid: String },
     /// Allocates until refused, and asks NVML about itself
     FirstProcess { uuid: String },
-    /// Allocates until refused through this CUDA runtime, or else the host's
-    Runtime { library: Option<PathBuf> },
+    /// Gives the file of the first of these CUDA runtimes that suits the driver
+    FindRuntime { names: Vec<PathBuf> },
+    /// Allocates until refused through this CUDA runtime
+    Runtime { library: PathBuf },
 }
 
 impl Probe {
@@ -60,27 +69,28 @@ impl Probe {
             Self::FillTwice => sharing::probe(),
             Self::Namespace { uuid } => namespace::enter(uuid),
             Self::FirstProcess { uuid } => answer(namespace::probe(uuid)),
-            Self::Runtime { library } => answer(runtime::probe(library.as_deref())),
+            Self::Runtime { library } => answer(runtime::probe(library)),
+            Self::FindRuntime { names } => answer(runtime_files::probe(names)),
         }
     }
 }
 
 /// `plain` is the bench of the earlier steps.
 pub fn run_steps(
-    args: &Args,
+    trial: &Trial,
     config: &Config,
     driver_version: &str,
     plain: &Bench,
     findings: &mut Findings,
 ) -> Result<()> {
-    if config.enforce == Enforce::Off && !args.save {
+    if config.enforce == Enforce::Off && !trial.save {
         return findings.skip(&STEPS, "enforce is off");
     }
     if !findings.has_passed("memory") {
         return findings.skip(&STEPS, "the memory step has not passed");
     }
     let scratch = tempfile::tempdir().context("make a directory for the capping library")?;
-    let config = with_library(args, config, driver_version, scratch.path());
+    let config = with_library(trial, config, driver_version, scratch.path());
     let bench = match capped_bench(plain, &config, driver_version) {
         Ok(bench) => bench,
         Err(error) => return findings.skip(&STEPS, &error.to_string()),
@@ -90,15 +100,15 @@ pub fn run_steps(
     findings.add(KINDS, kinds::check(&bench))?;
     findings.add(SHARED, sharing::check(&bench))?;
     findings.add(NAMESPACE, namespace::check(&bench))?;
-    let outcome = runtime::check(&bench, args, findings);
+    let outcome = runtime::check(&bench, trial, findings);
     findings.add(RUNTIME, outcome)
 }
 
 /// Only `--save` leaves files on the host, so any user can run the steps.
-fn with_library(args: &Args, config: &Config, driver_version: &str, scratch: &Path) -> Config {
+fn with_library(trial: &Trial, config: &Config, driver_version: &str, scratch: &Path) -> Config {
     let mut config = config.clone();
     config.enforce = Enforce::Library;
-    if !args.save && !CapLibrary::of(&config, driver_version).is_written() {
+    if !trial.save && !CapLibrary::of(&config, driver_version).is_written() {
         config.cap_dir = Some(scratch.to_owned());
     }
     config

@@ -1,12 +1,16 @@
 //! `--save`: a pass turns the library on for this driver and this model of GPU, and a failure turns it off.
 
-use super::{NAMESPACE, STEPS};
+use super::{NAMES, SIZE, STEPS, runtime_files};
 use crate::commands::selftest::findings::{Findings, Outcome};
 use crate::error::{Error, Result};
 use crate::host::cap_library::CapLibrary;
 use crate::host::config::Config;
+use crate::host::logging::OrLog;
+use crate::ledger::Ledger;
 use crate::model::gpu::Gpu;
+use crate::model::lease::{LimitKind, State};
 use crate::model::rules::Enforce;
+use crate::workload::COPY_LINK;
 use nix::unistd::{AccessFlags, access};
 
 /// It comes before the steps, so that nobody waits for a result that cannot be saved.
@@ -30,31 +34,34 @@ pub fn save(
     findings: &Findings,
 ) -> Result<Outcome> {
     let library = CapLibrary::of(config, driver_version);
-    let mut models = library.proved_models();
+    let mut proof = library.proof();
     let model = &gpu.name;
-    let failures = findings.failures();
-    if failures.iter().any(|step| STEPS.contains(step)) && models.remove(model) {
-        library.set_proved_models(models)?;
-        return Err(Error::host(format!(
-            "the earlier proof is withdrawn, so new shares of the {model} are not capped"
-        )));
+    if let Some((step, outcome)) = findings.obstacle() {
+        let has_failed = matches!(outcome, Outcome::Failed(_));
+        let is_librarys_fault = findings.failures().iter().any(|step| STEPS.contains(step));
+        let is_withdrawn = is_librarys_fault && proof.models.remove(model);
+        // Any other step is skipped only for want of room or of a runtime, so it is worth another try.
+        if (has_failed || (step == NAMES && findings.has_passed(SIZE)))
+            && !proof.models.contains(model)
+        {
+            proof.failed.insert(model.clone());
+            library.save_proof(proof)?;
+        }
+        return Err(Error::host(match (is_withdrawn, has_failed) {
+            (true, _) => format!(
+                "the earlier proof is withdrawn, so new shares of the {model} are not capped"
+            ),
+            (false, true) => format!("nothing is saved, because the step {step} failed"),
+            (false, false) => format!("nothing is saved, because the step {step} was skipped"),
+        }));
     }
-    if let Some(step) = failures.first() {
-        return Err(Error::host(format!(
-            "nothing is saved, because the step {step} failed"
-        )));
+    if let Some(file) = &findings.cuda_runtime {
+        runtime_files::keep(config, file)?;
     }
-    // A host that allows no namespaces runs no containers, so that step is the only one to be spared.
-    if let Some(step) = STEPS
-        .iter()
-        .find(|step| **step != NAMESPACE && !findings.has_passed(step))
-    {
-        return Err(Error::host(format!(
-            "nothing is saved, because the step {step} was skipped"
-        )));
-    }
-    models.insert(model.clone());
-    library.set_proved_models(models)?;
+    proof.failed.remove(model);
+    proof.models.insert(model.clone());
+    library.save_proof(proof)?;
+    remove_unused_copies(config, &library);
     let effect = match config.enforce {
         Enforce::Off => "but enforce is off",
         Enforce::Auto | Enforce::Library | Enforce::Require => "and new shares of it are capped",
@@ -62,4 +69,21 @@ pub fn save(
     Ok(Outcome::Passed(format!(
         "the library is proved on driver {driver_version} and the {model}, {effect}"
     )))
+}
+
+/// It removes nothing while a lease or a waiter might use a copy that cannot be named.
+pub fn remove_unused_copies(config: &Config, library: &CapLibrary) {
+    let ledger = Ledger::at(&config.state_dir);
+    let Some(snapshot) = ledger.snapshot().or_log("look for leases") else {
+        return;
+    };
+    let mut used = Vec::new();
+    for lease in snapshot.living.iter().map(|entry| &entry.lease) {
+        match ledger.folder(&lease.id).join(COPY_LINK).read_link() {
+            Ok(copy) => used.push(copy),
+            Err(_) if lease.state == State::Waiting || lease.limit == LimitKind::Capped => return,
+            Err(_) => {}
+        }
+    }
+    library.remove_others_but(&used);
 }

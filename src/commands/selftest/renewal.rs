@@ -1,0 +1,133 @@
+//! Proves the capping library on each model of GPU that lacks a proof. `install` does that, and so do the
+//! package's upgrade and `tfgpu-selftest.service`, so that nobody has to remember it.
+
+use super::findings::{Findings, Outcome};
+use super::library::{runtime_files, saving};
+use super::{Trial, load_config, run_steps, testable_gpus};
+use crate::commands::config_file::ConfigFile;
+use crate::commands::output;
+use crate::error::{Error, Result};
+use crate::host::cap_library::CapLibrary;
+use crate::host::config::Config;
+use crate::host::driver::Driver;
+use crate::host::gpus::Scope;
+use crate::ledger::reader::Reader;
+use crate::model::rules::Enforce;
+use crate::text::{excerpt, join};
+use std::collections::BTreeSet;
+use std::path::Path;
+
+const RENEW: &str = "sudo tfgpu selftest --renew";
+const RETRY: &str = "sudo tfgpu selftest --save";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Attendance {
+    /// A person has asked for it, so a model that has failed is tested again.
+    Attended,
+    /// A test that has failed is not repeated on GPUs that people are using.
+    Unattended,
+}
+
+/// Returns a sentence on how shares are held. It fails if they are advisory against the admin's wish.
+pub fn renew(
+    file: &ConfigFile,
+    cuda_runtime: Option<&Path>,
+    attendance: Attendance,
+) -> Result<String> {
+    let config = load_config(file)?;
+    if config.enforce == Enforce::Off {
+        return Ok("Shares are advisory, because enforce is off.".into());
+    }
+    let inventory = Reader::new(&config).and_then(|reader| reader.inventory(Scope::queue()));
+    let inventory = inventory.map_err(|error| {
+        advisory(&format!("no GPU can be read ({error})"))
+            .with_remedy(format!("mend that, and run {RENEW}"))
+    })?;
+    let version = &inventory.driver_version;
+    let library = CapLibrary::of(&config, version);
+    saving::remove_unused_copies(&config, &library);
+
+    let gpus = testable_gpus(&inventory);
+    if gpus.is_empty() {
+        return Err(advisory("every GPU is faulty, cordoned or in MIG mode")
+            .with_remedy("see tfgpu status"));
+    }
+    let unproved = gpus.iter().filter(|gpu| !gpu.library_ready);
+    let mut models: BTreeSet<&str> = unproved.map(|gpu| gpu.name.as_str()).collect();
+    let mut obstacles = Vec::new();
+    if attendance == Attendance::Unattended {
+        for model in library
+            .proof()
+            .failed
+            .iter()
+            .filter(|model| models.remove(model.as_str()))
+        {
+            obstacles.push(not_proved(
+                model,
+                "an earlier self-test did not pass",
+                RETRY,
+            ));
+        }
+    }
+    if !models.is_empty() && cuda_runtime.is_none() {
+        check_has_runtime(&config, version)?;
+    }
+    for model in models {
+        obstacles.extend(prove(file, model, cuda_runtime)?);
+    }
+    match obstacles.as_slice() {
+        [] => Ok(format!(
+            "Shares are capped: the library is ready for driver {version}."
+        )),
+        [only] => Err(only.clone()),
+        all => Err(Error::host(join(all, "\n"))),
+    }
+}
+
+fn check_has_runtime(config: &Config, driver_version: &str) -> Result<()> {
+    if runtime_files::find(config, &Driver::find(&config.driver_root)?)?.is_some() {
+        return Ok(());
+    }
+    let fetch = runtime_files::how_to_fetch(config, driver_version);
+    Err(advisory("this host has no CUDA runtime for the self-test")
+        .with_remedy(format!("run {fetch} && {RENEW}")))
+}
+
+/// Returns why the model is still not proved, if it is not.
+fn prove(file: &ConfigFile, model: &str, cuda_runtime: Option<&Path>) -> Result<Option<Error>> {
+    output::print(format!("Testing a share of the {}.\n", excerpt(model)))?;
+    // The frameworks are slow, and say nothing about the library.
+    let trial = Trial {
+        save: true,
+        cuda_runtime,
+        python: None,
+        model: Some(model),
+    };
+    let mut findings = Findings::new(false);
+    run_steps(&trial, file, &mut findings)?;
+    Ok(match findings.obstacle() {
+        Some((_, Outcome::Skipped(why))) => Some(not_proved(
+            model,
+            &format!("it could not be tested ({why})"),
+            RETRY,
+        )),
+        Some((step, _)) => Some(not_proved(
+            model,
+            &format!("the self-test's step {step} failed"),
+            RETRY,
+        )),
+        None => None,
+    })
+}
+
+fn advisory(why: &str) -> Error {
+    Error::host(format!("shares are advisory, because {why}"))
+}
+
+fn not_proved(model: &str, why: &str, command: &str) -> Error {
+    Error::host(format!(
+        "shares of the {} are advisory, because {why}",
+        excerpt(model)
+    ))
+    .with_remedy(format!("to try again, run {command}"))
+}
