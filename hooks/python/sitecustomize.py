@@ -1,4 +1,5 @@
 # Every Python in the image compiles this at every start: it must stay tiny, and parse on Python 2.
+import os
 import sys
 
 _here = __file__.rpartition("/")[0]
@@ -9,11 +10,14 @@ if sys.version_info >= (3, 6):
         __path__=[_here + "/_tfgpu"],
         find_spec=lambda name, path=None, target=None: (
             __import__("_tfgpu.importing").importing.find_spec(name, path, target)
-            if name in ("torch", "cupy", "jaxlib.xla_client") or name[:10] == "tensorflow"
+            if name in ("torch", "cupy", "jaxlib.xla_client", "pynvml", "deepspeed.launcher.runner")
+            or name[:10] == "tensorflow"
             else None
         ),
     )
     sys.meta_path.insert(0, _package)
+    if "TFGPU_VISIBLE_DEVICES" in os.environ:
+        __import__("_tfgpu.numbering").numbering.start()
 
 # Python runs only the first sitecustomize that it finds. Step aside, and run the image's own.
 sys.path.remove(_here)

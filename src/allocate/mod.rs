@@ -37,7 +37,7 @@ use crate::placement::{self, Decision, Occupancy, Patience, Placement, Standing,
 use crate::workload::Edits;
 use std::thread;
 use std::time::Duration;
-use workload::WorkloadFacts;
+use workload::{Workload, WorkloadFacts};
 
 /// How long the memory of an ended job is given to leave NVML's figures.
 const SETTLING_TIME: Duration = Duration::from_millis(250);
@@ -89,10 +89,14 @@ impl<'a> Allocator<'a> {
 
     fn attempt(&self, applicant: &Applicant, patience: Patience) -> Result<Attempt> {
         // Read. All that is slow, or can fail for want of the driver, comes before the lock.
-        let scope = Scope {
+        let mut scope = Scope {
             cuda_version: applicant.workload.names_cuda_version(),
             ..Scope::decision(&applicant.request).making_nodes()
         };
+        // The host's number for a job's GPU depends on all the others.
+        if matches!(applicant.workload, Workload::Job) {
+            scope.devices = &[];
+        }
         let mut state = self.reader.read(scope)?;
         let recognised = applicant.recognised_in(&state.snapshot);
         recognised.check_terms(self.config(), &state)?;

@@ -16,7 +16,9 @@ use crate::model::lease::{Lease, LimitKind};
 use crate::model::request::Request;
 use crate::placement::Placement;
 use crate::workload::oci::{DeviceEdits, DeviceFacts, Hooks, Spec};
-use crate::workload::{Cap, ContainerFacts, Edits, Graphics, Provision, compat, wants_graphics};
+use crate::workload::{
+    Cap, ContainerFacts, Edits, Graphics, JobFacts, Numbering, Provision, compat, wants_graphics,
+};
 use humantime::format_duration;
 use std::path::Path;
 use std::time::Duration;
@@ -57,7 +59,7 @@ pub struct Bundle<'a> {
 /// A workload, with what has been read from the host for its edits. It has a `Cap` if the capping
 /// library could serve it.
 pub enum WorkloadFacts<'a> {
-    Job(Option<Cap>),
+    Job(JobFacts, Option<Cap>),
     /// It gets no edits. Its container gets its own when the engine creates it.
     EngineClient,
     Container(Box<ContainerWorkload<'a>>),
@@ -76,7 +78,12 @@ pub struct ContainerWorkload<'a> {
 impl<'a> WorkloadFacts<'a> {
     pub fn read(workload: &Workload<'a>, reader: &Reader, inventory: &Inventory) -> Result<Self> {
         let (bundle, can_be_capped) = match *workload {
-            Workload::Job => return Ok(Self::Job(read_cap(reader, inventory, None)?)),
+            Workload::Job => {
+                return Ok(Self::Job(
+                    read_job(inventory)?,
+                    read_cap(reader, inventory, None)?,
+                ));
+            }
             Workload::EngineClient => return Ok(Self::EngineClient),
             Workload::Container {
                 bundle,
@@ -106,16 +113,8 @@ impl<'a> WorkloadFacts<'a> {
 
     pub fn is_confined(&self) -> bool {
         match self {
-            Self::Job(_) | Self::EngineClient => false,
+            Self::Job(..) | Self::EngineClient => false,
             Self::Container(container) => container.facts.confined,
-        }
-    }
-
-    fn cap(&self) -> Option<&Cap> {
-        match self {
-            Self::Job(cap) => cap.as_ref(),
-            Self::EngineClient => None,
-            Self::Container(container) => container.cap.as_ref(),
         }
     }
 
@@ -158,7 +157,7 @@ impl<'a> WorkloadFacts<'a> {
     fn container(&self) -> Option<&ContainerFacts> {
         match self {
             Self::Container(container) => Some(&container.facts),
-            Self::Job(_) | Self::EngineClient => None,
+            Self::Job(..) | Self::EngineClient => None,
         }
     }
 
@@ -171,16 +170,24 @@ impl<'a> WorkloadFacts<'a> {
     ) -> Result<Edits> {
         let Reservation { lease, limits, .. } = reservation;
         let folder = reader.ledger.folder(&lease.id);
-        let cap = match lease.limit {
-            LimitKind::Capped => self.cap(),
-            _ => None,
-        };
         match self {
-            Self::Job(_) => Ok(Edits::for_job(&lease.id, limits, &folder, cap)),
+            Self::Job(job, cap) => {
+                let is_proved = reservation
+                    .gpus
+                    .iter()
+                    .all(|granted| granted.gpu.library_ready);
+                let cap = cap
+                    .as_ref()
+                    .filter(|_| lease.limit == LimitKind::Capped || (is_proved && request.cap));
+                Ok(Edits::for_job(&lease.id, limits, &folder, job, cap))
+            }
             Self::EngineClient => Ok(Edits::default()),
             Self::Container(container) => {
                 let provision = Provision {
-                    cap,
+                    cap: container
+                        .cap
+                        .as_ref()
+                        .filter(|_| lease.limit == LimitKind::Capped),
                     compat,
                     graphics: container.graphics(reservation, &reader.gpus),
                     committable: request.committable,
@@ -196,6 +203,14 @@ impl<'a> WorkloadFacts<'a> {
 fn capability_major(reader: &Reader, inventory: &Inventory) -> Option<i64> {
     inventory.gpus.iter().find(|gpu| gpu.mig.is_some())?;
     reader.gpus.driver()?.capability_major()
+}
+
+fn read_job(inventory: &Inventory) -> Result<JobFacts> {
+    let smi = programs::find("nvidia-smi".as_ref());
+    Ok(JobFacts {
+        numbering: Numbering::for_job(inventory),
+        smi: smi.map(|_| programs::own_path()).transpose()?,
+    })
 }
 
 fn read_cap(

@@ -159,6 +159,9 @@ fn parse() -> std::result::Result<Cli, clap::Error> {
 /// Returns the exit code.
 pub fn main() -> u8 {
     logging::start();
+    if run::smi::is_called() {
+        return output::exit_code(run::smi::run());
+    }
     match parse() {
         Ok(cli) => output::exit_code(run(cli.command, &ConfigFile::new(cli.config))),
         Err(error) => output::usage(&error),

@@ -22,6 +22,9 @@ pub const TRIPWIRE: &str = "libtfgpu-tripwire.so";
 /// The capping library for a libcuda of the image's, which may have functions that the host's lacks.
 pub const COMPAT_FRONT: &str = "libcuda-compat.so.1";
 
+/// In a name such as `numbering-libcuda.so.1`, it marks a copy that keeps a job to its GPUs, and caps nothing.
+pub const NUMBERING_ONLY: &str = "numbering-";
+
 /// The other names by which linkers and loaders know a library: each link, and its target.
 const LINKS: [(&str, &str); 9] = [
     ("libcuda.so", CUDA),

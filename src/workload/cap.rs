@@ -2,7 +2,10 @@
 
 use super::limits::GpuLimit;
 use super::{Bind, ContainerFacts, Content, Edits, Folder, FrameworkLimits, LIBRARY_SEARCH};
-use crate::model::driver::{COMPAT_FRONT, CUDA, CapFiles, NVML, TRIPWIRE, release_of};
+use crate::model::driver::{
+    COMPAT_FRONT, CUDA, CapFiles, NUMBERING_ONLY, NVML, TRIPWIRE, release_of,
+};
+use crate::model::lease::LimitKind;
 use std::path::{Path, PathBuf};
 
 /// The budget file, in the lease's directory. Whoever can read it can use the budget up, so its
@@ -79,6 +82,9 @@ impl Cap {
             edits.binds.push(Bind::code(&source, &destination));
             edits.folder.add(name, Content::MountPoint);
         }
+        edits
+            .folder
+            .add(COPY_LINK, Content::Link(self.files.libraries.clone()));
         // Mounted by itself, it can be read by every user of the container.
         edits.folder.add(BUDGET_AS_SEEN, Content::MountPoint);
         let destination = format!("{mount_point}/{BUDGET_AS_SEEN}");
@@ -87,25 +93,31 @@ impl Cap {
             .push(Bind::data(&edits.folder.path.join(BUDGET), &destination));
     }
 
-    /// A job gets links and not copies, because the ledger's file system often forbids running code.
+    /// A job gets links and not copies, because the ledger's file system often forbids running code. One
+    /// with nothing to cap gets libraries that only keep it to its GPUs.
     pub(super) fn add_to_job(&self, edits: &mut Edits, limits: &FrameworkLimits, seen_at: &str) {
-        // Root's job may go on as another user, as a server's workers do.
-        if !self.is_roots {
-            edits.folder.add(PRIVATE_FOLDER, Content::PrivateFolder);
+        let mut links = Vec::from(self.hidden_libraries());
+        let mut prefix = NUMBERING_ONLY;
+        if limits.limit == LimitKind::Capped {
+            // Root's job may go on as another user, as a server's workers do.
+            if !self.is_roots {
+                edits.folder.add(PRIVATE_FOLDER, Content::PrivateFolder);
+            }
+            self.add_budget_and_env(edits, limits, self.gpus_are_well, seen_at);
+            links.push((BUDGET_AS_SEEN.into(), Path::new("..").join(BUDGET)));
+            prefix = "";
         }
-        self.add_budget_and_env(edits, limits, self.gpus_are_well, seen_at);
         edits
             .env
             .prepend
             .push((LIBRARY_SEARCH.into(), format!("{seen_at}/lib")));
-        let mut links = Vec::from(self.hidden_libraries());
         for name in [CUDA, NVML] {
-            let library = self.files.libraries.join(name);
+            let library = self.files.libraries.join(format!("{prefix}{name}"));
             let unversioned = name.trim_end_matches(".1");
             links.push((format!("lib/{name}"), library));
             links.push((format!("lib/{unversioned}"), name.into()));
         }
-        links.push((BUDGET_AS_SEEN.into(), Path::new("..").join(BUDGET)));
+        links.push((COPY_LINK.into(), self.files.libraries.clone()));
         for (name, target) in links {
             edits.folder.add(name, Content::Link(target));
         }
@@ -134,9 +146,6 @@ impl Cap {
         edits
             .folder
             .add_file(BUDGET, self.budget(limits, measurable).into_bytes());
-        edits
-            .folder
-            .add(COPY_LINK, Content::Link(self.files.libraries.clone()));
         // A profiler uses the same variable, and then has the right of way.
         let tripwire = format!("{seen_at}/driver/{TRIPWIRE}");
         edits

@@ -4,9 +4,10 @@ use super::config_proto::ConfigProto;
 use super::facts::normalized;
 use super::oci::{DeviceEdits, Hooks};
 use super::{
-    CONFIG_PROTO, Cap, ContainerFacts, ENV_RECORD, Env, Folder, FrameworkLimits, MOUNT_POINT,
-    Provision, is_in_lease_folder, python,
+    CONFIG_PROTO, Cap, ContainerFacts, Content, ENV_RECORD, Env, Folder, FrameworkLimits,
+    MOUNT_POINT, Numbering, Provision, is_in_lease_folder, numbering, python,
 };
+use crate::model::driver::SMI;
 use crate::model::lease::{ID_VARIABLE, LeaseId};
 use crate::model::request::visible;
 use prost::Message;
@@ -52,22 +53,39 @@ impl Bind {
     }
 }
 
+/// What the edits must know about the host that a job runs on.
+#[derive(Clone, Debug)]
+pub struct JobFacts {
+    pub numbering: Numbering,
+    /// This program, which answers to `nvidia-smi` in a job. `None` if there is no such command.
+    pub smi: Option<PathBuf>,
+}
+
 impl Edits {
     /// For a bare process. It uses the host's driver, and finds its files at `folder`.
     pub fn for_job(
         id: &LeaseId,
         limits: &FrameworkLimits,
         folder: &Path,
+        job: &JobFacts,
         cap: Option<&Cap>,
     ) -> Self {
+        let limits = &numbering::arranged(limits);
         let seen_at = folder.to_string_lossy();
         let mut edits = Self {
-            env: Env::new(id, limits, false, &seen_at),
+            env: Env::new(id, limits, job.numbering, &seen_at),
             ..Self::default()
         };
-        python::add_loader(&mut edits, limits, &seen_at);
+        python::add_loader(&mut edits, limits, job.numbering, &seen_at);
         if let Some(cap) = cap {
             cap.add_to_job(&mut edits, limits, &seen_at);
+        }
+        if let Some(smi) = &job.smi {
+            edits.folder.add(SMI, Content::Link(smi.clone()));
+            edits
+                .env
+                .prepend
+                .push(("PATH".into(), format!("{seen_at}/bin")));
         }
         edits.add_own_files(limits);
         edits
@@ -82,8 +100,14 @@ impl Edits {
         driver: Option<&Provision>,
     ) -> Self {
         let mount_point = container.mount_point();
+        // Which of the host's GPUs another container can open is not known.
+        let numbering = if container.confined {
+            Numbering::Confined
+        } else {
+            Numbering::Uuids
+        };
         let mut edits = Self {
-            env: Env::new(id, limits, container.confined, mount_point),
+            env: Env::new(id, limits, numbering, mount_point),
             binds: vec![Bind::data(folder, mount_point)],
             ..Self::default()
         };
@@ -92,7 +116,7 @@ impl Edits {
             .note_engines_choice(container.variable(visible::VARIABLE));
         edits.folder.path = folder.to_owned();
         edits.folder.label = container.selinux_label.clone();
-        python::add_loader(&mut edits, limits, mount_point);
+        python::add_loader(&mut edits, limits, numbering, mount_point);
         if let Some(driver) = driver {
             driver.add(&mut edits, container);
             if let Some(cap) = driver.cap {
@@ -184,16 +208,20 @@ mod tests {
     }
 
     #[test]
-    fn only_a_share_with_autoload_gets_the_python_loader() {
+    fn only_a_job_with_autoload_gets_the_python_loader() {
         for (text, expected) in [
             ("fraction=0.5", true),
             ("fraction=0.5 autoload=false", false),
-            ("count=1", false),
+            ("count=1", true),
         ] {
             let edits = Edits::for_job(
                 &lease_id(),
                 &limits(text, &[8000]),
                 "/ledger".as_ref(),
+                &JobFacts {
+                    numbering: Numbering::Hosts,
+                    smi: None,
+                },
                 None,
             );
             assert_eq!(has(&edits, LOADER), expected, "{text}");

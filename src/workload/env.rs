@@ -1,6 +1,6 @@
 //! The env that a workload gets.
 
-use super::{CONFIG_PROTO, CONFIG_PROTO_VARIABLE, FrameworkLimits};
+use super::{CONFIG_PROTO, CONFIG_PROTO_VARIABLE, FrameworkLimits, Numbering};
 use crate::model::lease::{ID_VARIABLE, LeaseId};
 use crate::model::request::visible;
 use crate::text::{join, shell_quote};
@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 
 /// It lists the UUIDs of the granted GPUs.
 pub const GPUS_VARIABLE: &str = "TFGPU_GPUS";
+/// It keeps the `CUDA_VISIBLE_DEVICES` that tfgpu gave a workload which could open other GPUs. Where it is
+/// set, the library and the Python loader keep each program to the workload's own.
+pub const SPELLINGS_VARIABLE: &str = "TFGPU_VISIBLE_DEVICES";
 /// TensorFlow lets this variable override its fraction.
 const OVERRIDES_FRACTION: &str = "TF_DEVICE_MIN_SYS_MEMORY_IN_MB";
 
@@ -31,21 +34,21 @@ pub struct Env {
 }
 
 impl Env {
-    /// A `confined` workload can open no other GPU, so CUDA numbers its own from 0. It sees its
-    /// lease's directory at `seen_at`.
-    pub fn new(id: &LeaseId, limits: &FrameworkLimits, confined: bool, seen_at: &str) -> Self {
+    /// The workload sees its lease's directory at `seen_at`.
+    pub fn new(
+        id: &LeaseId,
+        limits: &FrameworkLimits,
+        numbering: Numbering,
+        seen_at: &str,
+    ) -> Self {
         let gpus = &limits.gpus;
-        let uuids = join(gpus.iter().map(|gpu| &gpu.uuid), ",");
-        let visible = if confined {
-            join(0..gpus.len(), ",")
-        } else {
-            uuids.clone()
-        };
+        let uuids = Numbering::Uuids.spell(limits);
+        let visible = numbering.spell(limits);
         // Where the GPUs differ, only the smallest number is safe on all of them.
         let share_mib = gpus.iter().map(|gpu| gpu.share.whole_mib()).min();
         let fraction = gpus.iter().map(|gpu| gpu.fraction).reduce(f64::min);
         let set = [
-            (visible::VARIABLE, visible),
+            (visible::VARIABLE, visible.clone()),
             ("CUDA_DEVICE_ORDER", "PCI_BUS_ID".into()),
             ("NVIDIA_VISIBLE_DEVICES", "void".into()),
             ("TF_FORCE_GPU_ALLOW_GROWTH", limits.allow_growth.to_string()),
@@ -55,11 +58,18 @@ impl Env {
             (CONFIG_PROTO_VARIABLE, format!("{seen_at}/{CONFIG_PROTO}")),
             (ID_VARIABLE, id.to_string()),
         ];
-        Self {
+        let mut env = Self {
             set: set.map(|(key, value)| (key.to_owned(), value)).into(),
             unset: vec![OVERRIDES_FRACTION.into()],
             ..Self::default()
+        };
+        match numbering {
+            Numbering::Confined => env.unset.push(SPELLINGS_VARIABLE.into()),
+            Numbering::Hosts | Numbering::Uuids => {
+                env.set.push((SPELLINGS_VARIABLE.into(), visible))
+            }
         }
+        env
     }
 
     pub(super) fn note_engines_choice(&mut self, choice: Option<&str>) {
@@ -196,14 +206,17 @@ mod tests {
     }
 
     #[test]
-    fn only_a_confined_workload_has_its_gpus_named_by_number() {
+    fn only_a_workload_that_could_open_other_gpus_has_its_numbers_translated() {
         let limits = limits("count=2", &[8000, 8000]);
-        for (confined, expected) in [
-            (true, "0,1".into()),
-            (false, format!("{},{}", uuid(0), uuid(1))),
+        let uuids = format!("{},{}", uuid(0), uuid(1));
+        for (numbering, visible, spellings) in [
+            (Numbering::Confined, "0,1", None),
+            (Numbering::Uuids, &uuids, Some(uuids.clone())),
         ] {
-            let env = Env::new(&lease_id(), &limits, confined, "/t");
-            assert!(env.set.contains(&("CUDA_VISIBLE_DEVICES".into(), expected)));
+            let env = Env::new(&lease_id(), &limits, numbering, "/t");
+            let changes = env.changes(|_| Some("old"));
+            assert!(changes.contains(&("CUDA_VISIBLE_DEVICES", Some(visible.into()))));
+            assert!(changes.contains(&(SPELLINGS_VARIABLE, spellings)));
         }
     }
 }

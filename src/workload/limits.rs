@@ -23,6 +23,9 @@ pub struct FrameworkLimits {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct GpuLimit {
     pub uuid: GpuUuid,
+    /// The host's number for it.
+    #[serde(skip)]
+    pub index: u32,
     pub capacity: Bytes,
     pub share: Bytes,
     /// The share less the CUDA context, which lies outside every framework's own limit.
@@ -63,6 +66,7 @@ impl GpuLimit {
         };
         Self {
             uuid: granted.gpu.uuid.clone(),
+            index: granted.gpu.index,
             capacity,
             share,
             usable,

@@ -10,17 +10,19 @@ mod facts;
 mod folder;
 mod graphics;
 mod limits;
+mod numbering;
 pub mod oci;
 mod python;
 
 pub use cap::{COPY_LINK, Cap};
 pub use driver::Provision;
-pub use edits::{Bind, Edits};
-pub use env::{Env, GPUS_VARIABLE};
+pub use edits::{Bind, Edits, JobFacts};
+pub use env::{Env, GPUS_VARIABLE, SPELLINGS_VARIABLE};
 pub use facts::ContainerFacts;
 pub use folder::{Content, Folder};
 pub use graphics::{Graphics, wants_graphics};
 pub use limits::FrameworkLimits;
+pub use numbering::Numbering;
 
 use std::path::Path;
 

@@ -1,48 +1,42 @@
 //! The Python loader, from `hooks/python`.
 
-use super::{Edits, FrameworkLimits};
+use super::{Edits, FrameworkLimits, Numbering};
 use crate::model::lease::LimitKind;
 
 /// Its place in the lease's directory.
 const FOLDER: &str = "python";
 
-const FILES: [(&str, &[u8]); 7] = [
-    (
-        "sitecustomize.py",
-        include_bytes!("../../hooks/python/sitecustomize.py"),
-    ),
-    (
-        "_tfgpu/frameworks.py",
-        include_bytes!("../../hooks/python/_tfgpu/frameworks.py"),
-    ),
-    (
-        "_tfgpu/importing.py",
-        include_bytes!("../../hooks/python/_tfgpu/importing.py"),
-    ),
-    (
-        "_tfgpu/nvml.py",
-        include_bytes!("../../hooks/python/_tfgpu/nvml.py"),
-    ),
-    (
-        "_tfgpu/pytorch.py",
-        include_bytes!("../../hooks/python/_tfgpu/pytorch.py"),
-    ),
-    (
-        "_tfgpu/share.py",
-        include_bytes!("../../hooks/python/_tfgpu/share.py"),
-    ),
-    (
-        "_tfgpu/tensorflow.py",
-        include_bytes!("../../hooks/python/_tfgpu/tensorflow.py"),
-    ),
-];
+/// Each file's name, with its content.
+macro_rules! embedded {
+    ($($name:literal),*) => {
+        &[$(($name, include_bytes!(concat!("../../hooks/python/", $name)))),*]
+    };
+}
 
-/// Adds nothing where there is no limit to apply. The workload sees its directory at `seen_at`.
-pub(super) fn add_loader(edits: &mut Edits, limits: &FrameworkLimits, seen_at: &str) {
-    if !limits.autoload || limits.gpus.is_empty() || limits.limit == LimitKind::Whole {
+const FILES: &[(&str, &[u8])] = embedded!(
+    "sitecustomize.py",
+    "_tfgpu/frameworks.py",
+    "_tfgpu/importing.py",
+    "_tfgpu/numbering.py",
+    "_tfgpu/nvml.py",
+    "_tfgpu/pytorch.py",
+    "_tfgpu/share.py",
+    "_tfgpu/tensorflow.py"
+);
+
+/// Adds nothing where there is neither a limit to apply, nor another GPU to keep off. The workload sees its
+/// directory at `seen_at`.
+pub(super) fn add_loader(
+    edits: &mut Edits,
+    limits: &FrameworkLimits,
+    numbering: Numbering,
+    seen_at: &str,
+) {
+    let has_limit = !limits.gpus.is_empty() && limits.limit != LimitKind::Whole;
+    if !limits.autoload || (!has_limit && numbering == Numbering::Confined) {
         return;
     }
-    for (name, bytes) in FILES {
+    for &(name, bytes) in FILES {
         edits.folder.add_file(format!("{FOLDER}/{name}"), bytes);
     }
     edits
@@ -64,7 +58,12 @@ mod tests {
     #[test]
     fn the_loader_gets_the_fields_that_it_reads_and_comes_first_in_the_path() {
         let mut edits = Edits::default();
-        add_loader(&mut edits, &limits("memory=2560M", &[8192]), "/t");
+        add_loader(
+            &mut edits,
+            &limits("memory=2560M", &[8192]),
+            Numbering::Confined,
+            "/t",
+        );
         assert_eq!(
             edits.env.prepend,
             [("PYTHONPATH".into(), "/t/python".into())]

@@ -19,6 +19,29 @@ static void ask_nvml(void) {
     }
 }
 
+/* Prints the start of each UUID, which is enough to tell the simulated GPUs apart. */
+static void list_gpus(void) {
+    unsigned char uuid[16];
+    int count;
+    CHECK(CUDA(cuInit)(0));
+    CHECK(CUDA(cuDeviceGetCount)(&count));
+    for (int device = 0; device < count; device++) {
+        CHECK(CUDA(cuDeviceGetUuid)(uuid, device));
+        printf("GPU-%02x%02x\n", uuid[0], uuid[1]);
+    }
+}
+
+static void list_in_nvml(void) {
+    char uuid[96];
+    void *device;
+    CHECK(NVML(nvmlInit_v2)());
+    for (unsigned index = 0, own_index; !NVML(nvmlDeviceGetHandleByIndex_v2)(index, &device); index++) {
+        CHECK(NVML(nvmlDeviceGetUUID)(device, uuid, sizeof uuid));
+        CHECK(NVML(nvmlDeviceGetIndex)(device, &own_index));
+        printf("%.8s is %u\n", uuid, own_index);
+    }
+}
+
 static void load_module(u64 mib) {
     char ptx[64];
     void *module;
@@ -47,6 +70,10 @@ static void take_step(const char *step) {
         printf("cuda: %llu free of %llu\n", free_bytes / MIB, total / MIB);
     } else if (!strcmp(step, "nvml")) {
         ask_nvml();
+    } else if (!strcmp(step, "list")) {
+        list_gpus();
+    } else if (!strcmp(step, "nvml-list")) {
+        list_in_nvml();
     } else if (!strcmp(step, "fork")) {
         fork_and_free();
     } else if (!strcmp(step, "close-all")) {

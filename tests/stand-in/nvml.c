@@ -53,6 +53,14 @@ int nvmlInit_v2(void) {
     return OK;
 }
 
+int nvmlInitWithFlags(unsigned flags) {
+    enum { NO_ATTACH = 2 };
+    int code = nvmlInit_v2();
+    if (flags & NO_ATTACH) opened_count = 0;
+    return code;
+}
+
+int nvmlInit(void) { return nvmlInit_v2(); }
 int nvmlShutdown(void) { return enter(__func__, NULL); }
 int nvmlSystemGetDriverVersion(char *out, unsigned size) { ENTER(NULL); snprintf(out, size, "%s", driver); return OK; }
 int nvmlSystemGetCudaDriverVersion(int *out) { ENTER(NULL); *out = atoi(cuda); return OK; }
@@ -69,6 +77,13 @@ int nvmlDeviceGetHandleByUUID(const char *uuid, struct gpu **out) {
     for (unsigned index = 0; index < opened_count; index++)
         if (!strcmp(opened[index]->uuid, uuid)) return nvmlDeviceGetHandleByIndex_v2(index, out);
     return NOT_FOUND;
+}
+
+int nvmlDeviceGetIndex(struct gpu *gpu, unsigned *out) {
+    ENTER(gpu);
+    for (*out = 0; *out < opened_count; ++*out)
+        if (opened[*out] == gpu) return OK;
+    return INVALID;
 }
 
 int nvmlDeviceGetUUID(struct gpu *gpu, char *out, unsigned size) { ENTER(gpu); snprintf(out, size, "%s", gpu->uuid); return OK; }

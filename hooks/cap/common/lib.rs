@@ -11,6 +11,7 @@ pub mod accounts;
 pub mod budget;
 #[allow(unsafe_code)]
 pub mod loader;
+pub mod numbering;
 #[allow(unsafe_code)]
 pub mod per_process;
 #[cfg(not(test))]

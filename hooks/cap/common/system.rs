@@ -6,6 +6,7 @@ use alloc::{format, vec, vec::Vec};
 use core::ffi::{CStr, c_char, c_int};
 use core::fmt;
 use core::ops::Range;
+use core::ptr::NonNull;
 use core::time::Duration;
 
 const O_RDONLY_CLOEXEC: c_int = 0o2_000_000;
@@ -41,6 +42,9 @@ unsafe extern "C" {
     fn write(file: c_int, buffer: *const u8, size: usize) -> isize;
     fn fcntl(file: c_int, command: c_int, ...) -> c_int;
     fn access(path: *const c_char, mode: c_int) -> c_int;
+    fn getenv(name: *const c_char) -> *mut c_char;
+    fn setenv(name: *const c_char, value: *const c_char, replace: c_int) -> c_int;
+    static program_invocation_short_name: *const c_char;
     safe fn close(file: c_int) -> c_int;
     safe fn lseek(file: c_int, offset: i64, whence: c_int) -> i64;
     safe fn clock_gettime(clock: c_int, time: &mut Timespec) -> c_int;
@@ -138,6 +142,24 @@ pub fn is_own_thread(id: u32) -> bool {
     let path = CString::new(format!("/proc/self/task/{id}")).unwrap_or_default();
     // SAFETY: the path is terminated.
     id == getpid() || unsafe { access(path.as_ptr(), 0) } == 0
+}
+
+pub fn variable(name: &CStr) -> Option<String> {
+    // SAFETY: the name is terminated. So is any value, and glibc never frees one.
+    let value = unsafe { CStr::from_ptr(NonNull::new(getenv(name.as_ptr()))?.as_ptr()) };
+    Some(value.to_string_lossy().into_owned())
+}
+
+/// Returns whether there was memory for it.
+pub fn set_variable(name: &CStr, value: &str) -> bool {
+    let value = CString::new(value).unwrap_or_default();
+    // SAFETY: both are terminated, and libc copies them.
+    unsafe { setenv(name.as_ptr(), value.as_ptr(), 1) == 0 }
+}
+
+pub fn program_name() -> &'static CStr {
+    // SAFETY: glibc points this at a terminated string before any library starts.
+    unsafe { CStr::from_ptr(program_invocation_short_name) }
 }
 
 /// The time since some moment in the past.

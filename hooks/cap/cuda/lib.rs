@@ -1,6 +1,6 @@
 //! The library that a capped workload finds as `libcuda.so.1`. `docs/how-it-works.md` describes it.
 //!
-//! It wraps the calls that take or give back a GPU's memory. Every other name resolves straight to
+//! It wraps `cuInit`, and the calls that take or give back a GPU's memory. Every other name resolves straight to
 //! NVIDIA's library, which this one depends on under a private name.
 //!
 //! A wrapper reserves, calls the driver, and then keeps or undoes the reservation. Whatever it does
@@ -17,6 +17,7 @@ mod contexts;
 mod driver;
 mod graphs;
 mod hidden;
+mod init;
 mod limits;
 mod lookup;
 mod meter;

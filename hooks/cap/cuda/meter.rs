@@ -82,7 +82,7 @@ pub fn gpu_of(device: Device) -> Result<Gpu> {
         if gpu == terms.elsewhere {
             tell(format_args!(
                 "this program uses {uuid}, which is not in its lease: \
-                 leave CUDA_VISIBLE_DEVICES as tfgpu set it"
+                 keep tfgpu's variables in its environment"
             ));
         }
         meter.gpus.insert(device, gpu);

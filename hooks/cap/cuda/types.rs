@@ -12,6 +12,7 @@ pub struct Error(NonZeroU32);
 
 impl Error {
     pub const OUT_OF_MEMORY: Self = Self(NonZeroU32::new(2).unwrap());
+    pub const INVALID_DEVICE: Self = Self(NonZeroU32::new(101).unwrap());
     pub const NOT_SUPPORTED: Self = Self(NonZeroU32::new(801).unwrap());
 }
 

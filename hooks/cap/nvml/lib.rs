@@ -1,8 +1,12 @@
 //! The library that a capped workload finds as `libnvidia-ml.so.1`. It reports the share as the GPU's
-//! size. Every other name resolves straight to NVIDIA's library, which it depends on under a private name.
+//! size, and lists a job's own GPUs first. Every other name resolves straight to NVIDIA's library, which it depends on under a private name.
 
 #![no_std]
 #![allow(non_snake_case)]
+
+extern crate alloc;
+
+mod indices;
 
 use cap::budget::Budget;
 use cap::loader::{Library, LibraryPath};
@@ -45,11 +49,16 @@ pub struct MemoryV2 {
 
 mod driver {
     use super::{Device, FUNCTION_NOT_FOUND, Memory, MemoryV2, Status, UuidBuffer};
+    use core::ffi::c_char;
 
     cap::functions! {
         missing = FUNCTION_NOT_FOUND;
 
         fn nvmlDeviceGetUUID(device: Device, uuid: &mut UuidBuffer, length: u32) -> Status;
+        fn nvmlDeviceGetHandleByUUID(uuid: *const c_char, device: &mut Device) -> Status;
+        fn nvmlDeviceGetHandleByIndex(index: u32, device: Option<&mut Device>) -> Status;
+        fn nvmlDeviceGetHandleByIndex_v2(index: u32, device: Option<&mut Device>) -> Status;
+        fn nvmlDeviceGetIndex(device: Device, index: Option<&mut u32>) -> Status;
         fn nvmlDeviceGetMemoryInfo(device: Device, memory: Option<&mut Memory>) -> Status;
         fn nvmlDeviceGetMemoryInfo_v2(device: Device, memory: Option<&mut MemoryV2>) -> Status;
     }

@@ -1,10 +1,11 @@
-"""Limits a watched module once it has run. Merely finding it, as a version check does, changes nothing."""
+"""Adapts a watched module once it has run. Merely finding it, as a version check does, changes nothing."""
 
+import os
 import sys
 from importlib.machinery import ModuleSpec
 from typing import Any, Callable, Dict, Optional, Tuple
 
-from . import frameworks, pytorch, share, tensorflow
+from . import frameworks, numbering, pytorch, share, tensorflow
 
 # By module: the framework's name, and what limits it once the module has run.
 LIMITS: Dict[str, Tuple[str, Callable[[Any], None]]] = {
@@ -17,6 +18,11 @@ for root in ("tensorflow", "tensorflow_core"):
     LIMITS[root + ".python.client.session"] = ("TensorFlow", tensorflow.session)
     LIMITS[root + ".python.client.device_lib"] = ("TensorFlow", tensorflow.device_lib)
     LIMITS[root + ".python.training.server_lib"] = ("TensorFlow", tensorflow.server_lib)
+if not share.has_limit():
+    LIMITS.clear()
+if isinstance(os.environ, numbering.Environ):
+    LIMITS["pynvml"] = ("pynvml", numbering.pynvml)
+    LIMITS["deepspeed.launcher.runner"] = ("DeepSpeed", numbering.deepspeed)
 
 
 def find_spec(name: str, path: Any, target: Any) -> Optional[ModuleSpec]:

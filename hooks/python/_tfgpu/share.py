@@ -14,6 +14,14 @@ def _record() -> Any:
         return json.load(file)
 
 
+def has_limit() -> bool:
+    """A job has none on whole GPUs or on the CPU. If the record is lost, applying it fails with a warning."""
+    try:
+        return bool(_record()["gpus"]) and _record()["limit"] != "whole"
+    except (OSError, ValueError, KeyError, TypeError):
+        return True
+
+
 def allow_growth() -> bool:
     return bool(_record()["allow_growth"])
 
@@ -95,7 +103,8 @@ def tightest() -> Limit:
 def in_granted_order() -> bool:
     """Whether CUDA still numbers the GPUs as tfgpu did. A program may have picked among them."""
     uuids = [gpu["uuid"] for gpu in _record()["gpus"]]
-    return os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") in (uuids, [str(n) for n in range(len(uuids))])
+    spellings = os.environ.get("TFGPU_VISIBLE_DEVICES") or ",".join(str(n) for n in range(len(uuids)))
+    return os.environ.get("CUDA_VISIBLE_DEVICES") in (",".join(uuids), spellings)
 
 
 def limit_of(ordinal: int) -> Limit:

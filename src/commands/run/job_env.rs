@@ -5,6 +5,7 @@ use crate::model::lease::{ID_VARIABLE, LeaseId};
 use crate::model::request::visible;
 use crate::workload::{
     CONFIG_PROTO_VARIABLE, ENV_RECORD, Env, GPUS_VARIABLE, MOUNT_POINTS, SEARCH_PATHS,
+    SPELLINGS_VARIABLE,
 };
 use std::collections::BTreeMap;
 use std::env;
@@ -16,6 +17,9 @@ pub fn callers_gpus() -> Option<String> {
     let value = env::var_os(visible::VARIABLE)?
         .to_string_lossy()
         .into_owned();
+    if env::var(SPELLINGS_VARIABLE).is_ok_and(|given| given == value) {
+        return None;
+    }
     match env::var(GPUS_VARIABLE) {
         Ok(granted) if visible::is_tfgpus_own(&value, &granted) => None,
         _ => Some(value),

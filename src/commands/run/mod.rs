@@ -4,6 +4,7 @@
 mod detach;
 mod job_env;
 mod progress;
+pub mod smi;
 
 use super::config_file::ConfigFile;
 use super::flags::RequestFlags;
@@ -15,7 +16,8 @@ use crate::error::{Error, Kind, Result};
 use crate::host::config::Config;
 use crate::host::{cap_library, logging, programs, users};
 use crate::ledger::reader::Reader;
-use crate::ledger::{self, job_lock};
+use crate::ledger::{self, Ledger, job_lock};
+use crate::model::driver::SMI;
 use crate::model::gpu::Gpu;
 use crate::model::lease::LeaseId;
 use crate::model::request::{Request, variable, visible};
@@ -177,9 +179,19 @@ impl Job<'_> {
                 let command = engine.handing_over(&self.request, &self.id, &owner);
                 programs::exec(&command, Some(&job_env::for_engine()))
             }
-            None => programs::exec(&self.args.command, Some(&job_env::edited(&edits.env))),
+            None => programs::exec(&self.command(), Some(&job_env::edited(&edits.env))),
         };
         Ok(cannot_run(self.args.program(), cause))
+    }
+
+    /// The program is looked for on the caller's `PATH`, which lacks the job's own `nvidia-smi`.
+    fn command(&self) -> Vec<OsString> {
+        let mut command = self.args.command.clone();
+        let own_smi = Ledger::of(&self.config).folder(&self.id).join(SMI);
+        if command[0] == smi::NAME && own_smi.exists() {
+            command[0] = own_smi.into();
+        }
+        command
     }
 
     /// Whether the share is advisory only because the host no longer has a proof.

@@ -19,6 +19,8 @@ pub struct Front {
     built: &'static [u8],
     /// A line for each function that is not wrapped. Some go on to say why they need no wrapper.
     unwrapped: &'static str,
+    /// The wrappers that keep a job to its GPUs, without their suffixes.
+    numbering: [&'static str; 2],
 }
 
 pub static CUDA_FRONT: Front = Front {
@@ -26,6 +28,7 @@ pub static CUDA_FRONT: Front = Front {
     prefix: "cu",
     built: include_bytes!(concat!(env!("OUT_DIR"), "/libcuda.so.1")),
     unwrapped: include_str!("../../../hooks/cap/cuda/names.txt"),
+    numbering: ["cuInit", "cuGetProcAddress"],
 };
 
 pub static NVML_FRONT: Front = Front {
@@ -33,6 +36,7 @@ pub static NVML_FRONT: Front = Front {
     prefix: "nvml",
     built: include_bytes!(concat!(env!("OUT_DIR"), "/libnvidia-ml.so.1")),
     unwrapped: include_str!("../../../hooks/cap/nvml/names.txt"),
+    numbering: ["nvmlDeviceGetHandleByIndex", "nvmlDeviceGetIndex"],
 };
 
 /// Each function that a library defines, with the place in the file of its address.
@@ -44,7 +48,14 @@ impl Front {
         self.showing(&self.wrapped_in(real)?)
     }
 
-    /// The same, for a library of NVIDIA's that is not known beforehand.
+    /// The same for a job with whole GPUs, whose allocations then go straight to the driver.
+    pub fn numbering_only(&self, real: &Path) -> Result<Vec<u8>> {
+        let mut wrapped = self.wrapped_in(real)?;
+        wrapped.retain(|name| self.numbering.contains(&stem(name)));
+        self.showing(&wrapped)
+    }
+
+    /// With every wrapper, for a library of NVIDIA's that is not known beforehand.
     pub fn with_every_wrapper(&self) -> Result<Vec<u8>> {
         self.showing(&self.wrappers()?)
     }

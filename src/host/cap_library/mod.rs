@@ -8,7 +8,7 @@ use super::driver::Driver;
 use super::files::{self, Durability, PUBLIC_FILE};
 use super::logging::OrLog;
 use crate::error::{Context, Result};
-use crate::model::driver::{COMPAT_FRONT, TRIPWIRE};
+use crate::model::driver::{COMPAT_FRONT, NUMBERING_ONLY, TRIPWIRE};
 use crate::model::fault::Fault;
 use crate::model::gpu::Inventory;
 use crate::model::rules::Enforce;
@@ -68,8 +68,8 @@ impl CapLibrary {
     }
 
     pub fn is_written(&self) -> bool {
-        let names = [CUDA_FRONT.name, NVML_FRONT.name, COMPAT_FRONT, TRIPWIRE];
-        names.iter().all(|name| self.folder.join(name).exists())
+        // It is written last.
+        self.folder.join(TRIPWIRE).exists()
     }
 
     /// Removes the copies for other drivers and other releases of tfgpu, except those that are `used`. One
@@ -115,12 +115,16 @@ impl CapLibrary {
         let doing = &format!("write the capping library to {}", self.folder.display());
         files::make_folders(&self.folder).context(doing)?;
         let real_cuda = driver.files(&self.driver_version)?.cuda();
-        let libraries = [
-            (CUDA_FRONT.name, CUDA_FRONT.fitted_to(&real_cuda)?),
-            (NVML_FRONT.name, NVML_FRONT.fitted_to(&driver.nvml)?),
-            (COMPAT_FRONT, CUDA_FRONT.with_every_wrapper()?),
-            (TRIPWIRE, TRIPWIRE_BYTES.to_vec()),
-        ];
+        let mut libraries = Vec::new();
+        for (front, real) in [(&CUDA_FRONT, &real_cuda), (&NVML_FRONT, &driver.nvml)] {
+            libraries.push((front.name.into(), front.fitted_to(real)?));
+            libraries.push((
+                format!("{NUMBERING_ONLY}{}", front.name),
+                front.numbering_only(real)?,
+            ));
+        }
+        libraries.push((COMPAT_FRONT.into(), CUDA_FRONT.with_every_wrapper()?));
+        libraries.push((TRIPWIRE.into(), TRIPWIRE_BYTES.to_vec()));
         for (name, bytes) in libraries {
             let path = self.folder.join(name);
             files::replace(&path, &bytes, Durability::Synced, PUBLIC_FILE).context(doing)?;

@@ -18,20 +18,28 @@ pub fn narrowed(choice: &str, uuids: &str, spellings: &str) -> Option<String> {
     if ["", "-1"].contains(&unquote(choice)) {
         return Some(choice.to_owned());
     }
-    let own: Vec<(&str, &str)> = uuids
-        .split_terminator(',')
-        .zip(spellings.split(','))
-        .collect();
+    let chosen = own_gpus(choice, uuids, spellings)?;
+    Some(join(chosen.iter().map(|(_, spelling)| spelling), ","))
+}
+
+/// The UUID and the spelling of each GPU in such a choice.
+pub fn own_gpus<'a>(
+    choice: &str,
+    uuids: &'a str,
+    spellings: &'a str,
+) -> Option<Vec<(&'a str, &'a str)>> {
+    let own = Vec::from_iter(uuids.split_terminator(',').zip(spellings.split(',')));
     let mut chosen = Vec::new();
     for entry in choice.split(',').map(unquote) {
-        let (_, spelling) = match entry.parse::<usize>() {
-            Ok(ordinal) => own.get(ordinal)?,
-            Err(_) if entry.is_empty() => return None,
-            Err(_) => own.iter().find(|(uuid, _)| uuid.starts_with(entry))?,
+        let gpu = match entry.parse::<usize>() {
+            Ok(ordinal) if ordinal < own.len() => own.get(ordinal),
+            Ok(_) => own.iter().find(|(_, spelling)| *spelling == entry),
+            Err(_) if entry.is_empty() => None,
+            Err(_) => own.iter().find(|(uuid, _)| uuid.starts_with(entry)),
         };
-        chosen.push(spelling);
+        chosen.push(*gpu?);
     }
-    Some(join(chosen, ","))
+    Some(chosen)
 }
 
 /// The GPUs that CUDA would show. As in CUDA, the list ends before its first invalid entry.

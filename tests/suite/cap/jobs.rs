@@ -67,11 +67,12 @@ fn each_gpu_has_a_budget_of_its_own_however_the_program_numbers_them() {
 }
 
 #[test]
-fn a_job_that_picks_another_gpu_itself_is_told_so_and_gets_no_more_there() {
+fn a_program_that_has_lost_the_jobs_numbering_and_picks_another_gpu_is_told_so_and_gets_no_more_there()
+ {
     let host = capping_host(2);
     let outcome = client_job(&host, "--memory 8GiB --devices 1", "")
         .arg(format!(
-            "CUDA_VISIBLE_DEVICES=0 {}",
+            "env -u TFGPU_VISIBLE_DEVICES CUDA_VISIBLE_DEVICES=0 {}",
             another("gpu=0 size take=8192")
         ))
         .run();
@@ -85,10 +86,10 @@ fn a_job_that_picks_another_gpu_itself_is_told_so_and_gets_no_more_there() {
 #[test]
 fn nvml_gives_the_share_as_the_size_of_the_leases_gpu_alone() {
     let host = capping_host(2);
-    let said = client_job(&host, "--memory 8GiB --devices 1", "gpu=0 take=1024 nvml").ok();
+    let said = client_job(&host, "--memory 8GiB --devices 0", "gpu=0 take=1024 nvml").ok();
     assert_has(
         &said,
-        "nvml: 81080 free and 0 used of 81920\nnvml: 6400 free and 1792 used of 8192\n",
+        "nvml: 6400 free and 1792 used of 8192\nnvml: 81080 free and 0 used of 81920\n",
     );
 }
 

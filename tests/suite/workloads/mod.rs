@@ -4,3 +4,4 @@ mod by_hand;
 mod config_proto;
 mod hard_limit;
 mod loader;
+mod numbering;
