@@ -30,7 +30,7 @@ pub struct RequestFlags {
     /// Let the framework take memory only as it needs it [default: true]
     #[arg(long, value_name = "BOOL")]
     allow_growth: Option<String>,
-    /// Apply the limit to unmodified Python programs [default: true]
+    /// Hold unmodified Python programs to their GPUs and share [default: true]
     #[arg(long, value_name = "BOOL")]
     autoload: Option<String>,
     /// Hold every CUDA program to the share, where the host can [default: true]

@@ -86,7 +86,7 @@ enum Command {
     Explain(flags::RequestFlags),
     /// Show how tfgpu works, with no need for a GPU, root or a container engine
     Demo,
-    /// Configure this host's container engines to use tfgpu
+    /// Set this host up: its container engines, the monitor and the capping library
     #[command(after_help = texts::INSTALL)]
     Install(install::Args),
     /// Remove tfgpu from the container engines' settings

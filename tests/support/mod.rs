@@ -8,6 +8,7 @@ pub mod driver;
 pub mod engines;
 pub mod exit;
 pub mod host;
+pub mod lab;
 pub mod manual;
 pub mod mig;
 pub mod packages;

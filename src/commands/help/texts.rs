@@ -6,7 +6,7 @@ tfgpu chooses a GPU that has room, and records the share as a lease until the wo
 
 Examples:
   podman run --annotation tfgpu.fraction=0.25 IMAGE
-  docker run --runtime tfgpu --annotation tfgpu.memory=8GiB IMAGE
+  docker run --annotation tfgpu.memory=8GiB IMAGE
   tfgpu run --fraction 0.25 --wait 2h -- python train.py
   tfgpu status
 
@@ -91,7 +91,8 @@ Example:
 
 pub const INSTALL: &str = "\
 It keeps your other settings, changes all files or none, and can be run again at any time.
-It restarts nothing, but prints the commands that make the engines load their new settings.
+It starts the monitor, reloads Docker, and runs the self-test that turns the capping library on.
+It restarts no engine, but prints any command that is left for you.
 
 Examples:
   tfgpu install --dry-run
@@ -112,13 +113,14 @@ Run it as root to check the engines' daemons, and as a user to check that user's
 pub const SELFTEST: &str = "\
 It takes one ordinary lease at a time, of about 2.5GiB, so it is safe on a busy host.
 The exit code is 0 only if CUDA really ran and no step failed.
+With --renew, which tfgpu install and the boot run for you, it is 1 if a proof is still missing.
 
 Examples:
   sudo tfgpu selftest --save
   tfgpu selftest -- ~/venv/bin/python";
 
 pub const MONITOR: &str = "\
-The monitor is optional, and tfgpu-monitor.service normally runs it. It stops work only if the
+tfgpu-monitor.service normally runs it. It stops work only if the
 request has a time limit, or the config file has reclaim settings.
 
 Example:

@@ -58,15 +58,12 @@ fn other_commands_are_jobs() {
 #[test]
 fn what_could_not_take_the_share_over_is_refused_with_the_form_that_works() {
     for (line, expected) in [
-        (
-            "docker compose up",
-            "`runtime: tfgpu`, and leave tfgpu run out",
-        ),
+        ("docker compose up", "\"0.25\"}`, and leave tfgpu run out"),
         ("docker -D compose run x", "docker compose cannot hand"),
-        ("docker-compose -f x.yaml up", "`runtime: tfgpu`"),
+        ("docker-compose -f x.yaml up", "give the service"),
         (
             "nice docker container start x",
-            "create the container with --runtime tfgpu --annotation",
+            "create the container with --annotation",
         ),
         (
             "podman exec x run",

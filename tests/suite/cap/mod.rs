@@ -5,4 +5,5 @@ mod jobs;
 mod kinds;
 mod linking;
 mod proof;
+mod renewal;
 mod stress;

@@ -8,13 +8,13 @@ use crate::support::*;
 use std::fs;
 
 /// The limit that a job with these flags gets.
-fn limit(host: &Host, flags: &str) -> String {
+pub(super) fn limit(host: &Host, flags: &str) -> String {
     let _job = host.job(&format!("--memory 8GiB {flags}"));
     host.leases()[0]["limit"].as_str().unwrap().to_owned()
 }
 
 /// `doctor`'s findings about the library, on one line.
-fn doctor(host: &Host) -> String {
+pub(super) fn doctor(host: &Host) -> String {
     let findings = json(&host.doctor().arg("--json").run().stdout);
     let mut checks = items(&findings["checks"]).iter();
     checks
@@ -47,10 +47,7 @@ fn a_pass_that_is_not_saved_changes_nothing() {
     }
     assert_eq!(limit(&host, ""), "advisory");
     assert!(!host.path("data/cap").exists());
-    assert_has(
-        &doctor(&host),
-        "off until it is proved: run sudo tfgpu selftest --save",
-    );
+    assert_has(&doctor(&host), "advisory until the library is proved");
 }
 
 #[test]
@@ -101,7 +98,7 @@ fn the_hosts_own_cuda_runtime_is_found() {
     )
     .unwrap();
     let found = findings(&mut selftest(&host));
-    assert_has(&step(&found, "cap-cudart"), "passed: libcudart.so.12 runs");
+    assert_has(&step(&found, "cap-cudart"), "/libcudart.so.12 runs");
 }
 
 #[test]
@@ -132,6 +129,8 @@ fn a_runtime_that_refuses_the_driver_withdraws_the_proof() {
         &step(&found, "cap-save"),
         "failed: the earlier proof is withdrawn",
     );
+    // The runtime that passed earlier must not bring it back unasked.
+    host.tfgpu("selftest --renew").run().fails();
     assert_eq!(limit(&host, ""), "advisory");
 }
 
@@ -141,11 +140,8 @@ fn after_a_driver_upgrade_shares_are_advisory_until_the_proof_is_renewed() {
     saving_selftest(&host).ok();
     host.upgrade_driver("590.48.01");
     assert_eq!(limit(&host, ""), "advisory");
-    assert_has(
-        &doctor(&host),
-        "its proof is for another driver than 590.48.01",
-    );
-    assert_has(&doctor(&host), "run sudo tfgpu selftest --save again");
+    assert_has(&doctor(&host), r#""status":"fail""#);
+    assert_has(&doctor(&host), "no proof for driver 590.48.01");
     host.configure("enforce = 'require'");
     assert_has(
         &host.tfgpu("run --memory 8GiB true").run().fails(),
@@ -163,7 +159,7 @@ fn a_proof_is_for_one_model_and_the_next_run_takes_another() {
     saving_selftest(&host).ok();
     assert_eq!(limit(&host, "--devices 0"), "advisory");
     assert_eq!(limit(&host, ""), "capped");
-    assert_has(&doctor(&host), "not proved on the NVIDIA L4");
+    assert_has(&doctor(&host), "shares of the NVIDIA L4 are advisory");
     saving_selftest(&host).ok();
     assert_eq!(limit(&host, "--devices 0"), "capped");
 }

@@ -12,6 +12,7 @@ fn healthy() -> Host {
         "tfgpu",
         "tfgpu-runtime",
         "podman",
+        "runc",
         "dockerd",
         "crio",
         "containerd",
@@ -277,12 +278,61 @@ fn each_engine_that_unannotated_does_not_reach_is_found() {
     host.configure("enforce = 'off'\nunannotated = 'refuse'");
     let docker = r#"{"default-runtime": "tfgpu", "runtimes": {"tfgpu": {"path": "/usr/bin/tfgpu-runtime"}}}"#;
     put(&host, "etc/docker/daemon.json", docker);
+    let hook_alone = "engine.hooks_dir = ['/usr/share/tfgpu/hooks.d']";
+    put(
+        &host,
+        "etc/containers/containers.conf.d/99-tfgpu.conf",
+        hook_alone,
+    );
     assert_eq!(
         findings(host.tfgpu("doctor --root").arg(host.path("root"))),
         [
             "podman warn tfgpu install podman --wrapper",
             "cri-o warn make tfgpu its default runtime",
             "containerd warn make tfgpu its default runtime",
+        ]
+    );
+}
+
+#[test]
+fn a_docker_whose_default_runtime_lacks_the_wrapper_is_found() {
+    assert_found("docker warn tfgpu install docker", |host| {
+        let docker = r#"{"runtimes": {"tfgpu": {"path": "/usr/bin/tfgpu-runtime"}}}"#;
+        put(host, "etc/docker/daemon.json", docker);
+    });
+}
+
+#[test]
+fn nvidias_runtime_behind_the_wrapper_needs_only_unannotated() {
+    let host = healthy();
+    write_program(
+        host.path("root/usr/bin/nvidia-container-runtime"),
+        "#!/bin/sh",
+    );
+    let docker = r#"{"default-runtime": "nvidia", "runtimes": {"nvidia": {"path": "nvidia-container-runtime"}}}"#;
+    put(&host, "etc/docker/daemon.json", docker);
+    host.tfgpu("install --root").arg(host.path("root")).ok();
+    let found = || findings(host.tfgpu("doctor --root").arg(host.path("root"))).join("\n");
+    assert_has(&found(), "nvidia fail set unannotated");
+    host.configure("enforce = 'off'\nunannotated = 'whole'");
+    assert!(!found().contains("nvidia"), "{}", found());
+}
+
+#[test]
+fn a_podman_whose_default_runtime_is_nvidias_is_found() {
+    let host = healthy();
+    write_program(
+        host.path("root/usr/bin/nvidia-container-runtime"),
+        "#!/bin/sh",
+    );
+    let settings =
+        "[engine]\nruntime = 'gpu'\nruntimes.gpu = ['/usr/bin/nvidia-container-runtime']";
+    put(&host, "etc/containers/containers.conf", settings);
+    assert_eq!(
+        findings(host.tfgpu("doctor --root").arg(host.path("root"))),
+        [
+            "podman warn tfgpu install podman --wrapper",
+            "nvidia fail make runc or tfgpu the default runtime of podman"
         ]
     );
 }
@@ -300,18 +350,6 @@ fn nvidias_own_ways_to_hand_out_gpus_are_found() {
     assert_found(
         "nvidia fail make runc or tfgpu the default runtime of cri-o",
         |host| put(host, cri_o, "crio.runtime.default_runtime = 'nvidia'"),
-    );
-    assert_found(
-        "nvidia fail make runc or tfgpu the default runtime of podman",
-        |host| {
-            write_program(
-                host.path("root/usr/bin/nvidia-container-runtime"),
-                "#!/bin/sh",
-            );
-            let settings =
-                "[engine]\nruntime = 'gpu'\nruntimes.gpu = ['/usr/bin/nvidia-container-runtime']";
-            put(host, "etc/containers/containers.conf", settings);
-        },
     );
     assert_found("nvidia fail remove /opt/nvidia.json", |host| {
         let hooks = "crio.runtime.hooks_dir = ['/opt', '/usr/share/containers/oci/hooks.d']";

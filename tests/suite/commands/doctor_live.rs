@@ -79,15 +79,17 @@ fn a_default_runtime_that_is_in_no_file_is_found() {
         let settings = read("/etc/docker/daemon.json");
         write(
             "/etc/docker/daemon.json",
-            settings.replace(
-                r#""tfgpu": {"#,
-                r#""gpu": {"path": "nvidia-container-runtime"}, "tfgpu": {"#,
-            ),
+            settings
+                .replace(r#""default-runtime": "tfgpu""#, r#""debug": false"#)
+                .replace(
+                    r#""tfgpu": {"#,
+                    r#""gpu": {"path": "nvidia-container-runtime"}, "tfgpu": {"#,
+                ),
         );
         let _docker = Docker::as_configured("--default-runtime gpu");
         assert_eq!(
             found(&host),
-            "nvidia fail make runc or tfgpu the default runtime of docker"
+            "docker warn tfgpu install docker --wrapper\nnvidia fail make runc or tfgpu the default runtime of docker"
         );
     });
 }
@@ -144,6 +146,11 @@ fn a_users_own_podman_settings_are_judged() {
         let as_ann = || findings(&mut tfgpu_as("ann", "doctor")).join("\n");
         assert_eq!(as_ann(), "");
         write(&file, "[engine]\nhooks_dir = ['/opt/mine']");
+        assert_eq!(as_ann(), "", "the wrapper serves her containers");
+        write(
+            &file,
+            "[engine]\nhooks_dir = ['/opt/mine']\nruntime = '/usr/sbin/runc'",
+        );
         assert_eq!(
             as_ann(),
             "podman fail add /usr/share/tfgpu/hooks.d to its hooks_dir"

@@ -92,6 +92,7 @@ fn install_keeps_other_settings_and_says_what_to_restart() {
     let mut expected = json(DAEMON);
     expected["runtimes"]["tfgpu"] =
         json(&read(repo("packaging/docker/daemon.json")))["runtimes"]["tfgpu"].clone();
+    expected["default-runtime"] = "tfgpu".into();
     assert_eq!(json(&read(root.join("etc/docker/daemon.json"))), expected);
     let containerd = read(root.join("etc/containerd/config.toml"));
     assert!(
@@ -145,11 +146,7 @@ fn uninstall_keeps_later_changes_but_no_default_that_names_tfgpu() {
     let path = |path| root.path().join(path);
     tfgpu(root.path(), "install docker containerd").ok();
     let change = |file, from, to| write(path(file), read(path(file)).replacen(from, to, 1));
-    change(
-        "etc/docker/daemon.json",
-        "{",
-        r#"{"default-runtime": "tfgpu", "debug": true,"#,
-    );
+    change("etc/docker/daemon.json", "{", r#"{"debug": true,"#);
     change(
         "etc/containerd/config.toml",
         r#"name = "nvidia""#,
@@ -225,11 +222,11 @@ fn a_file_that_cannot_be_merged_stops_everything() {
 }
 
 #[test]
-fn a_system_with_no_engine_is_refused() {
-    assert_has(
-        &tfgpu(system(&[]).path(), "install").exits(exit::HOST_FAULT),
-        "found no Podman",
-    );
+fn a_system_with_no_engine_is_set_up_for_jobs() {
+    let said = tfgpu(system(&[]).path(), "install").exits(exit::DONE);
+    assert_has(&said, "only tfgpu run is set up");
+    assert_has(&said, "tfgpu-selftest.service");
+    assert_has(&said, "systemctl enable --now tfgpu-monitor");
 }
 
 #[test]

@@ -74,6 +74,83 @@ fn the_wrapper_is_refused_where_podman_would_not_use_it() {
     }
 }
 
+const DROP_IN: &str = "etc/containers/containers.conf.d/99-tfgpu.conf";
+
+#[test]
+fn podman_6_reads_only_the_nearest_main_file_and_every_directorys_drop_ins_by_name() {
+    let root = system(&[
+        (
+            "usr/share/containers/containers.conf",
+            "engine.runtime = 'kata'",
+        ),
+        ("etc/containers/containers.conf", ""),
+        (
+            "usr/share/containers/containers.conf.d/20.conf",
+            "engine.runtimes.crun = ['/opt/last']",
+        ),
+        (
+            "etc/containers/containers.conf.d/10.conf",
+            "engine.runtimes.crun = ['/opt/first']",
+        ),
+        (
+            "usr/share/containers/containers.conf.d/zz.conf",
+            "engine.runtimes.crun = []",
+        ),
+        (
+            "etc/containers/containers.conf.d/zz.conf",
+            "# This hides the vendor's file.",
+        ),
+        (
+            "etc/containers/containers.rootful.conf.d/30.conf",
+            "engine.hooks_dir = ['/opt/roots']",
+        ),
+    ]);
+    for program in ["opt/first", "opt/last"] {
+        write_program(root.path().join(program), "#!/bin/sh");
+    }
+    tfgpu(root.path(), "install podman --wrapper").ok();
+    let drop_in = read(root.path().join(DROP_IN));
+    assert_has(
+        &drop_in,
+        r#"crun = ["/etc/tfgpu/wrapped/opt/last", "/opt/last"]"#,
+    );
+    assert_has(
+        &drop_in,
+        r#"hooks_dir = ["/usr/share/tfgpu/hooks.d", { append = true }]"#,
+    );
+
+    let later = "etc/containers/containers.rootless.conf.d/zzz.conf";
+    write(
+        root.path().join(later),
+        "engine.hooks_dir = [{append = false}]",
+    );
+    assert_has(&tfgpu(root.path(), "install podman").fails(), later);
+}
+
+/// Podman 5 appends as 6 does, and stands in for it here.
+#[test]
+#[ignore = "needs root and Podman"]
+fn what_a_podman_6_is_given_adds_the_hook_to_the_earlier_directories() {
+    isolated(|| {
+        let host = Host::installed(1);
+        let mut podman = Podman::new(5, "runc");
+        podman.flags.clear();
+        write_program(
+            "/usr/local/bin/podman",
+            "#!/bin/sh\necho podman version 6.0.0",
+        );
+        host.tfgpu("install podman").ok();
+        assert_has(&read(format!("/{DROP_IN}")), "append = true");
+        let run = |flags: &str| {
+            podman
+                .shell(flags, "env")
+                .env("CONTAINERS_CONF_OVERRIDE", format!("/{DROP_IN}"))
+                .run()
+        };
+        assert_has(&run(QUARTER).ok(), "TFGPU_MEMORY_MIB=20270");
+    });
+}
+
 /// Podman with no flag of the test's, so that only its files choose its hooks and its runtime.
 fn podman(user: &str, words: &str) -> Command {
     let mut command = match user {
@@ -95,17 +172,26 @@ fn host_with_podman_on_crun() -> Host {
 
 #[test]
 #[ignore = "needs root and Podman"]
-fn with_the_wrapper_podman_update_keeps_the_gpu_and_exec_has_its_env() {
+fn after_install_podman_update_keeps_the_gpu_and_exec_has_its_env() {
     isolated(|| {
         let host = host_with_podman_on_crun();
         let doctor = || host.tfgpu("doctor").run().stdout;
-        host.tfgpu("install podman").ok();
+        // That runtime is not wrapped, so Podman gets the hook alone.
+        Podman::set_default_runtime("/usr/bin/crun");
+        assert_has(
+            &host.tfgpu("install podman").run().exits(exit::DONE),
+            "does not wrap",
+        );
+        Podman::set_default_runtime("crun");
         assert_has(&doctor(), "-> tfgpu install podman --wrapper");
         let run = format!("run -d --stop-timeout 0 --cap-add MKNOD --name gpu {QUARTER} {IMAGE}");
         podman("ann", &run).ok();
 
-        host.tfgpu("install podman --wrapper").ok();
-        assert_eq!(host.tfgpu("install podman").ok(), "Nothing to change.\n");
+        host.tfgpu("install podman").ok();
+        assert_has(
+            &host.tfgpu("install podman --wrapper").ok(),
+            "Nothing to change.\n",
+        );
         assert_has(&doctor(), "ok   podman");
         podman("root", &run).ok();
         assert_eq!(host.leases().len(), 2);
@@ -138,11 +224,11 @@ fn with_the_wrapper_podman_update_keeps_the_gpu_and_exec_has_its_env() {
 
 #[test]
 #[ignore = "needs root and Podman"]
-fn with_the_wrapper_podman_heeds_unannotated() {
+fn after_install_podman_heeds_unannotated() {
     isolated(|| {
         let host = host_with_podman_on_crun();
         host.configure("unannotated = 'refuse'");
-        host.tfgpu("install podman --wrapper").ok();
+        host.tfgpu("install podman").ok();
         let node = host.path("driver/dev/nvidia0");
         for user in ["root", "ann"] {
             let run = |flags: &str| podman(user, &format!("run --rm {flags} {IMAGE} true")).run();

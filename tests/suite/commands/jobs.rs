@@ -5,7 +5,7 @@ use nix::sys::signal::Signal;
 use std::os::unix::process::ExitStatusExt;
 
 #[test]
-fn a_job_gets_the_env_and_files_with_uuids() {
+fn a_job_gets_the_env_and_files() {
     let host = Host::new(2);
     let script = "env; cat $TFGPU_CONFIG_PROTO ${PYTHONPATH%%:*}/sitecustomize.py >/dev/null";
     let mut job = host.tfgpu("run --memory 8g --devices 1 sh -c");
@@ -15,7 +15,8 @@ fn a_job_gets_the_env_and_files_with_uuids() {
         .env("TF_DEVICE_MIN_SYS_MEMORY_IN_MB", "1")
         .ok();
     for expected in [
-        &format!("CUDA_VISIBLE_DEVICES={}\n", host.uuid(1)),
+        &format!("TFGPU_GPUS={}\n", host.uuid(1)),
+        "CUDA_VISIBLE_DEVICES=1\n",
         "TFGPU_MEMORY_MIB=8192\n",
         "/python:/mine\n",
     ] {
@@ -34,9 +35,8 @@ fn python_path(host: &Host, words: &str) -> String {
 }
 
 #[test]
-fn a_job_gets_no_loader_with_a_whole_gpu_or_without_autoload() {
+fn a_job_gets_no_loader_without_autoload() {
     let host = Host::new(2);
-    assert_eq!(python_path(&host, "run"), "");
     assert_eq!(
         python_path(&host, "run --fraction 0.5 --autoload false"),
         ""

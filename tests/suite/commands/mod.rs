@@ -8,6 +8,7 @@ mod doctor;
 mod doctor_live;
 mod explain;
 mod install;
+mod install_docker;
 mod install_hosts;
 mod install_nodes;
 mod jobs;

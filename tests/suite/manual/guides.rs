@@ -1,7 +1,7 @@
 //! The commands of the two guides, typed in order.
 
-use super::lab::{ADMIN, COLLEAGUE, Lab, RESEARCHER};
 use crate::support::engines::isolated_on;
+use crate::support::lab::{ADMIN, COLLEAGUE, Lab, RESEARCHER};
 use crate::support::manual::{Block, blocks};
 use crate::support::*;
 
@@ -35,7 +35,7 @@ fn an_admin_and_a_researcher_can_follow_their_guides() {
     packages::build();
     isolated_on("v2", || {
         let lab = Lab::new();
-        let docker_before = read("/etc/docker/daemon.json");
+        let mut dockers_settings = json(&read("/etc/docker/daemon.json"));
         let (set_up, rest) = admins_guide();
 
         lab.follow(ADMIN, &set_up);
@@ -46,7 +46,8 @@ fn an_admin_and_a_researcher_can_follow_their_guides() {
         assert!(items(&status["waiters"]).is_empty());
 
         lab.follow(ADMIN, &rest);
-        assert_eq!(read("/etc/docker/daemon.json"), docker_before);
+        dockers_settings["runtimes"]["tfgpu"]["path"] = "runc".into();
+        assert_eq!(json(&read("/etc/docker/daemon.json")), dockers_settings);
         lab.shell(ADMIN, "command -v tfgpu").fails();
     });
 }

@@ -2,7 +2,6 @@
 
 mod examples;
 mod guides;
-mod lab;
 mod links;
 mod picture;
 mod recipes;

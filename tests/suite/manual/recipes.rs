@@ -84,6 +84,22 @@ fn ollama() {
 }
 
 #[test]
+#[ignore = "needs root, Docker and DockerSpawner"]
+fn jupyterhub() {
+    isolated(|| {
+        let (host, _docker) = host_with_docker();
+        Command::new(tool("jupyterhub/bin/python"))
+            .arg(repo("tests/python/spawn.py"))
+            .args([USER, IMAGE])
+            .feed(&recipe("JupyterHub", 0))
+            .ok();
+        let lease = &host.leases()[0];
+        assert_eq!([&lease["user"], &lease["name"]], [USER, "jupyter-alice"]);
+        assert_eq!(lease["gpus"][0]["share_bytes"], 8192 * MIB);
+    });
+}
+
+#[test]
 #[ignore = "needs root, Docker and containerd"]
 fn ctr() {
     isolated(|| {
@@ -152,7 +168,7 @@ fn torchrun_gives_each_rank_both_gpus() {
         let mut shell = shell_on(&host, &tool("pytorch/bin"));
         shell.arg(recipe("torchrun", 0)).ok();
         for rank in ["rank0", "rank1"] {
-            assert_eq!(host.indices(&read(host.path(rank))), [0, 1]);
+            assert_eq!(read(host.path(rank)), "0,1");
         }
     });
 }

@@ -1,5 +1,6 @@
 //! Whole servers under a real systemd: the package, its units, reboots, and pods.
 
+mod defaults;
 mod pods;
 mod reboots;
 mod units;
@@ -23,7 +24,8 @@ fn server(gpus: u32) -> (Host, Booted) {
     // The checkout may be in a directory that the booted system cannot see.
     std::fs::copy(package("deb"), "/opt/tfgpu.deb").unwrap();
     let booted = Booted::new();
-    booted.run("dpkg -i /opt/tfgpu.deb").ok();
-    std::fs::copy(host.config_path(), "/etc/tfgpu/config.toml").unwrap();
+    // The package starts the monitor, which must find the simulated driver.
+    write("/etc/tfgpu/config.toml", read(host.config_path()));
+    booted.run("dpkg --force-confold -i /opt/tfgpu.deb").ok();
     (host, booted)
 }

@@ -33,7 +33,7 @@ fn server_with_engines() -> (Host, Booted) {
     std::fs::copy(image_tar(), "/opt/image.tar").unwrap();
     booted.run("tfgpu install").ok();
     booted
-        .run("systemctl enable --now docker tfgpu-monitor tfgpu-metrics.timer")
+        .run("systemctl enable --now docker tfgpu-metrics.timer")
         .ok();
     booted
         .run(&format!("docker import /opt/image.tar {IMAGE}"))
@@ -48,7 +48,7 @@ fn server_with_engines() -> (Host, Booted) {
 }
 
 fn run_under_docker(booted: &Booted) {
-    let flags = format!("--name docker --restart always --runtime tfgpu {WHOLE}");
+    let flags = format!("--name docker --restart always {WHOLE}");
     booted
         .run(&format!("docker run -d {flags} {IMAGE} sleep inf"))
         .ok();
@@ -128,13 +128,6 @@ fn the_package_stays_while_it_is_needed_and_then_leaves_working_engines() {
     packages::build();
     isolated_on("v2", || {
         let (_host, booted) = server_with_engines();
-        let daemon = read("/etc/docker/daemon.json");
-        write(
-            "/etc/docker/daemon.json",
-            daemon.replacen('{', r#"{"default-runtime": "tfgpu","#, 1),
-        );
-        booted.run("systemctl reload docker").ok();
-        booted.run("tfgpu install podman --wrapper").ok();
         booted
             .run(&format!(
                 "podman run -d --name plain --stop-timeout 0 {IMAGE}"
@@ -151,8 +144,11 @@ fn the_package_stays_while_it_is_needed_and_then_leaves_working_engines() {
         let plain = format!("docker run -d --name plain --network none {IMAGE} sleep inf");
         let id = booted.run(&plain).ok();
         assert_has(&booted.run("dpkg -r tfgpu").fails(), &id[..12]);
-        booted.run("docker rm -f plain").ok();
+        booted.run("docker stop -t 0 plain").ok();
         booted.run("dpkg -r tfgpu").ok();
+        until("Docker has reloaded", || {
+            booted.run("docker start plain").status.success()
+        });
 
         assert_eq!(
             command("find /etc/systemd/system /etc/tfgpu -type l -lname *tfgpu*").ok(),
@@ -160,6 +156,7 @@ fn the_package_stays_while_it_is_needed_and_then_leaves_working_engines() {
         );
         booted.run("podman restart plain").ok();
         let booted = booted.reboot();
+        booted.run("docker start plain").ok();
         booted
             .run(&format!("docker run --rm --network none {IMAGE} true"))
             .ok();

@@ -19,12 +19,12 @@ fn mixed(mut host: Host) -> Host {
 }
 
 #[test]
-fn a_model_is_a_list_of_whole_words_where_any_gpu_has_them() {
+fn a_model_is_a_list_of_whole_words() {
     let cases: [(&str, &[usize]); 4] = [
         ("model=A10", &[1]),
         ("model=A100,H100;count=2", &[0, 2]),
         ("model=rtx-a6000", &[3]),
-        ("model=6000", &[3]),
+        ("model=a6000", &[3]),
     ];
     for (request, expected) in cases {
         assert_eq!(mixed(Host::new(4)).chosen(request), expected, "{request}");

@@ -1,11 +1,11 @@
 //! A lab's server before tfgpu is installed, with a real systemd, apt, sudo, Podman and Docker.
 
-use crate::support::driver::{TRIPLET, compile, stand_in};
-use crate::support::engines::*;
-use crate::support::manual::{Block, assert_shows};
-use crate::support::packages::package;
-use crate::support::systemd::{self, Booted};
-use crate::support::*;
+use super::driver::{TRIPLET, compile, stand_in};
+use super::engines::*;
+use super::manual::{Block, assert_shows};
+use super::packages::package;
+use super::systemd::{self, Booted};
+use super::*;
 use std::fs;
 
 pub const ADMIN: &str = "admin";
@@ -13,7 +13,7 @@ pub const RESEARCHER: &str = "alice";
 pub const COLLEAGUE: &str = "bob";
 
 /// The name of the image in the guide for researchers.
-const GUIDES_IMAGE: &str = "docker.io/pytorch/pytorch";
+pub const GUIDES_IMAGE: &str = "docker.io/pytorch/pytorch";
 const IMAGE_TAR: &str = "/opt/image.tar";
 const CONFIG: &str = "/etc/tfgpu/config.toml";
 /// A command that is meant to fail ends with this comment and its exit code.
@@ -28,9 +28,9 @@ client gpu=0 take=5000 'sleep 3' | grep '5000: granted'
 "#;
 
 pub struct Lab {
-    booted: Booted,
+    pub booted: Booted,
     /// It holds the simulated driver's files, so it is dropped after the system that uses them.
-    _host: Host,
+    pub host: Host,
     /// The settings that lead tfgpu to the simulated driver. Every config file starts with them.
     simulation: String,
 }
@@ -54,15 +54,28 @@ impl Lab {
         write(CONFIG, &simulation);
         let lab = Self {
             booted,
-            _host: host,
+            host,
             simulation,
         };
-        lab.start_engines();
+        lab.booted.run("systemctl enable --now docker").ok();
+        lab.admit_users();
+        for engine in ["podman", "docker"] {
+            let import = format!("{engine} import {IMAGE_TAR} {GUIDES_IMAGE}");
+            lab.shell(RESEARCHER, &import).ok();
+        }
         lab
     }
 
-    fn start_engines(&self) {
-        self.booted.run("systemctl start docker").ok();
+    pub fn reboot(self) -> Self {
+        let lab = Self {
+            booted: self.booted.reboot(),
+            ..self
+        };
+        lab.admit_users();
+        lab
+    }
+
+    fn admit_users(&self) {
         // A rootless container may mount `/proc` only if one is wholly visible, and `boot` covers part of it.
         self.booted
             .run("mount --mkdir -t proc proc /root/proc")
@@ -72,10 +85,6 @@ impl Lab {
             self.booted
                 .run(&format!("install -d -m 700 -o {name} /run/user/{uid}"))
                 .ok();
-        }
-        for engine in ["podman", "docker"] {
-            let import = format!("{engine} import {IMAGE_TAR} {GUIDES_IMAGE}");
-            self.shell(RESEARCHER, &import).ok();
         }
     }
 
