@@ -63,7 +63,11 @@ impl<'a> Applicant<'a> {
         Ok(Self {
             request: request.on_behalf_of(me.uid()),
             workload,
-            standing: Standing::Direct { uid: me.uid() },
+            standing: if config.admits_selftest {
+                Standing::First
+            } else {
+                Standing::Direct { uid: me.uid() }
+            },
             capping,
             sent_to_cpu: false,
             lacks_owner: false,

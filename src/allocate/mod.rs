@@ -175,7 +175,7 @@ fn commit(
             ledger.add(lease)?;
             ledger.remove_dead(former);
         }
-        Standing::Last | Standing::Direct { .. } | Standing::Joining { .. } => {
+        Standing::Last | Standing::First | Standing::Direct { .. } | Standing::Joining { .. } => {
             return Ok(ledger.add(lease)?.job_lock);
         }
     }

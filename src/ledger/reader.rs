@@ -12,8 +12,7 @@ use crate::host::users::Identity;
 use crate::model::gpu::Inventory;
 use crate::model::lease::LeaseId;
 use crate::model::snapshot::Snapshot;
-use crate::model::state::{Cordons, HostState, Reserved};
-use crate::model::who::Who;
+use crate::model::state::{Cordons, HostState};
 use log::debug;
 use std::collections::BTreeSet;
 
@@ -61,10 +60,7 @@ impl<'a> Reader<'a> {
 
     /// Reads the GPUs alone.
     pub fn inventory(&self, scope: Scope) -> Result<Inventory> {
-        let mut cordons = cordons::read(&self.config.data_dir)?;
-        if self.config.admits_selftest {
-            cordons.0.remove(Cordons::ALL);
-        }
+        let cordons = cordons_in_force(self.config)?;
         self.gpus.inventory(self.config, &cordons, scope)
     }
 
@@ -75,6 +71,15 @@ impl<'a> Reader<'a> {
         state.snapshot = locked.sweep(state.snapshot)?;
         Ok((locked, state))
     }
+}
+
+/// A GPU that is cordoned by itself may be faulty or someone else's, so the self-test too keeps off it.
+fn cordons_in_force(config: &Config) -> Result<Cordons> {
+    let mut cordons = cordons::read(&config.data_dir)?;
+    if config.admits_selftest {
+        cordons.0.remove(Cordons::ALL);
+    }
+    Ok(cordons)
 }
 
 /// The waiters that root has promoted, the first in line first.
@@ -115,34 +120,15 @@ fn assemble(config: &Config, inventory: Inventory, snapshot: Snapshot) -> Result
         now: clock::uptime_micros(),
         has_monitor: MonitorDir::of(&config.state_dir).has_monitor(),
         // NVML can take seconds, and a cordon that was added meanwhile must count.
-        cordons: cordons::read(&config.data_dir)?,
+        cordons: cordons_in_force(config)?,
         reserved: reserved::read(&config.data_dir),
         owners: usage::owners(&inventory.gpus, &snapshot),
         inventory,
         snapshot,
     };
     if config.admits_selftest {
-        open_to_root(&mut state);
+        state.reserved.clear();
     }
     reserved::admit(&mut state, &uids);
     Ok(state)
-}
-
-/// A cordon of all the GPUs becomes a reservation, so that the jobs which wait behind it do not come first.
-/// A GPU that is cordoned by itself may be faulty or someone else's, so it stays closed.
-fn open_to_root(state: &mut HostState) {
-    const ROOT: u32 = 0;
-    if state.cordons.0.remove(Cordons::ALL).is_some() {
-        let for_root = Reserved {
-            holder: Who::User(ROOT.to_string()),
-            until: u64::MAX,
-            description: "for the self-test".into(),
-            admitted: BTreeSet::new(),
-        };
-        let uuids = state.inventory.gpus.iter().map(|gpu| gpu.uuid.clone());
-        state.reserved = uuids.map(|uuid| (uuid, for_root.clone())).collect();
-    }
-    for reserved in state.reserved.values_mut() {
-        reserved.admitted.insert(ROOT);
-    }
 }

@@ -16,6 +16,8 @@ pub enum Standing {
     /// It comes after every waiter, whoever it turns out to be.
     #[cfg_attr(not(any(test, feature = "cluster")), expect(dead_code))]
     Last,
+    /// It is root's self-test, which every waiter's cap depends on, and comes before them all.
+    First,
     /// It wants room now. It takes its turn as this user's newest waiter would.
     Direct { uid: u32 },
     /// It is about to become this user's newest waiter.
@@ -33,7 +35,11 @@ impl Standing {
     fn replaced(&self) -> Option<&LeaseId> {
         match self {
             Self::Queued(lease) | Self::HandedOver(lease) => Some(&lease.id),
-            Self::Last | Self::Direct { .. } | Self::Joining { .. } | Self::Restarting(_) => None,
+            Self::Last
+            | Self::First
+            | Self::Direct { .. }
+            | Self::Joining { .. }
+            | Self::Restarting(_) => None,
         }
     }
 

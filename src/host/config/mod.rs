@@ -93,8 +93,8 @@ pub struct Config {
     pub quota: Quotas,
     /// It has no key. The self-test sets it, so that a run that saves nothing leaves `data_dir` alone.
     pub cap_dir: Option<PathBuf>,
-    /// It has no key. Root's self-test sets it, so that a server can be proved before it is opened. A
-    /// reservation, and a cordon of all the GPUs, then do not count.
+    /// It has no key. Root's self-test sets it, so that a server can be proved before it is opened. The
+    /// queue, reservations and a cordon of all the GPUs then do not count.
     pub admits_selftest: bool,
 }
 

@@ -72,7 +72,7 @@ pub fn successor<'a>(state: &'a HostState, starting: &Lease) -> Option<&'a Lease
 /// Gives their turns to the waiters that go before the applicant.
 pub fn serve_those_ahead(state: &HostState, standing: &Standing, occupancy: &mut Occupancy) {
     let newcomer = match standing {
-        Standing::HandedOver(_) | Standing::Restarting(_) => return,
+        Standing::First | Standing::HandedOver(_) | Standing::Restarting(_) => return,
         Standing::Direct { uid } | Standing::Joining { uid } => Some(*uid),
         Standing::Last | Standing::Queued(_) => None,
     };
