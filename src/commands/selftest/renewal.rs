@@ -24,7 +24,7 @@ const RETRY: &str = "sudo tfgpu selftest --save";
 pub enum Attendance {
     /// A person has asked for it, so a model that has failed is tested again.
     Attended,
-    /// A test that has failed is not repeated on GPUs that people are using.
+    /// A library that has failed is not tried again on GPUs that people are using.
     Unattended,
 }
 

@@ -15,7 +15,7 @@ const MAX_BYTES: u64 = 1 << 20;
 #[derive(Default, Serialize, Deserialize)]
 pub struct Proof {
     pub models: BTreeSet<String>,
-    /// The models on which the test did not pass. Only a person has it run there again.
+    /// The models on which the library did not pass. Only a person has it run there again.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub failed: BTreeSet<String>,
 }

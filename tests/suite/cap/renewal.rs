@@ -120,7 +120,7 @@ fn a_lost_proof_is_told_to_each_job_that_it_leaves_advisory() {
 }
 
 #[test]
-fn a_test_that_failed_is_repeated_only_for_a_person() {
+fn a_library_that_failed_is_tested_again_only_for_a_person() {
     let mut host = host_with_runtime(1);
     host.driver_quirk(Quirk::Defect("pads_arrays"));
     assert_has(
@@ -133,6 +133,15 @@ fn a_test_that_failed_is_repeated_only_for_a_person() {
     assert!(!renew(&host).fails().contains("Testing"));
     selftest(&host).arg("--save").ok();
     assert_eq!(limit(&host, ""), "capped");
+}
+
+#[test]
+fn a_fault_of_the_host_that_passes_does_not_end_the_renewals() {
+    let mut host = host_with_runtime(1);
+    host.driver_quirk(Quirk::Fails("cuInit", cuda::SYSTEM_NOT_READY));
+    assert_has(&renew(&host).fails(), "failed");
+    host.change(|scenario| scenario.quirks.clear());
+    renew(&host).ok();
 }
 
 #[test]

@@ -40,10 +40,9 @@ pub fn save(
         let has_failed = matches!(outcome, Outcome::Failed(_));
         let is_librarys_fault = findings.failures().iter().any(|step| STEPS.contains(step));
         let is_withdrawn = is_librarys_fault && proof.models.remove(model);
-        // Any other step is skipped only for want of room or of a runtime, so it is worth another try.
-        if (has_failed || (step == NAMES && findings.has_passed(SIZE)))
-            && !proof.models.contains(model)
-        {
+        let is_driver_too_new = step == NAMES && findings.has_passed(SIZE);
+        // Any other obstacle may pass, as a lack of room or a fabric manager that is late does.
+        if (is_librarys_fault || is_driver_too_new) && !proof.models.contains(model) {
             proof.failed.insert(model.clone());
             library.save_proof(proof)?;
         }
