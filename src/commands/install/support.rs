@@ -203,8 +203,9 @@ fn stop_units(plan: &mut Plan) -> Result<()> {
     Ok(())
 }
 
-pub fn remove_files(plan: &mut Plan, still_wired: &[Engine]) -> Result<()> {
-    if still_wired.is_empty() {
+/// Jobs need the units too, so those go only when `is_everything`, which is when no engine was named.
+pub fn remove_files(plan: &mut Plan, still_wired: &[Engine], is_everything: bool) -> Result<()> {
+    if is_everything {
         stop_units(plan)?;
     }
     if !still_wired.contains(&Engine::CriO) {
@@ -213,8 +214,10 @@ pub fn remove_files(plan: &mut Plan, still_wired: &[Engine]) -> Result<()> {
     if is_packaged(plan.root) {
         return Ok(());
     }
-    for file in FILES.iter().filter(|file| !file.is_needed_by(still_wired)) {
-        remove(plan, plan.root.place_among(file.places))?;
+    for file in &FILES {
+        if is_everything || !(file.is_for_every_host() || file.is_needed_by(still_wired)) {
+            remove(plan, plan.root.place_among(file.places))?;
+        }
     }
     Ok(())
 }

@@ -52,7 +52,7 @@ pub fn run(args: &Args, file: &ConfigFile) -> Result<Exit> {
         .into_iter()
         .filter(|engine| !engines.contains(engine) && may_be_wired(*engine, root))
         .collect();
-    support::remove_files(&mut plan, &still_wired)?;
+    support::remove_files(&mut plan, &still_wired, target.engines.is_empty())?;
     finish(&plan, target.dry_run)?;
     if target.dry_run {
         return Ok(Exit::Success);

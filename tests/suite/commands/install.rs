@@ -138,6 +138,27 @@ fn uninstalling_engine_by_engine_brings_every_byte_back() {
 }
 
 #[test]
+fn uninstalling_the_only_engine_leaves_the_units_that_jobs_need() {
+    let root = system(&[("etc/docker/daemon.json", "{}")]);
+    tfgpu(root.path(), "install").ok();
+    let link = root
+        .path()
+        .join("etc/systemd/system/multi-user.target.wants/tfgpu-monitor.service");
+    std::fs::create_dir_all(link.parent().unwrap()).unwrap();
+    std::os::unix::fs::symlink("../tfgpu-monitor.service", &link).unwrap();
+    assert!(
+        !tfgpu(root.path(), "uninstall docker")
+            .ok()
+            .contains("monitor")
+    );
+    assert_has(
+        &tfgpu(root.path(), "uninstall").ok(),
+        "systemctl stop tfgpu-monitor",
+    );
+    assert!(!link.is_symlink());
+}
+
+#[test]
 fn uninstall_keeps_later_changes_but_no_default_that_names_tfgpu() {
     let root = system(&[
         ("etc/docker/daemon.json", "{}"),
