@@ -2,6 +2,7 @@
 
 use super::{RUNTIME_NAME, Root, Wired, wrapped, wrapper_in};
 use crate::error::{Context, Error, Result};
+use crate::host::config::Config;
 use crate::host::{files, process};
 use crate::text::excerpt;
 use serde::Serialize;
@@ -14,7 +15,9 @@ const ARGUMENTS: &str = "runtimeArgs";
 /// The names of Docker's own runc.
 const STOCK_RUNTIMES: [&str; 2] = ["runc", "io.containerd.runc.v2"];
 /// Where an admin gives the daemon flags, beside the drop-ins of its unit.
-const FILES_WITH_FLAGS: [&str; 3] = [
+const FILES_WITH_FLAGS: [&str; 5] = [
+    "/usr/lib/systemd/system/docker.service",
+    "/lib/systemd/system/docker.service",
     "/etc/systemd/system/docker.service",
     "/etc/default/docker",
     "/etc/sysconfig/docker",
@@ -69,25 +72,35 @@ pub fn wired(root: &Root, current: &str, folder: &str) -> Result<Wired> {
     let mut settings = parse(root, current)?;
     let former = default_name(&settings).to_owned();
     let runtimes = runtimes_in(root, &mut settings)?;
-    if !runtimes[RUNTIME_NAME].is_object() {
-        runtimes[RUNTIME_NAME] = json!({});
-    }
+    let model = runtimes.get(&former).cloned().unwrap_or_default();
+    let mut own = runtimes[RUNTIME_NAME]
+        .as_object()
+        .cloned()
+        .unwrap_or_default();
+    let current_program = own.get("path").and_then(Value::as_str).map(String::from);
 
     let mut program = wrapper_in(folder);
     let mut shortfall = None;
-    let model = runtimes.get(&former).cloned().unwrap_or_default();
     if former == RUNTIME_NAME || is_wrapper(root, &former) {
-        let current = runtimes[RUNTIME_NAME]["path"].as_str().map(String::from);
-        program = wrapped::program(root, None, current, folder);
-    } else if let Some(real) = program_of(root, &model) {
-        program = wrapped::link_for(&real);
-        if let Some(arguments) = model.get(ARGUMENTS) {
-            runtimes[RUNTIME_NAME][ARGUMENTS] = arguments.clone();
+        program = wrapped::program(root, None, current_program, folder);
+    } else {
+        // Any arguments of a link were those of an earlier default. The wrapper's own are the admin's.
+        if current_program.is_none_or(|path| !path.ends_with("tfgpu-runtime")) {
+            own.shift_remove(ARGUMENTS);
         }
-    } else if !STOCK_RUNTIMES.contains(&former.as_str()) {
-        shortfall = Some(cannot_wrap(&former));
+        if let Some(real) = program_of(root, &model) {
+            program = wrapped::link_for(&real);
+            own.extend(
+                model
+                    .get(ARGUMENTS)
+                    .map(|arguments| (ARGUMENTS.into(), arguments.clone())),
+            );
+        } else if !STOCK_RUNTIMES.contains(&former.as_str()) {
+            shortfall = Some(cannot_wrap(&former));
+        }
     }
-    runtimes[RUNTIME_NAME]["path"] = program.as_str().into();
+    own.insert("path".into(), program.as_str().into());
+    runtimes[RUNTIME_NAME] = own.into();
     if shortfall.is_none() && !is_wrapper(root, &former) {
         settings.insert(DEFAULT_RUNTIME.into(), RUNTIME_NAME.into());
     }
@@ -186,7 +199,11 @@ fn name_behind_wrapper(root: &Root, settings: &Settings) -> Option<String> {
 
 /// `original` with the name `tfgpu` kept for the real runtime, if Docker has ever run. Each container
 /// remembers its runtime by name, and a running daemon keeps its default through a reload.
-pub fn left_behind(root: &Root, original: Option<String>) -> Result<Option<String>> {
+pub fn left_behind(
+    root: &Root,
+    original: Option<String>,
+    config: &Config,
+) -> Result<Option<String>> {
     let Ok(Some(program)) = wiring(root) else {
         return Ok(original);
     };
@@ -197,7 +214,13 @@ pub fn left_behind(root: &Root, original: Option<String>) -> Result<Option<Strin
     let mut runtime = current["runtimes"][RUNTIME_NAME].take();
     match wrapped::runtime_behind(program) {
         Some(real) => runtime["path"] = real.to_string_lossy().into(),
-        None => runtime = json!({"path": STOCK_RUNTIMES[0]}),
+        None => {
+            let real = config
+                .runtime
+                .as_deref()
+                .unwrap_or(STOCK_RUNTIMES[0].as_ref());
+            runtime = json!({"path": real.to_string_lossy()});
+        }
     }
     let original = original.unwrap_or_default();
     let mut settings = parse(root, &original)?;
@@ -210,6 +233,11 @@ fn may_have_run(root: &Root, settings: &Value) -> bool {
     !files::list(&root.path(data)).is_empty()
         || file_with_flag(root, "--data-root").is_some()
         || (root.is_live() && is_running())
+}
+
+/// Whether `program` is the script through which Docker calls the runtime `tfgpu` if that has arguments.
+pub fn is_wrappers_script(program: &str) -> bool {
+    program.contains(&format!("/runtimes/{RUNTIME_NAME}."))
 }
 
 pub fn is_running() -> bool {

@@ -33,7 +33,7 @@ pub fn run(args: &Args, file: &ConfigFile) -> Result<Exit> {
     let mut plan = Plan::new(root);
     let mut affected = Vec::new();
     for engine in &engines {
-        let changes = unwire(&mut plan, *engine)?;
+        let changes = unwire(&mut plan, *engine, &config)?;
         if changes {
             plan.next_steps.push(Step::Load(*engine));
         }
@@ -81,7 +81,7 @@ fn may_be_wired(engine: Engine, root: &Root) -> bool {
 }
 
 /// Returns whether that changes the engine's settings.
-fn unwire(plan: &mut Plan, engine: Engine) -> Result<bool> {
+fn unwire(plan: &mut Plan, engine: Engine, config: &Config) -> Result<bool> {
     let root = plan.root;
     let mut changes = false;
     // These go first, so that no default is ever left without its runtime.
@@ -93,7 +93,7 @@ fn unwire(plan: &mut Plan, engine: Engine) -> Result<bool> {
     }
     let mut original = backup::original(root, engine)?;
     if engine == Engine::Docker {
-        original = docker::left_behind(root, original)?;
+        original = docker::left_behind(root, original, config)?;
     }
     changes |= plan.set(
         &engine.file(root),

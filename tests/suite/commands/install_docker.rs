@@ -45,6 +45,23 @@ fn the_former_default_stays_behind_the_wrapper_and_comes_back_after_later_edits(
 }
 
 #[test]
+fn a_former_defaults_arguments_go_when_the_admin_chooses_another_default() {
+    let before = json!({"default-runtime": "mine", "runtimes": {"mine": {"path": "crun", "runtimeArgs": ["--debug"]}}});
+    let system = system(&[(DAEMON, &before.to_string())]);
+    let root = system.path();
+    write_program(root.join("usr/bin/crun"), "#!/bin/sh");
+    tfgpu(root, "install").ok();
+    let mut changed = settings(root);
+    changed["default-runtime"] = "runc".into();
+    write(root.join(DAEMON), changed.to_string());
+    tfgpu(root, "install").ok();
+    assert_eq!(
+        settings(root)["runtimes"]["tfgpu"],
+        json!({"path": "/usr/bin/tfgpu-runtime"})
+    );
+}
+
+#[test]
 fn a_default_that_is_a_shim_stays_the_default_and_the_admin_is_told() {
     let root = system(&[(DAEMON, r#"{"default-runtime": "io.containerd.kata.v2"}"#)]);
     let advice = "give GPU containers --runtime tfgpu";
@@ -88,7 +105,7 @@ fn every_container_of_the_meantime_starts_once_tfgpu_is_gone() {
         );
         write(
             "/etc/docker/daemon.json",
-            r#"{"default-runtime": "mine", "runtimes": {"mine": {"path": "/usr/bin/mine"}}}"#,
+            r#"{"default-runtime": "mine", "runtimes": {"mine": {"path": "/usr/bin/mine", "runtimeArgs": ["--debug"]}}}"#,
         );
         let docker = Docker::as_configured("");
         host.tfgpu("install docker").ok();
@@ -104,6 +121,11 @@ fn every_container_of_the_meantime_starts_once_tfgpu_is_gone() {
         assert!(!run("plain", "").contains("TFGPU"));
         assert_eq!(read("/var/log/mine").matches(" create ").count(), 2);
 
+        let id = docker
+            .command(&format!("run -d --network none {IMAGE}"))
+            .ok();
+        assert_has(&host.tfgpu("uninstall").run().fails(), &id[..12]);
+        docker.command("rm -f").arg(id.trim()).ok();
         host.tfgpu("uninstall").ok();
         command("rm -r /usr/bin/tfgpu /usr/bin/tfgpu-runtime /etc/tfgpu").ok();
         reload(&docker, "/usr/bin/mine");
@@ -114,7 +136,7 @@ fn every_container_of_the_meantime_starts_once_tfgpu_is_gone() {
             );
         }
         run("later", "");
-        assert_eq!(read("/var/log/mine").matches(" create ").count(), 5);
+        assert_eq!(read("/var/log/mine").matches(" create ").count(), 6);
     });
 }
 
