@@ -16,12 +16,17 @@ pub enum Numbering {
 
 impl Numbering {
     /// CUDA leaves out a GPU that it cannot open, and numbers MIG devices in its own way. A cordoned GPU
-    /// has not been read, and may be about to leave.
+    /// has not been read, and may be about to leave. If a program loses `CUDA_DEVICE_ORDER`, the fastest model
+    /// comes first.
     pub fn for_job(inventory: &Inventory) -> Self {
         let mut gpus = (0..).zip(&inventory.gpus);
         let are_plain =
             gpus.all(|(number, gpu)| gpu.index == number && gpu.was_read() && gpu.mig.is_none());
-        if are_plain && inventory.gpus.len() == inventory.count {
+        let are_alike = inventory
+            .gpus
+            .windows(2)
+            .all(|pair| pair[0].name == pair[1].name);
+        if are_plain && are_alike && inventory.gpus.len() == inventory.count {
             return Self::Hosts;
         }
         Self::Uuids
@@ -78,10 +83,14 @@ mod tests {
     }
 
     #[test]
-    fn numbers_are_used_only_if_every_gpu_is_plain_and_was_read() {
+    fn numbers_are_used_only_if_the_gpus_are_alike_plain_and_read() {
         type Change = fn(&mut Inventory);
-        let cases: [(Change, Numbering); 5] = [
+        let cases: [(Change, Numbering); 6] = [
             (|_| {}, Numbering::Hosts),
+            (
+                |host| host.gpus[0].name = "NVIDIA T4".into(),
+                Numbering::Uuids,
+            ),
             (|host| host.gpus[0].unopened = true, Numbering::Uuids),
             (
                 |host| host.gpus[0].fault = Some(Fault::new("", "")),

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from typing import Any, List
 
 CHOICE = "CUDA_VISIBLE_DEVICES"
+UUID_STARTS = ("GPU-", "MIG-")
 UUIDS = [uuid for uuid in os.environ.get("TFGPU_GPUS", "").split(",") if uuid]
 # What tfgpu called each GPU. The driver reads these rightly by itself.
 SPELLINGS = os.environ.get("TFGPU_VISIBLE_DEVICES", "").split(",")[: len(UUIDS)]
@@ -34,7 +35,7 @@ def positions(choice: str) -> "List[int]":
         return list(range(len(UUIDS)))
     chosen: "List[int]" = []
     for entry in (entry.strip(" \t\r\n\"'") for entry in choice.split(",")):
-        if not entry.startswith((*"0123456789", "GPU-", "MIG-")):
+        if not entry.startswith((*"0123456789", *UUID_STARTS)):
             break
         position = _position_of(entry)
         if position < 0 or position in chosen:
@@ -55,10 +56,15 @@ def _translate(choice: str) -> str:
 
 
 class Environ(os._Environ):  # type: ignore[type-arg]
-    """It holds the translated value, so that a child which is given a copy of it stays on the job's GPUs too."""
+    """It shows the host's numbers, so that a child which is given a copy of it stays on the job's GPUs too."""
 
     def __setitem__(self, key: str, value: str) -> None:
-        super().__setitem__(key, _translate(value) if key == CHOICE and isinstance(value, str) else value)
+        if key != CHOICE or not isinstance(value, str):
+            return super().__setitem__(key, value)
+        translated = _translate(value)
+        # Some programs cannot read UUIDs, so in place of those they are shown what they have set.
+        super().__setitem__(key, value if translated.startswith(UUID_STARTS) and value != "all" else translated)
+        _putenv(key, translated)
 
     def __delitem__(self, key: str) -> None:
         super().__delitem__(key)
@@ -97,6 +103,5 @@ def pynvml(module: "Any") -> None:
 def deepspeed(_runner: "Any") -> None:
     """Its launcher cannot read UUIDs. The programs that it starts translate its numbers back."""
     choice = os.environ.get(CHOICE, "")
-    if choice.startswith(("GPU-", "MIG-")):
-        os._Environ.__setitem__(os.environ, CHOICE, ",".join(map(str, positions(choice))))
-        _putenv(CHOICE, choice)
+    if choice.startswith(UUID_STARTS):
+        os.environ[CHOICE] = ",".join(map(str, positions(choice)))

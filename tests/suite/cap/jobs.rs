@@ -281,7 +281,7 @@ fn a_job_inside_a_container_keeps_the_containers_driver_on_its_path() {
     engines::isolated(|| {
         write("/run/tfgpu/.env.json", "{}");
         let said = Host::new(1)
-            .tfgpu("run --count 1 printenv LD_LIBRARY_PATH PYTHONPATH")
+            .tfgpu("run --autoload false printenv LD_LIBRARY_PATH PYTHONPATH")
             .env("TFGPU_CONFIG_PROTO", "/run/tfgpu/config.pb")
             .env("LD_LIBRARY_PATH", "/run/tfgpu/lib")
             .env("PYTHONPATH", "/run/tfgpu/python:/app")

@@ -344,10 +344,10 @@ fn a_full_or_read_only_ledger_says_so_and_loses_nothing() {
                 .ok()
         };
         std::fs::create_dir(host.path("state")).unwrap();
-        mount("-t tmpfs -o size=128k none");
+        mount("-t tmpfs -o size=256k none");
         let _running = host.job("--fraction 0.25");
         // The filler gives up one page at a time, so that each write of an allocation meets a full disk.
-        let mut filler = vec![0; 128 << 10];
+        let mut filler = vec![0; 256 << 10];
         std::fs::write(host.path("state/filler"), &filler).unwrap_err();
         filler.truncate(read(host.path("state/filler")).len());
         while let outcome = host.ask("fraction=0.25")

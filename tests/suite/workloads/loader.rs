@@ -373,7 +373,7 @@ fn the_images_sitecustomize_runs_and_the_loader_leaves_no_trace() {
         own.join("sitecustomize.py"),
         "import sys; sys.path.append('/added'); mine = True",
     );
-    let look = "import sys, sitecustomize as s; print(s.mine, sys.path, sorted(set(sys.modules) - {'_tfgpu'}))";
+    let look = "import sys, sitecustomize as s; print(s.mine, sys.path, sorted(set(sys.modules) - {'_tfgpu', '_tfgpu.numbering'}))";
     for environment in PYTHONS {
         let with_loader = python(&host, "--fraction 0.25", environment)
             .env("PYTHONPATH", &own)

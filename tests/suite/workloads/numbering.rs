@@ -238,6 +238,27 @@ fn with_no_proof_the_loader_keeps_python_and_its_children_on_the_jobs_gpu() {
 }
 
 #[test]
+#[ignore = "needs Python 3.6 and 3.12"]
+fn a_program_that_cannot_read_uuids_can_be_given_a_number() {
+    let host = Host::with_cuda(4);
+    host.tfgpu("cordon 0").ok();
+    for environment in ["python36", "launchers"] {
+        let python = tool(&format!("{environment}/bin/python"));
+        let said = job(&host, "--devices 2")
+            .words("env CUDA_VISIBLE_DEVICES=0")
+            .arg(python)
+            .args([
+                "-B",
+                "-c",
+                "import gpus, os; gpus.show(); print(os.environ['CUDA_VISIBLE_DEVICES'])",
+            ])
+            .current_dir(repo("tests/python"))
+            .ok();
+        assert_eq!(said, sees(&host, &[2]) + "0\n");
+    }
+}
+
+#[test]
 #[ignore = "needs Python 3.6"]
 fn the_loader_reads_a_choice_as_the_library_does() {
     const CODE: &str = "import numbering, sys
