@@ -1,11 +1,13 @@
-/* A stand-in for libcuda.so.1, written from cuda.h. It runs no PTX: it computes what the one kernel
+/* A stand-in for libcuda.so.1, written from cuda.h. It runs no PTX: it does what the two kernels
  * that it knows would. It has only the public API, so NVIDIA's CUDA runtime does not run on it.
  */
 #include "scenario.h"
 #include "use.h"
 #include "cuda/state.h"
 #include "cuda/contexts.h"
+#include "cuda/streams.h"
 #include "cuda/pools.h"
+#include "cuda/graphs.h"
 #include "cuda/memory.h"
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
@@ -55,6 +57,7 @@ int cuInit(unsigned flags) {
     ENTER(NULL);
     make_node("nvidiactl", MAJOR, 255);
     make_node("nvidia-uvm", MAJOR + 1, 0);
+    if (!is_gvisor) make_node("nvidia-uvm-tools", MAJOR + 1, 1);
     if (flags || !node_opens("nvidiactl") || !node_opens("nvidia-uvm")) return UNKNOWN;
     for (struct gpu *gpu = gpus; gpu < gpus + gpu_count; gpu++)
         if (gpu_opens(gpu) || !strcmp(defect, "sees_all")) opened[count++] = gpu;
@@ -68,6 +71,12 @@ int cuInit(unsigned flags) {
     flock(use_file, LOCK_UN);
     return pthread_atfork(NULL, NULL, after_fork);
 }
+
+/* A debugger finds this by name. */
+int cudbgApiInit(void) { return OK; }
+
+/* For tests: what this process really has on its first GPU. */
+u64 standInHeld(void) { return own_row->bytes[visible[0] - gpus] + own_row->managed[visible[0] - gpus]; }
 
 int cuDriverGetVersion(int *version) { *version = CUDA_VERSION; return OK; }
 int cuDeviceGetCount(int *count) { STARTED; *count = visible_count; return OK; }
@@ -122,12 +131,16 @@ int cuModuleGetFunction(const char **function, const char *module, const char *n
     char entry[128];
     snprintf(entry, sizeof entry, ".entry %s(", name);
     *function = strstr(module, entry);
-    return *function && !strcmp(name, "squares") ? OK : NOT_FOUND;
+    return *function && (!strcmp(name, "squares") || !strcmp(name, "spin")) ? OK : NOT_FOUND;
 }
 
 int cuLaunchKernel(const char *function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, unsigned block_y,
                    unsigned block_z, unsigned shared, void *stream, u64 **arguments, void **extra) {
     if (!function || grid_x * grid_y * grid_z * block_y * block_z != 1 || block_x > MAX_THREADS || shared || stream || extra) return INVALID;
+    if (strstr(function, ".entry spin(") == function) {
+        own_row->worked_at[CURRENT->gpu - gpus] = microseconds_now();
+        return usleep(20000);
+    }
     if (!named(*arguments[0])) return INVALID;
     for (unsigned thread = 0; thread < block_x; thread++) device_memory[thread] = thread * thread;
     if (!strcmp(defect, "miscomputes")) device_memory[200] = 7;
@@ -145,7 +158,7 @@ static int first_release_of(const char *form) {
     static const struct { const char *form; int release; } later[] = {
         {"cuCtxCreate_v4", 12050}, {"cuCtxDestroy_v2", 4000}, {"cuCtxGetDevice_v2", 13000}, {"cuCtxPopCurrent_v2", 4000},
         {"cuCtxPushCurrent_v2", 4000}, {"cuDevicePrimaryCtxRelease_v2", 11000}, {"cuDevicePrimaryCtxReset_v2", 11000},
-        {"cuGetProcAddress_v2", 12000}, {"cuGraphAddNode_v2", 12030}, {"cuStreamBeginCapture_v2", 10010},
+        {"cuEventDestroy_v2", 4000}, {"cuGetProcAddress_v2", 12000}, {"cuGraphAddNode_v2", 12030}, {"cuStreamBeginCapture_v2", 10010},
     };
     for (size_t at = 0; at < sizeof later / sizeof *later; at++)
         if (!strcmp(form, later[at].form)) return later[at].release;

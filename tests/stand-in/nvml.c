@@ -5,7 +5,6 @@
  */
 #include "scenario.h"
 #include "use.h"
-#include <sys/time.h>
 
 enum { INVALID = 2, UNSUPPORTED = 3, NO_PERMISSION = 4, NOT_FOUND = 6, TOO_SMALL = 7, NOT_LOADED = 9, NO_CGROUP = 17 };
 enum { RECOVERY_FIELD = 230, UNCORRECTED = 1, VOLATILE = 0 };
@@ -23,6 +22,7 @@ struct limits { const char *cgroup; u64 soft, hard, used; };
 /* The GPUs that opened, numbered from 0. */
 static struct gpu *opened[MAX_GPUS];
 static unsigned opened_count;
+static u64 opened_at;
 
 /* The cluster's agent sees the whole simulated host under a prefix, this library included. */
 static void find_host_under(const char *library) {
@@ -50,6 +50,7 @@ int nvmlInit_v2(void) {
     opened_count = 0;
     for (struct gpu *gpu = gpus; gpu < gpus + gpu_count; gpu++)
         if (gpu_opens(gpu)) opened[opened_count++] = gpu;
+    opened_at = microseconds_now();
     return OK;
 }
 
@@ -142,6 +143,11 @@ static int list_processes(struct gpu *gpu, int draws, unsigned *count, struct pr
     unsigned room = *count;
     if (gpu->mig) return NO_PERMISSION;
     *count = 0;
+    if (is_gvisor && !draws) {
+        u64 used = gpu->used + (use_file < 0 ? 0 : used_by_cuda(gpu));
+        if (used && (*count)++ < room) *out = (struct process){1, used, UINT_MAX, UINT_MAX};
+        return *count > room ? TOO_SMALL : OK;
+    }
     /* The first process of a PID namespace is not shown the scenario's processes, which are outside it. */
     for (struct user *user = users; user < users + user_count && getpid() != 1; user++)
         if (user->gpu == gpu && user->draws == draws && (*count)++ < room)
@@ -181,15 +187,18 @@ int nvmlDeviceGetProcessUtilization(struct gpu *gpu, struct sample *out, unsigne
     enum { BUFFER_SIZE = 100 };
     ENTER(gpu);
     if (gpu->mig || gpu->parent) return UNSUPPORTED;
-    struct timeval clock;
-    gettimeofday(&clock, NULL);
-    u64 now = clock.tv_sec * 1000000ull + clock.tv_usec;
+    u64 now = microseconds_now();
     unsigned room = *count;
     *count = BUFFER_SIZE;
     if (!out || room < BUFFER_SIZE) return TOO_SMALL;
     *count = 0;
     for (struct worker *worker = workers; worker < workers + worker_count && *count < room; worker++)
         if (worker->gpu == gpu && now > last_seen) out[(*count)++] = (struct sample){worker->pid, now, .sm = worker->percent};
+    for (int at = 0; use_file >= 0 && at < MAX_ROWS && *count < room && strcmp(defect, "hides_work"); at++) {
+        u64 time = use->rows[at].worked_at[gpu - gpus];
+        int pid = time > last_seen ? owner_of(&use->rows[at]) : -1;
+        if (pid > 0) out[(*count)++] = (struct sample){is_gvisor ? 1 : pid, time, .sm = 100};
+    }
     return *count ? OK : NOT_FOUND;
 }
 
@@ -215,16 +224,23 @@ int nvmlDeviceGetTotalEccErrors(struct gpu *gpu, unsigned kind, unsigned counter
     return OK;
 }
 
+/* The probe begins again whenever the GPU starts, and MIG mode suspends it. */
+static unsigned char fabric_state(struct gpu *gpu) {
+    enum { IN_PROGRESS = 2 };
+    int is_probing = gpu->mig || (!gpu->persistent && microseconds_now() < opened_at + gpu->probe_time * 1000);
+    return gpu->fabric_state && is_probing ? IN_PROGRESS : gpu->fabric_state;
+}
+
 int nvmlDeviceGetGpuFabricInfoV(struct gpu *gpu, struct fabric_v2 *out) {
     ENTER(gpu);
     if (out->version != (sizeof *out | 2 << 24)) return INVALID;
-    *out = (struct fabric_v2){out->version, .status = gpu->fabric_status, .state = gpu->fabric_state};
+    *out = (struct fabric_v2){out->version, .status = gpu->fabric_status, .state = fabric_state(gpu)};
     return OK;
 }
 
 int nvmlDeviceGetGpuFabricInfo(struct gpu *gpu, struct fabric *out) {
     ENTER(gpu);
-    *out = (struct fabric){.status = gpu->fabric_status, .state = gpu->fabric_state};
+    *out = (struct fabric){.status = gpu->fabric_status, .state = fabric_state(gpu)};
     return OK;
 }
 

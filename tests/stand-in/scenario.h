@@ -16,6 +16,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/time.h>
 #include <unistd.h>
 
 typedef unsigned long long u64;
@@ -25,6 +26,8 @@ struct gpu {
     char uuid[96], name[96];
     u64 minor, bus, total, reserved, used, utilization, mig, mode, persistent, island, bridge;
     u64 recovery, remap_pending, remap_failed, retire_pending, ecc_errors, fabric_state, fabric_status;
+    /* In milliseconds: how long it takes to start when nobody has it open, and then to join the fabric. */
+    u64 boot_time, probe_time;
     /* How far the cap that is read back is from the one that was set. */
     u64 cap_error;
     /* A MIG device has a parent, a place in that one's list, and the IDs of its two instances. */
@@ -44,6 +47,14 @@ static unsigned gpu_count, quirk_count, user_count, worker_count;
 /* "memacct" is the cap's back end: misc, dmem or off. "defect" is a way in which CUDA is broken. */
 static char driver[80], folder[1024], dev[1024], memacct[16], defect[64], cuda[16];
 static int call_log = -1;
+/* Under gVisor, the driver takes the whole sandbox for one process. */
+static int is_gvisor;
+
+static inline u64 microseconds_now(void) {
+    struct timeval clock;
+    gettimeofday(&clock, NULL);
+    return clock.tv_sec * 1000000ull + clock.tv_usec;
+}
 
 static inline const char *in_folder(char *path, const char *name) {
     snprintf(path, PATH_MAX, "%s/%s", folder, name);
@@ -62,6 +73,8 @@ static inline void read_line(char *key, char *value) {
         gpus[gpu_count++] = (struct gpu){0};
     } else if (gpu && !strcmp(key, "instance") && gpu_count < MAX_GPUS) {
         gpus[gpu_count++] = (struct gpu){.parent = gpu->parent ? gpu->parent : gpu};
+    } else if (!strcmp(key, "gvisor")) {
+        is_gvisor = 1;
     } else if (!strcmp(key, "log")) {
         call_log = open(in_folder(path, "nvml.calls"), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666);
     } else if ((!strcmp(key, "fail") || !strcmp(key, "delay")) && quirk_count < MAX_QUIRKS) {
@@ -80,7 +93,7 @@ static inline void read_line(char *key, char *value) {
         NUMBER(minor); NUMBER(bus); NUMBER(total); NUMBER(reserved); NUMBER(used); NUMBER(utilization);
         NUMBER(mig); NUMBER(mode); NUMBER(persistent); NUMBER(island); NUMBER(bridge); NUMBER(recovery);
         NUMBER(remap_pending); NUMBER(remap_failed); NUMBER(retire_pending); NUMBER(ecc_errors);
-        NUMBER(fabric_state); NUMBER(fabric_status); NUMBER(cap_error);
+        NUMBER(fabric_state); NUMBER(fabric_status); NUMBER(cap_error); NUMBER(boot_time); NUMBER(probe_time);
         NUMBER(slot); NUMBER(gpu_instance); NUMBER(compute_instance);
     }
 }
@@ -139,11 +152,23 @@ static inline int node_opens(const char *name) {
     return node >= 0 ? !close(node) : errno == ENXIO;
 }
 
+/* Without persistence mode, a GPU stays started only while a process has it open. A lock stands for that. */
+static inline int boot(struct gpu *gpu) {
+    char path[PATH_MAX];
+    struct flock other = {.l_type = F_WRLCK, .l_start = gpu->minor, .l_len = 1}, own = other;
+    if (gpu->persistent || !gpu->boot_time) return 1;
+    int file = open(in_folder(path, "gpus.open"), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    if (!fcntl(file, F_OFD_GETLK, &other) && other.l_type == F_UNLCK) usleep(gpu->boot_time * 1000);
+    own.l_type = F_RDLCK;
+    fcntl(file, F_OFD_SETLK, &own);
+    return 1;
+}
+
 /* A GPU whose node is missing, denied or broken is left out. One that hangs here hangs its caller. */
 static inline int gpu_opens(struct gpu *gpu) {
     char name[32];
     snprintf(name, sizeof name, "nvidia%llu", gpu->minor);
-    return !gpu->parent && node_opens(name) && enter("open", gpu) == OK;
+    return !gpu->parent && node_opens(name) && enter("open", gpu) == OK && boot(gpu);
 }
 
 static inline int file_has(const char *directory, const char *name, const char *word) {

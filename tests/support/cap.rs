@@ -2,12 +2,18 @@
 
 use super::driver::{compile, stand_in};
 use super::selftest::selftest;
-use super::{Host, Run, tool};
+use super::{Host, MIB, Run, tool};
 use std::path::PathBuf;
 use std::process::Command;
 
-/// What a context is charged in a share of 2 GiB or more of the default GPU.
-pub const CONTEXT_MIB: u64 = 768;
+/// What the stand-in's context takes.
+pub const CONTEXT_MIB: u64 = 530;
+
+/// The most that all processes together have had on the first GPU.
+pub fn peak_mib(host: &Host) -> u64 {
+    let table = std::fs::read(host.nvml_folder.join("cuda.use")).unwrap();
+    u64::from_ne_bytes(*table.first_chunk().unwrap()) / MIB
+}
 
 /// A host that uses the library with no proof.
 pub fn capping_host(gpus: u32) -> Host {

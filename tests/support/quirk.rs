@@ -18,6 +18,7 @@ pub mod nvml {
 pub mod cuda {
     pub const OUT_OF_MEMORY: i32 = 2;
     pub const NO_DEVICE: i32 = 100;
+    pub const NOT_SUPPORTED: i32 = 801;
     pub const SYSTEM_NOT_READY: i32 = 802;
 }
 

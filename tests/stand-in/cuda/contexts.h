@@ -17,7 +17,10 @@ static int activate(struct context *context, int device) {
     return OK;
 }
 
+static void finish_work_of(struct context *context);
+
 static int deactivate(struct context *context) {
+    finish_work_of(context);
     for (struct block *block = blocks; block < blocks + MAX_BLOCKS; block++)
         if (block->context == context) remove_block(block);
     context->is_active = 0;
