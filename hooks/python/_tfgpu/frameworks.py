@@ -16,7 +16,8 @@ def _limit_jax() -> None:
     ours = share.tightest().fraction
     os.environ[name] = repr(own if 0 < own < ours else ours)
     allocator = os.environ.get("XLA_PYTHON_CLIENT_ALLOCATOR", "").lower()
-    if allocator in ("platform", "cuda_async"):
+    # Only these keep to the fraction.
+    if allocator not in ("", "default", "bfc", "vmm"):
         share.warn_of_allocator("JAX", "XLA_PYTHON_CLIENT_ALLOCATOR=" + allocator)
     if share.allow_growth():
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

@@ -1,4 +1,8 @@
-"""Limits PyTorch. A smaller limit that the user set stays."""
+"""Limits PyTorch. A smaller limit that the user set stays.
+
+Under a cap it needs no limit, because it allocates until it is refused. One would only keep programs such as vLLM
+from the rest of their share.
+"""
 
 import functools
 import os
@@ -48,6 +52,8 @@ class Limiter:
     def start(self) -> None:
         """Runs when the program starts CUDA."""
         with share.or_warn("PyTorch"):
+            if share.is_enforced():
+                return
             if os.environ.get("PYTORCH_NO_CUDA_MEMORY_CACHING", "0") != "0":
                 share.warn_of_allocator("PyTorch", "PYTORCH_NO_CUDA_MEMORY_CACHING")
             count = self.torch.cuda.device_count()
@@ -85,7 +91,7 @@ class Limiter:
             real(device)
             with share.or_warn("PyTorch"):
                 ordinal = self.torch.cuda._get_device_index(device)
-                if ordinal >= 0:
+                if ordinal >= 0 and not share.is_enforced():
                     self.limit(ordinal)
 
         return set_device
@@ -99,7 +105,7 @@ class Limiter:
                 with share.or_warn("PyTorch"):
                     ordinal = self.torch.cuda._get_device_index(device, optional=True)
                     self.limited.add(ordinal)
-                    if fraction > share.limit_of(ordinal).fraction:
+                    if not share.is_enforced() and fraction > share.limit_of(ordinal).fraction:
                         self.set_fraction(share.limit_of(ordinal).fraction, device)
 
         return set_per_process_memory_fraction

@@ -68,6 +68,11 @@ def _cap_is_lost(gpu: Any) -> bool:
     return _hard_limit_is_lost(gpu["uuid"], gpu["capacity"])
 
 
+def is_enforced() -> bool:
+    """Whether a cap really holds this process."""
+    return is_capped() and not any(_cap_is_lost(gpu) for gpu in _record()["gpus"])
+
+
 def _fraction(gpu: Any) -> float:
     if is_capped() and _cap_is_lost(gpu):
         return float(gpu["usable"] / gpu["capacity"])

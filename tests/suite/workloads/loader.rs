@@ -164,6 +164,25 @@ fn older_pytorch_gets_no_context_on_a_gpu_that_it_does_not_use() {
     }
 }
 
+#[test]
+#[ignore = "needs PyTorch"]
+fn pytorch_under_the_cap_has_only_the_limits_that_it_sets_itself() {
+    let host = cap::capping_host(4);
+    let capped = || {
+        let mut python = cap::job(&host, "--memory 8GiB --count 4");
+        python.arg(tool("pytorch/bin/python"));
+        python
+    };
+    assert_eq!(
+        torch_case(capped(), "2.10.0", "own_limits"),
+        "limits {} contexts [] current 0\nlimits {0: 0.125, 1: 0.9} contexts [] current 0\n"
+    );
+    assert_eq!(
+        torch_case(capped(), "2.9.1", "rank_2"),
+        "limits {} contexts [2] current 2\n"
+    );
+}
+
 /// Checks that the loader warns once, that this setting makes a framework ignore its share.
 #[track_caller]
 fn assert_one_warning(python: &mut Command, expected: &str) {
@@ -197,15 +216,25 @@ fn tensorflows_async_allocator_is_named_once() {
 
 #[test]
 #[ignore = "needs JAX"]
-fn jaxs_platform_allocator_is_named_once() {
+fn a_jax_allocator_that_ignores_the_fraction_is_named_once() {
     let host = host(1);
     let twice = "from jaxlib import xla_client as x; x.generate_pjrt_gpu_plugin_options(); x.generate_pjrt_gpu_plugin_options()";
+    let jax_with = |allocator| {
+        let mut python = python(&host, "--fraction 0.25", "tensorflow");
+        python
+            .env("XLA_PYTHON_CLIENT_ALLOCATOR", allocator)
+            .args(["-c", twice]);
+        python
+    };
     assert_one_warning(
-        python(&host, "--fraction 0.25", "tensorflow")
-            .env("XLA_PYTHON_CLIENT_ALLOCATOR", "Platform")
-            .args(["-c", twice]),
+        &mut jax_with("Platform"),
         "XLA_PYTHON_CLIENT_ALLOCATOR=platform, JAX",
     );
+    assert_one_warning(
+        &mut jax_with("address"),
+        "XLA_PYTHON_CLIENT_ALLOCATOR=address, JAX",
+    );
+    assert_eq!(jax_with("vmm").run().exits(exit::DONE), "");
 }
 
 #[test]
