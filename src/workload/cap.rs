@@ -107,10 +107,9 @@ impl Cap {
             links.push((BUDGET_AS_SEEN.into(), Path::new("..").join(BUDGET)));
             prefix = "";
         }
-        edits
-            .env
-            .prepend
-            .push((LIBRARY_SEARCH.into(), format!("{seen_at}/lib")));
+        // A program that opens our library by its resolved path must still find NVIDIA's behind it.
+        let folders = format!("{seen_at}/lib:{seen_at}/driver");
+        edits.env.prepend.push((LIBRARY_SEARCH.into(), folders));
         for name in [CUDA, NVML] {
             let library = self.files.libraries.join(format!("{prefix}{name}"));
             let unversioned = name.trim_end_matches(".1");
@@ -123,7 +122,7 @@ impl Cap {
         }
     }
 
-    /// Their directory is on no search path. If a program opened NVIDIA's library first, that would
+    /// No search for a public name finds these. If a program opened NVIDIA's library first, that would
     /// own its public name from then on.
     fn hidden_libraries(&self) -> [(String, PathBuf); 3] {
         [
@@ -167,8 +166,8 @@ impl Cap {
     }
 }
 
-/// A framework may take all that is usable. So a context is charged only three quarters of its reserve,
-/// and the rest is for what cuBLAS and its like allocate themselves.
+/// A framework may take all that is usable. So until NVML has measured a context, it is charged only three
+/// quarters of its reserve, and the rest is for what cuBLAS and its like allocate themselves.
 fn share_and_context(gpu: &GpuLimit) -> String {
     let reserve = gpu.share - gpu.usable;
     format!("{} {}", gpu.share.0, reserve.0 / 4 * 3)

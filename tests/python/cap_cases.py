@@ -191,32 +191,75 @@ def case_graph_is_captured_after_a_warm_up_that_filled_a_pool():
     assert_charged(4 * GIB)
 
 
-def case_graph_node():
-    graph = ok(cu.cuGraphCreate(0))
+def allocation_node(graph, size):
     node = cu.CUDA_MEM_ALLOC_NODE_PARAMS()
     on_gpu(node.poolProps).allocType = PINNED
+    node.bytesize = size
+    ok(cu.cuGraphAddMemAllocNode(graph, None, 0, node))
+    return graph
+
+
+def case_graph_node():
+    refused(cu.cuGraphInstantiate(allocation_node(ok(cu.cuGraphCreate(0)), 9 * GIB), 0))
+    graph = allocation_node(ok(cu.cuGraphCreate(0)), 3 * GIB)
     general = cu.CUgraphNodeParams()
     general.type = cu.CUgraphNodeType.CU_GRAPH_NODE_TYPE_MEM_ALLOC
     on_gpu(general.alloc.poolProps).allocType = PINNED
-    node.bytesize = general.alloc.bytesize = 9 * GIB
-    refused(cu.cuGraphAddMemAllocNode(graph, None, 0, node))
-    refused(cu.cuGraphAddNode(graph, None, None, 0, general))
-    node.bytesize = general.alloc.bytesize = 3 * GIB
-    ok(cu.cuGraphAddMemAllocNode(graph, None, 0, node))
+    general.alloc.bytesize = 3 * GIB
     ok(cu.cuGraphAddNode(graph, None, None, 0, general))
     ok(cu.cuGraphLaunch(ok(cu.cuGraphInstantiate(graph, 0)), 0))
     assert_charged(6 * GIB)
 
 
+def case_child_graph():
+    graph = ok(cu.cuGraphCreate(0))
+    child = cu.CUgraphNodeParams()
+    child.type = cu.CUgraphNodeType.CU_GRAPH_NODE_TYPE_GRAPH
+    child.graph.graph = allocation_node(ok(cu.cuGraphCreate(0)), 3 * GIB)
+    ok(cu.cuGraphAddNode(graph, None, None, 0, child))
+    ok(cu.cuGraphLaunch(ok(cu.cuGraphInstantiate(graph, 0)), 0))
+    assert_charged(3 * GIB)
+
+
+def case_graph_that_is_uploaded_as_it_is_instantiated():
+    def uploaded(size):
+        parameters = cu.CUDA_GRAPH_INSTANTIATE_PARAMS()
+        parameters.flags = cu.CUgraphInstantiate_flags.CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD
+        return ok(cu.cuGraphInstantiateWithParams(allocation_node(ok(cu.cuGraphCreate(0)), size), parameters))
+
+    uploaded(3 * GIB)
+    assert_charged(3 * GIB)
+    ok(cu.cuMemAlloc(3 * GIB))
+    too_large = uploaded(6 * GIB)
+    assert_charged(3 * GIB)
+    refused(cu.cuGraphLaunch(too_large, 0))
+
+
+def case_graph_that_allocates_nothing():
+    ok(cu.cuGraphLaunch(captured(GIB), 0))
+    graph = captured()
+    for _ in range(10):
+        ok(cu.cuGraphLaunch(graph, 0))
+    assert_charged(GIB)
+
+
 def case_context():
     context = ok(cu.cuCtxCreate(None, 0, 0))
     assert_charged(8 * GIB - ROOM)
-    ok(cu.cuMemAlloc(5 * GIB))
+    ok(cu.cuMemAlloc(5 * GIB + 512 * MIB))
     ok(physical(GIB))
     refused(cu.cuCtxCreate(None, 0, 0))
     ok(cu.cuCtxDestroy(context))
     # Virtual memory belongs to no context.
     assert_charged(GIB)
+
+
+def case_context_that_ends_while_a_free_is_under_way():
+    context = ok(cu.cuCtxCreate(None, 0, 0))
+    ok(cu.cuMemFreeAsync(ok(cu.cuMemAllocAsync(6 * GIB, 0)), 0))
+    ok(cu.cuCtxDestroy(context))
+    refused(cu.cuMemAlloc(8 * GIB))
+    assert_charged(0)
 
 
 def case_primary_context():

@@ -52,6 +52,7 @@ unsafe extern "C" {
     safe fn __errno_location() -> *const c_int;
     safe fn usleep(microseconds: u32) -> c_int;
     pub safe fn getpid() -> u32;
+    pub safe fn pthread_self() -> usize;
     pub safe fn _exit(code: c_int) -> !;
 }
 

@@ -2,6 +2,7 @@
 //! driver reports, because a free does not return it to the GPU.
 
 use crate::driver::{self, beside_any_capture};
+use crate::frees;
 use crate::meter::{self, Charge};
 use crate::types::{Handle, Result, ask};
 use alloc::collections::BTreeMap;
@@ -102,7 +103,9 @@ pub fn admit_graphs() -> Result<Option<Overgrown>> {
     })
 }
 
-pub fn trim_all() {
+/// The driver would give it up too, before it ran out of memory.
+pub fn give_up_idle_memory() {
+    frees::wait_for_all();
     read_all_after(trim);
 }
 

@@ -3,7 +3,7 @@
 use crate::meter::{self, Charge};
 use crate::reserving::{give_back, reserve};
 use crate::types::{Device, Handle, Out, Result, answer, ask};
-use crate::{caches, driver, hidden};
+use crate::{caches, driver, frees, hidden};
 use alloc::vec::Vec;
 use cap::accounts::{Context, Memory, Name};
 use cap::terms::Gpu;
@@ -81,6 +81,7 @@ fn create_own(context: Out<Handle>, device: Device, call: impl FnOnce() -> Resul
 
 /// Virtual memory and pools belong to no context, and stay charged.
 fn destroy(context: Context, call: impl FnOnce() -> Result) -> Result {
+    frees::wait_for_all();
     let own = Name::Context(context);
     let Some(Memory { gpu, .. }) = meter::find(|accounts| accounts.find(own)) else {
         return call();
@@ -94,7 +95,9 @@ fn destroy(context: Context, call: impl FnOnce() -> Result) -> Result {
 }
 
 /// The driver counts who has retained the primary context, so it is asked whether the context is gone.
-fn settle_primary(device: Device) -> Result {
+fn release_primary(device: Device, call: impl FnOnce() -> Result) -> Result {
+    frees::wait_for_all();
+    call()?;
     let flags = Cell::default();
     let state = ask(|active| driver::cuDevicePrimaryCtxGetState(device, Some(&flags), active));
     if state != Ok(0) {
@@ -116,14 +119,12 @@ extern "C" fn cuDevicePrimaryCtxRetain(context: Out<Handle>, device: Device) -> 
 
 #[unsafe(no_mangle)]
 extern "C" fn cuDevicePrimaryCtxRelease(device: Device) -> Result {
-    driver::cuDevicePrimaryCtxRelease(device)?;
-    settle_primary(device)
+    release_primary(device, || driver::cuDevicePrimaryCtxRelease(device))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuDevicePrimaryCtxRelease_v2(device: Device) -> Result {
-    driver::cuDevicePrimaryCtxRelease_v2(device)?;
-    settle_primary(device)
+    release_primary(device, || driver::cuDevicePrimaryCtxRelease_v2(device))
 }
 
 #[unsafe(no_mangle)]
@@ -189,4 +190,10 @@ extern "C" fn cuCtxDestroy_v2(context: Handle) -> Result {
     destroy(Context::Created(context), || {
         driver::cuCtxDestroy_v2(context)
     })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuGreenCtxDestroy(green: Handle) -> Result {
+    frees::wait_for_all();
+    driver::cuGreenCtxDestroy(green)
 }

@@ -3,8 +3,8 @@
 #![allow(clippy::too_many_arguments)]
 
 use crate::types::{
-    AllocationNode, Array2d, Array3d, Device, Error, Handle, Location, Node, Out, Properties,
-    Result, Stream,
+    AllocationNode, Array2d, Array3d, Device, Error, Handle, Instantiation, Location, Out,
+    Properties, Result, Stream,
 };
 use cap::loader::{Address, Library, LibraryPath};
 use core::cell::Cell;
@@ -55,6 +55,8 @@ cap::functions! {
     fn cuCtxCreate_v4(context: Out<Handle>, parameters: Handle, flags: u32, device: Device) -> Result;
     fn cuCtxDestroy(context: Handle) -> Result;
     fn cuCtxDestroy_v2(context: Handle) -> Result;
+    fn cuGreenCtxDestroy(green: Handle) -> Result;
+    fn cuCtxFromGreenCtx(context: Out<Handle>, green: Handle) -> Result;
     fn cuCtxGetCurrent(context: Out<Handle>) -> Result;
     fn cuCtxGetDevice(device: Out<Device>) -> Result;
     fn cuCtxPushCurrent_v2(context: Handle) -> Result;
@@ -100,18 +102,28 @@ cap::functions! {
     fn cuMemFreeAsync_ptsz(address: u64, stream: Stream) -> Result;
 
     fn cuStreamGetCtx(stream: Stream, context: Out<Handle>) -> Result;
+    fn cuStreamGetGreenCtx(stream: Stream, green: Out<Handle>) -> Result;
     fn cuStreamIsCapturing(stream: Stream, status: Out<u32>) -> Result;
     fn cuThreadExchangeStreamCaptureMode(mode: Out<u32>) -> Result;
     fn cuStreamSynchronize(stream: Stream) -> Result;
     fn cuStreamSynchronize_ptsz(stream: Stream) -> Result;
+    fn cuEventCreate(event: Out<Handle>, flags: u32) -> Result;
+    fn cuEventRecord(event: Handle, stream: Stream) -> Result;
+    fn cuEventQuery(event: Handle) -> Result;
+    fn cuEventDestroy_v2(event: Handle) -> Result;
     fn cuEventSynchronize(event: Handle) -> Result;
     fn cuCtxSynchronize() -> Result;
     fn cuCtxSynchronize_v2(context: Handle) -> Result;
 
-    fn cuGraphAddMemAllocNode(node: Handle, graph: Handle, after: Handle, count: u64, parameters: Option<&AllocationNode>) -> Result;
-    fn cuGraphAddNode(node: Handle, graph: Handle, after: Handle, count: u64, parameters: Option<&Node>) -> Result;
-    fn cuGraphAddNode_v2(node: Handle, graph: Handle, after: Handle, edges: Handle, count: u64, parameters: Option<&Node>) -> Result;
-    fn cuGraphAddNode_v3(node: Handle, graph: Handle, after: Handle, edges: Handle, count: u64, parameters: Option<&Node>) -> Result;
+    fn cuGraphGetNodes(graph: Handle, nodes: *mut Handle, count: Out<usize>) -> Result;
+    fn cuGraphNodeGetType(node: Handle, kind: Out<u32>) -> Result;
+    fn cuGraphChildGraphNodeGetGraph(node: Handle, graph: Out<Handle>) -> Result;
+    fn cuGraphMemAllocNodeGetParams(node: Handle, parameters: Out<AllocationNode>) -> Result;
+    fn cuGraphInstantiate(executable: Out<Handle>, graph: Handle, error_node: Handle, log: Handle, log_bytes: u64) -> Result;
+    fn cuGraphInstantiate_v2(executable: Out<Handle>, graph: Handle, error_node: Handle, log: Handle, log_bytes: u64) -> Result;
+    fn cuGraphInstantiateWithFlags(executable: Out<Handle>, graph: Handle, flags: u64) -> Result;
+    fn cuGraphInstantiateWithParams(executable: Out<Handle>, graph: Handle, parameters: Option<&Instantiation>) -> Result;
+    fn cuGraphInstantiateWithParams_ptsz(executable: Out<Handle>, graph: Handle, parameters: Option<&Instantiation>) -> Result;
     fn cuGraphUpload(graph: Handle, stream: Stream) -> Result;
     fn cuGraphUpload_ptsz(graph: Handle, stream: Stream) -> Result;
     fn cuGraphLaunch(graph: Handle, stream: Stream) -> Result;

@@ -1,23 +1,24 @@
 //! Memory that the driver takes without being asked, as for modules and stacks.
 //!
 //! It cannot be refused. NVML's figure for this process shows it, so it is charged late, and later
-//! requests fail instead.
+//! requests fail instead. The same figure lowers the estimate for a context.
 
-use crate::meter;
+use crate::{driver, meter};
 use alloc::collections::BTreeMap;
 use alloc::ffi::CString;
 use alloc::{vec, vec::Vec};
+use cap::budget::Budget;
 use cap::loader::Library;
 use cap::per_process::PerProcess;
 use cap::system;
 use cap::terms::Gpu;
+use core::sync::atomic::{AtomicBool, Ordering};
 use core::time::Duration;
 
 const INTERVAL: Duration = Duration::from_millis(250);
 
 static NEXT_DUE: PerProcess<BTreeMap<Gpu, Duration>> = PerProcess::new();
-/// Whether NVML has started. It is `None` until that has been tried.
-static HAS_STARTED: PerProcess<Option<bool>> = PerProcess::new();
+static HAS_NVML: AtomicBool = AtomicBool::new(false);
 
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
@@ -45,6 +46,19 @@ mod nvml {
     }
 }
 
+/// `cuInit` calls it. Loading NVML takes the loader's lock, and later the driver may be holding one of its own.
+pub fn start() {
+    // A job with whole GPUs has no budget.
+    if !Budget::beside(&driver::PATH).is_ok_and(|budget| budget.terms.measurable) {
+        return;
+    }
+    // Opened by its private name, NVIDIA's library would take the public name from ours.
+    if let Some(library) = Library::load(c"libnvidia-ml.so.1") {
+        nvml::bind(library);
+        HAS_NVML.store(nvml::nvmlInit_v2() == nvml::SUCCESS, Ordering::Release);
+    }
+}
+
 pub fn measure_if_due(gpu: Gpu) {
     let now = system::now();
     if NEXT_DUE.with(|due| due.get(&gpu).is_none_or(|due| now >= *due)) {
@@ -57,7 +71,7 @@ pub fn measure(gpu: Gpu) {
         let terms = &meter.budget.terms;
         let lull = meter.accounts.lull();
         // A process that is charged nothing has no context, and so nothing hidden.
-        if !terms.measurable || meter.accounts.charge(gpu) == 0 {
+        if !HAS_NVML.load(Ordering::Acquire) || meter.accounts.charge(gpu) == 0 {
             return Ok(None);
         }
         Ok(CString::new(&*terms.gpus[gpu].uuid).ok().zip(lull))
@@ -77,7 +91,7 @@ pub fn measure(gpu: Gpu) {
 /// `None` if NVML does not answer. The count then stands as it is.
 fn own_use(uuid: &CString) -> Option<u64> {
     let mut device = 0;
-    if !has_nvml() || nvml::nvmlDeviceGetHandleByUUID(uuid.as_ptr(), &mut device) != nvml::SUCCESS {
+    if nvml::nvmlDeviceGetHandleByUUID(uuid.as_ptr(), &mut device) != nvml::SUCCESS {
         return None;
     }
     let processes = processes_on(device)?;
@@ -107,22 +121,4 @@ fn processes_on(device: usize) -> Option<Vec<Process>> {
         }
     }
     None
-}
-
-/// Loading takes the loader's lock, so no mutex of ours is held. NVML may be started more than once.
-fn has_nvml() -> bool {
-    if let Some(has_started) = HAS_STARTED.with(|has_started| *has_started) {
-        return has_started;
-    }
-    let outcome = start_nvml();
-    HAS_STARTED.with(|has_started| *has_started.insert(outcome))
-}
-
-fn start_nvml() -> bool {
-    // Opened by its private name, NVIDIA's library would take the public name from ours.
-    let Some(library) = Library::load(c"libnvidia-ml.so.1") else {
-        return false;
-    };
-    nvml::bind(library);
-    nvml::nvmlInit_v2() == nvml::SUCCESS
 }

@@ -1,7 +1,7 @@
 //! `cuInit`, in which the driver reads `CUDA_VISIBLE_DEVICES`. It is shown only the workload's own GPUs.
 
-use crate::driver;
 use crate::types::{Error, Result};
+use crate::{driver, hidden};
 use cap::numbering::{CHOICE, Numbering};
 use cap::system::{self, tell};
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -11,9 +11,19 @@ static HAS_STARTED: AtomicBool = AtomicBool::new(false);
 
 #[unsafe(no_mangle)]
 extern "C" fn cuInit(flags: u32) -> Result {
-    let (false, Some(numbering)) = (HAS_STARTED.load(Relaxed), Numbering::of_this_process()) else {
+    if HAS_STARTED.load(Relaxed) {
         return driver::cuInit(flags);
-    };
+    }
+    match Numbering::of_this_process() {
+        Some(numbering) => start_on_own_gpus(&numbering, flags)?,
+        None => driver::cuInit(flags)?,
+    }
+    hidden::start();
+    HAS_STARTED.store(true, Relaxed);
+    Ok(())
+}
+
+fn start_on_own_gpus(numbering: &Numbering, flags: u32) -> Result {
     let choice = system::variable(CHOICE).unwrap_or_else(|| numbering.uuids.join(","));
     let Some(uuids) = numbering.translate(&choice) else {
         tell_refusal(&choice, numbering.uuids.len());
@@ -24,7 +34,6 @@ extern "C" fn cuInit(flags: u32) -> Result {
         return Err(Error::OUT_OF_MEMORY);
     }
     let outcome = driver::cuInit(flags);
-    HAS_STARTED.store(outcome.is_ok(), Relaxed);
     // The program's children inherit the variable, and some can read only numbers.
     if choice != uuids {
         system::set_variable(CHOICE, &choice);

@@ -4,7 +4,8 @@
 //! NVIDIA's library, which this one depends on under a private name.
 //!
 //! A wrapper reserves, calls the driver, and then keeps or undoes the reservation. Whatever it does
-//! not know goes to the driver unchanged. It never synchronises, which would break a stream capture.
+//! not know goes to the driver unchanged. It synchronises no stream and no context, which would break
+//! a capture.
 
 #![no_std]
 #![allow(non_snake_case)]
@@ -15,6 +16,7 @@ mod arrays;
 mod caches;
 mod contexts;
 mod driver;
+mod frees;
 mod graphs;
 mod hidden;
 mod init;
@@ -25,6 +27,7 @@ mod plain;
 mod pools;
 mod reserving;
 mod size;
+mod streams;
 mod types;
 mod virtual_memory;
 

@@ -94,6 +94,14 @@ pub fn share_of(gpu: Gpu) -> Result<u64> {
     with(|meter| Ok(meter.budget.terms.gpus[gpu].bytes))
 }
 
+/// What the lease's processes have left of the share.
+pub fn room_on(gpu: Gpu) -> Result<u64> {
+    with(|meter| {
+        let used = meter.budget.used(gpu)?;
+        Ok(meter.budget.room(gpu, used))
+    })
+}
+
 fn as_nvml_spells(uuid: [u8; 16]) -> String {
     let mut text = format!("{:032x}", u128::from_be_bytes(uuid));
     for at in [20, 16, 12, 8] {

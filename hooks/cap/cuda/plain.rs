@@ -2,7 +2,7 @@
 
 use crate::contexts::{Current, reserve_here};
 use crate::meter::{self, Charge};
-use crate::reserving::{give_back, reserve};
+use crate::reserving::{give_back, give_back_pointer, reserve};
 use crate::types::{Out, Result, answer};
 use crate::{caches, driver};
 use cap::accounts::{Memory, Name};
@@ -95,7 +95,7 @@ extern "C" fn cuMemFree(address: u32) -> Result {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuMemFree_v2(address: u64) -> Result {
-    give_back(&[Name::Pointer(address)], || driver::cuMemFree_v2(address))?;
+    give_back_pointer(address, || driver::cuMemFree_v2(address))?;
     // It takes a pool's pointers too.
     caches::read_if_pools_may_shrink();
     Ok(())

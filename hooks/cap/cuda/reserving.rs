@@ -2,7 +2,7 @@
 
 use crate::meter::{self, Charge};
 use crate::types::{Error, Result};
-use crate::{caches, hidden};
+use crate::{caches, frees, hidden};
 use alloc::vec::Vec;
 use cap::accounts::{Memory, Name};
 use cap::system::tell;
@@ -14,10 +14,14 @@ pub fn reserve(memory: Memory) -> Result<Charge> {
     if let Some(charge) = Charge::try_new(memory)? {
         return Ok(charge);
     }
-    // The driver would give up its caches too, before it ran out of memory.
-    caches::trim_all();
-    hidden::measure(memory.gpu);
+    make_room(memory.gpu);
     Charge::try_new(memory)?.ok_or_else(|| refuse(memory.gpu, memory.bytes))
+}
+
+/// It comes before every refusal.
+pub fn make_room(gpu: Gpu) {
+    caches::give_up_idle_memory();
+    hidden::measure(gpu);
 }
 
 /// Only the first refusal is explained, because frameworks are refused often and then retry.
@@ -52,4 +56,17 @@ pub fn give_back(names: &[Name], free: impl FnOnce() -> Result) -> Result {
         }
     }
     outcome
+}
+
+/// The same for a pointer. A destroyed pool's memory returns only when all of its frees are complete.
+pub fn give_back_pointer(address: u64, free: impl FnOnce() -> Result) -> Result {
+    let name = Name::Pointer(address);
+    let ends_pool = meter::find(|accounts| Some(accounts.is_last_of_a_pool(name))) == Some(true);
+    give_back(&[name], || {
+        free()?;
+        if ends_pool {
+            frees::wait_for_all();
+        }
+        Ok(())
+    })
 }

@@ -31,11 +31,7 @@ fn free_and_total(free: Out<impl Size>, total: Out<impl Size>) -> Result {
     };
     caches::read_if_pools_may_shrink();
     hidden::measure_if_due(gpu);
-    let room = meter::with(|meter| {
-        let used = meter.budget.used(gpu)?;
-        Ok(meter.budget.room(gpu, used))
-    })?;
-    lower(free, room);
+    lower(free, meter::room_on(gpu)?);
     lower(total, share_of(gpu)?);
     Ok(())
 }

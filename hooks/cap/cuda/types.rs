@@ -13,6 +13,8 @@ pub struct Error(NonZeroU32);
 impl Error {
     pub const OUT_OF_MEMORY: Self = Self(NonZeroU32::new(2).unwrap());
     pub const INVALID_DEVICE: Self = Self(NonZeroU32::new(101).unwrap());
+    pub const INVALID_CONTEXT: Self = Self(NonZeroU32::new(201).unwrap());
+    pub const NOT_READY: Self = Self(NonZeroU32::new(600).unwrap());
     pub const NOT_SUPPORTED: Self = Self(NonZeroU32::new(801).unwrap());
 }
 
@@ -47,6 +49,7 @@ pub fn per_thread(stream: Stream) -> Stream {
     stream
 }
 
+#[derive(Default)]
 #[repr(C)]
 pub struct Location {
     kind: u32,
@@ -67,6 +70,7 @@ impl Location {
 }
 
 /// The start of both `CUmemAllocationProp` and `CUmemPoolProps`.
+#[derive(Default)]
 #[repr(C)]
 pub struct Properties {
     pub allocation_type: u32,
@@ -92,7 +96,8 @@ pub struct Array3d<Length> {
     pub flags: u32,
 }
 
-/// `CUDA_MEM_ALLOC_NODE_PARAMS`.
+/// The whole of `CUDA_MEM_ALLOC_NODE_PARAMS`, which the driver fills in.
+#[derive(Default)]
 #[repr(C)]
 pub struct AllocationNode {
     pub pool: Properties,
@@ -100,26 +105,21 @@ pub struct AllocationNode {
     accesses: Handle,
     access_count: u64,
     pub bytes: u64,
-    /// The driver writes it.
-    address: Cell<u64>,
+    address: u64,
 }
 
-/// `CUgraphNodeParams`.
+/// `CUDA_GRAPH_INSTANTIATE_PARAMS`. The driver writes only to later fields.
 #[repr(C)]
-pub struct Node {
-    kind: u32,
-    reserved: [u32; 3],
-    /// It is a member of a union.
-    allocation: AllocationNode,
+pub struct Instantiation {
+    flags: u64,
+    upload_stream: Stream,
+    error_node: Cell<Handle>,
 }
 
-impl Node {
-    /// `None` for any other kind of node.
-    pub fn allocation(&self) -> Option<&AllocationNode> {
-        const MEM_ALLOC: u32 = 10;
-        if self.kind != MEM_ALLOC {
-            return None;
-        }
-        Some(&self.allocation)
+impl Instantiation {
+    /// The stream in which the graph is to be uploaded at once, if it is.
+    pub fn upload_stream(&self) -> Option<Stream> {
+        const UPLOAD: u64 = 2;
+        (self.flags & UPLOAD != 0).then_some(self.upload_stream)
     }
 }

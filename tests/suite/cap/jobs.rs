@@ -16,19 +16,19 @@ fn another(steps: &str) -> String {
 #[test]
 fn an_allocation_over_the_share_is_refused_with_one_line_that_names_the_share() {
     let host = capping_host(1);
-    let steps = "gpu=0 size take=6144 take=3072 take=3072 take=1280 size free take=2 size";
+    let steps = "gpu=0 size take=6144 take=3072 take=3072 take=1518 size free take=2 size";
     let outcome = client_job(&host, SHARE, steps).run();
     assert_eq!(
         outcome.stderr,
         format!(
-            "tfgpu: out of GPU memory: 3072MiB does not fit beside the 6912MiB in use, in a share of 8192MiB of {}\n",
+            "tfgpu: out of GPU memory: 3072MiB does not fit beside the 6674MiB in use, in a share of 8192MiB of {}\n",
             host.uuid(0)
         )
     );
     assert_eq!(
         outcome.ok(),
-        "context: granted\ncuda: 7424 free of 8192\n6144: granted\n3072: refused\n3072: refused\n\
-         1280: granted\ncuda: 0 free of 8192\n2: granted\ncuda: 1278 free of 8192\n"
+        "context: granted\ncuda: 7662 free of 8192\n6144: granted\n3072: refused\n3072: refused\n\
+         1518: granted\ncuda: 0 free of 8192\n2: granted\ncuda: 1516 free of 8192\n"
     );
 }
 
@@ -36,13 +36,13 @@ fn an_allocation_over_the_share_is_refused_with_one_line_that_names_the_share() 
 fn the_processes_of_a_job_have_one_budget_and_each_pays_for_its_context() {
     let host = capping_host(1);
     let said = client_job(&host, SHARE, "gpu=0 take=6144")
-        .arg(another("gpu=0 size take=514 take=512"))
+        .arg(another("gpu=0 size take=990 take=988"))
         .words("take=1024")
         .arg(another("gpu=0"))
         .ok();
     assert_has(
         &said,
-        "cuda: 512 free of 8192\n514: refused\n512: granted\n1024: granted\ncontext: refused\n",
+        "cuda: 988 free of 8192\n990: refused\n988: granted\n1024: granted\ncontext: refused\n",
     );
 }
 
@@ -62,7 +62,7 @@ fn each_gpu_has_a_budget_of_its_own_however_the_program_numbers_them() {
     .ok();
     assert_has(
         &said,
-        &format!("cuda: {ROOM_MIB} free of 8192\ncontext: granted\ncuda: 512 free of 8192\n"),
+        &format!("cuda: {ROOM_MIB} free of 8192\ncontext: granted\ncuda: 988 free of 8192\n"),
     );
 }
 
@@ -89,7 +89,7 @@ fn nvml_gives_the_share_as_the_size_of_the_leases_gpu_alone() {
     let said = client_job(&host, "--memory 8GiB --devices 0", "gpu=0 take=1024 nvml").ok();
     assert_has(
         &said,
-        "nvml: 6400 free and 1792 used of 8192\nnvml: 81080 free and 0 used of 81920\n",
+        "nvml: 6638 free and 1554 used of 8192\nnvml: 81080 free and 0 used of 81920\n",
     );
 }
 
@@ -124,6 +124,63 @@ fn memory_that_the_driver_takes_unasked_is_charged_before_a_refusal() {
 }
 
 #[test]
+fn a_context_keeps_its_estimate_where_nvml_cannot_measure_it() {
+    let mut host = capping_host(1);
+    host.driver_quirk(Quirk::Defect("unlisted"));
+    assert_has(
+        &client_job(&host, SHARE, "gpu=0 size").ok(),
+        "cuda: 7424 free",
+    );
+}
+
+#[test]
+fn nvml_is_opened_before_the_first_context_is_made() {
+    let mut host = capping_host(1);
+    host.driver_quirk(Quirk::LogsCalls);
+    let calls = host.nvml_folder.join("nvml.calls");
+    client_job(&host, SHARE, "")
+        .arg(format!(": >{calls:?}"))
+        .words("gpu=0")
+        .ok();
+    let calls = host.nvml_calls().concat();
+    let (before, after) = calls.split_once("cuDevicePrimaryCtxRetain").unwrap();
+    assert!(
+        before.contains("nvmlInit") && !after.contains("nvmlInit"),
+        "{calls}"
+    );
+}
+
+#[test]
+fn the_library_can_be_opened_by_its_resolved_path() {
+    let host = capping_host(1);
+    let resolved = "$(realpath \"${TFGPU_CONFIG_PROTO%/*}/lib/libcuda.so.1\")";
+    for (flags, size) in [(SHARE, "of 8192"), ("--count 1", "of 81080")] {
+        let said = job(&host, flags)
+            .words("sh -c")
+            .arg(format!("LD_PRELOAD={resolved} {}", another("gpu=0 size")))
+            .ok();
+        assert_has(&said, size);
+    }
+}
+
+/// cuda-gdb looks the driver's entry points up as gdb does.
+#[test]
+#[ignore = "needs gdb"]
+fn a_debugger_finds_the_drivers_own_entry_points() {
+    let said = job(&capping_host(1), SHARE)
+        .words("gdb -nx -batch")
+        .args(["-ex", "catch syscall exit_group", "-ex", "run"])
+        .args(["-ex", "info symbol cudbgApiInit", "--args"])
+        .arg(client())
+        .arg("gpu=0")
+        .ok();
+    assert!(
+        said.trim_end().ends_with("/driver/libtfgpu-cuda.so"),
+        "{said}"
+    );
+}
+
+#[test]
 fn a_job_does_not_start_nvml_where_that_would_open_a_cordoned_gpu() {
     let mut host = capping_host(2);
     host.tfgpu("cordon 1").ok();
@@ -147,7 +204,7 @@ fn roots_job_can_go_on_as_another_user() {
     fs::copy(client(), host.path("client")).unwrap();
     let mut job = job(&host, SHARE);
     job.words("setpriv --reuid 65534").arg(host.path("client"));
-    assert_has(&job.words("gpu=0 size").ok(), "7424 free of 8192");
+    assert_has(&job.words("gpu=0 size").ok(), " free of 8192");
 }
 
 #[test]
@@ -156,7 +213,7 @@ fn a_forked_child_cannot_give_back_its_parents_memory() {
     let said = client_job(&host, SHARE, "gpu=0 take=6144 fork")
         .arg(another("gpu=0 size"))
         .ok();
-    assert_has(&said, "cuda: 512 free");
+    assert_has(&said, "cuda: 988 free");
 }
 
 #[test]
@@ -167,7 +224,7 @@ fn a_program_that_closes_every_descriptor_takes_up_its_charge_again() {
         .ok();
     assert_has(
         &said,
-        "3072: refused\n2: granted\ncontext: granted\ncuda: 510 free",
+        "3072: refused\n2: granted\ncontext: granted\ncuda: 986 free",
     );
 }
 

@@ -22,6 +22,37 @@ fn each_kind_is_charged_and_given_back() {
     }
 }
 
+#[test]
+#[ignore = "needs cuda-bindings"]
+fn only_a_graph_that_allocates_is_uploaded_before_its_launch() {
+    let mut host = capping_host(1);
+    host.driver_quirk(Quirk::LogsCalls);
+    python_job(&host)
+        .arg(repo("tests/python/cap_cases.py"))
+        .arg("case_graph_that_allocates_nothing")
+        .ok();
+    let calls = host.nvml_calls().concat();
+    let count = |call| calls.matches(call).count();
+    assert_eq!([count("cuGraphLaunch"), count("cuGraphUpload")], [11, 1]);
+}
+
+#[test]
+#[ignore = "needs pynvml"]
+fn pynvml_sees_the_share_as_the_gpu() {
+    let script = "import pynvml as n; n.nvmlInit(); gpu = n.nvmlDeviceGetHandleByIndex(0)\n\
+                  for version in None, n.nvmlMemory_v2:\n \
+                  m = n.nvmlDeviceGetMemoryInfo(gpu, version); print(m.total >> 20, m.used >> 20, m.free >> 20)";
+    let python = tool("launchers/bin/python");
+    let said = client_job(
+        &capping_host(2),
+        "--memory 8GiB --devices 1",
+        "gpu=0 take=1024",
+    )
+    .arg(format!("{python:?} -c '{script}'"))
+    .ok();
+    assert_has(&said, "8192 1554 6638\n8192 1554 6638\n");
+}
+
 /// With this variable, the bindings ask for the `_ptsz` form of each call.
 #[test]
 #[ignore = "needs cuda-bindings"]

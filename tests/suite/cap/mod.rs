@@ -4,6 +4,7 @@ mod containers;
 mod jobs;
 mod kinds;
 mod linking;
+mod moves;
 mod proof;
 mod renewal;
 mod stress;

@@ -39,7 +39,7 @@ fn a_pass_that_is_not_saved_changes_nothing() {
         ),
         (
             "cap-shared",
-            "passed: a second process got 512MiB beside the first, and 1.2GiB more",
+            "passed: a second process got 960MiB beside the first, and 1GiB more",
         ),
         ("cap-cudart", "skipped: no CUDA runtime was found"),
     ] {
@@ -56,7 +56,7 @@ fn a_saved_pass_turns_the_library_on() {
     let found = findings(&mut saving_selftest(&host));
     assert_has(
         &step(&found, "cap-cudart"),
-        "runs, and is out of memory at 1.7GiB in a share of 2.5GiB",
+        "runs, and is out of memory at 1.9GiB in a share of 2.5GiB",
     );
     assert_has(
         &step(&found, "cap-save"),
@@ -108,7 +108,7 @@ fn a_framework_counts_as_a_cuda_runtime() {
     let found = findings(with_stand_in_cupy(&host, selftest(&host)).arg("--save"));
     assert_has(
         &step(&found, "cap-cudart"),
-        "passed: cupy runs, and is out of memory at 1.7GiB",
+        "passed: cupy runs, and is out of memory at 1.9GiB",
     );
     assert_eq!(limit(&host, ""), "capped");
 }

@@ -180,6 +180,17 @@ impl Accounts {
         self.calls_begun += 1;
     }
 
+    /// Whether a pointer is all that keeps the memory of a pool which has been destroyed.
+    pub fn is_last_of_a_pool(&self, pointer: Name) -> bool {
+        let block = self
+            .names
+            .get(&pointer)
+            .and_then(|named| self.blocks.get(&named.block));
+        block.is_some_and(|Block { memory, references }| {
+            *references == 1 && memory.owner.is_none() && !memory.managed
+        })
+    }
+
     /// The names of all that ends with a context.
     pub fn owned_by(&self, context: Context) -> Vec<Name> {
         let mut names: Vec<Name> = self.names.keys().copied().collect();
@@ -219,8 +230,35 @@ impl Accounts {
         if self.lull() != Some(lull) {
             return;
         }
+        self.lower_contexts(gpu, measured);
         let totals = self.totals.entry(gpu).or_default();
         totals.hidden = u128::from(measured).saturating_sub(totals.counted);
+    }
+
+    /// A context is charged an estimate at first. A figure that leaves nothing for it is not believed.
+    fn lower_contexts(&mut self, gpu: Gpu, measured: u64) {
+        let counted = self.totals.get(&gpu).map_or(0, |totals| totals.counted);
+        let Ok(excess @ 1..) = u64::try_from(counted.saturating_sub(measured.into())) else {
+            return;
+        };
+        let all = Name::Context(Context::Primary(Device::MIN))
+            ..=Name::Context(Context::Created(u64::MAX));
+        let mut contexts = Vec::new();
+        for &name in self.names.range(all).map(|(name, _)| name) {
+            contexts.extend(
+                self.find(name)
+                    .filter(|memory| memory.gpu == gpu)
+                    .map(|memory| (name, memory.bytes)),
+            );
+        }
+        let estimate: u64 = contexts.iter().map(|(_, bytes)| bytes).sum();
+        if excess >= estimate {
+            return;
+        }
+        let each = (estimate - excess).div_ceil(contexts.len() as u64);
+        for (name, _) in contexts {
+            self.resize(name, each);
+        }
     }
 
     fn begin_call(&mut self, block: BlockId) -> Reference {

@@ -81,6 +81,23 @@ fn what_nvml_shows_beyond_the_count_is_charged_beside_managed_memory() {
 }
 
 #[test]
+fn nvml_corrects_a_contexts_charge_both_ways_unless_its_figure_leaves_nothing_for_it() {
+    let mut accounts = Accounts::default();
+    add(
+        &mut accounts,
+        Name::Context(PRIMARY),
+        Memory::unowned(0, 768),
+    );
+    add(&mut accounts, Name::Pointer(1), Memory::unowned(0, 100));
+    for (measured, charge) in [(0, 868), (100, 868), (622, 622), (900, 900), (622, 622)] {
+        accounts.reconcile(0, measured, accounts.lull().unwrap());
+        assert_eq!(accounts.charge(0), charge);
+    }
+    remove(&mut accounts, Name::Context(PRIMARY));
+    assert_eq!(accounts.charge(0), 100);
+}
+
+#[test]
 fn a_figure_that_overlaps_a_call_is_discarded() {
     let mut accounts = Accounts::default();
     let lull = accounts.lull().unwrap();

@@ -2,7 +2,7 @@
 
 use crate::reserving::give_back;
 use crate::types::{Device, Handle, Location, Out, Properties, Result, answer};
-use crate::{caches, driver};
+use crate::{caches, driver, frees};
 use alloc::collections::BTreeMap;
 use cap::accounts::{Cache, Name};
 use cap::per_process::PerProcess;
@@ -86,6 +86,8 @@ extern "C" fn cuMemGetDefaultMemPool(
 #[unsafe(no_mangle)]
 extern "C" fn cuMemPoolDestroy(pool: Handle) -> Result {
     let cache = Cache::Pool(pool);
+    // The pool would outlive its charge until its frees were complete.
+    frees::wait_for_all();
     caches::destroy(cache, || {
         give_back(&[Name::Cache(cache)], || driver::cuMemPoolDestroy(pool))
     })

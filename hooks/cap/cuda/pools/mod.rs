@@ -5,9 +5,10 @@ mod shrinking;
 
 use crate::contexts::Current;
 use crate::meter::{self, Charge};
-use crate::reserving::{give_back, refuse, reserve};
-use crate::types::{Device, Handle, Out, Result, Stream, answer, ask, per_thread};
-use crate::{caches, driver, graphs, hidden};
+use crate::reserving::{give_back_pointer, make_room, refuse, reserve};
+use crate::streams::{context_of, is_capturing, within};
+use crate::types::{Error, Handle, Out, Result, Stream, answer, ask, per_thread};
+use crate::{caches, driver, frees, hidden};
 use cap::accounts::{Cache, Memory, Name};
 use cap::sizes;
 use cap::terms::Gpu;
@@ -22,32 +23,36 @@ struct Request<'a> {
 }
 
 impl Request<'_> {
-    fn allocate(&self, call: impl FnOnce() -> Result) -> Result {
-        // This charges a context that has not been seen yet.
-        Current::find()?;
-        // The driver reports a bad stream in its own way.
-        let Ok(device_of_stream) = device_of(self.stream) else {
-            return call();
-        };
-        let place = self.pool.and_then(handles::place_of);
-        let device = match place {
-            Some(Place::Host) => return call(),
-            Some(Place::Device(device)) => device,
-            Some(Place::Managed) | None => device_of_stream,
-        };
-        let gpu = meter::gpu_of(device)?;
+    fn allocate(&self, call: impl Fn() -> Result) -> Result {
+        // It becomes a node of a graph, which is charged when it is uploaded.
         if is_capturing(self.stream) {
-            graphs::admit_node(device, self.bytes)?;
             return call();
         }
-        if place == Some(Place::Managed) {
-            return self.allocate_managed(gpu, call);
-        }
+        // A stream whose GPU is unknown gets nothing, because its memory could not be charged.
+        let of_stream = within(context_of(self.stream)?, Current::find)?;
+        let device_of_stream = of_stream.ok_or(Error::INVALID_CONTEXT)?.device;
+        let device = match self.pool.and_then(handles::place_of) {
+            Some(Place::Host) => return call(),
+            Some(Place::Managed) => {
+                return self.allocate_managed(meter::gpu_of(device_of_stream)?, call);
+            }
+            Some(Place::Device(device)) => device,
+            None => device_of_stream,
+        };
         let pool = match self.pool {
             Some(pool) => pool,
             None => ask(|pool| driver::cuDeviceGetMemPool(pool, device))?,
         };
-        self.allocate_from(pool, gpu, call)
+        let gpu = meter::gpu_of(device)?;
+        hidden::measure_if_due(gpu);
+        if self.try_from(pool, gpu, &call)? {
+            return Ok(());
+        }
+        make_room(gpu);
+        if self.try_from(pool, gpu, &call)? {
+            return Ok(());
+        }
+        Err(refuse(gpu, self.bytes))
     }
 
     fn allocate_managed(&self, gpu: Gpu, call: impl FnOnce() -> Result) -> Result {
@@ -60,49 +65,38 @@ impl Request<'_> {
         Ok(())
     }
 
-    /// How far a pool will grow is known only afterwards, so the least that it must is reserved first.
-    fn allocate_from(&self, pool: Handle, gpu: Gpu, call: impl FnOnce() -> Result) -> Result {
+    /// Returns whether it fitted. How far a pool will grow is known only afterwards, so the least that it
+    /// must is reserved first.
+    fn try_from(&self, pool: Handle, gpu: Gpu, call: impl FnOnce() -> Result) -> Result<bool> {
         const USED_MEM_CURRENT: u32 = 7;
         let cache = Cache::Pool(pool);
-        hidden::measure_if_due(gpu);
+        // The pool would rather grow than use what another stream is still freeing.
+        if meter::room_on(gpu)? < self.bytes {
+            frees::wait_for_other_streams(self.stream);
+        }
         let held = caches::watch(cache, gpu)?;
-        let used = caches::pool_attribute(pool, USED_MEM_CURRENT)?;
-        let slack = held.saturating_sub(used);
-        let reserved =
-            match Charge::try_new(Memory::unowned(gpu, self.bytes.saturating_sub(slack)))? {
-                Some(reserved) => reserved,
-                // This trims the pool, which then has no slack.
-                None => reserve(Memory::unowned(gpu, self.bytes))?,
-            };
+        let slack = held.saturating_sub(caches::pool_attribute(pool, USED_MEM_CURRENT)?);
+        let growth = Memory::unowned(gpu, self.bytes.saturating_sub(slack));
+        let Some(reserved) = Charge::try_new(growth)? else {
+            return Ok(false);
+        };
         call()?;
 
         let address = answer(self.address);
         if caches::admit(cache, reserved)?.is_some() {
             driver::cuMemFreeAsync(address, self.stream)?;
-            caches::trim_all();
-            return Err(refuse(gpu, self.bytes));
+            frees::note(self.stream);
+            caches::give_up_idle_memory();
+            return Ok(false);
         }
         // A pool that is destroyed keeps its memory until its last pointer is freed.
         Charge::shared_with(Name::Cache(cache)).keep_as(Name::Pointer(address));
-        Ok(())
+        Ok(true)
     }
 }
 
-fn device_of(stream: Stream) -> Result<Device> {
-    let context = ask(|context| driver::cuStreamGetCtx(stream, context))?;
-    if ask(driver::cuCtxGetCurrent) == Ok(context) {
-        return ask(driver::cuCtxGetDevice);
-    }
-    driver::cuCtxPushCurrent_v2(context)?;
-    let device = ask(driver::cuCtxGetDevice);
-    ask(driver::cuCtxPopCurrent_v2)?;
-    device
-}
-
-/// An allocation on such a stream becomes a node of a graph.
-fn is_capturing(stream: Stream) -> bool {
-    const NONE: u32 = 0;
-    ask(|status| driver::cuStreamIsCapturing(stream, status)).is_ok_and(|status| status != NONE)
+fn free(address: u64, stream: Stream, call: impl FnOnce() -> Result) -> Result {
+    give_back_pointer(address, || call().map(|()| frees::note(stream)))
 }
 
 #[unsafe(no_mangle)]
@@ -161,14 +155,12 @@ extern "C" fn cuMemAllocFromPoolAsync_ptsz(
 
 #[unsafe(no_mangle)]
 extern "C" fn cuMemFreeAsync(address: u64, stream: Stream) -> Result {
-    give_back(&[Name::Pointer(address)], || {
-        driver::cuMemFreeAsync(address, stream)
-    })
+    free(address, stream, || driver::cuMemFreeAsync(address, stream))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuMemFreeAsync_ptsz(address: u64, stream: Stream) -> Result {
-    give_back(&[Name::Pointer(address)], || {
+    free(address, per_thread(stream), || {
         driver::cuMemFreeAsync_ptsz(address, stream)
     })
 }
