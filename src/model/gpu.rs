@@ -114,6 +114,8 @@ pub struct Gpu {
     /// `None` where the driver cannot say, or was not asked.
     pub work: Option<Vec<WorkSample>>,
     pub fault: Option<Fault>,
+    /// A fault that the driver has contained, and that leaves it in service.
+    pub warning: Option<Fault>,
     /// It was not opened, because it is cordoned. Its capacity is then that of another GPU of the
     /// same model, or zero.
     pub unopened: bool,
@@ -201,6 +203,8 @@ pub struct Inventory {
     pub has_cap_call: bool,
     /// Whether a new cgroup can inherit the hard limit of one that has ended.
     pub caps_outlive_cgroups: bool,
+    /// Whether the driver takes every process for the same one, as it does under gVisor.
+    pub lumps_processes: bool,
     /// The GPUs that were read, in index order.
     pub gpus: Vec<Gpu>,
     pub links: Vec<Link>,

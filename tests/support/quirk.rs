@@ -68,6 +68,8 @@ pub enum Quirk {
     CapsThrough(&'static str),
     /// CUDA is broken in this way.
     Defect(&'static str),
+    /// NVML lists everything as PID 1.
+    Gvisor,
 
     // These apply to one GPU.
     MigMode,
@@ -76,6 +78,10 @@ pub enum Quirk {
     ProhibitedMode,
     ExclusiveMode,
     NoPersistenceMode,
+    /// Without persistence mode, it takes this many milliseconds to start if no process has it open.
+    BootsInMs(u32),
+    /// And then this many to join its fabric.
+    ProbesInMs(u32),
     Needs(Recovery),
     RemapFailed,
     RemapPending,
@@ -115,6 +121,9 @@ impl fmt::Display for Quirk {
             Self::CapsThrough(controller) => write!(line, "memacct {controller}"),
             Self::Defect(name) => write!(line, "defect {name}"),
             Self::Utilization(percent) => write!(line, "utilization {percent}"),
+            Self::Gvisor => write!(line, "gvisor"),
+            Self::BootsInMs(time) => write!(line, "boot_time {time}"),
+            Self::ProbesInMs(time) => write!(line, "probe_time {time}"),
             Self::MigMode => write!(line, "mig 1"),
             Self::ProhibitedMode => write!(line, "mode 2"),
             Self::ExclusiveMode => write!(line, "mode 3"),

@@ -175,6 +175,13 @@ fn gpu_notes(gpu: &GpuStatus) -> Vec<String> {
         };
         lines.extend(note(RED, GPU_NOTE, &text));
     }
+    if let Some(warning) = &gpu.warning {
+        lines.extend(note(
+            YELLOW,
+            GPU_NOTE,
+            &format!("in service, but {warning}"),
+        ));
+    }
     if let Some(reserved) = &gpu.reserved {
         let until = calendar::date_and_time(reserved.until);
         let text = format!("reserved for {} until {until}", reserved.holder);

@@ -5,20 +5,41 @@
 use super::faults::{self, RESET};
 use super::session::optional;
 use crate::model::fault::Fault;
+use crate::model::gpu::Gpu;
 use nvml_wrapper::Device;
 use nvml_wrapper::enum_wrappers::device::{EccCounter, MemoryError};
 use nvml_wrapper::enums::device::SampleValue;
 use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
 use nvml_wrapper::structs::device::FieldId;
 use nvml_wrapper_sys::bindings as sys;
+use std::thread;
+use std::time::{Duration, Instant};
 
-pub fn check(device: &Device) -> Result<(), Fault> {
-    check_recovery_action(device)?;
-    check_memory(device)?;
-    check_fabric(device)
+/// How long a GPU that has just been started may take to join its fabric.
+const FABRIC_PATIENCE: Duration = Duration::from_secs(2);
+const FABRIC_POLL: Duration = Duration::from_millis(50);
+
+/// Whether the driver has said that the GPU can go on as it is.
+#[derive(PartialEq)]
+enum Recovery {
+    NotNeeded,
+    /// Older drivers do not say.
+    Unknown,
 }
 
-fn check_recovery_action(device: &Device) -> Result<(), Fault> {
+/// It notes a fault that leaves the GPU usable as its warning.
+pub fn check(device: &Device, gpu: &mut Gpu) -> Result<(), Fault> {
+    let recovery = check_recovery_action(device)?;
+    gpu.warning = check_memory(device)?;
+    if recovery == Recovery::Unknown
+        && let Some(fault) = gpu.warning.take()
+    {
+        return Err(fault);
+    }
+    Ok(())
+}
+
+fn check_recovery_action(device: &Device) -> Result<Recovery, Fault> {
     const NONE: u64 = 0;
     const NODE_REBOOT: u64 = 2;
     // These two concern the GPU's peers, and leave the GPU itself usable.
@@ -36,10 +57,10 @@ fn check_recovery_action(device: &Device) -> Result<(), Fault> {
     {
         Some(SampleValue::U32(action)) => action.into(),
         Some(SampleValue::U64(action)) => action,
-        _ => NONE,
+        _ => return Ok(Recovery::Unknown),
     };
     match action {
-        NONE | DRAIN_P2P | RECOVER_IMEX_DOMAIN => Ok(()),
+        NONE | DRAIN_P2P | RECOVER_IMEX_DOMAIN => Ok(Recovery::NotNeeded),
         NODE_REBOOT | SYSTEM_REBOOT => Err(Fault::new(
             "needs a reboot",
             "end its jobs and reboot the host",
@@ -49,18 +70,13 @@ fn check_recovery_action(device: &Device) -> Result<(), Fault> {
     }
 }
 
-fn check_memory(device: &Device) -> Result<(), Fault> {
+/// Returns an error that the GPU may have contained, so that it harmed only the work that met it.
+fn check_memory(device: &Device) -> Result<Option<Fault>, Fault> {
     let rows = optional(remapped_rows(device))?.unwrap_or_default();
     if rows.failed {
         return Err(Fault::new(
             "has failed to remap a faulty memory row",
             "have the GPU replaced",
-        ));
-    }
-    if rows.pending {
-        return Err(Fault::new(
-            "needs a reset to remap a faulty memory row",
-            RESET,
         ));
     }
     // GPUs before Ampere retire pages instead.
@@ -70,12 +86,18 @@ fn check_memory(device: &Device) -> Result<(), Fault> {
             RESET,
         ));
     }
+    if rows.pending {
+        return Ok(Some(Fault::new(
+            "needs a reset to remap a faulty memory row",
+            RESET,
+        )));
+    }
     match optional(device.total_ecc_errors(MemoryError::Uncorrected, EccCounter::Volatile))? {
-        None | Some(0) => Ok(()),
-        Some(count) => Err(Fault::new(
+        None | Some(0) => Ok(None),
+        Some(count) => Ok(Some(Fault::new(
             format!("has had uncorrectable ECC errors ({count})"),
             RESET,
-        )),
+        ))),
     }
 }
 
@@ -105,20 +127,30 @@ fn remapped_rows(device: &Device) -> Result<RemappedRows, NvmlError> {
 }
 
 /// On a board with NVSwitches, CUDA fails with error 802 until the fabric manager has registered the GPU.
-fn check_fabric(device: &Device) -> Result<(), Fault> {
+pub fn check_fabric(device: &Device, gpu: &Gpu) -> Result<(), Fault> {
     const REMEDY: &str = "check systemctl status nvidia-fabricmanager";
-    let Some(fabric) = optional(fabric(device).or_else(|_| fabric_of_older_driver(device)))? else {
-        return Ok(());
-    };
-    match (fabric.state, fabric.outcome) {
-        (sys::NVML_GPU_FABRIC_STATE_NOT_STARTED | sys::NVML_GPU_FABRIC_STATE_IN_PROGRESS, _) => {
-            Err(Fault::new("is waiting for the NVLink fabric", REMEDY))
+    let start = Instant::now();
+    loop {
+        let Some(fabric) = optional(fabric(device).or_else(|_| fabric_of_older_driver(device)))?
+        else {
+            return Ok(());
+        };
+        match (fabric.state, fabric.outcome) {
+            (
+                sys::NVML_GPU_FABRIC_STATE_NOT_STARTED | sys::NVML_GPU_FABRIC_STATE_IN_PROGRESS,
+                _,
+            ) => {}
+            (_, Ok(()) | Err(NvmlError::NotSupported)) => return Ok(()),
+            (sys::NVML_GPU_FABRIC_STATE_COMPLETED, Err(_)) => {
+                return Err(Fault::new("failed to join the NVLink fabric", REMEDY));
+            }
+            _ => return Ok(()),
         }
-        (_, Ok(()) | Err(NvmlError::NotSupported)) => Ok(()),
-        (sys::NVML_GPU_FABRIC_STATE_COMPLETED, Err(_)) => {
-            Err(Fault::new("failed to join the NVLink fabric", REMEDY))
+        // Without persistence mode, this very reading has started the GPU, and it joins afresh.
+        if gpu.persistent == Some(true) || start.elapsed() > FABRIC_PATIENCE {
+            return Err(Fault::new("is waiting for the NVLink fabric", REMEDY));
         }
-        _ => Ok(()),
+        thread::sleep(FABRIC_POLL);
     }
 }
 

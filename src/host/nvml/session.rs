@@ -68,7 +68,8 @@ impl Session {
         read_identity(&device, gpu)?;
         gpu.persistent = optional(device.is_in_persistent_mode())?;
         if optional(device.mig_mode())?.is_some_and(|mode| mode.current != 0) {
-            health::check(&device)?;
+            // MIG mode suspends the fabric's probe, so that never ends.
+            health::check(&device, gpu)?;
             gpu.mig_devices = self.mig_devices(&device, gpu)?;
             return Ok(());
         }
@@ -76,7 +77,8 @@ impl Session {
         gpu.utilization = optional(device.utilization_rates())?.map(|rates| rates.gpu);
         gpu.processes = self.processes(&device)?;
         gpu.exclusive = is_exclusive(&device)?;
-        health::check(&device)
+        health::check(&device, gpu)?;
+        health::check_fabric(&device, gpu)
     }
 
     pub(super) fn processes(&self, device: &Device) -> Result<Option<Vec<GpuProcess>>, Fault> {

@@ -125,6 +125,7 @@ impl GpuStatus {
             state,
             reason,
             remedy: gpu.fault.as_ref().map(|fault| fault.remedy.clone()),
+            warning: gpu.warning.as_ref().map(|fault| fault.reason.clone()),
             reserved: card.reserved.as_ref().map(|reserved| ReservedStatus {
                 holder: reserved.holder.to_string(),
                 until: reserved.until,

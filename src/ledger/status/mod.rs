@@ -54,6 +54,9 @@ pub struct GpuStatus {
     pub state: GpuState,
     pub reason: Option<String>,
     pub remedy: Option<String>,
+    /// A fault that leaves it in service.
+    #[serde(default)]
+    pub warning: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reserved: Option<ReservedStatus>,
     pub exclusive: bool,

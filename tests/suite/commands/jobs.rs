@@ -286,7 +286,7 @@ fn a_job_gets_only_gpus_that_its_caller_was_given() {
 fn the_callers_gpus_are_numbered_as_cuda_numbers_them() {
     let mut host = Host::new(4);
     // CUDA counts a GPU with a memory fault, but not one that a cgroup keeps from it.
-    host.quirk(0, Quirk::RemapPending);
+    host.quirk(0, Quirk::RemapFailed);
     host.quirk(1, Quirk::Fails("open", nvml::NO_PERMISSION));
     assert_eq!(host.indices(given(&host, "1", "").ok().trim()), [2]);
 }

@@ -109,20 +109,59 @@ fn a_gpu_with_faulty_memory_is_skipped() {
             "has failed to remap a faulty memory row",
             "replaced",
         ),
-        (Quirk::RemapPending, "needs a reset to remap", "--gpu-reset"),
         (
             Quirk::RetirePending,
             "needs a reset to retire",
             "--gpu-reset",
         ),
-        (
-            Quirk::EccErrors(3),
-            "has had uncorrectable ECC errors (3)",
-            "--gpu-reset",
-        ),
     ] {
         assert_skipped(&[quirk], reason, remedy);
     }
+}
+
+#[test]
+fn a_contained_memory_error_is_reported_and_closes_the_gpu_only_if_the_driver_cannot_vouch_for_it()
+{
+    let older_driver = Quirk::Fails("FieldValues", nvml::NOT_SUPPORTED);
+    for (quirk, reason) in [
+        (Quirk::RemapPending, "needs a reset to remap"),
+        (Quirk::EccErrors(1), "has had uncorrectable ECC errors (1)"),
+    ] {
+        let mut host = Host::new(1);
+        host.quirk(0, quirk.clone());
+        assert_eq!(host.chosen("fraction=0.25"), [0]);
+        assert_has(
+            &host.tfgpu("status").ok(),
+            &format!("in service, but {reason}"),
+        );
+        assert_has(
+            &host.doctor().arg("--json").run().stdout,
+            "the driver says that it can go on",
+        );
+
+        assert_skipped(
+            &[quirk.clone(), older_driver.clone()],
+            reason,
+            "--gpu-reset",
+        );
+        assert_skipped(
+            &[quirk, Quirk::Needs(Recovery::GpuReset)],
+            "needs a reset",
+            "--gpu-reset",
+        );
+    }
+}
+
+#[test]
+fn a_gpu_that_joins_its_fabric_afresh_or_is_in_mig_mode_is_healthy() {
+    let mut host = Host::new(2);
+    for index in 0..2 {
+        host.quirk(index, Quirk::FabricState(Fabric::Completed));
+    }
+    host.quirk(0, Quirk::NoPersistenceMode);
+    host.quirk(0, Quirk::ProbesInMs(300));
+    host.partition(1, &[mig::MigDevice::new(0, "1g.10gb", 9728)]);
+    assert_eq!(column(&host.status()["gpus"], "state"), ["ready", "ready"]);
 }
 
 #[test]
@@ -132,6 +171,13 @@ fn a_gpu_that_has_not_joined_its_fabric_is_skipped() {
     for (quirks, reason) in [
         (vec![Quirk::FabricState(Fabric::NotStarted)], waiting),
         (vec![Quirk::FabricState(Fabric::InProgress)], waiting),
+        (
+            vec![
+                Quirk::FabricState(Fabric::InProgress),
+                Quirk::NoPersistenceMode,
+            ],
+            waiting,
+        ),
         (
             vec![Quirk::FabricState(Fabric::InProgress), older_driver],
             waiting,
