@@ -223,6 +223,7 @@ fn read_cap(
         files,
         driver_version: inventory.driver_version.clone(),
         required: reader.config.rules().require_cap,
+        lumps_processes: inventory.lumps_processes,
         gpus_are_well: inventory.gpus.iter().all(Gpu::was_read),
         is_roots: Identity::current().is_root(),
     }))

@@ -30,6 +30,8 @@ pub struct Cap {
     pub required: bool,
     /// Whether every GPU of the host is safe to open. NVML opens all that a process can reach.
     pub gpus_are_well: bool,
+    /// Whether NVML would give a process the whole sandbox's figure as its own.
+    pub lumps_processes: bool,
     pub is_roots: bool,
 }
 
@@ -155,6 +157,7 @@ impl Cap {
 
     /// `hooks/cap/common/terms.rs` reads it.
     fn budget(&self, limits: &FrameworkLimits, measurable: bool) -> String {
+        let measurable = measurable && !self.lumps_processes;
         let mut text = format!("required {}\nmeasurable {measurable}\n", self.required);
         for gpu in &limits.gpus {
             text += &format!("gpu {} {}\n", gpu.uuid, share_and_context(gpu));
@@ -189,6 +192,7 @@ mod tests {
             driver_version: driver_version.into(),
             required: false,
             gpus_are_well: true,
+            lumps_processes: false,
             is_roots: true,
         };
         Edits::for_container(

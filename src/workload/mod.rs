@@ -35,7 +35,7 @@ pub const SEARCH_PATHS: [&str; 6] = [
     graphics::GBM_VARIABLE,
     cap::TRIPWIRE_VARIABLE,
 ];
-const LIBRARY_SEARCH: &str = "LD_LIBRARY_PATH";
+pub const LIBRARY_SEARCH: &str = "LD_LIBRARY_PATH";
 /// Where a container finds its lease's directory.
 pub const MOUNT_POINT: &str = "/run/tfgpu";
 /// Where it does instead, if its `/run` is shared with the host or could be covered.

@@ -127,6 +127,12 @@ impl Driver {
         self.kernel_folder("/proc/driver/nvidia")
     }
 
+    /// Every release of gVisor gives this date for its kernel.
+    pub fn is_behind_gvisor(&self) -> bool {
+        let kernel = std::fs::read_to_string(self.kernel_folder("/proc").join("version"));
+        kernel.is_ok_and(|kernel| kernel.contains("Sun Jan 10 15:06:54 PST 2016"))
+    }
+
     /// A directory that the kernel fills, such as `/dev`. A driver under a prefix may have none of its
     /// own, and then uses the host's.
     fn kernel_folder(&self, folder: &str) -> PathBuf {

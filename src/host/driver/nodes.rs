@@ -18,11 +18,13 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
-/// The nodes that every user of a GPU needs, with the arguments that have `nvidia-modprobe` make each.
+/// Only profilers and debuggers use it, and gVisor has none.
+const UVM_TOOLS: &str = "/dev/nvidia-uvm-tools";
+/// The nodes that every user of a GPU gets, with the arguments that have `nvidia-modprobe` make each.
 const SHARED_NODES: [(&str, &str); 3] = [
     ("/dev/nvidiactl", "-c=255"),
     ("/dev/nvidia-uvm", "-u -c=0"),
-    ("/dev/nvidia-uvm-tools", "-u -c=0"),
+    (UVM_TOOLS, "-u -c=0"),
 ];
 const NVIDIA_PCI_VENDOR: &str = "0x10de";
 const MODPROBE_POLL: Duration = Duration::from_millis(2);
@@ -55,6 +57,9 @@ impl Driver {
         let mut nodes = Vec::new();
         for (path, arguments) in SHARED_NODES {
             let Some(node) = self.node(path) else {
+                if path == UVM_TOOLS {
+                    continue;
+                }
                 let remedy = format!(
                     "as root, run nvidia-modprobe {arguments}, or enable tfgpu-nodes.service"
                 );

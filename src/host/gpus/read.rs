@@ -67,6 +67,14 @@ pub fn inventory(
         &guarded.sick,
         timeout,
     )?;
+    inventory.lumps_processes = driver.is_behind_gvisor();
+    if inventory.lumps_processes {
+        // NVML lists everything as PID 1. With no list, a GPU's use is first set against its leases.
+        for gpu in &mut inventory.gpus {
+            gpu.processes = None;
+            gpu.work = None;
+        }
+    }
     hard_limit::assess(&mut inventory, driver, config);
     cap_library::assess(&mut inventory, driver, config);
     Ok(inventory)

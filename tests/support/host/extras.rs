@@ -38,6 +38,14 @@ impl Host {
         card.mig_devices[position].uuid(card)
     }
 
+    /// Makes it a sandbox of gVisor's, as many rented GPUs are.
+    pub fn enter_gvisor(&mut self) {
+        self.driver_quirk(Quirk::Gvisor);
+        fs::remove_file(self.path("driver/dev/nvidia-uvm-tools")).unwrap();
+        let kernel = "Linux version 4.4.0 #1 SMP Sun Jan 10 15:06:54 PST 2016\n";
+        write(self.path("driver/proc/version"), kernel);
+    }
+
     /// Loads `nvidia-modeset` and `nvidia-drm`. GPU N gets `cardN` and `renderD128+N`.
     pub fn load_drm(&mut self) {
         self.make_node("nvidia-modeset", MAJOR, 254);
