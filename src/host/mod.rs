@@ -23,3 +23,4 @@ pub mod process;
 pub mod programs;
 pub mod terminals;
 pub mod users;
+pub mod work_proof;

@@ -8,6 +8,7 @@ use crate::error::{Error, Result};
 use crate::host::child::{Child, Silence};
 use crate::host::config::Config;
 use crate::host::logging::OrLog;
+use crate::host::work_proof::WorkProof;
 use crate::host::{clock, namespace, users};
 use crate::ledger::Ledger;
 use crate::model::lease::{Lease, LeaseId};
@@ -33,10 +34,13 @@ pub fn review(config: &Config, state: &HostState, watchlist: &mut Watchlist) -> 
         config.is_exempt(*uid) || (watchlist.exempt.contains(uid) && !users::has_name(*uid))
     });
     watchlist.exempt.clone_from(&exempt);
+    let proof = WorkProof::read(config, &state.inventory.driver_version);
+    let unproved = state.inventory.gpus.iter().filter(|gpu| !proof.covers(gpu));
     let review = Review {
         state,
         rules: &config.reclaim,
         exempt: &exempt,
+        unproved: &unproved.map(|gpu| gpu.uuid.clone()).collect(),
         now: clock::now(),
     };
     review.run(watchlist)

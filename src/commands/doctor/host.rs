@@ -1,6 +1,6 @@
 //! Checks of the driver, the kernel and the ledger.
 
-use super::{Checks, access, limits};
+use super::{Checks, access, limits, sharing};
 use crate::error::Result;
 use crate::host::config::Config;
 use crate::host::driver::{Driver, prepared};
@@ -58,12 +58,19 @@ pub fn check_driver(checks: &mut Checks, config: &Config) {
     let cordons = cordons::read(&config.data_dir).unwrap_or_default();
     healthy.retain(|gpu| !cordons.0.contains_key(&gpu.uuid.0));
     limits::check(checks, config, &driver, &inventory, &healthy);
+    sharing::check_idle_rule(checks, config, version, &healthy);
 }
 
 fn check_gpus(checks: &mut Checks, config: &Config, inventory: &Inventory) {
     for gpu in &inventory.gpus {
         if let Some(Fault { reason, remedy }) = &gpu.fault {
             checks.fail("gpu", format!("GPU {} {reason}", gpu.label()), remedy);
+        } else if let Some(Fault { reason, remedy }) = &gpu.warning {
+            let detail = format!(
+                "GPU {} {reason}, but the driver says that it can go on",
+                gpu.label()
+            );
+            checks.warn("gpu", detail, format!("when it is convenient, {remedy}"));
         }
     }
     // If the ledger cannot be read, its own check says why.

@@ -3,10 +3,13 @@
 use super::Checks;
 use crate::engines::Root;
 use crate::host::config::Config;
+use crate::host::work_proof::WorkProof;
 use crate::host::{programs, users};
 use crate::ledger::history::History;
 use crate::ledger::monitor_dir::{HOW_TO_START, MonitorDir};
+use crate::model::gpu::Gpu;
 use crate::text::join;
+use std::collections::BTreeSet;
 
 pub fn check_monitor(checks: &mut Checks, config: &Config, root: &Root) {
     if let Some(program) = &config.reclaim.notify
@@ -39,6 +42,23 @@ fn check_history(checks: &mut Checks, config: &Config) {
     match History::open_to_read(&config.data_dir) {
         Ok(_) => checks.pass("monitor", "it is running"),
         Err(error) => checks.fail_with("monitor", error),
+    }
+}
+
+/// `gpus` are those that the self-test can use.
+pub fn check_idle_rule(checks: &mut Checks, config: &Config, driver_version: &str, gpus: &[&Gpu]) {
+    if config.reclaim.idle_after.is_none() {
+        return;
+    }
+    let proof = WorkProof::read(config, driver_version);
+    let unproved = gpus.iter().filter(|gpu| !proof.covers(gpu));
+    let models: BTreeSet<&str> = unproved.map(|gpu| gpu.name.as_str()).collect();
+    if !models.is_empty() {
+        let detail = format!(
+            "reclaim.idle_after stops nothing on the {}, because the self-test's step busy has not passed there",
+            join(models, " or the ")
+        );
+        checks.fail("idle", detail, "run sudo tfgpu selftest --save");
     }
 }
 

@@ -7,6 +7,7 @@ mod needed;
 #[cfg(test)]
 mod tests;
 
+use crate::model::gpu::GpuUuid;
 use crate::model::lease::{Lease, LeaseId};
 use crate::model::reclaim::{Cause, IdleWhen, OverShare, ReclaimRules, Warning};
 use crate::model::state::HostState;
@@ -32,6 +33,8 @@ pub struct Review<'a> {
     pub rules: &'a ReclaimRules,
     /// The users whom the host's rules never stop.
     pub exempt: &'a BTreeSet<u32>,
+    /// The GPUs on which running work is not known to show as busy.
+    pub unproved: &'a BTreeSet<GpuUuid>,
     pub now: Moment,
 }
 
@@ -95,6 +98,13 @@ impl Review<'_> {
 
     fn is_exempt(&self, lease: &Lease) -> bool {
         self.exempt.contains(&lease.uid)
+    }
+
+    fn would_show_work(&self, lease: &Lease) -> bool {
+        lease
+            .gpus
+            .iter()
+            .all(|gpu| !self.unproved.contains(&gpu.uuid))
     }
 
     /// A short limit is not warned of in its first half, when that would be no news.
@@ -164,6 +174,7 @@ impl Review<'_> {
                 && Duration::from_millis(watched.idle_for_ms) >= self.warning_starts(limit)
                 && entry.lease.can_be_reclaimed()
                 && !self.is_exempt(&entry.lease)
+                && self.would_show_work(&entry.lease)
             {
                 idle.push((position, watched));
             }

@@ -48,6 +48,7 @@ impl Scene {
                 state: &self.state,
                 rules: &self.rules,
                 exempt: &[EXEMPT].into(),
+                unproved: &[].into(),
                 now: Moment {
                     uptime: micros(MINUTE * minute),
                     unix_ms: 0,

@@ -1,16 +1,20 @@
 //! A simulated host's monitor, and its history.
 
 use super::Host;
-use crate::support::{Background, Run, items, json, until, write_program};
-use serde_json::Value;
+use crate::support::driver::VERSION;
+use crate::support::{Background, Run, items, json, until, write, write_program};
+use serde_json::{Value, json};
 
 /// The monitor samples quickly, and keeps off the terminals of whoever runs the tests.
 const MONITOR_SETTINGS: &str = "monitor.interval = '100ms'\nreclaim.terminals = false\n";
 
 impl Host {
-    /// Like `configure`, with the settings that a test's monitor needs.
+    /// Like `configure`, with the settings that a test's monitor needs, and the proof that work shows as busy.
     pub fn configure_monitor(&self, extra: &str) {
         self.configure(&format!("{MONITOR_SETTINGS}{extra}"));
+        let models = json!({"NVIDIA A100-SXM4-80GB": true});
+        let proof = json!({"version": 1, "driver": VERSION, "models": models});
+        write(self.path("data/work-proof.json"), proof.to_string());
     }
 
     /// A line for the config file, by which every notice is kept for `notices`.

@@ -1,0 +1,53 @@
+//! Whether a process that computes shows as busy, as the self-test found it for each model of GPU. Where it
+//! does not, running work would look idle, so the idle rule stops nothing there.
+
+use super::config::Config;
+use super::files::{self, Durability, PUBLIC_FILE};
+use super::logging::OrLog;
+use crate::error::{Context, Result};
+use crate::model::gpu::Gpu;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+const FILE_NAME: &str = "work-proof.json";
+const VERSION: u64 = 1;
+const MAX_BYTES: u64 = 1 << 20;
+
+#[derive(Serialize, Deserialize)]
+pub struct WorkProof {
+    version: u64,
+    driver: String,
+    /// Each model that was tested, and whether it passed.
+    pub models: BTreeMap<String, bool>,
+}
+
+impl WorkProof {
+    /// One that cannot be read, or that is another driver's, proves nothing.
+    pub fn read(config: &Config, driver_version: &str) -> Self {
+        let is_current = |proof: &Self| proof.version == VERSION && proof.driver == driver_version;
+        Self::stored(config).filter(is_current).unwrap_or(Self {
+            version: VERSION,
+            driver: driver_version.to_owned(),
+            models: BTreeMap::new(),
+        })
+    }
+
+    fn stored(config: &Config) -> Option<Self> {
+        let path = config.data_dir.join(FILE_NAME);
+        let doing = format_args!("read {}", path.display());
+        let bytes = files::if_exists(files::read_at_most(&path, MAX_BYTES));
+        serde_json::from_slice(&bytes.or_log(doing).flatten()?).or_log(doing)
+    }
+
+    pub fn covers(&self, gpu: &Gpu) -> bool {
+        self.models.get(&gpu.name) == Some(&true)
+    }
+
+    pub fn save(&self, config: &Config) -> Result<()> {
+        let path = config.data_dir.join(FILE_NAME);
+        let doing = &format!("write {}", path.display());
+        let record = serde_json::to_vec(self).context(doing)?;
+        files::make_folders(&config.data_dir).context(doing)?;
+        files::replace(&path, &record, Durability::Synced, PUBLIC_FILE).context(doing)
+    }
+}
