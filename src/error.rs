@@ -68,6 +68,12 @@ impl Error {
         self
     }
 
+    /// Puts what it is about before the summary.
+    pub fn about(mut self, subject: impl Display) -> Self {
+        self.summary = format!("{subject}: {}", self.summary);
+        self
+    }
+
     /// The summary, followed by the remedy unless details come between them.
     pub fn first_line(&self) -> String {
         match &self.remedy {

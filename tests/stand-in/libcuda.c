@@ -23,16 +23,19 @@ static void make_node(const char *name, unsigned major, unsigned minor) {
     mknod(node_path(path, name), S_IFCHR | 0666, makedev(major, minor));
 }
 
+static char *variable_at_load;
+__attribute__((constructor)) static void read_variable(void) { variable_at_load = getenv("CUDA_VISIBLE_DEVICES"); }
+
 /* CUDA_VISIBLE_DEVICES picks among the GPUs that open, by ordinal or the start of a UUID, in its own order.
  * The list ends before its first invalid entry. */
 static void pick_visible(struct gpu **opened, int count) {
-    char *wanted = getenv("CUDA_VISIBLE_DEVICES"), ordinal[16];
+    char *wanted = strcmp(defect, "reads_early") ? getenv("CUDA_VISIBLE_DEVICES") : variable_at_load, ordinal[16];
     for (int at = 0; !wanted && at < count; at++) visible[visible_count++] = opened[at];
     char *rest = wanted ? strdupa(wanted) : NULL;
     for (char *entry; (entry = strsep(&rest, ",")) && visible_count < count;) {
         int at = 0;
         for (; at < count; at++) {
-            snprintf(ordinal, sizeof ordinal, "%d", at);
+            snprintf(ordinal, sizeof ordinal, "%d", strcmp(defect, "reverses") ? at : count - 1 - at);
             if (!strcmp(entry, ordinal) || (strlen(entry) > strlen("GPU-") && strstr(opened[at]->uuid, entry) == opened[at]->uuid)) break;
         }
         if (at == count) return;

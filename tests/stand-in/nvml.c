@@ -45,7 +45,7 @@ int nvmlInit_v2(void) {
     else if (!read_own_scenario()) return NOT_LOADED;
     find_host_under(self.dli_fname);
     rename(in_folder(next, "nvml.scenario.next"), path);
-    open_use(0);
+    if (strcmp(defect, "uncounted")) open_use(0);
     ENTER(NULL);
     opened_count = 0;
     for (struct gpu *gpu = gpus; gpu < gpus + gpu_count; gpu++)

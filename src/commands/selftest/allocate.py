@@ -1,4 +1,7 @@
-"""Allocates GPU memory with the framework argv[1] until it is refused, or has more than argv[2] bytes."""
+"""Allocates GPU memory with the framework argv[1] until it is refused, or has more than argv[2] bytes.
+
+It holds the memory until its standard input ends.
+"""
 
 import importlib
 import importlib.util
@@ -60,13 +63,12 @@ def loaded_runtime() -> Optional[str]:
         return next((file for file in files if os.path.basename(file).startswith("libcudart")), None)
 
 
-def fill(name: str, most: int) -> Dict[str, Any]:
+def fill(name: str, most: int, held: List[Any]) -> Dict[str, Any]:
     if importlib.util.find_spec(name) is None:
         return {"Skipped": "it is not installed"}
     allocate = ALLOCATORS[name](importlib.import_module(name))
     if allocate is None:
         return {"Skipped": "it is built without CUDA"}
-    held: List[Any] = []
     try:
         while len(held) * PIECE <= most:
             held.append(allocate())
@@ -77,4 +79,6 @@ def fill(name: str, most: int) -> Dict[str, Any]:
 
 
 if __name__ == "__main__":
-    print("\ntfgpu-answer:", json.dumps({"Ok": fill(sys.argv[1], int(sys.argv[2]))}), flush=True)
+    pieces: List[Any] = []
+    print("\ntfgpu-answer:", json.dumps({"Ok": fill(sys.argv[1], int(sys.argv[2]), pieces)}), flush=True)
+    sys.stdin.read()

@@ -24,6 +24,7 @@ type Annotations = Vec<(&'static str, String)>;
 pub struct Bench<'a> {
     pub allocator: Allocator<'a>,
     pub driver: Driver,
+    pub driver_version: String,
     pub gpu: Gpu,
     /// What each lease gets.
     share: Bytes,
@@ -35,6 +36,7 @@ impl<'a> Bench<'a> {
     pub fn new(
         config: &'a Config,
         config_file: Option<&'a Path>,
+        driver_version: &str,
         choices: &[String; 2],
     ) -> Result<Self> {
         let allocator = Allocator::new(Reader::new(config)?)?;
@@ -43,6 +45,7 @@ impl<'a> Bench<'a> {
             gpu: choose(&allocator, share, choices)?,
             share,
             driver: Driver::find(&config.driver_root)?,
+            driver_version: driver_version.to_owned(),
             allocator,
             config_file,
         })
@@ -53,6 +56,7 @@ impl<'a> Bench<'a> {
         let bench = Self {
             allocator: Allocator::new(Reader::new(config)?)?,
             driver: self.driver.clone(),
+            driver_version: self.driver_version.clone(),
             gpu: self.gpu.clone(),
             share: self.share + config.context_reserve.least(),
             config_file: self.config_file,
@@ -95,7 +99,8 @@ impl TestLease {
         &self.0.reservation.lease
     }
 
-    fn gpu(&self) -> Gpu {
+    /// As it was when the lease began.
+    pub fn gpu(&self) -> Gpu {
         self.0.reservation.gpus[0].gpu.clone()
     }
 

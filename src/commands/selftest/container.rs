@@ -1,4 +1,4 @@
-//! Step 2: with only what a container would get, CUDA sees the granted GPU alone and computes on it.
+//! With only what a container would get, CUDA sees the granted GPU alone and computes on it.
 
 use super::Outcome;
 use super::bench::{self, Bench};

@@ -1,16 +1,19 @@
 //! What the self-test has found. The fields are those of `selftest --json`.
 
+use super::anonymity::Names;
+use super::facts::{GpuFacts, HostFacts};
 use super::frameworks::FRAMEWORKS;
-use super::library;
+use super::{busy, library};
 use crate::commands::output::{self, Exit, GREEN, RED, YELLOW, paint, wrapped_after_label};
-use crate::error::{Kind, Result};
+use crate::error::{Error, Kind, Result};
 use crate::model::gpu::{Gpu, GpuUuid};
 use crate::model::units::Bytes;
 use serde::Serialize;
 use std::path::PathBuf;
+use std::time::Instant;
 
 /// The self-test proves nothing unless one of these passes.
-const CUDA_STEPS: [&str; 3] = ["container", "memory", "hard-limit"];
+const CUDA_STEPS: [&str; 3] = ["memory", "container", "hard-limit"];
 /// The column at which a step's text starts.
 const INDENT: usize = 19;
 
@@ -27,6 +30,9 @@ struct Step {
     name: &'static str,
     #[serde(flatten)]
     outcome: Outcome,
+    seconds: f64,
+    /// The last lines of a child that failed.
+    output: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -39,7 +45,11 @@ struct TestedGpu {
 #[derive(Default, Serialize)]
 pub struct Findings {
     ok: bool,
+    pub host: HostFacts,
     pub driver: Option<String>,
+    /// The newest that the driver runs.
+    pub cuda: Option<String>,
+    pub gpus: Vec<GpuFacts>,
     gpu: Option<TestedGpu>,
     pub context_bytes: Option<Bytes>,
     pub nvml_seconds: Option<f64>,
@@ -50,12 +60,15 @@ pub struct Findings {
     /// JSON is printed at the end. Otherwise each step is printed as it ends.
     #[serde(skip)]
     as_json: bool,
+    #[serde(skip)]
+    step_began: Option<Instant>,
 }
 
 impl Findings {
     pub fn new(as_json: bool) -> Self {
         Self {
             as_json,
+            step_began: Some(Instant::now()),
             ..Self::default()
         }
     }
@@ -70,11 +83,22 @@ impl Findings {
 
     /// An error in `outcome` is the step's failure, unless other work has only taken the step's room.
     pub fn add(&mut self, name: &'static str, outcome: Result<Outcome>) -> Result<()> {
-        let outcome = outcome.unwrap_or_else(|error| match error.kind {
-            Kind::NoRoom => Outcome::Skipped(error.first_line()),
-            Kind::Host | Kind::Request => Outcome::Failed(error.to_string()),
+        let mut output = Vec::new();
+        let outcome = outcome.unwrap_or_else(|mut error| match error.kind {
+            Kind::NoRoom => Outcome::Skipped(self.reason(&error)),
+            Kind::Host | Kind::Request => {
+                output = std::mem::take(&mut error.details);
+                Outcome::Failed(error.to_string())
+            }
         });
-        let step = Step { name, outcome };
+        let began = self.step_began.replace(Instant::now());
+        let seconds = began.map_or(0.0, |began| began.elapsed().as_secs_f64());
+        let step = Step {
+            name,
+            outcome,
+            seconds,
+            output,
+        };
         if !self.as_json {
             output::print_painted(&step.render())?;
         }
@@ -82,8 +106,18 @@ impl Findings {
         Ok(())
     }
 
+    /// Why an error has steps skipped. A refusal can name other people, and quote a cordon's reason.
+    pub fn reason(&self, error: &Error) -> String {
+        if self.as_json && error.kind != Kind::Host {
+            return "the GPU was not free for it: run the self-test without --json to see why"
+                .into();
+        }
+        error.first_line()
+    }
+
     pub fn skip_the_rest(&mut self, why: &str) -> Result<()> {
         self.skip(&CUDA_STEPS, why)?;
+        self.skip(&[busy::STEP], why)?;
         self.skip(&FRAMEWORKS, why)?;
         self.skip(&library::STEPS, why)
     }
@@ -112,6 +146,10 @@ impl Findings {
     pub fn obstacle(&self) -> Option<(&'static str, &Outcome)> {
         let ranked = self.steps.iter().filter_map(|step| match step.outcome {
             Outcome::Failed(_) if step.name == library::SAVE => Some((2, step)),
+            // These say nothing about the library.
+            Outcome::Failed(_) if step.name == busy::STEP || FRAMEWORKS.contains(&step.name) => {
+                None
+            }
             Outcome::Failed(_) => Some((0, step)),
             Outcome::Skipped(_) if library::is_needed_for_proof(step.name) => Some((1, step)),
             Outcome::Skipped(_) | Outcome::Passed(_) => None,
@@ -124,6 +162,8 @@ impl Findings {
         let failed = !self.failures().is_empty();
         self.ok = !failed && CUDA_STEPS.iter().any(|name| self.has_passed(name));
         if self.as_json {
+            let names = Names::of_this_host();
+            self.steps.iter_mut().for_each(|step| step.remove(&names));
             output::print_json(&self)?;
         } else if self.ok {
             output::print("The self-test passed.\n")?;
@@ -137,6 +177,14 @@ impl Findings {
 }
 
 impl Step {
+    fn remove(&mut self, names: &Names) {
+        let (Outcome::Passed(detail) | Outcome::Failed(detail) | Outcome::Skipped(detail)) =
+            &mut self.outcome;
+        for text in self.output.iter_mut().chain([detail]) {
+            *text = names.remove_from(text);
+        }
+    }
+
     fn render(&self) -> String {
         let (verdict, detail) = match &self.outcome {
             Outcome::Passed(detail) => (paint(GREEN, "passed "), detail),

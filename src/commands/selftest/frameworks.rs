@@ -1,21 +1,26 @@
-//! Step 5: an unmodified framework fits just under its share, and fails just over it.
+//! An unmodified framework fits just under its share, and fails just over it.
 
 use super::Outcome;
 use super::bench::{Bench, TestLease};
+use super::memory;
 use super::runner::Running;
-use crate::error::{Error, Result};
+use crate::error::{Context, Error, Result};
 use crate::host::programs;
 use crate::model::units::Bytes;
+use crate::workload::LIBRARY_SEARCH;
 use serde::Deserialize;
+use std::env;
 use std::ffi::OsString;
+use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 use std::process::Command;
+use tempfile::TempDir;
 
 /// By the names of their modules.
 pub const FRAMEWORKS: [&str; 4] = ["tensorflow", "torch", "jax", "cupy"];
 const DEFAULT_PYTHON: &str = "python3";
 /// How far from its limit an allocator's own rounding may stop it.
-const MARGIN: Bytes = Bytes::mib(128);
+pub const MARGIN: Bytes = Bytes::mib(128);
 /// A framework's first start can compile kernels, so it gets this many times `nvml_timeout`.
 const SLOWNESS: u32 = 4;
 
@@ -27,10 +32,14 @@ pub enum Filled {
         bytes: Bytes,
         /// The file of the CUDA runtime that it had loaded.
         runtime: Option<PathBuf>,
+        /// Whether the capping library stopped it, and not a limit of its own.
+        #[serde(skip)]
+        was_refused: bool,
     },
 }
 
-/// Has a framework allocate until it is refused. `python` is a command line, which may be empty.
+/// Has a framework allocate until it is refused, and checks that the GPU has that memory.
+/// `python` is a command line, which may be empty.
 pub fn fill(
     bench: &Bench,
     lease: &TestLease,
@@ -52,8 +61,41 @@ pub fn fill(
     };
     let most = lease.share().0.to_string();
     command.args(["-c", include_str!("allocate.py"), framework, &most]);
-    lease.equip(&mut command);
-    Running::start(&mut command, bench.config().nvml_timeout * SLOWNESS)?.answer()
+    let links = links_to_driver(bench)?;
+    let mut search_path = env::var_os(LIBRARY_SEARCH).unwrap_or_default();
+    if !search_path.is_empty() {
+        search_path.push(":");
+    }
+    search_path.push(links.path());
+    lease.equip(command.env(LIBRARY_SEARCH, search_path));
+
+    let mut probe = Running::start(&mut command, bench.config().nvml_timeout * SLOWNESS)?;
+    let mut filled = probe.answer()?;
+    if let Filled::Reached {
+        bytes, was_refused, ..
+    } = &mut filled
+    {
+        *was_refused = probe.has_complained_of("tfgpu: out of GPU memory");
+        let used = memory::use_of(bench, lease)?;
+        if used.bytes < *bytes {
+            return Err(used.mismatch(format!(
+                "it allocated {bytes}, but the GPU shows only {}",
+                used.bytes
+            )));
+        }
+    }
+    Ok(filled)
+}
+
+/// The loader may not know the driver's own directory. That may also be all of `/usr/lib`, which would
+/// displace the libraries that a framework brings.
+fn links_to_driver(bench: &Bench) -> Result<TempDir> {
+    let doing = "link to the driver's libraries";
+    let folder = tempfile::tempdir().context(doing)?;
+    for library in bench.driver.files(&bench.driver_version)?.libraries {
+        symlink(library.source, folder.path().join(library.name)).context(doing)?;
+    }
+    Ok(folder)
 }
 
 pub fn check(bench: &Bench, python: &[OsString], framework: &str) -> Result<Outcome> {

@@ -1,4 +1,4 @@
-//! Step 4: under the driver's hard limit, a smaller allocation succeeds and a larger one fails.
+//! Under the driver's hard limit, a smaller allocation succeeds and a larger one fails.
 
 use super::Outcome;
 use super::bench::{Bench, TestLease};

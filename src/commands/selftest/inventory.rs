@@ -1,4 +1,4 @@
-//! Step 1: tfgpu's inventory agrees with `nvidia-smi`.
+//! tfgpu's inventory agrees with `nvidia-smi`.
 
 use super::Outcome;
 use super::runner::Running;
@@ -21,7 +21,11 @@ const QUERY: &str =
 const ATTEMPTS: usize = 3;
 
 pub fn read(config: &Config) -> error::Result<Inventory> {
-    Reader::new(config)?.inventory(Scope::status().making_nodes())
+    let scope = Scope {
+        cuda_version: true,
+        ..Scope::status()
+    };
+    Reader::new(config)?.inventory(scope.making_nodes())
 }
 
 pub fn check(config: &Config, inventory: &Inventory) -> error::Result<Outcome> {
@@ -66,7 +70,7 @@ pub fn smi_command(smi: &Path, driver: &Driver, query: &str) -> Command {
 
 pub fn run_smi(command: &mut Command, config: &Config) -> error::Result<String> {
     let output = Running::start(command, config.nvml_timeout)?.output();
-    output.map_err(|error| Error::host(format!("nvidia-smi failed: {error}")))
+    output.map_err(|error| error.about("nvidia-smi failed"))
 }
 
 fn compare(inventory: &Inventory, listing: &str) -> Result<(), String> {

@@ -1,18 +1,45 @@
-//! Step 3: memory is attributed to its lease, and its room returns when the lease ends.
+//! Memory is attributed to its lease, and its room returns when the lease ends.
 
 use super::bench::{Bench, TestLease};
+use super::numbers;
 use super::probe::BLOCK;
 use super::runner::Running;
 use crate::error::{Error, Result};
-use crate::ledger::status::Status;
+use crate::ledger::status::{GpuStatus, Status};
 use crate::model::units::Bytes;
 use std::time::{Duration, Instant};
 
 /// How long the driver may take to give an ended process's memory back.
 const RETURN_TIME: Duration = Duration::from_secs(10);
 
+/// What the host's own NVML shows of a lease.
+pub struct Use {
+    pub bytes: Bytes,
+    pub gauge: Gauge,
+}
+
+/// Where NVML cannot tell processes apart, the growth of the GPU's total stands for the lease's use.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Gauge {
+    Processes,
+    QuietGpu,
+    SharedGpu,
+}
+
+impl Use {
+    /// Other people's work moves the GPU's total too, and a wrong figure is then nobody's fault.
+    pub fn mismatch(&self, what: String) -> Error {
+        match self.gauge {
+            Gauge::Processes | Gauge::QuietGpu => Error::host(what),
+            Gauge::SharedGpu => Error::no_room(format!(
+                "other work on the GPU may have spoilt the measurement ({what})"
+            )),
+        }
+    }
+}
+
 /// Returns the size of a CUDA context.
-pub fn check(bench: &Bench) -> Result<Bytes> {
+pub fn check(bench: &Bench) -> Result<Use> {
     let before = outside_use(bench)?;
     let context = measure_context(bench)?;
 
@@ -24,7 +51,7 @@ pub fn check(bench: &Bench) -> Result<Bytes> {
             return Ok(context);
         }
         if start.elapsed() > RETURN_TIME.min(bench.config().nvml_timeout) {
-            return Err(Error::host(format!(
+            return Err(context.mismatch(format!(
                 "{left} did not return when the lease ended, unless a program outside tfgpu has just taken it"
             )));
         }
@@ -32,31 +59,51 @@ pub fn check(bench: &Bench) -> Result<Bytes> {
     }
 }
 
-fn measure_context(bench: &Bench) -> Result<Bytes> {
+fn measure_context(bench: &Bench) -> Result<Use> {
     let lease = bench.lease()?;
+    numbers::check_as_granted(bench, &lease)?;
     let mut command = bench.probe("hold")?;
     lease.equip(&mut command);
     let mut probe = Running::start(&mut command, bench.config().nvml_timeout)?;
     probe.answer::<()>()?;
 
     let used = use_of(bench, &lease)?;
-    if used < BLOCK {
-        return Err(Error::host(format!(
-            "{BLOCK} was allocated, but tfgpu counts {used} against the lease"
-        ))
-        .with_remedy("run this in the host's PID namespace"));
+    if used.bytes < BLOCK {
+        return Err(used.mismatch(format!(
+            "{BLOCK} was allocated, but NVML shows {}",
+            used.bytes
+        )));
     }
-    Ok(used - BLOCK)
+    Ok(Use {
+        bytes: used.bytes - BLOCK,
+        ..used
+    })
 }
 
-/// What the host's own NVML counts against a lease.
-pub fn use_of(bench: &Bench, lease: &TestLease) -> Result<Bytes> {
+/// The lease's processes must have a context.
+pub fn use_of(bench: &Bench, lease: &TestLease) -> Result<Use> {
     let status = status(bench)?;
     let id = &lease.record().id;
     let listed = status.leases.iter().find(|listed| listed.id == *id);
-    Ok(listed
+    let bytes = listed
         .and_then(|lease| lease.gpus.first()?.used_bytes)
-        .unwrap_or_default())
+        .unwrap_or_default();
+    let before = lease.gpu();
+    if before.processes.is_some() && bytes > Bytes::ZERO {
+        return Ok(Use {
+            bytes,
+            gauge: Gauge::Processes,
+        });
+    }
+    let is_quiet = before.used <= bench.config().idle_below;
+    Ok(Use {
+        bytes: tested_gpu(bench, status)?.used_bytes - before.used,
+        gauge: if is_quiet {
+            Gauge::QuietGpu
+        } else {
+            Gauge::SharedGpu
+        },
+    })
 }
 
 fn status(bench: &Bench) -> Result<Status> {
@@ -67,12 +114,14 @@ fn status(bench: &Bench) -> Result<Status> {
     }
 }
 
-fn outside_use(bench: &Bench) -> Result<Bytes> {
-    let gpu = status(bench)?
+fn tested_gpu(bench: &Bench, status: Status) -> Result<GpuStatus> {
+    let gpu = status
         .gpus
         .into_iter()
         .find(|gpu| gpu.uuid == bench.gpu.uuid);
-    Ok(gpu
-        .ok_or_else(|| Error::host(format!("{} has vanished", bench.gpu.uuid)))?
-        .outside_bytes)
+    gpu.ok_or_else(|| Error::host(format!("{} has vanished", bench.gpu.uuid)))
+}
+
+fn outside_use(bench: &Bench) -> Result<Bytes> {
+    Ok(tested_gpu(bench, status(bench)?)?.outside_bytes)
 }

@@ -1,15 +1,20 @@
 //! `tfgpu selftest` proves tfgpu on this host's own GPU, with no engine and no compiler.
 
+mod anonymity;
+mod awake;
 mod bench;
+mod busy;
 mod container;
 #[allow(unsafe_code)]
 mod cuda;
+mod facts;
 mod findings;
 mod frameworks;
 mod hard_limit;
 mod inventory;
 mod library;
 mod memory;
+mod numbers;
 pub mod probe;
 pub mod renewal;
 mod runner;
@@ -17,7 +22,7 @@ mod sandbox;
 
 use super::config_file::ConfigFile;
 use super::output::{self, Exit};
-use crate::error::Result;
+use crate::error::{Context, Result};
 use crate::host::cap_library::CapLibrary;
 use crate::host::config::Config;
 use crate::host::users::Identity;
@@ -25,6 +30,7 @@ use crate::model::gpu::{Gpu, Inventory};
 use crate::model::rules::Enforce;
 use crate::text::join;
 use bench::Bench;
+use facts::{GpuFacts, HostFacts};
 use findings::{Findings, Outcome};
 use frameworks::FRAMEWORKS;
 use renewal::Attendance;
@@ -64,7 +70,15 @@ struct Trial<'a> {
 }
 
 pub fn run(args: &Args, file: &ConfigFile) -> Result<Exit> {
-    let cuda_runtime = args.cuda_runtime.as_deref();
+    let cuda_runtime = match &args.cuda_runtime {
+        Some(named) => Some(
+            named
+                .canonicalize()
+                .context(format_args!("find {}", named.display()))?,
+        ),
+        None => None,
+    };
+    let cuda_runtime = cuda_runtime.as_deref();
     if args.renew {
         let news = renewal::renew(file, cuda_runtime, Attendance::Unattended)?;
         output::print(format!("{news}\n"))?;
@@ -88,12 +102,23 @@ fn load_config(file: &ConfigFile) -> Result<Config> {
     })
 }
 
+/// The steps' leases are advisory, like a job's, even on a host that requires hard limits.
+fn advisory(config: &Config) -> Config {
+    Config {
+        enforce: Enforce::Off,
+        ..config.clone()
+    }
+}
+
 fn run_steps(trial: &Trial, file: &ConfigFile, findings: &mut Findings) -> Result<()> {
     let config = load_config(file)?;
     if trial.save {
         library::saving::check_can_save(&config)?;
     }
+    findings.host = HostFacts::read(&config);
     let start = Instant::now();
+    let _awake = awake::keep(&config, file);
+    let nvml_time = start.elapsed();
     let inventory = match inventory::read(&config) {
         Ok(inventory) => inventory,
         Err(error) => {
@@ -101,32 +126,35 @@ fn run_steps(trial: &Trial, file: &ConfigFile, findings: &mut Findings) -> Resul
             return findings.skip_the_rest("no GPU could be read");
         }
     };
-    let nvml_time = start.elapsed();
     findings.nvml_seconds = Some(nvml_time.as_secs_f64());
     findings.driver = Some(inventory.driver_version.clone());
+    findings.cuda = inventory.cuda_version.map(|version| version.to_string());
+    findings.gpus = inventory.gpus.iter().map(GpuFacts::of).collect();
     findings.add("inventory", inventory::check(&config, &inventory))?;
 
-    // The steps' leases are advisory, like a job's, even on a host that requires hard limits.
-    let advisory = Config {
-        enforce: Enforce::Off,
-        ..config.clone()
-    };
+    let advisory = advisory(&config);
     let choices = choices_of_gpu(trial, &config, &inventory);
-    let bench = match Bench::new(&advisory, file.named(), &choices) {
+    let bench = match Bench::new(&advisory, file.named(), &inventory.driver_version, &choices) {
         Ok(bench) => bench,
-        Err(error) => return findings.skip_the_rest(&error.first_line()),
+        Err(error) => return findings.skip_the_rest(&findings.reason(&error)),
     };
     findings.set_gpu(&bench.gpu);
-    findings.add("container", container::check(&bench))?;
+    // It comes first, because the first CUDA program after boot may be what makes the UVM nodes.
     let memory = check_memory(&bench, nvml_time, findings);
     findings.add("memory", memory)?;
+    findings.add("container", container::check(&bench))?;
     findings.add("hard-limit", hard_limit::check(&bench, config.enforce))?;
+    if findings.has_passed("memory") {
+        findings.add(busy::STEP, busy::check(&bench, trial.save))?;
+    } else {
+        findings.skip(&[busy::STEP], "the memory step has not passed")?;
+    }
     if let Some(python) = trial.python {
         for framework in FRAMEWORKS {
             findings.add(framework, frameworks::check(&bench, python, framework))?;
         }
     }
-    library::run_steps(trial, &config, &inventory.driver_version, &bench, findings)?;
+    library::run_steps(trial, &config, &bench, findings)?;
     if trial.save {
         let saved = library::saving::save(&config, &inventory.driver_version, &bench.gpu, findings);
         findings.add(library::SAVE, saved)?;
@@ -164,11 +192,17 @@ fn testable_gpus(inventory: &Inventory) -> Vec<&Gpu> {
 
 fn check_memory(bench: &Bench, nvml_time: Duration, findings: &mut Findings) -> Result<Outcome> {
     let context = memory::check(bench)?;
-    findings.context_bytes = Some(context);
+    findings.context_bytes = Some(context.bytes);
+    let how = match context.gauge {
+        memory::Gauge::Processes => "a lease's memory is counted and returned",
+        memory::Gauge::QuietGpu | memory::Gauge::SharedGpu => {
+            "NVML cannot tell processes apart here, but the GPU's total shows a lease's memory come and go"
+        }
+    };
     Ok(Outcome::Passed(format!(
-        "a lease's memory is counted and returned; a context on the {} takes {}MiB, and NVML takes {} ms",
+        "{how}; a context on the {} takes {}MiB, and NVML takes {} ms",
         bench.gpu.name,
-        context.whole_mib(),
+        context.bytes.whole_mib(),
         nvml_time.as_millis()
     )))
 }

@@ -1,9 +1,9 @@
 //! What the self-test runs in its children, as `tfgpu selftest-probe …`. Each prints one answer.
 
 use super::cuda::Cuda;
-use super::library;
 use super::runner::ANSWER;
 use super::sandbox::{self, Sight};
+use super::{awake, busy, library, numbers};
 use crate::commands::config_file::ConfigFile;
 use crate::commands::output::{self, Exit};
 use crate::error;
@@ -28,6 +28,12 @@ pub enum Probe {
     Confined { spec: PathBuf },
     /// Runs a kernel, and lists the GPUs that CUDA sees
     Kernel,
+    /// Says which GPUs CUDA has, and which is first in NVML
+    Numbers,
+    /// Computes for a while
+    Spin,
+    /// Keeps the GPUs open, except those with these minors, until standard input ends
+    Awake { hidden: Vec<u32> },
     /// Allocates memory, and holds it until standard input ends
     Hold,
     /// Joins a cgroup, and allocates under and over its cap
@@ -49,6 +55,9 @@ impl Probe {
             Self::Confined { spec } => answer(sandbox::enter(spec))?,
             Self::Kernel => answer(kernel().map(Sight::Gpus))?,
             Self::Capped { cgroup, cap } => answer(capped(file, cgroup, Bytes(*cap)))?,
+            Self::Numbers => answer(numbers::probe())?,
+            Self::Spin => busy::probe()?,
+            Self::Awake { hidden } => awake::probe(file, hidden)?,
             Self::Hold => {
                 answer(allocate_block().map(drop))?;
                 wait();
@@ -89,7 +98,10 @@ pub(super) fn answer<T: Serialize>(outcome: Result<T, String>) -> error::Result<
 fn kernel() -> Result<Vec<GpuUuid>, String> {
     const THREADS: u16 = 256;
     let cuda = Cuda::on_first_gpu()?;
-    let squares = cuda.run_kernel(include_str!("squares.ptx"), c"squares", THREADS)?;
+    let squares = cuda.run_kernel(
+        cuda.load_kernel(include_str!("squares.ptx"), c"squares")?,
+        THREADS,
+    )?;
     match (0..)
         .zip(squares)
         .find(|(number, square)| number * number != *square)

@@ -1,9 +1,10 @@
 //! Proves the capping library on each model of GPU that lacks a proof. `install` does that, and so do the
 //! package's upgrade and `tfgpu-selftest.service`, so that nobody has to remember it.
 
+use super::bench::Bench;
 use super::findings::{Findings, Outcome};
 use super::library::{runtime_files, saving};
-use super::{Trial, load_config, run_steps, testable_gpus};
+use super::{Trial, awake, busy, load_config, run_steps, testable_gpus};
 use crate::commands::config_file::ConfigFile;
 use crate::commands::output;
 use crate::error::{Error, Result};
@@ -11,7 +12,9 @@ use crate::host::cap_library::CapLibrary;
 use crate::host::config::Config;
 use crate::host::driver::Driver;
 use crate::host::gpus::Scope;
+use crate::host::work_proof::WorkProof;
 use crate::ledger::reader::Reader;
+use crate::model::gpu::Inventory;
 use crate::model::rules::Enforce;
 use crate::text::{excerpt, join};
 use std::collections::BTreeSet;
@@ -35,14 +38,22 @@ pub fn renew(
     attendance: Attendance,
 ) -> Result<String> {
     let config = load_config(file)?;
-    if config.enforce == Enforce::Off {
-        return Ok("Shares are advisory, because enforce is off.".into());
+    let off = || Ok("Shares are advisory, because enforce is off.".into());
+    if config.enforce == Enforce::Off && config.reclaim.idle_after.is_none() {
+        return off();
     }
+    let _awake = awake::keep(&config, file);
     let inventory = Reader::new(&config).and_then(|reader| reader.inventory(Scope::queue()));
     let inventory = inventory.map_err(|error| {
         advisory(&format!("no GPU can be read ({error})"))
             .with_remedy(format!("mend that, and run {RENEW}"))
     })?;
+    if config.reclaim.idle_after.is_some() {
+        renew_work_proof(file, &config, &inventory, attendance)?;
+    }
+    if config.enforce == Enforce::Off {
+        return off();
+    }
     let version = &inventory.driver_version;
     let library = CapLibrary::of(&config, version);
     saving::remove_unused_copies(&config, &library);
@@ -69,8 +80,8 @@ pub fn renew(
             ));
         }
     }
-    if !models.is_empty() && cuda_runtime.is_none() {
-        check_has_runtime(&config, version)?;
+    if !models.is_empty() {
+        check_has_runtime(&config, version, cuda_runtime)?;
     }
     for model in models {
         obstacles.extend(prove(file, model, cuda_runtime)?);
@@ -84,13 +95,45 @@ pub fn renew(
     }
 }
 
-fn check_has_runtime(config: &Config, driver_version: &str) -> Result<()> {
-    if runtime_files::find(config, &Driver::find(&config.driver_root)?)?.is_some() {
+/// The idle rule needs that step even where the library is not used, or cannot be proved.
+fn renew_work_proof(
+    file: &ConfigFile,
+    config: &Config,
+    inventory: &Inventory,
+    attendance: Attendance,
+) -> Result<()> {
+    let version = &inventory.driver_version;
+    let tested = WorkProof::read(config, version).models;
+    let gpus = testable_gpus(inventory);
+    let mut models: BTreeSet<&String> = gpus.iter().map(|gpu| &gpu.name).collect();
+    models.retain(|model| match tested.get(*model) {
+        Some(has_passed) => !has_passed && attendance == Attendance::Attended,
+        None => true,
+    });
+    let config = super::advisory(config);
+    for model in models {
+        let of_model = gpus.iter().filter(|gpu| gpu.name == *model);
+        let choices = [String::new(), join(of_model.map(|gpu| &gpu.uuid), " ")];
+        let bench = Bench::new(&config, file.named(), version, &choices);
+        Findings::new(false).add(
+            busy::STEP,
+            bench.and_then(|bench| busy::check(&bench, true)),
+        )?;
+    }
+    Ok(())
+}
+
+fn check_has_runtime(config: &Config, driver_version: &str, named: Option<&Path>) -> Result<()> {
+    let found = runtime_files::find(config, &Driver::find(&config.driver_root)?, named)?;
+    if found.file.is_some() {
         return Ok(());
     }
     let fetch = runtime_files::how_to_fetch(config, driver_version);
-    Err(advisory("this host has no CUDA runtime for the self-test")
-        .with_remedy(format!("run {fetch} && {RENEW}")))
+    let why = format!(
+        "this host has no CUDA runtime for the self-test{}",
+        found.remarks()
+    );
+    Err(advisory(&why).with_remedy(format!("run {fetch} && {RENEW}")))
 }
 
 /// Returns why the model is still not proved, if it is not.

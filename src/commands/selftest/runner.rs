@@ -13,6 +13,8 @@ use tempfile::NamedTempFile;
 
 /// Starts the line that holds a child's answer, since frameworks print much else.
 pub const ANSWER: &str = "tfgpu-answer:";
+/// How much of a failed child's output is kept.
+const LAST_LINES: usize = 30;
 const POLL: Duration = Duration::from_millis(10);
 
 /// Dropping it kills the child's process group, if the child is still running.
@@ -56,12 +58,20 @@ impl Running {
                 .find_map(|line| serde_json::from_str::<std::result::Result<T, String>>(line).ok())
             {
                 self.answers_taken += 1;
-                return answer.map_err(Error::host);
+                return answer.map_err(|why| Error::host(why).with_details(self.last_lines()));
             }
             if let Some(status) = ended {
                 return Err(self.failure(status));
             }
         }
+    }
+
+    pub fn extend_deadline(&mut self, by: Duration) {
+        self.timeout += by;
+    }
+
+    pub fn has_complained_of(&self, words: &str) -> bool {
+        text_of(&self.stderr).contains(words)
     }
 
     /// Lets a child go on that waits for its standard input to end.
@@ -88,18 +98,24 @@ impl Running {
             return Err(Error::host(format!(
                 "it did not finish within {}",
                 humantime::format_duration(self.timeout)
-            )));
+            ))
+            .with_details(self.last_lines()));
         }
         Ok(status)
     }
 
     fn failure(&self, status: ExitStatus) -> Error {
+        let lines = self.last_lines();
+        let last = lines.last().map_or("it said nothing", String::as_str);
+        Error::host(format!("{last} ({status})")).with_details(lines)
+    }
+
+    fn last_lines(&self) -> Vec<String> {
         let said = text_of(&self.stdout) + &text_of(&self.stderr);
-        let last_line = said
-            .lines()
-            .rfind(|line| !line.trim().is_empty())
-            .unwrap_or("it said nothing");
-        Error::host(format!("{} ({status})", clip(last_line, 300)))
+        let mut lines: Vec<&str> = said.lines().collect();
+        lines.retain(|line| !line.trim().is_empty() && !line.starts_with(ANSWER));
+        let last = &lines[lines.len().saturating_sub(LAST_LINES)..];
+        last.iter().map(|line| clip(line, 300)).collect()
     }
 }
 

@@ -17,7 +17,7 @@ use std::fs;
 use std::path::PathBuf;
 
 const TRIPWIRE_BYTES: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libtfgpu-tripwire.so"));
-const HASH: &str = env!("TFGPU_CAP_HASH");
+pub const HASH: &str = env!("TFGPU_CAP_HASH");
 
 /// The libraries of this tfgpu, for one version of the driver.
 pub struct CapLibrary {

@@ -1,7 +1,7 @@
 //! The library is off until the self-test has proved it on the host's driver.
 
 use crate::support::cap::*;
-use crate::support::driver::{VERSION, stand_in};
+use crate::support::driver::{VERSION, compile, stand_in};
 use crate::support::engines::{add_user, as_user, isolated};
 use crate::support::selftest::*;
 use crate::support::*;
@@ -40,6 +40,10 @@ fn a_pass_that_is_not_saved_changes_nothing() {
         (
             "cap-shared",
             "passed: a second process got 960MiB beside the first, and 1GiB more",
+        ),
+        (
+            "cap-number",
+            "passed: in a job, the number 0 means the granted GPU",
         ),
         ("cap-cudart", "skipped: no CUDA runtime was found"),
     ] {
@@ -113,6 +117,73 @@ fn a_framework_counts_as_a_cuda_runtime() {
     assert_eq!(limit(&host, ""), "capped");
 }
 
+#[test]
+#[ignore = "needs Python 3.6"]
+fn a_framework_that_the_library_never_refuses_is_no_runtime_and_must_get_its_share() {
+    let host = Host::with_cuda(1);
+    let found = findings(with_stand_in_cupy(&host, selftest(&host)).env("FAULT", "stops"));
+    assert_has(&step(&found, "cupy"), "passed");
+    assert_has(&step(&found, "cap-cudart"), "skipped");
+    assert_has(&step(&found, "cap-loader"), "failed: cupy gets 1GiB");
+}
+
+/// The stand-in for the runtime, built with this macro.
+fn runtime_with(definition: &str) -> std::path::PathBuf {
+    compile(
+        "stand-in/cudart.c",
+        &format!("-shared -fPIC -D{definition}"),
+    )
+}
+
+#[test]
+fn a_runtime_that_finds_the_whole_gpus_size_fails() {
+    let host = Host::with_cuda(1);
+    assert_fails(
+        selftest(&host)
+            .arg("--cuda-runtime")
+            .arg(runtime_with("PRIVATE_TOTAL")),
+        "cap-cudart",
+        "cudaGetDeviceProperties gives 80GiB as the GPU's size",
+    );
+}
+
+#[test]
+fn a_runtime_that_is_newer_than_the_driver_is_named_and_the_next_is_tried() {
+    let host = Host::with_cuda(1);
+    let with_too_new = || {
+        let mut command = selftest(&host);
+        let found = findings(
+            command
+                .words("--save --cuda-runtime")
+                .arg(runtime_with("RELEASE=14000")),
+        );
+        assert_has(&step(&found, "cap-cudart"), "is newer than the driver");
+        step(&found, "cap-cudart")
+    };
+    assert_has(&with_too_new(), "skipped");
+    saving_selftest(&host).ok();
+    assert_has(&with_too_new(), "passed: .../libcudart.so runs");
+    assert_eq!(limit(&host, ""), "capped");
+}
+
+#[test]
+fn a_driver_on_which_a_jobs_numbers_lead_to_another_gpu_fails() {
+    for (defect, name, why) in [
+        ("reverses", "memory", "the job's own variable gives GPU-a00"),
+        (
+            "reads_early",
+            "cap-number",
+            "CUDA_VISIBLE_DEVICES=0 gives GPU-a00",
+        ),
+    ] {
+        assert_fails(
+            &mut selftest(&with_quirk(2, Quirk::Defect(defect))),
+            name,
+            why,
+        );
+    }
+}
+
 /// The real runtime refuses the stand-in, as it might refuse the library on a real GPU.
 #[test]
 #[ignore = "needs NVIDIA's CUDA runtime"]
@@ -124,7 +195,10 @@ fn a_runtime_that_refuses_the_driver_withdraws_the_proof() {
             .words("--save --cuda-runtime")
             .arg(real_runtime(12)),
     );
-    assert_has(&step(&found, "cap-cudart"), "cudaMalloc failed with error");
+    assert_has(
+        &step(&found, "cap-cudart"),
+        "cudaMemGetInfo failed with error",
+    );
     assert_has(
         &step(&found, "cap-save"),
         "failed: the earlier proof is withdrawn",

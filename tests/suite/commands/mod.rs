@@ -15,5 +15,6 @@ mod jobs;
 mod packages;
 mod release;
 mod selftest;
+mod selftest_hosts;
 mod status;
 mod stop;

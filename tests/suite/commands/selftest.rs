@@ -29,6 +29,10 @@ fn it_passes_on_a_busy_host_measures_a_context_and_leaves_nothing() {
         step(&found, "hard-limit"),
         "skipped: this host is not on cgroup v2"
     );
+    assert_eq!(
+        step(&found, "busy"),
+        "passed: a process that computes shows as 100% busy"
+    );
     assert_has(&step(&found, "torch"), "skipped: there is no python3");
     assert_eq!(found["gpu"]["uuid"], host.uuid(2));
     assert_eq!(found["context_bytes"], 530 * MIB);
@@ -179,11 +183,11 @@ fn the_container_step_fails_where_cuda_sees_other_gpus_or_cannot_compute() {
 }
 
 #[test]
-fn the_memory_step_fails_where_memory_is_not_attributed_or_not_returned() {
+fn the_memory_step_fails_where_memory_is_not_shown_or_not_returned() {
     for (quirk, why) in [
         (
-            Quirk::Defect("unlisted"),
-            "512MiB was allocated, but tfgpu counts 0MiB",
+            Quirk::Defect("uncounted"),
+            "512MiB was allocated, but NVML shows 0MiB",
         ),
         (Quirk::Defect("leaks"), "1GiB did not return"),
         (
@@ -279,9 +283,9 @@ fn the_framework_step_fails_where_the_limit_is_ignored_or_too_small() {
     );
     assert_fails(python().words("-- python3 -S"), "cupy", "it allocated 2GiB");
     assert_fails(
-        python().env_remove("LD_LIBRARY_PATH"),
+        python().env("FAULT", "cpu"),
         "cupy",
-        "libcuda.so.1: cannot open",
+        "it allocated 1GiB, but the GPU shows only 530MiB",
     );
     assert_fails(python().words("-- pyhton"), "cupy", "cannot run pyhton");
 }
@@ -307,13 +311,15 @@ fn real_frameworks_without_cuda_are_skipped() {
 
 #[test]
 #[ignore = "needs NVIDIA's PTX assembler"]
-fn nvidias_assembler_accepts_the_kernel() {
+fn nvidias_assembler_accepts_the_kernels() {
     let assembler = tool("ptxas/lib/python3.12/site-packages/nvidia/cuda_nvcc/bin/ptxas");
     for gpu in ["sm_50", "sm_90", "sm_120"] {
-        Command::new(&assembler)
-            .args(["-Werror", "-o", "/dev/null", "-arch", gpu])
-            .arg(repo("src/commands/selftest/squares.ptx"))
-            .ok();
+        for kernel in ["squares", "spin"] {
+            Command::new(&assembler)
+                .args(["-Werror", "-o", "/dev/null", "-arch", gpu])
+                .arg(repo(&format!("src/commands/selftest/{kernel}.ptx")))
+                .ok();
+        }
     }
 }
 

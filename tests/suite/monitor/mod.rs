@@ -7,3 +7,4 @@ mod history;
 mod rules;
 mod service;
 mod time_limits;
+mod work_proof;

@@ -109,7 +109,7 @@ impl Cuda {
         self.synchronize()
     }
 
-    fn synchronize(&self) -> Result<()> {
+    pub(super) fn synchronize(&self) -> Result<()> {
         checked!(self, cuCtxSynchronize());
         Ok(())
     }

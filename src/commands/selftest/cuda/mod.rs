@@ -48,6 +48,9 @@ pub struct Cuda {
 #[derive(Clone, Copy)]
 pub struct Allocation(u64);
 
+#[derive(Clone, Copy)]
+pub struct Kernel(Handle);
+
 #[derive(Default)]
 pub struct Memory {
     pub free: Bytes,
@@ -148,28 +151,45 @@ impl Cuda {
             .ok_or_else(|| format!("CUDA has no memory for {size}, which is within the share"))
     }
 
-    /// Runs one block of a kernel whose only argument is an array with a number for each thread.
-    pub fn run_kernel(&self, ptx: &str, name: &CStr, threads: u16) -> Result<Vec<u32>> {
+    pub fn load_kernel(&self, ptx: &str, name: &CStr) -> Result<Kernel> {
         let ptx = CString::new(ptx).map_err(|error| error.to_string())?;
         let [mut module, mut kernel] = [null_mut(); 2];
         checked!(self, cuModuleLoadData(&raw mut module => *mut Handle, ptx.as_ptr() => *const c_char));
         checked!(self, cuModuleGetFunction(&raw mut kernel => *mut Handle, module => Handle, name.as_ptr() => *const c_char));
+        Ok(Kernel(kernel))
+    }
 
+    /// Runs a kernel whose only argument is an array with a number for each thread.
+    pub fn run_kernel(&self, kernel: Kernel, threads: u16) -> Result<Vec<u32>> {
         let mut results = vec![0; threads.into()];
         let size = size_of_val(results.as_slice());
         let Allocation(mut address) = self.allocate(Bytes(size as u64))?;
-        let mut arguments = [&raw mut address];
+        self.launch(kernel, threads, &mut [&mut address])?;
+        checked!(self, cuMemcpyDtoH_v2(results.as_mut_ptr() => *mut u32, address => u64, size => usize));
+        Ok(results)
+    }
+
+    /// Runs one block of a kernel, and waits for it.
+    pub fn launch(
+        &self,
+        Kernel(kernel): Kernel,
+        threads: u16,
+        arguments: &mut [&mut u64],
+    ) -> Result<()> {
+        let arguments = if arguments.is_empty() {
+            null_mut()
+        } else {
+            arguments.as_mut_ptr()
+        };
         checked!(self, cuLaunchKernel(
             kernel => Handle,
             1 => c_uint, 1 => c_uint, 1 => c_uint,
             threads.into() => c_uint, 1 => c_uint, 1 => c_uint,
             0 => c_uint,
             null_mut() => Handle,
-            arguments.as_mut_ptr() => *mut *mut u64,
+            arguments => *mut &mut u64,
             null_mut() => *mut Handle
         ));
-        // The copy waits for the kernel.
-        checked!(self, cuMemcpyDtoH_v2(results.as_mut_ptr() => *mut u32, address => u64, size => usize));
-        Ok(results)
+        self.synchronize()
     }
 }

@@ -1,6 +1,6 @@
 //! NVIDIA's CUDA runtime, through which most programs reach the driver.
 
-use super::{Cuda, OUT_OF_MEMORY, Result};
+use super::{Cuda, Memory, OUT_OF_MEMORY, Result};
 use crate::model::units::Bytes;
 use procfs::process::{MMapPath, Process};
 use std::ffi::{OsStr, c_int};
@@ -31,6 +31,27 @@ impl Runtime {
         let mut count = 0;
         let code = call!(self.0, cudaGetDeviceCount(&raw mut count => *mut c_int));
         Ok(code == INSUFFICIENT_DRIVER)
+    }
+
+    pub fn memory(&self) -> Result<Memory> {
+        let mut memory = Memory::default();
+        match call!(self.0, cudaMemGetInfo(&raw mut memory.free.0 => *mut u64, &raw mut memory.total.0 => *mut u64))
+        {
+            0 => Ok(memory),
+            code => Err(format!("cudaMemGetInfo failed with error {code}")),
+        }
+    }
+
+    /// PyTorch's fractions are of this.
+    pub fn device_size(&self) -> Result<Bytes> {
+        // `cudaDeviceProp` grows with each release, but from CUDA 10 on it has `totalGlobalMem` at byte 288.
+        const TOTAL: usize = 288 / size_of::<u64>();
+        let mut properties = [0; 1024];
+        match call!(self.0, cudaGetDeviceProperties(properties.as_mut_ptr() => *mut u64, 0 => c_int))
+        {
+            0 => Ok(Bytes(properties[TOTAL])),
+            code => Err(format!("cudaGetDeviceProperties failed with error {code}")),
+        }
     }
 
     /// Returns whether there was memory for it.

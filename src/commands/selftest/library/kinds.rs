@@ -29,7 +29,7 @@ pub fn check(bench: &Bench) -> error::Result<Outcome> {
     let mut held = Vec::new();
     for &kind in Kind::value_variants() {
         let is_supported = check_kind(bench, &lease, kind)
-            .map_err(|error| Error::host(format!("{kind} memory: {error}")))?;
+            .map_err(|error| error.about(format_args!("{kind} memory")))?;
         if is_supported {
             held.push(kind);
         }
@@ -78,10 +78,11 @@ pub fn check_reach(reached: Bytes, room: Bytes) -> error::Result<()> {
 /// `allocated` is what the lease's processes hold now.
 pub fn check_real_use(bench: &Bench, lease: &TestLease, allocated: Bytes) -> error::Result<()> {
     let used = memory::use_of(bench, lease)?;
-    if used > lease.share() + MARGIN || used < allocated {
-        return Err(Error::host(format!(
-            "with {allocated} allocated in a share of {}, the GPU shows {used} in use",
-            lease.share()
+    if used.bytes > lease.share() + MARGIN || used.bytes < allocated {
+        return Err(used.mismatch(format!(
+            "with {allocated} allocated in a share of {}, the GPU shows {} in use",
+            lease.share(),
+            used.bytes
         )));
     }
     Ok(())

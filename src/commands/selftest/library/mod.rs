@@ -1,6 +1,7 @@
 //! The steps that prove the capping library on this host's driver. Each file has a step, and its probe.
 
 mod kinds;
+mod loader;
 mod names;
 mod namespace;
 mod runtime;
@@ -9,13 +10,16 @@ pub mod saving;
 mod sharing;
 mod size;
 
+pub use size::open_nvml;
+
 use super::Trial;
 use super::bench::{Bench, TestLease};
 use super::cuda::Kind;
 use super::findings::Findings;
+use super::numbers;
 use super::probe::{answer, wait};
 use super::runner::Running;
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Result};
 use crate::host::cap_library::CapLibrary;
 use crate::host::config::Config;
 use crate::model::rules::Enforce;
@@ -27,13 +31,17 @@ const SIZE: &str = "cap-size";
 const KINDS: &str = "cap-kinds";
 const SHARED: &str = "cap-shared";
 const NAMESPACE: &str = "cap-pidns";
+const NUMBERS: &str = "cap-number";
 const RUNTIME: &str = "cap-cudart";
+const LOADER: &str = "cap-loader";
 pub const SAVE: &str = "cap-save";
-pub const STEPS: [&str; 6] = [NAMES, SIZE, KINDS, SHARED, NAMESPACE, RUNTIME];
+pub const STEPS: [&str; 8] = [
+    NAMES, SIZE, KINDS, SHARED, NAMESPACE, NUMBERS, RUNTIME, LOADER,
+];
 
-/// A host that allows no namespaces runs no containers, so that step is the only one to be spared.
+/// A host that allows no namespaces runs no containers, and one with no framework has no use for the loader.
 pub fn is_needed_for_proof(step: &str) -> bool {
-    STEPS.contains(&step) && step != NAMESPACE
+    STEPS.contains(&step) && ![NAMESPACE, LOADER].contains(&step)
 }
 
 #[derive(clap::Subcommand)]
@@ -79,7 +87,6 @@ impl Probe {
 pub fn run_steps(
     trial: &Trial,
     config: &Config,
-    driver_version: &str,
     plain: &Bench,
     findings: &mut Findings,
 ) -> Result<()> {
@@ -89,19 +96,23 @@ pub fn run_steps(
     if !findings.has_passed("memory") {
         return findings.skip(&STEPS, "the memory step has not passed");
     }
+    let driver_version = &plain.driver_version;
     let scratch = tempfile::tempdir().context("make a directory for the capping library")?;
     let config = with_library(trial, config, driver_version, scratch.path());
-    let bench = match capped_bench(plain, &config, driver_version) {
+    let bench = match capped_bench(plain, &config) {
         Ok(bench) => bench,
-        Err(error) => return findings.skip(&STEPS, &error.to_string()),
+        Err(error) => return findings.skip(&STEPS, &findings.reason(&error)),
     };
     findings.add(NAMES, names::check(&bench, driver_version))?;
     findings.add(SIZE, size::check(&bench))?;
     findings.add(KINDS, kinds::check(&bench))?;
     findings.add(SHARED, sharing::check(&bench))?;
     findings.add(NAMESPACE, namespace::check(&bench))?;
+    findings.add(NUMBERS, numbers::check_translation(&bench))?;
     let outcome = runtime::check(&bench, trial, findings);
-    findings.add(RUNTIME, outcome)
+    findings.add(RUNTIME, outcome)?;
+    let outcome = loader::check(&bench, trial, findings);
+    findings.add(LOADER, outcome)
 }
 
 /// Only `--save` leaves files on the host, so any user can run the steps.
@@ -114,15 +125,9 @@ fn with_library(trial: &Trial, config: &Config, driver_version: &str, scratch: &
     config
 }
 
-fn capped_bench<'a>(
-    plain: &Bench<'a>,
-    config: &'a Config,
-    driver_version: &str,
-) -> Result<Bench<'a>> {
-    CapLibrary::of(config, driver_version).prepare(&plain.driver)?;
-    plain
-        .for_two_processes(config)
-        .map_err(|error| Error::host(error.first_line()))
+fn capped_bench<'a>(plain: &Bench<'a>, config: &'a Config) -> Result<Bench<'a>> {
+    CapLibrary::of(config, &plain.driver_version).prepare(&plain.driver)?;
+    plain.for_two_processes(config)
 }
 
 /// Starts a probe as a job of the lease.

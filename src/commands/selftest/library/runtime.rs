@@ -1,101 +1,123 @@
 //! NVIDIA's CUDA runtime accepts the library, and is held by it. The runtime checks that its driver is
 //! genuine, so only a real GPU can show this, and no proof counts without it.
 
-use super::kinds::{MARGIN, PIECE, own_share};
+use super::kinds::{PIECE, check_reach, own_share};
 use super::{runtime_files, start};
 use crate::commands::selftest::Trial;
 use crate::commands::selftest::bench::{Bench, TestLease};
 use crate::commands::selftest::cuda::Runtime;
 use crate::commands::selftest::findings::{Findings, Outcome};
-use crate::commands::selftest::frameworks::{self, Filled};
-use crate::error::{self, Context, Error};
+use crate::commands::selftest::frameworks::{self, FRAMEWORKS, Filled};
+use crate::error::{self, Error};
 use crate::model::units::Bytes;
-use std::path::{Path, PathBuf};
+use serde::{Deserialize, Serialize};
+use std::path::Path;
 
-/// The first two allocate through the runtime until they are refused, so they show more. The others stop
-/// at a part of the size that they are told.
-const FRAMEWORKS: [&str; 4] = ["torch", "cupy", "tensorflow", "jax"];
-
-struct Run {
-    program: String,
+#[derive(Serialize, Deserialize)]
+pub struct Run {
+    device_size: Bytes,
+    total: Bytes,
+    room: Bytes,
     reached: Bytes,
-    /// The runtime's file, unless it is part of the program.
-    file: Option<PathBuf>,
 }
 
 pub fn check(bench: &Bench, trial: &Trial, findings: &mut Findings) -> error::Result<Outcome> {
     let lease = bench.lease_without_loader()?;
-    let Some(Run {
-        program,
-        reached,
-        file,
-    }) = run_a_program(bench, &lease, trial, findings)?
-    else {
-        return Ok(Outcome::Skipped(
-            "no CUDA runtime was found: name a libcudart with --cuda-runtime, \
-             or a Python that has a framework after --"
-                .into(),
-        ));
+    let found = runtime_files::find(bench.config(), &bench.driver, trial.cuda_runtime)?;
+    let pass = match &found.file {
+        Some(file) => Some(check_file(bench, &lease, file, findings)?),
+        None => check_a_framework(bench, &lease, trial, findings)?,
     };
-    let share = lease.share();
-    // A framework that is not told its share leaves a part of it unused.
-    if reached > share || reached + MARGIN < Bytes(lease.usable().0 / 2) {
-        return Err(Error::host(format!(
-            "{program} allocated {reached} in a share of {share}"
-        )));
-    }
-    findings.cuda_runtime = file;
-    Ok(Outcome::Passed(format!(
-        "{program} runs, and is out of memory at {reached} in a share of {share}"
-    )))
+    Ok(match pass {
+        Some(pass) => Outcome::Passed(format!("{pass}{}", found.remarks())),
+        None => Outcome::Skipped(format!(
+            "no CUDA runtime was found{}: name a libcudart with --cuda-runtime, \
+             or a Python that has a framework after --",
+            found.remarks()
+        )),
+    })
 }
 
-fn run_a_program(
+fn check_file(
+    bench: &Bench,
+    lease: &TestLease,
+    file: &Path,
+    findings: &mut Findings,
+) -> error::Result<String> {
+    let about = |error: Error| error.about(file.display());
+    let run: Run = start(bench, lease, "runtime", &[file.as_os_str()])?
+        .answer()
+        .map_err(about)?;
+    let share = lease.share();
+    for (call, size) in [
+        ("cudaGetDeviceProperties", run.device_size),
+        ("cudaMemGetInfo", run.total),
+    ] {
+        if size != share {
+            return Err(about(Error::host(format!(
+                "{call} gives {size} as the GPU's size, not the share of {share}"
+            ))));
+        }
+    }
+    check_reach(run.reached, run.room).map_err(about)?;
+    findings.cuda_runtime = Some(file.to_owned());
+    Ok(describe_pass(file.display(), run.reached, share))
+}
+
+/// `None` if no framework can show it. One that stops at a limit of its own has never met the library's.
+fn check_a_framework(
     bench: &Bench,
     lease: &TestLease,
     trial: &Trial,
-    findings: &Findings,
-) -> error::Result<Option<Run>> {
-    let file = match trial.cuda_runtime {
-        Some(named) => Some(
-            named
-                .canonicalize()
-                .context(format_args!("find {}", named.display()))?,
-        ),
-        None => runtime_files::find(bench.config(), &bench.driver)?,
-    };
-    if let Some(file) = file {
-        return Ok(Some(Run {
-            program: file.display().to_string(),
-            reached: start(bench, lease, "runtime", &[file.as_os_str()])?.answer()?,
-            file: Some(file),
-        }));
-    }
-    if let Some(python) = trial.python
-        && let Some(framework) = FRAMEWORKS.iter().find(|name| findings.has_passed(name))
-        && let Filled::Reached { bytes, runtime } =
-            frameworks::fill(bench, lease, python, framework)?
-    {
-        return Ok(Some(Run {
-            program: framework.to_string(),
-            reached: bytes,
-            file: runtime,
-        }));
+    findings: &mut Findings,
+) -> error::Result<Option<String>> {
+    let python = trial.python.unwrap_or_default();
+    for framework in FRAMEWORKS {
+        if !findings.has_passed(framework) {
+            continue;
+        }
+        let share = lease.share();
+        match frameworks::fill(bench, lease, python, framework)
+            .map_err(|error| error.about(framework))?
+        {
+            Filled::Reached {
+                runtime: Some(file),
+                ..
+            } => return check_file(bench, lease, &file, findings).map(Some),
+            Filled::Reached { bytes, .. } if bytes > share => {
+                return Err(Error::host(format!(
+                    "{framework} allocated {bytes} in a share of {share}"
+                )));
+            }
+            Filled::Reached {
+                bytes,
+                was_refused: true,
+                ..
+            } if bytes > Bytes::ZERO => {
+                return Ok(Some(describe_pass(framework, bytes, share)));
+            }
+            Filled::Reached { .. } | Filled::Skipped(_) => {}
+        }
     }
     Ok(None)
 }
 
-/// Returns how much it got.
-pub fn probe(file: &Path) -> Result<Bytes, String> {
+fn describe_pass(program: impl std::fmt::Display, reached: Bytes, share: Bytes) -> String {
+    format!("{program} runs, and is out of memory at {reached} in a share of {share}")
+}
+
+pub fn probe(file: &Path) -> Result<Run, String> {
     let runtime = Runtime::load(file.as_os_str())?;
     let share = own_share()?;
+    let memory = runtime.memory()?;
     let mut reached = Bytes::ZERO;
-    while reached <= share
-        && runtime
-            .try_allocate(PIECE)
-            .map_err(|why| format!("{}: {why}", file.display()))?
-    {
+    while reached <= share && runtime.try_allocate(PIECE)? {
         reached += PIECE;
     }
-    Ok(reached)
+    Ok(Run {
+        device_size: runtime.device_size()?,
+        total: memory.total,
+        room: memory.free,
+        reached,
+    })
 }

@@ -7,9 +7,9 @@ use crate::error::{self, Context};
 use crate::host::config::Config;
 use crate::host::driver::Driver;
 use crate::host::files::{self, Durability, PUBLIC_FILE};
-use crate::host::logging::OrLog;
 use crate::model::driver::release_of;
 use crate::text::shell_quote;
+use serde::{Deserialize, Serialize};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -33,7 +33,25 @@ const USUAL_PLACES: [&str; 2] = [
 /// The first release of the driver that runs CUDA 12.
 const RUNS_CUDA_12: u32 = 525;
 
-pub fn find(config: &Config, driver: &Driver) -> error::Result<Option<PathBuf>> {
+#[derive(Default, Serialize, Deserialize)]
+pub struct Found {
+    pub file: Option<PathBuf>,
+    /// Why each earlier file will not do. That says nothing about the capping library.
+    passed_over: Vec<String>,
+}
+
+impl Found {
+    /// In brackets, for the end of a sentence.
+    pub fn remarks(&self) -> String {
+        if self.passed_over.is_empty() {
+            return String::new();
+        }
+        format!(" ({})", self.passed_over.join("; "))
+    }
+}
+
+/// `named` is tried first.
+pub fn find(config: &Config, driver: &Driver, named: Option<&Path>) -> error::Result<Found> {
     let own = config.data_dir.join(FOLDER);
     let from_pip = format!(
         "{}/{FROM_PIP}",
@@ -43,24 +61,32 @@ pub fn find(config: &Config, driver: &Driver) -> error::Result<Option<PathBuf>> 
     let found = patterns.flat_map(glob::glob).flatten().flatten();
 
     let mut command = probe::command(driver, None, "find-runtime")?;
-    command.arg(own.join(COPY)).args(USUAL_NAMES).args(found);
+    command
+        .args(named)
+        .arg(own.join(COPY))
+        .args(USUAL_NAMES)
+        .args(found);
     // The answer does not depend on a GPU, and this process has no lease.
     command.env("CUDA_VISIBLE_DEVICES", "");
     Running::start(&mut command, config.nvml_timeout)?.answer()
 }
 
-pub fn probe(names: &[PathBuf]) -> Result<Option<PathBuf>, String> {
+pub fn probe(names: &[PathBuf]) -> Result<Found, String> {
+    let mut found = Found::default();
     for name in names {
-        if let Some(runtime) = Runtime::load(name.as_ref()).or_log("load a CUDA runtime")
-            && runtime
-                .is_newer_than_driver()
-                .or_log("start a CUDA runtime")
-                == Some(false)
-        {
-            return runtime.file().map(Some);
-        }
+        let runtime = Runtime::load(name.as_ref());
+        let why = match runtime.and_then(|runtime| Ok((runtime.is_newer_than_driver()?, runtime))) {
+            Ok((false, runtime)) => {
+                found.file = Some(runtime.file()?);
+                break;
+            }
+            Ok((true, _)) => "is newer than the driver",
+            Err(_) if name.exists() => "cannot be loaded as a CUDA runtime",
+            Err(_) => continue,
+        };
+        found.passed_over.push(format!("{} {why}", name.display()));
     }
-    Ok(None)
+    Ok(found)
 }
 
 /// Later proofs then need no argument, even if the original was in an environment that is gone.

@@ -1,0 +1,99 @@
+//! A process that computes shows as busy, in the very reading by which the monitor finds idle leases.
+
+use super::bench::{Bench, TestLease};
+use super::cuda::Cuda;
+use super::findings::Outcome;
+use super::probe::answer;
+use super::runner::Running;
+use crate::error::{Error, Result};
+use crate::host::gpus::Scope;
+use crate::host::work_proof::WorkProof;
+use crate::ledger::{reader, usage};
+use crate::model::gpu::Cursors;
+use crate::model::watch::{Activity, Workers};
+use crate::placement;
+use std::thread;
+use std::time::{Duration, Instant};
+
+pub const STEP: &str = "busy";
+/// The driver samples six times a second, and each sample names only one of the GPU's processes.
+const PATIENCE: Duration = Duration::from_secs(10);
+const POLL: Duration = Duration::from_millis(250);
+
+/// With `save`, it records the result for the monitor.
+pub fn check(bench: &Bench, save: bool) -> Result<Outcome> {
+    let activity = watch_a_kernel(bench)?;
+    if save {
+        let mut proof = WorkProof::read(bench.config(), &bench.driver_version);
+        let has_passed = matches!(activity, Activity::Busy(_));
+        proof.models.insert(bench.gpu.name.clone(), has_passed);
+        proof.save(bench.config())?;
+    }
+    match activity {
+        Activity::Busy(percent) => Ok(Outcome::Passed(format!(
+            "a process that computes shows as {percent}% busy"
+        ))),
+        Activity::Unknown => Ok(Outcome::Skipped(
+            "the driver does not say which processes compute, so no lease is stopped as idle"
+                .into(),
+        )),
+        Activity::Idle => Err(Error::host(
+            "a process that computes shows as idle, so the idle rule cannot be trusted on this GPU",
+        )),
+    }
+}
+
+fn watch_a_kernel(bench: &Bench) -> Result<Activity> {
+    let timeout = bench.config().nvml_timeout;
+    let lease = bench.lease()?;
+    let mut command = bench.probe("spin")?;
+    lease.equip(&mut command);
+    let mut probe = Running::start(&mut command, timeout)?;
+    probe.answer::<()>()?;
+
+    let start = Instant::now();
+    loop {
+        let Some(activity) = activity_of(bench, &lease)? else {
+            return Ok(Activity::Unknown);
+        };
+        if matches!(activity, Activity::Busy(_)) || start.elapsed() > PATIENCE.min(timeout) {
+            return Ok(activity);
+        }
+        thread::sleep(POLL);
+    }
+}
+
+/// `None` if the driver has no samples to give.
+fn activity_of(bench: &Bench, lease: &TestLease) -> Result<Option<Activity>> {
+    let (state, fault) = reader::despite_driver(bench.config(), Scope::sample(&Cursors::new()))?;
+    if let Some(fault) = fault {
+        return Err(fault);
+    }
+    let mut gpus = state.inventory.gpus.iter();
+    if !gpus.any(|gpu| gpu.uuid == bench.gpu.uuid && gpu.work.is_some()) {
+        return Ok(None);
+    }
+    let workers = usage::workers(&state, &Workers::new());
+    let mut readings = placement::readings(&state, &workers).into_iter();
+    let own = readings.find(|(read, _)| read.id == lease.record().id);
+    Ok(own.map(|(_, reading)| reading.activity))
+}
+
+/// It ends by itself, in case the self-test is killed.
+pub fn probe() -> Result<()> {
+    let started = Cuda::on_first_gpu().and_then(|cuda| {
+        let kernel = cuda.load_kernel(include_str!("spin.ptx"), c"spin")?;
+        cuda.launch(kernel, 1, &mut [])?;
+        Ok((cuda, kernel))
+    });
+    let (cuda, kernel) = match started {
+        Ok(started) => started,
+        Err(why) => return answer::<()>(Err(why)),
+    };
+    answer(Ok(()))?;
+    let start = Instant::now();
+    while start.elapsed() < PATIENCE * 2 {
+        cuda.launch(kernel, 1, &mut []).map_err(Error::host)?;
+    }
+    Ok(())
+}

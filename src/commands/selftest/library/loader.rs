@@ -1,0 +1,38 @@
+//! With the Python loader and the library together, a framework gets all that it is told it may use.
+
+use crate::commands::selftest::Trial;
+use crate::commands::selftest::bench::Bench;
+use crate::commands::selftest::findings::{Findings, Outcome};
+use crate::commands::selftest::frameworks::{self, FRAMEWORKS, Filled, MARGIN};
+use crate::error::{Error, Result};
+use crate::text::join;
+
+/// A framework that fails without the library says nothing about it, and is left out.
+pub fn check(bench: &Bench, trial: &Trial, findings: &Findings) -> Result<Outcome> {
+    let python = trial.python.unwrap_or_default();
+    let mut reports = Vec::new();
+    for framework in FRAMEWORKS.iter().filter(|name| findings.has_passed(name)) {
+        let lease = bench.lease()?;
+        let filled = frameworks::fill(bench, &lease, python, framework);
+        let Filled::Reached { bytes, .. } = filled.map_err(|error| error.about(framework))? else {
+            continue;
+        };
+        let report = format!("{framework} gets {bytes} of a share of {}", lease.share());
+        if bytes > lease.share() || bytes < lease.usable() - MARGIN {
+            return Err(Error::host(format!(
+                "{report}, of which it may use {}",
+                lease.usable()
+            )));
+        }
+        reports.push(report);
+    }
+    if reports.is_empty() {
+        return Ok(Outcome::Skipped(
+            "no framework has passed its own step".into(),
+        ));
+    }
+    Ok(Outcome::Passed(format!(
+        "with the loader too, {}",
+        join(reports, ", and ")
+    )))
+}
