@@ -66,8 +66,8 @@ fn vllm_gets_the_fraction_through_compose() {
     isolated(|| {
         let _server = host_with_docker();
         let said = compose_up(&recipe("vLLM", 0));
-        // That is the share less the context reserve, over the GPU's capacity.
-        assert_has(&said, "--gpu-memory-utilization 0.290");
+        // That is nine tenths of the share less the context reserve, over the GPU's capacity.
+        assert_has(&said, "--gpu-memory-utilization 0.261");
     });
 }
 
@@ -77,6 +77,7 @@ fn ollama() {
     isolated(|| {
         let (host, _docker) = host_with_docker();
         shell(&recipe("Ollama", 0));
+        assert_has(&shell("docker inspect ollama"), "OLLAMA_VULKAN=0");
         let lease = &host.leases()[0];
         assert_eq!(lease["user"], USER);
         assert_eq!(lease["gpus"][0]["share_bytes"], MIB_IN_24_GIB * MIB);
