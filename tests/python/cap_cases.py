@@ -262,12 +262,22 @@ def case_context_that_ends_while_a_free_is_under_way():
     assert_charged(0)
 
 
+def case_work_that_fits_never_waits():
+    stream, other = ok(cu.cuStreamCreate(1)), ok(cu.cuStreamCreate(1))
+    ok(cu.cuMemFreeAsync(ok(cu.cuMemAllocAsync(ROOM // (32 * MIB) * 32 * MIB, stream)), stream))
+    ok(cu.cuMemFreeAsync(ok(cu.cuMemAllocAsync(GIB, stream)), other))
+    ok(cu.cuMemAllocAsync(512 * MIB, stream))
+    ok(cu.cuDevicePrimaryCtxRetain(0))
+    ok(cu.cuDevicePrimaryCtxRelease(0))
+
+
 def case_primary_context():
     for end in (cu.cuDevicePrimaryCtxRelease, cu.cuDevicePrimaryCtxReset):
         ok(cu.cuMemAlloc(6 * GIB))
+        ok(cu.cuMemFreeAsync(ok(cu.cuMemAllocAsync(GIB, 0)), 0))
         ok(cu.cuDevicePrimaryCtxRetain(0))
         ok(cu.cuDevicePrimaryCtxRelease(0))
-        assert_charged(6 * GIB)
+        assert_charged(7 * GIB)
         ok(end(0))
         ok(cu.cuCtxSetCurrent(ok(cu.cuDevicePrimaryCtxRetain(0))))
         assert_charged(0)

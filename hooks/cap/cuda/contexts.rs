@@ -96,11 +96,12 @@ fn destroy(context: Context, call: impl FnOnce() -> Result) -> Result {
 
 /// The driver counts who has retained the primary context, so it is asked whether the context is gone.
 fn release_primary(device: Device, call: impl FnOnce() -> Result) -> Result {
-    frees::wait_for_all();
-    call()?;
-    let flags = Cell::default();
-    let state = ask(|active| driver::cuDevicePrimaryCtxGetState(device, Some(&flags), active));
-    if state != Ok(0) {
+    let has_ended = frees::forget_if_ended(device, || {
+        call()?;
+        let flags = Cell::default();
+        Ok(ask(|active| driver::cuDevicePrimaryCtxGetState(device, Some(&flags), active)) == Ok(0))
+    })?;
+    if !has_ended {
         return Ok(());
     }
     destroy(Context::Primary(device), || Ok(()))

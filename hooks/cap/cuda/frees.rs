@@ -6,7 +6,7 @@
 use crate::caches;
 use crate::driver::{self, beside_any_capture};
 use crate::streams::{context_of, is_capturing, within};
-use crate::types::{Error, Handle, Result, Stream, ask};
+use crate::types::{Device, Error, Handle, PER_THREAD_STREAM, Result, Stream, ask};
 use alloc::collections::BTreeMap;
 use alloc::collections::btree_map::Entry;
 use cap::per_process::PerProcess;
@@ -18,14 +18,20 @@ const LONGEST_WAIT: Duration = Duration::from_secs(60);
 const LONGEST_PAUSE_MICROSECONDS: u32 = 500;
 
 /// Its mutex is held during a wait, so that no other thread is refused memory which is about to return.
-static EVENTS: PerProcess<BTreeMap<Queue, Handle>> = PerProcess::new();
+static EVENTS: PerProcess<BTreeMap<Queue, Event>> = PerProcess::new();
+
+#[derive(Clone, Copy)]
+struct Event {
+    handle: Handle,
+    device: Device,
+}
 
 /// The handle of a default stream means another stream in each context or thread.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Queue {
     stream: Stream,
     context: Handle,
-    thread: usize,
+    thread: Option<usize>,
 }
 
 impl Queue {
@@ -33,7 +39,7 @@ impl Queue {
         Ok(Self {
             stream,
             context: context_of(stream)?,
-            thread: system::pthread_self(),
+            thread: (stream == PER_THREAD_STREAM).then(|| system::pthread_self()),
         })
     }
 }
@@ -47,17 +53,32 @@ pub fn note(stream: Stream) {
 
 fn record(queue: Queue) -> Result {
     const DISABLE_TIMING: u32 = 2;
-    let create = || ask(|event| driver::cuEventCreate(event, DISABLE_TIMING));
+    let create = || {
+        Ok(Event {
+            device: ask(driver::cuCtxGetDevice)?,
+            handle: ask(|event| driver::cuEventCreate(event, DISABLE_TIMING))?,
+        })
+    };
     EVENTS.with(|events| {
         let event = match events.entry(queue) {
             Entry::Occupied(known) => *known.get(),
             Entry::Vacant(new) => *new.insert(within(queue.context, create)?),
         };
-        driver::cuEventRecord(event, queue.stream)
+        driver::cuEventRecord(event.handle, queue.stream)
     })
 }
 
-/// It leaves no event behind, so it must also come before the end of any context.
+/// Makes a call that may end a device's primary context, and with it the events there. `call` says
+/// whether it did. Most such calls only count down, so they must not wait.
+pub fn forget_if_ended(device: Device, call: impl FnOnce() -> Result<bool>) -> Result<bool> {
+    EVENTS.with(|events| {
+        let has_ended = call()?;
+        events.retain(|_, event| !has_ended || event.device != device);
+        Ok(has_ended)
+    })
+}
+
+/// It leaves no event behind, so it must also come before a call that ends a context.
 pub fn wait_for_all() {
     wait_for_all_but(None);
 }
@@ -73,7 +94,7 @@ fn wait_for_all_but(spared: Option<Queue>) {
         let count = events.len();
         events.retain(|&queue, &mut event| {
             if Some(queue) != spared {
-                beside_any_capture(|| finish(event, deadline)).unwrap_or_default();
+                beside_any_capture(|| finish(event.handle, deadline)).unwrap_or_default();
             }
             Some(queue) == spared
         });

@@ -3,7 +3,7 @@
 //! It cannot be refused. NVML's figure for this process shows it, so it is charged late, and later
 //! requests fail instead. The same figure lowers the estimate for a context.
 
-use crate::{driver, meter};
+use crate::{caches, driver, meter};
 use alloc::collections::BTreeMap;
 use alloc::ffi::CString;
 use alloc::{vec, vec::Vec};
@@ -67,11 +67,16 @@ pub fn measure_if_due(gpu: Gpu) {
 }
 
 pub fn measure(gpu: Gpu) {
+    if !HAS_NVML.load(Ordering::Acquire) {
+        return;
+    }
+    // What a pool has given back unseen must not be taken off the context's charge.
+    caches::read_if_pools_may_shrink();
     let Ok(Some((uuid, lull))) = meter::with(|meter| {
         let terms = &meter.budget.terms;
         let lull = meter.accounts.lull();
         // A process that is charged nothing has no context, and so nothing hidden.
-        if !HAS_NVML.load(Ordering::Acquire) || meter.accounts.charge(gpu) == 0 {
+        if meter.accounts.charge(gpu) == 0 {
             return Ok(None);
         }
         Ok(CString::new(&*terms.gpus[gpu].uuid).ok().zip(lull))

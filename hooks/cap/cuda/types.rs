@@ -40,11 +40,12 @@ pub fn ask<T: Default>(call: impl FnOnce(Out<T>) -> Result) -> Result<T> {
     Ok(out.into_inner())
 }
 
-/// A `_ptsz` call means this stream by null, and any other call needs it spelt out.
+pub const PER_THREAD_STREAM: Stream = 2;
+
+/// A `_ptsz` call means that stream by null, and any other call needs it spelt out.
 pub fn per_thread(stream: Stream) -> Stream {
-    const CU_STREAM_PER_THREAD: Stream = 2;
     if stream == 0 {
-        return CU_STREAM_PER_THREAD;
+        return PER_THREAD_STREAM;
     }
     stream
 }

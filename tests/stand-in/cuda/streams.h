@@ -72,7 +72,7 @@ int cuEventCreate(struct event **event, unsigned flags) {
 }
 
 /* The driver frees an event with its context, and would then read freed memory. */
-#define ON_EVENT(event) STARTED; if (!event->context->is_active) abort()
+#define ON_EVENT(event) STARTED; if (!event->context->is_active) abort(); ENTER(event->context->gpu)
 
 int cuEventDestroy_v2(struct event *event) { ON_EVENT(event); free(event); return OK; }
 

@@ -22,18 +22,36 @@ fn each_kind_is_charged_and_given_back() {
     }
 }
 
-#[test]
-#[ignore = "needs cuda-bindings"]
-fn only_a_graph_that_allocates_is_uploaded_before_its_launch() {
+/// How often a case makes each of these calls of the driver.
+fn count_calls<const N: usize>(case: &str, names: [&str; N]) -> [usize; N] {
     let mut host = capping_host(1);
     host.driver_quirk(Quirk::LogsCalls);
     python_job(&host)
         .arg(repo("tests/python/cap_cases.py"))
-        .arg("case_graph_that_allocates_nothing")
+        .arg(case)
         .ok();
     let calls = host.nvml_calls().concat();
-    let count = |call| calls.matches(call).count();
-    assert_eq!([count("cuGraphLaunch"), count("cuGraphUpload")], [11, 1]);
+    names.map(|name| calls.matches(name).count())
+}
+
+#[test]
+#[ignore = "needs cuda-bindings"]
+fn only_a_graph_that_allocates_is_uploaded_before_its_launch() {
+    let counts = count_calls(
+        "case_graph_that_allocates_nothing",
+        ["cuGraphLaunch", "cuGraphUpload"],
+    );
+    assert_eq!(counts, [11, 1]);
+}
+
+#[test]
+#[ignore = "needs cuda-bindings"]
+fn a_pool_that_fills_its_share_is_used_without_waiting() {
+    let counts = count_calls(
+        "case_work_that_fits_never_waits",
+        ["cuEventRecord", "cuEventQuery"],
+    );
+    assert_eq!(counts, [2, 0]);
 }
 
 #[test]

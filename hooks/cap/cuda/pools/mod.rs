@@ -70,8 +70,10 @@ impl Request<'_> {
     fn try_from(&self, pool: Handle, gpu: Gpu, call: impl FnOnce() -> Result) -> Result<bool> {
         const USED_MEM_CURRENT: u32 = 7;
         let cache = Cache::Pool(pool);
-        // The pool would rather grow than use what another stream is still freeing.
-        if meter::room_on(gpu)? < self.bytes {
+        // The pool would rather grow than use what another stream is still freeing. A pool often fills
+        // its share, so only a request that could overdraw that by much pays for a wait.
+        let tolerated = meter::share_of(gpu)? / 8;
+        if self.bytes > tolerated && self.bytes - tolerated > meter::room_on(gpu)? {
             frees::wait_for_other_streams(self.stream);
         }
         let held = caches::watch(cache, gpu)?;
