@@ -1,21 +1,45 @@
 //! Takes the names of people and of the host out of text that is meant to be sent to strangers.
 
+use crate::error::{Error, Kind};
 use crate::host::users::{self, Identity};
 use nix::sys::utsname::uname;
-use std::env;
+use std::ops::Range;
+use std::{env, fs};
 
 /// Paths anywhere else may have a name in any directory, so only their last part is kept.
-const SYSTEM_FOLDERS: [&str; 9] = [
-    "/usr/",
-    "/lib",
-    "/bin/",
-    "/dev/",
+const SYSTEM_FOLDERS: [&str; 12] = [
+    "/usr/bin",
+    "/usr/lib/",
+    "/usr/lib64/",
+    "/usr/local/cuda",
+    "/usr/local/lib/",
+    "/lib/",
+    "/dev/nvidia",
     "/proc/",
     "/sys/",
     "/run/tfgpu",
     "/etc/tfgpu",
     "/var/lib/tfgpu",
 ];
+/// The IDs of accounts that belong to people.
+const PEOPLE: Range<u32> = 1000..60_000;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Audience {
+    Admin,
+    Strangers,
+}
+
+impl Audience {
+    /// The refusal of a lease can name other people, and quote a cordon's reason.
+    pub fn refusal(self, error: Error) -> Error {
+        if self == Self::Admin || error.kind == Kind::Host {
+            return error;
+        }
+        Error::no_room("the GPU was not free for it")
+            .with_remedy("run the self-test without --json to see why")
+    }
+}
 
 pub struct Names(Vec<(String, &'static str)>);
 
@@ -30,6 +54,7 @@ impl Names {
             (users::name(Identity::current().uid()), "USER"),
             (env::var("SUDO_USER").unwrap_or_default(), "USER"),
         ];
+        names.extend(local_people().into_iter().map(|name| (name, "USER")));
         names.retain(|(name, _)| !name.is_empty() && name != "root");
         Self(names)
     }
@@ -42,6 +67,19 @@ impl Names {
         }
         text
     }
+}
+
+fn local_people() -> Vec<String> {
+    let accounts = fs::read("/etc/passwd").unwrap_or_default();
+    let mut names = Vec::new();
+    for line in String::from_utf8_lossy(&accounts).lines() {
+        if let [name, _, uid, ..] = line.split(':').collect::<Vec<_>>()[..]
+            && uid.parse().is_ok_and(|uid| PEOPLE.contains(&uid))
+        {
+            names.push(name.to_owned());
+        }
+    }
+    names
 }
 
 fn without_private_folders(word: &str) -> String {
@@ -92,6 +130,7 @@ mod tests {
                 "PATH=/usr/bin:/home/bob/bin ../bob/x",
                 "PATH=/usr/bin:.../bin .../x",
             ),
+            ("/usr/home/bob/x /library/bob/y", ".../x .../y"),
             (
                 "cannot enter /home/bob.k: denied",
                 "cannot enter /home/USER: denied",

@@ -13,10 +13,13 @@ use crate::host::logging::OrLog;
 use crate::host::notes::{Notes, Sickness, Topic};
 use crate::ledger::cordons;
 
+/// A GPU that hangs must not hold up the boot for long.
+const MOST_EXTRA_TIMEOUTS: u32 = 2;
+
 /// It lasts until the result is dropped. Whatever is wrong with the driver is left for a step to report.
 pub fn keep(config: &Config, file: &ConfigFile) -> Option<Running> {
     let (mut probe, count) = start(config, file).or_log("keep the GPUs started")?;
-    probe.extend_deadline(config.nvml_timeout * count.saturating_sub(1));
+    probe.extend_deadline(config.nvml_timeout * count.saturating_sub(1).min(MOST_EXTRA_TIMEOUTS));
     probe.answer::<()>().or_log("start the GPUs");
     Some(probe)
 }

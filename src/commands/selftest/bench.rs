@@ -1,5 +1,6 @@
 //! The GPU under test, and the small leases that the steps take on it.
 
+use super::anonymity::Audience;
 use super::probe;
 use crate::allocate::outcome::{Refused, log_grant, log_refusal};
 use crate::allocate::{Allocator, Applicant, Started};
@@ -26,6 +27,7 @@ pub struct Bench<'a> {
     pub driver: Driver,
     pub driver_version: String,
     pub gpu: Gpu,
+    pub audience: Audience,
     /// What each lease gets.
     share: Bytes,
     config_file: Option<&'a Path>,
@@ -38,11 +40,13 @@ impl<'a> Bench<'a> {
         config_file: Option<&'a Path>,
         driver_version: &str,
         choices: &[String; 2],
+        audience: Audience,
     ) -> Result<Self> {
         let allocator = Allocator::new(Reader::new(config)?)?;
         let share = config.context_reserve.least() + ROOM_TO_MEASURE;
         Ok(Self {
-            gpu: choose(&allocator, share, choices)?,
+            gpu: choose(&allocator, share, choices).map_err(|error| audience.refusal(error))?,
+            audience,
             share,
             driver: Driver::find(&config.driver_root)?,
             driver_version: driver_version.to_owned(),
@@ -58,6 +62,7 @@ impl<'a> Bench<'a> {
             driver: self.driver.clone(),
             driver_version: self.driver_version.clone(),
             gpu: self.gpu.clone(),
+            audience: self.audience,
             share: self.share + config.context_reserve.least(),
             config_file: self.config_file,
         };
@@ -76,14 +81,14 @@ impl<'a> Bench<'a> {
 
     /// A lease like that of `tfgpu run`. What this process starts counts as its work.
     pub fn lease(&self) -> Result<TestLease> {
-        take(&self.allocator, self.annotations())
+        take(&self.allocator, self.annotations()).map_err(|error| self.audience.refusal(error))
     }
 
     /// The same, but the Python loader tells no framework of its share.
     pub fn lease_without_loader(&self) -> Result<TestLease> {
         let mut annotations = self.annotations();
         annotations.push(("tfgpu.autoload", "false".into()));
-        take(&self.allocator, annotations)
+        take(&self.allocator, annotations).map_err(|error| self.audience.refusal(error))
     }
 
     pub fn probe(&self, name: &str) -> Result<Command> {

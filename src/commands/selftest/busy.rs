@@ -23,7 +23,8 @@ const POLL: Duration = Duration::from_millis(250);
 /// With `save`, it records the result for the monitor.
 pub fn check(bench: &Bench, save: bool) -> Result<Outcome> {
     let activity = watch_a_kernel(bench)?;
-    if save {
+    // A reading that says nothing is tried again later, and changes no earlier result.
+    if save && activity != Activity::Unknown {
         let mut proof = WorkProof::read(bench.config(), &bench.driver_version);
         let has_passed = matches!(activity, Activity::Busy(_));
         proof.models.insert(bench.gpu.name.clone(), has_passed);

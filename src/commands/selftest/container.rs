@@ -29,7 +29,8 @@ pub fn check(bench: &Bench) -> Result<Outcome> {
         creator: Some(std::process::id()),
         ..Origin::default()
     };
-    let (spec, _reservation) = bench.allocator.start_own_container(&unedited, origin)?;
+    let started = bench.allocator.start_own_container(&unedited, origin);
+    let (spec, _reservation) = started.map_err(|error| bench.audience.refusal(error))?;
 
     // The variable alone would hide the other GPUs, so the second run goes without it.
     let mut without_variable = spec.clone();

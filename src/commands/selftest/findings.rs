@@ -1,11 +1,11 @@
 //! What the self-test has found. The fields are those of `selftest --json`.
 
-use super::anonymity::Names;
+use super::anonymity::{Audience, Names};
 use super::facts::{GpuFacts, HostFacts};
 use super::frameworks::FRAMEWORKS;
 use super::{busy, library};
 use crate::commands::output::{self, Exit, GREEN, RED, YELLOW, paint, wrapped_after_label};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Kind, Result};
 use crate::model::gpu::{Gpu, GpuUuid};
 use crate::model::units::Bytes;
 use serde::Serialize;
@@ -85,7 +85,7 @@ impl Findings {
     pub fn add(&mut self, name: &'static str, outcome: Result<Outcome>) -> Result<()> {
         let mut output = Vec::new();
         let outcome = outcome.unwrap_or_else(|mut error| match error.kind {
-            Kind::NoRoom => Outcome::Skipped(self.reason(&error)),
+            Kind::NoRoom => Outcome::Skipped(error.first_line()),
             Kind::Host | Kind::Request => {
                 output = std::mem::take(&mut error.details);
                 Outcome::Failed(error.to_string())
@@ -106,13 +106,12 @@ impl Findings {
         Ok(())
     }
 
-    /// Why an error has steps skipped. A refusal can name other people, and quote a cordon's reason.
-    pub fn reason(&self, error: &Error) -> String {
-        if self.as_json && error.kind != Kind::Host {
-            return "the GPU was not free for it: run the self-test without --json to see why"
-                .into();
+    pub fn audience(&self) -> Audience {
+        if self.as_json {
+            Audience::Strangers
+        } else {
+            Audience::Admin
         }
-        error.first_line()
     }
 
     pub fn skip_the_rest(&mut self, why: &str) -> Result<()> {

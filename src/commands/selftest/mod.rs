@@ -91,7 +91,11 @@ pub fn run(args: &Args, file: &ConfigFile) -> Result<Exit> {
         model: None,
     };
     let mut findings = Findings::new(args.json);
-    run_steps(&trial, file, &mut findings)?;
+    match run_steps(&trial, file, &mut findings) {
+        // A report must never be empty.
+        Err(error) if args.json => findings.add("start", Err(error))?,
+        outcome => outcome?,
+    }
     findings.finish()
 }
 
@@ -134,9 +138,15 @@ fn run_steps(trial: &Trial, file: &ConfigFile, findings: &mut Findings) -> Resul
 
     let advisory = advisory(&config);
     let choices = choices_of_gpu(trial, &config, &inventory);
-    let bench = match Bench::new(&advisory, file.named(), &inventory.driver_version, &choices) {
+    let bench = match Bench::new(
+        &advisory,
+        file.named(),
+        &inventory.driver_version,
+        &choices,
+        findings.audience(),
+    ) {
         Ok(bench) => bench,
-        Err(error) => return findings.skip_the_rest(&findings.reason(&error)),
+        Err(error) => return findings.skip_the_rest(&error.first_line()),
     };
     findings.set_gpu(&bench.gpu);
     // It comes first, because the first CUDA program after boot may be what makes the UVM nodes.

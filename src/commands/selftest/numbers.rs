@@ -9,35 +9,34 @@ use crate::error::{self, Error};
 use crate::model::gpu::GpuUuid;
 use crate::model::request::visible;
 use crate::text::join;
-use serde::{Deserialize, Serialize};
-
-#[derive(Serialize, Deserialize)]
-pub struct Seen {
-    in_cuda: Vec<GpuUuid>,
-    first_in_nvml: GpuUuid,
-}
+use std::process::Command;
 
 /// Every other step relies on this, and would otherwise allocate on someone else's GPU.
 pub fn check_as_granted(bench: &Bench, lease: &TestLease) -> error::Result<()> {
-    expect_own(
-        bench,
-        "the job's own variable",
-        &look(bench, lease, None)?.in_cuda,
-    )
+    let mut command = bench.probe("cuda-gpus")?;
+    lease.equip(&mut command);
+    expect_own(bench, "the job's own variable", &mut command)
 }
 
 /// It needs the library.
 pub fn check_translation(bench: &Bench) -> error::Result<Outcome> {
-    let seen = look(bench, &bench.lease()?, Some("0"))?;
-    expect_own(bench, "CUDA_VISIBLE_DEVICES=0", &seen.in_cuda)?;
-    expect_own(bench, "NVML's index 0", &[seen.first_in_nvml])?;
+    let lease = bench.lease()?;
+    for (probe, how) in [
+        ("cuda-gpus", "CUDA_VISIBLE_DEVICES=0"),
+        ("first-in-nvml", "NVML's index 0"),
+    ] {
+        let mut command = bench.probe(probe)?;
+        lease.equip(&mut command);
+        expect_own(bench, how, command.env(visible::VARIABLE, "0"))?;
+    }
     Ok(Outcome::Passed(format!(
         "in a job, the number 0 means the granted GPU {} to CUDA and to NVML",
         bench.gpu.index
     )))
 }
 
-fn expect_own(bench: &Bench, how: &str, seen: &[GpuUuid]) -> error::Result<()> {
+fn expect_own(bench: &Bench, how: &str, probe: &mut Command) -> error::Result<()> {
+    let seen: Vec<GpuUuid> = Running::start(probe, bench.config().nvml_timeout)?.answer()?;
     let own = &bench.gpu.uuid;
     if seen == [own.clone()] {
         return Ok(());
@@ -48,20 +47,13 @@ fn expect_own(bench: &Bench, how: &str, seen: &[GpuUuid]) -> error::Result<()> {
     )))
 }
 
-/// `choice` is what the program sets its variable to, if it does.
-fn look(bench: &Bench, lease: &TestLease, choice: Option<&str>) -> error::Result<Seen> {
-    let mut command = bench.probe("numbers")?;
-    lease.equip(&mut command);
-    if let Some(choice) = choice {
-        command.env(visible::VARIABLE, choice);
-    }
-    Running::start(&mut command, bench.config().nvml_timeout)?.answer()
+pub fn cuda_gpus() -> Result<Vec<GpuUuid>, String> {
+    Cuda::start()?.gpus()
 }
 
-pub fn probe() -> Result<Seen, String> {
+pub fn first_in_nvml() -> Result<Vec<GpuUuid>, String> {
     let first = open_nvml().and_then(|nvml| nvml.device_by_index(0)?.uuid());
-    Ok(Seen {
-        in_cuda: Cuda::start()?.gpus()?,
-        first_in_nvml: GpuUuid(first.map_err(|error| format!("NVML failed: {error}"))?),
-    })
+    Ok(vec![GpuUuid(
+        first.map_err(|error| format!("NVML failed: {error}"))?,
+    )])
 }

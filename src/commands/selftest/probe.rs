@@ -28,8 +28,10 @@ pub enum Probe {
     Confined { spec: PathBuf },
     /// Runs a kernel, and lists the GPUs that CUDA sees
     Kernel,
-    /// Says which GPUs CUDA has, and which is first in NVML
-    Numbers,
+    /// Lists the GPUs that CUDA sees, and makes no context
+    CudaGpus,
+    /// Names the GPU that NVML numbers 0
+    FirstInNvml,
     /// Computes for a while
     Spin,
     /// Keeps the GPUs open, except those with these minors, until standard input ends
@@ -55,7 +57,8 @@ impl Probe {
             Self::Confined { spec } => answer(sandbox::enter(spec))?,
             Self::Kernel => answer(kernel().map(Sight::Gpus))?,
             Self::Capped { cgroup, cap } => answer(capped(file, cgroup, Bytes(*cap)))?,
-            Self::Numbers => answer(numbers::probe())?,
+            Self::CudaGpus => answer(numbers::cuda_gpus())?,
+            Self::FirstInNvml => answer(numbers::first_in_nvml())?,
             Self::Spin => busy::probe()?,
             Self::Awake { hidden } => awake::probe(file, hidden)?,
             Self::Hold => {

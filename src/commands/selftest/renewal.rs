@@ -1,6 +1,7 @@
 //! Proves the capping library on each model of GPU that lacks a proof. `install` does that, and so do the
 //! package's upgrade and `tfgpu-selftest.service`, so that nobody has to remember it.
 
+use super::anonymity::Audience;
 use super::bench::Bench;
 use super::findings::{Findings, Outcome};
 use super::library::{runtime_files, saving};
@@ -114,7 +115,7 @@ fn renew_work_proof(
     for model in models {
         let of_model = gpus.iter().filter(|gpu| gpu.name == *model);
         let choices = [String::new(), join(of_model.map(|gpu| &gpu.uuid), " ")];
-        let bench = Bench::new(&config, file.named(), version, &choices);
+        let bench = Bench::new(&config, file.named(), version, &choices, Audience::Admin);
         Findings::new(false).add(
             busy::STEP,
             bench.and_then(|bench| busy::check(&bench, true)),

@@ -42,10 +42,9 @@ fn the_total_shows_memory_that_gets_past_the_count_but_blames_nobody_on_a_shared
     host.driver_quirk(Quirk::Defect("pads_arrays"));
     assert_fails(&mut selftest(&host), "cap-kinds", "array memory: with");
     host.set_processes(0, &[(OUTSIDER, 5000)]);
-    assert_has(
-        &step(&findings(&mut selftest(&host)), "cap-kinds"),
-        "skipped",
-    );
+    let kinds = step(&findings(&mut selftest(&host)), "cap-kinds");
+    assert_has(&kinds, "skipped: array memory: other work on the GPU");
+    assert_has(&kinds, "the GPU shows");
 }
 
 #[test]
@@ -55,6 +54,21 @@ fn under_gvisor_a_leases_memory_is_not_counted_twice_and_a_container_needs_no_to
     host.set_processes(0, &[(job.pid(), 30_000)]);
     assert_eq!(host.status()["gpus"][0]["outside_bytes"], 0);
     assert_eq!(host.chosen("fraction=0.5"), [0]);
+}
+
+#[test]
+fn a_lost_first_gpu_does_not_fail_the_memory_step_on_another() {
+    let mut host = Host::with_cuda(2);
+    host.quirk(0, Quirk::Fails("nvmlDeviceGetUUID", nvml::GPU_IS_LOST));
+    let found = findings(&mut selftest(&host));
+    assert_has(&step(&found, "memory"), "passed");
+}
+
+#[test]
+fn a_run_that_cannot_start_still_gives_a_report() {
+    let host = Host::with_cuda(1);
+    host.configure("enforse = 'off'");
+    assert_fails(&mut selftest(&host), "start", "enforse");
 }
 
 #[test]

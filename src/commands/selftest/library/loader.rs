@@ -14,11 +14,16 @@ pub fn check(bench: &Bench, trial: &Trial, findings: &Findings) -> Result<Outcom
     for framework in FRAMEWORKS.iter().filter(|name| findings.has_passed(name)) {
         let lease = bench.lease()?;
         let filled = frameworks::fill(bench, &lease, python, framework);
-        let Filled::Reached { bytes, .. } = filled.map_err(|error| error.about(framework))? else {
+        let Filled::Reached {
+            bytes, was_refused, ..
+        } = filled.map_err(|error| error.about(framework))?
+        else {
             continue;
         };
         let report = format!("{framework} gets {bytes} of a share of {}", lease.share());
-        if bytes > lease.share() || bytes < lease.usable() - MARGIN {
+        // One whose context outgrows the reserve is rightly refused early.
+        let stopped_short = !was_refused && bytes < lease.usable() - MARGIN;
+        if bytes > lease.share() || stopped_short {
             return Err(Error::host(format!(
                 "{report}, of which it may use {}",
                 lease.usable()

@@ -101,7 +101,7 @@ pub fn run_steps(
     let config = with_library(trial, config, driver_version, scratch.path());
     let bench = match capped_bench(plain, &config) {
         Ok(bench) => bench,
-        Err(error) => return findings.skip(&STEPS, &findings.reason(&error)),
+        Err(error) => return findings.skip(&STEPS, &error.first_line()),
     };
     findings.add(NAMES, names::check(&bench, driver_version))?;
     findings.add(SIZE, size::check(&bench))?;
