@@ -55,6 +55,7 @@ fn the_self_tests_steps_pass() {
         "cap-kinds",
         "cap-shared",
         "cap-pidns",
+        "cap-number",
     ] {
         assert_eq!(steps[name], "passed", "{name}");
     }

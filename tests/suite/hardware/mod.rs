@@ -77,7 +77,9 @@ fn the_inventory_confinement_attribution_and_any_hard_limit_hold() {
     for name in ["inventory", "container", "memory"] {
         assert_eq!(steps[name], "passed", "{name}");
     }
-    assert_ne!(steps["hard-limit"], "failed");
+    for name in ["hard-limit", "busy"] {
+        assert_ne!(steps[name], "failed", "{name}");
+    }
 }
 
 #[test]
@@ -89,7 +91,8 @@ fn frameworks_fit_just_under_the_share_and_fail_just_over_it() {
         frameworks.contains(&"passed") && !frameworks.contains(&"failed"),
         "{steps:?}"
     );
-    assert_eq!(steps["cap-cudart"], "passed");
+    assert_eq!(steps["cap-loader"], "passed");
+    assert_ne!(steps["cap-cudart"], "failed");
 }
 
 /// Without this, the self-test's pass could mean that CUDA had helped itself to what it lacked.

@@ -151,7 +151,6 @@ fn what_ends_while_the_disk_is_full_is_saved_once_there_is_space() {
     isolated(|| {
         let mut host = Host::installed(2);
         host.configure_monitor("");
-        fs::create_dir(host.path("data")).unwrap();
         command("mount -t tmpfs -o size=2m none")
             .arg(host.path("data"))
             .ok();
