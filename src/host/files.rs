@@ -4,6 +4,7 @@ use super::logging::OrLog;
 use nix::sys::stat::{Mode, umask};
 use nix::sys::statvfs::{FsFlags, statvfs};
 use rustix::fs::{XattrFlags, getxattr, setxattr};
+use serde::de::DeserializeOwned;
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
@@ -109,6 +110,19 @@ pub fn replace(path: &Path, content: &[u8], durability: Durability, mode: u32) -
         File::open(folder)?.sync_all()?;
     }
     Ok(())
+}
+
+/// Replaces a file that every user may read and that must outlast a crash, and makes its directories.
+pub fn publish(path: &Path, content: &[u8]) -> io::Result<()> {
+    make_folders(path.parent().unwrap_or(path))?;
+    replace(path, content, Durability::Synced, PUBLIC_FILE)
+}
+
+/// `None` if the file is missing or cannot be used.
+pub fn read_json<T: DeserializeOwned>(path: &Path, limit: u64) -> Option<T> {
+    let doing = format_args!("read {}", path.display());
+    let bytes = if_exists(read_at_most(path, limit)).or_log(doing)??;
+    serde_json::from_slice(&bytes).or_log(doing)
 }
 
 /// Makes `path` a symbolic link to `target`, with no moment at which it is missing.

@@ -2,8 +2,7 @@
 //! does not, running work would look idle, so the idle rule stops nothing there.
 
 use super::config::Config;
-use super::files::{self, Durability, PUBLIC_FILE};
-use super::logging::OrLog;
+use super::files;
 use crate::error::{Context, Result};
 use crate::model::gpu::Gpu;
 use serde::{Deserialize, Serialize};
@@ -25,18 +24,12 @@ impl WorkProof {
     /// One that cannot be read, or that is another driver's, proves nothing.
     pub fn read(config: &Config, driver_version: &str) -> Self {
         let is_current = |proof: &Self| proof.version == VERSION && proof.driver == driver_version;
-        Self::stored(config).filter(is_current).unwrap_or(Self {
+        let stored = files::read_json(&config.data_dir.join(FILE_NAME), MAX_BYTES);
+        stored.filter(is_current).unwrap_or(Self {
             version: VERSION,
             driver: driver_version.to_owned(),
             models: BTreeMap::new(),
         })
-    }
-
-    fn stored(config: &Config) -> Option<Self> {
-        let path = config.data_dir.join(FILE_NAME);
-        let doing = format_args!("read {}", path.display());
-        let bytes = files::if_exists(files::read_at_most(&path, MAX_BYTES));
-        serde_json::from_slice(&bytes.or_log(doing).flatten()?).or_log(doing)
     }
 
     pub fn covers(&self, gpu: &Gpu) -> bool {
@@ -47,7 +40,6 @@ impl WorkProof {
         let path = config.data_dir.join(FILE_NAME);
         let doing = &format!("write {}", path.display());
         let record = serde_json::to_vec(self).context(doing)?;
-        files::make_folders(&config.data_dir).context(doing)?;
-        files::replace(&path, &record, Durability::Synced, PUBLIC_FILE).context(doing)
+        files::publish(&path, &record).context(doing)
     }
 }

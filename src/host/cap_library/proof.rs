@@ -2,8 +2,7 @@
 
 use super::CapLibrary;
 use crate::error::{Context, Result};
-use crate::host::files::{self, Durability, PUBLIC_FILE};
-use crate::host::logging::OrLog;
+use crate::host::files;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -40,8 +39,7 @@ impl CapLibrary {
             proof,
         })
         .context(doing)?;
-        files::make_folders(&self.folder).context(doing)?;
-        files::replace(&path, &record, Durability::Synced, PUBLIC_FILE).context(doing)
+        files::publish(&path, &record).context(doing)
     }
 }
 
@@ -51,10 +49,6 @@ pub(super) fn is_in(folder: &Path) -> bool {
 
 /// A proof that cannot be read is none, so the library stays off.
 fn read(folder: &Path) -> Option<Proof> {
-    let path = folder.join(FILE_NAME);
-    let doing = format_args!("read {}", path.display());
-    let bytes = files::if_exists(files::read_at_most(&path, MAX_BYTES));
-    let bytes = bytes.or_log(doing).flatten()?;
-    let record: Record = serde_json::from_slice(&bytes).or_log(doing)?;
+    let record: Record = files::read_json(&folder.join(FILE_NAME), MAX_BYTES)?;
     (record.version == VERSION).then_some(record.proof)
 }

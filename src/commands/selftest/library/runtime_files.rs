@@ -6,7 +6,7 @@ use crate::commands::selftest::runner::Running;
 use crate::error::{self, Context};
 use crate::host::config::Config;
 use crate::host::driver::Driver;
-use crate::host::files::{self, Durability, PUBLIC_FILE};
+use crate::host::files;
 use crate::model::driver::release_of;
 use crate::text::shell_quote;
 use serde::{Deserialize, Serialize};
@@ -93,15 +93,8 @@ pub fn probe(names: &[PathBuf]) -> Result<Found, String> {
 pub fn keep(config: &Config, file: &Path) -> error::Result<()> {
     let folder = config.data_dir.join(FOLDER);
     let doing = &format!("keep a copy of {} in {}", file.display(), folder.display());
-    files::make_folders(&folder).context(doing)?;
     let runtime = fs::read(file).context(doing)?;
-    files::replace(
-        &folder.join(COPY),
-        &runtime,
-        Durability::Synced,
-        PUBLIC_FILE,
-    )
-    .context(doing)
+    files::publish(&folder.join(COPY), &runtime).context(doing)
 }
 
 /// The command that fetches a runtime for this driver to where `find` looks.
