@@ -73,6 +73,11 @@ impl Cordons {
     /// The name of the cordon that covers every GPU, present or not.
     pub const ALL: &str = "all";
 
+    /// Whether the GPU is cordoned by itself, and not only with all the others.
+    pub fn singles_out(&self, uuid: &GpuUuid) -> bool {
+        self.0.contains_key(&uuid.0)
+    }
+
     /// `None` if the GPU is in service. A reason may be empty.
     pub fn reason(&self, uuid: &GpuUuid) -> Option<&String> {
         self.0.get(&uuid.0).or(self.0.get(Self::ALL))

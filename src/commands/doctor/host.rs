@@ -56,7 +56,7 @@ pub fn check_driver(checks: &mut Checks, config: &Config) {
     healthy.retain(|gpu| gpu.mig.is_none());
     // Nor does the self-test use a GPU that is cordoned by itself.
     let cordons = cordons::read(&config.data_dir).unwrap_or_default();
-    healthy.retain(|gpu| !cordons.0.contains_key(&gpu.uuid.0));
+    healthy.retain(|gpu| !cordons.singles_out(&gpu.uuid));
     limits::check(checks, config, &driver, &inventory, &healthy);
     sharing::check_idle_rule(checks, config, version, &healthy);
 }

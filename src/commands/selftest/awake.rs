@@ -35,7 +35,7 @@ fn start(config: &Config, file: &ConfigFile) -> Result<(Running, u32)> {
             .read::<Sickness>(Topic::Sick(&gpu.pci))
             .is_some();
         // An open GPU cannot be reset.
-        if is_sick || cordons.0.contains_key(&gpu.uuid_or_empty().0) {
+        if is_sick || cordons.singles_out(&gpu.uuid_or_empty()) {
             command.arg(gpu.minor.to_string());
         } else {
             count += 1;
