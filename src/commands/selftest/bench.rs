@@ -2,6 +2,7 @@
 
 use super::anonymity::Audience;
 use super::probe;
+use super::runner::Running;
 use crate::allocate::outcome::{Refused, log_grant, log_refusal};
 use crate::allocate::{Allocator, Applicant, Started};
 use crate::error::{Error, Result};
@@ -13,6 +14,7 @@ use crate::model::gpu::Gpu;
 use crate::model::lease::Lease;
 use crate::model::request::Request;
 use crate::model::units::Bytes;
+use std::ffi::OsStr;
 use std::path::Path;
 use std::process::Command;
 
@@ -21,6 +23,14 @@ pub const LEASE_NAME: &str = "selftest";
 const ROOM_TO_MEASURE: Bytes = Bytes::mib(1536);
 
 type Annotations = Vec<(&'static str, String)>;
+
+/// Values for `tfgpu.devices`.
+pub struct Choices {
+    /// It may be empty.
+    pub preferred: String,
+    /// For when none of those has room.
+    pub otherwise: String,
+}
 
 pub struct Bench<'a> {
     pub allocator: Allocator<'a>,
@@ -34,12 +44,11 @@ pub struct Bench<'a> {
 }
 
 impl<'a> Bench<'a> {
-    /// Each of `choices` lists GPUs, and the second is for when the first has no room.
     pub fn new(
         config: &'a Config,
         config_file: Option<&'a Path>,
         driver_version: &str,
-        choices: &[String; 2],
+        choices: &Choices,
         audience: Audience,
     ) -> Result<Self> {
         let allocator = Allocator::new(Reader::new(config)?)?;
@@ -81,14 +90,25 @@ impl<'a> Bench<'a> {
 
     /// A lease like that of `tfgpu run`. What this process starts counts as its work.
     pub fn lease(&self) -> Result<TestLease> {
-        take(&self.allocator, self.annotations()).map_err(|error| self.audience.refusal(error))
+        self.take(self.annotations())
     }
 
     /// The same, but the Python loader tells no framework of its share.
     pub fn lease_without_loader(&self) -> Result<TestLease> {
         let mut annotations = self.annotations();
         annotations.push(("tfgpu.autoload", "false".into()));
+        self.take(annotations)
+    }
+
+    fn take(&self, annotations: Annotations) -> Result<TestLease> {
         take(&self.allocator, annotations).map_err(|error| self.audience.refusal(error))
+    }
+
+    /// Starts a probe as a job of the lease.
+    pub fn start(&self, lease: &TestLease, probe: &str, arguments: &[&OsStr]) -> Result<Running> {
+        let mut command = self.probe(probe)?;
+        lease.equip(command.args(arguments));
+        Running::start(&mut command, self.config().nvml_timeout)
     }
 
     pub fn probe(&self, name: &str) -> Result<Command> {
@@ -137,11 +157,11 @@ fn variable_of(command: &Command, key: &str) -> Option<String> {
     }
 }
 
-fn choose(
-    allocator: &Allocator,
-    share: Bytes,
-    [preferred, otherwise]: &[String; 2],
-) -> Result<Gpu> {
+fn choose(allocator: &Allocator, share: Bytes, choices: &Choices) -> Result<Gpu> {
+    let Choices {
+        preferred,
+        otherwise,
+    } = choices;
     if !preferred.is_empty()
         && let Some(lease) =
             take(allocator, annotations(share, preferred)).or_log("test a preferred GPU")

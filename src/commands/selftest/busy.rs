@@ -4,7 +4,6 @@ use super::bench::{Bench, TestLease};
 use super::cuda::Cuda;
 use super::findings::Outcome;
 use super::probe::answer;
-use super::runner::Running;
 use crate::error::{Error, Result};
 use crate::host::gpus::Scope;
 use crate::host::work_proof::WorkProof;
@@ -47,9 +46,7 @@ pub fn check(bench: &Bench, save: bool) -> Result<Outcome> {
 fn watch_a_kernel(bench: &Bench) -> Result<Activity> {
     let timeout = bench.config().nvml_timeout;
     let lease = bench.lease()?;
-    let mut command = bench.probe("spin")?;
-    lease.equip(&mut command);
-    let mut probe = Running::start(&mut command, timeout)?;
+    let mut probe = bench.start(&lease, "spin", &[])?;
     probe.answer::<()>()?;
 
     let start = Instant::now();

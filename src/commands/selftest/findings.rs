@@ -136,24 +136,18 @@ impl Findings {
     /// The names of the steps that have failed.
     pub fn failures(&self) -> Vec<&'static str> {
         let steps = self.steps.iter();
-        let failed = steps.filter(|step| matches!(step.outcome, Outcome::Failed(_)));
+        let failed = steps.filter(|step| step.has_failed());
         failed.map(|step| step.name).collect()
     }
 
     /// What stands in the way of a proof: a step that failed, or else one of the library's that was skipped.
     /// The step that saves fails whenever there is such a step, so it comes last.
     pub fn obstacle(&self) -> Option<(&'static str, &Outcome)> {
-        let ranked = self.steps.iter().filter_map(|step| match step.outcome {
-            Outcome::Failed(_) if step.name == library::SAVE => Some((2, step)),
-            // These say nothing about the library.
-            Outcome::Failed(_) if step.name == busy::STEP || FRAMEWORKS.contains(&step.name) => {
-                None
-            }
-            Outcome::Failed(_) => Some((0, step)),
-            Outcome::Skipped(_) if library::is_needed_for_proof(step.name) => Some((1, step)),
-            Outcome::Skipped(_) | Outcome::Passed(_) => None,
-        });
-        let (_, step) = ranked.min_by_key(|(rank, _)| *rank)?;
+        let mut steps = self.steps.iter();
+        let failure = steps.clone().find(|step| step.spoils_proof());
+        let omission = steps.clone().find(|step| step.is_missing_from_proof());
+        let unsaved = steps.find(|step| step.name == library::SAVE && step.has_failed());
+        let step = failure.or(omission).or(unsaved)?;
         Some((step.name, &step.outcome))
     }
 
@@ -176,6 +170,19 @@ impl Findings {
 }
 
 impl Step {
+    fn has_failed(&self) -> bool {
+        matches!(self.outcome, Outcome::Failed(_))
+    }
+
+    fn spoils_proof(&self) -> bool {
+        let says_nothing_of_library = self.name == busy::STEP || FRAMEWORKS.contains(&self.name);
+        self.has_failed() && self.name != library::SAVE && !says_nothing_of_library
+    }
+
+    fn is_missing_from_proof(&self) -> bool {
+        matches!(self.outcome, Outcome::Skipped(_)) && library::is_needed_for_proof(self.name)
+    }
+
     fn remove(&mut self, names: &Names) {
         let (Outcome::Passed(detail) | Outcome::Failed(detail) | Outcome::Skipped(detail)) =
             &mut self.outcome;

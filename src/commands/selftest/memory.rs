@@ -3,7 +3,6 @@
 use super::bench::{Bench, TestLease};
 use super::numbers;
 use super::probe::BLOCK;
-use super::runner::Running;
 use crate::error::{Error, Result};
 use crate::ledger::status::{GpuStatus, Status};
 use crate::model::units::Bytes;
@@ -62,9 +61,7 @@ pub fn check(bench: &Bench) -> Result<Use> {
 fn measure_context(bench: &Bench) -> Result<Use> {
     let lease = bench.lease()?;
     numbers::check_as_granted(bench, &lease)?;
-    let mut command = bench.probe("hold")?;
-    lease.equip(&mut command);
-    let mut probe = Running::start(&mut command, bench.config().nvml_timeout)?;
+    let mut probe = bench.start(&lease, "hold", &[])?;
     probe.answer::<()>()?;
 
     let used = use_of(bench, &lease)?;

@@ -29,7 +29,7 @@ use crate::host::users::Identity;
 use crate::model::gpu::{Gpu, Inventory};
 use crate::model::rules::Enforce;
 use crate::text::join;
-use bench::Bench;
+use bench::{Bench, Choices};
 use facts::{GpuFacts, HostFacts};
 use findings::{Findings, Outcome};
 use frameworks::FRAMEWORKS;
@@ -107,7 +107,7 @@ fn load_config(file: &ConfigFile) -> Result<Config> {
 }
 
 /// The steps' leases are advisory, like a job's, even on a host that requires hard limits.
-fn advisory(config: &Config) -> Config {
+fn without_enforcement(config: &Config) -> Config {
     Config {
         enforce: Enforce::Off,
         ..config.clone()
@@ -136,7 +136,7 @@ fn run_steps(trial: &Trial, file: &ConfigFile, findings: &mut Findings) -> Resul
     findings.gpus = inventory.gpus.iter().map(GpuFacts::of).collect();
     findings.add("inventory", inventory::check(&config, &inventory))?;
 
-    let advisory = advisory(&config);
+    let advisory = without_enforcement(&config);
     let choices = choices_of_gpu(trial, &config, &inventory);
     let bench = match Bench::new(
         &advisory,
@@ -172,9 +172,9 @@ fn run_steps(trial: &Trial, file: &ConfigFile, findings: &mut Findings) -> Resul
     Ok(())
 }
 
-/// Values for `tfgpu.devices`, the best first. A proof is for one model, so `--save` turns to a model that
-/// has none. Then any GPU but the first is best, because a mistake in numbering would give the first too.
-fn choices_of_gpu(trial: &Trial, config: &Config, inventory: &Inventory) -> [String; 2] {
+/// A proof is for one model, so `--save` turns to a model that has none. Then any GPU but the first is
+/// best, because a mistake in numbering would give the first too.
+fn choices_of_gpu(trial: &Trial, config: &Config, inventory: &Inventory) -> Choices {
     let listed = |gpus: &[&Gpu]| join(gpus.iter().map(|gpu| &gpu.uuid), " ");
     let mut gpus = testable_gpus(inventory);
     let mut otherwise = "all".to_owned();
@@ -191,7 +191,10 @@ fn choices_of_gpu(trial: &Trial, config: &Config, inventory: &Inventory) -> [Str
     if gpus.len() > 1 {
         gpus.remove(0);
     }
-    [listed(&gpus), otherwise]
+    Choices {
+        preferred: listed(&gpus),
+        otherwise,
+    }
 }
 
 fn testable_gpus(inventory: &Inventory) -> Vec<&Gpu> {

@@ -2,10 +2,10 @@
 //! package's upgrade and `tfgpu-selftest.service`, so that nobody has to remember it.
 
 use super::anonymity::Audience;
-use super::bench::Bench;
+use super::bench::{Bench, Choices};
 use super::findings::{Findings, Outcome};
 use super::library::{runtime_files, saving};
-use super::{Trial, awake, busy, load_config, run_steps, testable_gpus};
+use super::{Trial, awake, busy, load_config, run_steps, testable_gpus, without_enforcement};
 use crate::commands::config_file::ConfigFile;
 use crate::commands::output;
 use crate::error::{Error, Result};
@@ -68,17 +68,14 @@ pub fn renew(
     let mut models: BTreeSet<&str> = unproved.map(|gpu| gpu.name.as_str()).collect();
     let mut obstacles = Vec::new();
     if attendance == Attendance::Unattended {
-        for model in library
-            .proof()
-            .failed
-            .iter()
-            .filter(|model| models.remove(model.as_str()))
-        {
-            obstacles.push(not_proved(
-                model,
-                "an earlier self-test did not pass",
-                RETRY,
-            ));
+        for model in library.proof().failed {
+            if models.remove(model.as_str()) {
+                obstacles.push(not_proved(
+                    &model,
+                    "an earlier self-test did not pass",
+                    RETRY,
+                ));
+            }
         }
     }
     if !models.is_empty() {
@@ -111,10 +108,13 @@ fn renew_work_proof(
         Some(has_passed) => !has_passed && attendance == Attendance::Attended,
         None => true,
     });
-    let config = super::advisory(config);
+    let config = without_enforcement(config);
     for model in models {
         let of_model = gpus.iter().filter(|gpu| gpu.name == *model);
-        let choices = [String::new(), join(of_model.map(|gpu| &gpu.uuid), " ")];
+        let choices = Choices {
+            preferred: String::new(),
+            otherwise: join(of_model.map(|gpu| &gpu.uuid), " "),
+        };
         let bench = Bench::new(&config, file.named(), version, &choices, Audience::Admin);
         Findings::new(false).add(
             busy::STEP,

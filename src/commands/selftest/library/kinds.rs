@@ -1,6 +1,5 @@
 //! Each kind of memory fills the share and no more, as the host's own NVML sees it, and its room returns.
 
-use super::start;
 use crate::commands::selftest::bench::{Bench, TestLease};
 use crate::commands::selftest::cuda::{Allocation, Cuda, Kind};
 use crate::commands::selftest::findings::Outcome;
@@ -43,7 +42,7 @@ pub fn check(bench: &Bench) -> error::Result<Outcome> {
 
 /// Returns whether the GPU has this kind.
 fn check_kind(bench: &Bench, lease: &TestLease, kind: Kind) -> error::Result<bool> {
-    let mut probe = start(bench, lease, "fill", &[kind.to_string().as_ref()])?;
+    let mut probe = bench.start(lease, "fill", &[kind.to_string().as_ref()])?;
     let Some(Filled {
         room,
         reached,

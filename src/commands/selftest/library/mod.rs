@@ -13,17 +13,15 @@ mod size;
 pub use size::open_nvml;
 
 use super::Trial;
-use super::bench::{Bench, TestLease};
+use super::bench::Bench;
 use super::cuda::Kind;
 use super::findings::Findings;
 use super::numbers;
 use super::probe::{answer, wait};
-use super::runner::Running;
 use crate::error::{Context, Result};
 use crate::host::cap_library::CapLibrary;
 use crate::host::config::Config;
 use crate::model::rules::Enforce;
-use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 const NAMES: &str = "cap-names";
@@ -128,11 +126,4 @@ fn with_library(trial: &Trial, config: &Config, driver_version: &str, scratch: &
 fn capped_bench<'a>(plain: &Bench<'a>, config: &'a Config) -> Result<Bench<'a>> {
     CapLibrary::of(config, &plain.driver_version).prepare(&plain.driver)?;
     plain.for_two_processes(config)
-}
-
-/// Starts a probe as a job of the lease.
-fn start(bench: &Bench, lease: &TestLease, probe: &str, arguments: &[&OsStr]) -> Result<Running> {
-    let mut command = bench.probe(probe)?;
-    lease.equip(command.args(arguments));
-    Running::start(&mut command, bench.config().nvml_timeout)
 }

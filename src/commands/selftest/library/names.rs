@@ -1,6 +1,5 @@
 //! Every way of finding a wrapped function gives the wrapper, and the driver has no unknown way to allocate.
 
-use super::start;
 use crate::commands::selftest::bench::Bench;
 use crate::commands::selftest::cuda::Cuda;
 use crate::commands::selftest::findings::Outcome;
@@ -17,7 +16,9 @@ const UNWRAPPED: &str = "cuGetExportTable";
 pub fn check(bench: &Bench, driver_version: &str) -> error::Result<Outcome> {
     let real = bench.driver.files(driver_version)?.cuda();
     let lease = bench.lease()?;
-    let count: usize = start(bench, &lease, "names", &[real.as_os_str()])?.answer()?;
+    let count: usize = bench
+        .start(&lease, "names", &[real.as_os_str()])?
+        .answer()?;
     let unclassified = CUDA_FRONT.unclassified_in(&real)?;
     // Nothing is wrong with such a host, but the library cannot be proved on it.
     if !unclassified.is_empty() {

@@ -2,7 +2,6 @@
 
 use super::kinds::{self, check_reach, fill};
 use super::size::open_nvml;
-use super::start;
 use crate::commands::selftest::bench::Bench;
 use crate::commands::selftest::cuda::{Cuda, Kind};
 use crate::commands::selftest::findings::Outcome;
@@ -29,7 +28,10 @@ pub enum Finding {
 
 pub fn check(bench: &Bench) -> error::Result<Outcome> {
     let lease = bench.lease()?;
-    match start(bench, &lease, "namespace", &[bench.gpu.uuid.0.as_ref()])?.answer()? {
+    match bench
+        .start(&lease, "namespace", &[bench.gpu.uuid.0.as_ref()])?
+        .answer()?
+    {
         Finding::Filled {
             room,
             reached,

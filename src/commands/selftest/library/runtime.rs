@@ -2,7 +2,7 @@
 //! genuine, so only a real GPU can show this, and no proof counts without it.
 
 use super::kinds::{PIECE, check_reach, own_share};
-use super::{runtime_files, start};
+use super::runtime_files;
 use crate::commands::selftest::Trial;
 use crate::commands::selftest::bench::{Bench, TestLease};
 use crate::commands::selftest::cuda::Runtime;
@@ -45,7 +45,8 @@ fn check_file(
     findings: &mut Findings,
 ) -> error::Result<String> {
     let about = |error: Error| error.about(file.display());
-    let run: Run = start(bench, lease, "runtime", &[file.as_os_str()])?
+    let run: Run = bench
+        .start(lease, "runtime", &[file.as_os_str()])?
         .answer()
         .map_err(about)?;
     let share = lease.share();

@@ -1,7 +1,6 @@
 //! Two processes have one budget, and when one is killed, the other gets its room.
 
 use super::kinds::{self, check_real_use, fill};
-use super::start;
 use crate::commands::selftest::bench::Bench;
 use crate::commands::selftest::cuda::{Cuda, Kind};
 use crate::commands::selftest::findings::Outcome;
@@ -11,9 +10,9 @@ use crate::model::units::Bytes;
 
 pub fn check(bench: &Bench) -> error::Result<Outcome> {
     let lease = bench.lease()?;
-    let mut first = start(bench, &lease, "hold", &[])?;
+    let mut first = bench.start(&lease, "hold", &[])?;
     first.answer::<()>()?;
-    let mut second = start(bench, &lease, "fill-twice", &[])?;
+    let mut second = bench.start(&lease, "fill-twice", &[])?;
     let beside: Bytes = second.answer()?;
     check_real_use(bench, &lease, BLOCK + beside)?;
 

@@ -1,6 +1,5 @@
 //! CUDA, NVML and `nvidia-smi` report the share as the GPU's size, and a kernel runs in a capped container.
 
-use super::start;
 use crate::commands::selftest::bench::{Bench, TestLease};
 use crate::commands::selftest::cuda::Cuda;
 use crate::commands::selftest::findings::Outcome;
@@ -31,13 +30,15 @@ pub fn check(bench: &Bench) -> error::Result<Outcome> {
 /// Returns the share.
 fn check_sizes(bench: &Bench, lease: &TestLease) -> error::Result<Bytes> {
     let share = lease.share();
-    let sizes: Sizes = start(bench, lease, "size", &[bench.gpu.uuid.0.as_ref()])?.answer()?;
+    let sizes: Sizes = bench
+        .start(lease, "size", &[bench.gpu.uuid.0.as_ref()])?
+        .answer()?;
     if let Some((call, size)) = sizes.iter().find(|(_, size)| *size != share) {
         return Err(Error::host(format!(
             "{call} gives {size} as the GPU's size, not the share of {share}"
         )));
     }
-    start(bench, lease, "kernel", &[])?.answer::<Sight>()?;
+    bench.start(lease, "kernel", &[])?.answer::<Sight>()?;
     check_smi(bench, lease)?;
     Ok(share)
 }
