@@ -21,12 +21,12 @@ pub fn check_was_typed(
     container: &GpuContainer,
     images_env: impl FnOnce() -> Option<Vec<String>>,
 ) -> Result<()> {
-    let (Some(text), true) = (
-        &container.variable_with_owner,
-        Identity::current().is_root(),
-    ) else {
+    let Some(text) = &container.variable_with_owner else {
         return Ok(());
     };
+    if !Identity::current().is_root() {
+        return Ok(());
+    }
     let name = variable::NAME;
     let annotate = format!("add --annotation {}=$USER", Key::User);
     let Some(env) = images_env() else {

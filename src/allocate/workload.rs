@@ -172,22 +172,21 @@ impl<'a> WorkloadFacts<'a> {
         let folder = reader.ledger.folder(&lease.id);
         match self {
             Self::Job(job, cap) => {
-                let is_proved = reservation
-                    .gpus
-                    .iter()
-                    .all(|granted| granted.gpu.library_ready);
-                let cap = cap
-                    .as_ref()
-                    .filter(|_| lease.limit == LimitKind::Capped || (is_proved && request.cap));
+                let cap = if job_gets_library(reservation, request) {
+                    cap.as_ref()
+                } else {
+                    None
+                };
                 Ok(Edits::for_job(&lease.id, limits, &folder, job, cap))
             }
             Self::EngineClient => Ok(Edits::default()),
             Self::Container(container) => {
+                let cap = match lease.limit {
+                    LimitKind::Capped => container.cap.as_ref(),
+                    _ => None,
+                };
                 let provision = Provision {
-                    cap: container
-                        .cap
-                        .as_ref()
-                        .filter(|_| lease.limit == LimitKind::Capped),
+                    cap,
                     compat,
                     graphics: container.graphics(reservation, &reader.gpus),
                     committable: request.committable,
@@ -203,6 +202,13 @@ impl<'a> WorkloadFacts<'a> {
 fn capability_major(reader: &Reader, inventory: &Inventory) -> Option<i64> {
     inventory.gpus.iter().find(|gpu| gpu.mig.is_some())?;
     reader.gpus.driver()?.capability_major()
+}
+
+/// A job that is not capped gets it too, where it is proved, because it keeps the job to its GPUs.
+fn job_gets_library(reservation: &Reservation, request: &Request) -> bool {
+    let mut gpus = reservation.gpus.iter();
+    let is_proved = gpus.all(|granted| granted.gpu.library_ready);
+    reservation.lease.limit == LimitKind::Capped || (is_proved && request.cap)
 }
 
 fn read_job(inventory: &Inventory) -> Result<JobFacts> {

@@ -109,11 +109,12 @@ pub struct AllocationNode {
     address: u64,
 }
 
-/// `CUDA_GRAPH_INSTANTIATE_PARAMS`. The driver writes only to later fields.
+/// `CUDA_GRAPH_INSTANTIATE_PARAMS`.
 #[repr(C)]
 pub struct Instantiation {
     flags: u64,
     upload_stream: Stream,
+    /// The driver writes it.
     error_node: Cell<Handle>,
 }
 

@@ -22,10 +22,15 @@ fn order() -> Option<OwnFirst> {
 
 fn real_index_of(uuid: &str) -> Option<u32> {
     let uuid = CString::new(uuid).ok()?;
-    let (mut device, mut index) = (0, 0);
-    let is_found = driver::nvmlDeviceGetHandleByUUID(uuid.as_ptr(), &mut device) == SUCCESS
-        && driver::nvmlDeviceGetIndex(device, Some(&mut index)) == SUCCESS;
-    is_found.then_some(index)
+    let mut device = 0;
+    if driver::nvmlDeviceGetHandleByUUID(uuid.as_ptr(), &mut device) != SUCCESS {
+        return None;
+    }
+    let mut index = 0;
+    if driver::nvmlDeviceGetIndex(device, Some(&mut index)) != SUCCESS {
+        return None;
+    }
+    Some(index)
 }
 
 fn real_index(asked: u32) -> u32 {

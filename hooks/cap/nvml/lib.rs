@@ -1,5 +1,6 @@
 //! The library that a capped workload finds as `libnvidia-ml.so.1`. It reports the share as the GPU's
-//! size, and lists a job's own GPUs first. Every other name resolves straight to NVIDIA's library, which it depends on under a private name.
+//! size, and lists a job's own GPUs first. Every other name resolves straight to NVIDIA's library, which
+//! it depends on under a private name.
 
 #![no_std]
 #![allow(non_snake_case)]

@@ -40,7 +40,9 @@ impl Reader {
         }
         let mut files = vec![format!("{VENDORS}.conf"), format!("{ADMINS}.conf")];
         files.extend(drop_ins(root, &[format!("{ADMINS}.conf.d")]));
-        if let Some(own) = self.own.as_ref().filter(|_| self.uid != 0) {
+        if self.uid != 0
+            && let Some(own) = &self.own
+        {
             files.push(format!("{own}.conf"));
             files.extend(root.list(&format!("{own}.conf.d"), ".conf"));
         }

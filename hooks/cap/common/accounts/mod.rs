@@ -241,16 +241,7 @@ impl Accounts {
         let Ok(excess @ 1..) = u64::try_from(counted.saturating_sub(measured.into())) else {
             return;
         };
-        let all = Name::Context(Context::Primary(Device::MIN))
-            ..=Name::Context(Context::Created(u64::MAX));
-        let mut contexts = Vec::new();
-        for &name in self.names.range(all).map(|(name, _)| name) {
-            contexts.extend(
-                self.find(name)
-                    .filter(|memory| memory.gpu == gpu)
-                    .map(|memory| (name, memory.bytes)),
-            );
-        }
+        let contexts = self.contexts_on(gpu);
         let estimate: u64 = contexts.iter().map(|(_, bytes)| bytes).sum();
         if excess >= estimate {
             return;
@@ -259,6 +250,21 @@ impl Accounts {
         for (name, _) in contexts {
             self.resize(name, each);
         }
+    }
+
+    /// Each context's name, with what it is charged.
+    fn contexts_on(&self, gpu: Gpu) -> Vec<(Name, u64)> {
+        let first = Name::Context(Context::Primary(Device::MIN));
+        let last = Name::Context(Context::Created(u64::MAX));
+        let mut contexts = Vec::new();
+        for (&name, _) in self.names.range(first..=last) {
+            if let Some(memory) = self.find(name)
+                && memory.gpu == gpu
+            {
+                contexts.push((name, memory.bytes));
+            }
+        }
+        contexts
     }
 
     fn begin_call(&mut self, block: BlockId) -> Reference {
