@@ -1,5 +1,6 @@
 //! How a workload is kept to its share.
 
+mod allocators;
 mod by_hand;
 mod config_proto;
 mod hard_limit;
