@@ -25,7 +25,10 @@ pub mod fuzzing;
 mod host;
 mod ledger;
 mod model;
+mod monitor;
+mod nvidia;
 mod placement;
+mod state;
 #[cfg(any(test, fuzzing))]
 mod testing;
 mod text;

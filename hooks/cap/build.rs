@@ -70,7 +70,7 @@ impl Front {
     }
 
     /// Defines each name that is not wrapped, so that programs can be linked against this library.
-    /// `src/host/cap_library/` hides these from the loader, which goes on to NVIDIA's.
+    /// `src/nvidia/cap_library/` hides these from the loader, which goes on to NVIDIA's.
     fn write_placeholders(&self) -> io::Result<PathBuf> {
         let list = fs::read_to_string(Path::new(SOURCE).join(self.folder).join("names.txt"))?;
         let code: String = list

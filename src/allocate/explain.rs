@@ -3,16 +3,16 @@
 use super::applicant::capping_for_this_user;
 use super::time_limit;
 use crate::error::{Error, Result};
-use crate::host::gpus::Scope;
 use crate::host::users::{self, Identity};
 use crate::host::{clock, process};
-use crate::ledger::reader::Reader;
 use crate::model::request::Request;
 use crate::model::snapshot::Entry;
 use crate::model::state::HostState;
+use crate::nvidia::gpus::Scope;
 use crate::placement::{
     Admission, Decision, Denial, LeaseName, Names, Occupancy, Placement, Refusal, Standing, decide,
 };
+use crate::state::reader::Reader;
 use crate::text::excerpt;
 use std::collections::BTreeMap;
 

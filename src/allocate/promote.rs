@@ -6,9 +6,10 @@ use crate::host::clock;
 use crate::host::config::Config;
 use crate::host::notes::{Notes, Topic};
 use crate::host::users::Identity;
+use crate::ledger::Ledger;
 use crate::ledger::bell::Ring;
-use crate::ledger::{Ledger, reader};
 use crate::model::lease::LeaseId;
+use crate::state::reader;
 
 /// Returns a sentence that says what was done.
 pub fn promote(config: &Config, typed: &str) -> Result<String> {

@@ -3,10 +3,10 @@
 use crate::engines;
 use crate::error::{Error, Result};
 use crate::host::config::Config;
-use crate::host::gpus::Scope;
-use crate::ledger::reader::Reader;
 use crate::model::request::{Key, Request, Settings, Spelling};
 use crate::model::rules::Unannotated;
+use crate::nvidia::gpus::Scope;
+use crate::state::reader::Reader;
 use crate::text::join;
 use crate::workload::oci::{self, GpuContainer, Reached, Spec, Unasked};
 use std::collections::BTreeSet;

@@ -3,18 +3,18 @@
 use super::Reservation;
 use crate::error::Result;
 use crate::host::config::Config;
-use crate::host::driver::{char_links, prepared};
-use crate::host::gpus::GpuSource;
 use crate::host::image::Image;
 use crate::host::logging::OrLog;
 use crate::host::programs::{self, SYSTEM_PATH};
 use crate::host::users::Identity;
-use crate::ledger::reader::Reader;
 use crate::model::driver::{DriverFiles, SharedParts};
 use crate::model::gpu::{Gpu, Inventory};
 use crate::model::lease::{Lease, LimitKind};
 use crate::model::request::Request;
+use crate::nvidia::driver::{char_links, prepared};
+use crate::nvidia::gpus::GpuSource;
 use crate::placement::Placement;
+use crate::state::reader::Reader;
 use crate::workload::oci::{DeviceEdits, DeviceFacts, Hooks, Spec};
 use crate::workload::{
     Cap, ContainerFacts, Edits, Graphics, JobFacts, Numbering, Provision, compat, wants_graphics,

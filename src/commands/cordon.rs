@@ -3,16 +3,16 @@
 use super::output::{self, Exit};
 use crate::error::{Error, Result};
 use crate::host::config::Config;
-use crate::host::driver::Driver;
-use crate::host::driver::roster::{Listed, Roster};
-use crate::host::gpus::{self, Scope};
 use crate::host::logging::OrLog;
 use crate::host::notes::{Notes, Topic};
 use crate::ledger::cordons;
-use crate::ledger::reader::Reader;
 use crate::model::gpu::{Gpu, GpuUuid};
 use crate::model::request::Selector;
 use crate::model::state::Cordons;
+use crate::nvidia::driver::Driver;
+use crate::nvidia::driver::roster::{Listed, Roster};
+use crate::nvidia::gpus::{self, Scope};
+use crate::state::reader::Reader;
 use crate::text::{clip, excerpt};
 
 /// In characters.

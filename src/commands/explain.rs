@@ -5,9 +5,9 @@ use super::output::{self, Exit};
 use crate::allocate::explain::{Forecast, forecast};
 use crate::error::{Kind, Result};
 use crate::host::config::Config;
-use crate::ledger::reader::Reader;
 use crate::model::request::Request;
 use crate::placement::Placement;
+use crate::state::reader::Reader;
 use crate::text::join;
 
 /// Its exit code is that of the decision.

@@ -3,10 +3,10 @@
 use super::config_file::ConfigFile;
 use super::output::{self, Exit};
 use crate::allocate::lookup;
-use crate::allocate::monitor::{self, Monitor};
 use crate::error::{Error, Result};
 use crate::host::config::{Config, ConfigChanges};
 use crate::host::{clock, logging};
+use crate::monitor::{self, Monitor};
 use crate::text::span;
 use std::thread;
 use std::time::{Duration, Instant};

@@ -3,10 +3,10 @@
 use super::output::{self, Exit};
 use crate::error::Result;
 use crate::host::config::Config;
-use crate::host::driver::{Driver, prepared};
-use crate::host::gpus::{GpuSource, Scope};
 use crate::ledger::Ledger;
-use crate::ledger::reader::Reader;
+use crate::nvidia::driver::{Driver, prepared};
+use crate::nvidia::gpus::{GpuSource, Scope};
+use crate::state::reader::Reader;
 use std::path::Path;
 
 pub fn run(config: &Config) -> Result<Exit> {

@@ -15,15 +15,12 @@ pub mod liveness;
 mod lock;
 mod locked;
 pub mod monitor_dir;
-pub mod reader;
 pub mod reserved;
 mod resting;
 mod scan;
-pub mod status;
 mod strays;
 #[cfg(test)]
 mod tests;
-pub mod usage;
 
 pub use ending::End;
 pub use locked::{Handles, Locked};
@@ -286,6 +283,11 @@ impl Ledger {
         let dir = self.dir.display();
         Error::host(format!("cannot {verb} the ledger {dir} ({error})")).with_remedy(remedy)
     }
+}
+
+/// What `Ledger::folder` is called, wherever the ledger is.
+pub fn folder_name(id: &LeaseId) -> String {
+    FileKind::Folder.file_name(id)
 }
 
 /// An ID that no other user could foresee, and so could not take first.

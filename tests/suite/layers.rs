@@ -5,11 +5,13 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// From the top. A part of `src/` imports only from the rows below its own.
-const ROWS: [&[&str]; 8] = [
+const ROWS: [&[&str]; 10] = [
     &["commands"],
-    &["allocate", "cluster"],
+    &["cluster", "monitor"],
+    &["allocate"],
+    &["state"],
     &["ledger"],
-    &["engines", "workload"],
+    &["engines", "nvidia", "workload"],
     &["host", "placement"],
     &["model"],
     &["error"],
@@ -140,7 +142,7 @@ fn each_kind_of_breach_is_found() {
         ("ledger/scan", "use crate::host::files;", true),
         ("ledger/scan", "use super::Ledger;", true),
         ("host/files", "use crate::ledger::Ledger;", false),
-        ("cluster/bind", "crate::allocate::start();", false),
+        ("cluster/bind", "crate::monitor::start();", false),
         ("workload/env", "use crate::host::clock;", false),
         ("model/mod", "use super::host;", false),
         ("model/gpu", "use super::super::host;", false),

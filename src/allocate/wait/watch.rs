@@ -2,13 +2,13 @@
 
 use super::is_present;
 use crate::error::Result;
-use crate::host::gpus::Scope;
 use crate::ledger::Ledger;
 use crate::ledger::bell::Ring;
-use crate::ledger::reader::Reader;
 use crate::model::lease::{Lease, LeaseId, State};
 use crate::model::snapshot::{Liveness, Snapshot};
+use crate::nvidia::gpus::Scope;
 use crate::placement::{self, Outlook, Turn};
+use crate::state::reader::Reader;
 use std::collections::HashMap;
 use std::time::{Duration, Instant, SystemTime};
 

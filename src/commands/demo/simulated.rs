@@ -1,9 +1,9 @@
 //! The made-up host that the demo uses on a machine with no GPU.
 
-use crate::host::gpus::SimulatedHost;
 use crate::model::driver::{DeviceNode, DriverFiles, HostFile, SMI, SharedParts, gpu_node_path};
 use crate::model::gpu::{Gpu, GpuUuid, Inventory};
 use crate::model::units::Bytes;
+use crate::nvidia::gpus::SimulatedHost;
 
 const DRIVER_VERSION: &str = "580.95.05";
 const GPU_MAJOR: i64 = 195;

@@ -2,8 +2,8 @@
 
 use super::Checks;
 use crate::engines::{Engine, Root};
-use crate::host::driver::{Driver, may_open};
 use crate::host::users::{self, Identity};
+use crate::nvidia::driver::{Driver, may_open};
 use crate::text::shell_quote;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;

@@ -1,12 +1,12 @@
 //! Checks of how this host enforces shares.
 
 use super::Checks;
-use crate::host::cap_library::{self, CapLibrary};
 use crate::host::config::Config;
-use crate::host::driver::Driver;
 use crate::model::fault::Fault;
 use crate::model::gpu::{Gpu, Inventory};
 use crate::model::rules::Enforce;
+use crate::nvidia::cap_library::{self, CapLibrary};
+use crate::nvidia::driver::Driver;
 use crate::text::join;
 use std::collections::BTreeSet;
 

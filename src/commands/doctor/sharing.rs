@@ -3,11 +3,11 @@
 use super::Checks;
 use crate::engines::Root;
 use crate::host::config::Config;
-use crate::host::work_proof::WorkProof;
 use crate::host::{programs, users};
 use crate::ledger::history::History;
 use crate::ledger::monitor_dir::{HOW_TO_START, MonitorDir};
 use crate::model::gpu::Gpu;
+use crate::nvidia::work_proof::WorkProof;
 use crate::text::join;
 use std::collections::BTreeSet;
 

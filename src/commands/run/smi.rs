@@ -6,10 +6,10 @@
 use crate::commands::config_file::ConfigFile;
 use crate::commands::output::Exit;
 use crate::error::{Context, Error, Result};
-use crate::host::driver::Driver;
 use crate::host::logging::OrLog;
 use crate::host::programs;
 use crate::model::request::visible;
+use crate::nvidia::driver::Driver;
 use crate::text::join;
 use crate::workload::{GPUS_VARIABLE, SPELLINGS_VARIABLE};
 use std::env;

@@ -7,11 +7,11 @@ use super::runner::Running;
 use crate::commands::config_file::ConfigFile;
 use crate::error::{Context, Result};
 use crate::host::config::Config;
-use crate::host::driver::Driver;
-use crate::host::gpus;
 use crate::host::logging::OrLog;
 use crate::host::notes::{Notes, Sickness, Topic};
 use crate::ledger::cordons;
+use crate::nvidia::driver::Driver;
+use crate::nvidia::gpus;
 
 /// A GPU that hangs must not hold up the boot for long.
 const MOST_EXTRA_TIMEOUTS: u32 = 2;

@@ -5,12 +5,12 @@ use super::cuda::Cuda;
 use super::findings::Outcome;
 use super::probe::answer;
 use crate::error::{Error, Result};
-use crate::host::gpus::Scope;
-use crate::host::work_proof::WorkProof;
-use crate::ledger::{reader, usage};
 use crate::model::gpu::Cursors;
 use crate::model::watch::{Activity, Workers};
+use crate::nvidia::gpus::Scope;
+use crate::nvidia::work_proof::WorkProof;
 use crate::placement;
+use crate::state::{reader, usage};
 use std::thread;
 use std::time::{Duration, Instant};
 

@@ -1,12 +1,12 @@
 //! What `selftest --json` says about the host, so that someone who cannot log in there can explain a failure.
 
-use crate::host::cap_library;
 use crate::host::config::Config;
-use crate::host::driver::Driver;
 use crate::host::users::Identity;
 use crate::model::gpu::Gpu;
 use crate::model::rules::ContextReserve;
 use crate::model::units::Bytes;
+use crate::nvidia::cap_library;
+use crate::nvidia::driver::Driver;
 use nix::sys::utsname::uname;
 use serde::Serialize;
 use std::fs;

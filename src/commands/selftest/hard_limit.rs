@@ -5,11 +5,12 @@ use super::bench::{Bench, TestLease};
 use super::probe::{BLOCK, UnderCap};
 use super::runner::Running;
 use crate::error::{Context, Error, Result};
+use crate::host::files;
 use crate::host::logging::OrLog;
 use crate::host::users::Identity;
-use crate::host::{files, hard_limit};
 use crate::model::rules::Enforce;
 use crate::model::units::Bytes;
+use crate::nvidia::hard_limit;
 use std::{fs, path::Path};
 
 pub fn check(bench: &Bench, enforce: Enforce) -> Result<Outcome> {

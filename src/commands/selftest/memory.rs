@@ -4,8 +4,8 @@ use super::bench::{Bench, TestLease};
 use super::numbers;
 use super::probe::BLOCK;
 use crate::error::{Error, Result};
-use crate::ledger::status::{GpuStatus, Status};
 use crate::model::units::Bytes;
+use crate::state::status::{GpuStatus, Status};
 use std::time::{Duration, Instant};
 
 /// How long the driver may take to give an ended process's memory back.

@@ -4,13 +4,13 @@ use crate::commands::output::{
     BLUE, BOLD, GREEN, RED, WIDTH, YELLOW, cell, filled_cells, or_unknown, paint, wrapped,
 };
 use crate::host::calendar;
-use crate::ledger::status::{
-    GpuState, GpuStatus, LeaseStatus, Outsider, RestingStatus, ShareStatus, Status, UserStatus,
-    WaiterStatus, describe_vanished,
-};
 use crate::model::lease::State;
 use crate::model::request::Key;
 use crate::model::units::Bytes;
+use crate::state::status::{
+    GpuState, GpuStatus, LeaseStatus, Outsider, RestingStatus, ShareStatus, Status, UserStatus,
+    WaiterStatus, describe_vanished,
+};
 use crate::text::{age, counted, join, span};
 use anstyle::Style;
 use std::time::Duration;

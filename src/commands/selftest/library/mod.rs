@@ -19,9 +19,9 @@ use super::findings::Findings;
 use super::numbers;
 use super::probe::{answer, wait};
 use crate::error::{Context, Result};
-use crate::host::cap_library::CapLibrary;
 use crate::host::config::Config;
 use crate::model::rules::Enforce;
+use crate::nvidia::cap_library::CapLibrary;
 use std::path::{Path, PathBuf};
 
 const NAMES: &str = "cap-names";

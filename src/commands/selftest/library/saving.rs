@@ -3,13 +3,13 @@
 use super::{NAMES, SIZE, STEPS, runtime_files};
 use crate::commands::selftest::findings::{Findings, Outcome};
 use crate::error::{Error, Result};
-use crate::host::cap_library::CapLibrary;
 use crate::host::config::Config;
 use crate::host::logging::OrLog;
 use crate::ledger::Ledger;
 use crate::model::gpu::Gpu;
 use crate::model::lease::{LimitKind, State};
 use crate::model::rules::Enforce;
+use crate::nvidia::cap_library::CapLibrary;
 use crate::workload::COPY_LINK;
 use nix::unistd::{AccessFlags, access};
 

@@ -9,9 +9,9 @@ pub use read::roster;
 pub use scope::Scope;
 
 use super::cap_library::CapLibrary;
-use super::config::Config;
 use super::driver::Driver;
 use crate::error::{Error, Result};
+use crate::host::config::Config;
 use crate::model::driver::{CapFiles, DeviceNode, DriverFiles, SharedParts, gpu_node_path};
 use crate::model::gpu::{Gpu, Inventory};
 use crate::model::state::Cordons;

@@ -1,18 +1,19 @@
 //! The one reader of the host's state. A start, the queue, `explain`, `status` and the cluster's
 //! agent all read through it, so that they cannot disagree.
 
-use super::monitor_dir::MonitorDir;
-use super::{Ledger, Locked, cordons, reserved, usage};
+use super::usage;
 use crate::error::{Error, Result};
 use crate::host::clock;
 use crate::host::config::Config;
-use crate::host::gpus::{GpuSource, Scope};
 use crate::host::notes::{Notes, Topic};
 use crate::host::users::Identity;
+use crate::ledger::monitor_dir::MonitorDir;
+use crate::ledger::{Ledger, Locked, cordons, reserved};
 use crate::model::gpu::Inventory;
 use crate::model::lease::LeaseId;
 use crate::model::snapshot::Snapshot;
 use crate::model::state::{Cordons, HostState};
+use crate::nvidia::gpus::{GpuSource, Scope};
 use log::debug;
 use std::collections::BTreeSet;
 

@@ -3,11 +3,11 @@
 pub mod exports;
 mod proof;
 
-use super::config::Config;
 use super::driver::Driver;
-use super::files::{self, Durability, PUBLIC_FILE};
-use super::logging::OrLog;
 use crate::error::{Context, Result};
+use crate::host::config::Config;
+use crate::host::files::{self, Durability, PUBLIC_FILE};
+use crate::host::logging::OrLog;
 use crate::model::driver::{COMPAT_FRONT, NUMBERING_ONLY, TRIPWIRE};
 use crate::model::fault::Fault;
 use crate::model::gpu::Inventory;

@@ -2,7 +2,7 @@
 
 use super::query::{Answers, NEXT_GPU_TIMEOUT, Query, QueryFailure, RunningQuery};
 use crate::error::Result;
-use crate::host::driver::roster::Listed;
+use crate::nvidia::driver::roster::Listed;
 use std::time::{Duration, Instant};
 
 pub enum Diagnosis<'a> {

@@ -6,18 +6,18 @@ use super::{
 };
 use crate::error::Result;
 use crate::host::config::Config;
-use crate::host::gpus::Scope;
 use crate::host::users::Identity;
 use crate::host::{clock, process, users};
 use crate::ledger::liveness;
-use crate::ledger::reader;
 use crate::model::gpu::{GpuLabel, GpuProcess};
 use crate::model::lease::{GpuShare, Lease, State};
 use crate::model::rules::Rules;
 use crate::model::snapshot::{Liveness, Resting};
 use crate::model::state::HostState;
 use crate::model::units::Bytes;
+use crate::nvidia::gpus::Scope;
 use crate::placement::{self, Card, Occupancy, Outlook, Standing, Turn};
+use crate::state::reader;
 use std::collections::{BTreeMap, BTreeSet};
 
 impl Status {

@@ -3,8 +3,8 @@
 //! NVML leaves out a GPU that it cannot open and numbers the rest from 0, so that its index 1 may be
 //! the host's GPU 2. The kernel module's roster does not change in that way.
 
-use crate::host::driver::roster::Listed;
 use crate::model::gpu::{Gpu, Inventory};
+use crate::nvidia::driver::roster::Listed;
 use std::collections::BTreeMap;
 
 /// Changes the inventory's indices from NVML's to the roster's. NVML was allowed to open the GPUs

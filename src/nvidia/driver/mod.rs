@@ -10,9 +10,9 @@ pub mod roster;
 
 pub use nodes::may_open;
 
-use super::files::{self, under};
-use super::programs::is_program;
 use crate::error::{Error, Result};
+use crate::host::files::{self, under};
+use crate::host::programs::is_program;
 use crate::model::driver::{DriverFiles, HostFile, NVML, PROGRAMS, SOCKETS, TRIPLET};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};

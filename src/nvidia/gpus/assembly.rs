@@ -2,12 +2,12 @@
 
 use super::numbering;
 use crate::error::{Error, Result};
-use crate::host::driver::roster::Listed;
 use crate::host::notes::Sickness;
-use crate::host::nvml::faults;
-use crate::host::nvml::query::{Answers, Coverage, Opened, Query, QueryFailure};
 use crate::model::fault::Fault;
 use crate::model::gpu::{Gpu, GpuUuid, Inventory};
+use crate::nvidia::driver::roster::Listed;
+use crate::nvidia::nvml::faults;
+use crate::nvidia::nvml::query::{Answers, Coverage, Opened, Query, QueryFailure};
 use crate::text::join;
 use log::debug;
 use std::collections::BTreeMap;

@@ -3,13 +3,13 @@
 use super::session::Session;
 use crate::error::{Error, Result};
 use crate::host::child::{Child, Sender, Silence};
-use crate::host::driver::Driver;
-use crate::host::driver::roster::Listed;
 use crate::host::logging::OrLog;
 use crate::model::driver::CudaVersion;
 use crate::model::fault::Fault;
 use crate::model::gpu::{Cursors, Gpu, Link, MAX_GPUS};
 use crate::model::request::Selector;
+use crate::nvidia::driver::Driver;
+use crate::nvidia::driver::roster::Listed;
 use serde::{Deserialize, Serialize};
 use std::cmp::Ordering;
 use std::sync::{Mutex, PoisonError};

@@ -1,9 +1,9 @@
 //! Finds out from `/proc` whose each process on a GPU is.
 
-use super::{FileKind, liveness};
 use crate::host::job_processes;
 use crate::host::process::{self, RunState, Sighting, Stat};
 use crate::host::users::Identity;
+use crate::ledger::{self, liveness};
 use crate::model::gpu::{Gpu, WorkSample};
 use crate::model::lease::{Lease, LeaseId, State};
 use crate::model::snapshot::{Entry, Liveness, Snapshot};
@@ -156,7 +156,7 @@ fn by_mount<'a>(pid: u32, candidates: &[&'a Entry]) -> Option<&'a Lease> {
     }
     let source = PathBuf::from(process::mounted_at(pid, &MOUNT_POINTS)?.root);
     let lease =
-        leases(candidates).find(|lease| source.ends_with(FileKind::Folder.file_name(&lease.id)))?;
+        leases(candidates).find(|lease| source.ends_with(ledger::folder_name(&lease.id)))?;
     // Anyone can mount the directory in a user namespace, to have their memory held against the lease.
     if process::in_other_user_namespaces(pid, lease.pid?) {
         return None;

@@ -1,9 +1,9 @@
 //! Whether a process that computes shows as busy, as the self-test found it for each model of GPU. Where it
 //! does not, running work would look idle, so the idle rule stops nothing there.
 
-use super::config::Config;
-use super::files;
 use crate::error::{Context, Result};
+use crate::host::config::Config;
+use crate::host::files;
 use crate::model::gpu::Gpu;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;

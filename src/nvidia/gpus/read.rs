@@ -3,17 +3,17 @@
 use super::Scope;
 use super::assembly::{self, SickGpus};
 use crate::error::Result;
-use crate::host::cap_library;
 use crate::host::config::Config;
-use crate::host::driver::Driver;
-use crate::host::driver::roster::{Listed, Roster};
-use crate::host::hard_limit;
 use crate::host::logging::OrLog;
 use crate::host::notes::{Notes, Sickness, Topic};
-use crate::host::nvml::query::{Answers, Opened, Query, QueryFailure};
-use crate::host::nvml::triage::{self, Diagnosis};
 use crate::model::gpu::Inventory;
 use crate::model::state::Cordons;
+use crate::nvidia::cap_library;
+use crate::nvidia::driver::Driver;
+use crate::nvidia::driver::roster::{Listed, Roster};
+use crate::nvidia::hard_limit;
+use crate::nvidia::nvml::query::{Answers, Opened, Query, QueryFailure};
+use crate::nvidia::nvml::triage::{self, Diagnosis};
 use log::debug;
 use std::time::{Duration, Instant};
 

@@ -1,11 +1,11 @@
 //! The driver's hard limit: where it can be had, and how it is put on a cgroup.
 
-use super::cgroups::Controller;
-use super::config::Config;
 use super::driver::Driver;
-use super::logging::OrLog;
-use super::notes::{Notes, Topic};
 use super::nvml::cap::{self, Change};
+use crate::host::cgroups::Controller;
+use crate::host::config::Config;
+use crate::host::logging::OrLog;
+use crate::host::notes::{Notes, Topic};
 use crate::model::fault::Fault;
 use crate::model::gpu::{Gpu, Inventory};
 use crate::model::lease::GpuShare;

@@ -3,12 +3,11 @@
 
 mod notices;
 
-use super::stop::Stopper;
+use crate::allocate::stop::Stopper;
 use crate::error::{Error, Result};
 use crate::host::child::{Child, Silence};
 use crate::host::config::Config;
 use crate::host::logging::OrLog;
-use crate::host::work_proof::WorkProof;
 use crate::host::{clock, namespace, users};
 use crate::ledger::Ledger;
 use crate::model::lease::{Lease, LeaseId};
@@ -16,6 +15,7 @@ use crate::model::reclaim::Warning;
 use crate::model::snapshot::{Entry, Snapshot};
 use crate::model::state::HostState;
 use crate::model::watch::Watchlist;
+use crate::nvidia::work_proof::WorkProof;
 use crate::placement::{Action, Review};
 use notices::Notices;
 use std::collections::{BTreeMap, BTreeSet};

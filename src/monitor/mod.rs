@@ -3,23 +3,25 @@
 //! It may be killed between any two steps. The watchlist is saved before history is, the journal is
 //! emptied only afterwards, and history takes the same news twice with no effect.
 
+mod reclaim;
 mod recorder;
 
-use super::reclaim::{self, Reclaimer};
 use crate::error::{Error, Result};
 use crate::host::clock;
 use crate::host::config::Config;
-use crate::host::gpus::Scope;
 use crate::host::logging::OrLog;
+use crate::ledger::Ledger;
 use crate::ledger::monitor_dir::MonitorDir;
-use crate::ledger::{Ledger, reader, usage};
 use crate::model::reclaim::Warning;
 use crate::model::snapshot::Entry;
 use crate::model::state::HostState;
 use crate::model::time::millis;
 use crate::model::watch::{Watched, Watchlist};
+use crate::nvidia::gpus::Scope;
 use crate::placement;
+use crate::state::{reader, usage};
 use nix::fcntl::Flock;
+use reclaim::Reclaimer;
 use recorder::Recorder;
 use std::fs::File;
 use std::thread;

@@ -1,0 +1,5 @@
+//! The one reader of the host: its GPUs, the ledger's records, and who uses what.
+
+pub mod reader;
+pub mod status;
+pub mod usage;
