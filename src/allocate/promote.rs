@@ -42,13 +42,7 @@ pub fn promote(config: &Config, typed: &str) -> Result<String> {
     drop(locked);
     ledger.ring(id, Ring::Look);
 
-    let done = format!("moved {} ahead of {ahead_of}", describe(entry));
-    if snapshot.has_old_waiter() {
-        return Ok(format!(
-            "{done}, which takes effect once no job from before tfgpu's upgrade is waiting"
-        ));
-    }
-    Ok(done)
+    Ok(format!("moved {} ahead of {ahead_of}", describe(entry)))
 }
 
 fn not_waiting(id: &LeaseId) -> Error {

@@ -104,11 +104,6 @@ impl Snapshot {
             .filter(|entry| entry.lease.state == State::Waiting)
     }
 
-    /// Whether release 0.1.0 has a job in the queue. It has no lock, and knows only first come, first served.
-    pub fn has_old_waiter(&self) -> bool {
-        self.waiters().any(|entry| !entry.lease.locked)
-    }
-
     pub fn is_waiting(&self, id: &LeaseId) -> bool {
         self.waiters().any(|entry| entry.lease.id == *id)
     }

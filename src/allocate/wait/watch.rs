@@ -42,7 +42,7 @@ pub fn able_to_watch_for<'a>(own: &Lease, snapshot: &'a Snapshot) -> Vec<&'a Lea
         let is_older = (other.since, &other.id) < (own.since, &own.id);
         // A waiter that was given only some GPUs, as under Slurm, may be unable to read the others.
         let sees_enough = other.given.is_empty() || other.given == own.given;
-        if is_older && other.locked && sees_enough && is_present(entry.liveness) {
+        if is_older && sees_enough && is_present(entry.liveness) {
             able.push(other);
         }
     }

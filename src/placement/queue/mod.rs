@@ -115,7 +115,7 @@ impl<'a> Round<'a> {
         Self {
             occupancy,
             drained,
-            order: order::in_force(state),
+            order: state.queue.order,
             backfill: Backfill::of(state),
         }
     }

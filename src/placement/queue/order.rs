@@ -33,14 +33,6 @@ pub struct Waiter<'a> {
     pub has_priority: bool,
 }
 
-/// Under different orders, a waiter of release 0.1.0 and one of ours could each wait for the other.
-pub fn in_force(state: &HostState) -> Order {
-    if state.snapshot.has_old_waiter() {
-        return Order::Fifo;
-    }
-    state.queue.order
-}
-
 /// The waiters, first in line first. With a `newcomer`, it lists only those that go before a new
 /// request from that user. `drained` are the cards as they will be once every lease has ended.
 pub fn waiters<'a>(
@@ -49,9 +41,6 @@ pub fn waiters<'a>(
     newcomer: Option<u32>,
 ) -> Vec<Waiter<'a>> {
     let mut others = oldest_first(state, drained);
-    if state.snapshot.has_old_waiter() {
-        return others;
-    }
     let mut queue = Vec::new();
     for id in state.promoted.iter().chain(backfill::passed_waiters(state)) {
         if let Some(at) = others.iter().position(|waiter| waiter.lease.id == *id) {

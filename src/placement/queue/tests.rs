@@ -56,16 +56,11 @@ type Change = fn(&mut HostState);
 #[test]
 fn each_rule_gives_its_order() {
     const HOURS: u64 = 7200 * SECOND;
-    let cases: [(&str, Change, [u64; 6]); 8] = [
+    let cases: [(&str, Change, [u64; 6]); 7] = [
         ("who holds least goes first", |_| {}, [5, 6, 2, 7, 3, 4]),
         (
             "fifo",
             |state| state.queue.order = Order::Fifo,
-            [2, 3, 4, 5, 6, 7],
-        ),
-        (
-            "a waiter of release 0.1.0 forces fifo",
-            |state| state.snapshot.living[6].lease.locked = false,
             [2, 3, 4, 5, 6, 7],
         ),
         (
