@@ -54,7 +54,7 @@ pub fn argv(input: &[u8]) {
 }
 
 pub fn lease(input: &[u8]) {
-    let lease = match Record::parse(&lease_id(), input) {
+    let lease = match Record::parse(&lease_id(), input, Default::default()) {
         Record::Valid(lease) | Record::Unreadable { guess: lease, .. } => lease,
         Record::Damaged(_) => return,
     };

@@ -158,7 +158,7 @@ impl<'a> Applicant<'a> {
             chosen_earlier = Some(earlier.uuids());
             applicant.draft.id = earlier.id.clone();
             applicant.draft.since = earlier.since;
-            applicant.draft.granted = Some(earlier.grant_time(clock::now()));
+            applicant.draft.granted = earlier.granted;
             applicant.inherit_from(&earlier);
             applicant.standing = Standing::HandedOver(earlier);
         } else if let Some(uid) = owner::of_container(container)? {
@@ -181,7 +181,7 @@ impl<'a> Applicant<'a> {
         {
             applicant.draft.first_id = former.lease.known_ids().last().cloned();
             // A restart must not be a way to get more time.
-            applicant.draft.first_granted = Some(former.lease.first_grant_time(clock::now()));
+            applicant.draft.first_granted = Some(former.lease.first_grant_time());
             applicant.inherit_from(&former.lease);
             applicant.standing = Standing::Restarting(former.lease.clone());
         }

@@ -59,7 +59,7 @@ pub fn extend(config: &Config, typed: &str, extra: Duration) -> Result<String> {
     let line = format!("extended {} to {}", lease.in_syslog(), span(total));
     logging::syslog(config.syslog.as_deref(), &line);
     let now = clock::now();
-    let used = Duration::from_millis(now.millis_since(lease.first_grant_time(now)));
+    let used = Duration::from_millis(now.millis_since(lease.first_grant_time()));
     let left = span(total.saturating_sub(used));
     Ok(format!(
         "{} now has {} in total, and {left} left",

@@ -110,7 +110,7 @@ fn has_work(lock: &JobLock, first: Liveness) -> nix::Result<bool> {
     }
 }
 
-/// A job of release 0.1.0 has no lock, and lasts as long as what it left in its process group.
+/// A job that has no lock lasts as long as what it left in its process group.
 fn has_work_in_its_group(lease: &Lease) -> bool {
     match lease.pid {
         Some(leader) if lease.job && process::has_ended(leader) => {

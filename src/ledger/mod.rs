@@ -177,7 +177,7 @@ impl Ledger {
             .dir
             .metadata()
             .map_err(|error| self.failure("read", &error))?;
-        // Release 0.1.0 could let its mount in a container spread to the host. The real ledger is
+        // A container's mount of its lease's directory can have spread to the host. The real ledger is
         // sticky, so a file that a user puts there cannot cause this error.
         if found.mode() & STICKY == 0 && self.dir.join(ENV_RECORD).exists() {
             let dir = self.dir.display();

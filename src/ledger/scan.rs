@@ -2,8 +2,8 @@
 
 use super::{FileKind, Ledger, UNTRUSTED};
 use crate::error::Result;
-use crate::host::files;
 use crate::host::logging::OrLog;
+use crate::host::{clock, files};
 use crate::model::lease::{self, Lease, LeaseId};
 use crate::model::record::{self, Record};
 use crate::model::snapshot::{Entry, FileVersion, Ignored, Liveness, Snapshot};
@@ -175,7 +175,7 @@ impl Ledger {
         }
         let mut bytes = Vec::with_capacity(metadata.len().try_into().unwrap_or(0));
         file.take(metadata.len()).read_to_end(&mut bytes)?;
-        Ok(self.interpret(Record::parse(id, &bytes), &metadata, kind))
+        Ok(self.interpret(Record::parse(id, &bytes, clock::now()), &metadata, kind))
     }
 
     fn interpret(&self, record: Record, file: &Metadata, kind: FileKind) -> Found {
@@ -184,6 +184,7 @@ impl Ledger {
             Record::Damaged(why) => Found::Damaged(why),
             Record::Unreadable { mut guess, why } => {
                 guess.created = file.mtime().try_into().unwrap_or(0);
+                guess.granted = Some(clock::now().uptime_at(guess.created));
                 let entry = self.judge(guess, file, kind);
                 // No newer program will remove a record of this format, so the admin is shown it.
                 if entry.liveness == Liveness::Dead && entry.lease.version == lease::VERSION {

@@ -115,7 +115,7 @@ proptest! {
         let damaged = record.as_object_mut().unwrap().values_mut().nth(field).unwrap();
         *damaged = serde_json::from_str(&value).unwrap();
         let text = record.to_string();
-        crate::fuzzing::lease(text.as_bytes());
+        crate::fuzzing::lease(text.as_bytes(), Default::default());
         if let Record::Valid(lease) | Record::Unreadable { guess: lease, .. } =
             Record::parse(&lease_id(), text.as_bytes())
         {

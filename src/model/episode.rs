@@ -18,7 +18,7 @@ const OLDEST_DAYS: u32 = 3 * 365;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Ending {
-    /// It left the ledger without a word, as a lease of release 0.1.0 can.
+    /// The record left the ledger, and nobody said why.
     Unknown,
     Reboot,
     /// Its work exited or was killed, and tfgpu had no part in that.
@@ -63,7 +63,7 @@ impl Ending {
         }
     }
 
-    /// A newer release may have written a name that this one does not know.
+    /// A name that this program does not know is `Unknown`.
     pub fn from_name(name: &str) -> Self {
         let mut all = Self::ALL.into_iter();
         all.find(|ending| ending.name() == name)
@@ -126,7 +126,7 @@ pub struct Episode {
 impl Episode {
     /// The lease from its grant until `now`.
     pub fn of(lease: &Lease, now: Moment) -> Self {
-        let granted = lease.grant_time(now);
+        let granted = lease.grant_time();
         let duration_ms = now.millis_since(granted);
         Self {
             id: lease.id.clone(),

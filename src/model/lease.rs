@@ -1,7 +1,6 @@
 //! One record of the ledger. `docs/ledger.md` gives the format.
 
 use super::gpu::{Gpu, GpuUuid};
-use super::time::Moment;
 use super::units::Bytes;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -9,8 +8,7 @@ use std::fmt;
 use std::ops::Not;
 use std::time::Duration;
 
-/// A record that the released program cannot read needs the next version. A new value of `state` or
-/// `limit` is such a change: that program would ignore the record, and give its GPUs away.
+/// A new field, or a new value of one, keeps the version. `record` reads every form that was ever stored.
 pub const VERSION: u64 = 1;
 
 /// Names the lease in the env of its processes.
@@ -86,32 +84,6 @@ impl LimitKind {
     }
 }
 
-/// Format 1 has no value for `LimitKind::Capped`. So that is stored as an advisory limit, with one more
-/// field, which the released program ignores.
-mod stored_limit {
-    use super::LimitKind;
-    use serde::{Deserialize, Deserializer, Serialize, Serializer};
-    use std::ops::Not;
-
-    #[derive(Serialize, Deserialize)]
-    struct Fields {
-        limit: LimitKind,
-        #[serde(default, skip_serializing_if = "Not::not")]
-        capped: bool,
-    }
-
-    pub fn serialize<S: Serializer>(limit: &LimitKind, serializer: S) -> Result<S::Ok, S::Error> {
-        let capped = *limit == LimitKind::Capped;
-        let limit = if capped { LimitKind::Advisory } else { *limit };
-        Fields { limit, capped }.serialize(serializer)
-    }
-
-    pub fn deserialize<'a, D: Deserializer<'a>>(deserializer: D) -> Result<LimitKind, D::Error> {
-        let Fields { limit, capped } = Fields::deserialize(deserializer)?;
-        Ok(if capped { LimitKind::Capped } else { limit })
-    }
-}
-
 /// A lease's part of one GPU.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct GpuShare {
@@ -181,7 +153,6 @@ pub struct Lease {
     pub uid: u32,
     pub name: String,
     pub gpus: Vec<GpuShare>,
-    #[serde(flatten, with = "stored_limit")]
     pub limit: LimitKind,
     /// Whether other GPUs are out of its reach.
     pub confined: bool,
@@ -236,7 +207,7 @@ pub struct Lease {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub passed: Vec<LeaseId>,
     /// Whether its owner chose its name, which then passes to its container.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[serde(default, skip_serializing_if = "Not::not")]
     pub named: bool,
 }
 
@@ -306,17 +277,13 @@ impl Lease {
         now.saturating_sub(self.created)
     }
 
-    /// In microseconds after boot. Release 0.1.0 recorded it only by the wall clock.
-    pub fn grant_time(&self, now: Moment) -> u64 {
-        let age_ms = now
-            .unix_ms
-            .saturating_sub(self.created.saturating_mul(1000));
-        let by_wall_clock = now.uptime.saturating_sub(age_ms.saturating_mul(1000));
-        self.granted.unwrap_or(by_wall_clock.max(self.since))
+    /// In microseconds after boot. For a waiter, this is when it joined the queue.
+    pub fn grant_time(&self) -> u64 {
+        self.granted.unwrap_or(self.since)
     }
 
-    pub fn first_grant_time(&self, now: Moment) -> u64 {
-        self.first_granted.unwrap_or(self.grant_time(now))
+    pub fn first_grant_time(&self) -> u64 {
+        self.first_granted.unwrap_or(self.grant_time())
     }
 
     pub fn time_limit(&self) -> Option<Duration> {
@@ -381,42 +348,6 @@ mod tests {
                 backs_off,
             };
             assert_eq!(restart.grace(Duration::from_secs(age)).as_secs(), grace);
-        }
-    }
-
-    /// A new variant fails to compile here. See `VERSION` before adding it.
-    #[test]
-    fn every_state_and_limit_has_its_spelling_from_format_1() {
-        for state in [State::Waiting, State::Pending, State::Bound] {
-            let released = match state {
-                State::Waiting => "waiting",
-                State::Pending => "pending",
-                State::Bound => "bound",
-            };
-            assert_eq!(serde_json::json!(state), released);
-        }
-        for limit in [
-            LimitKind::Advisory,
-            LimitKind::Capped,
-            LimitKind::Hard,
-            LimitKind::Whole,
-        ] {
-            let released = match limit {
-                LimitKind::Advisory | LimitKind::Capped => "advisory",
-                LimitKind::Hard => "hard",
-                LimitKind::Whole => "whole",
-            };
-            let lease = Lease {
-                limit,
-                quota: Some(0.5),
-                ..Lease::default()
-            };
-            let stored = serde_json::json!(lease);
-            assert_eq!(stored["limit"], released);
-            assert_eq!(
-                serde_json::from_str::<Lease>(&stored.to_string()).unwrap(),
-                lease
-            );
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use super::episode::Ending;
 use super::lease::Lease;
-use super::time::{Moment, micros};
+use super::time::micros;
 use super::units::{self, Parsed};
 use super::who::Who;
 use serde::{Deserialize, Serialize};
@@ -77,10 +77,8 @@ pub struct TimeLimit {
 
 impl TimeLimit {
     /// In microseconds after boot.
-    pub fn end(self, lease: &Lease, now: Moment) -> u64 {
-        lease
-            .first_grant_time(now)
-            .saturating_add(micros(self.length))
+    pub fn end(self, lease: &Lease) -> u64 {
+        lease.first_grant_time().saturating_add(micros(self.length))
     }
 }
 

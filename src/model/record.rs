@@ -1,7 +1,11 @@
 //! Reads a lease from the bytes of its file, which any user or release may have written.
+//!
+//! Only this file knows the forms that earlier releases stored. Everything else sees today's `Lease`.
 
 use super::gpu::{GpuUuid, MAX_GPUS};
 use super::lease::{GpuShare, Lease, LeaseId, LimitKind, State, VERSION};
+use super::time::Moment;
+use serde::Deserialize;
 use serde_json::Value;
 use std::collections::BTreeSet;
 
@@ -22,9 +26,11 @@ pub enum Record {
 
 impl Record {
     /// `id` is the ID in the file's name.
-    pub fn parse(id: &LeaseId, bytes: &[u8]) -> Self {
+    pub fn parse(id: &LeaseId, bytes: &[u8], now: Moment) -> Self {
         let why = match serde_json::from_slice::<Lease>(bytes) {
-            Ok(lease) if lease.version == VERSION => return Self::checked(id, lease),
+            Ok(lease) if lease.version == VERSION => {
+                return Self::checked(id, upgraded(lease, bytes, now));
+            }
             Ok(lease) => format!("its version is {}", lease.version),
             Err(error) => error.to_string(),
         };
@@ -46,6 +52,29 @@ impl Record {
         };
         Self::Damaged(why.into())
     }
+}
+
+/// Turns what an earlier release stored into today's values. A job of the first release has no lock, which
+/// needs no change here: `locked` is then false, and the job ends with its process group.
+fn upgraded(mut lease: Lease, bytes: &[u8], now: Moment) -> Lease {
+    if lease.limit == LimitKind::Advisory && is_marked_as_capped(bytes) {
+        lease.limit = LimitKind::Capped;
+    }
+    // The time of the grant was once stored only by the wall clock.
+    if lease.state != State::Waiting && lease.granted.is_none() {
+        lease.granted = Some(now.uptime_at(lease.created).max(lease.since));
+    }
+    lease
+}
+
+/// A capped lease was once stored as an advisory one, with a field that said otherwise.
+fn is_marked_as_capped(bytes: &[u8]) -> bool {
+    #[derive(Deserialize)]
+    struct Mark {
+        #[serde(default)]
+        capped: bool,
+    }
+    serde_json::from_slice(bytes).is_ok_and(|mark: Mark| mark.capped)
 }
 
 fn can_end(lease: &Lease) -> bool {
@@ -107,7 +136,11 @@ mod tests {
         for (field, value) in changes.as_object().unwrap() {
             record[field] = value.clone();
         }
-        Record::parse(&lease_id(), record.to_string().as_bytes())
+        Record::parse(
+            &lease_id(),
+            record.to_string().as_bytes(),
+            Moment::default(),
+        )
     }
 
     fn format_1() -> Lease {
@@ -119,8 +152,32 @@ mod tests {
 
     #[test]
     fn format_1_reads_whole() {
-        let stored: Value = serde_json::from_str(LEASE_FORMAT_1).unwrap();
+        let mut stored: Value = serde_json::from_str(LEASE_FORMAT_1).unwrap();
+        stored["granted"] = stored["since"].clone();
         assert_eq!(json!(format_1()), stored);
+    }
+
+    #[test]
+    fn a_lease_that_was_stored_as_advisory_and_capped_is_capped() {
+        let Record::Valid(lease) = with(json!({"limit": "advisory", "capped": true})) else {
+            panic!("it is not valid");
+        };
+        assert_eq!(lease.limit, LimitKind::Capped);
+        assert_eq!(json!(lease)["limit"], "capped");
+    }
+
+    #[test]
+    fn a_grant_that_was_stored_only_by_the_wall_clock_gets_its_time_after_boot() {
+        const MINUTE_MS: u64 = 60_000;
+        let stored = format_1();
+        let granted = stored.since + 5_000_000;
+        let a_minute_later = Moment {
+            uptime: granted + MINUTE_MS * 1000,
+            unix_ms: stored.created * 1000 + MINUTE_MS,
+        };
+        let record = Record::parse(&lease_id(), LEASE_FORMAT_1.as_bytes(), a_minute_later);
+        let granted = Some(granted);
+        assert_eq!(record, Record::Valid(Lease { granted, ..stored }));
     }
 
     #[test]
@@ -163,7 +220,7 @@ mod tests {
 
         #[test]
         fn a_record_cut_short_is_never_a_lease(length in 0..LEASE_FORMAT_1.trim_end().len()) {
-            let record = Record::parse(&lease_id(), &LEASE_FORMAT_1.as_bytes()[..length]);
+            let record = Record::parse(&lease_id(), &LEASE_FORMAT_1.as_bytes()[..length], Moment::default());
             prop_assert!(matches!(record, Record::Damaged(_)));
         }
     }

@@ -15,6 +15,14 @@ impl Moment {
     pub fn millis_since(self, earlier: u64) -> u64 {
         self.uptime.saturating_sub(earlier) / 1000
     }
+
+    /// The time after boot, in microseconds, at which the wall clock showed `unix_seconds`.
+    pub fn uptime_at(self, unix_seconds: u64) -> u64 {
+        let age_ms = self
+            .unix_ms
+            .saturating_sub(unix_seconds.saturating_mul(1000));
+        self.uptime.saturating_sub(age_ms.saturating_mul(1000))
+    }
 }
 
 pub fn millis(time: Duration) -> u64 {

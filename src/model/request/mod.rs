@@ -158,7 +158,7 @@ impl Request {
         Ok(Self { typed, ..request })
     }
 
-    /// Reads a waiter's record, which a newer release may have written. A setting that cannot be
+    /// Reads a waiter's record, which anyone may have written. A setting that cannot be
     /// read keeps its default, so that the waiter still gets its turn.
     pub fn from_record(record: &BTreeMap<String, String>) -> Self {
         let mut request = Self::default();
@@ -250,7 +250,7 @@ impl Request {
         request
     }
 
-    /// What a lease records. A hand-over compares this across releases, so it must not grow.
+    /// What a lease records. A restart is recognised by comparing this with a stored one, so it must not grow.
     pub fn lease_record(&self) -> BTreeMap<String, String> {
         self.typed
             .asking()

@@ -114,11 +114,11 @@ impl Review<'_> {
 
     fn time_threat(&self, lease: &Lease) -> Option<Threat> {
         let limit = self.rules.time_limit(lease, self.is_exempt(lease))?;
-        let used = Duration::from_millis(self.now.millis_since(lease.first_grant_time(self.now)));
+        let used = Duration::from_millis(self.now.millis_since(lease.first_grant_time()));
         if used < self.warning_starts(limit.length) {
             return None;
         }
-        let end = limit.end(lease, self.now);
+        let end = limit.end(lease);
         let length = span(limit.length);
         if limit.is_own {
             return Some(Threat {

@@ -25,7 +25,7 @@ impl Status {
                 .entry(lease.uid)
                 .or_insert_with(|| config.is_exempt(lease.uid));
             if let Some(limit) = config.reclaim.time_limit(lease, is_exempt) {
-                let left = Duration::from_micros(limit.end(lease, now).saturating_sub(now.uptime));
+                let left = Duration::from_micros(limit.end(lease).saturating_sub(now.uptime));
                 status.seconds_left = Some(left.as_secs());
             }
             if let Some(watched) = watchlist.get(lease) {
