@@ -261,7 +261,14 @@ impl Lease {
     /// Its share of that GPU's memory, which it may hold through another MIG device.
     pub fn share_of_memory(&self, gpu: &Gpu) -> Option<&GpuShare> {
         let mut uuids = gpu.uuids_of_its_memory();
-        uuids.find_map(|uuid| self.share_of(uuid))
+        let share = uuids.find_map(|uuid| self.share_of(uuid));
+        share.or_else(|| self.guessed_share_of_parent(gpu))
+    }
+
+    /// An unreadable record that mentions a GPU may hold any of that GPU's MIG devices.
+    fn guessed_share_of_parent(&self, gpu: &Gpu) -> Option<&GpuShare> {
+        let share = self.share_of(&gpu.mig.as_ref()?.parent);
+        share.filter(|share| share.is_guessed())
     }
 
     /// How many GPUs it amounts to.

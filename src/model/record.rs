@@ -15,7 +15,7 @@ pub const MAX_BYTES: u64 = 128 << 10;
 pub enum Record {
     Valid(Lease),
     /// It is of a newer format, or has a value that this program does not know. `guess` takes every
-    /// GPU that the record mentions, whole, so that none is given away while it may be in use.
+    /// GPU and MIG device that the record mentions, whole, so that none is given away while it may be in use.
     Unreadable {
         guess: Lease,
         why: String,
@@ -116,7 +116,8 @@ fn guess(id: &LeaseId, bytes: &[u8]) -> Option<Lease> {
 fn mentioned_gpus(bytes: &[u8]) -> Vec<GpuShare> {
     let text = String::from_utf8_lossy(bytes);
     let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '-');
-    let uuids: BTreeSet<&str> = words.filter(|word| word.starts_with("GPU-")).collect();
+    let is_uuid = |word: &&str| word.starts_with("GPU-") || word.starts_with("MIG-");
+    let uuids: BTreeSet<&str> = words.filter(is_uuid).collect();
     uuids
         .into_iter()
         .take(MAX_GPUS)

@@ -39,6 +39,32 @@ fn a_device_is_named_by_its_place_its_uuid_or_its_profile() {
     assert_has(&host.ask("devices=0:2").exits(exit::INVALID), "names 0:2");
 }
 
+/// Starts a container on device 0:1, and rewrites its record in a newer format that mentions `uuid`.
+fn start_with_newer_record(host: &Host, uuid: &str) -> Background {
+    let (spec, container) = host.start("devices=0:1");
+    host.edit_record(&spec, |record| {
+        record["version"] = 2.into();
+        record["gpus"] = serde_json::json!({uuid: {"slices": [1]}});
+    });
+    container
+}
+
+#[test]
+fn a_newer_formats_record_holds_the_device_that_it_mentions() {
+    let host = partitioned(Host::new(1));
+    let _container = start_with_newer_record(&host, &host.mig_uuid(0, 1));
+    assert_has(&host.ask("devices=0:1").exits(exit::NO_ROOM), "(format 2)");
+    assert_eq!(granted(&host, "model=1g.10gb"), host.mig_uuid(0, 2));
+}
+
+#[test]
+fn a_newer_formats_record_holds_every_device_of_a_gpu_that_it_mentions() {
+    let host = partitioned(Host::new(2));
+    let _container = start_with_newer_record(&host, host.uuid(0));
+    assert_has(&host.ask("devices=0").exits(exit::NO_ROOM), "(format 2)");
+    assert_eq!(granted(&host, "count=1"), host.uuid(1));
+}
+
 #[test]
 fn a_share_is_of_the_devices_memory_and_advisory() {
     let host = partitioned(Host::with_cuda(2));
