@@ -1,6 +1,6 @@
 //! Whoever asks for room, and the records that are written for them.
 
-use super::container::Particulars;
+use super::particulars::Particulars;
 use super::workload::{Bundle, Workload};
 use super::{owner, time_limit};
 use crate::error::{Error, Result};
@@ -9,6 +9,7 @@ use crate::host::users::Identity;
 use crate::host::{clock, process};
 use crate::ledger;
 use crate::model::gpu::Gpu;
+use crate::model::holder::Holder;
 use crate::model::lease::{self, GpuShare, Lease, LeaseId, MAX_NAME, State};
 use crate::model::request::{Fallback, Key, Request, visible};
 use crate::model::snapshot::Snapshot;
@@ -141,12 +142,14 @@ impl<'a> Applicant<'a> {
             name,
             origin,
             restart,
+            service_cgroup,
         } = particulars;
         let mut applicant = Self::new(config, &container.request, &name, workload, capping)?;
         applicant.lacks_owner =
             config.require_user && !origin.is_own && owner::is_missing(container);
         applicant.container = origin.container;
         applicant.draft.restart = restart;
+        applicant.draft.cgroup = service_cgroup;
         applicant.draft.pod = container.pod_uid.as_ref().map(|uid| clip(uid, MAX_POD_UID));
         applicant.draft.runtime_root = origin.runtime_root;
         if let Some(creator) = origin.creator.and_then(process::identify) {
@@ -155,6 +158,12 @@ impl<'a> Applicant<'a> {
 
         let mut chosen_earlier = container.assigned_gpus().map(<[_]>::to_vec);
         if let Some(earlier) = handed_over {
+            if !earlier.passed.is_empty() && !applicant.can_be_stopped() {
+                return Err(Error::no_room(
+                    "a service cannot go ahead of the queue, because no time limit stops it",
+                )
+                .with_remedy("leave --time out"));
+            }
             chosen_earlier = Some(earlier.uuids());
             applicant.draft.id = earlier.id.clone();
             applicant.draft.since = earlier.since;
@@ -194,7 +203,7 @@ impl<'a> Applicant<'a> {
             return false;
         }
         // Kubernetes restarts a container by making a new one of the same name.
-        if draft.pod.is_some() {
+        if draft.holder() == Holder::Pod {
             return draft.pod == former.pod && draft.name == former.name;
         }
         self.container
@@ -247,6 +256,10 @@ impl<'a> Applicant<'a> {
         self.request = self.request.pinned(&uuids(&allowed));
         self.draft.given = uuids(&given);
         Ok(())
+    }
+
+    pub(super) fn can_be_stopped(&self) -> bool {
+        self.draft.holder().can_be_stopped()
     }
 
     pub(super) fn uid(&self) -> u32 {

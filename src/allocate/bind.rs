@@ -8,6 +8,7 @@ use crate::host::logging::OrLog;
 use crate::host::notes::{Notes, Topic};
 use crate::host::process;
 use crate::ledger::Ledger;
+use crate::model::holder::Holder;
 use crate::model::lease::{Lease, LeaseId, LimitKind, MAX_NAME, ProcessId, State};
 use crate::nvidia::hard_limit::{self, CapFailure};
 use crate::text::clip;
@@ -85,7 +86,7 @@ fn own_cgroup(pid: u32) -> Option<String> {
 
 /// The bundle's path leads to Podman's name for a container, even where the spec did not.
 fn better_name(lease: &Lease, container: &ContainerState) -> Option<String> {
-    if lease.pod.is_some() || lease.named {
+    if lease.holder() == Holder::Pod || lease.named {
         return None;
     }
     let given =

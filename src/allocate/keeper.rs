@@ -10,6 +10,7 @@ use crate::host::logging::OrLog;
 use crate::host::{background, process};
 use crate::ledger::job_lock::{self, JobLock, Part};
 use crate::ledger::{End, Ledger};
+use crate::model::holder::Holder;
 use crate::model::lease::{Lease, ProcessId};
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
@@ -29,7 +30,7 @@ pub fn start(ledger: &Ledger, job: &Lease) -> Result<()> {
         env::set_current_dir("/").or_log("leave the job's directory");
         while !process::wait_for_end(first, Duration::MAX) {}
         // What an engine's client leaves running is a container, which has taken the lease over.
-        if job.awaits_handover() {
+        if job.holder() == Holder::EngineClient {
             return;
         }
         let kept = keep_for_later_work(&lock, &job_lock::trail(job));

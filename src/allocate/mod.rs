@@ -8,6 +8,7 @@ mod keeper;
 pub mod lookup;
 pub mod outcome;
 pub mod owner;
+mod particulars;
 pub mod promote;
 pub mod release;
 mod reservation;
@@ -113,7 +114,10 @@ impl<'a> Allocator<'a> {
         let mut applicant = applicant.recognised_in(&state.snapshot);
         applicant.request = facts.narrowed(&applicant.request, &state.inventory);
         let admission = applicant.admission(patience);
-        let occupancy = Occupancy::new(&state, &applicant.standing);
+        let mut occupancy = Occupancy::new(&state, &applicant.standing);
+        if !applicant.can_be_stopped() {
+            occupancy.forbid_backfill();
+        }
         let placement = match decide(&occupancy, &admission) {
             Decision::Grant(placement) => placement,
             Decision::UseCpu(_) => Placement::on_cpu(),

@@ -57,7 +57,7 @@ fn check_may_release(entry: &Entry, force: bool) -> Result<()> {
     if lease.state == State::Bound && is_running && !force {
         let label = lease.label(&users::name(lease.uid));
         // A job's first process may have ended, and left others running.
-        let left = if lease.job {
+        let left = if lease.holder().is_run() {
             job_lock::trail(lease).work()
         } else {
             Vec::new()

@@ -5,6 +5,7 @@ use crate::error::{Context, Result};
 use crate::host::logging::OrLog;
 use crate::ledger::job_lock::JobLock;
 use crate::ledger::{End, Ledger};
+use crate::model::holder::Holder;
 use crate::model::lease::{Lease, State};
 use crate::model::request::Request;
 use crate::placement::{GrantedGpu, Placement};
@@ -44,7 +45,7 @@ impl Reservation {
     pub fn leave_to_command(&self) -> Result<()> {
         // An engine could pass the descriptor on to a service of its own, which never ends.
         if let Some(lock) = &self.job_lock
-            && !self.lease.awaits_handover()
+            && self.lease.holder() == Holder::Job
         {
             lock.pass_on().context("pass the job's lock on")?;
         }
@@ -79,6 +80,10 @@ impl fmt::Display for Reservation {
         let shares = self.gpus.iter().map(|GrantedGpu { gpu, share, .. }| {
             format!("{share} of GPU {} ({})", gpu.label(), gpu.uuid)
         });
-        f.write_str(&join(shares, ", "))
+        f.write_str(&join(shares, ", "))?;
+        if self.lease.time_ms.is_some() && !self.lease.can_be_reclaimed() {
+            f.write_str(", with no time limit, because systemd would start it again")?;
+        }
+        Ok(())
     }
 }

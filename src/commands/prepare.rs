@@ -35,7 +35,11 @@ pub fn run(config: &Config) -> Result<Exit> {
 /// It removes nothing while a container runs, because that may have any of them mounted.
 pub fn remove_unused_drivers(config: &Config, kept: Option<&Path>) -> Result<()> {
     let snapshot = Ledger::at(&config.state_dir).snapshot()?;
-    if snapshot.living.iter().all(|entry| entry.lease.job) {
+    if snapshot
+        .living
+        .iter()
+        .all(|entry| entry.lease.holder().is_run())
+    {
         prepared::remove_all_but(&config.data_dir, kept);
     }
     Ok(())

@@ -9,7 +9,6 @@ pub mod error_log;
 pub mod image_env;
 mod inherit;
 pub mod live;
-pub mod manager;
 pub mod podman;
 mod root;
 pub mod run_command;

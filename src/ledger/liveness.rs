@@ -113,7 +113,7 @@ fn has_work(lock: &JobLock, first: Liveness) -> nix::Result<bool> {
 /// A job that has no lock lasts as long as what it left in its process group.
 fn has_work_in_its_group(lease: &Lease) -> bool {
     match lease.pid {
-        Some(leader) if lease.job && process::has_ended(leader) => {
+        Some(leader) if lease.holder().is_run() && process::has_ended(leader) => {
             process::group_has_env(leader, ID_VARIABLE, lease.id.as_str())
         }
         _ => false,

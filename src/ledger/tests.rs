@@ -115,9 +115,9 @@ proptest! {
         let damaged = record.as_object_mut().unwrap().values_mut().nth(field).unwrap();
         *damaged = serde_json::from_str(&value).unwrap();
         let text = record.to_string();
-        crate::fuzzing::lease(text.as_bytes(), Default::default());
+        crate::fuzzing::lease(text.as_bytes());
         if let Record::Valid(lease) | Record::Unreadable { guess: lease, .. } =
-            Record::parse(&lease_id(), text.as_bytes())
+            Record::parse(&lease_id(), text.as_bytes(), Default::default())
         {
             prop_assert_ne!(Ledger::at("/nowhere".as_ref()).liveness(&lease), Liveness::Running);
         }

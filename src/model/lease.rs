@@ -1,11 +1,13 @@
 //! One record of the ledger. `docs/ledger.md` gives the format.
 
 use super::gpu::{Gpu, GpuUuid};
+use super::holder::{Holder, Manager, Unit};
 use super::units::Bytes;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Not;
+use std::path::Path;
 use std::time::Duration;
 
 /// A new field, or a new value of one, keeps the version. `record` reads every form that was ever stored.
@@ -234,9 +236,21 @@ impl Lease {
         self.start_time = Some(process.start_time);
     }
 
-    /// Whether `tfgpu run` holds it for a container that its engine has yet to create.
-    pub fn awaits_handover(&self) -> bool {
-        self.job && self.state == State::Pending
+    pub fn holder(&self) -> Holder<'_> {
+        if self.job && self.state == State::Pending {
+            return Holder::EngineClient;
+        }
+        if self.job {
+            return Holder::Job;
+        }
+        if self.pod.is_some() {
+            return Holder::Pod;
+        }
+        if let Some(unit) = self.cgroup.as_deref().and_then(Unit::around) {
+            return Holder::Service(unit);
+        }
+        let root = self.runtime_root.as_ref().map(Path::new);
+        Holder::Container(Manager::of_runtime_root(root))
     }
 
     /// Under the precreate hook the runtime's root is not known, but Podman's IDs are random.
@@ -297,9 +311,14 @@ impl Lease {
         self.time_ms.map(Duration::from_millis)
     }
 
-    /// Pods are left to Kubernetes, and nothing is known of a record that could only be guessed at.
+    /// Whether the record was unreadable, so that little is known of its work.
+    pub fn is_guessed(&self) -> bool {
+        self.gpus.iter().any(GpuShare::is_guessed)
+    }
+
+    /// Whether a rule or a time limit may stop its work.
     pub fn can_be_reclaimed(&self) -> bool {
-        self.pod.is_none() && !self.gpus.iter().any(GpuShare::is_guessed)
+        self.holder().can_be_stopped() && !self.is_guessed()
     }
 
     /// As syslog names it.
@@ -330,6 +349,49 @@ mod tests {
             "+0000000000000ab",
         ] {
             assert_eq!(LeaseId::parse(text), None, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_record_says_what_holds_it() {
+        const UNDER_QUADLET: &str =
+            "/user.slice/user@1.service/app.slice/llm.service/libpod-payload-a";
+        type Change = fn(&mut Lease);
+        let unit = Unit {
+            name: "llm.service",
+            is_users: true,
+        };
+        let cases: [(Change, Holder); 7] = [
+            (|_| {}, Holder::Container(Manager::Podman)),
+            (
+                |lease| lease.runtime_root = Some("/var/run/docker/runtime-runc/moby".into()),
+                Holder::Container(Manager::Docker),
+            ),
+            (
+                |lease| lease.runtime_root = Some("/run/containerd/runc/default".into()),
+                Holder::Container(Manager::Unknown),
+            ),
+            (
+                |lease| lease.cgroup = Some(UNDER_QUADLET.into()),
+                Holder::Service(unit),
+            ),
+            (|lease| lease.pod = Some("uid".into()), Holder::Pod),
+            (|lease| lease.job = true, Holder::Job),
+            (
+                |lease| {
+                    lease.job = true;
+                    lease.state = State::Pending;
+                },
+                Holder::EngineClient,
+            ),
+        ];
+        for (change, expected) in cases {
+            let mut lease = Lease {
+                state: State::Bound,
+                ..Lease::default()
+            };
+            change(&mut lease);
+            assert_eq!(lease.holder(), expected);
         }
     }
 

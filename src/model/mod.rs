@@ -4,6 +4,7 @@ pub mod driver;
 pub mod episode;
 pub mod fault;
 pub mod gpu;
+pub mod holder;
 pub mod lease;
 pub mod reclaim;
 pub mod record;

@@ -9,6 +9,7 @@ use crate::model::rules::Rules;
 use crate::model::state::HostState;
 use crate::model::units::Bytes;
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 /// Where an applicant stands in relation to the queue.
 #[derive(Clone, Debug)]
@@ -116,6 +117,13 @@ impl Occupancy {
             rules: self.rules,
             gpu_count: self.gpu_count,
             ..Self::default()
+        }
+    }
+
+    /// For an applicant that no time limit would stop, and that therefore must not pass a waiter.
+    pub fn forbid_backfill(&mut self) {
+        for card in &mut self.cards {
+            card.backfill = Duration::ZERO;
         }
     }
 

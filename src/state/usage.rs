@@ -146,12 +146,12 @@ fn by_ancestor<'a>(stat: &Stat, candidates: &[&'a Entry]) -> Option<&'a Lease> {
 }
 
 fn by_process_group<'a>(stat: &Stat, candidates: &[&'a Entry]) -> Option<&'a Lease> {
-    leases(candidates).find(|lease| lease.job && lease.pid == Some(stat.group))
+    leases(candidates).find(|lease| lease.holder().is_run() && lease.pid == Some(stat.group))
 }
 
 /// A process that was exec'd into a rootless container has neither its cgroup nor its ancestors.
 fn by_mount<'a>(pid: u32, candidates: &[&'a Entry]) -> Option<&'a Lease> {
-    if leases(candidates).all(|lease| lease.job) {
+    if leases(candidates).all(|lease| lease.holder().is_run()) {
         return None;
     }
     let source = PathBuf::from(process::mounted_at(pid, &MOUNT_POINTS)?.root);

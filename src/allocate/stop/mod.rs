@@ -89,7 +89,7 @@ impl Stopper<'_> {
         let deadline = Instant::now() + LAST_MOMENT;
         while let Some(left) = self.ledger.living(id) {
             // An engine's client was ended just as its container was being created.
-            if target.lease.job && !left.lease.job {
+            if target.lease.holder().is_run() && !left.lease.holder().is_run() {
                 return self.finish(&left, self.begin(&left)?);
             }
             if Instant::now() >= deadline {

@@ -2,14 +2,15 @@
 
 use super::{Outcome, PAUSE};
 use crate::allocate::lookup::describe;
-use crate::engines::manager::Manager;
+use crate::engines::containers::is_engines_id;
 use crate::error::{Context, Error, Result};
 use crate::host::process;
 use crate::host::users::{self, Identity};
 use crate::ledger::{End, Ledger, job_lock};
+use crate::model::holder::{Holder, Manager, Unit};
 use crate::model::lease::{Lease, ProcessId, State};
 use crate::model::snapshot::{Entry, Liveness};
-use crate::text::clip;
+use crate::text::{clip, excerpt, shell_quote};
 use nix::sys::signal::Signal;
 use std::process::Command;
 use std::thread;
@@ -32,37 +33,55 @@ pub fn end(entry: &Entry, ledger: &Ledger, grace: Duration) -> Result<Outcome> {
         owners_env = Some(env);
     }
 
-    if lease.job {
-        signal_all(entry, found, grace)?;
-        return Ok(Outcome::Stopped);
-    }
-    // Without its lease, the container fails to be created.
-    if lease.state == State::Pending {
-        return ledger.finish(lease, End::Seen).map(|()| Outcome::Stopped);
-    }
-    match Manager::of(lease) {
-        Manager::Engine(program) => {
-            let mut command = Command::new(program);
-            if let Some(env) = owners_env {
-                command.env_clear().envs(env);
-            }
-            ask_engine(command, entry, grace)
+    let engine = |program| {
+        let mut command = Command::new(program);
+        if let Some(env) = owners_env {
+            command.env_clear().envs(env);
         }
-        Manager::Restarter { name, command } => Err(Error::request(format!(
-            "{name} would start {} again",
-            describe(entry)
-        ))
-        .with_remedy(format!("use {command}"))),
-        Manager::Unknown => {
-            signal_all(entry, found, grace)?;
-            Ok(Outcome::SignalledContainer)
+        command
+    };
+    // This also keeps a forged ID from being taken for a flag.
+    let has_engines_id = lease.container.as_deref().is_some_and(is_engines_id);
+    match lease.holder() {
+        Holder::Job | Holder::EngineClient => {
+            signal_all(entry, found, grace).map(|()| Outcome::Stopped)
+        }
+        // Without its lease, the container fails to be created.
+        _ if lease.state == State::Pending => {
+            ledger.finish(lease, End::Seen).map(|()| Outcome::Stopped)
+        }
+        Holder::Pod => Err(would_restart("Kubernetes", entry)
+            .with_remedy("use kubectl to delete the pod, or what owns it")),
+        Holder::Service(unit) => {
+            Err(would_restart("systemd", entry).with_remedy(how_to_stop(unit)))
+        }
+        Holder::Container(Manager::Podman) if has_engines_id => {
+            ask_engine(engine("podman"), entry, grace)
+        }
+        Holder::Container(Manager::Docker) if has_engines_id => {
+            ask_engine(engine("docker"), entry, grace)
+        }
+        Holder::Container(_) => {
+            signal_all(entry, found, grace).map(|()| Outcome::SignalledContainer)
         }
     }
 }
 
+fn would_restart(restarter: &str, entry: &Entry) -> Error {
+    Error::request(format!("{restarter} would start {} again", describe(entry)))
+}
+
+fn how_to_stop(unit: Unit) -> String {
+    let scope = if unit.is_users { " --user" } else { "" };
+    format!(
+        "use systemctl{scope} stop {}",
+        shell_quote(&excerpt(unit.name))
+    )
+}
+
 /// A container ends with its first process.
 fn processes(lease: &Lease) -> Vec<ProcessId> {
-    if lease.job {
+    if lease.holder().is_run() {
         return job_lock::trail(lease).work();
     }
     let first = lease.visible_process(Identity::current().pid_namespace);

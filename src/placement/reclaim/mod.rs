@@ -8,6 +8,7 @@ mod needed;
 mod tests;
 
 use crate::model::gpu::GpuUuid;
+use crate::model::holder::Holder;
 use crate::model::lease::{Lease, LeaseId};
 use crate::model::reclaim::{Cause, IdleWhen, OverShare, ReclaimRules, Warning};
 use crate::model::state::HostState;
@@ -135,11 +136,15 @@ impl Review<'_> {
     }
 
     fn overrun_threat(&self, lease: &Lease, watched: &Watched) -> Option<Threat> {
-        if watched.samples_over < SAMPLES_OVER || !lease.can_be_reclaimed() {
+        // A pod is left to Kubernetes altogether. The owner of a service can still be told.
+        let can_be_warned = lease.holder() != Holder::Pod && !lease.is_guessed();
+        if watched.samples_over < SAMPLES_OVER || !can_be_warned {
             return None;
         }
         let outcome = match self.rules.over_share {
-            OverShare::Stop if !self.is_exempt(lease) => Outcome::StopAfterNotice(self.now.uptime),
+            OverShare::Stop if lease.can_be_reclaimed() && !self.is_exempt(lease) => {
+                Outcome::StopAfterNotice(self.now.uptime)
+            }
             OverShare::Stop | OverShare::Warn => Outcome::OnlyWarning,
         };
         Some(Threat {

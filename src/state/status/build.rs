@@ -180,10 +180,10 @@ impl LeaseStatus {
             } else {
                 None
             },
-            job: lease.job,
+            job: lease.holder().is_run(),
             limit: lease.limit,
             confined: lease.confined,
-            in_background: lease.job
+            in_background: lease.holder().is_run()
                 && liveness::of_process(lease, Identity::current()) == Liveness::Dead,
             over_share: gpus.iter().any(|gpu| gpu.overrun() > Bytes::ZERO),
             age_seconds: lease.age(clock::unix_seconds()),

@@ -65,6 +65,10 @@ impl Spec {
         text(&self.0, "hostname")
     }
 
+    pub fn cgroups_path(&self) -> &str {
+        text(&self.0["linux"], "cgroupsPath")
+    }
+
     /// The path of its root file system.
     pub fn root(&self) -> &str {
         text(&self.0["root"], "path")

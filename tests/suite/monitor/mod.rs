@@ -4,6 +4,7 @@ mod durability;
 mod engines;
 mod forgery;
 mod history;
+mod quadlet;
 mod rules;
 mod service;
 mod time_limits;

@@ -5,11 +5,11 @@ use crate::support::*;
 use nix::sys::signal::Signal;
 use std::time::Duration;
 
-const IDLE_RULE: &str = "reclaim.idle_after = '1s'\nreclaim.notice = '500ms'\n";
+pub const IDLE_RULE: &str = "reclaim.idle_after = '1s'\nreclaim.notice = '500ms'\n";
 /// Enough for `IDLE_RULE` to act twice over.
-const AMPLE_SAMPLES: usize = 25;
+pub const AMPLE_SAMPLES: usize = 25;
 
-fn host_with(gpus: u32, settings: &str) -> Host {
+pub fn host_with(gpus: u32, settings: &str) -> Host {
     let host = Host::new(gpus);
     host.configure_monitor(&(host.notify_setting() + settings));
     host

@@ -8,12 +8,15 @@ use std::process::Command;
 
 const WHOLE: &str = "--network none --stop-timeout 0 --annotation tfgpu.count=1";
 
-/// Has Podman's own generator turn the manual's recipe into `ollama.service`, and enable it.
-fn generate_quadlet_unit() {
+/// Has Podman's own generator turn the manual's recipe into `ollama.service`, and enable it. The
+/// service asks for `request` instead of a whole GPU.
+fn generate_quadlet_unit(request: &str) {
     let recipe = manual::blocks_under("recipes.md", "Quadlet").remove(0);
     write(
         scratch("quadlets/ollama.container"),
-        recipe.replace("docker.io/ollama/ollama", IMAGE),
+        recipe
+            .replace("docker.io/ollama/ollama", IMAGE)
+            .replace("tfgpu.count=1", request),
     );
     Command::new(tool("podman5/libexec/podman/quadlet"))
         .env("QUADLET_UNIT_DIRS", scratch("quadlets"))
@@ -105,7 +108,7 @@ fn containers_that_restart_have_their_leases_again_after_a_reboot() {
                 "podman run -d --name podman --restart always {WHOLE} {IMAGE}"
             ))
             .ok();
-        generate_quadlet_unit();
+        generate_quadlet_unit("tfgpu.count=1");
         booted.run("systemctl daemon-reload").ok();
         booted.run("systemctl start ollama").ok();
         booted
@@ -119,6 +122,37 @@ fn containers_that_restart_have_their_leases_again_after_a_reboot() {
         assert_eq!(booted.property("tfgpu-nodes", "ActiveState"), "active");
         booted.assert_no_unit_has_failed();
         booted.run("tfgpu doctor").ok();
+    });
+}
+
+#[test]
+#[ignore = "needs root, systemd, Docker and Podman"]
+fn a_real_quadlet_service_is_known_as_one_before_it_is_created() {
+    packages::build();
+    isolated_on("v2", || {
+        let (_host, booted) = server_with_engines();
+        let short = "tfgpu.fraction=0.25\nAnnotation=tfgpu.time=10m";
+        generate_quadlet_unit(short);
+        booted.run("systemctl daemon-reload").ok();
+        booted
+            .run("tfgpu run -d --count 3 --fraction 0.25 sleep 600")
+            .ok();
+        booted
+            .run("tfgpu run -d --count 3 --wait 5m --name large sleep 600")
+            .ok();
+
+        assert!(!booted.run("systemctl start ollama").status.success());
+        assert_has(
+            &booted
+                .run("tfgpu run --fraction 0.25 --time 10m echo passed")
+                .ok(),
+            "passed",
+        );
+
+        booted.run("tfgpu stop --name large").ok();
+        booted.run("systemctl restart ollama").ok();
+        let refusal = booted.run("tfgpu stop --name ollama").exits(exit::INVALID);
+        assert_has(&refusal, "use systemctl stop 'ollama.service'");
     });
 }
 
