@@ -23,7 +23,6 @@ use crate::workload::oci::GpuContainer;
 
 const MAX_POD_UID: usize = 64;
 
-#[derive(Clone)]
 pub struct Applicant<'a> {
     pub(super) request: Request,
     pub(super) workload: Workload<'a>,
@@ -180,21 +179,19 @@ impl<'a> Applicant<'a> {
         Ok(applicant)
     }
 
-    /// The same applicant, but ahead of the queue if it is a container that has only just stopped.
-    pub(super) fn recognised_in(&self, snapshot: &Snapshot) -> Self {
-        let mut applicant = self.clone();
+    /// Puts a container that has only just stopped ahead of the queue.
+    pub(super) fn recognise_restart(&mut self, snapshot: &Snapshot) {
         let mut resting = snapshot.resting.iter().map(|resting| &resting.entry);
         if let Standing::Direct { .. } = self.standing
             && let Some(former) =
                 resting.find(|entry| entry.own && self.is_restart_of(&entry.lease))
         {
-            applicant.draft.first_id = former.lease.known_ids().last().cloned();
+            self.draft.first_id = former.lease.known_ids().last().cloned();
             // A restart must not be a way to get more time.
-            applicant.draft.first_granted = Some(former.lease.first_grant_time());
-            applicant.inherit_from(&former.lease);
-            applicant.standing = Standing::Restarting(former.lease.clone());
+            self.draft.first_granted = Some(former.lease.first_grant_time());
+            self.inherit_from(&former.lease);
+            self.standing = Standing::Restarting(former.lease.clone());
         }
-        applicant
     }
 
     fn is_restart_of(&self, former: &Lease) -> bool {

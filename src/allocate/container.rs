@@ -99,7 +99,7 @@ impl Allocator<'_> {
         };
         let applicant =
             Applicant::container(self.config(), container, bundle, particulars, handed_over)?;
-        let Started { reservation, edits } = self.start(&applicant)?;
+        let Started { reservation, edits } = self.start(applicant)?;
         spec.apply(&edits)?;
         Ok((spec, reservation))
     }

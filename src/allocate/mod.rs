@@ -1,4 +1,4 @@
-//! The order of each operation on a lease. `Allocator::attempt` is a start, from top to bottom.
+//! The order of each operation on a lease. A start is `Allocator::read` and then `Allocator::take`.
 
 mod applicant;
 pub mod bind;
@@ -52,6 +52,12 @@ pub struct Started {
     pub edits: Edits,
 }
 
+/// The host before the lock was taken, with what the applicant's workload needs of it.
+struct Reading<'a> {
+    state: HostState,
+    facts: WorkloadFacts<'a>,
+}
+
 #[expect(clippy::large_enum_variant, reason = "it is never stored")]
 enum Attempt {
     Started(Started),
@@ -70,24 +76,27 @@ impl<'a> Allocator<'a> {
     }
 
     /// Takes room now, or refuses.
-    pub fn start(&self, applicant: &Applicant) -> Result<Started> {
-        if let Attempt::Started(started) = self.attempt(applicant, Patience::Brief)? {
+    pub fn start(&self, mut applicant: Applicant) -> Result<Started> {
+        let reading = self.read(&mut applicant)?;
+        if let Attempt::Started(started) = self.take(&applicant, reading, Patience::Brief)? {
             return Ok(started);
         }
         thread::sleep(SETTLING_TIME);
-        self.last_attempt(applicant)
+        let reading = self.read(&mut applicant)?;
+        self.take_or_refuse(&applicant, reading)
     }
 
-    fn last_attempt(&self, applicant: &Applicant) -> Result<Started> {
-        match self.attempt(applicant, Patience::Spent)? {
+    fn take_or_refuse(&self, applicant: &Applicant, reading: Reading) -> Result<Started> {
+        match self.take(applicant, reading, Patience::Spent)? {
             Attempt::Started(started) => Ok(started),
             // `decide` never has an applicant wait whose patience is spent.
             Attempt::NotYet(_) => Err(Error::no_room("there is no room yet")),
         }
     }
 
-    fn attempt(&self, applicant: &Applicant, patience: Patience) -> Result<Attempt> {
-        // Read. All that is slow, or can fail for want of the driver, comes before the lock.
+    /// Does all that is slow, or can fail for want of the driver, which must come before the lock. The
+    /// applicant learns from the host whether it is a restart, and which GPUs its image can use.
+    fn read<'w>(&self, applicant: &mut Applicant<'w>) -> Result<Reading<'w>> {
         let mut scope = Scope {
             cuda_version: applicant.workload.names_cuda_version(),
             ..Scope::decision(&applicant.request).making_nodes()
@@ -97,22 +106,20 @@ impl<'a> Allocator<'a> {
             scope.devices = &[];
         }
         let mut state = self.reader.read(scope)?;
-        let recognised = applicant.recognised_in(&state.snapshot);
-        recognised.check_terms(self.config(), &state)?;
-        reserved::admit(&mut state, &[recognised.uid()].into());
+        applicant.recognise_restart(&state.snapshot);
+        applicant.check_terms(self.config(), &state)?;
+        reserved::admit(&mut state, &[applicant.uid()].into());
         let facts = WorkloadFacts::read(&applicant.workload, &self.reader, &state.inventory)?;
-        if patience == Patience::MayQueue && must_wait(&state, applicant) {
-            return Ok(Attempt::NotYet(state));
-        }
-        if let Standing::Queued(own) = &applicant.standing {
-            wait::let_those_ahead_start(own, &state, &self.reader.ledger);
-        }
+        applicant.request = facts.narrowed(&applicant.request, &state.inventory);
+        Ok(Reading { state, facts })
+    }
+
+    fn take(&self, applicant: &Applicant, reading: Reading, patience: Patience) -> Result<Attempt> {
+        let Reading { state, facts } = reading;
         let (lock, state) = self.reader.lock(state)?;
         applicant.check_still_queued(&state.snapshot)?;
 
         // Decide.
-        let mut applicant = applicant.recognised_in(&state.snapshot);
-        applicant.request = facts.narrowed(&applicant.request, &state.inventory);
         let admission = applicant.admission(patience);
         let mut occupancy = Occupancy::new(&state, &applicant.standing);
         if !applicant.can_be_stopped() {
@@ -146,13 +153,6 @@ impl<'a> Allocator<'a> {
             .write_folder(&reservation.lease.id, &edits.folder)?;
         Ok(Attempt::Started(Started { reservation, edits }))
     }
-}
-
-/// Asked before the lock is taken, so that a sweep of a thousand jobs does not keep others from it.
-fn must_wait(state: &HostState, applicant: &Applicant) -> bool {
-    let admission = applicant.admission(Patience::MayQueue);
-    let occupancy = Occupancy::new(state, &applicant.standing);
-    matches!(decide(&occupancy, &admission), Decision::Wait(_))
 }
 
 /// Writes the lease, and unlocks the ledger. A job that has not queued gets its lock now.

@@ -6,7 +6,7 @@
 mod watch;
 
 use super::applicant::released;
-use super::{Allocator, Applicant, Attempt, Started};
+use super::{Allocator, Applicant, Attempt, Reading, Started};
 use crate::error::{Error, Result};
 use crate::host::config::{Config, ConfigChanges};
 use crate::host::logging::OrLog;
@@ -18,7 +18,7 @@ use crate::model::lease::Lease;
 use crate::model::rules::QueueRules;
 use crate::model::snapshot::{Liveness, Snapshot};
 use crate::model::state::HostState;
-use crate::placement::{self, Outlook, Patience, Standing};
+use crate::placement::{self, Decision, Occupancy, Outlook, Patience, Standing, decide};
 use crate::state::reader::Reader;
 use crate::text::{counted, excerpt};
 use log::debug;
@@ -51,9 +51,14 @@ impl Allocator<'_> {
         applicant.standing = Standing::Joining {
             uid: applicant.uid(),
         };
-        let state = match self.attempt(&applicant, Patience::MayQueue)? {
-            Attempt::Started(started) => return Ok(started),
-            Attempt::NotYet(state) => state,
+        let reading = self.read(&mut applicant)?;
+        let state = if has_no_chance(&applicant, &reading.state) {
+            reading.state
+        } else {
+            match self.take(&applicant, reading, Patience::MayQueue)? {
+                Attempt::Started(started) => return Ok(started),
+                Attempt::NotYet(state) => state,
+            }
         };
         let mut waiter = Waiter::join(self, applicant, terms)?;
         match waiter.wait(state, show) {
@@ -78,10 +83,30 @@ impl Allocator<'_> {
             limit: Duration::ZERO,
             config_file: None,
         };
-        let waiter = Waiter::join(self, applicant, &terms)?;
+        let mut waiter = Waiter::join(self, applicant, &terms)?;
         meanwhile();
-        self.last_attempt(&waiter.applicant)
+        self.last_attempt(&mut waiter.applicant)
     }
+
+    fn last_attempt(&self, waiter: &mut Applicant) -> Result<Started> {
+        let reading = self.read_in_turn(waiter)?;
+        self.take_or_refuse(waiter, reading)
+    }
+
+    fn read_in_turn<'w>(&self, waiter: &mut Applicant<'w>) -> Result<Reading<'w>> {
+        let reading = self.read(waiter)?;
+        if let Standing::Queued(own) = &waiter.standing {
+            let_those_ahead_start(own, &reading.state, &self.reader.ledger);
+        }
+        Ok(reading)
+    }
+}
+
+/// A job that plainly must queue does not try for room, or a sweep of a thousand would keep others from the lock.
+fn has_no_chance(applicant: &Applicant, state: &HostState) -> bool {
+    let occupancy = Occupancy::new(state, &applicant.standing);
+    let decision = decide(&occupancy, &applicant.admission(Patience::MayQueue));
+    matches!(decision, Decision::Wait(_))
 }
 
 #[expect(clippy::large_enum_variant, reason = "a process has only one")]
@@ -227,10 +252,9 @@ impl<'a> Waiter<'a> {
             return Ok(None);
         }
         self.promise_to_answer(self.config.nvml_timeout + self.config.lock_timeout);
-        match self
-            .allocator()?
-            .attempt(&self.applicant, Patience::InQueue)?
-        {
+        let allocator = allocator_of(&self.config)?;
+        let reading = allocator.read_in_turn(&mut self.applicant)?;
+        match allocator.take(&self.applicant, reading, Patience::InQueue)? {
             Attempt::Started(started) => return Ok(Some(started)),
             Attempt::NotYet(state) if matches!(self.role, Role::Failing(_)) => {
                 self.role = self.choose_role(&state.snapshot);
@@ -266,11 +290,6 @@ impl<'a> Waiter<'a> {
         Ok(news.should_look)
     }
 
-    /// The driver is looked for each time, because it may have been upgraded during the wait.
-    fn allocator(&self) -> Result<Allocator<'_>> {
-        Allocator::new(Reader::new(&self.config)?)
-    }
-
     /// Applies a changed config file. Others judge this waiter by the quota in its record.
     fn follow_config(&mut self) -> Result<()> {
         if let Some(config) = self.config_changes.check() {
@@ -299,11 +318,10 @@ impl<'a> Waiter<'a> {
         };
     }
 
-    fn give_up(&self) -> Result<Started> {
+    fn give_up(&mut self) -> Result<Started> {
         self.promise_to_answer(self.config.nvml_timeout);
-        let outcome = self
-            .allocator()
-            .and_then(|allocator| allocator.last_attempt(&self.applicant));
+        let outcome = allocator_of(&self.config)
+            .and_then(|allocator| allocator.last_attempt(&mut self.applicant));
         outcome.map_err(|error| Error {
             summary: format!(
                 "gave up after {}: {}",
@@ -315,9 +333,14 @@ impl<'a> Waiter<'a> {
     }
 }
 
+/// The driver is looked for each time, because it may have been upgraded during the wait.
+fn allocator_of(config: &Config) -> Result<Allocator<'_>> {
+    Allocator::new(Reader::new(config)?)
+}
+
 /// Waiters that get room together read NVML together, but must take it in the queue's order. Otherwise a
 /// later one's share could change where an earlier one's would go, and so leave it no room.
-pub(super) fn let_those_ahead_start(own: &Lease, state: &HostState, ledger: &Ledger) {
+fn let_those_ahead_start(own: &Lease, state: &HostState, ledger: &Ledger) {
     const LONGEST_WAIT: Duration = Duration::from_secs(2);
     let turns = placement::turns(state);
     let ahead = turns.iter().take_while(|turn| turn.lease.id != own.id);

@@ -86,7 +86,7 @@ impl Demo<'_> {
         let job = self.job(idle_gpus)?;
         let run = format!("tfgpu run --count {idle_gpus}");
         self.text += &prompt(&format!("{run} -- ./{JOB_NAME}"));
-        self.text += &job_outcome(self.allocator.start(&job));
+        self.text += &job_outcome(self.allocator.start(self.job(idle_gpus)?));
 
         self.text += &prompt(&format!("{run} --wait 2h -- ./{JOB_NAME} &"));
         let outcome = self.allocator.wait_during(job, || {

@@ -233,7 +233,7 @@ impl Job<'_> {
                     progress.queued(position)
                 })
             }
-            None => allocator.start(&applicant),
+            None => allocator.start(applicant),
         };
         match given {
             Some(given) => outcome.map_err(|error| mention_given(error, &given)),

@@ -188,7 +188,7 @@ fn take(allocator: &Allocator, annotations: Annotations) -> Result<TestLease> {
     let config = allocator.config();
     let request = Request::from_annotations(annotations)?;
     let request = request.ok_or_else(|| Error::host("the self-test's request asks for nothing"))?;
-    let outcome = allocator.start(&Applicant::job(config, &request, LEASE_NAME)?);
+    let outcome = allocator.start(Applicant::job(config, &request, LEASE_NAME)?);
     match &outcome {
         Ok(started) => log_grant(config, &started.reservation),
         Err(error) => log_refusal(config, &Refused::new(LEASE_NAME), error),
