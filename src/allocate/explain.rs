@@ -37,7 +37,7 @@ pub fn forecast(reader: &Reader, request: &Request) -> Result<Forecast> {
         capping: capping_for_this_user(),
         ..Admission::new(request)
     };
-    let occupancy = &Occupancy::new(&state, &Standing::Direct { uid });
+    let occupancy = &Occupancy::after_queue(&state, &Standing::Direct { uid });
     let names = &names(&state, occupancy, uid);
     let words = Refusal {
         request,

@@ -121,7 +121,7 @@ impl<'a> Allocator<'a> {
 
         // Decide.
         let admission = applicant.admission(patience);
-        let mut occupancy = Occupancy::new(&state, &applicant.standing);
+        let mut occupancy = Occupancy::after_queue(&state, &applicant.standing);
         if !applicant.can_be_stopped() {
             occupancy.forbid_backfill();
         }

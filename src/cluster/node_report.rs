@@ -116,7 +116,7 @@ impl NodeReport {
                 capped.push(lease.id.clone());
             }
         }
-        let occupancy = Occupancy::new(state, &Standing::Last);
+        let occupancy = Occupancy::after_queue(state, &Standing::Last);
         let records = state.snapshot.living.iter();
         Self {
             version: VERSION,

@@ -82,7 +82,7 @@ fn the_docs_list_every_command_with_its_flags() {
             .get_arguments()
             .filter_map(|argument| argument.get_long());
         let (request, own): (BTreeSet<&str>, BTreeSet<&str>) =
-            flags.partition(|flag| Key::parse(flag).is_ok_and(|key| key < Key::Containers));
+            flags.partition(|flag| Key::parse(flag).is_some_and(|key| key < Key::Containers));
         assert_eq!(
             (documented, usage.contains("REQUEST")),
             (own, !request.is_empty()),

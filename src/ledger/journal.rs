@@ -2,7 +2,7 @@
 //! saved it. Any user can add to the journal, but only about themselves.
 
 use super::monitor_dir::MonitorDir;
-use super::{STICKY, UNTRUSTED, random_id};
+use super::{UNTRUSTED, random_id};
 use crate::error::{Context, Error, Result};
 use crate::host::logging::OrLog;
 use crate::host::{clock, files};
@@ -53,16 +53,9 @@ impl Journal {
     pub fn of(state_dir: &Path) -> Self {
         let monitor_dir = MonitorDir::of(state_dir);
         Self {
-            folder: monitor_dir.path.join("journal"),
+            folder: monitor_dir.journal(),
             monitor_dir,
         }
-    }
-
-    pub(super) fn create(&self) -> io::Result<()> {
-        if self.folder.exists() {
-            return Ok(());
-        }
-        files::make_folder(&self.folder, STICKY | 0o777)
     }
 
     /// It does nothing on a host where no monitor has run, and it never fails its caller.

@@ -1,7 +1,6 @@
 //! The monitor's directory inside the ledger's. It exists only once a monitor has run since boot.
 
-use super::journal::Journal;
-use super::{Ledger, WRITABLE_BY_OTHERS, random_id};
+use super::{Ledger, STICKY, WRITABLE_BY_OTHERS, random_id};
 use crate::error::{Context, Error, Result};
 use crate::host::clock;
 use crate::host::files::{self, Durability, PUBLIC_FILE};
@@ -47,7 +46,7 @@ struct Presence {
 
 pub struct MonitorDir {
     state_dir: PathBuf,
-    pub(super) path: PathBuf,
+    path: PathBuf,
 }
 
 impl MonitorDir {
@@ -82,7 +81,15 @@ impl MonitorDir {
             // Unlike `make_folders`, this fails if someone has just put another in its place.
             files::make_folder(&self.path, files::PUBLIC_FOLDER).context(doing)?;
         }
-        Journal::of(&self.state_dir).create().context(doing)
+        if self.journal().exists() {
+            return Ok(());
+        }
+        files::make_folder(&self.journal(), STICKY | 0o777).context(doing)
+    }
+
+    /// The directory of the `Journal`, which every user may add to.
+    pub(super) fn journal(&self) -> PathBuf {
+        self.path.join("journal")
     }
 
     /// Two monitors would each warn and stop. The lock lasts until it is dropped.

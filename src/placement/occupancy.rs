@@ -1,7 +1,7 @@
 //! The host's GPUs with the leases and the queue set against them, as one applicant finds them.
 
 use super::judge;
-use super::{Card, attribution, queue};
+use super::{Card, attribution};
 use crate::model::gpu::{GpuUuid, Link};
 use crate::model::lease::{Lease, LeaseId};
 use crate::model::request::Request;
@@ -33,7 +33,7 @@ pub enum Standing {
 
 impl Standing {
     /// The living record that the applicant's new lease replaces.
-    fn replaced(&self) -> Option<&LeaseId> {
+    pub(super) fn replaced(&self) -> Option<&LeaseId> {
         match self {
             Self::Queued(lease) | Self::HandedOver(lease) => Some(&lease.id),
             Self::Last
@@ -59,7 +59,7 @@ pub struct Occupancy {
     /// A GPU that a trusted lease holds, and that the driver no longer lists.
     pub vanished: Option<GpuUuid>,
     /// The user whom `largest_share` and `whole_gpus` answer for.
-    applicant: Option<u32>,
+    pub(super) applicant: Option<u32>,
     /// How many GPUs' worth each user holds, by user ID.
     worth_by_user: BTreeMap<u32, f64>,
     /// How much more each user's waiters that are ahead of the applicant will need.
@@ -67,16 +67,6 @@ pub struct Occupancy {
 }
 
 impl Occupancy {
-    /// What is left for an applicant once the waiters ahead of it have had their turn.
-    pub fn new(state: &HostState, standing: &Standing) -> Self {
-        let mut occupancy = Self::before_queue(state, standing.replaced());
-        if let Standing::Direct { uid } = standing {
-            occupancy.applicant = Some(*uid);
-        }
-        queue::serve_those_ahead(state, standing, &mut occupancy);
-        occupancy
-    }
-
     /// Counts the leases alone, and not the one that is `left_out`.
     pub fn before_queue(state: &HostState, left_out: Option<&LeaseId>) -> Self {
         let inventory = &state.inventory;
@@ -198,7 +188,7 @@ mod tests {
 
     /// In MiB.
     fn promised(state: &HostState, standing: &Standing) -> Vec<u64> {
-        let cards = Occupancy::new(state, standing).cards;
+        let cards = Occupancy::after_queue(state, standing).cards;
         cards
             .iter()
             .map(|card| card.promised().whole_mib())
@@ -251,8 +241,14 @@ mod tests {
     fn a_suspended_waiter_is_passed_over() {
         let mut state = host(&[8000]);
         state.snapshot.living = vec![waiting(1, "count=1")];
-        assert_eq!(Occupancy::new(&state, &Standing::Last).whole_gpus(), 0);
+        assert_eq!(
+            Occupancy::after_queue(&state, &Standing::Last).whole_gpus(),
+            0
+        );
         state.snapshot.living[0].liveness = Liveness::Stopped;
-        assert_eq!(Occupancy::new(&state, &Standing::Last).whole_gpus(), 1);
+        assert_eq!(
+            Occupancy::after_queue(&state, &Standing::Last).whole_gpus(),
+            1
+        );
     }
 }

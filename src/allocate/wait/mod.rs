@@ -104,7 +104,7 @@ impl Allocator<'_> {
 
 /// A job that plainly must queue does not try for room, or a sweep of a thousand would keep others from the lock.
 fn has_no_chance(applicant: &Applicant, state: &HostState) -> bool {
-    let occupancy = Occupancy::new(state, &applicant.standing);
+    let occupancy = Occupancy::after_queue(state, &applicant.standing);
     let decision = decide(&occupancy, &applicant.admission(Patience::MayQueue));
     matches!(decision, Decision::Wait(_))
 }

@@ -1,6 +1,7 @@
 //! What a container or job asks for, read from its `tfgpu.*` annotations.
 
 mod assignment;
+mod key;
 mod models;
 mod selector;
 mod settings;
@@ -12,9 +13,10 @@ pub mod variable;
 pub mod visible;
 
 pub use assignment::Assignment;
+pub use key::{Key, own_key, unquote};
 pub use models::Models;
 pub use selector::Selector;
-pub use settings::{Key, Settings, Spelling, is_meant_for_tfgpu, own_key, unquote};
+pub use settings::{Settings, Spelling, is_meant_for_tfgpu};
 pub use values::{Compat, Fallback, Policy, Share};
 
 use super::gpu::{Gpu, GpuUuid};
@@ -163,7 +165,7 @@ impl Request {
     pub fn from_record(record: &BTreeMap<String, String>) -> Self {
         let mut request = Self::default();
         for (name, value) in record {
-            let Ok(key) = Key::parse(name) else {
+            let Some(key) = Key::parse(name) else {
                 continue;
             };
             // A value that is refused leaves the request as it was.

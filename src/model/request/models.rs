@@ -1,6 +1,6 @@
 //! Names GPUs by their model.
 
-use super::settings::unquote;
+use super::key::unquote;
 use crate::model::units::{Invalid, Parsed};
 
 /// A GPU may be any of these.

@@ -1,6 +1,6 @@
 //! Which key someone meant by an annotation that tfgpu does not know.
 
-use super::settings::{Key, normal_name, unquote};
+use super::key::{Key, normal_name, unquote};
 use crate::text;
 
 /// What Docker, Slurm, HAMi and Run:ai call the same things. These are written without hyphens.
@@ -51,7 +51,7 @@ pub fn key_meant(typed: &str) -> Option<Key> {
             return Some(key);
         }
     }
-    Key::named(text::nearest(&name, Key::ALL.map(Key::name))?)
+    Key::parse(text::nearest(&name, Key::ALL.map(Key::name))?)
 }
 
 /// For a name such as `tfgpu/fraction`, `tfgpu-fraction` or `tfgpu.io/fraction`. Any other that starts

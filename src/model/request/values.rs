@@ -2,7 +2,7 @@
 
 use super::Selector;
 use super::Spelling;
-use super::settings::{Key, unquote};
+use super::key::{Key, unquote};
 use crate::model::gpu::MAX_GPUS;
 use crate::model::units::{self, Bytes, Invalid, Parsed, Ratio};
 use crate::text::excerpt;

@@ -1,6 +1,7 @@
 //! A request in one variable, for clients that can set a container's variables but not its annotations.
 
-use super::settings::{Key, Settings, normal_name, unquote};
+use super::key::{Key, unquote};
+use super::settings::Settings;
 use super::{own_key, suggestions};
 use crate::error::{Error, Result};
 use crate::text::excerpt;
@@ -40,7 +41,7 @@ fn key_named(typed: &str) -> Result<Key> {
     let name = own_key(typed).unwrap_or(typed).trim_start_matches('-');
     // tfgpu and its scheduler write the others, or they are for pods, which ignore the variable.
     let is_for_people = |key: &Key| !matches!(key, Key::Lease | Key::Assigned | Key::Containers);
-    if let Some(key) = Key::named(&normal_name(name)).filter(is_for_people) {
+    if let Some(key) = Key::parse(name).filter(is_for_people) {
         return Ok(key);
     }
     let remedy = match suggestions::key_meant(name).filter(is_for_people) {

@@ -1,7 +1,7 @@
 //! `CUDA_VISIBLE_DEVICES`, as a scheduler such as Slurm or a person has set it for `tfgpu run`.
 
 use super::Selector;
-use super::settings::unquote;
+use super::key::unquote;
 use crate::model::gpu::Gpu;
 use crate::text::join;
 

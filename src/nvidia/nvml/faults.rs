@@ -1,5 +1,6 @@
 //! What NVML's errors mean for a GPU or for the whole driver, and what to do about them.
 
+use crate::host::logging::OrLog;
 use crate::model::fault::Fault;
 use nvml_wrapper::error::NvmlError;
 
@@ -35,8 +36,24 @@ pub fn no_device_node() -> Fault {
     )
 }
 
+/// For a call that every usable GPU answers.
+pub fn needed<T>(wanted: &str, answer: Result<T, NvmlError>) -> Result<T, Fault> {
+    answer.map_err(|error| of_gpu(wanted, &error))
+}
+
+/// For a call that a healthy GPU need not support.
+pub fn optional<T>(answer: Result<T, NvmlError>) -> Result<Option<T>, Fault> {
+    match answer {
+        Err(error @ (NvmlError::GpuLost | NvmlError::ResetRequired)) => {
+            Err(of_gpu("state", &error))
+        }
+        Err(NvmlError::NotSupported) => Ok(None),
+        answer => Ok(answer.or_log("make an optional NVML call")),
+    }
+}
+
 /// A call about one GPU has failed. `wanted` is what the call asked for.
-pub fn of_gpu(wanted: &str, error: &NvmlError) -> Fault {
+fn of_gpu(wanted: &str, error: &NvmlError) -> Fault {
     match error {
         NvmlError::GpuLost => Fault::new(
             "has fallen off the bus",

@@ -2,8 +2,7 @@
 //!
 //! The driver's recovery action is recent, and shows neither memory faults nor the fabric's state.
 
-use super::faults::{self, RESET};
-use super::session::optional;
+use super::faults::{self, RESET, optional};
 use crate::model::fault::Fault;
 use crate::model::gpu::Gpu;
 use nvml_wrapper::Device;

@@ -1,6 +1,7 @@
 //! The MIG devices of a GPU that is in MIG mode. tfgpu lists them, and never creates or destroys one.
 
-use super::session::{Session, needed, read_memory};
+use super::faults::needed;
+use super::session::{Session, read_memory};
 use crate::model::fault::Fault;
 use crate::model::gpu::{Gpu, GpuUuid, Mig};
 use nvml_wrapper::Device;

@@ -1,6 +1,7 @@
 //! An open NVML, and what it says about each GPU.
 
-use super::{faults, health};
+use super::faults::{self, needed, optional};
+use super::health;
 use crate::host::logging::OrLog;
 use crate::model::driver::CudaVersion;
 use crate::model::fault::Fault;
@@ -200,22 +201,6 @@ fn process(info: &ProcessInfo, computes: bool) -> GpuProcess {
         pid: info.pid,
         used,
         computes,
-    }
-}
-
-/// For a call that every usable GPU answers.
-pub(super) fn needed<T>(wanted: &str, answer: Result<T, NvmlError>) -> Result<T, Fault> {
-    answer.map_err(|error| faults::of_gpu(wanted, &error))
-}
-
-/// For a call that a healthy GPU need not support.
-pub fn optional<T>(answer: Result<T, NvmlError>) -> Result<Option<T>, Fault> {
-    match answer {
-        Err(error @ (NvmlError::GpuLost | NvmlError::ResetRequired)) => {
-            Err(faults::of_gpu("state", &error))
-        }
-        Err(NvmlError::NotSupported) => Ok(None),
-        answer => Ok(answer.or_log("make an optional NVML call")),
     }
 }
 

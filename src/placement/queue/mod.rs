@@ -69,8 +69,19 @@ pub fn successor<'a>(state: &'a HostState, starting: &Lease) -> Option<&'a Lease
     Some(own.get(first + 1)?.lease)
 }
 
-/// Gives their turns to the waiters that go before the applicant.
-pub fn serve_those_ahead(state: &HostState, standing: &Standing, occupancy: &mut Occupancy) {
+impl Occupancy {
+    /// What is left for an applicant once the waiters ahead of it have had their turn.
+    pub fn after_queue(state: &HostState, standing: &Standing) -> Self {
+        let mut occupancy = Self::before_queue(state, standing.replaced());
+        if let Standing::Direct { uid } = standing {
+            occupancy.applicant = Some(*uid);
+        }
+        serve_those_ahead(state, standing, &mut occupancy);
+        occupancy
+    }
+}
+
+fn serve_those_ahead(state: &HostState, standing: &Standing, occupancy: &mut Occupancy) {
     let newcomer = match standing {
         Standing::First | Standing::HandedOver(_) | Standing::Restarting(_) => return,
         Standing::Direct { uid } | Standing::Joining { uid } => Some(*uid),

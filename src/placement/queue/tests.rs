@@ -39,7 +39,10 @@ fn outlooks(state: &HostState) -> Vec<Outlook> {
 
 fn fits(state: &HostState, standing: &Standing, text: &str) -> bool {
     let request = request(text);
-    let decision = decide(&Occupancy::new(state, standing), &Admission::new(&request));
+    let decision = decide(
+        &Occupancy::after_queue(state, standing),
+        &Admission::new(&request),
+    );
     matches!(decision, Decision::Grant(_))
 }
 
@@ -124,7 +127,7 @@ fn a_waiter_keeps_only_cards_that_it_could_use() {
 #[test]
 fn a_waiter_that_fits_takes_only_its_share() {
     let state = host_with(1, vec![waiting(1, HALF), waiting(2, "fraction=0.25")]);
-    let left = Occupancy::new(&state, &Standing::Last);
+    let left = Occupancy::after_queue(&state, &Standing::Last);
     assert_eq!(left.largest_share(), Bytes::mib(2000));
 }
 

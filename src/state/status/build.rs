@@ -50,7 +50,7 @@ impl Status {
         // A GPU's figures count the leases alone, but what is on offer comes after the queue.
         let leased = Occupancy::before_queue(state, None);
         let mut status = Self::of_gpus(&leased.cards, &state.rules);
-        status.set_offer(&Occupancy::new(
+        status.set_offer(&Occupancy::after_queue(
             state,
             &Standing::Direct {
                 uid: Identity::current().uid(),

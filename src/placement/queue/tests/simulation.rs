@@ -80,7 +80,7 @@ impl Simulation {
             patience: Patience::InQueue,
             ..Admission::new(&request)
         };
-        let occupancy = Occupancy::new(&self.state, &Standing::Queued(waiter.clone()));
+        let occupancy = Occupancy::after_queue(&self.state, &Standing::Queued(waiter.clone()));
         let Decision::Grant(placement) = decide(&occupancy, &admission) else {
             panic!("a waiter that was woken has no room");
         };
