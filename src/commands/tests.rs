@@ -6,6 +6,7 @@ use crate::model::request::Key;
 use crate::text::join;
 use clap::CommandFactory;
 use std::collections::BTreeSet;
+use strum::VariantArray;
 
 const REFERENCE: &str = include_str!("../../docs/reference.md");
 
@@ -28,7 +29,10 @@ fn names(heading: &str) -> Vec<&'static str> {
 
 #[test]
 fn the_docs_list_every_annotation() {
-    assert_eq!(names("Annotations"), Key::ALL.map(|key| key.to_string()));
+    assert_eq!(
+        names("Annotations"),
+        Vec::from_iter(Key::VARIANTS.iter().map(Key::to_string))
+    );
 }
 
 #[test]

@@ -6,10 +6,12 @@ use crate::model::fault::Fault;
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use strum::Display;
 
 pub const DEFAULT_ROOT: &str = "/sys/fs/cgroup";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum Controller {
     /// The kernel keeps the limits, from Linux 6.14.
     Dmem,
@@ -18,13 +20,6 @@ pub enum Controller {
 }
 
 impl Controller {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Dmem => "dmem",
-            Self::Misc => "misc",
-        }
-    }
-
     /// The one that the driver uses. `parameters` is the text of `/proc/driver/nvidia/params`.
     pub fn find(root: &Path, parameters: &str) -> std::result::Result<Self, Fault> {
         const OFF: u32 = 0;
@@ -60,7 +55,7 @@ impl Controller {
     }
 
     fn is_in(self, list: &str) -> bool {
-        list.split_whitespace().any(|name| name == self.name())
+        list.split_whitespace().any(|name| name == self.to_string())
     }
 
     /// Gives `cgroup` this controller, and returns its folder. crun does not, and without `misc` the
@@ -76,21 +71,19 @@ impl Controller {
             return Ok(folder);
         }
         Err(Error::host(format!(
-            "{} lacks the {} controller",
-            folder.display(),
-            self.name()
+            "{} lacks the {self} controller",
+            folder.display()
         )))
     }
 
     fn enable_for_children(self, folder: &Path) -> Result<()> {
         let path = folder.join("cgroup.subtree_control");
-        let doing = &format!("enable {} in {}", self.name(), path.display());
+        let doing = &format!("enable {self} in {}", path.display());
         if self.is_in(&fs::read_to_string(&path).context(doing)?) {
             return Ok(());
         }
         let mut file = File::options().append(true).open(&path).context(doing)?;
-        file.write_all(format!("+{}", self.name()).as_bytes())
-            .context(doing)
+        file.write_all(format!("+{self}").as_bytes()).context(doing)
     }
 }
 

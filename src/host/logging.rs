@@ -3,7 +3,7 @@
 //! `TFGPU_LOG=debug` sends the debug log to standard error. Hooks have no env and nobody sees their
 //! standard error, so the config file can send it to syslog too.
 
-use crate::model::units::{self, Parsed};
+use crate::model::units;
 use crate::text;
 use log::{LevelFilter, Metadata, Record, debug};
 use std::fmt::Display;
@@ -11,6 +11,7 @@ use std::io::{self, Write};
 use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
+use strum::{IntoStaticStr, VariantArray};
 
 const LEVEL_VARIABLE: &str = "TFGPU_LOG";
 
@@ -18,16 +19,11 @@ const LEVEL_VARIABLE: &str = "TFGPU_LOG";
 const USER_INFO: u8 = 14;
 const USER_DEBUG: u8 = 15;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "lowercase")]
 pub enum LogLevel {
     Off,
     Debug,
-}
-
-impl LogLevel {
-    pub fn parse(text: &str) -> Parsed<Self> {
-        units::choice(text, &[("off", Self::Off), ("debug", Self::Debug)])
-    }
 }
 
 struct DebugLog {
@@ -41,7 +37,7 @@ static DEBUG_LOG: OnceLock<DebugLog> = OnceLock::new();
 pub fn start() {
     let level = std::env::var(LEVEL_VARIABLE).unwrap_or_default();
     let logger = DEBUG_LOG.get_or_init(|| DebugLog {
-        to_stderr: LogLevel::parse(&level) == Ok(LogLevel::Debug),
+        to_stderr: units::choice(&level) == Ok(LogLevel::Debug),
         syslog_socket: OnceLock::new(),
     });
     if log::set_logger(logger).is_ok() && logger.to_stderr {

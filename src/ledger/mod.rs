@@ -38,6 +38,7 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
+use strum::{Display, EnumString};
 
 const STICKY: u32 = 0o1000;
 pub const WRITABLE_BY_OTHERS: u32 = 0o022;
@@ -48,12 +49,16 @@ const UNTRUSTED: OFlag = OFlag::O_NOFOLLOW
     .union(OFlag::O_CLOEXEC);
 
 /// The kinds of file that the ledger has for a lease. Each is named `ID.EXTENSION`.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Display, EnumString)]
+#[strum(serialize_all = "lowercase")]
 enum FileKind {
+    #[strum(serialize = "lease")]
     Record,
     /// The directory that the workload finds at `/run/tfgpu`.
+    #[strum(serialize = "files")]
     Folder,
     /// A record that is still being written.
+    #[strum(serialize = "new")]
     Unfinished,
     /// A `JobLock`.
     Lock,
@@ -62,51 +67,25 @@ enum FileKind {
     /// The record of a container that its runtime has said has stopped.
     Resting,
     /// An empty file, made when a container was first seen to have stopped without that being said.
+    #[strum(serialize = "stopped")]
     StopTime,
     /// An empty file by which a user gives up the room of a resting record that root wrote for them.
+    #[strum(serialize = "waived")]
     Waiver,
     /// A time limit that has been extended.
+    #[strum(serialize = "extended")]
     Extension,
 }
 
 impl FileKind {
-    const ALL: [Self; 9] = [
-        Self::Record,
-        Self::Folder,
-        Self::Unfinished,
-        Self::Lock,
-        Self::Bell,
-        Self::Resting,
-        Self::StopTime,
-        Self::Waiver,
-        Self::Extension,
-    ];
-
-    fn extension(self) -> &'static str {
-        match self {
-            Self::Record => "lease",
-            Self::Folder => "files",
-            Self::Unfinished => "new",
-            Self::Lock => "lock",
-            Self::Bell => "bell",
-            Self::Resting => "resting",
-            Self::StopTime => "stopped",
-            Self::Waiver => "waived",
-            Self::Extension => "extended",
-        }
-    }
-
     fn file_name(self, id: &LeaseId) -> String {
-        format!("{id}.{}", self.extension())
+        format!("{id}.{self}")
     }
 
     /// `None` for a file that belongs to no lease.
     fn parse(file_name: &str) -> Option<(LeaseId, Self)> {
         let (stem, extension) = file_name.split_once('.')?;
-        let kind = Self::ALL
-            .into_iter()
-            .find(|kind| kind.extension() == extension)?;
-        Some((LeaseId::parse(stem)?, kind))
+        Some((LeaseId::parse(stem)?, extension.parse().ok()?))
     }
 }
 

@@ -9,6 +9,7 @@ use std::fmt;
 use std::ops::Not;
 use std::path::Path;
 use std::time::Duration;
+use strum::IntoStaticStr;
 
 /// A new field, or a new value of one, keeps the version. `record` reads every form that was ever stored.
 pub const VERSION: u64 = 1;
@@ -61,8 +62,9 @@ pub enum State {
     Bound,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum LimitKind {
     /// The frameworks are told the share, and a program can ignore it.
     #[default]
@@ -77,12 +79,7 @@ pub enum LimitKind {
 
 impl LimitKind {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Advisory => "advisory",
-            Self::Capped => "capped",
-            Self::Hard => "hard",
-            Self::Whole => "whole",
-        }
+        self.into()
     }
 }
 

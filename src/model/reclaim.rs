@@ -3,11 +3,11 @@
 use super::episode::Ending;
 use super::lease::Lease;
 use super::time::micros;
-use super::units::{self, Parsed};
 use super::who::Who;
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
 use std::time::Duration;
+use strum::{IntoStaticStr, VariantArray};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ReclaimRules {
@@ -83,29 +83,19 @@ impl TimeLimit {
 }
 
 /// When an idle lease is stopped.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "lowercase")]
 pub enum IdleWhen {
     /// Only if that lets a waiter start.
     Needed,
     Always,
 }
 
-impl IdleWhen {
-    pub fn parse(text: &str) -> Parsed<Self> {
-        units::choice(text, &[("needed", Self::Needed), ("always", Self::Always)])
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "lowercase")]
 pub enum OverShare {
     Warn,
     Stop,
-}
-
-impl OverShare {
-    pub fn parse(text: &str) -> Parsed<Self> {
-        units::choice(text, &[("warn", Self::Warn), ("stop", Self::Stop)])
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,9 +1,10 @@
 //! The host's settings that decide where a request fits.
 
 use super::request::Policy;
-use super::units::{self, Bytes, Invalid, Parsed};
+use super::units::{Bytes, Invalid, Parsed};
 use std::collections::BTreeMap;
 use std::time::Duration;
+use strum::{IntoStaticStr, VariantArray};
 
 /// The least memory that a framework is left with beside the context's reserve. It must not be
 /// zero, because TensorFlow reads a fraction of 0 as "everything".
@@ -41,7 +42,8 @@ impl Rules {
 }
 
 /// What the wrapper does with a container that reaches GPUs without asking tfgpu.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "lowercase")]
 pub enum Unannotated {
     Allow,
     Refuse,
@@ -49,19 +51,9 @@ pub enum Unannotated {
     Whole,
 }
 
-impl Unannotated {
-    pub fn parse(text: &str) -> Parsed<Self> {
-        let options = [
-            ("allow", Self::Allow),
-            ("refuse", Self::Refuse),
-            ("whole", Self::Whole),
-        ];
-        units::choice(text, &options)
-    }
-}
-
 /// When shares are enforced. The driver's hard limit is always preferred to the capping library.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "lowercase")]
 pub enum Enforce {
     /// The library is used where the self-test has proved it.
     Auto,
@@ -70,18 +62,6 @@ pub enum Enforce {
     /// As `Auto`, but a share that cannot be enforced is refused.
     Require,
     Off,
-}
-
-impl Enforce {
-    pub fn parse(text: &str) -> Parsed<Self> {
-        let options = [
-            ("auto", Self::Auto),
-            ("library", Self::Library),
-            ("require", Self::Require),
-            ("off", Self::Off),
-        ];
-        units::choice(text, &options)
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -108,18 +88,13 @@ impl Default for QueueRules {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "lowercase")]
 pub enum Order {
     /// The user who holds least goes first.
     Fair,
     /// First come, first served.
     Fifo,
-}
-
-impl Order {
-    pub fn parse(text: &str) -> Parsed<Self> {
-        units::choice(text, &[("fair", Self::Fair), ("fifo", Self::Fifo)])
-    }
 }
 
 /// How many GPUs' worth each user may hold at once. `None` is no limit.

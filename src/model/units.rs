@@ -6,6 +6,7 @@ use std::fmt;
 use std::iter::Sum;
 use std::ops;
 use std::time::Duration;
+use strum::VariantArray;
 
 pub type Parsed<T> = Result<T, Invalid>;
 
@@ -265,14 +266,14 @@ pub fn boolean(text: &str) -> Parsed<bool> {
     }
 }
 
-/// One of a few named values, in any letter case.
-pub fn choice<T: Copy>(text: &str, options: &[(&str, T)]) -> Parsed<T> {
-    for (name, value) in options {
-        if name.eq_ignore_ascii_case(text.trim()) {
-            return Ok(*value);
-        }
+/// One of an enum's values, by its name in any letter case.
+pub fn choice<T: VariantArray + Copy + Into<&'static str>>(text: &str) -> Parsed<T> {
+    let name = |value: &T| -> &str { (*value).into() };
+    let mut values = T::VARIANTS.iter();
+    if let Some(value) = values.find(|value| name(value).eq_ignore_ascii_case(text.trim())) {
+        return Ok(*value);
     }
-    let names = crate::text::join(options.iter().map(|(name, _)| name), " or ");
+    let names = crate::text::join(T::VARIANTS.iter().map(name), " or ");
     Err(Invalid::new("is not a choice", format!("write {names}")))
 }
 

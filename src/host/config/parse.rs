@@ -2,10 +2,7 @@
 
 use super::{Config, KEYS};
 use crate::error::Error;
-use crate::host::logging::LogLevel;
-use crate::model::reclaim::{IdleWhen, OverShare};
-use crate::model::request::Policy;
-use crate::model::rules::{ContextReserve, Enforce, Order, Unannotated};
+use crate::model::rules::ContextReserve;
 use crate::model::units::{self, Bytes, Invalid, Parsed, Ratio};
 use crate::model::who::Who;
 use crate::text::{self, excerpt};
@@ -153,21 +150,21 @@ fn set(config: &mut Config, key: &str, value: &str) -> Result<(), Rejection> {
         "driver_root" => config.driver_root = absolute_path(value)?,
         "cgroup_root" => config.cgroup_root = absolute_path(value)?,
         "runtime" => config.runtime = Some(runtime(value)?),
-        "policy" => config.policy = Policy::parse(value)?,
+        "policy" => config.policy = units::choice(value)?,
         "keep_whole" => config.keep_whole = whole_number(value)?,
         "min_free" => config.min_free = Bytes::parse(value)?,
         "idle_below" => config.idle_below = Bytes::parse(value)?,
         "context_reserve" => config.context_reserve = ContextReserve::parse(value)?,
-        "enforce" => config.enforce = Enforce::parse(value)?,
+        "enforce" => config.enforce = units::choice(value)?,
         "nvml_timeout" => config.nvml_timeout = units::duration(value)?,
         "pending_timeout" => config.pending_timeout = units::duration(value)?,
         "lock_timeout" => config.lock_timeout = units::duration(value)?,
         "restart_grace" => config.restart_grace = units::duration_or_zero(value)?,
         "require_user" => config.require_user = units::boolean(value)?,
-        "unannotated" => config.unannotated = Unannotated::parse(value)?,
+        "unannotated" => config.unannotated = units::choice(value)?,
         "syslog" => config.syslog = unless_off(value, absolute_path)?,
-        "log" => config.log = LogLevel::parse(value)?,
-        "queue.order" => config.queue.order = Order::parse(value)?,
+        "log" => config.log = units::choice(value)?,
+        "queue.order" => config.queue.order = units::choice(value)?,
         "queue.priority_after" => config.queue.priority_after = units::duration(value)?,
         "queue.backfill" => {
             config.queue.backfill = unless_off(value, units::duration_or_zero)?.unwrap_or_default();
@@ -178,8 +175,8 @@ fn set(config: &mut Config, key: &str, value: &str) -> Result<(), Rejection> {
         "history.keep" => config.history_keep = retention(value)?,
         "reclaim.max_time" => config.reclaim.max_time = unless_off(value, units::duration)?,
         "reclaim.idle_after" => config.reclaim.idle_after = unless_off(value, units::duration)?,
-        "reclaim.idle_when" => config.reclaim.idle_when = IdleWhen::parse(value)?,
-        "reclaim.over_share" => config.reclaim.over_share = OverShare::parse(value)?,
+        "reclaim.idle_when" => config.reclaim.idle_when = units::choice(value)?,
+        "reclaim.over_share" => config.reclaim.over_share = units::choice(value)?,
         "reclaim.notice" => config.reclaim.notice = units::duration_or_zero(value)?,
         "reclaim.terminals" => config.reclaim.terminals = units::boolean(value)?,
         "reclaim.notify" => config.reclaim.notify = unless_off(value, absolute_path)?,

@@ -162,7 +162,7 @@ fn episode(row: &Row) -> rusqlite::Result<Episode> {
             percent_ms: row.get("percent_ms")?,
             peak: peak.map(Bytes),
         },
-        ending: ending.as_deref().map(Ending::from_name),
+        ending: ending.map(|name| name.parse().unwrap_or(Ending::Unknown)),
         detail: row.get("detail")?,
     })
 }

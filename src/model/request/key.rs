@@ -1,10 +1,15 @@
 //! A request's keys, as people spell them.
 
 use std::fmt;
+use strum::{EnumString, IntoStaticStr, VariantArray};
 
 pub const PREFIX: &str = "tfgpu.";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// In the order of `docs/reference.md`.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, EnumString, IntoStaticStr, VariantArray,
+)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Key {
     Fraction,
     Memory,
@@ -27,50 +32,9 @@ pub enum Key {
 }
 
 impl Key {
-    /// In the order of `docs/reference.md`.
-    pub const ALL: [Self; 18] = [
-        Self::Fraction,
-        Self::Memory,
-        Self::Count,
-        Self::MinFree,
-        Self::Devices,
-        Self::Model,
-        Self::Policy,
-        Self::AllowGrowth,
-        Self::Autoload,
-        Self::Cap,
-        Self::Compat,
-        Self::Committable,
-        Self::Fallback,
-        Self::Time,
-        Self::Containers,
-        Self::User,
-        Self::Lease,
-        Self::Assigned,
-    ];
-
     /// The annotation's name after `tfgpu.`. Its flag, if it has one, has the same name.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Fraction => "fraction",
-            Self::Memory => "memory",
-            Self::Count => "count",
-            Self::MinFree => "min-free",
-            Self::Devices => "devices",
-            Self::Model => "model",
-            Self::Policy => "policy",
-            Self::AllowGrowth => "allow-growth",
-            Self::Autoload => "autoload",
-            Self::Cap => "cap",
-            Self::Compat => "compat",
-            Self::Committable => "committable",
-            Self::Fallback => "fallback",
-            Self::Time => "time",
-            Self::Containers => "containers",
-            Self::User => "user",
-            Self::Lease => "lease",
-            Self::Assigned => "assigned",
-        }
+        self.into()
     }
 
     /// Whether it asks for a GPU, and so decides what fits. The other keys only say how to use one.
@@ -88,8 +52,7 @@ impl Key {
 
     /// Takes any letter case, and `_` for `-`.
     pub fn parse(typed: &str) -> Option<Self> {
-        let name = normal_name(typed);
-        Self::ALL.into_iter().find(|key| key.name() == name)
+        normal_name(typed).parse().ok()
     }
 }
 
@@ -123,7 +86,7 @@ mod tests {
 
     #[test]
     fn every_key_is_read_from_its_own_name() {
-        for key in Key::ALL {
+        for &key in Key::VARIANTS {
             let typed = key.name().to_uppercase().replace('-', "_");
             assert_eq!(Key::parse(&typed), Some(key));
         }

@@ -2,6 +2,7 @@
 
 use super::key::{Key, normal_name, unquote};
 use crate::text;
+use strum::VariantArray;
 
 /// What Docker, Slurm, HAMi and Run:ai call the same things. These are written without hyphens.
 const OTHER_TOOLS_NAMES: [(Key, &[&str]); 6] = [
@@ -51,7 +52,10 @@ pub fn key_meant(typed: &str) -> Option<Key> {
             return Some(key);
         }
     }
-    Key::parse(text::nearest(&name, Key::ALL.map(Key::name))?)
+    Key::parse(text::nearest(
+        &name,
+        Key::VARIANTS.iter().map(|key| key.name()),
+    )?)
 }
 
 /// For a name such as `tfgpu/fraction`, `tfgpu-fraction` or `tfgpu.io/fraction`. Any other that starts

@@ -2,6 +2,7 @@ use super::*;
 use crate::error::Kind;
 use crate::testing::{request, seeded};
 use proptest::prelude::*;
+use strum::VariantArray;
 
 fn parse(pairs: &[(&str, &str)]) -> Result<Option<Request>> {
     Request::from_annotations(pairs.iter().copied())
@@ -143,7 +144,7 @@ proptest! {
     #[test]
     fn any_text_is_a_request_or_a_one_line_refusal(
         pairs in prop::collection::vec(
-            (prop::sample::select(&Key::ALL[..]), r"[0-9.,/% -]{0,8}[a-zA-Z]{0,3}|(?s).{0,12}"),
+            (prop::sample::select(Key::VARIANTS), r"[0-9.,/% -]{0,8}[a-zA-Z]{0,3}|(?s).{0,12}"),
             1..4,
         )
     ) {

@@ -8,6 +8,7 @@ use crate::model::units::{self, Bytes, Invalid, Parsed, Ratio};
 use crate::text::excerpt;
 use serde::{Deserialize, Serialize};
 use std::cmp::Ordering;
+use strum::{IntoStaticStr, VariantArray};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Share {
@@ -27,8 +28,11 @@ impl Share {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, IntoStaticStr, VariantArray,
+)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Policy {
     /// Prefers the GPU with the most room.
     Spread,
@@ -36,31 +40,23 @@ pub enum Policy {
     Pack,
 }
 
-impl Policy {
-    pub fn parse(text: &str) -> Parsed<Self> {
-        units::choice(text, &[("spread", Self::Spread), ("pack", Self::Pack)])
-    }
-}
-
 /// What happens when there is no room.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "lowercase")]
 pub enum Fallback {
     Refuse,
     Cpu,
 }
 
-impl Fallback {
-    pub fn parse(text: &str) -> Parsed<Self> {
-        units::choice(text, &[("refuse", Self::Refuse), ("cpu", Self::Cpu)])
-    }
-}
-
 /// Whether to use the forward-compatible libcuda that a CUDA image brings.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "lowercase")]
 pub enum Compat {
     /// The image's env decides.
     Auto,
+    #[strum(serialize = "true")]
     Always,
+    #[strum(serialize = "false")]
     Never,
 }
 
@@ -69,14 +65,7 @@ impl Compat {
         match units::boolean(text) {
             Ok(true) => Ok(Self::Always),
             Ok(false) => Ok(Self::Never),
-            Err(_) => units::choice(
-                text,
-                &[
-                    ("auto", Self::Auto),
-                    ("true", Self::Always),
-                    ("false", Self::Never),
-                ],
-            ),
+            Err(_) => units::choice(text),
         }
     }
 }
