@@ -15,7 +15,7 @@ use crate::model::request::{Fallback, Key, Request, visible};
 use crate::model::snapshot::Snapshot;
 use crate::model::state::HostState;
 use crate::model::time::millis;
-use crate::nvidia::gpus::Scope;
+use crate::nvidia::gpus::{MayChange, Scope};
 use crate::placement::{Admission, Capping, Patience, Placement, Reach, Standing};
 use crate::state::reader::Reader;
 use crate::text::{clip, excerpt, join, shell_quote};
@@ -240,7 +240,7 @@ impl<'a> Applicant<'a> {
 
     /// Keeps a job to the GPUs that its caller was given. `visible` is its `CUDA_VISIBLE_DEVICES`.
     pub fn keep_within(&mut self, visible: &str, reader: &Reader) -> Result<()> {
-        let inventory = reader.inventory(Scope::queue())?;
+        let inventory = reader.inventory(Scope::queue(MayChange::OwnFilesAndNodes))?;
         let given = visible::gpus(visible, &inventory.gpus);
         let mut allowed = given.clone();
         allowed.retain(|gpu| self.request.allows(gpu));

@@ -8,7 +8,7 @@ use crate::host::{clock, process};
 use crate::model::request::Request;
 use crate::model::snapshot::Entry;
 use crate::model::state::HostState;
-use crate::nvidia::gpus::Scope;
+use crate::nvidia::gpus::{MayChange, Scope};
 use crate::placement::{
     Admission, Decision, Denial, LeaseName, Names, Occupancy, Placement, Refusal, Standing, decide,
 };
@@ -25,9 +25,9 @@ pub enum Forecast {
     Refuse(Error),
 }
 
-/// Reads and decides as a start does, but takes no lock and reserves nothing.
+/// Reads and decides as a start does, but takes no lock and changes nothing.
 pub fn forecast(reader: &Reader, request: &Request) -> Result<Forecast> {
-    let state = reader.read(Scope::decision(request))?;
+    let state = reader.read(Scope::decision(request, MayChange::Nothing))?;
     let uid = Identity::current().uid();
     time_limit::check(request, uid, reader.config, &state)?;
     let request = &request.on_behalf_of(uid);

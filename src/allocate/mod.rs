@@ -30,7 +30,7 @@ use crate::ledger::job_lock::JobLock;
 use crate::ledger::{Locked, reserved};
 use crate::model::lease::Lease;
 use crate::model::state::HostState;
-use crate::nvidia::gpus::Scope;
+use crate::nvidia::gpus::{MayChange, Scope};
 use crate::placement::{self, Decision, Occupancy, Patience, Placement, Standing, decide};
 use crate::state::reader::Reader;
 use crate::workload::Edits;
@@ -99,7 +99,7 @@ impl<'a> Allocator<'a> {
     fn read<'w>(&self, applicant: &mut Applicant<'w>) -> Result<Reading<'w>> {
         let mut scope = Scope {
             cuda_version: applicant.workload.names_cuda_version(),
-            ..Scope::decision(&applicant.request).making_nodes()
+            ..Scope::decision(&applicant.request, MayChange::OwnFilesAndNodes)
         };
         // The host's number for a job's GPU depends on all the others.
         if matches!(applicant.workload, Workload::Job) {

@@ -5,7 +5,7 @@ use crate::error::{Error, Result};
 use crate::host::config::Config;
 use crate::model::request::{Key, Request, Settings, Spelling};
 use crate::model::rules::Unannotated;
-use crate::nvidia::gpus::Scope;
+use crate::nvidia::gpus::{MayChange, Scope};
 use crate::state::reader::Reader;
 use crate::text::join;
 use crate::workload::oci::{self, GpuContainer, Reached, Spec, Unasked};
@@ -85,7 +85,7 @@ fn is_only_a_count(names: &[String]) -> bool {
 
 /// The indices of the host's GPUs whose minor numbers pass the test.
 fn indices(config: &Config, is_wanted: impl Fn(u32) -> bool) -> Result<Vec<String>> {
-    let inventory = Reader::new(config)?.inventory(Scope::queue())?;
+    let inventory = Reader::new(config)?.inventory(Scope::queue(MayChange::OwnFilesAndNodes))?;
     let wanted = inventory.gpus.iter().filter(|gpu| is_wanted(gpu.minor));
     let indices: BTreeSet<u32> = wanted.map(|gpu| gpu.index).collect();
     Ok(indices.iter().map(u32::to_string).collect())

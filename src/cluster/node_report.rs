@@ -10,7 +10,7 @@ use crate::model::lease::{LeaseId, LimitKind};
 use crate::model::rules::Rules;
 use crate::model::state::HostState;
 use crate::model::units::Bytes;
-use crate::nvidia::gpus::Scope;
+use crate::nvidia::gpus::{MayChange, Scope};
 use crate::placement::{Card, Occupancy, Standing};
 use crate::state::reader::Reader;
 use crate::state::status::{LeaseStatus, Status, WaiterStatus};
@@ -95,7 +95,7 @@ impl NodeReport {
         let reader = Reader::new(config)?;
         let scope = Scope {
             links: true,
-            ..Scope::status().making_nodes()
+            ..Scope::status(MayChange::OwnFilesAndNodes)
         };
         let state = reader.read(scope)?;
         // Without the driver's shared parts every start would fail, however much room there is.

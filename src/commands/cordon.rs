@@ -11,7 +11,7 @@ use crate::model::request::Selector;
 use crate::model::state::Cordons;
 use crate::nvidia::driver::Driver;
 use crate::nvidia::driver::roster::{Listed, Roster};
-use crate::nvidia::gpus::{self, Scope};
+use crate::nvidia::gpus::{self, MayChange, Scope};
 use crate::state::reader::Reader;
 use crate::text::{clip, excerpt};
 
@@ -115,7 +115,9 @@ fn hosts_gpus(config: &Config) -> Result<Vec<Gpu>> {
 }
 
 fn read_gpus(config: &Config) -> Result<Vec<Gpu>> {
-    Ok(Reader::new(config)?.inventory(Scope::status())?.gpus)
+    Ok(Reader::new(config)?
+        .inventory(Scope::status(MayChange::OwnFiles))?
+        .gpus)
 }
 
 fn resolve(selector: &Selector, known: &[Gpu]) -> Result<Vec<String>> {

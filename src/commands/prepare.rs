@@ -5,7 +5,7 @@ use crate::error::Result;
 use crate::host::config::Config;
 use crate::ledger::Ledger;
 use crate::nvidia::driver::{Driver, prepared};
-use crate::nvidia::gpus::{GpuSource, Scope};
+use crate::nvidia::gpus::{GpuSource, MayChange, Scope};
 use crate::state::reader::Reader;
 use std::path::Path;
 
@@ -13,7 +13,7 @@ pub fn run(config: &Config) -> Result<Exit> {
     let driver = Driver::find(&config.driver_root)?;
     let reader = Reader::with_gpus(config, GpuSource::Driver(driver.clone()));
     // Reading the GPUs makes their nodes, and writes the capping library if that is on.
-    let inventory = reader.inventory(Scope::queue())?;
+    let inventory = reader.inventory(Scope::queue(MayChange::OwnFilesAndNodes))?;
     let version = &inventory.driver_version;
     let files = reader.gpus.shared_parts(config, version)?.files;
     driver.modeset_node(config.nvml_timeout);

@@ -17,7 +17,7 @@ use crate::model::snapshot::Entry;
 use crate::model::state::HostState;
 use crate::model::time::millis;
 use crate::model::watch::{Watched, Watchlist};
-use crate::nvidia::gpus::Scope;
+use crate::nvidia::gpus::{MayChange, Scope};
 use crate::placement;
 use crate::state::{reader, usage};
 use nix::fcntl::Flock;
@@ -69,10 +69,11 @@ impl Monitor {
     /// No fault keeps the other steps from being done, so it returns them all.
     pub fn round(&mut self) -> Vec<Error> {
         self.reclaimer.collect(&mut self.watchlist, &self.config);
-        let (state, driver_fault) = match sample(&self.config, &mut self.watchlist) {
-            Ok(sampled) => sampled,
-            Err(error) => return vec![error],
-        };
+        let (state, driver_fault) =
+            match sample(&self.config, &mut self.watchlist, MayChange::OwnFiles) {
+                Ok(sampled) => sampled,
+                Err(error) => return vec![error],
+            };
         let mut faults = Vec::from_iter(driver_fault);
         let mut actions = reclaim::review(&self.config, &state, &mut self.watchlist);
         self.reclaimer.plan(&mut actions, &mut self.watchlist);
@@ -123,7 +124,7 @@ pub struct Forecast {
 /// Samples and decides as a round does, but changes nothing.
 pub fn forecast(config: &Config) -> Result<Forecast> {
     let mut watchlist = MonitorDir::of(&config.state_dir).watchlist();
-    let (state, driver_fault) = sample(config, &mut watchlist)?;
+    let (state, driver_fault) = sample(config, &mut watchlist, MayChange::Nothing)?;
     reclaim::review(config, &state, &mut watchlist);
     let mut warned = Vec::new();
     for entry in state.snapshot.living {
@@ -137,9 +138,14 @@ pub fn forecast(config: &Config) -> Result<Forecast> {
     })
 }
 
-/// Reads the host, and brings the watchlist up to date. It changes no file.
-fn sample(config: &Config, watchlist: &mut Watchlist) -> Result<(HostState, Option<Error>)> {
-    let (state, driver_fault) = reader::despite_driver(config, Scope::sample(&watchlist.cursors))?;
+/// Reads the host, and brings the watchlist up to date.
+fn sample(
+    config: &Config,
+    watchlist: &mut Watchlist,
+    may_change: MayChange,
+) -> Result<(HostState, Option<Error>)> {
+    let (state, driver_fault) =
+        reader::despite_driver(config, Scope::sample(&watchlist.cursors, may_change))?;
     for gpu in &state.inventory.gpus {
         if let Some(latest) = gpu.work.iter().flatten().map(|sample| sample.time).max() {
             watchlist.cursors.insert(gpu.uuid.clone(), latest);

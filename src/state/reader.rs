@@ -38,7 +38,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Reads the whole state. It takes no lock, and changes no lease.
+    /// Reads the whole state. It takes no lock, and changes only what `scope` allows.
     pub fn read(&self, scope: Scope) -> Result<HostState> {
         let every_gpu = Scope {
             devices: &[],

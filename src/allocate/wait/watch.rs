@@ -6,7 +6,7 @@ use crate::ledger::Ledger;
 use crate::ledger::bell::Ring;
 use crate::model::lease::{Lease, LeaseId, State};
 use crate::model::snapshot::{Liveness, Snapshot};
-use crate::nvidia::gpus::Scope;
+use crate::nvidia::gpus::{MayChange, Scope};
 use crate::placement::{self, Outlook, Turn};
 use crate::state::reader::Reader;
 use std::collections::HashMap;
@@ -63,7 +63,7 @@ impl Watch {
     /// Reads the host, wakes the waiters that have room, and tells the others their new positions.
     pub fn look(&mut self, reader: &Reader) -> Result<Snapshot> {
         let began = SystemTime::now();
-        let state = reader.read(Scope::queue())?;
+        let state = reader.read(Scope::queue(MayChange::OwnFilesAndNodes))?;
         reader.ledger.note_stops(&state.snapshot);
         let turns = placement::turns(&state);
         self.ring_bells(&reader.ledger, &turns);

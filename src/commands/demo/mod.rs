@@ -13,7 +13,7 @@ use crate::host::logging::OrLog;
 use crate::model::gpu::Gpu;
 use crate::model::request::{Key, Request, Settings, Spelling};
 use crate::model::rules::Enforce;
-use crate::nvidia::gpus::{GpuSource, Scope};
+use crate::nvidia::gpus::{GpuSource, MayChange, Scope};
 use crate::placement::GrantedGpu;
 use crate::state::reader::Reader;
 use crate::state::status::Status;
@@ -54,7 +54,7 @@ pub fn run(hosts_config: Config) -> Result<Exit> {
 /// Fails unless a container could start on this host.
 fn real_host(config: &Config) -> Result<Reader<'_>> {
     let reader = Reader::new(config)?;
-    let inventory = reader.inventory(Scope::status())?;
+    let inventory = reader.inventory(Scope::status(MayChange::OwnFiles))?;
     reader
         .gpus
         .shared_parts(config, &inventory.driver_version)?;
@@ -135,7 +135,9 @@ impl Demo<'_> {
 }
 
 fn status(allocator: &Allocator) -> Result<Status> {
-    Ok(Status::of(&allocator.reader.read(Scope::status())?))
+    Ok(Status::of(
+        &allocator.reader.read(Scope::status(MayChange::OwnFiles))?,
+    ))
 }
 
 fn prompt(command: &str) -> String {

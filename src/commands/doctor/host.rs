@@ -10,7 +10,7 @@ use crate::model::fault::Fault;
 use crate::model::gpu::{Gpu, Inventory};
 use crate::model::snapshot::{Ignored, Snapshot};
 use crate::nvidia::driver::{Driver, prepared};
-use crate::nvidia::gpus::{GpuSource, Scope};
+use crate::nvidia::gpus::{GpuSource, MayChange, Scope};
 use crate::state::reader::{self, Reader};
 use crate::state::status::{Status, describe_vanished};
 use crate::text::{counted, join};
@@ -28,7 +28,7 @@ pub fn check_driver(checks: &mut Checks, config: &Config) {
     // NVML fails for a user who may not open the nodes, and does not say why.
     access::check_nodes(checks, &driver);
     let reader = Reader::with_gpus(config, GpuSource::Driver(driver.clone()));
-    let inventory = match reader.inventory(Scope::status()) {
+    let inventory = match reader.inventory(Scope::status(MayChange::OwnFiles)) {
         Ok(inventory) => inventory,
         Err(error) => return checks.fail_with("driver", error),
     };

@@ -7,7 +7,7 @@ use super::probe::answer;
 use crate::error::{Error, Result};
 use crate::model::gpu::Cursors;
 use crate::model::watch::{Activity, Workers};
-use crate::nvidia::gpus::Scope;
+use crate::nvidia::gpus::{MayChange, Scope};
 use crate::nvidia::work_proof::WorkProof;
 use crate::placement;
 use crate::state::{reader, usage};
@@ -63,7 +63,10 @@ fn watch_a_kernel(bench: &Bench) -> Result<Activity> {
 
 /// `None` if the driver has no samples to give.
 fn activity_of(bench: &Bench, lease: &TestLease) -> Result<Option<Activity>> {
-    let (state, fault) = reader::despite_driver(bench.config(), Scope::sample(&Cursors::new()))?;
+    let (state, fault) = reader::despite_driver(
+        bench.config(),
+        Scope::sample(&Cursors::new(), MayChange::OwnFiles),
+    )?;
     if let Some(fault) = fault {
         return Err(fault);
     }

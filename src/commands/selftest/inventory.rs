@@ -7,7 +7,7 @@ use crate::host::config::Config;
 use crate::model::gpu::{Gpu, Inventory};
 use crate::model::units::Bytes;
 use crate::nvidia::driver::Driver;
-use crate::nvidia::gpus::Scope;
+use crate::nvidia::gpus::{MayChange, Scope};
 use crate::state::reader::Reader;
 use crate::text::{counted, excerpt};
 use std::collections::BTreeSet;
@@ -23,9 +23,9 @@ const ATTEMPTS: usize = 3;
 pub fn read(config: &Config) -> error::Result<Inventory> {
     let scope = Scope {
         cuda_version: true,
-        ..Scope::status()
+        ..Scope::status(MayChange::OwnFilesAndNodes)
     };
-    Reader::new(config)?.inventory(scope.making_nodes())
+    Reader::new(config)?.inventory(scope)
 }
 
 pub fn check(config: &Config, inventory: &Inventory) -> error::Result<Outcome> {

@@ -12,7 +12,7 @@ use crate::host::programs;
 use crate::model::gpu::{Gpu, GpuUuid};
 use crate::model::units::Bytes;
 use crate::nvidia::driver::Driver;
-use crate::nvidia::gpus::Scope;
+use crate::nvidia::gpus::{MayChange, Scope};
 use crate::state::reader::Reader;
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
@@ -140,7 +140,7 @@ fn capped(file: &ConfigFile, cgroup: &Path, cap: Bytes) -> Result<UnderCap, Stri
 fn read_gpus(file: &ConfigFile) -> error::Result<Vec<Gpu>> {
     let scope = Scope {
         thorough: false,
-        ..Scope::status()
+        ..Scope::status(MayChange::OwnFiles)
     };
     Ok(Reader::new(&file.load()?)?.inventory(scope)?.gpus)
 }

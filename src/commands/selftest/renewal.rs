@@ -14,7 +14,7 @@ use crate::model::gpu::Inventory;
 use crate::model::rules::Enforce;
 use crate::nvidia::cap_library::CapLibrary;
 use crate::nvidia::driver::Driver;
-use crate::nvidia::gpus::Scope;
+use crate::nvidia::gpus::{MayChange, Scope};
 use crate::nvidia::work_proof::WorkProof;
 use crate::state::reader::Reader;
 use crate::text::{excerpt, join};
@@ -44,7 +44,8 @@ pub fn renew(
         return off();
     }
     let _awake = awake::keep(&config, file);
-    let inventory = Reader::new(&config).and_then(|reader| reader.inventory(Scope::queue()));
+    let inventory = Reader::new(&config)
+        .and_then(|reader| reader.inventory(Scope::queue(MayChange::OwnFilesAndNodes)));
     let inventory = inventory.map_err(|error| {
         advisory(&format!("no GPU can be read ({error})"))
             .with_remedy(format!("mend that, and run {RENEW}"))

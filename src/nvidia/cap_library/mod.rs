@@ -13,6 +13,7 @@ use crate::model::fault::Fault;
 use crate::model::gpu::Inventory;
 use crate::model::rules::Enforce;
 use exports::{CUDA_FRONT, NVML_FRONT};
+use nix::unistd::{AccessFlags, access};
 use std::fs;
 use std::path::PathBuf;
 
@@ -26,8 +27,9 @@ pub struct CapLibrary {
     driver_version: String,
 }
 
-/// Records on each GPU whether the library can hold a share of it.
-pub fn assess(inventory: &mut Inventory, driver: &Driver, config: &Config) {
+/// Records on each GPU whether the library can hold a share of it. Unless it `may_write` a missing
+/// library, it only foresees whether a real start could.
+pub fn assess(inventory: &mut Inventory, driver: &Driver, config: &Config, may_write: bool) {
     if config.enforce == Enforce::Off {
         return;
     }
@@ -37,11 +39,15 @@ pub fn assess(inventory: &mut Inventory, driver: &Driver, config: &Config) {
     if needs_proof && proved.is_empty() {
         return;
     }
-    if library
-        .prepare(driver)
-        .or_log("prepare the capping library")
-        .is_none()
-    {
+    let is_usable = if may_write || library.is_written() {
+        library
+            .prepare(driver)
+            .or_log("prepare the capping library")
+            .is_some()
+    } else {
+        library.could_be_prepared()
+    };
+    if !is_usable {
         return;
     }
     for gpu in &mut inventory.gpus {
@@ -109,6 +115,13 @@ impl CapLibrary {
             ));
         }
         Ok(())
+    }
+
+    fn could_be_prepared(&self) -> bool {
+        let nearest = self.folder.ancestors().find(|folder| folder.exists());
+        nearest.is_some_and(|folder| {
+            access(folder, AccessFlags::W_OK).is_ok() && !files::is_noexec(folder)
+        })
     }
 
     fn write(&self, driver: &Driver) -> Result<()> {

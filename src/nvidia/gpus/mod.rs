@@ -6,7 +6,7 @@ mod read;
 mod scope;
 
 pub use read::roster;
-pub use scope::Scope;
+pub use scope::{MayChange, Scope};
 
 use super::cap_library::CapLibrary;
 use super::driver::Driver;

@@ -1,7 +1,7 @@
 //! Reads a real host's GPUs, so that one sick GPU neither stops nor renumbers the others.
 
-use super::Scope;
 use super::assembly::{self, SickGpus};
+use super::{MayChange, Scope};
 use crate::error::Result;
 use crate::host::config::Config;
 use crate::host::logging::OrLog;
@@ -32,12 +32,13 @@ pub fn inventory(
     let timeout = config.nvml_timeout;
     let notes = Notes::of(config);
     let roster = roster(driver, config)?;
-    if roster.has_changed {
+    let may_write = scope.may_change != MayChange::Nothing;
+    if roster.has_changed && may_write {
         notes
             .write_as_root(Topic::Roster, &roster.all())
             .or_log("note the list of GPUs");
     }
-    if scope.make_nodes {
+    if scope.may_change == MayChange::OwnFilesAndNodes {
         for gpu in &roster.present {
             driver.make_gpu_node(gpu.minor, timeout);
         }
@@ -55,6 +56,7 @@ pub fn inventory(
         },
         sick: SickGpus::new(),
         notes: &notes,
+        may_write,
         timeout,
     };
     guarded.hide_known_trouble(cordons, scope)?;
@@ -76,7 +78,7 @@ pub fn inventory(
         }
     }
     hard_limit::assess(&mut inventory, driver, config);
-    cap_library::assess(&mut inventory, driver, config);
+    cap_library::assess(&mut inventory, driver, config, may_write);
     Ok(inventory)
 }
 
@@ -85,6 +87,7 @@ struct GuardedQuery<'a> {
     query: Query<'a>,
     sick: SickGpus,
     notes: &'a Notes,
+    may_write: bool,
     timeout: Duration,
 }
 
@@ -112,7 +115,7 @@ impl<'a> GuardedQuery<'a> {
     /// Tests a sick GPU again if that is due, and drops its note if it passes.
     fn has_recovered(&self, gpu: &Listed, sickness: Sickness) -> Result<bool> {
         let topic = Topic::Sick(&gpu.pci);
-        if !sickness.is_due_for_test() || !self.notes.may_change(topic) {
+        if !self.may_write || !sickness.is_due_for_test() || !self.notes.may_change(topic) {
             return Ok(false);
         }
         // The test is noted first, so that others do not run it at the same time.
@@ -137,7 +140,9 @@ impl<'a> GuardedQuery<'a> {
         };
         for (gpu, failure) in culprits {
             let sickness = Sickness::new(failure == QueryFailure::HUNG);
-            self.notes.write(Topic::Sick(&gpu.pci), &sickness);
+            if self.may_write {
+                self.notes.write(Topic::Sick(&gpu.pci), &sickness);
+            }
             self.hide_sick(gpu, sickness);
         }
         self.ask()

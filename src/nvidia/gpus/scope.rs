@@ -3,6 +3,17 @@
 use crate::model::gpu::Cursors;
 use crate::model::request::{Request, Selector};
 
+/// What a reading may change on the host. Every caller says so itself.
+#[derive(Clone, Copy, PartialEq)]
+pub enum MayChange {
+    /// For a dry run.
+    Nothing,
+    /// tfgpu's own files: its notes on the GPUs, and its copy of the capping library.
+    OwnFiles,
+    /// Those, and the node of any GPU that has none, which `nvidia-modprobe` makes.
+    OwnFilesAndNodes,
+}
+
 #[derive(Clone, Copy)]
 pub struct Scope<'a> {
     /// Empty means every GPU.
@@ -14,57 +25,48 @@ pub struct Scope<'a> {
     /// Whether to open cordoned GPUs, and to test a sick one again when that is due. A request does
     /// neither, because either could keep it waiting.
     pub thorough: bool,
-    /// Whether `nvidia-modprobe` may be run for a GPU that has no node.
-    pub make_nodes: bool,
+    pub may_change: MayChange,
     /// If it is given, each process's work since then is read too.
     pub work_since: Option<&'a Cursors>,
 }
 
 impl<'a> Scope<'a> {
     /// Every GPU, for showing the host.
-    pub fn status() -> Self {
+    pub fn status(may_change: MayChange) -> Self {
         Self {
             devices: &[],
             links: false,
             cuda_version: false,
             thorough: true,
-            make_nodes: false,
+            may_change,
             work_since: None,
         }
     }
 
     /// Every GPU that a request could get.
-    pub fn queue() -> Self {
+    pub fn queue(may_change: MayChange) -> Self {
         Self {
             thorough: false,
-            make_nodes: true,
-            ..Self::status()
+            ..Self::status(may_change)
         }
     }
 
     /// What it takes to decide on the request.
-    pub fn decision(request: &'a Request) -> Self {
+    pub fn decision(request: &'a Request, may_change: MayChange) -> Self {
         Self {
             devices: &request.devices,
             links: request.count > 1,
             thorough: false,
-            ..Self::status()
+            ..Self::status(may_change)
         }
     }
 
     /// What the monitor reads. It leaves cordoned GPUs closed, so that the admin can reset them.
-    pub fn sample(cursors: &'a Cursors) -> Self {
+    pub fn sample(cursors: &'a Cursors, may_change: MayChange) -> Self {
         Self {
             thorough: false,
             work_since: Some(cursors),
-            ..Self::status()
-        }
-    }
-
-    pub fn making_nodes(self) -> Self {
-        Self {
-            make_nodes: true,
-            ..self
+            ..Self::status(may_change)
         }
     }
 }

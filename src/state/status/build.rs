@@ -15,7 +15,7 @@ use crate::model::rules::Rules;
 use crate::model::snapshot::{Liveness, Resting};
 use crate::model::state::HostState;
 use crate::model::units::Bytes;
-use crate::nvidia::gpus::Scope;
+use crate::nvidia::gpus::{MayChange, Scope};
 use crate::placement::{self, Card, Occupancy, Outlook, Standing, Turn};
 use crate::state::reader;
 use std::collections::{BTreeMap, BTreeSet};
@@ -23,7 +23,7 @@ use std::collections::{BTreeMap, BTreeSet};
 impl Status {
     /// Lists the leases even if the GPUs cannot be read.
     pub fn read(config: &Config) -> Result<Self> {
-        let (state, error) = reader::despite_driver(config, Scope::status())?;
+        let (state, error) = reader::despite_driver(config, Scope::status(MayChange::OwnFiles))?;
         let mut status = Self::with_users(&state, config);
         status.error = error.map(|error| error.to_string());
         status.add_monitors_view(&state, config);

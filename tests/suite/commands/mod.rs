@@ -6,6 +6,7 @@ mod demo;
 mod detached;
 mod doctor;
 mod doctor_live;
+mod dry_runs;
 mod explain;
 mod install;
 mod install_docker;
