@@ -30,7 +30,7 @@ const FRONTS: [Front; 2] = [
     },
 ];
 
-fn main() -> io::Result<()> {
+pub fn build() -> io::Result<()> {
     println!("cargo::rerun-if-changed={SOURCE}");
     let common = out("libcap.rlib");
     run(rustc("common/lib.rs", "rlib", &common).arg("--crate-name=cap"))?;

@@ -25,7 +25,7 @@ images:
   # The image that you built from Containerfile and pushed.
   - name: tfgpu-cluster
     newName: localhost/tfgpu-cluster
-    newTag: 0.1.0
+    newTag: 0.2.0
   # Keep it at your API server's minor version.
   - name: kube-scheduler
     newName: registry.k8s.io/kube-scheduler

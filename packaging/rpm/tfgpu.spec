@@ -29,7 +29,7 @@ ln -s ../tfgpu-nodes.service ../tfgpu-selftest.service $units/multi-user.target.
 put -t $share/containers/oci/hooks.d hooks/guard/tfgpu-guard.json
 put -t $share/tfgpu/hooks.d hooks/podman/tfgpu.json
 put -t $share/tfgpu packaging/grafana.json
-put -t $share/doc/tfgpu README.md CHANGELOG.md LICENSE
+put -t $share/doc/tfgpu README.md CHANGELOG.md CONTRIBUTING.md SECURITY.md LICENSE
 put -t $share/doc/tfgpu/docs docs/*
 put -t $share/man/man1 %{programs}/generated/man/*
 put %{programs}/generated/tfgpu.bash $share/bash-completion/completions/tfgpu

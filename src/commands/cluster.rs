@@ -16,7 +16,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 /// Schedule Kubernetes pods by their tfgpu annotations
 #[derive(Parser)]
-#[command(name = "tfgpu-cluster", version)]
+#[command(name = "tfgpu-cluster", version = env!("TFGPU_VERSION"))]
 struct Cli {
     /// The namespace that holds the nodes' reports
     #[arg(long, short, global = true, default_value = "tfgpu")]

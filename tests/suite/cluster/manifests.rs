@@ -68,6 +68,7 @@ fn the_chart_follows_the_clusters_version_and_the_releases_namespace() {
 fn the_chart_and_the_kustomization_name_this_version() {
     let version = env!("CARGO_PKG_VERSION");
     for (file, key) in [
+        ("Chart.yaml", "\nversion"),
         ("Chart.yaml", "appVersion"),
         ("kustomization.yaml", "newTag"),
     ] {

@@ -57,6 +57,7 @@ fn the_deb_gives_a_working_host_and_leaves_none_of_itself() {
         let before = engine_settings();
 
         command("dpkg --path-include=* -i").arg(package("deb")).ok();
+        assert_eq!(command("dpkg-query -Wf ${Version} tfgpu").ok(), env!("CARGO_PKG_VERSION"));
         let installed = files_in(&command("dpkg -L tfgpu").ok());
         assert_eq!(
             installed,
@@ -188,9 +189,12 @@ fn cargo_install_gives_programs_that_need_no_checkout() {
         &format!("install --debug --root from-crate --path {name}"),
     )
     .ok();
+    let commit = command("git rev-parse --short HEAD").current_dir(&source).ok();
     command("rm -r source").arg(&name).current_dir(at("")).ok();
 
-    for root in ["from-git", "from-crate"].map(at) {
+    let plain = format!("tfgpu {}", env!("CARGO_PKG_VERSION"));
+    let with_commit = format!("{plain} ({})", commit.trim());
+    for (root, version) in [(at("from-git"), with_commit), (at("from-crate"), plain)] {
         let tfgpu = |words: &str| {
             command(root.join("bin/tfgpu").to_str().unwrap())
                 .words(words)
@@ -207,8 +211,7 @@ fn cargo_install_gives_programs_that_need_no_checkout() {
             &read(root.join("etc/docker/daemon.json")),
             "\"/usr/local/bin/tfgpu-runtime\"",
         );
-        Command::new(root.join("usr/local/bin/tfgpu"))
-            .arg("--version")
-            .ok();
+        let mut installed = Command::new(root.join("usr/local/bin/tfgpu"));
+        assert_eq!(installed.arg("--version").ok().trim(), version);
     }
 }
