@@ -57,7 +57,10 @@ fn the_deb_gives_a_working_host_and_leaves_none_of_itself() {
         let before = engine_settings();
 
         command("dpkg --path-include=* -i").arg(package("deb")).ok();
-        assert_eq!(command("dpkg-query -Wf ${Version} tfgpu").ok(), env!("CARGO_PKG_VERSION"));
+        assert_eq!(
+            command("dpkg-query -Wf ${Version} tfgpu").ok(),
+            env!("CARGO_PKG_VERSION")
+        );
         let installed = files_in(&command("dpkg -L tfgpu").ok());
         assert_eq!(
             installed,
@@ -189,7 +192,9 @@ fn cargo_install_gives_programs_that_need_no_checkout() {
         &format!("install --debug --root from-crate --path {name}"),
     )
     .ok();
-    let commit = command("git rev-parse --short HEAD").current_dir(&source).ok();
+    let commit = command("git rev-parse --short HEAD")
+        .current_dir(&source)
+        .ok();
     command("rm -r source").arg(&name).current_dir(at("")).ok();
 
     let plain = format!("tfgpu {}", env!("CARGO_PKG_VERSION"));
