@@ -10,6 +10,7 @@ use serde_json::ser::PrettyFormatter;
 use serde_json::{Map, Serializer, Value, json};
 
 pub const FILE: &str = "/etc/docker/daemon.json";
+const SNAPS_FILE: &str = "/var/snap/docker/current/config/daemon.json";
 const DEFAULT_RUNTIME: &str = "default-runtime";
 const ARGUMENTS: &str = "runtimeArgs";
 /// The names of Docker's own runc.
@@ -238,6 +239,11 @@ fn may_have_run(root: &Root, settings: &Value) -> bool {
 /// Whether `program` is the script through which Docker calls the runtime `tfgpu` if that has arguments.
 pub fn is_wrappers_script(program: &str) -> bool {
     program.contains(&format!("/runtimes/{RUNTIME_NAME}."))
+}
+
+/// Whether the Docker snap is installed, which does not read `FILE`.
+pub(super) fn has_snap(root: &Root) -> bool {
+    root.path(SNAPS_FILE).exists()
 }
 
 pub fn is_running() -> bool {

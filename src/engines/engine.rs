@@ -1,9 +1,8 @@
 //! The engines that tfgpu serves. Each has a module that reads and edits its settings.
 
 use super::containerd::{Rancher, Written};
-use super::snaps::Snap;
-use super::{RUNTIME_NAME, Root, containerd, containers, cri_o, docker, podman};
-use crate::error::{Error, Result};
+use super::{RUNTIME_NAME, Root, Wired, containerd, containers, cri_o, docker, podman};
+use crate::error::Result;
 use crate::model::lease::Lease;
 use std::path::Path;
 
@@ -14,25 +13,6 @@ pub enum Engine {
     CriO,
     Containerd,
     Rancher(Rancher),
-}
-
-/// An engine's file with tfgpu in it.
-pub struct Wired {
-    pub text: String,
-    /// The names by which it calls the wrapper. Some may be links that do not exist yet.
-    pub programs: Vec<String>,
-    /// Why the wrapper could not be put in front of its default runtime.
-    pub shortfall: Option<Error>,
-}
-
-impl Wired {
-    pub(super) fn new(text: impl ToString, programs: impl IntoIterator<Item = String>) -> Self {
-        Self {
-            text: text.to_string(),
-            programs: programs.into_iter().collect(),
-            shortfall: None,
-        }
-    }
 }
 
 impl Engine {
@@ -125,7 +105,7 @@ impl Engine {
             // A containerd that belongs to Docker runs no pods.
             Self::Containerd if containerd::has_cri_off(root) => false,
             // The snap does not read the file.
-            Self::Docker if Snap::Docker.is_found(root) => has_program,
+            Self::Docker if docker::has_snap(root) => has_program,
             _ => has_program || root.path(self.file(root)).exists(),
         }
     }

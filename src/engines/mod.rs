@@ -15,10 +15,12 @@ pub mod run_command;
 pub mod runc;
 pub mod snaps;
 mod toml;
+mod wired;
 pub mod wrapped;
 
-pub use engine::{Engine, Wired};
+pub use engine::Engine;
 pub use root::Root;
+pub use wired::Wired;
 
 /// The name of tfgpu's runtime in every engine.
 pub const RUNTIME_NAME: &str = "tfgpu";

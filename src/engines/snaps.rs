@@ -1,10 +1,9 @@
 //! The engines that come as snaps. `install` cannot configure them, so tfgpu only says what to do.
 
 use super::containerd::Written;
-use super::{Engine, Root};
+use super::{Engine, Root, docker};
 use crate::error::Error;
 
-const DOCKERS_SETTINGS: &str = "/var/snap/docker/current/config/daemon.json";
 const MICROK8S_ARGUMENTS: &str = "/var/snap/microk8s/current/args";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -21,7 +20,7 @@ impl Snap {
 
     pub fn is_found(self, root: &Root) -> bool {
         match self {
-            Self::Docker => root.path(DOCKERS_SETTINGS).exists(),
+            Self::Docker => docker::has_snap(root),
             Self::MicroK8s => root.path(MICROK8S_ARGUMENTS).exists(),
         }
     }
