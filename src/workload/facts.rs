@@ -1,8 +1,26 @@
-//! What the edits must know about a container as its engine made it.
+//! What the edits must know about the host, and about a container as its engine made it.
 
-use super::{MOUNT_POINT, SPARE_MOUNT_POINT};
+use super::{MOUNT_POINT, Numbering, SPARE_MOUNT_POINT};
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
+
+/// The host that a job runs on.
+#[derive(Clone, Debug)]
+pub struct JobFacts {
+    pub numbering: Numbering,
+    /// This program, which answers to `nvidia-smi` in a job. `None` if there is no such command.
+    pub smi: Option<PathBuf>,
+}
+
+/// What the host says about the GPUs' nodes.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct DeviceFacts {
+    pub gpu_major: Option<i64>,
+    /// That of the nodes which admit a process to a MIG device.
+    pub capability_major: Option<i64>,
+    /// Whether the engine runs without root, and so has no device cgroup.
+    pub rootless: bool,
+}
 
 #[derive(Clone, Debug, Default)]
 pub struct ContainerFacts {

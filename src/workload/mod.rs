@@ -1,5 +1,6 @@
 //! All that a workload gets, as plain values. Nothing here does I/O or reads a clock.
 
+mod assemble;
 mod cap;
 pub mod compat;
 pub mod config_proto;
@@ -16,9 +17,9 @@ mod python;
 
 pub use cap::{COPY_LINK, Cap};
 pub use driver::Provision;
-pub use edits::{Bind, Edits, JobFacts};
+pub use edits::{Bind, Edits};
 pub use env::{Env, GPUS_VARIABLE, SPELLINGS_VARIABLE};
-pub use facts::ContainerFacts;
+pub use facts::{ContainerFacts, JobFacts};
 pub use folder::{Content, Folder};
 pub use graphics::{Graphics, wants_graphics};
 pub use limits::FrameworkLimits;

@@ -1,7 +1,7 @@
 //! Device nodes, and the rules of the device cgroup.
 
-use super::Spec;
 use super::json::{push, text};
+use super::{DeviceEdits, DeviceFacts, Spec};
 use crate::error::Result;
 use crate::model::driver::{CAPABILITY_NODES, DeviceNode, FIRST_CONTROL_MINOR};
 use oci_spec::runtime::{LinuxDevice, LinuxDeviceCgroup, LinuxDeviceType};
@@ -12,25 +12,6 @@ use std::path::Path;
 
 const DEVICES: &str = "/linux/devices";
 const RULES: &str = "/linux/resources/devices";
-
-/// What the host says about the GPUs' nodes.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct DeviceFacts {
-    pub gpu_major: Option<i64>,
-    /// That of the nodes which admit a process to a MIG device.
-    pub capability_major: Option<i64>,
-    /// Whether the engine runs without root, and so has no device cgroup.
-    pub rootless: bool,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct DeviceEdits {
-    pub facts: DeviceFacts,
-    /// The nodes that the container gets.
-    pub nodes: Vec<DeviceNode>,
-    /// The spec's nodes in `/dev/dri` that lead to a GPU which was not granted.
-    pub foreign_drm: Vec<String>,
-}
 
 impl DeviceEdits {
     /// Whether the spec's own entry for `path` must go: it leads to a GPU, or it is added afresh.

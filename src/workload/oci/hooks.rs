@@ -1,26 +1,14 @@
 //! The two hooks that tfgpu adds to a spec.
 
-use super::Spec;
 use super::json::push;
+use super::{Hooks, Spec};
 use crate::error::Result;
 use crate::model::lease::LeaseId;
 use oci_spec::runtime::Hook;
 use serde_json::Value;
-use std::path::PathBuf;
 
 /// Each OCI stage, with the `tfgpu hook` command that runs at it.
 const STAGES: [(&str, &str); 2] = [("createRuntime", "bind"), ("poststop", "release")];
-
-#[derive(Clone, Debug)]
-pub struct Hooks {
-    pub program: PathBuf,
-    pub lease: LeaseId,
-    /// Both hooks get these, so that neither needs the config file.
-    pub arguments: Vec<String>,
-    /// The hooks' `PATH`.
-    pub search_path: &'static str,
-    pub timeout_seconds: i64,
-}
 
 impl Hooks {
     fn hook(&self, command: &str) -> Hook {

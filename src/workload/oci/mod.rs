@@ -15,9 +15,10 @@ mod tests;
 mod toolkit;
 mod unasked;
 
+pub use super::edits::{DeviceEdits, Hooks};
+pub use super::facts::DeviceFacts;
 pub use container::{GpuContainer, is_sandbox, pod_path};
-pub use devices::{DeviceEdits, DeviceFacts};
-pub use hooks::{Hooks, lease_in};
+pub use hooks::lease_in;
 pub use json::{MAX_BYTES, check_value_count, too_large};
 pub use process::apply_env_for_exec;
 pub use unasked::{Reached, Unasked};
