@@ -10,6 +10,7 @@ mod filter;
 mod hold;
 mod line;
 mod plan;
+mod planner;
 mod preempt;
 mod review;
 #[cfg(test)]
