@@ -43,7 +43,7 @@ impl NodeFiles {
         let config = self.load_config()?;
         logging::debug_to_syslog(config.debug_socket());
         let mut report = NodeReport::read(&config)?;
-        report.is_default_runtime = Some(pods_default_to_tfgpu(&Root::at(&self.root)?));
+        report.is_default_runtime = pods_default_to_tfgpu(&Root::at(&self.root)?);
         Ok(report)
     }
 

@@ -167,7 +167,7 @@ impl Node {
         if let Some(trouble) = self.trouble() {
             return Some(trouble);
         }
-        if demand.has_runtime_class || self.report()?.is_default_runtime != Some(false) {
+        if demand.has_runtime_class || self.report()?.is_default_runtime {
             return None;
         }
         Some(

@@ -40,15 +40,14 @@ pub struct NodeReport {
     links: Vec<WireLink>,
     /// The pod's UID for each lease that a claim can name.
     pub pods: Vec<Option<String>>,
-    /// These two are spelt as in `status --json`, which is kept from release to release too.
-    leases: Vec<LeaseStatus>,
+    /// Leases and waiters are spelt as in `status --json`, whose fields are stable too.
+    pub leases: Vec<LeaseStatus>,
     pub waiters: Vec<WaiterStatus>,
-    /// Format 1 has no limit `capped`, so `leases` lists these as advisory.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    /// A stored report may list its capped leases here, and call them advisory. Only `parse` reads this.
+    #[serde(skip_serializing)]
     capped: Vec<LeaseId>,
-    /// Whether a pod with no RuntimeClass passes through tfgpu. The first agents did not say.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub is_default_runtime: Option<bool>,
+    /// Whether a pod with no RuntimeClass is known to pass through tfgpu.
+    pub is_default_runtime: bool,
 }
 
 /// A report as the API has it.
@@ -63,7 +62,7 @@ pub struct Published {
 #[derive(PartialEq)]
 pub struct Gist {
     error: Option<String>,
-    is_default_runtime: Option<bool>,
+    is_default_runtime: bool,
     rules: Rules,
     pods: Vec<Option<String>>,
     cards: Vec<CardGist>,
@@ -91,6 +90,22 @@ impl NodeReport {
         }
     }
 
+    /// Turns any stored report of this format into today's value. `None` for another format.
+    pub fn parse(text: &str, node: &str) -> Option<Self> {
+        let parsed = serde_json::from_str::<Self>(text);
+        let mut report = parsed.or_log(format_args!("read the report of {node}"))?;
+        if report.version != VERSION {
+            return None;
+        }
+        let capped = std::mem::take(&mut report.capped);
+        for lease in &mut report.leases {
+            if capped.contains(&lease.id) {
+                lease.limit = LimitKind::Capped;
+            }
+        }
+        Some(report)
+    }
+
     pub fn read(config: &Config) -> Result<Self> {
         let reader = Reader::new(config)?;
         let scope = Scope {
@@ -109,18 +124,10 @@ impl NodeReport {
         let mut status = Status::of(state);
         status.leases.truncate(MOST_LEASES);
         status.waiters.truncate(MOST_WAITERS);
-        let mut capped = Vec::new();
-        for lease in &mut status.leases {
-            if lease.limit == LimitKind::Capped {
-                lease.limit = LimitKind::Advisory;
-                capped.push(lease.id.clone());
-            }
-        }
         let occupancy = Occupancy::after_queue(state, &Standing::Last);
         let records = state.snapshot.living.iter();
         Self {
             version: VERSION,
-            error: None,
             driver: status.driver,
             rules: occupancy.rules.into(),
             cards: occupancy.cards.into_iter().map(Into::into).collect(),
@@ -128,19 +135,8 @@ impl NodeReport {
             pods: records.map(|entry| entry.lease.pod.clone()).collect(),
             leases: status.leases,
             waiters: status.waiters,
-            capped,
-            is_default_runtime: None,
+            ..Self::default()
         }
-    }
-
-    pub fn leases(&self) -> Vec<LeaseStatus> {
-        let mut leases = self.leases.clone();
-        for lease in &mut leases {
-            if self.capped.contains(&lease.id) {
-                lease.limit = LimitKind::Capped;
-            }
-        }
-        leases
     }
 
     /// The node's GPUs as a pod would find them.
@@ -184,11 +180,10 @@ impl CardGist {
 impl Published {
     /// `None` for a Kubernetes `Lease` that no agent wrote.
     pub fn of(lease: &Lease) -> Option<Self> {
-        let parsed = serde_json::from_str::<NodeReport>(lease.annotations().get(ANNOTATION)?);
-        let report = match parsed.or_log(format_args!("read the report of {}", lease.name_any())) {
-            Some(report) if report.version == VERSION => report,
-            _ => NodeReport::failed("its report is of another format: upgrade the scheduler"),
-        };
+        let text = lease.annotations().get(ANNOTATION)?;
+        let report = NodeReport::parse(text, &lease.name_any()).unwrap_or_else(|| {
+            NodeReport::failed("its report is of another format: upgrade the scheduler")
+        });
         let spec = lease.spec.as_ref()?;
         let renewed = spec.renew_time.as_ref()?.0.as_second();
         let stale_at = renewed + i64::from(spec.lease_duration_seconds?);

@@ -43,7 +43,7 @@ fn status(node: &Node) -> Status {
     }
     if let Some(report) = node.report() {
         status.driver = report.driver.clone();
-        status.leases = report.leases();
+        status.leases = report.leases.clone();
         status.waiters = report.waiters.clone();
     }
     for (uid, booking) in node.bookings() {

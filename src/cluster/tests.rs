@@ -55,9 +55,14 @@ fn a_pod_needs_a_share_for_each_container_that_can_run_at_once() {
     );
 }
 
+fn parsed(stored: &Value) -> NodeReport {
+    NodeReport::parse(&stored.to_string(), "n").unwrap()
+}
+
 /// The report goes through its JSON, as it does on its way to the extender.
 pub fn published(state: &HostState, stale_at: i64) -> Option<Published> {
-    let report = serde_json::from_value(json!(NodeReport::of(state))).unwrap();
+    let mut report = parsed(&json!(NodeReport::of(state)));
+    report.is_default_runtime = true;
     Some(Published { report, stale_at })
 }
 
@@ -113,33 +118,42 @@ fn a_pods_lease_and_its_booking_count_once_and_its_overrun_counts_too() {
 }
 
 #[test]
-fn a_capped_lease_is_reported_with_values_that_a_released_scheduler_knows() {
+fn a_capped_lease_is_reported_as_capped() {
     let mut state = host(&[8000]);
     state.inventory.gpus[0].library_ready = true;
-    state.snapshot.living = vec![bound(1, 0, 2000), bound(2, 0, 1000)];
+    state.snapshot.living = vec![bound(1, 0, 2000)];
     state.snapshot.living[0].lease.limit = LimitKind::Capped;
-    assert_eq!(
-        json!(NodeReport::of(&state))["leases"][0]["limit"],
-        "advisory"
-    );
+    let report = json!(NodeReport::of(&state));
+    assert_eq!(report["leases"][0]["limit"], "capped");
+    assert!(parsed(&report).occupancy().cards[0].gpu.can_enforce());
+}
 
-    let report = published(&state, 0).unwrap().report;
-    let limits: Vec<LimitKind> = report.leases().iter().map(|lease| lease.limit).collect();
-    assert_eq!(limits, [LimitKind::Capped, LimitKind::Advisory]);
-    assert!(report.occupancy().cards[0].gpu.can_enforce());
+fn stored_report() -> Value {
+    serde_json::from_str(include_str!("../../tests/fixtures/report-v1.json")).unwrap()
 }
 
 #[test]
 fn a_report_of_format_1_reads_whole() {
-    let text = include_str!("../../tests/fixtures/report-v1.json");
-    let report: NodeReport = serde_json::from_str(text).unwrap();
-    assert_eq!(json!(report), serde_json::from_str::<Value>(text).unwrap());
+    let mut expected = stored_report();
+    expected["is_default_runtime"] = false.into();
+    // These two fields never held anything.
+    let card = expected["cards"][0].as_object_mut().unwrap();
+    assert_eq!(card.remove("outsiders"), Some(json!([])));
+    let gpu = card["gpu"].as_object_mut().unwrap();
+    assert_eq!(gpu.remove("processes"), Some(Value::Null));
+    assert_eq!(json!(parsed(&stored_report())), expected);
+}
+
+#[test]
+fn a_lease_that_a_stored_report_lists_apart_as_capped_is_capped() {
+    let mut stored = stored_report();
+    stored["capped"] = json!([stored["leases"][0]["id"]]);
+    assert_eq!(parsed(&stored).leases[0].limit, LimitKind::Capped);
 }
 
 #[test]
 fn a_card_of_format_1_is_the_same_after_a_round_trip_through_the_internal_types() {
-    let text = include_str!("../../tests/fixtures/report-v1.json");
-    let report: NodeReport = serde_json::from_str(text).unwrap();
+    let report = parsed(&stored_report());
     let card = super::wire::WireCard::from(report.occupancy().cards.remove(0));
     assert_eq!(json!(card), json!(report)["cards"][0]);
 }

@@ -1,7 +1,7 @@
 //! The GPUs and rules of a node report, as format 1 spells them.
 //!
-//! Agents and schedulers of different releases read each other's reports, so these types stay as they
-//! are when the internal ones change.
+//! A report is stored in the cluster and outlasts an upgrade, so these types stay as they are when the
+//! internal ones change.
 
 use crate::model::fault::Fault;
 use crate::model::gpu::{Gpu, GpuUuid, Link, Mig};
@@ -32,9 +32,6 @@ pub struct WireCard {
     claims: Vec<WireClaim>,
     outside: Bytes,
     lingering: Bytes,
-    /// It is always empty, because a report lists no processes.
-    #[serde(skip_deserializing)]
-    outsiders: [(); 0],
     #[serde(skip_serializing_if = "Not::not")]
     outside_context: bool,
     cordon: Option<String>,
@@ -55,11 +52,7 @@ struct WireGpu {
     exclusive: bool,
     persistent: Option<bool>,
     cappable: bool,
-    /// It is always null, because a report lists no processes.
-    #[serde(skip_deserializing)]
-    processes: (),
     fault: Option<WireFault>,
-    /// The released scheduler ignores it, and takes a MIG device for a GPU like any other.
     #[serde(skip_serializing_if = "Option::is_none")]
     mig: Option<WireMig>,
 }
@@ -131,13 +124,12 @@ impl From<WireRules> for Rules {
 impl From<Card> for WireCard {
     fn from(card: Card) -> Self {
         Self {
-            // Format 1 knows no reservations, and to a pod one is as good as a cordon.
+            // No pod can use a reserved GPU, so a reservation is reported as a cordon.
             cordon: card.why_closed(),
             gpu: card.gpu.into(),
             claims: card.claims.into_iter().map(WireClaim::from).collect(),
             outside: card.outside,
             lingering: card.lingering,
-            outsiders: [],
             outside_context: card.outside_context,
             held_for: card.awaited_by,
         }
@@ -174,7 +166,6 @@ impl From<Gpu> for WireGpu {
             utilization: gpu.utilization,
             exclusive: gpu.exclusive,
             persistent: gpu.persistent,
-            processes: (),
             mig: gpu.mig.map(WireMig::from),
             fault: gpu
                 .fault

@@ -14,7 +14,8 @@ pub const SPELLINGS_VARIABLE: &str = "TFGPU_VISIBLE_DEVICES";
 /// TensorFlow lets this variable override its fraction.
 const OVERRIDES_FRACTION: &str = "TF_DEVICE_MIN_SYS_MEMORY_IN_MB";
 
-/// It is stored in the lease's directory for `exec`, so its format can only gain fields.
+/// The env is stored in the lease's directory, where an `exec` may read it after an upgrade. So its
+/// format can only gain fields, and a missing field takes its default.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Env {
@@ -24,11 +25,12 @@ pub struct Env {
     pub prepend: Vec<(String, String)>,
     /// The same, to put last.
     pub append: Vec<(String, String)>,
-    /// These are set only where they have no value yet. The released program ignores them.
+    /// Variables that are set only where they have no value yet.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub defaults: Vec<(String, String)>,
     /// The `CUDA_VISIBLE_DEVICES` that the engine gave the container, and so gives each `exec` that does
-    /// not set its own. It is a list of none or one, and the released program left no list.
+    /// not set its own. The list has one value or none. With no list the engine's value is unknown, so
+    /// each `exec` gets all of the container's GPUs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub engines_choice: Option<Vec<String>>,
 }

@@ -353,27 +353,3 @@ fn a_fallback_pod_that_is_nominated_for_a_full_node_gets_another_nodes_gpu() {
         );
     });
 }
-
-#[test]
-#[ignore = "needs root, Kubernetes and the released programs"]
-fn the_released_agents_reports_are_still_read() {
-    isolated(|| {
-        let mut cluster = Cluster::control_plane().with_tfgpu();
-        let host = Host::upgradable(2, Version::Released);
-        let _job = host.job("--fraction 0.5 --devices 0");
-        cluster.create(&[node("old")]);
-        let _agent = cluster.agent(tool("released/tfgpu-cluster"), "old", &host);
-        cluster.start_scheduling();
-
-        // That agent does not say which runtime is the default, so the pod is bound as it used to be.
-        let mut bare = scheduled("bare", "fraction=0.75");
-        bare["spec"]["runtimeClassName"] = json!(null);
-        cluster.create(&[bare]);
-        assert_eq!(
-            cluster.place_of("bare"),
-            ["old", &format!("main={}", host.uuid(1))]
-        );
-        cluster.create(&[scheduled("next", "fraction=0.75")]);
-        cluster.assert_refused("next", "the largest share available is 39.5GiB, on GPU 0");
-    });
-}
