@@ -203,7 +203,7 @@ fn scores_follow_the_policy_and_each_change() {
 }
 
 #[test]
-fn a_node_that_requires_a_cap_and_cannot_set_one_gets_no_share() {
+fn a_node_that_requires_enforced_shares_and_cannot_enforce_one_gets_no_share() {
     let mut state = host(&[8000]);
     state.rules.require_cap = true;
     let mut fleet = Fleet::default();

@@ -51,7 +51,9 @@ struct WireGpu {
     utilization: Option<u32>,
     exclusive: bool,
     persistent: Option<bool>,
-    cappable: bool,
+    /// Whether the driver or the capping library would hold a pod to its share.
+    #[serde(rename = "cappable")]
+    can_enforce: bool,
     fault: Option<WireFault>,
     #[serde(skip_serializing_if = "Option::is_none")]
     mig: Option<WireMig>,
@@ -154,8 +156,7 @@ impl From<WireCard> for Card {
 impl From<Gpu> for WireGpu {
     fn from(gpu: Gpu) -> Self {
         Self {
-            // A scheduler needs to know only that a pod's share would be enforced, and not how.
-            cappable: gpu.can_enforce(),
+            can_enforce: gpu.can_enforce(),
             index: gpu.index,
             uuid: gpu.uuid.0,
             name: gpu.name,
@@ -187,7 +188,7 @@ impl From<WireGpu> for Gpu {
             utilization: wire.utilization,
             exclusive: wire.exclusive,
             persistent: wire.persistent,
-            cappable: wire.cappable,
+            cappable: wire.can_enforce,
             mig: wire.mig.map(Mig::from),
             fault: wire
                 .fault

@@ -95,7 +95,7 @@ impl GpuOptions {
                     options.per_process_gpu_memory_fraction = fraction;
                 }
             }
-            // Under a cap the fraction is near 1, which would be the whole GPU if the cap were lost.
+            // An enforced share's fraction is near 1, which would be the whole GPU if the limit were lost.
             LimitKind::Advisory | LimitKind::Capped | LimitKind::Hard => {
                 options.experimental = Some(Experimental::new(limits))
             }

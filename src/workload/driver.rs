@@ -29,7 +29,7 @@ pub struct Provision<'a> {
 }
 
 impl<'a> Provision<'a> {
-    /// For computing alone, with the host's libcuda and no cap.
+    /// For computing alone, with the host's libcuda and no capping library.
     pub fn plain(files: &'a DriverFiles) -> Self {
         Self {
             files,

@@ -59,7 +59,7 @@ impl GpuLimit {
             LimitKind::Advisory | LimitKind::Capped | LimitKind::Hard => share - reserve,
         };
         let fraction = match (limit, asked) {
-            // Under either kind of cap, CUDA reports the share as the GPU's size.
+            // Under the capping library or a hard limit, CUDA reports the share as the GPU's size.
             (LimitKind::Capped | LimitKind::Hard, _) => usable.over(share),
             (_, Share::Fraction(fraction)) => fraction.to_f64() - reserve.over(capacity),
             _ => usable.over(capacity),
