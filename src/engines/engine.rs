@@ -5,13 +5,16 @@ use super::{RUNTIME_NAME, Root, Wired, containerd, containers, cri_o, docker, po
 use crate::error::Result;
 use crate::model::lease::Lease;
 use std::path::Path;
+use strum::IntoStaticStr;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Engine {
     Podman,
     Docker,
     CriO,
     Containerd,
+    #[strum(transparent)]
     Rancher(Rancher),
 }
 
@@ -26,13 +29,7 @@ impl Engine {
     ];
 
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Podman => "podman",
-            Self::Docker => "docker",
-            Self::CriO => "cri-o",
-            Self::Containerd => "containerd",
-            Self::Rancher(rancher) => rancher.name(),
-        }
+        self.into()
     }
 
     pub fn program(self) -> &'static str {

@@ -3,12 +3,15 @@
 use super::containerd::Written;
 use super::{Engine, Root, docker};
 use crate::error::Error;
+use strum::IntoStaticStr;
 
 const MICROK8S_ARGUMENTS: &str = "/var/snap/microk8s/current/args";
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, IntoStaticStr)]
 pub enum Snap {
+    #[strum(serialize = "snap-docker")]
     Docker,
+    #[strum(serialize = "microk8s")]
     MicroK8s,
 }
 
@@ -35,10 +38,7 @@ impl Snap {
 
     /// The name of its check in `doctor`.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Docker => "snap-docker",
-            Self::MicroK8s => "microk8s",
-        }
+        self.into()
     }
 
     /// What is left for the admin to do. `None` if nothing is.

@@ -7,6 +7,7 @@ use super::settings::{DEFAULT_RUNTIME, File, Settings};
 use super::{Written, handler};
 use crate::engines::{RUNTIME_NAME, Root, Wired, inherit, toml};
 use crate::error::{Error, Result};
+use strum::{Display, IntoStaticStr};
 
 const DROP_INS: &str = "config-v3.toml.d";
 const DROP_IN: &str = "config-v3.toml.d/50-tfgpu.toml";
@@ -18,25 +19,16 @@ const DROP_IN_HEADER: &str = "version = 3\n";
 const BEGIN: &str = "\n# tfgpu install rewrites the lines from here to the next such comment.\n";
 const END: &str = "# This is the end of tfgpu's lines.\n";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum Rancher {
     K3s,
     Rke2,
 }
 
 impl Rancher {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::K3s => "k3s",
-            Self::Rke2 => "rke2",
-        }
-    }
-
     fn path(self, name: &str) -> String {
-        format!(
-            "/var/lib/rancher/{}/agent/etc/containerd/{name}",
-            self.name()
-        )
+        format!("/var/lib/rancher/{self}/agent/etc/containerd/{name}")
     }
 
     fn generated(self) -> String {
@@ -44,14 +36,11 @@ impl Rancher {
     }
 
     pub fn is_found(self, root: &Root) -> bool {
-        // Only root may look inside its directory.
-        let is_closed = |_| {
-            root.path(format!("/var/lib/rancher/{}", self.name()))
-                .exists()
-        };
-        root.path(self.generated())
-            .try_exists()
-            .unwrap_or_else(is_closed)
+        match root.path(self.generated()).try_exists() {
+            Ok(exists) => exists,
+            // Only root may look inside the directory.
+            Err(_) => root.path(format!("/var/lib/rancher/{self}")).exists(),
+        }
     }
 
     pub fn drop_ins(self, root: &Root) -> Vec<String> {
@@ -90,7 +79,7 @@ impl Rancher {
     fn settings(self, root: &Root) -> Result<Settings> {
         if root.read(&self.generated())?.is_none() {
             return Err(Error::host(format!("{} is missing", self.generated()))
-                .with_remedy(format!("start {} once, and run this again", self.name())));
+                .with_remedy(format!("start {self} once, and run this again")));
         }
         Settings::read(root, &self.generated(), None)
     }

@@ -9,11 +9,13 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
+use strum::IntoStaticStr;
 
 /// A smaller program is taken for a script, and is searched for a call to the wrapper.
 const MAX_SCRIPT_BYTES: u64 = 16 << 10;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 enum Known {
     Runc,
     Crun,
@@ -21,10 +23,7 @@ enum Known {
 
 impl Known {
     fn name(self) -> &'static Path {
-        match self {
-            Self::Runc => Path::new("runc"),
-            Self::Crun => Path::new("crun"),
-        }
+        Path::new::<str>(self.into())
     }
 
     fn other(self) -> Self {
