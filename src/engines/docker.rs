@@ -68,47 +68,74 @@ pub fn is_wrapper(root: &Root, runtime: &str) -> bool {
     path.is_some_and(wrapped::is_wrapper)
 }
 
+/// Docker's default runtime, as `install` finds it.
+enum DefaultRuntime {
+    Wrapper,
+    Program {
+        path: String,
+        arguments: Option<Value>,
+    },
+    /// Docker's own runc, which the wrapper finds without a link.
+    Stock,
+    /// A shim, or a program that is not installed.
+    Unwrappable(Error),
+}
+
+impl DefaultRuntime {
+    fn of(root: &Root, settings: &Settings) -> Self {
+        if defaults_to_wrapper(root, settings) {
+            return Self::Wrapper;
+        }
+        let name = default_name(settings);
+        let runtime = &settings.get("runtimes").unwrap_or(&Value::Null)[name];
+        match program_of(root, runtime) {
+            Some(path) => Self::Program {
+                path,
+                arguments: runtime.get(ARGUMENTS).cloned(),
+            },
+            None if STOCK_RUNTIMES.contains(&name) => Self::Stock,
+            None => Self::Unwrappable(cannot_wrap(name)),
+        }
+    }
+
+    /// Gives `own`, which is tfgpu's runtime, the default's arguments. Returns the program that it must name.
+    fn pass_to(&self, own: &mut Settings, root: &Root, folder: &str) -> String {
+        let current = own.get("path").and_then(Value::as_str).map(String::from);
+        if let Self::Wrapper = self {
+            return wrapped::program(root, None, current, folder);
+        }
+        // Any arguments of a link were those of an earlier default. The wrapper's own are the admin's.
+        if current.is_none_or(|path| !path.ends_with("tfgpu-runtime")) {
+            own.shift_remove(ARGUMENTS);
+        }
+        let Self::Program { path, arguments } = self else {
+            return wrapper_in(folder);
+        };
+        if let Some(arguments) = arguments {
+            own.insert(ARGUMENTS.into(), arguments.clone());
+        }
+        wrapped::link_for(path)
+    }
+}
+
 pub fn wired(root: &Root, current: &str, folder: &str) -> Result<Wired> {
     check_flags(root)?;
     let mut settings = parse(root, current)?;
-    let former = default_name(&settings).to_owned();
-    let runtimes = runtimes_in(root, &mut settings)?;
-    let model = runtimes.get(&former).cloned().unwrap_or_default();
-    let mut own = runtimes[RUNTIME_NAME]
-        .as_object()
-        .cloned()
-        .unwrap_or_default();
-    let current_program = own.get("path").and_then(Value::as_str).map(String::from);
-
-    let mut program = wrapper_in(folder);
-    let mut shortfall = None;
-    if former == RUNTIME_NAME || is_wrapper(root, &former) {
-        program = wrapped::program(root, None, current_program, folder);
-    } else {
-        // Any arguments of a link were those of an earlier default. The wrapper's own are the admin's.
-        if current_program.is_none_or(|path| !path.ends_with("tfgpu-runtime")) {
-            own.shift_remove(ARGUMENTS);
-        }
-        if let Some(real) = program_of(root, &model) {
-            program = wrapped::link_for(&real);
-            own.extend(
-                model
-                    .get(ARGUMENTS)
-                    .map(|arguments| (ARGUMENTS.into(), arguments.clone())),
-            );
-        } else if !STOCK_RUNTIMES.contains(&former.as_str()) {
-            shortfall = Some(cannot_wrap(&former));
-        }
-    }
+    let default = DefaultRuntime::of(root, &settings);
+    let entry = &mut runtimes_in(root, &mut settings)?[RUNTIME_NAME];
+    let mut own = entry.as_object().cloned().unwrap_or_default();
+    let program = default.pass_to(&mut own, root, folder);
     own.insert("path".into(), program.as_str().into());
-    runtimes[RUNTIME_NAME] = own.into();
-    if shortfall.is_none() && !is_wrapper(root, &former) {
+    *entry = own.into();
+
+    if let DefaultRuntime::Program { .. } | DefaultRuntime::Stock = default {
         settings.insert(DEFAULT_RUNTIME.into(), RUNTIME_NAME.into());
     }
-    Ok(Wired {
-        shortfall,
-        ..Wired::new(rewritten(root, current, &settings)?, [program])
-    })
+    let mut wired = Wired::new(rewritten(root, current, &settings)?, [program]);
+    if let DefaultRuntime::Unwrappable(why) = default {
+        wired.shortfall = Some(why);
+    }
+    Ok(wired)
 }
 
 fn runtimes_in<'a>(root: &Root, settings: &'a mut Settings) -> Result<&'a mut Value> {
@@ -127,8 +154,8 @@ fn default_name(settings: &Settings) -> &str {
 
 /// The absolute path of a runtime's program. `None` for a shim, or for a program that is not installed.
 fn program_of(root: &Root, runtime: &Value) -> Option<String> {
-    let path = root.find_program(runtime["path"].as_str()?)?;
-    (!path.contains("..")).then_some(path)
+    let path = root.find_program(runtime["path"].as_str()?);
+    path.filter(|path| !path.contains(".."))
 }
 
 fn cannot_wrap(default: &str) -> Error {

@@ -11,8 +11,11 @@ use crate::error::{Error, Result};
 use crate::host::logging::OrLog;
 use files::Reader;
 use serde_json::Value;
+use toml_edit::{Array, InlineTable};
 
 pub const FILE: &str = "/etc/containers/containers.conf.d/99-tfgpu.conf";
+const HEADER: &str =
+    "# Written by tfgpu install. Run that again after you change hooks_dir or a runtime's paths.\n";
 /// Where tfgpu's precreate hook may be. Only Podman may read these directories.
 pub const HOOK_PLACES: [&str; 2] = [
     "/usr/share/tfgpu/hooks.d/tfgpu.json",
@@ -83,6 +86,28 @@ impl HooksDir {
         Ok(setting)
     }
 
+    /// The value for tfgpu's own file, which adds its directory to those of the `earlier` files.
+    fn with_own(root: &Root, earlier: &[String]) -> Result<Self> {
+        let own_hooks = own_hooks(root);
+        // Under Podman 6, root and each user can have different earlier values. Podman 4 cannot append.
+        let appends = files::is_release_6(root);
+        let mut folders = Vec::new();
+        if !appends {
+            folders = Self::after(root, earlier)?.folders;
+            folders.retain(|folder| folder != own_hooks);
+        }
+        folders.push(own_hooks.into());
+        Ok(Self { folders, appends })
+    }
+
+    fn to_toml(&self) -> Array {
+        let mut array = Array::from_iter(&self.folders);
+        if self.appends {
+            array.push(InlineTable::from_iter([("append", true)]));
+        }
+        array
+    }
+
     fn apply(&mut self, root: &Root, file: &str) -> Result<()> {
         let document = root.toml(file)?;
         let setting = toml::lookup(&document, &["engine", "hooks_dir"]);
@@ -123,36 +148,21 @@ fn around_own_file(root: &Root, reader: &Reader) -> Result<(Vec<String>, Vec<Str
 pub fn wired(root: &Root) -> Result<Wired> {
     let (earlier, mut later) = around_own_file(root, &Reader::ROOT)?;
     let (_, later_if_rootless) = around_own_file(root, &Reader::ROOTLESS)?;
-    let own_hooks = own_hooks(root);
-    // Under Podman 6, root and each user can have different earlier values. Podman 4 cannot append.
-    let appends = files::is_release_6(root);
-    let mut folders = Vec::new();
-    if !appends {
-        folders = HooksDir::after(root, &earlier)?.folders;
-        folders.retain(|folder| folder != own_hooks);
-    }
-    folders.push(own_hooks.into());
-    let setting = HooksDir { folders, appends };
+    let setting = HooksDir::with_own(root, &earlier)?;
     check_hook_stays(root, setting.clone(), &later)?;
     check_hook_stays(root, setting.clone(), &later_if_rootless)?;
     later.extend(later_if_rootless);
 
-    let mut array = toml_edit::Array::from_iter(setting.folders);
-    let mut text = "# Written by tfgpu install. Run that again after you change hooks_dir or a runtime's paths.\n".to_owned();
-    if appends {
-        array.push(toml_edit::InlineTable::from_iter([("append", true)]));
+    let text = format!("{HEADER}[engine]\nhooks_dir = {}\n", setting.to_toml());
+    let mut wired = Wired::new(text, []);
+    match runtimes::wrapped(root, &earlier, &later) {
+        Ok(runtimes) => {
+            wired.text += &runtimes.text;
+            wired.programs = runtimes.programs;
+        }
+        Err(why) => wired.shortfall = Some(why),
     }
-    text += &format!("[engine]\nhooks_dir = {array}\n");
-    Ok(match runtimes::wrapped(root, &earlier, &later) {
-        Ok(runtimes) => Wired {
-            text: text + &runtimes.text,
-            ..runtimes
-        },
-        Err(error) => Wired {
-            shortfall: Some(error),
-            ..Wired::new(text, [])
-        },
-    })
+    Ok(wired)
 }
 
 fn check_hook_stays(root: &Root, mut setting: HooksDir, later: &[String]) -> Result<()> {
