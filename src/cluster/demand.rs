@@ -80,13 +80,8 @@ impl Demand {
             }
             match decide(&occupancy, &admission) {
                 Decision::Grant(placement) => {
-                    choice.push(
-                        placement
-                            .gpus
-                            .into_iter()
-                            .map(|granted| granted.gpu.uuid)
-                            .collect(),
-                    );
+                    let gpus = placement.gpus.into_iter();
+                    choice.push(gpus.map(|granted| granted.gpu.uuid).collect());
                 }
                 // Another node may serve the pod, so only the extender can choose the CPU fallback.
                 Decision::UseCpu(denial) | Decision::Wait(denial) | Decision::Refuse(denial) => {
@@ -230,21 +225,15 @@ fn check_container_names(spec: &PodSpec, request: &Request, default: Option<&str
 fn slots(spec: &PodSpec, request: &Request, default: Option<&str>) -> Vec<Slot> {
     let mut first = Slot::new();
     let mut others = Vec::new();
-    for main in spec
-        .containers
-        .iter()
-        .filter(|main| request.covers(&main.name, default))
-    {
+    let is_covered = |container: &&Container| request.covers(&container.name, default);
+    for main in spec.containers.iter().filter(is_covered) {
         if first.is_empty() {
             first.push(main.name.clone());
         } else {
             others.push(vec![main.name.clone()]);
         }
     }
-    for init in init_containers(spec)
-        .iter()
-        .filter(|init| request.covers(&init.name, default))
-    {
+    for init in init_containers(spec).iter().filter(is_covered) {
         let is_sidecar = init.restart_policy.as_deref() == Some("Always");
         if is_sidecar {
             others.push(vec![init.name.clone()]);

@@ -47,11 +47,8 @@ fn status(node: &Node) -> Status {
         status.waiters = report.waiters.clone();
     }
     for (uid, booking) in node.bookings() {
-        if !status
-            .leases
-            .iter()
-            .any(|lease| lease.pod.as_ref() == Some(uid))
-        {
+        let mut leases = status.leases.iter();
+        if !leases.any(|lease| lease.pod.as_ref() == Some(uid)) {
             status.leases.push(as_pending_lease(node, uid, booking));
         }
     }

@@ -110,7 +110,10 @@ impl<'a> Asked<'a> {
 /// An extended resource always has a limit, and its request is the same.
 fn amount_of(container: &Container) -> Option<&str> {
     let amount = container.resources.as_ref()?.limits.as_ref()?.get(NAME)?;
-    Some(amount.0.as_str()).filter(|amount| *amount != "0")
+    match amount.0.as_str() {
+        "0" => None,
+        amount => Some(amount),
+    }
 }
 
 /// The API server writes 1000 as `1k`.

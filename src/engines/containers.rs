@@ -40,9 +40,8 @@ pub fn wrapped_tasks(state: &str) -> Vec<Task> {
         for id in ids_in(&format!("{all}/{namespace}")) {
             let file = format!("{all}/{namespace}/{id}/options.json");
             let options: serde_json::Value = read(file.as_ref()).unwrap_or_default();
-            if options["binary_name"].as_str().is_some_and(|program| {
-                wrapped::is_wrapper(program) || docker::is_wrappers_script(program)
-            }) {
+            let program = options["binary_name"].as_str().unwrap_or_default();
+            if wrapped::is_wrapper(program) || docker::is_wrappers_script(program) {
                 let above = Path::new(options["root"].as_str().unwrap_or_default());
                 let runtime_root = above.join(&namespace);
                 tasks.push(Task { id, runtime_root });

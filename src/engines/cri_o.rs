@@ -233,8 +233,6 @@ pub fn hooks_in_force(root: &Root) -> Result<Vec<String>> {
 
 /// Its program, or else its name.
 pub fn default_runtime(root: &Root) -> Result<String> {
-    Ok(program_of(&handler_with_program(
-        root,
-        &default_name(root)?,
-    )?))
+    let handler = handler_with_program(root, &default_name(root)?)?;
+    Ok(program_of(&handler))
 }

@@ -20,15 +20,16 @@ pub fn under_docker(folder: &DockerFolder) -> Option<Vec<String>> {
         return env_in(&blob(&data.join(store), container["Image"].as_str()?)?);
     };
     // The image is in containerd's store, as is the default from Docker 29.
-    [data.join("containerd/daemon"), containerd_data()]
+    let places = [data.join("containerd/daemon"), containerd_data()];
+    places
         .iter()
-        .find_map(|data| {
-            let store = data.join(CONTAINERD_BLOBS);
-            env_in(&blob(
-                &store,
-                blob(&store, manifest)?["config"]["digest"].as_str()?,
-            )?)
-        })
+        .find_map(|data| under_containerd(data, manifest))
+}
+
+fn under_containerd(data: &Path, manifest_digest: &str) -> Option<Vec<String>> {
+    let store = data.join(CONTAINERD_BLOBS);
+    let manifest = blob(&store, manifest_digest)?;
+    env_in(&blob(&store, manifest["config"]["digest"].as_str()?)?)
 }
 
 pub fn under_podman(record: &PodmanRecord) -> Option<Vec<String>> {
@@ -59,10 +60,6 @@ fn blob(store: &Path, digest: &str) -> Option<Value> {
 fn env_in(image: &Value) -> Option<Vec<String>> {
     image.get("rootfs")?;
     let entries = image["config"]["Env"].as_array().into_iter().flatten();
-    Some(
-        entries
-            .filter_map(Value::as_str)
-            .map(String::from)
-            .collect(),
-    )
+    let entries = entries.filter_map(Value::as_str);
+    Some(entries.map(String::from).collect())
 }

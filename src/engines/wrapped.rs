@@ -31,7 +31,7 @@ pub fn is_tfgpus(runtime: &str) -> bool {
 }
 
 /// The link that has the wrapper run `runtime`, which is a name or a path. `None` if it needs none.
-pub(super) fn link_needed_for(root: &Root, runtime: &str) -> Option<String> {
+fn link_needed_for(root: &Root, runtime: &str) -> Option<String> {
     // The wrapper's own default is runc, and tfgpu does the work of NVIDIA's runtime itself.
     if runtime.is_empty() || is_nvidias(runtime) || is_wrapper(runtime) || runtime.contains("..") {
         return None;

@@ -143,11 +143,8 @@ impl Image {
         if self.driver_releases.is_empty() {
             return Support::Unknown;
         }
-        if self
-            .driver_releases
-            .iter()
-            .any(|listed| listed.contains(&release))
-        {
+        let mut ranges = self.driver_releases.iter();
+        if ranges.any(|listed| listed.contains(&release)) {
             return Support::Listed;
         }
         Support::Unlisted

@@ -86,14 +86,11 @@ fn is_certain_refusal(error: &kube::Error) -> bool {
 async fn settle(shared: Arc<Shared>, pods: Api<Pod>, binding: Binding, delay: Duration) {
     sleep(delay).await;
     let pod = loop {
-        match pods
-            .get_opt(&binding.pod_name)
-            .await
-            .or_log("read a pod whose binding failed")
-        {
-            Some(pod) => break pod,
-            None => sleep(RETRY).await,
+        let answer = pods.get_opt(&binding.pod_name).await;
+        if let Some(pod) = answer.or_log("read a pod whose binding failed") {
+            break pod;
         }
+        sleep(RETRY).await;
     };
     let is_bound = pod
         .is_some_and(|pod| pod.uid().as_ref() == Some(&binding.pod_uid) && node_of(&pod).is_some());

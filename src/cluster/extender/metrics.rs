@@ -18,11 +18,9 @@ async fn page(extract::State(shared): extract::State<Arc<Shared>>) -> String {
     render(&shared.state())
 }
 
-fn render(
-    State {
-        schedule, counts, ..
-    }: &State,
-) -> String {
+fn render(state: &State) -> String {
+    let schedule = &state.schedule;
+    let counts = &state.counts;
     let nodes = schedule.fleet.nodes();
     let serving = nodes
         .values()

@@ -103,10 +103,8 @@ impl<'a> Line<'a> {
         if let Some(obstacle) = node.obstacle(demand) {
             return obstacle;
         }
-        if candidate
-            .plan
-            .as_ref()
-            .is_some_and(|plan| plan.node == name)
+        if let Some(plan) = &candidate.plan
+            && plan.node == name
         {
             return Error::no_room("room is kept for this pod, once other pods have shut down");
         }

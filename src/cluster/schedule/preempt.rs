@@ -125,6 +125,9 @@ fn best(mut options: Vec<Vetted>, candidate: &Candidate) -> Vec<Vetted> {
         Some(Step::Chosen(victims)) => victims.len() <= least,
         Some(Step::Evicting(_) | Step::Waiting) => true,
     };
-    options.retain(|option| option.cost == least && !own_plan_is_better);
+    if own_plan_is_better {
+        return Vec::new();
+    }
+    options.retain(|option| option.cost == least);
     options
 }

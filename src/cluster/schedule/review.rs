@@ -39,12 +39,10 @@ impl Schedule {
             let is_due = match candidate.stage {
                 Stage::Passing | Stage::Called(_) => false,
                 Stage::Unheard => true,
+                Stage::Parked if thwarted.contains(&candidate.pod.uid) => true,
                 Stage::Parked => {
-                    let offered = candidate.offered.iter();
-                    let nodes =
-                        Vec::from_iter(offered.filter(|node| eased.contains(*node)).cloned());
-                    thwarted.contains(&candidate.pod.uid)
-                        || has_new_prospects(&line, candidate, &nodes)
+                    let nodes = offered_among(candidate, &eased);
+                    has_new_prospects(&line, candidate, &nodes)
                         || (place < MOST_PREEMPTORS && self.could_preempt(&line, candidate, &nodes))
                 }
             };
@@ -135,12 +133,18 @@ impl Schedule {
     }
 }
 
+fn offered_among(candidate: &Candidate, nodes: &BTreeSet<String>) -> Vec<String> {
+    let offered = candidate.offered.iter();
+    offered
+        .filter(|node| nodes.contains(*node))
+        .cloned()
+        .collect()
+}
+
 /// Whether the scheduler would get another answer now that these nodes have eased.
 fn has_new_prospects(line: &Line, candidate: &Candidate, nodes: &[String]) -> bool {
-    if let Some(Plan {
-        step: Step::InDoubt,
-        ..
-    }) = candidate.plan
+    if let Some(plan) = &candidate.plan
+        && matches!(plan.step, Step::InDoubt)
     {
         return true;
     }

@@ -101,11 +101,8 @@ impl Search<'_> {
             Protection::None => true,
             Protection::Total => false,
             Protection::Budget { allowed, .. } => {
-                protections
-                    .clone()
-                    .filter(|other| *other == protection)
-                    .count()
-                    <= allowed
+                let under_same = protections.clone().filter(|other| *other == protection);
+                under_same.count() <= allowed
             }
         })
     }

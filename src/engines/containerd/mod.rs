@@ -36,7 +36,7 @@ impl Written {
     }
 
     /// The runtime to be the default in place of tfgpu's. `None` if containerd's own choice, runc, will do.
-    pub fn next_default(&self) -> Option<String> {
+    fn next_default(&self) -> Option<String> {
         let mut names = self.0.names();
         if names.iter().any(|name| name == "runc") {
             return None;

@@ -94,7 +94,7 @@ fn expand(root: &Root, pattern: &str) -> Vec<String> {
 /// The main file, and those that it imports.
 pub struct Settings {
     pub main: File,
-    pub imports: Vec<File>,
+    imports: Vec<File>,
     is_containerd_2: bool,
 }
 

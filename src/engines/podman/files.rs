@@ -11,16 +11,20 @@ const ADMINS: &str = "/etc/containers/containers";
 
 /// Whose Podman reads the files.
 pub struct Reader {
-    uid: u32,
+    /// `None` stands for any rootless user.
+    uid: Option<u32>,
     /// The user's own settings, without `.conf`.
     own: Option<String>,
 }
 
 impl Reader {
-    pub const ROOT: Self = Self { uid: 0, own: None };
+    pub const ROOT: Self = Self {
+        uid: Some(0),
+        own: None,
+    };
     /// A user who has no settings of their own.
     pub const ROOTLESS: Self = Self {
-        uid: u32::MAX,
+        uid: None,
         own: None,
     };
 
@@ -28,7 +32,7 @@ impl Reader {
         let home = env::var("HOME").map(|home| home + "/.config");
         let config = env::var("XDG_CONFIG_HOME").or(home).ok();
         Self {
-            uid: Identity::current().uid(),
+            uid: Some(Identity::current().uid()),
             own: config.map(|config| format!("{config}/containers/containers")),
         }
     }
@@ -40,7 +44,7 @@ impl Reader {
         }
         let mut files = vec![format!("{VENDORS}.conf"), format!("{ADMINS}.conf")];
         files.extend(drop_ins(root, &[format!("{ADMINS}.conf.d")]));
-        if self.uid != 0
+        if self.uid != Some(0)
             && let Some(own) = &self.own
         {
             files.push(format!("{own}.conf"));
@@ -58,13 +62,12 @@ impl Reader {
         let mut folders = Vec::new();
         for start in [VENDORS, ADMINS] {
             folders.push(format!("{start}.conf.d"));
-            match self.uid {
-                0 => folders.push(format!("{start}.rootful.conf.d")),
-                uid => folders.extend([
-                    format!("{start}.rootless.conf.d"),
-                    format!("{start}.rootless.conf.d/{uid}"),
-                ]),
+            if self.uid == Some(0) {
+                folders.push(format!("{start}.rootful.conf.d"));
+                continue;
             }
+            folders.push(format!("{start}.rootless.conf.d"));
+            folders.extend(self.uid.map(|uid| format!("{start}.rootless.conf.d/{uid}")));
         }
         folders.extend(self.own.iter().map(|own| format!("{own}.conf.d")));
         main.into_iter().chain(drop_ins(root, &folders)).collect()
@@ -76,7 +79,9 @@ fn drop_ins(root: &Root, folders: &[String]) -> Vec<String> {
     let mut by_name = BTreeMap::new();
     for folder in folders {
         let mut files = root.list(folder, ".conf");
-        files.extend(FILE.starts_with(&format!("{folder}/")).then(|| FILE.into()));
+        if FILE.starts_with(&format!("{folder}/")) {
+            files.push(FILE.into());
+        }
         for file in files {
             by_name.insert(file[folder.len()..].to_owned(), file);
         }

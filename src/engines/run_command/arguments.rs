@@ -97,9 +97,10 @@ impl Call {
     pub fn at(words: &[OsString], position: usize) -> Option<Self> {
         let path = Path::new(&words[position]);
         let program = CLIENTS.into_iter().find(|name| path.ends_with(name))?;
-        let (_, mut at) = flags(words, position + 1, &GLOBAL);
+        let after_flags = |start| flags(words, start, &GLOBAL).1;
+        let mut at = after_flags(position + 1);
         if *words.get(at)? == "container" {
-            (_, at) = flags(words, at + 1, &GLOBAL);
+            at = after_flags(at + 1);
         }
         Some(Self {
             position,
@@ -161,10 +162,7 @@ impl Switches {
         }
         // In `-itp`, the first letter that is no switch takes the rest of the word, or else the next word.
         let letters = flag.trim_start_matches('-');
-        letters
-            .trim_start_matches(|letter| self.short.contains(letter))
-            .chars()
-            .count()
-            == 1
+        let after_switches = letters.trim_start_matches(|letter| self.short.contains(letter));
+        after_switches.chars().count() == 1
     }
 }

@@ -35,10 +35,11 @@ impl GpuFlags {
         for flag in flags.iter().filter(|flag| is_for_toolkit(flag)) {
             match flag.name.as_str() {
                 "--gpus" => read.add_gpus(&flag.value)?,
-                "--device" => flag
-                    .value
-                    .split(',')
-                    .for_each(|device| read.add_device(cdi_name(device))),
+                "--device" => {
+                    for device in flag.value.split(',') {
+                        read.add_device(cdi_name(device));
+                    }
+                }
                 _ => {}
             }
         }
@@ -48,12 +49,12 @@ impl GpuFlags {
     /// Reads a value such as `2`, `"device=0,1"` or `all,"capabilities=compute,video"`. The quotes are
     /// often lost in a shell, so an item with no key continues the list before it, if it can.
     fn add_gpus(&mut self, value: &str) -> Result<()> {
-        let mut key = "count";
+        let mut last_key = "count";
         for item in value.split(',').map(unquote) {
-            let is_count = key != "device" && item.parse::<i32>().is_ok();
-            let implied_key = if is_count { "count" } else { key };
-            let item_value;
-            (key, item_value) = item.split_once('=').unwrap_or((implied_key, item));
+            let is_count = last_key != "device" && item.parse::<i32>().is_ok();
+            let implied_key = if is_count { "count" } else { last_key };
+            let (key, item_value) = item.split_once('=').unwrap_or((implied_key, item));
+            last_key = key;
             match (key, item_value) {
                 ("count", "all" | "-1") => self.asks_for_all = true,
                 ("count", count) if count.parse().is_ok_and(|count: u32| count > 0) => {

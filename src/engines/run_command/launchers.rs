@@ -11,19 +11,19 @@ const LAUNCHERS: [&str; 17] = [
 /// Those that can run it as another user.
 const USER_SWITCHERS: [&str; 5] = ["doas", "pkexec", "runuser", "setpriv", "sudo"];
 
-pub fn is_program(word: &OsStr, name: &str) -> bool {
+pub fn names_program(word: &OsStr, name: &str) -> bool {
     Path::new(word).ends_with(name)
 }
 
 fn is_any_of(word: &OsStr, names: &[&str]) -> bool {
-    names.iter().any(|name| is_program(word, name))
+    names.iter().any(|name| names_program(word, name))
 }
 
 /// Whether the command runs `program`, itself or behind launchers.
 pub fn runs(words: &[OsString], program: &str) -> bool {
     up_to_program(words)
         .iter()
-        .any(|word| is_program(word, program))
+        .any(|word| names_program(word, program))
 }
 
 /// Whether the word at `position` follows a flag that could take it. tfgpu does not know each program's flags.
@@ -42,7 +42,7 @@ pub fn up_to_program(words: &[OsString]) -> &[OsString] {
         let is_setting =
             text.contains('=') || text.starts_with(|c: char| c == '-' || c.is_ascii_digit());
         let is_argument = position > 0 && (is_setting || may_be_flags_value(words, position));
-        let is_cpu_mask = position > 0 && is_program(&words[position - 1], "taskset");
+        let is_cpu_mask = position > 0 && names_program(&words[position - 1], "taskset");
         if !is_argument && !is_cpu_mask && !is_any_of(word, &LAUNCHERS) {
             return &words[..=position];
         }

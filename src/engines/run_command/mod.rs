@@ -112,17 +112,19 @@ impl<'a> RunCommand<'a> {
 
     /// The `TFGPU_REQUEST` that the command gives its container. It is empty if there is none.
     pub fn request_variable(&self) -> String {
-        let mut settings = self
-            .flags
-            .iter()
-            .filter(|flag| ["-e", "--env"].contains(&&*flag.name));
-        let last = settings.rfind(|flag| flag.value.split('=').next() == Some(variable::NAME));
-        match last.map(|flag| flag.value.split_once('=')) {
-            Some(Some((_, value))) => value.to_owned(),
+        for flag in self.flags.iter().rev() {
+            if !["-e", "--env"].contains(&flag.name.as_str()) {
+                continue;
+            }
             // With no value, the engine passes its own on.
-            Some(None) => std::env::var(variable::NAME).unwrap_or_default(),
-            None => String::new(),
+            if flag.value == variable::NAME {
+                return std::env::var(variable::NAME).unwrap_or_default();
+            }
+            if let Some((variable::NAME, value)) = flag.value.split_once('=') {
+                return value.to_owned();
+            }
         }
+        String::new()
     }
 
     /// The command, changed to ask for `request` in the room of `lease`, which is `owner`'s. The user's
@@ -144,13 +146,10 @@ impl<'a> RunCommand<'a> {
         added.extend(self.gpus.env_flag());
 
         let mut words = self.words.to_vec();
-        for flag in self
-            .flags
-            .iter()
-            .rev()
-            .filter(|flag| gpus::is_for_toolkit(flag))
-        {
-            words.drain(flag.span.clone());
+        for flag in self.flags.iter().rev() {
+            if gpus::is_for_toolkit(flag) {
+                words.drain(flag.span.clone());
+            }
         }
         words.splice(
             self.after_run..self.after_run,
@@ -178,5 +177,5 @@ fn is_podman_in_disguise(docker: &Path) -> bool {
 
 fn is_call_of_podman(line: &str) -> bool {
     let program = line.split_whitespace().find(|word| *word != "exec");
-    program.is_some_and(|program| launchers::is_program(unquote(program).as_ref(), "podman"))
+    program.is_some_and(|program| launchers::names_program(unquote(program).as_ref(), "podman"))
 }

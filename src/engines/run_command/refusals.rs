@@ -2,7 +2,7 @@
 
 use super::arguments::{Call, Flag};
 use super::gpus::is_for_toolkit;
-use super::launchers::{is_program, user_named};
+use super::launchers::{names_program, user_named};
 use crate::engines::{Engine, RUNTIME_NAME, Root, docker};
 use crate::error::{Error, Result};
 use crate::host::users::{self, Identity};
@@ -48,7 +48,7 @@ pub fn unknown_launcher(launcher: &OsStr, call: &Call) -> Error {
 }
 
 pub fn check_launchers(launchers: &[OsString], engine: Engine) -> Result<()> {
-    if launchers.iter().any(|word| is_program(word, "setsid")) {
+    if launchers.iter().any(|word| names_program(word, "setsid")) {
         return Err(
             Error::request("setsid would end the process that holds the room")
                 .with_remedy("write setsid tfgpu run …, or tfgpu run --detach …"),

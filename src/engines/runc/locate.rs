@@ -158,9 +158,8 @@ fn leads_to_wrapper(path: &Path) -> bool {
 }
 
 fn size_of_file(path: &Path) -> Option<u64> {
-    Some(
-        path.metadata()
-            .or_log(format_args!("look at {}", path.display()))?
-            .len(),
-    )
+    let metadata = path
+        .metadata()
+        .or_log(format_args!("look at {}", path.display()))?;
+    Some(metadata.len())
 }

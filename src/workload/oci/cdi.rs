@@ -58,8 +58,8 @@ fn path_from_cdi(mount: &Value) -> Option<&Path> {
 }
 
 fn version_of_libcuda(mount: &Value) -> Option<&str> {
-    let version = file_name(path_from_cdi(mount)?).strip_prefix("libcuda.so.")?;
-    version.contains('.').then_some(version)
+    let version = file_name(path_from_cdi(mount)?).strip_prefix("libcuda.so.");
+    version.filter(|version| version.contains('.'))
 }
 
 /// Whether it is a file that tfgpu gives a container itself. The firmware and MPS's directory are not.

@@ -40,12 +40,8 @@ impl Spec {
             return gpu_names(mounted.iter().map(String::as_str));
         }
         let env = self.env();
-        let mut swarm = env.iter().filter(|(name, _)| is_swarm_variable(name));
-        if let Some(devices) = swarm
-            .next()
-            .map(|(_, list)| list)
-            .or(env.get(VISIBLE_DEVICES))
-        {
+        let swarms = env.keys().find(|name| is_swarm_variable(name));
+        if let Some(devices) = env.get(swarms.map_or(VISIBLE_DEVICES, String::as_str)) {
             return gpu_names([devices.as_str()]);
         }
         // The toolkit gives every GPU to an image from before CUDA 9, which it knows by this.

@@ -68,18 +68,17 @@ impl Spec {
 }
 
 /// `None` if the names give no GPU.
-fn named(names: Vec<String>) -> Option<Reached> {
+fn named(mut names: Vec<String>) -> Option<Reached> {
     if names.iter().any(|name| name == "all") {
         return Some(Reached::All);
     }
-    let mut gpus: Vec<String> = names;
-    gpus.retain(|name| !["", "none", "void"].contains(&name.as_str()));
-    gpus.sort();
-    gpus.dedup();
-    if gpus.is_empty() {
+    names.retain(|name| !["", "none", "void"].contains(&name.as_str()));
+    names.sort();
+    names.dedup();
+    if names.is_empty() {
         return None;
     }
-    Some(Reached::Named(gpus))
+    Some(Reached::Named(names))
 }
 
 #[cfg(test)]
