@@ -118,7 +118,7 @@ impl Demand {
         }
     }
 
-    /// Why the pod does not fit. It is one line, because the scheduler joins those of all nodes.
+    /// Why the pod does not fit, in one line, because the scheduler joins those of all nodes.
     pub fn refusal(&self, occupancy: &Occupancy) -> Error {
         let Err(misfit) = self.place(occupancy) else {
             return Error::no_room("room has just appeared");

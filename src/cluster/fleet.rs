@@ -20,7 +20,7 @@ pub struct Fleet {
     node_of_pod: HashMap<String, String>,
     /// The nodes that may have gained room since this was last taken.
     pub eased: BTreeSet<String>,
-    /// The latest first.
+    /// The distinct demands of recent pods, the latest first.
     kinds: VecDeque<Arc<Demand>>,
 }
 

@@ -32,7 +32,7 @@ pub struct Booking {
 }
 
 impl Booking {
-    /// The sum of its shares of one GPU.
+    /// The sum of the pod's shares of one GPU.
     pub fn share_of(&self, gpu: &Gpu) -> Bytes {
         let slots = self.choice.iter();
         let on_gpu = slots.filter(|gpus| gpu.uuids_of_its_memory().any(|uuid| gpus.contains(uuid)));
@@ -149,7 +149,7 @@ impl Node {
         position
     }
 
-    /// Why it takes no GPU pod at all.
+    /// Why the node takes no GPU pod at all.
     pub fn trouble(&self) -> Option<Error> {
         let Some(published) = &self.published else {
             return Some(Error::host("no tfgpu-agent reports on the node"));
@@ -162,7 +162,7 @@ impl Node {
         published.report.error.as_ref().map(Error::host)
     }
 
-    /// Why it cannot serve this pod, however much room it has.
+    /// Why the node cannot serve this pod, however much room it has.
     pub fn obstacle(&self, demand: &Demand) -> Option<Error> {
         if let Some(trouble) = self.trouble() {
             return Some(trouble);

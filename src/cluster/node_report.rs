@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 
 pub const ANNOTATION: &str = "tfgpu.report";
 const VERSION: u64 = 1;
-/// An annotation's size is limited, so only this many are listed by name. All count on the cards.
+/// An annotation's size is limited, so only this many leases are listed. The claims on the GPUs include all.
 const MOST_LEASES: usize = 128;
 const MOST_WAITERS: usize = 32;
 /// Memory in use changes all the time, so only a change across one of these steps is news.
@@ -35,7 +35,7 @@ pub struct NodeReport {
     pub error: Option<String>,
     pub driver: Option<String>,
     rules: WireRules,
-    /// As a newcomer finds them, after the node's own queue.
+    /// The GPUs as a new pod finds them, after the node's own queue.
     cards: Vec<WireCard>,
     links: Vec<WireLink>,
     /// The pod's UID for each lease that a claim can name.

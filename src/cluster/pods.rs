@@ -32,12 +32,12 @@ pub struct PodFacts {
     pub priority: i32,
     /// In Unix seconds.
     pub created: i64,
-    /// Whether it is restarted for ever, and so will not end by itself.
+    /// Whether the pod is restarted for ever, and so will not end by itself.
     pub is_service: bool,
     /// For a pod that has been deleted or evicted, the end of its grace period, in Unix seconds.
     pub gone_by: Option<i64>,
     pub may_preempt: bool,
-    /// Whether its spec may rank the nodes by something other than their room.
+    /// Whether the pod's spec may rank the nodes by something other than their room.
     pub has_preferences: bool,
 }
 
@@ -70,7 +70,7 @@ impl PodFacts {
         }
     }
 
-    /// Whether it is shutting down. Nobody counts on the room of a pod that is stuck doing so.
+    /// Whether the pod is shutting down. Nobody counts on the room of a pod that is stuck doing so.
     pub fn is_leaving(&self) -> bool {
         let now = clock::unix_seconds().cast_signed();
         self.gone_by

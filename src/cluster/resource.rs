@@ -1,7 +1,7 @@
 //! The extended resource, a second way for a pod to ask, which ResourceQuota and Kueue can count.
 //!
-//! It never reaches the node's runtime, so it is turned into the settings that mean the same, and the
-//! binding writes those as annotations. A pod's own annotations may not ask for more than it does.
+//! The resource never reaches the node's runtime, so it is turned into the settings that mean the same,
+//! and the binding writes those as annotations. A pod's own annotations may not ask for more.
 
 use crate::error::{Error, Result};
 use crate::model::gpu::MAX_GPUS;
@@ -19,7 +19,7 @@ pub const KEYS: [Key; 3] = [Key::Fraction, Key::Count, Key::Containers];
 /// What a pod's containers ask for by the resource.
 pub struct Asked<'a> {
     containers: Vec<&'a str>,
-    /// For each of them.
+    /// What each of those containers asks for.
     percent: usize,
 }
 

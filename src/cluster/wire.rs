@@ -17,7 +17,7 @@ pub struct WireRules {
     policy: Policy,
     min_free: Bytes,
     idle_below: Bytes,
-    /// That of the smallest share.
+    /// The reserve of the smallest share.
     context_reserve: Bytes,
     #[serde(default, skip_serializing_if = "Not::not")]
     require_cap: bool,

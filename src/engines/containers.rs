@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 const MAX_BYTES: u64 = 4 << 20;
 const ID_LENGTH: usize = 64;
 
-/// Whether it has the form of Docker's and Podman's IDs.
+/// Whether `id` has the form of Docker's and Podman's IDs.
 pub fn is_engines_id(id: &str) -> bool {
     id.len() == ID_LENGTH && id.bytes().all(|c| c.is_ascii_hexdigit())
 }
@@ -140,7 +140,7 @@ impl PodmanRecord {
         Some(Self { store, ..record })
     }
 
-    /// The same before the bundle is known. `path` is anywhere in Podman's storage, and `marker` is as for
+    /// Finds the record before the bundle is known. `path` is anywhere in Podman's storage, and `marker` is as for
     /// `podman_id`.
     pub fn near(path: &Path, marker: &str) -> Option<Self> {
         let id = podman_id(marker)?;

@@ -231,7 +231,7 @@ pub fn hooks_in_force(root: &Root) -> Result<Vec<String>> {
     }
 }
 
-/// Its program, or else its name.
+/// The default runtime's program, or else its name.
 pub fn default_runtime(root: &Root) -> Result<String> {
     let handler = handler_with_program(root, &default_name(root)?)?;
     Ok(program_of(&handler))

@@ -278,7 +278,7 @@ pub fn is_running() -> bool {
     commands.any(|command| command == "dockerd")
 }
 
-/// What `uninstall` leaves under tfgpu's name does not count.
+/// The program of tfgpu's runtime. The real runtime that `uninstall` leaves under that name does not count.
 pub fn wiring(root: &Root) -> Result<Option<String>> {
     let settings = read(root)?;
     let program = settings["runtimes"][RUNTIME_NAME]["path"].as_str();
@@ -287,7 +287,7 @@ pub fn wiring(root: &Root) -> Result<Option<String>> {
         .map(String::from))
 }
 
-/// Its program, or else its name.
+/// The default runtime's program, or else its name.
 pub fn default_runtime(root: &Root) -> Result<String> {
     let settings = read(root)?;
     let name = settings[DEFAULT_RUNTIME].as_str().unwrap_or("runc");

@@ -52,7 +52,7 @@ impl Engine {
             Self::Docker => &[24],
             Self::CriO => &[1],
             Self::Containerd => &[1, 6],
-            // Its templates can extend the built-in one from here on.
+            // From this version on, a template can extend the built-in one.
             Self::Rancher(_) => &[1, 28, 1],
         }
     }
@@ -68,7 +68,7 @@ impl Engine {
         }
     }
 
-    /// The command that makes it read that file again.
+    /// The command that makes the engine read its file again.
     pub fn restart(self) -> Option<&'static str> {
         match self {
             Self::Podman => None,
@@ -81,7 +81,7 @@ impl Engine {
         }
     }
 
-    /// The other files that it takes settings from.
+    /// The other files that the engine takes settings from.
     pub fn other_files(self, root: &Root) -> Vec<String> {
         let mut files = match self {
             Self::Podman => podman::files(root),
@@ -107,7 +107,7 @@ impl Engine {
         }
     }
 
-    /// Whether it is a containerd that could run pods, but is here only for Docker.
+    /// Whether the engine is a containerd that could run pods, but is here only for Docker.
     pub fn serves_only_docker(self, root: &Root) -> bool {
         let has_kubelet =
             root.program("kubelet").is_some() || root.path("/etc/kubernetes").exists();
@@ -117,7 +117,7 @@ impl Engine {
             && !matches!(self.wiring(root), Ok(Some(_)))
     }
 
-    /// Its file, changed from `current` so that it uses the programs in `folder`.
+    /// The engine's file, changed from `current` so that it uses the programs in `folder`.
     pub fn wired(self, root: &Root, current: &str, folder: &str) -> Result<Wired> {
         match self {
             Self::Podman => podman::wired(root),
@@ -128,7 +128,7 @@ impl Engine {
         }
     }
 
-    /// Its file without tfgpu. `None` if nothing else is in it.
+    /// The engine's file without tfgpu. `None` if nothing else is in it.
     pub fn unwired(self, root: &Root, current: &str) -> Result<Option<String>> {
         match self {
             Self::Podman => Ok(None),
@@ -155,7 +155,7 @@ impl Engine {
         }
     }
 
-    /// The tfgpu program that its settings have it run, whoever wrote them.
+    /// The tfgpu program that the engine's settings name, whoever wrote them.
     pub fn wiring(self, root: &Root) -> Result<Option<String>> {
         match self {
             Self::Podman => podman::wiring(root),
@@ -176,7 +176,7 @@ impl Engine {
         }
     }
 
-    /// The program, or else the name, of the runtime that it uses unless told otherwise.
+    /// The program, or else the name, of the runtime that the engine uses unless told otherwise.
     pub fn default_runtime(self, root: &Root) -> Result<String> {
         match self {
             Self::Podman => podman::default_runtime(root),
@@ -187,7 +187,7 @@ impl Engine {
         }
     }
 
-    /// The IDs of its running containers that were created through the wrapper, with a lease or without.
+    /// The IDs of the engine's running containers that were created through the wrapper, with a lease or without.
     /// Podman's are left out, because they carry on with the real runtime.
     pub fn wrapped_containers(self) -> Vec<String> {
         let states: &[&str] = match self {
@@ -204,7 +204,7 @@ impl Engine {
         own.map(|task| task.id).collect()
     }
 
-    /// Whether it gives its runtimes this `--root`, which under containerd ends in a namespace. That of
+    /// Whether the engine gives its runtimes this `--root`, which under containerd ends in a namespace. That of
     /// Docker is `moby` only by default, and `userns-remap` changes it.
     fn uses_runtime_root(self, root: &Path) -> bool {
         match self {

@@ -16,7 +16,7 @@ pub struct Inheritance {
 }
 
 impl Inheritance {
-    /// Returns the keys that it has changed in `own`.
+    /// Returns the keys that have changed in `own`.
     pub fn apply(&self, own: &mut dyn TableLike, model: &dyn TableLike) -> Vec<String> {
         let mut changed = remove_stale_copies(own, model);
         for (key, item) in model.iter() {
@@ -119,7 +119,7 @@ fn is_unset(item: &Item) -> bool {
         || item.as_array().is_some_and(|array| array.is_empty())
 }
 
-/// It compares the kinds of value that a runtime's settings have, whatever their quotes and comments.
+/// Compares the kinds of value that a runtime's settings have, whatever their quotes and comments.
 fn is_same(a: &Item, b: &Item) -> bool {
     a.as_str() == b.as_str()
         && a.as_bool() == b.as_bool()

@@ -18,9 +18,9 @@ const MAX_COMPLAINT: usize = 300;
 
 #[derive(Debug, Default)]
 pub struct Loaded {
-    /// The program of its runtime `tfgpu`. Podman has no such runtime.
+    /// The program of the engine's runtime `tfgpu`. Podman has no such runtime.
     pub program: Option<String>,
-    /// The program, or else the name, of its default runtime.
+    /// The program, or else the name, of the engine's default runtime.
     pub default_runtime: String,
     /// Whether tfgpu's runtime has another cgroup driver than the default one.
     pub cgroup_driver_differs: bool,

@@ -16,7 +16,7 @@ const MAX_BYTES: u64 = 16 << 20;
 /// As many as the kernel follows.
 const MAX_LINKS: u8 = 40;
 
-/// Its methods take paths as that host sees them.
+/// A host's root directory. The methods take paths as that host sees them.
 pub struct Root(PathBuf);
 
 impl Root {
@@ -30,7 +30,7 @@ impl Root {
         }
     }
 
-    /// Whether it is the system that this program runs on.
+    /// Whether this is the system that this program runs on.
     pub fn is_live(&self) -> bool {
         self.0 == Path::new("/")
     }

@@ -28,7 +28,7 @@ impl Snap {
         }
     }
 
-    /// The engine that is inside it.
+    /// The engine that is inside the snap.
     pub fn engine(self) -> Engine {
         match self {
             Self::Docker => Engine::Docker,
@@ -36,7 +36,7 @@ impl Snap {
         }
     }
 
-    /// The name of its check in `doctor`.
+    /// The name of the snap's check in `doctor`.
     pub fn name(self) -> &'static str {
         self.into()
     }

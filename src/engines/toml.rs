@@ -63,7 +63,7 @@ pub fn set_string(table: &mut dyn TableLike, key: &str, value: &str) {
     }
 }
 
-/// Returns whether it has removed the setting at `path`.
+/// Removes the setting at `path` if it has this value, and returns whether it did.
 pub fn remove_if_equal(document: &mut DocumentMut, path: &[&str], value: &str) -> bool {
     let Some((key, above)) = path.split_last() else {
         return false;
@@ -72,7 +72,7 @@ pub fn remove_if_equal(document: &mut DocumentMut, path: &[&str], value: &str) -
         && existing_table(document, above).is_some_and(|table| table.remove(key).is_some())
 }
 
-/// It gets no header unless it has values of its own.
+/// A table that gets no header unless it has values of its own.
 pub fn implicit_table() -> Table {
     let mut table = Table::new();
     table.set_implicit(true);

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 /// directory is closed to the host's other users where it can be.
 const BUDGET: &str = "private/budget";
 const PRIVATE_FOLDER: &str = "private";
-/// The libraries look for it beside NVIDIA's.
+/// Where the capping libraries look for the budget file, which is beside NVIDIA's libraries.
 const BUDGET_AS_SEEN: &str = "driver/budget";
 /// A link in the lease's directory to the copy of the libraries that it uses, so that the copy is kept.
 pub const COPY_LINK: &str = ".cap";
@@ -45,9 +45,9 @@ impl Cap {
         }
     }
 
-    /// Adds a directory for each of the image's `compat` ones, and returns their names. Ahead of those on
-    /// the library path, each gives a program our library, and gives that the image's libcuda. If the
-    /// image has none there, the loader goes on, and in the end finds the host's.
+    /// Adds a directory for each of the image's `compat` ones, and returns their names. Each comes earlier
+    /// on the library path, so a program loads the capping library, which then loads the image's libcuda.
+    /// If the image has no libcuda there, the dynamic loader goes on to the host's.
     pub(super) fn add_in_front_of_image(folder: &mut Folder, compat: &[String]) -> Vec<String> {
         let mut names = Vec::new();
         for (position, images) in compat.iter().enumerate() {
@@ -87,7 +87,7 @@ impl Cap {
         edits
             .folder
             .add(COPY_LINK, Content::Link(self.files.libraries.clone()));
-        // Mounted by itself, it can be read by every user of the container.
+        // Mounted by itself, the budget file can be read by every user of the container.
         edits.folder.add(BUDGET_AS_SEEN, Content::MountPoint);
         let destination = format!("{mount_point}/{BUDGET_AS_SEEN}");
         edits
@@ -155,7 +155,7 @@ impl Cap {
             .push((TRIPWIRE_VARIABLE.into(), tripwire));
     }
 
-    /// `hooks/cap/common/terms.rs` reads it.
+    /// The text of the budget file, which `hooks/cap/common/terms.rs` reads.
     fn budget(&self, limits: &FrameworkLimits, measurable: bool) -> String {
         let measurable = measurable && !self.lumps_processes;
         let mut text = format!("required {}\nmeasurable {measurable}\n", self.required);

@@ -16,7 +16,7 @@ use std::path::Path;
 
 /// Where NVIDIA's CUDA images have their own libcuda.
 const USUAL_FOLDER: &str = "/usr/local/cuda/compat";
-/// Its value is like `cuda>=13.0 brand=tesla,driver>=535,driver<536`, where any one clause must hold.
+/// This variable's value is like `cuda>=13.0 brand=tesla,driver>=535,driver<536`, where any one clause must hold.
 const REQUIREMENT: &str = "NVIDIA_REQUIRE_CUDA";
 const MAX_OWN_FOLDERS: usize = 3;
 const MAX_FOLDER_BYTES: usize = 1024;
@@ -108,7 +108,7 @@ impl ProductLine {
 enum Support {
     Listed,
     Unlisted,
-    /// It lists no release at all.
+    /// The image lists no release at all.
     Unknown,
 }
 
@@ -169,7 +169,7 @@ fn driver_releases(clause: &str) -> Option<Range<u32>> {
     Some(first..end.unwrap_or(u32::MAX))
 }
 
-/// It becomes a link's target, so it must be fit to be one.
+/// The directory becomes a link's target, so it must be fit to be one.
 fn is_compat_folder(folder: &str) -> bool {
     let path = Path::new(folder);
     let is_fit = path.is_absolute() && folder.len() <= MAX_FOLDER_BYTES && !folder.contains('\0');

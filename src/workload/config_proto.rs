@@ -7,8 +7,8 @@ use prost::Message;
 
 #[derive(Clone, PartialEq, Message)]
 pub struct ConfigProto {
-    /// It is a map, written here as its entries. TensorFlow writes a count of 0, and prost's maps
-    /// would leave that out.
+    /// This field is a map, written here as its entries. TensorFlow writes a count of 0, and prost's
+    /// maps would leave that out.
     #[prost(message, repeated, tag = "1")]
     device_count: Vec<DeviceCount>,
     #[prost(message, optional, tag = "6")]

@@ -6,10 +6,10 @@ use crate::model::request::visible;
 use crate::text::{join, shell_quote};
 use serde::{Deserialize, Serialize};
 
-/// It lists the UUIDs of the granted GPUs.
+/// This variable lists the UUIDs of the granted GPUs.
 pub const GPUS_VARIABLE: &str = "TFGPU_GPUS";
-/// It keeps the `CUDA_VISIBLE_DEVICES` that tfgpu gave a workload which could open other GPUs. Where it is
-/// set, the library and the Python loader keep each program to the workload's own.
+/// A copy of the `CUDA_VISIBLE_DEVICES` that tfgpu gave a workload which could open other GPUs. Where it
+/// is set, the library and the Python loader keep each program to the workload's own.
 pub const SPELLINGS_VARIABLE: &str = "TFGPU_VISIBLE_DEVICES";
 /// TensorFlow lets this variable override its fraction.
 const OVERRIDES_FRACTION: &str = "TF_DEVICE_MIN_SYS_MEMORY_IN_MB";
@@ -23,7 +23,7 @@ pub struct Env {
     pub unset: Vec<String>,
     /// Each is a search path's variable, and the directories to put first in it.
     pub prepend: Vec<(String, String)>,
-    /// The same, to put last.
+    /// As `prepend`, but the directories go last.
     pub append: Vec<(String, String)>,
     /// Variables that are set only where they have no value yet.
     #[serde(skip_serializing_if = "Vec::is_empty")]

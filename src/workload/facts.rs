@@ -16,7 +16,7 @@ pub struct JobFacts {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct DeviceFacts {
     pub gpu_major: Option<i64>,
-    /// That of the nodes which admit a process to a MIG device.
+    /// The major number of the nodes which admit a process to a MIG device.
     pub capability_major: Option<i64>,
     /// Whether the engine runs without root, and so has no device cgroup.
     pub rootless: bool,
@@ -24,21 +24,21 @@ pub struct DeviceFacts {
 
 #[derive(Clone, Debug, Default)]
 pub struct ContainerFacts {
-    /// Whether it will be unable to open any GPU but its own.
+    /// Whether the container will be unable to open any GPU but its own.
     pub confined: bool,
     pub has_user_namespace: bool,
     /// Whether a mount at `MOUNT_POINT` would appear on the host too.
     pub shares_mount_point: bool,
-    /// Whether it may mount file systems. An init then covers `/run` with one of its own.
+    /// Whether the container may mount file systems. An init then covers `/run` with one of its own.
     pub can_mount: bool,
-    /// The destinations of its own mounts.
+    /// The destinations of the container's own mounts.
     pub mounted: Vec<PathBuf>,
     pub env: BTreeMap<String, String>,
     pub selinux_label: Option<String>,
 }
 
 impl ContainerFacts {
-    /// The place of its lease's directory that its variables lead to.
+    /// Where the container's variables say that its lease's directory is.
     pub fn mount_point(&self) -> &'static str {
         if self.shares_mount_point || self.can_mount {
             return SPARE_MOUNT_POINT;

@@ -19,7 +19,7 @@ pub enum Content {
 
 #[derive(Clone, Debug, Default)]
 pub struct Folder {
-    /// Where it is on the host, for a container that mounts some of its files elsewhere.
+    /// Where the directory is on the host, for a container that mounts some of its files elsewhere.
     pub(super) path: PathBuf,
     files: Vec<(String, Content)>,
     /// The SELinux label that lets the container read the files.

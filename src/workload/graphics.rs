@@ -19,7 +19,7 @@ pub fn wants_graphics(container: &ContainerFacts) -> bool {
 #[derive(Clone, Debug)]
 pub struct Graphics {
     pub files: GraphicsFiles,
-    /// Those of the granted GPUs.
+    /// The minor numbers of the granted GPUs.
     pub minors: Vec<u32>,
 }
 

@@ -13,7 +13,7 @@ use serde::Serialize;
 pub struct FrameworkLimits {
     pub limit: LimitKind,
     pub allow_growth: bool,
-    /// Whether the Python loader is to apply them.
+    /// Whether the Python loader is to apply the limits.
     #[serde(skip)]
     pub autoload: bool,
     /// In the workload's order.
@@ -23,7 +23,7 @@ pub struct FrameworkLimits {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct GpuLimit {
     pub uuid: GpuUuid,
-    /// The host's number for it.
+    /// The host's number for the GPU.
     #[serde(skip)]
     pub index: u32,
     pub capacity: Bytes,

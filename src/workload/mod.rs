@@ -39,7 +39,7 @@ pub const SEARCH_PATHS: [&str; 6] = [
 pub const LIBRARY_SEARCH: &str = "LD_LIBRARY_PATH";
 /// Where a container finds its lease's directory.
 pub const MOUNT_POINT: &str = "/run/tfgpu";
-/// Where it does instead, if its `/run` is shared with the host or could be covered.
+/// The mount point instead, if the container's `/run` is shared with the host or could be covered.
 const SPARE_MOUNT_POINT: &str = "/.tfgpu";
 pub const MOUNT_POINTS: [&str; 2] = [MOUNT_POINT, SPARE_MOUNT_POINT];
 /// The serialized `ConfigProto`, in that directory.

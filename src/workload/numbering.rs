@@ -6,11 +6,11 @@ use crate::text::join;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Numbering {
-    /// It can open no other GPU, so CUDA numbers its own from 0.
+    /// The workload can open no other GPU, so CUDA numbers its own from 0.
     Confined,
     /// By the host's numbers, which are right even for a program that gets past the library and the loader.
     Hosts,
-    /// The host's numbers are uncertain. Some programs cannot read these.
+    /// The host's numbers are uncertain. Some programs cannot read UUIDs.
     Uuids,
 }
 

@@ -3,7 +3,7 @@
 use super::{Edits, FrameworkLimits, Numbering};
 use crate::model::lease::LimitKind;
 
-/// Its place in the lease's directory.
+/// The loader's place in the lease's directory.
 const FOLDER: &str = "python";
 
 /// Each file's name, with its content.

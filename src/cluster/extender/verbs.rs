@@ -41,7 +41,7 @@ struct Offer<P> {
 #[serde(rename_all = "PascalCase")]
 struct Filtered {
     node_names: Vec<String>,
-    /// These are unresolvable, because the scheduler's own search for victims knows nothing of shares.
+    /// Every refusal is unresolvable, because the scheduler's own search for victims knows nothing of shares.
     failed_and_unresolvable_nodes: BTreeMap<String, String>,
 }
 
@@ -110,7 +110,7 @@ async fn preempt(State(shared): State<Arc<Shared>>, Json(asked): Json<Preemption
 }
 
 async fn bind(State(shared): State<Arc<Shared>>, Json(binding): Json<Binding>) -> Json<Value> {
-    // It runs in a task of its own, so that a scheduler that hangs up cannot leave it half done.
+    // The binding runs in a task of its own, so that a scheduler that hangs up cannot leave it half done.
     let outcome = tokio::spawn(bind::bind(shared.clone(), binding)).await;
     let counts = &mut shared.state().counts;
     match outcome.context("bind").flatten() {

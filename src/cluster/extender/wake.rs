@@ -11,7 +11,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube::api::{Api, Patch, PatchParams};
 use serde_json::json;
 
-/// It does not start with `tfgpu.`, so it is not part of the pod's request.
+/// This annotation does not start with `tfgpu.`, so it is not part of the pod's request.
 const WOKEN: &str = "tfgpu-scheduler/woken";
 
 pub async fn pod(shared: &Shared, pod: &PodName) {

@@ -17,29 +17,29 @@ pub struct Candidate {
     pub pod: PodFacts,
     pub(super) demand: Arc<Demand>,
     pub(super) stage: Stage,
-    /// When the scheduler last asked about it.
+    /// When the scheduler last asked about the pod.
     pub(super) asked_at: Instant,
-    /// The nodes that suited it then in every other way.
+    /// The nodes that suited the pod then in every other way.
     pub(super) offered: Vec<String>,
     pub(super) offer: Offer,
-    /// Whether one of those could hold it if it were empty.
+    /// Whether the pod would fit on one of the offered nodes, if that node were empty.
     pub(super) is_servable: bool,
-    /// Where the scheduler has preempted for it. There are several only until the scheduler has chosen.
+    /// Where the scheduler has preempted for the pod. There are several only until the scheduler has chosen.
     pub(super) nominated: Vec<String>,
     pub(super) plan: Option<Plan>,
-    /// The node whose GPUs it holds as the first in line.
+    /// The node whose GPUs the pod holds as the first in line.
     pub(super) held: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Stage {
-    /// It has not had to wait.
+    /// The pod has not had to wait.
     Passing,
-    /// It was pending before this extender started.
+    /// The pod was pending before this extender started.
     Unheard,
-    /// No node had room for it.
+    /// No node had room for the pod.
     Parked,
-    /// It has waited, and since this time the scheduler should be placing it.
+    /// The pod has waited, and since this time the scheduler should be placing it.
     Called(Instant),
 }
 
@@ -98,7 +98,7 @@ impl Candidate {
         }
     }
 
-    /// Whether pods have been or will be preempted for it.
+    /// Whether pods have been or will be preempted for this pod.
     pub(super) fn has_room_coming(&self) -> bool {
         self.plan.is_some() || !self.nominated.is_empty()
     }
@@ -110,7 +110,7 @@ impl Candidate {
         }
     }
 
-    /// The nodes on which room is kept for it, while it is in line.
+    /// The nodes on which room is kept for the pod, while it is in line.
     pub fn kept_nodes(&self) -> BTreeSet<&String> {
         let planned = self.plan.iter().map(|plan| &plan.node);
         planned.chain(&self.nominated).chain(&self.held).collect()

@@ -69,7 +69,7 @@ impl<'a> Line<'a> {
         Some(occupancy)
     }
 
-    /// The same, once the pods that are on their way out have gone.
+    /// The node's GPUs once the pods that are on their way out have gone.
     pub fn soon(&self, candidate: &Candidate, name: &str) -> Option<Occupancy> {
         let leaving = self.leaving(self.fleet.nodes().get(name)?);
         Some(without(self.now(candidate, name)?.as_ref(), &leaving))

@@ -40,7 +40,7 @@ pub struct Schedule {
     pub fleet: Fleet,
     /// The pods that are not bound yet, by UID.
     candidates: HashMap<String, Candidate>,
-    /// `None` until they are known. No pod is evicted before then.
+    /// `None` until the disruption budgets are known. No pod is evicted before then.
     budgets: Option<Budgets>,
     /// The handler of each RuntimeClass, by its name.
     pub handlers: HashMap<String, String>,

@@ -14,7 +14,7 @@ pub enum Step {
     Evicting(Vec<PodFacts>),
     /// Everyone in the way is shutting down.
     Waiting,
-    /// The same, but the scheduler no longer offers the node. It gets one chance to preempt for CPUs there.
+    /// As `Waiting`, but the node is no longer offered. The scheduler gets one chance to preempt for CPUs there.
     InDoubt,
 }
 
@@ -27,7 +27,7 @@ impl Plan {
         }
     }
 
-    /// Whether it can be dropped at no cost, because nobody has been evicted for it.
+    /// Whether the plan can be dropped at no cost, because nobody has been evicted for it.
     pub fn is_unstarted(&self) -> bool {
         matches!(self.step, Step::Chosen(_))
     }

@@ -15,7 +15,7 @@ use std::collections::BTreeSet;
 /// A pod of lower priority.
 #[derive(Clone, Copy, Debug)]
 pub struct Evictable {
-    /// As in its claims.
+    /// The position by which the node's claims name the pod.
     pub position: usize,
     pub protection: Protection,
 }

@@ -45,7 +45,7 @@ impl Written {
         names.into_iter().min_by_key(|name| is_nvidias(name))
     }
 
-    /// Its program, or else its name.
+    /// The default runtime's program, or else its name.
     pub fn default_runtime(&self) -> String {
         let name = self.0.default_name();
         let program = self

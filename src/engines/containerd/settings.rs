@@ -14,7 +14,7 @@ pub struct File {
 }
 
 impl File {
-    /// `assumed` is its version if it gives none.
+    /// `assumed` is the file's version if it gives none.
     fn read(root: &Root, path: &str, assumed: i64) -> Result<Self> {
         let document = root.toml(path)?;
         let version = document
@@ -50,7 +50,7 @@ impl File {
         toml::lookup(&self.document, &self.path_of(setting))
     }
 
-    /// Returns whether it had one.
+    /// Returns whether the file had tfgpu's runtime.
     pub fn remove_own_runtime(&mut self) -> bool {
         let path = self.path_of(&["runtimes"]);
         let runtimes = toml::existing_table(&mut self.document, &path);
@@ -64,7 +64,7 @@ impl File {
             .any(|name| name == "cri" || name.ends_with(".cri"))
     }
 
-    /// Its patterns for the files that it imports, as absolute paths.
+    /// The patterns for the files that this one imports, as absolute paths.
     pub fn import_patterns(&self) -> Vec<String> {
         let folder = Path::new(&self.path).parent().unwrap_or("/".as_ref());
         let patterns = toml::strings(self.document.get("imports"));
@@ -72,7 +72,7 @@ impl File {
         patterns.iter().map(absolute).collect()
     }
 
-    /// In the order that containerd reads them.
+    /// The imported files, in the order that containerd reads them.
     pub fn imports(&self, root: &Root) -> Vec<String> {
         let patterns = self.import_patterns();
         let files = patterns.iter().flat_map(|pattern| expand(root, pattern));
@@ -141,7 +141,7 @@ impl Settings {
         Runtimes(merged)
     }
 
-    /// The same, once `lines` have taken the place of tfgpu's runtime in the main file.
+    /// The runtimes once `lines` have taken the place of tfgpu's runtime in the main file.
     pub fn runtimes_with(mut self, lines: &DocumentMut) -> Runtimes {
         self.main.remove_own_runtime();
         toml::merge(self.main.document.as_table_mut(), lines.as_table());

@@ -89,7 +89,7 @@ fn drop_ins(root: &Root, folders: &[String]) -> Vec<String> {
     by_name.into_values().collect()
 }
 
-/// The programs of a system under `--root` are not run, so there it goes by directories that only 6 reads.
+/// Under `--root` no program is run, so there the sign is a directory that only Podman 6 reads.
 pub fn is_release_6(root: &Root) -> bool {
     if let Some(version) = root.version_of("podman") {
         return version >= vec![6];
@@ -101,7 +101,7 @@ pub fn is_release_6(root: &Root) -> bool {
     folders.any(|folder| root.path(folder).exists())
 }
 
-/// Those of root, with any that only rootless users read.
+/// The files of root's Podman, with any that only rootless users read.
 pub fn of_the_host(root: &Root) -> Vec<String> {
     let mut files = Reader::ROOT.files(root);
     let mut rootless = Reader::ROOTLESS.files(root);
@@ -110,7 +110,7 @@ pub fn of_the_host(root: &Root) -> Vec<String> {
     files
 }
 
-/// Those of this user's Podman, with the env that this process has.
+/// The files of this user's Podman, with the env that this process has.
 pub fn of_this_user(root: &Root) -> Vec<String> {
     let mut files = match env::var("CONTAINERS_CONF") {
         Ok(only) => vec![only],

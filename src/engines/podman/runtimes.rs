@@ -1,7 +1,7 @@
 //! Puts the wrapper in front of Podman's crun and runc.
 //!
-//! They keep their names, because a container remembers its runtime by name. So older containers get the
-//! wrapper too, and every container can still be stopped once tfgpu is gone.
+//! Both keep their names, because a container remembers its runtime by name. So existing containers get
+//! the wrapper too, and every container can still be stopped once tfgpu is gone.
 
 use super::FILE;
 use super::files::{self, Reader};
@@ -40,7 +40,7 @@ fn program_of(root: &Root, files: &[String], runtime: &str) -> Result<Option<Str
     Ok(paths.find(|path| is_program(&root.path(path))))
 }
 
-/// Its program, or else its name.
+/// The default runtime's program, or else its name.
 pub fn default_runtime(root: &Root) -> Result<String> {
     let files = Reader::ROOT.files(root);
     if let Some(name) = toml::string(root.last_setting(&files, &DEFAULT)?.as_ref()) {

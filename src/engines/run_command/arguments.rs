@@ -21,7 +21,7 @@ struct Switches {
     long: &'static [&'static str],
 }
 
-/// Those that come before the command.
+/// The switches that come before the command.
 const GLOBAL: Switches = Switches {
     short: "Drvh",
     long: &[
@@ -39,7 +39,7 @@ const GLOBAL: Switches = Switches {
         "--version",
     ],
 };
-/// Those of `run`. Podman takes its global flags there too.
+/// The switches of `run`. Podman takes its global flags there too.
 const OF_RUN: Switches = Switches {
     short: "diPqt",
     long: &[
@@ -76,11 +76,11 @@ const OF_RUN: Switches = Switches {
 };
 
 pub struct Flag {
-    /// As it was typed, with its hyphens.
+    /// The name as it was typed, with its hyphens.
     pub name: String,
-    /// It is empty for a flag that takes none.
+    /// The value is empty for a flag that takes none.
     pub value: String,
-    /// Which words it consists of.
+    /// Which words the flag consists of.
     pub span: Range<usize>,
 }
 

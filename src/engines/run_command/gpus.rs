@@ -10,7 +10,7 @@ const CDI_GPU: &str = "nvidia.com/gpu=";
 
 #[derive(Debug, Default, PartialEq)]
 pub struct GpuFlags {
-    /// Whether they ask for every GPU. Most people who write that mean only that they need one.
+    /// Whether the flags ask for every GPU. Most people who write that mean only that they need one.
     pub asks_for_all: bool,
     count: Option<String>,
     devices: Vec<String>,
@@ -80,7 +80,7 @@ impl GpuFlags {
         }
     }
 
-    /// What they ask for, in tfgpu's terms.
+    /// What the flags ask for, in tfgpu's terms.
     pub fn settings(&self) -> Vec<(Key, String)> {
         let mut settings = Vec::new();
         if !self.devices.is_empty() {

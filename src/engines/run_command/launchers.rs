@@ -8,7 +8,7 @@ const LAUNCHERS: [&str; 17] = [
     "chrt", "doas", "env", "ionice", "nice", "nohup", "numactl", "pkexec", "prlimit", "runuser",
     "setpriv", "setsid", "stdbuf", "sudo", "taskset", "time", "timeout",
 ];
-/// Those that can run it as another user.
+/// The launchers that can run the command as another user.
 const USER_SWITCHERS: [&str; 5] = ["doas", "pkexec", "runuser", "setpriv", "sudo"];
 
 pub fn names_program(word: &OsStr, name: &str) -> bool {

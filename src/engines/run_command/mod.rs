@@ -24,9 +24,9 @@ const MAX_SCRIPT_BYTES: u64 = 4 << 10;
 
 /// What a command line has to do with containers.
 pub enum Work<'a> {
-    /// It runs on the host, and so gets a job's share.
+    /// The command runs on the host, and so gets a job's share.
     Job,
-    /// It is a job too, but a script or an argument in it seems to start a container.
+    /// The command is a job too, but a script or an argument in it seems to start a container.
     JobWithEngine,
     Container(RunCommand<'a>),
 }
@@ -36,12 +36,12 @@ pub struct RunCommand<'a> {
     engine: Engine,
     /// Where the arguments of `run` start.
     after_run: usize,
-    /// Those before the image. What follows that is the container's own.
+    /// The flags before the image. What follows that is the container's own.
     flags: Vec<Flag>,
     pub gpus: GpuFlags,
 }
 
-/// It refuses a command that would start a container which cannot take the share over.
+/// Refuses a command that would start a container which cannot take the share over.
 pub fn examine(words: &[OsString]) -> Result<Work<'_>> {
     let launchers = launchers::up_to_program(words).len();
     for call in (0..words.len()).filter_map(|position| Call::at(words, position)) {
@@ -67,7 +67,7 @@ fn surely_runs_image(words: &[OsString], call: &Call) -> bool {
     call.names_image(words) && !may_be_value
 }
 
-/// It also looks inside each word, which may be a script for a shell.
+/// The search also looks inside each word, which may be a script for a shell.
 fn mentions_engine(words: &[OsString]) -> bool {
     let line = words.join(OsStr::new(" "));
     let line = line.to_string_lossy();

@@ -81,7 +81,7 @@ pub struct ExistingContainer<'a> {
 }
 
 impl ExistingContainer<'_> {
-    /// The `hooks` of the spec that it was created from. `None` unless runc or crun created it.
+    /// The `hooks` of the spec that the container was created from. `None` unless runc or crun created it.
     pub fn hooks(&self) -> Option<Value> {
         let maker = [Known::Runc, Known::Crun]
             .into_iter()

@@ -62,7 +62,7 @@ fn version_of_libcuda(mount: &Value) -> Option<&str> {
     version.filter(|version| version.contains('.'))
 }
 
-/// Whether it is a file that tfgpu gives a container itself. The firmware and MPS's directory are not.
+/// Whether `path` is a file that tfgpu gives a container itself. The firmware and MPS's directory are not.
 fn is_replaced(path: &Path, version: &str) -> bool {
     let name = file_name(path);
     let is_library = name.ends_with(&format!(".so.{version}"))

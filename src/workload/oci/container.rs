@@ -35,9 +35,9 @@ const AUTO_REMOVE: &str = "io.podman.annotations.autoremove";
 #[derive(Clone, Debug)]
 pub struct GpuContainer {
     pub request: Request,
-    /// Its `TFGPU_REQUEST`, if that is what names its owner.
+    /// The container's `TFGPU_REQUEST`, if that is what names its owner.
     pub variable_with_owner: Option<String>,
-    /// Its name within its pod.
+    /// The container's name within its pod.
     pub name_in_pod: Option<String>,
     pub pod_uid: Option<String>,
     /// As `namespace/pod/container`.
@@ -45,7 +45,7 @@ pub struct GpuContainer {
     /// The lease that an earlier pass through tfgpu took.
     pub lease: Option<LeaseId>,
     pub has_cgroup: bool,
-    /// Whether it is Podman's, and was run with `--rm`.
+    /// Whether the container is Podman's, and was run with `--rm`.
     pub podman_removes_it: bool,
 }
 
@@ -65,7 +65,7 @@ impl GpuContainer {
         Ok(Outline::parse(spec)?.asking_for(request))
     }
 
-    /// The GPUs that the cluster's scheduler chose for it.
+    /// The GPUs that the cluster's scheduler chose for the container.
     pub fn assigned_gpus(&self) -> Option<&[GpuUuid]> {
         self.request
             .assigned
@@ -79,7 +79,7 @@ pub fn pod_path(spec: &[u8]) -> Option<String> {
     Outline::parse(spec).ok()?.pod_path()
 }
 
-/// Whether it is the container that only holds a pod's namespaces.
+/// Whether the spec is that of the container that only holds a pod's namespaces.
 pub fn is_sandbox(spec: &[u8]) -> bool {
     Outline::parse(spec).is_ok_and(|outline| outline.is_sandbox())
 }
@@ -189,8 +189,8 @@ impl Outline {
         Settings::from_annotations(own.map(|(name, value)| (name, as_text(value))))
     }
 
-    /// Its `TFGPU_REQUEST`, or an empty text where that does not count. A pod's scheduler sees only the
-    /// annotations, and `tfgpu run` has written the whole request into them.
+    /// The container's `TFGPU_REQUEST`, or an empty text where that does not count. A pod's scheduler sees
+    /// only the annotations, and `tfgpu run` has written the whole request into them.
     fn variable(&self, annotated: &Settings) -> &str {
         if self.annotation(&POD_UID).is_some() || annotated.get(Key::Lease).is_some() {
             return "";

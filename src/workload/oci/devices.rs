@@ -49,7 +49,7 @@ fn numbers(item: &Value) -> Option<(i64, i64)> {
 }
 
 impl Spec {
-    /// The paths of its devices, and of the mounts that may be devices.
+    /// The paths of the spec's devices, and of the mounts that may be devices.
     pub fn device_paths(&self) -> impl Iterator<Item = &str> {
         let devices = self
             .items(DEVICES)
@@ -67,7 +67,7 @@ impl Spec {
         facts.rootless || self.has_user_namespace()
     }
 
-    /// Whether the runtime makes one for it. A rootless engine is in one already.
+    /// Whether the runtime makes a user namespace for the container. A rootless engine is in one already.
     pub(super) fn has_user_namespace(&self) -> bool {
         let mut namespaces = self.items("/linux/namespaces").iter();
         namespaces.any(|namespace| text(namespace, "type") == "user")

@@ -1,7 +1,7 @@
 //! A container's OCI spec.
 //!
-//! It stays a `serde_json::Value`, with its order and its numbers kept. `oci-spec` types only the
-//! fragments that tfgpu reads and adds, because a round trip through it drops unknown fields.
+//! The spec stays a `serde_json::Value`, with its order and its numbers kept. `oci-spec` types only
+//! the fragments that tfgpu reads and adds, because a round trip through it drops unknown fields.
 
 mod cdi;
 mod container;
@@ -70,7 +70,7 @@ impl Spec {
         text(&self.0["linux"], "cgroupsPath")
     }
 
-    /// The path of its root file system.
+    /// The path of the container's root file system.
     pub fn root(&self) -> &str {
         text(&self.0["root"], "path")
     }

@@ -18,7 +18,7 @@ pub fn apply_env(process: &mut Value, env: &Env) -> Result<()> {
     Ok(())
 }
 
-/// The same for a process that `exec` starts, which may choose among the container's GPUs.
+/// As `apply_env`, for a process that `exec` starts, which may choose among the container's GPUs.
 pub fn apply_env_for_exec(process: &mut Value, mut env: Env) -> Result<()> {
     if let Some(choice) = current_value(array(process, &["env"])?, visible::VARIABLE) {
         env.keep_choice(choice);

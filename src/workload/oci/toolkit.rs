@@ -25,14 +25,14 @@ impl Spec {
         hooks.any(is_toolkits_hook)
     }
 
-    /// The names of the GPUs in its CDI annotations.
+    /// The names of the GPUs in the spec's CDI annotations.
     pub(super) fn cdi_gpus(&self) -> Vec<String> {
         let annotations = self.0["annotations"].as_object().into_iter().flatten();
         let lists = annotations.filter(|(key, _)| key.contains(CDI_ANNOTATION));
         gpu_names(lists.filter_map(|(_, devices)| devices.as_str()))
     }
 
-    /// The names of the GPUs that its mounts or its env ask for, in the toolkit's order of precedence.
+    /// The names of the GPUs that the mounts or the env ask for, in the toolkit's order of precedence.
     pub(super) fn toolkits_gpus(&self) -> Vec<String> {
         let mounts = self.items("/mounts").iter();
         let mounted: Vec<String> = mounts.filter_map(requested_by_mount).collect();

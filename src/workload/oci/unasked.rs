@@ -8,9 +8,9 @@ use std::collections::BTreeSet;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Reached {
-    /// The minor numbers of the nodes that its engine has given it.
+    /// The minor numbers of the nodes that the engine has given the container.
     Nodes(BTreeSet<u32>),
-    /// The indices or UUIDs that it asks NVIDIA's toolkit for.
+    /// The indices or UUIDs that the container asks NVIDIA's toolkit for.
     Named(Vec<String>),
     All,
 }
@@ -23,7 +23,7 @@ pub struct Unasked {
 }
 
 impl Spec {
-    /// `has_nvidias_runtime` says whether that will read the spec after tfgpu.
+    /// `has_nvidias_runtime` says whether NVIDIA's runtime will read the spec after tfgpu.
     pub fn unasked_gpus(&self, has_nvidias_runtime: bool) -> Option<Unasked> {
         if let Some(minors) = self.gpu_nodes() {
             return Some(Unasked {
