@@ -62,6 +62,7 @@ fn remove_own_folders(entry: &mut Value) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use serde::Deserialize;
     use serde_json::json;
 
     #[test]
@@ -79,6 +80,29 @@ mod tests {
             process["env"],
             json!(["AB=2", "C=4", "A=new", "P=/t:/last"])
         );
+    }
+
+    #[test]
+    fn an_exec_keeps_its_choice_of_gpu_only_if_the_stored_env_has_the_engines() {
+        for (engines_choice, expected) in [
+            (Some(json!([])), "1"),
+            (Some(json!(["1"])), "0,1"),
+            (None, "0,1"),
+        ] {
+            let mut stored =
+                json!({"set": [["TFGPU_GPUS", "GPU-a,GPU-b"], [visible::VARIABLE, "0,1"]]});
+            if let Some(choice) = engines_choice {
+                stored["engines_choice"] = choice;
+            }
+            let mut process = json!({"env": ["CUDA_VISIBLE_DEVICES=1"]});
+            apply_env_for_exec(&mut process, Env::deserialize(&stored).unwrap()).unwrap();
+            let entries = process["env"].as_array().unwrap();
+            assert_eq!(
+                current_value(entries, visible::VARIABLE),
+                Some(expected),
+                "{stored}"
+            );
+        }
     }
 
     #[test]
