@@ -20,7 +20,8 @@ use serde::{Deserialize, Serialize};
 
 pub const ANNOTATION: &str = "tfgpu.report";
 const VERSION: u64 = 1;
-/// An annotation's size is limited, so only this many leases are listed. The claims on the GPUs include all.
+/// An annotation's size is limited, so only this many leases are listed. The claims on the GPUs include
+/// all.
 const MOST_LEASES: usize = 128;
 const MOST_WAITERS: usize = 32;
 /// Memory in use changes all the time, so only a change across one of these steps is news.

@@ -140,8 +140,8 @@ impl PodmanRecord {
         Some(Self { store, ..record })
     }
 
-    /// Finds the record before the bundle is known. `path` is anywhere in Podman's storage, and `marker` is as for
-    /// `podman_id`.
+    /// Finds the record before the bundle is known. `path` is anywhere in Podman's storage, and
+    /// `marker` is as for `podman_id`.
     pub fn near(path: &Path, marker: &str) -> Option<Self> {
         let id = podman_id(marker)?;
         let store_name = Path::new(marker).ancestors().nth(3)?.file_name()?;

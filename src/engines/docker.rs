@@ -98,7 +98,8 @@ impl DefaultRuntime {
         }
     }
 
-    /// Gives `own`, which is tfgpu's runtime, the default's arguments. Returns the program that it must name.
+    /// Gives `own`, which is tfgpu's runtime, the default's arguments. Returns the program that it must
+    /// name.
     fn pass_to(&self, own: &mut Settings, root: &Root, folder: &str) -> String {
         let current = own.get("path").and_then(Value::as_str).map(String::from);
         if let Self::Wrapper = self {

@@ -187,8 +187,8 @@ impl Engine {
         }
     }
 
-    /// The IDs of the engine's running containers that were created through the wrapper, with a lease or without.
-    /// Podman's are left out, because they carry on with the real runtime.
+    /// The IDs of the engine's running containers that were created through the wrapper, with a lease
+    /// or without. Podman's are left out, because they carry on with the real runtime.
     pub fn wrapped_containers(self) -> Vec<String> {
         let states: &[&str] = match self {
             Self::Podman => return Vec::new(),
@@ -204,8 +204,8 @@ impl Engine {
         own.map(|task| task.id).collect()
     }
 
-    /// Whether the engine gives its runtimes this `--root`, which under containerd ends in a namespace. That of
-    /// Docker is `moby` only by default, and `userns-remap` changes it.
+    /// Whether the engine gives its runtimes this `--root`, which under containerd ends in a namespace.
+    /// That of Docker is `moby` only by default, and `userns-remap` changes it.
     fn uses_runtime_root(self, root: &Path) -> bool {
         match self {
             Self::Docker => root

@@ -1,7 +1,8 @@
 //! The variables that a container's image sets. A spec does not tell those from the ones that were typed.
 //!
-//! The variables are read from the engine's files, because a daemon that is restarting its containers answers no
-//! request. Each function gives `None` if the image's settings are not where they usually are.
+//! The variables are read from the engine's files, because a daemon that is restarting its containers
+//! answers no request. Each function gives `None` if the image's settings are not where they usually
+//! are.
 
 use super::containers::{DockerFolder, PodmanRecord, read};
 use super::{Root, containerd, toml};

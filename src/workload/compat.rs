@@ -16,7 +16,8 @@ use std::path::Path;
 
 /// Where NVIDIA's CUDA images have their own libcuda.
 const USUAL_FOLDER: &str = "/usr/local/cuda/compat";
-/// This variable's value is like `cuda>=13.0 brand=tesla,driver>=535,driver<536`, where any one clause must hold.
+/// This variable's value is like `cuda>=13.0 brand=tesla,driver>=535,driver<536`, where any one clause
+/// must hold.
 const REQUIREMENT: &str = "NVIDIA_REQUIRE_CUDA";
 const MAX_OWN_FOLDERS: usize = 3;
 const MAX_FOLDER_BYTES: usize = 1024;

@@ -41,7 +41,8 @@ struct Offer<P> {
 #[serde(rename_all = "PascalCase")]
 struct Filtered {
     node_names: Vec<String>,
-    /// Every refusal is unresolvable, because the scheduler's own search for victims knows nothing of shares.
+    /// Every refusal is unresolvable, because the scheduler's own search for victims knows nothing of
+    /// shares.
     failed_and_unresolvable_nodes: BTreeMap<String, String>,
 }
 

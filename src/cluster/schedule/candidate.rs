@@ -24,7 +24,8 @@ pub struct Candidate {
     pub(super) offer: Offer,
     /// Whether the pod would fit on one of the offered nodes, if that node were empty.
     pub(super) is_servable: bool,
-    /// Where the scheduler has preempted for the pod. There are several only until the scheduler has chosen.
+    /// Where the scheduler has preempted for the pod. There are several only until the scheduler has
+    /// chosen.
     pub(super) nominated: Vec<String>,
     pub(super) plan: Option<Plan>,
     /// The node whose GPUs the pod holds as the first in line.

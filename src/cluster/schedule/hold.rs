@@ -33,7 +33,8 @@ impl Schedule {
         }
     }
 
-    /// Chooses the hold of one pod that has just been refused, so that it need not wait for the next review.
+    /// Chooses the hold of one pod that has just been refused, so that it need not wait for the next
+    /// review.
     pub(super) fn choose_hold(&self, candidate: &mut Candidate) {
         let demand = &candidate.demand;
         let mut offered = candidate.offered.iter();

@@ -14,7 +14,8 @@ pub enum Step {
     Evicting(Vec<PodFacts>),
     /// Everyone in the way is shutting down.
     Waiting,
-    /// As `Waiting`, but the node is no longer offered. The scheduler gets one chance to preempt for CPUs there.
+    /// As `Waiting`, but the node is no longer offered. The scheduler gets one chance to preempt for
+    /// CPUs there.
     InDoubt,
 }
 

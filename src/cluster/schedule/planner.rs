@@ -1,4 +1,5 @@
-//! tfgpu's own preemption, for a pod that lacks only GPU room. The scheduler finds no victims for such a pod.
+//! tfgpu's own preemption, for a pod that lacks only GPU room. The scheduler finds no victims for such
+//! a pod.
 
 use super::line::Line;
 use super::plan::{Plan, Step};
@@ -73,7 +74,8 @@ impl Schedule {
         Some(Plan { node, step })
     }
 
-    /// The fewest pods that must go from the node, besides those that are leaving and those with these UIDs.
+    /// The fewest pods that must go from the node, besides those that are leaving and those with these
+    /// UIDs.
     pub(super) fn victims_on(
         &self,
         name: &str,

@@ -29,7 +29,8 @@ fn a_pod_runs_on_the_gpu_that_the_extender_chose() {
             cluster.status("").contains("2 whole GPUs")
         });
 
-        // This pod is bound to GPU 0 and has not started, so the node itself would give GPU 0 to the next pod too.
+        // This pod is bound to GPU 0 and has not started, so the node itself would give GPU 0 to the
+        // next pod too.
         let mut stuck = scheduled("stuck", "fraction=0.75");
         stuck["spec"]["containers"][0]["image"] = "absent".into();
         cluster.create(&[stuck]);
