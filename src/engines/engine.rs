@@ -3,6 +3,7 @@
 use super::containerd::{Rancher, Written};
 use super::{RUNTIME_NAME, Root, Wired, containerd, containers, cri_o, docker, podman};
 use crate::error::Result;
+use crate::model::holder::{Holder, Manager};
 use crate::model::lease::Lease;
 use std::path::Path;
 use strum::IntoStaticStr;
@@ -205,12 +206,9 @@ impl Engine {
     }
 
     /// Whether the engine gives its runtimes this `--root`, which under containerd ends in a namespace.
-    /// That of Docker is `moby` only by default, and `userns-remap` changes it.
     fn uses_runtime_root(self, root: &Path) -> bool {
         match self {
-            Self::Docker => root
-                .parent()
-                .is_some_and(|above| above.ends_with("runtime-runc")),
+            Self::Docker => Manager::of_runtime_root(Some(root)) == Manager::Docker,
             Self::Containerd | Self::Rancher(_) => root.ends_with("k8s.io"),
             Self::Podman | Self::CriO => false,
         }
@@ -220,9 +218,13 @@ impl Engine {
     pub fn may_have_started(self, lease: &Lease) -> bool {
         let state = lease.runtime_root.as_deref();
         match self {
-            // Podman leaves the runtime its default root, and its hook is told of none.
-            Self::Podman => !lease.job && state.is_none(),
-            Self::CriO => lease.pod.is_some() && !Self::Containerd.may_have_started(lease),
+            Self::Podman => matches!(
+                lease.holder(),
+                Holder::Container(Manager::Podman) | Holder::Service(_)
+            ),
+            Self::CriO => {
+                lease.holder() == Holder::Pod && !Self::Containerd.may_have_started(lease)
+            }
             Self::Docker | Self::Containerd | Self::Rancher(_) => {
                 state.is_some_and(|root| self.uses_runtime_root(root.as_ref()))
             }
