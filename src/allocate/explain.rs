@@ -83,10 +83,11 @@ fn names(state: &HostState, occupancy: &Occupancy, applicant: u32) -> Names {
         if state.snapshot.is_resting(&lease.id) {
             label += " (stopped, and may restart)";
         }
-        names.leases.push(LeaseName {
+        let name = LeaseName {
             label,
             age_seconds: lease.age(now),
-        });
+        };
+        names.leases.insert(lease.id.clone(), name);
     }
     for outsider in occupancy
         .cards

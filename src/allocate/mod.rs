@@ -139,9 +139,7 @@ impl<'a> Allocator<'a> {
 
         // Commit. From here on, a failure drops the reservation, which gives the room back.
         let mut lease = applicant.lease(&placement, facts.is_confined(), self.config());
-        lease
-            .passed
-            .extend(placement.passed_waiters(&state.snapshot));
+        lease.passed.extend(placement.passed_waiters());
         let job_lock = commit(lock, &lease, &applicant.standing, &state)?;
         let mut reservation = Reservation::new(&self.reader, &applicant.request, lease, placement);
         reservation.job_lock = job_lock;

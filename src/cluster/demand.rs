@@ -7,7 +7,9 @@ use crate::model::request::{
     Assignment, DEFAULT_CONTAINER, Fallback, Key, Policy, Request, Settings,
 };
 use crate::model::units::Bytes;
-use crate::placement::{Admission, Decision, Denial, Names, Occupancy, Reach, Refusal, decide};
+use crate::placement::{
+    Admission, Claimant, Decision, Denial, Names, Occupancy, Reach, Refusal, decide,
+};
 use crate::text::{excerpt, join};
 use k8s_openapi::api::core::v1::{Container, Pod, PodSpec};
 use kube::ResourceExt;
@@ -153,7 +155,7 @@ impl Demand {
                 .uuids_of_its_memory()
                 .any(|uuid| gpus.contains(uuid))
             {
-                card.claim(&self.request, None);
+                card.claim(&self.request, Claimant::Unnamed);
             }
         }
     }

@@ -7,7 +7,7 @@ use crate::error::Error;
 use crate::host::clock;
 use crate::model::gpu::Gpu;
 use crate::model::units::Bytes;
-use crate::placement::{Card, Claim, Occupancy};
+use crate::placement::{Card, Claim, Claimant, Occupancy};
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
@@ -17,8 +17,6 @@ use std::time::{Duration, Instant};
 const MOST_SCORES: usize = 32;
 /// The memory of a pod that has ended is back within this time. Any that lingers longer has leaked.
 const RELEASE_TIME: Duration = Duration::from_secs(30);
-/// The position of every pod that has ended, while the report still shows its lease.
-const ENDED: usize = usize::MAX;
 
 /// A pod's shares. They are kept from its binding until it ends, whatever its containers do meanwhile.
 #[derive(Clone, Debug)]
@@ -32,6 +30,10 @@ pub struct Booking {
 }
 
 impl Booking {
+    pub fn claimant(&self) -> Claimant {
+        Claimant::Pod(self.pod.uid.clone())
+    }
+
     /// The sum of the pod's shares of one GPU.
     pub fn share_of(&self, gpu: &Gpu) -> Bytes {
         let slots = self.choice.iter();
@@ -49,7 +51,7 @@ pub struct Node {
     bookings: BTreeMap<String, Booking>,
     /// When each pod that has lately ended did so, by its UID.
     ended: HashMap<String, Instant>,
-    /// The report's occupancy with the bookings. A claim's `lease` is its pod's position in `bookings`.
+    /// The report's occupancy with the bookings.
     occupancy: Occupancy,
     /// Pods come in few kinds, and few nodes change between two pods. So scores are kept until a change.
     scores: RefCell<VecDeque<(Arc<Demand>, Option<u8>)>>,
@@ -110,15 +112,16 @@ impl Node {
         }
     }
 
-    /// The positions of the pods that are shutting down or have ended, and of those that `also` picks.
-    pub fn leaving(&self, also: impl Fn(&PodFacts) -> bool) -> Vec<usize> {
-        let mut positions = vec![ENDED];
-        for (position, booking) in self.bookings.values().enumerate() {
+    /// The pods that are shutting down or have ended, and those that `also` picks.
+    pub fn leaving(&self, also: impl Fn(&PodFacts) -> bool) -> Vec<Claimant> {
+        let mut uids = Vec::from_iter(self.ended.keys());
+        uids.retain(|uid| !self.bookings.contains_key(*uid));
+        for (uid, booking) in &self.bookings {
             if booking.pod.is_leaving() || also(&booking.pod) {
-                positions.push(position);
+                uids.push(uid);
             }
         }
-        positions
+        uids.into_iter().cloned().map(Claimant::Pod).collect()
     }
 
     fn recount(&mut self) {
@@ -126,27 +129,14 @@ impl Node {
         self.ended.retain(|_, at| at.elapsed() < RELEASE_TIME);
         let mut occupancy = self.report().map(NodeReport::occupancy).unwrap_or_default();
         for card in &mut occupancy.cards {
-            for claim in &mut card.claims {
-                claim.lease = self.position_of(claim);
-            }
-            for (position, booking) in self.bookings.values().enumerate() {
-                top_up(card, position, booking);
+            for booking in self.bookings.values() {
+                top_up(card, booking);
             }
             if self.ended.is_empty() {
                 card.lingering = Bytes::ZERO;
             }
         }
         self.occupancy = occupancy;
-    }
-
-    /// `None` for a claim in the report that is not one of this scheduler's pods'.
-    fn position_of(&self, claim: &Claim) -> Option<usize> {
-        let uid = self.report()?.pods.get(claim.lease?)?.as_ref()?;
-        let position = self.bookings.keys().position(|booked| booked == uid);
-        if position.is_none() && self.ended.contains_key(uid) {
-            return Some(ENDED);
-        }
-        position
     }
 
     /// Why the node takes no GPU pod at all.
@@ -191,16 +181,17 @@ impl Node {
 
 /// Adds the part of a booking that the pod's leases do not claim already. So a pod counts once, and never
 /// for less than its containers really hold.
-fn top_up(card: &mut Card, position: usize, booking: &Booking) {
+fn top_up(card: &mut Card, booking: &Booking) {
+    let claimant = booking.claimant();
     let own = card
         .claims
         .iter()
-        .filter(|claim| claim.lease == Some(position));
+        .filter(|claim| claim.claimant == claimant);
     let leased: Bytes = own.map(|claim| claim.share).sum();
     let booked = booking.share_of(&card.gpu);
     if booked > leased {
         card.claims.push(Claim {
-            lease: Some(position),
+            claimant,
             share: booked - leased,
             used: Bytes::ZERO,
             whole: booking.demand.request.is_whole(),
@@ -208,7 +199,7 @@ fn top_up(card: &mut Card, position: usize, booking: &Booking) {
     }
 }
 
-/// The node's GPUs once the pods at these positions have gone.
-pub fn without(occupancy: &Occupancy, positions: &[usize]) -> Occupancy {
-    occupancy.with_each_card(|card| card.without(positions))
+/// The node's GPUs once these pods have gone.
+pub fn without(occupancy: &Occupancy, pods: &[Claimant]) -> Occupancy {
+    occupancy.with_each_card(|card| card.without(pods))
 }

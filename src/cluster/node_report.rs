@@ -40,7 +40,7 @@ pub struct NodeReport {
     cards: Vec<WireCard>,
     links: Vec<WireLink>,
     /// The pod's UID for each lease that a claim can name.
-    pub pods: Vec<Option<String>>,
+    pods: Vec<Option<String>>,
     /// Leases and waiters are spelt as in `status --json`, whose fields are stable too.
     pub leases: Vec<LeaseStatus>,
     pub waiters: Vec<WaiterStatus>,
@@ -126,14 +126,21 @@ impl NodeReport {
         status.leases.truncate(MOST_LEASES);
         status.waiters.truncate(MOST_WAITERS);
         let occupancy = Occupancy::after_queue(state, &Standing::Last);
-        let records = state.snapshot.living.iter();
+        let records = &state.snapshot.living;
+        let cards = occupancy
+            .cards
+            .into_iter()
+            .map(|card| WireCard::of(card, records));
         Self {
             version: VERSION,
             driver: status.driver,
             rules: occupancy.rules.into(),
-            cards: occupancy.cards.into_iter().map(Into::into).collect(),
+            cards: cards.collect(),
             links: occupancy.links.into_iter().map(Into::into).collect(),
-            pods: records.map(|entry| entry.lease.pod.clone()).collect(),
+            pods: records
+                .iter()
+                .map(|entry| entry.lease.pod.clone())
+                .collect(),
             leases: status.leases,
             waiters: status.waiters,
             ..Self::default()
@@ -142,7 +149,11 @@ impl NodeReport {
 
     /// The node's GPUs as a pod would find them.
     pub fn occupancy(&self) -> Occupancy {
-        let cards = self.cards.iter().cloned().map(Into::into).collect();
+        let cards = self
+            .cards
+            .iter()
+            .map(|card| card.to_card(&self.pods))
+            .collect();
         let links = self.links.iter().copied().map(Into::into).collect();
         Occupancy::of_cards(cards, links, self.rules.into())
     }

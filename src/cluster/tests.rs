@@ -5,6 +5,7 @@ use crate::model::gpu::GpuProcess;
 use crate::model::lease::{LeaseId, LimitKind};
 use crate::model::state::{HostState, Owner};
 use crate::model::units::Bytes;
+use crate::placement::Claimant;
 use crate::testing::{bound, host, uuid};
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
@@ -154,7 +155,11 @@ fn a_lease_that_a_stored_report_lists_apart_as_capped_is_capped() {
 #[test]
 fn a_card_of_format_1_is_the_same_after_a_round_trip_through_the_internal_types() {
     let report = parsed(&stored_report());
-    let card = super::wire::WireCard::from(report.occupancy().cards.remove(0));
+    let mut card = report.occupancy().cards.remove(0);
+    assert_eq!(card.claims[0].claimant, Claimant::Pod("7c1e".into()));
+    let records = [crate::testing::bound(1, 0, 1)];
+    card.claims[0].claimant = Claimant::of(&records[0].lease);
+    let card = super::wire::WireCard::of(card, &records);
     assert_eq!(json!(card), json!(report)["cards"][0]);
 }
 

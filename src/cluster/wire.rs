@@ -7,8 +7,9 @@ use crate::model::fault::Fault;
 use crate::model::gpu::{Gpu, GpuUuid, Link, Mig};
 use crate::model::request::Policy;
 use crate::model::rules::{ContextReserve, Rules};
+use crate::model::snapshot::Entry;
 use crate::model::units::Bytes;
-use crate::placement::{Card, Claim};
+use crate::placement::{Card, Claim, Claimant};
 use serde::{Deserialize, Serialize};
 use std::ops::Not;
 
@@ -75,7 +76,7 @@ struct WireFault {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 struct WireClaim {
     /// A position in the report's `pods`.
-    holder: usize,
+    holder: Option<usize>,
     share: Bytes,
     used: Bytes,
     whole: bool,
@@ -123,32 +124,49 @@ impl From<WireRules> for Rules {
     }
 }
 
-impl From<Card> for WireCard {
-    fn from(card: Card) -> Self {
+/// A report names a claimant by its position among the node's living records.
+impl WireCard {
+    pub fn of(card: Card, records: &[Entry]) -> Self {
+        let position = |claimant: &Claimant| {
+            let id = claimant.lease()?;
+            records.iter().position(|entry| entry.lease.id == *id)
+        };
+        let claims = card.claims.iter().map(|claim| WireClaim {
+            holder: position(&claim.claimant),
+            share: claim.share,
+            used: claim.used,
+            whole: claim.whole,
+        });
         Self {
             // No pod can use a reserved GPU, so a reservation is reported as a cordon.
             cordon: card.why_closed(),
+            claims: claims.collect(),
+            held_for: card.awaited_by.as_ref().and_then(position),
             gpu: card.gpu.into(),
-            claims: card.claims.into_iter().map(WireClaim::from).collect(),
             outside: card.outside,
             lingering: card.lingering,
             outside_context: card.outside_context,
-            held_for: card.awaited_by,
         }
     }
-}
 
-impl From<WireCard> for Card {
-    fn from(wire: WireCard) -> Self {
-        Self {
-            gpu: wire.gpu.into(),
-            claims: wire.claims.into_iter().map(Claim::from).collect(),
-            outside: wire.outside,
-            lingering: wire.lingering,
-            outside_context: wire.outside_context,
-            cordon: wire.cordon,
-            awaited_by: wire.held_for,
-            ..Self::default()
+    /// `pods` has the UID of each of those records that is a pod's.
+    pub fn to_card(&self, pods: &[Option<String>]) -> Card {
+        let pod_at = |position: Option<usize>| pods.get(position?)?.clone();
+        let claims = self.claims.iter().map(|claim| Claim {
+            claimant: pod_at(claim.holder).map_or(Claimant::Unnamed, Claimant::Pod),
+            share: claim.share,
+            used: claim.used,
+            whole: claim.whole,
+        });
+        Card {
+            gpu: self.gpu.clone().into(),
+            claims: claims.collect(),
+            outside: self.outside,
+            lingering: self.lingering,
+            outside_context: self.outside_context,
+            cordon: self.cordon.clone(),
+            awaited_by: self.held_for.map(|_| Claimant::Unnamed),
+            ..Card::default()
         }
     }
 }
@@ -215,29 +233,6 @@ impl From<WireMig> for Mig {
             index: wire.index,
             siblings: wire.siblings.into_iter().map(GpuUuid).collect(),
             ..Self::default()
-        }
-    }
-}
-
-impl From<Claim> for WireClaim {
-    fn from(claim: Claim) -> Self {
-        Self {
-            // A position past the end of `pods` names no pod.
-            holder: claim.lease.unwrap_or(usize::MAX),
-            share: claim.share,
-            used: claim.used,
-            whole: claim.whole,
-        }
-    }
-}
-
-impl From<WireClaim> for Claim {
-    fn from(wire: WireClaim) -> Self {
-        Self {
-            lease: Some(wire.holder),
-            share: wire.share,
-            used: wire.used,
-            whole: wire.whole,
         }
     }
 }

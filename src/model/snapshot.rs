@@ -63,7 +63,7 @@ impl Snapshot {
         self.claimants().chain(&self.ended)
     }
 
-    /// The living leases, and then the resting ones. A claim on a GPU names a position among these.
+    /// The living leases, and then the resting ones.
     pub fn claimants(&self) -> impl Iterator<Item = &Entry> {
         let resting = self.resting.iter().map(|resting| &resting.entry);
         self.living.iter().chain(resting)

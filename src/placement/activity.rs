@@ -12,18 +12,18 @@ use crate::model::watch::{Activity, Reading, Workers};
 pub fn readings<'a>(state: &'a HostState, workers: &Workers) -> Vec<(&'a Lease, Reading)> {
     let occupancy = Occupancy::before_queue(state, None);
     let mut readings = Vec::new();
-    for (position, entry) in state.snapshot.living.iter().enumerate() {
+    for entry in &state.snapshot.living {
         let reading = match entry.lease.state {
             State::Waiting => continue,
             State::Pending => Reading::default(),
-            State::Bound => read(entry, position, &occupancy, workers),
+            State::Bound => read(entry, &occupancy, workers),
         };
         readings.push((&entry.lease, reading));
     }
     readings
 }
 
-fn read(entry: &Entry, position: usize, occupancy: &Occupancy, workers: &Workers) -> Reading {
+fn read(entry: &Entry, occupancy: &Occupancy, workers: &Workers) -> Reading {
     let mut reading = Reading::default();
     let mut activities = Vec::new();
     for part in &entry.lease.gpus {
@@ -32,11 +32,7 @@ fn read(entry: &Entry, position: usize, occupancy: &Occupancy, workers: &Workers
             continue;
         };
         activities.push(activity_on(&card.gpu, entry, workers));
-        let claim = card
-            .claims
-            .iter()
-            .find(|claim| claim.lease == Some(position));
-        if let Some(claim) = claim
+        if let Some(claim) = card.claim_of(&entry.lease.id)
             && shows_memory(card, entry)
         {
             reading.used = reading.used.max(Some(claim.used));

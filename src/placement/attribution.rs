@@ -1,6 +1,6 @@
 //! Divides the memory in use on one GPU among its leases, and everyone else.
 
-use super::{Card, Claim};
+use super::{Card, Claim, Claimant};
 use crate::model::gpu::{Gpu, GpuProcess};
 use crate::model::lease::{LeaseId, LimitKind, State};
 use crate::model::snapshot::Liveness;
@@ -89,7 +89,7 @@ fn open_accounts<'a>(
     left_out: Option<&LeaseId>,
 ) -> Vec<Account<'a>> {
     let mut accounts = Vec::new();
-    for (position, entry) in state.snapshot.living.iter().enumerate() {
+    for entry in &state.snapshot.living {
         let lease = &entry.lease;
         let Some(part) = lease.share_of_memory(gpu) else {
             continue;
@@ -102,7 +102,7 @@ fn open_accounts<'a>(
         accounts.push(Account {
             id: &lease.id,
             claim: Claim {
-                lease: Some(position),
+                claimant: Claimant::of(lease),
                 share: if whole { gpu.capacity } else { part.share },
                 used: Bytes::ZERO,
                 whole,

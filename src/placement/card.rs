@@ -1,6 +1,7 @@
 //! One GPU, with all that is promised and used on it.
 
 use crate::model::gpu::{Gpu, GpuProcess};
+use crate::model::lease::{Lease, LeaseId};
 use crate::model::request::Request;
 use crate::model::rules::Rules;
 use crate::model::state::Reserved;
@@ -10,11 +11,36 @@ use std::time::Duration;
 /// Stands for the capacity of a GPU whose size is unknown, which might hold any share.
 const AMPLE: Bytes = Bytes::mib(1 << 20);
 
+/// Whom a share of a card is promised to, or a card is kept for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Claimant {
+    /// A record of this host's ledger: a lease, a resting one, or a waiter.
+    Lease(LeaseId),
+    /// A pod, by its UID.
+    #[cfg_attr(not(feature = "cluster"), expect(dead_code))]
+    Pod(String),
+    /// Someone whom nothing names or would end, such as a pod that is ahead in line.
+    #[cfg_attr(not(any(test, feature = "cluster")), expect(dead_code))]
+    Unnamed,
+}
+
+impl Claimant {
+    pub fn of(lease: &Lease) -> Self {
+        Self::Lease(lease.id.clone())
+    }
+
+    pub fn lease(&self) -> Option<&LeaseId> {
+        match self {
+            Self::Lease(id) => Some(id),
+            Self::Pod(_) | Self::Unnamed => None,
+        }
+    }
+}
+
 /// A share of one card that has been promised to someone.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Claim {
-    /// Its position among the snapshot's claimants. A pod that is only booked has none.
-    pub lease: Option<usize>,
+    pub claimant: Claimant,
     pub share: Bytes,
     pub used: Bytes,
     pub whole: bool,
@@ -42,8 +68,8 @@ pub struct Card {
     /// The admin's reason for a cordon, which may be empty.
     pub cordon: Option<String>,
     pub reserved: Option<Reserved>,
-    /// The waiter that this card is kept for, as a position among the snapshot's living records.
-    pub awaited_by: Option<usize>,
+    /// The waiter that this card is kept for.
+    pub awaited_by: Option<Claimant>,
     /// How much the applicant may take here even so.
     pub ahead_of_queue: Bytes,
     /// A request whose time limit is at most this may take any room here even so.
@@ -64,9 +90,9 @@ pub fn with_siblings(cards: &[Card], at: usize) -> Vec<usize> {
 
 impl Card {
     /// Promises the request its share of this card.
-    pub fn claim(&mut self, request: &Request, lease: Option<usize>) {
+    pub fn claim(&mut self, request: &Request, claimant: Claimant) {
         self.claims.push(Claim {
-            lease,
+            claimant,
             share: request.share.on(self.gpu.capacity),
             used: Bytes::ZERO,
             whole: request.is_whole(),
@@ -82,11 +108,17 @@ impl Card {
     }
 
     /// The waiter that this request would pass here.
-    pub fn waiter_ahead_of(&self, request: &Request) -> Option<usize> {
+    pub fn waiter_ahead_of(&self, request: &Request) -> Option<&Claimant> {
         if request.share.on(self.gpu.capacity) <= self.ahead_of_queue {
             return None;
         }
-        self.awaited_by
+        self.awaited_by.as_ref()
+    }
+
+    pub fn claim_of(&self, id: &LeaseId) -> Option<&Claim> {
+        self.claims
+            .iter()
+            .find(|claim| claim.claimant.lease() == Some(id))
     }
 
     pub fn promised(&self) -> Bytes {
@@ -126,10 +158,10 @@ impl Card {
         card
     }
 
-    /// This card once the leases at these positions have ended, and their memory is back.
-    pub fn without(&self, positions: &[usize]) -> Self {
+    /// This card once these claimants have gone, and their memory is back.
+    pub fn without(&self, gone: &[Claimant]) -> Self {
         let mut card = self.settled();
-        let ends = |claim: &mut Claim| claim.lease.is_some_and(|at| positions.contains(&at));
+        let ends = |claim: &mut Claim| gone.contains(&claim.claimant);
         for claim in card.claims.extract_if(.., ends) {
             card.gpu.used -= claim.used;
         }
@@ -171,7 +203,7 @@ mod tests {
     /// 8000 MiB, with a share of 2000 that uses `used`, and `outside` in use besides.
     fn card(used: u64, outside: u64) -> Card {
         let mut card = cards(&[8000]).remove(0);
-        card.claim(&request("fraction=0.25"), None);
+        card.claim(&request("fraction=0.25"), Claimant::Unnamed);
         card.claims[0].used = Bytes::mib(used);
         card.outside = Bytes::mib(outside);
         card.gpu.used = Bytes::mib(used + outside);

@@ -152,6 +152,7 @@ pub fn largest_share(card: &Card, owner: Option<u32>, rules: &Rules) -> Bytes {
 mod tests {
     use super::*;
     use crate::model::fault::Fault;
+    use crate::placement::Claimant;
     use crate::testing::{cards, request, use_outside};
 
     type Change = fn(&mut Card);
@@ -188,7 +189,7 @@ mod tests {
             ),
             (
                 "memory=1G",
-                |card| card.claim(&request("count=1"), None),
+                |card| card.claim(&request("count=1"), Claimant::Unnamed),
                 Verdict::Taken,
             ),
             ("count=1", |card| use_outside(card, 1000), Verdict::NotIdle),
@@ -204,7 +205,7 @@ mod tests {
             ),
             (
                 "count=1",
-                |card| card.awaited_by = Some(0),
+                |card| card.awaited_by = Some(Claimant::Unnamed),
                 Verdict::Awaited,
             ),
         ];

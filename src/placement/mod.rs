@@ -19,7 +19,7 @@ mod suggestion;
 mod topology;
 
 pub use activity::readings;
-pub use card::{Card, Claim};
+pub use card::{Card, Claim, Claimant};
 pub use decide::{
     Admission, Capping, Decision, Denial, GrantedGpu, Patience, Placement, Reach, decide,
 };

@@ -1,7 +1,6 @@
 //! The host's GPUs with the leases and the queue set against them, as one applicant finds them.
 
-use super::judge;
-use super::{Card, attribution};
+use super::{Card, attribution, judge};
 use crate::model::gpu::{GpuUuid, Link};
 use crate::model::lease::{Lease, LeaseId};
 use crate::model::request::Request;

@@ -1,20 +1,19 @@
 //! The room of containers that have just stopped. Waiters find it taken, and direct requests free.
 
-use super::{Claim, Occupancy};
+use super::{Claim, Claimant, Occupancy};
 use crate::model::gpu::GpuUuid;
-use crate::model::lease::{Lease, LimitKind};
+use crate::model::lease::{Lease, LeaseId, LimitKind};
 use crate::model::state::HostState;
 use crate::model::units::Bytes;
 
 /// Puts the resting leases' shares on the cards.
 pub fn add(state: &HostState, occupancy: &mut Occupancy) {
-    let positions = state.snapshot.living.len()..;
-    for (position, resting) in positions.zip(&state.snapshot.resting) {
+    for resting in &state.snapshot.resting {
         let lease = &resting.entry.lease;
         for card in &mut occupancy.cards {
             if let Some(part) = lease.share_of_memory(&card.gpu) {
                 card.claims.push(Claim {
-                    lease: Some(position),
+                    claimant: Claimant::of(lease),
                     share: part.share,
                     used: Bytes::ZERO,
                     whole: lease.limit == LimitKind::Whole,
@@ -26,10 +25,10 @@ pub fn add(state: &HostState, occupancy: &mut Occupancy) {
 
 /// Undoes `add`.
 pub fn remove(state: &HostState, occupancy: &mut Occupancy) {
-    let living = state.snapshot.living.len();
+    let is_resting = |id: &LeaseId| state.snapshot.is_resting(id);
     for card in &mut occupancy.cards {
         card.claims
-            .retain(|claim| claim.lease.is_none_or(|position| position < living));
+            .retain(|claim| !claim.claimant.lease().is_some_and(is_resting));
     }
 }
 

@@ -10,7 +10,7 @@ use crate::cluster::fleet::Fleet;
 use crate::cluster::node::{Node, without};
 use crate::cluster::pods::PodFacts;
 use crate::error::Error;
-use crate::placement::{Card, Hold, Occupancy};
+use crate::placement::{Card, Claimant, Hold, Occupancy};
 use std::borrow::Cow;
 use std::collections::HashMap;
 use std::time::Duration;
@@ -55,7 +55,7 @@ impl<'a> Line<'a> {
     }
 
     /// The positions of the node's pods that are on their way out.
-    pub fn leaving(&self, node: &Node) -> Vec<usize> {
+    pub fn leaving(&self, node: &Node) -> Vec<Claimant> {
         node.leaving(|pod| self.victims.iter().any(|victim| victim.uid == pod.uid))
     }
 
@@ -115,7 +115,7 @@ impl<'a> Line<'a> {
     }
 }
 
-fn keep_room(demand: &Demand, occupancy: &mut Occupancy, leaving: &[usize]) {
+fn keep_room(demand: &Demand, occupancy: &mut Occupancy, leaving: &[Claimant]) {
     let choice = match demand.place(occupancy) {
         Ok(choice) => Some(choice),
         Err(_) => demand.place(&without(occupancy, leaving)).ok(),
@@ -132,7 +132,7 @@ fn keep_cards(demand: &Demand, occupancy: &mut Occupancy) {
     let hold = Hold {
         request: &demand.request,
         // No message names the pod, because it may be in another team's namespace.
-        waiter: 0,
+        waiter: Claimant::Unnamed,
         // Pods have no time limit that tfgpu knows of, so none may slip past.
         backfill: Duration::ZERO,
     };

@@ -8,6 +8,7 @@ use super::{Candidate, Schedule};
 use crate::cluster::node::{Booking, Node, without};
 use crate::cluster::pods::PodFacts;
 use crate::model::units::Bytes;
+use crate::placement::Claimant;
 use std::cmp::Reverse;
 
 impl Schedule {
@@ -92,18 +93,18 @@ impl Schedule {
         if candidate.demand.may_use_cpu() {
             return None;
         }
-        let bookings: Vec<&Booking> = node.bookings().values().collect();
-        let pods = bookings.iter().map(|booking| &booking.pod);
+        let pods = node.bookings().values().map(|booking| &booking.pod);
         let mut going = line.victims.clone();
         going.extend(pods.filter(|pod| goes_anyway(pod)));
         let evictable = self.evictable(node, &candidate.pod, &going)?;
-        let positions = victims::fewest(&candidate.demand, &occupancy, &evictable)?;
-        Some(
-            positions
-                .into_iter()
-                .map(|at| bookings[at].pod.clone())
-                .collect(),
-        )
+        let chosen = victims::fewest(&candidate.demand, &occupancy, &evictable)?;
+        let booking_of = |victim: &Claimant| {
+            node.bookings()
+                .values()
+                .find(|booking| booking.claimant() == *victim)
+        };
+        let bookings = chosen.iter().filter_map(booking_of);
+        Some(bookings.map(|booking| booking.pod.clone()).collect())
     }
 
     /// The node's pods of lower priority. The lowest come first, then the smallest, then the youngest.
@@ -114,17 +115,17 @@ impl Schedule {
         going: &[&PodFacts],
     ) -> Option<Vec<Evictable>> {
         let budgets = self.budgets.as_ref()?;
-        let mut lower = Vec::from_iter(node.bookings().values().enumerate());
-        lower.retain(|(_, Booking { pod, .. })| {
+        let mut lower = Vec::from_iter(node.bookings().values());
+        lower.retain(|Booking { pod, .. }| {
             pod.priority < preemptor.priority && pod.gone_by.is_none()
         });
-        lower.sort_by_cached_key(|(_, booking)| {
+        lower.sort_by_cached_key(|booking| {
             let cards = node.occupancy().cards.iter();
             let size: Bytes = cards.map(|card| booking.share_of(&card.gpu)).sum();
             (booking.pod.priority, size, Reverse(booking.pod.created))
         });
-        let evictable = lower.into_iter().map(|(position, booking)| Evictable {
-            position,
+        let evictable = lower.into_iter().map(|booking| Evictable {
+            claimant: booking.claimant(),
             protection: budgets.protection_of(&booking.pod, going),
         });
         Some(evictable.collect())

@@ -8,27 +8,26 @@ use crate::cluster::demand::Demand;
 use crate::cluster::node::without;
 use crate::model::request::Request;
 use crate::model::units::Bytes;
-use crate::placement::{Card, Occupancy, fits};
+use crate::placement::{Card, Claimant, Occupancy, fits};
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 /// A pod of lower priority.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Evictable {
-    /// The position by which the node's claims name the pod.
-    pub position: usize,
+    pub claimant: Claimant,
     pub protection: Protection,
 }
 
 /// Indices into the evictable pods.
 type Victims = BTreeSet<usize>;
 
-/// The positions of the pods to evict. `evictable` starts with those that should go soonest.
+/// The pods to evict. `evictable` starts with those that should go soonest.
 pub fn fewest(
     demand: &Demand,
     occupancy: &Occupancy,
     evictable: &[Evictable],
-) -> Option<Vec<usize>> {
+) -> Option<Vec<Claimant>> {
     let search = Search {
         request: &demand.request,
         evictable,
@@ -38,7 +37,7 @@ pub fn fewest(
     for _ in &demand.slots {
         let option = search.for_one_slot(&trial, &victims)?;
         victims = option.victims;
-        trial = without(&trial, &search.positions(&victims));
+        trial = without(&trial, &search.claimants(&victims));
         let gpus = option
             .cards
             .iter()
@@ -49,15 +48,15 @@ pub fn fewest(
     // The real placement has the last word, and spares whoever it can.
     for victim in victims.clone().into_iter().rev() {
         victims.remove(&victim);
-        if !demand.fits(&without(occupancy, &search.positions(&victims))) {
+        if !demand.fits(&without(occupancy, &search.claimants(&victims))) {
             victims.insert(victim);
         }
     }
-    let positions = search.positions(&victims);
-    if !demand.fits(&without(occupancy, &positions)) {
+    let claimants = search.claimants(&victims);
+    if !demand.fits(&without(occupancy, &claimants)) {
         return None;
     }
-    Some(positions)
+    Some(claimants)
 }
 
 /// Some cards, and the pods that must go before each can take one share.
@@ -88,9 +87,9 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    fn positions(&self, victims: &Victims) -> Vec<usize> {
+    fn claimants(&self, victims: &Victims) -> Vec<Claimant> {
         let pods = victims.iter().map(|victim| &self.evictable[*victim]);
-        pods.map(|pod| pod.position).collect()
+        pods.map(|pod| pod.claimant.clone()).collect()
     }
 
     fn is_within_budgets(&self, victims: &Victims) -> bool {
@@ -164,14 +163,17 @@ impl Search<'_> {
     }
 
     fn makes_room(&self, occupancy: &Occupancy, card: &Card, victims: &Victims) -> bool {
-        let cleared = card.without(&self.positions(victims));
+        let cleared = card.without(&self.claimants(victims));
         fits(self.request, &cleared, &occupancy.rules)
     }
 
     /// The room that a pod's end gives back on the card.
     fn size_on(&self, card: &Card, pod: usize) -> Bytes {
-        let position = Some(self.evictable[pod].position);
-        let own = card.claims.iter().filter(|claim| claim.lease == position);
+        let claimant = &self.evictable[pod].claimant;
+        let own = card
+            .claims
+            .iter()
+            .filter(|claim| claim.claimant == *claimant);
         own.map(|claim| claim.share.max(claim.used)).sum()
     }
 }
@@ -190,6 +192,10 @@ mod tests {
     /// A pod's share in tenths, and for each GPU whether it wants it.
     type Tenant = (u8, Vec<bool>);
 
+    fn tenant(position: usize) -> Claimant {
+        Claimant::Pod(position.to_string())
+    }
+
     /// A node on which each tenant has those of its GPUs that have room.
     fn node(tenants: &[Tenant]) -> Occupancy {
         let mut cards = cards(&[10_000; GPUS]);
@@ -197,7 +203,7 @@ mod tests {
             let share = request(&format!("fraction={tenths}/10"));
             for (card, is_wanted) in cards.iter_mut().zip(wanted) {
                 if *is_wanted && fits(&share, card, &Rules::default()) {
-                    card.claim(&share, Some(position));
+                    card.claim(&share, tenant(position));
                 }
             }
         }
@@ -205,8 +211,9 @@ mod tests {
     }
 
     fn least_by_trying_all(demand: &Demand, node: &Occupancy, pods: usize) -> Option<usize> {
-        let subsets = (0..1 << pods)
-            .map(|bits: u32| Vec::from_iter((0..pods).filter(|at| bits >> at & 1 == 1)));
+        let subsets = (0..1 << pods).map(|bits: u32| {
+            Vec::from_iter((0..pods).filter(|at| bits >> at & 1 == 1).map(tenant))
+        });
         let enough = subsets.filter(|subset| demand.fits(&without(node, subset)));
         enough.map(|subset| subset.len()).min()
     }
@@ -225,7 +232,7 @@ mod tests {
             let demand = Demand::of(&asking).unwrap().unwrap();
             let node = node(&tenants);
             let pods = tenants.len() - unevictable;
-            let evictable = Vec::from_iter((0..pods).map(|position| Evictable { position, protection: Protection::None }));
+            let evictable = Vec::from_iter((0..pods).map(|position| Evictable { claimant: tenant(position), protection: Protection::None }));
 
             let found = fewest(&demand, &node, &evictable);
             let least = least_by_trying_all(&demand, &node, pods);

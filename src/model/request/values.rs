@@ -1,8 +1,7 @@
 //! The values that a request's settings can take.
 
-use super::Selector;
-use super::Spelling;
 use super::key::{Key, unquote};
+use super::{Selector, Spelling};
 use crate::model::gpu::MAX_GPUS;
 use crate::model::units::{self, Bytes, Invalid, Parsed, Ratio};
 use crate::text::excerpt;

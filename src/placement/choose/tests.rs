@@ -1,6 +1,7 @@
 use super::*;
 use crate::model::fault::Fault;
 use crate::model::units::Bytes;
+use crate::placement::Claimant;
 use crate::placement::judge::{Verdict, judge};
 use crate::testing::{cards, request, seeded, use_outside};
 use proptest::prelude::*;
@@ -13,7 +14,7 @@ fn chosen(text: &str, cards: &[Card], links: &[Link]) -> Option<Vec<usize>> {
 fn take(text: &str, cards: &mut [Card]) -> Option<Vec<usize>> {
     let chosen = chosen(text, cards, &[])?;
     for at in &chosen {
-        cards[*at].claim(&request(text), None);
+        cards[*at].claim(&request(text), Claimant::Unnamed);
     }
     Some(chosen)
 }
@@ -54,7 +55,7 @@ fn a_share_opens_one_of_the_last_idle_gpus_only_if_no_shared_one_fits() {
         let chosen = choose(&request(text), &cards, &[], &rules).unwrap();
         assert_eq!(chosen, expected, "{text}");
         for at in chosen {
-            cards[at].claim(&request(text), None);
+            cards[at].claim(&request(text), Claimant::Unnamed);
         }
     }
 }

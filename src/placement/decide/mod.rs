@@ -9,12 +9,11 @@ pub use enforcing::Capping;
 use super::choose::{choose, fits_if};
 use super::judge::{Verdict, judge};
 use super::quota::{is_within, worth};
-use super::{Card, Occupancy};
+use super::{Card, Claimant, Occupancy};
 use crate::model::fault::Fault;
 use crate::model::gpu::{Gpu, GpuLabel, GpuUuid};
 use crate::model::lease::{Lease, LeaseId, LimitKind};
 use crate::model::request::{Fallback, Request, Selector};
-use crate::model::snapshot::Snapshot;
 use crate::model::units::Bytes;
 use std::collections::BTreeSet;
 
@@ -97,12 +96,11 @@ impl Placement {
         }
     }
 
-    pub fn passed_waiters(&self, snapshot: &Snapshot) -> BTreeSet<LeaseId> {
-        let waiters = self
-            .gpus
+    pub fn passed_waiters(&self) -> BTreeSet<LeaseId> {
+        self.gpus
             .iter()
-            .filter_map(|gpu| snapshot.living.get(gpu.passes?));
-        waiters.map(|waiter| waiter.lease.id.clone()).collect()
+            .filter_map(|gpu| gpu.passes.clone())
+            .collect()
     }
 }
 
@@ -112,8 +110,8 @@ pub struct GrantedGpu {
     pub share: Bytes,
     /// The GPU's room before this grant.
     pub room: Bytes,
-    /// The waiter that the GPU was kept for, as a position among the snapshot's living records.
-    pub passes: Option<usize>,
+    /// The waiter that the GPU was kept for.
+    pub passes: Option<LeaseId>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -183,7 +181,10 @@ fn place(occupancy: &Occupancy, admission: &Admission) -> Result<Placement, Deni
             gpu: card.gpu.clone(),
             share: request.share.on(card.gpu.capacity),
             room: card.room(&occupancy.rules),
-            passes: card.waiter_ahead_of(request),
+            passes: card
+                .waiter_ahead_of(request)
+                .and_then(Claimant::lease)
+                .cloned(),
         });
     }
     let limit = enforcing::limit_kind(admission, &occupancy.rules, &gpus)?;

@@ -1,5 +1,6 @@
 use super::*;
 use crate::model::rules::Rules;
+use crate::placement::Claimant;
 use crate::testing::{cards, request, seeded, use_outside, uuid};
 use proptest::prelude::*;
 
@@ -9,7 +10,7 @@ fn idle(capacities: &[u64]) -> Occupancy {
 
 fn full() -> Occupancy {
     let mut occupancy = idle(&[8000]);
-    occupancy.cards[0].claim(&request("count=1"), None);
+    occupancy.cards[0].claim(&request("count=1"), Claimant::Unnamed);
     occupancy
 }
 

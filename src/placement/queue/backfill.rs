@@ -8,23 +8,23 @@ use crate::model::lease::LeaseId;
 use crate::model::request::Request;
 use crate::model::rules::Rules;
 use crate::model::state::HostState;
-use crate::placement::Card;
 use crate::placement::judge::fits;
+use crate::placement::{Card, Claimant};
 use std::time::Duration;
 
 pub struct Backfill {
     /// The longest time limit that counts as short.
     longest: Duration,
-    /// The leases that started in this way, as positions among the snapshot's claimants.
-    running: Vec<usize>,
+    /// The leases that started in this way.
+    running: Vec<Claimant>,
 }
 
 impl Backfill {
     pub fn of(state: &HostState) -> Self {
         let mut running = Vec::new();
-        for (position, entry) in state.snapshot.claimants().enumerate() {
+        for entry in state.snapshot.claimants() {
             if !entry.lease.passed.is_empty() {
-                running.push(position);
+                running.push(Claimant::of(&entry.lease));
             }
         }
         // With no monitor, nothing would end a short job.

@@ -3,14 +3,14 @@
 use super::Outlook;
 use crate::model::request::Request;
 use crate::model::rules::Rules;
+use crate::placement::Claimant;
 use crate::placement::card::{Card, with_siblings};
 use crate::placement::judge::fits;
 use std::time::Duration;
 
 pub struct Hold<'a> {
     pub request: &'a Request,
-    /// What the cards record as `awaited_by`.
-    pub waiter: usize,
+    pub waiter: Claimant,
     /// A request with at most this time limit may still use the cards.
     pub backfill: Duration,
 }
@@ -28,7 +28,7 @@ impl Hold<'_> {
         }
         for first in kept {
             for at in with_siblings(cards, first) {
-                cards[at].awaited_by = Some(self.waiter);
+                cards[at].awaited_by = Some(self.waiter.clone());
                 cards[at].backfill = self.backfill;
             }
         }

@@ -13,7 +13,7 @@ mod tests;
 use super::card::with_siblings;
 use super::choose::choose;
 use super::quota::{is_within, worth};
-use super::{Card, Occupancy, Standing, resting};
+use super::{Card, Claimant, Occupancy, Standing, resting};
 use crate::model::lease::Lease;
 use crate::model::rules::Order;
 use crate::model::state::HostState;
@@ -169,7 +169,7 @@ impl<'a> Round<'a> {
         };
         for first in &chosen {
             for at in with_siblings(cards, *first) {
-                cards[at].claim(&waiter.request, Some(waiter.position));
+                cards[at].claim(&waiter.request, Claimant::of(waiter.lease));
             }
         }
         let promised = worth(&waiter.request, &chosen, cards);
@@ -181,7 +181,7 @@ impl<'a> Round<'a> {
         let Occupancy { cards, rules, .. } = &mut *self.occupancy;
         let hold = Hold {
             request: &waiter.request,
-            waiter: waiter.position,
+            waiter: Claimant::of(waiter.lease),
             backfill: self.backfill.allowance(&waiter.request, cards, rules),
         };
         hold.keep_cards(cards, &self.drained, rules)

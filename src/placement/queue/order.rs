@@ -6,7 +6,7 @@
 //! and then Ann and Bob by turns.
 
 use super::backfill;
-use crate::model::lease::{Lease, State};
+use crate::model::lease::Lease;
 use crate::model::request::Request;
 use crate::model::rules::Order;
 use crate::model::snapshot::Liveness;
@@ -20,8 +20,6 @@ use std::time::Duration;
 
 #[derive(Clone, Debug)]
 pub struct Waiter<'a> {
-    /// Its position among the snapshot's living records.
-    pub position: usize,
     pub lease: &'a Lease,
     pub request: Request,
     /// Whether it could take its turn. A suspended or frozen waiter could not.
@@ -69,14 +67,10 @@ pub fn waiters<'a>(
 
 fn oldest_first<'a>(state: &'a HostState, drained: &[Card]) -> Vec<Waiter<'a>> {
     let mut waiters = Vec::new();
-    for (position, entry) in state.snapshot.living.iter().enumerate() {
-        if entry.lease.state != State::Waiting {
-            continue;
-        }
+    for entry in state.snapshot.waiters() {
         let request = Request::of_waiter(&entry.lease);
         let chosen = choose(&request, drained, &[], &state.rules);
         waiters.push(Waiter {
-            position,
             lease: &entry.lease,
             is_present: entry.liveness != Liveness::Stopped,
             wanted: chosen.map(|chosen| worth(&request, &chosen, drained)),

@@ -7,6 +7,7 @@ mod needed;
 #[cfg(test)]
 mod tests;
 
+use super::Claimant;
 use crate::model::gpu::GpuUuid;
 use crate::model::holder::Holder;
 use crate::model::lease::{Lease, LeaseId};
@@ -59,14 +60,14 @@ impl Review<'_> {
     pub fn run(&self, watchlist: &mut Watchlist) -> Vec<Action> {
         let idle = self.idle_to_stop(watchlist);
         let mut actions = Vec::new();
-        for (position, entry) in self.state.snapshot.living.iter().enumerate() {
+        for entry in &self.state.snapshot.living {
             let lease = &entry.lease;
             let Some(watched) = watchlist.leases.get_mut(&lease.id) else {
                 continue;
             };
             let mut threats = Vec::from_iter(self.time_threat(lease));
             threats.extend(self.overrun_threat(lease, watched));
-            if idle.contains(&position) {
+            if idle.contains(&Claimant::of(lease)) {
                 threats.extend(self.idle_threat(watched));
             }
             actions.extend(self.update(watched, threats));
@@ -168,30 +169,29 @@ impl Review<'_> {
         })
     }
 
-    /// Their positions among the snapshot's living records.
-    fn idle_to_stop(&self, watchlist: &Watchlist) -> Vec<usize> {
+    fn idle_to_stop(&self, watchlist: &Watchlist) -> Vec<Claimant> {
         let Some(limit) = self.rules.idle_after else {
             return Vec::new();
         };
-        let mut idle: Vec<(usize, &Watched)> = Vec::new();
-        for (position, entry) in self.state.snapshot.living.iter().enumerate() {
+        let mut idle: Vec<(Claimant, &Watched)> = Vec::new();
+        for entry in &self.state.snapshot.living {
             if let Some(watched) = watchlist.get(&entry.lease)
                 && Duration::from_millis(watched.idle_for_ms) >= self.warning_starts(limit)
                 && entry.lease.can_be_reclaimed()
                 && !self.is_exempt(&entry.lease)
                 && self.would_show_work(&entry.lease)
             {
-                idle.push((position, watched));
+                idle.push((Claimant::of(&entry.lease), watched));
             }
         }
         // Those that are to go anyway come first, so that the choice does not pass from lease to lease.
         idle.sort_by_key(|(_, watched)| {
             Reverse((watched.next_stop().is_some(), watched.idle_for_ms))
         });
-        let positions: Vec<usize> = idle.into_iter().map(|(position, _)| position).collect();
+        let leases: Vec<Claimant> = idle.into_iter().map(|(lease, _)| lease).collect();
         match self.rules.idle_when {
-            IdleWhen::Always => positions,
-            IdleWhen::Needed => needed::by_waiters(self.state, &positions),
+            IdleWhen::Always => leases,
+            IdleWhen::Needed => needed::by_waiters(self.state, &leases),
         }
     }
 }

@@ -230,8 +230,13 @@ fn an_overrun_is_stopped_only_if_it_lasts_and_the_host_says_so() {
     ]);
 }
 
-/// GPU 0 has four quarters, at positions 0 to 3. GPU 1 has two halves, at 4 and 5.
-fn needed_for(waiters: Vec<Entry>, idle: &[usize]) -> Vec<usize> {
+fn leases(numbers: &[u64]) -> Vec<Claimant> {
+    let ids = numbers.iter().map(|number| LeaseId::from_number(*number));
+    ids.map(Claimant::Lease).collect()
+}
+
+/// GPU 0 has four quarters, numbered 0 to 3. GPU 1 has two halves, 4 and 5.
+fn needed_for(waiters: Vec<Entry>, idle: &[u64]) -> Vec<Claimant> {
     let mut state = host(&[8000, 8000]);
     state.snapshot.living = Vec::from_iter((0..4).map(|number| bound(number, 0, 2000)));
     state
@@ -239,12 +244,12 @@ fn needed_for(waiters: Vec<Entry>, idle: &[usize]) -> Vec<usize> {
         .living
         .extend([bound(4, 1, 4000), bound(5, 1, 4000)]);
     state.snapshot.living.extend(waiters);
-    needed::by_waiters(&state, idle)
+    needed::by_waiters(&state, &leases(idle))
 }
 
 #[test]
 fn only_as_many_idle_leases_are_needed_as_let_waiters_start() {
-    let cases: [(&[&str], &[usize], &[usize]); 8] = [
+    let cases: [(&[&str], &[u64], &[u64]); 8] = [
         (&["fraction=0.25"], &[2, 0, 4], &[2]),
         (&["fraction=0.5"], &[2, 0, 4], &[4]),
         (&["fraction=0.5 devices=0"], &[2, 0, 1, 4], &[2, 0]),
@@ -261,7 +266,7 @@ fn only_as_many_idle_leases_are_needed_as_let_waiters_start() {
             .map(|(number, text)| waiting(number, text));
         assert_eq!(
             needed_for(waiters.collect(), idle),
-            expected,
+            leases(expected),
             "{requests:?}"
         );
     }

@@ -11,6 +11,7 @@ use super::{Card, Denial, Occupancy};
 use crate::error::Error;
 use crate::model::fault::Fault;
 use crate::model::gpu::GpuLabel;
+use crate::model::lease::LeaseId;
 use crate::model::request::{Key, Request};
 use crate::model::units::Bytes;
 use crate::text::{counted, excerpt};
@@ -21,8 +22,7 @@ use std::collections::BTreeMap;
 pub struct Names {
     /// The user who asks.
     pub applicant: String,
-    /// In the order of the snapshot's claimants.
-    pub leases: Vec<LeaseName>,
+    pub leases: BTreeMap<LeaseId, LeaseName>,
     /// By PID.
     pub outsiders: BTreeMap<u32, String>,
 }

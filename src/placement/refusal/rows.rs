@@ -2,8 +2,8 @@
 
 use super::{LeaseName, Refusal};
 use crate::model::gpu::GpuLabel;
-use crate::placement::Card;
 use crate::placement::judge::{Verdict, free_needed};
+use crate::placement::{Card, Claimant};
 use crate::text::{self, excerpt};
 
 const MOST_LEASES_NAMED: usize = 2;
@@ -98,7 +98,7 @@ impl Refusal<'_> {
                 )
             }
             Verdict::Awaited => {
-                let waiter = self.lease_name(card.awaited_by);
+                let waiter = self.lease_name(card.awaited_by.as_ref()?);
                 let age = text::age(waiter.age_seconds);
                 ("held", format!("for {}, waiting {age}", waiter.label))
             }
@@ -107,8 +107,8 @@ impl Refusal<'_> {
         Some(Description { state, reason })
     }
 
-    fn lease_name(&self, position: Option<usize>) -> LeaseName {
-        let name = position.and_then(|at| self.names.leases.get(at));
+    fn lease_name(&self, claimant: &Claimant) -> LeaseName {
+        let name = claimant.lease().and_then(|id| self.names.leases.get(id));
         name.cloned().unwrap_or_default()
     }
 
@@ -119,7 +119,7 @@ impl Refusal<'_> {
             && worst.overrun() > slight
             && worst.overrun() >= card.outside
         {
-            let label = self.lease_name(worst.lease).label;
+            let label = self.lease_name(&worst.claimant).label;
             return format!("{label} is {} over its share", worst.overrun());
         }
         if card.outside > slight || card.claims.is_empty() {
@@ -144,12 +144,15 @@ impl Refusal<'_> {
     }
 
     fn leases_on(&self, card: &Card) -> String {
-        if let [only] = card.claims[..] {
-            let name = self.lease_name(only.lease);
+        if let [only] = &card.claims[..] {
+            let name = self.lease_name(&only.claimant);
             return format!("{}, {}", name.label, text::age(name.age_seconds));
         }
         let named = card.claims.iter().take(MOST_LEASES_NAMED);
-        let labels = text::join(named.map(|claim| self.lease_name(claim.lease).label), ", ");
+        let labels = text::join(
+            named.map(|claim| self.lease_name(&claim.claimant).label),
+            ", ",
+        );
         labels + &and_more(card.claims.len().saturating_sub(MOST_LEASES_NAMED))
     }
 }
@@ -167,7 +170,7 @@ mod tests {
     use crate::model::rules::Rules;
     use crate::model::units::Bytes;
     use crate::placement::{Names, Occupancy};
-    use crate::testing::{cards, request, use_outside};
+    use crate::testing::{cards, lease_id, request, use_outside};
 
     type Change = fn(&mut Card);
 
@@ -182,7 +185,7 @@ mod tests {
             request: &request(text),
             occupancy: &Occupancy::of_cards(cards, Vec::new(), Rules::default()),
             names: &Names {
-                leases: vec![ann],
+                leases: [(lease_id(), ann)].into(),
                 ..Names::default()
             },
         };
@@ -191,12 +194,12 @@ mod tests {
 
     fn three_leases(card: &mut Card) {
         for _ in 0..3 {
-            card.claim(&request("memory=1G"), Some(0));
+            card.claim(&request("memory=1G"), Claimant::Lease(lease_id()));
         }
     }
 
     fn overrun(card: &mut Card) {
-        card.claim(&request("memory=1G"), Some(0));
+        card.claim(&request("memory=1G"), Claimant::Lease(lease_id()));
         card.claims[0].used = Bytes::mib(3072);
     }
 
@@ -228,7 +231,7 @@ mod tests {
             ),
             (
                 "count=1",
-                |card| card.awaited_by = Some(0),
+                |card| card.awaited_by = Some(Claimant::Lease(lease_id())),
                 "held  for ann/train, waiting 1m",
             ),
         ];

@@ -3,8 +3,8 @@ use super::*;
 use crate::error::Kind;
 use crate::model::gpu::GpuProcess;
 use crate::model::rules::Rules;
-use crate::placement::{Admission, Decision, decide};
-use crate::testing::{cards, request, use_outside};
+use crate::placement::{Admission, Claimant, Decision, decide};
+use crate::testing::{cards, lease_id, request, use_outside};
 
 const OUTSIDER: u32 = 7;
 
@@ -16,10 +16,14 @@ fn refusal(text: &str, cards: Vec<Card>) -> Error {
     };
     let names = &Names {
         applicant: "bob".into(),
-        leases: vec![LeaseName {
-            label: "ann/train".into(),
-            age_seconds: 7200,
-        }],
+        leases: [(
+            lease_id(),
+            LeaseName {
+                label: "ann/train".into(),
+                age_seconds: 7200,
+            },
+        )]
+        .into(),
         outsiders: [(OUTSIDER, "eve (pid 7, python)".into())].into(),
     };
     Refusal {
@@ -33,7 +37,7 @@ fn refusal(text: &str, cards: Vec<Card>) -> Error {
 #[test]
 fn a_lack_of_room_names_who_has_it_and_the_ways_out() {
     let mut cards = cards(&[8192; 4]);
-    cards[0].claim(&request("fraction=0.75"), Some(0));
+    cards[0].claim(&request("fraction=0.75"), Claimant::Lease(lease_id()));
     use_outside(&mut cards[1], 7168);
     cards[1].outsiders.push(GpuProcess {
         pid: OUTSIDER,

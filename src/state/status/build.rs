@@ -59,15 +59,13 @@ impl Status {
         if !state.inventory.driver_version.is_empty() {
             status.driver = Some(state.inventory.driver_version.clone());
         }
-        for (position, entry) in state.snapshot.living.iter().enumerate() {
+        for entry in &state.snapshot.living {
             let lease = &entry.lease;
             if lease.state != State::Waiting {
                 status
                     .vanished
                     .extend(state.vanished(lease).into_iter().cloned());
-                status
-                    .leases
-                    .push(LeaseStatus::of(lease, position, &leased));
+                status.leases.push(LeaseStatus::of(lease, &leased));
             }
         }
         status.waiters = WaiterStatus::of_queue(state);
@@ -159,12 +157,11 @@ impl Outsider {
 }
 
 impl LeaseStatus {
-    /// `position` is the lease's among the snapshot's living records.
-    fn of(lease: &Lease, position: usize, occupancy: &Occupancy) -> Self {
+    fn of(lease: &Lease, occupancy: &Occupancy) -> Self {
         let gpus: Vec<ShareStatus> = lease
             .gpus
             .iter()
-            .map(|part| ShareStatus::of(part, position, occupancy))
+            .map(|part| ShareStatus::of(part, lease, occupancy))
             .collect();
         Self {
             id: lease.id.clone(),
@@ -201,7 +198,7 @@ impl ShareStatus {
         })
     }
 
-    fn of(part: &GpuShare, position: usize, occupancy: &Occupancy) -> Self {
+    fn of(part: &GpuShare, lease: &Lease, occupancy: &Occupancy) -> Self {
         let mut status = Self {
             uuid: part.uuid.clone(),
             index: None,
@@ -214,11 +211,7 @@ impl ShareStatus {
         };
         status.index = Some(card.gpu.index);
         status.mig_index = card.gpu.label().mig_index;
-        if let Some(claim) = card
-            .claims
-            .iter()
-            .find(|claim| claim.lease == Some(position))
-        {
+        if let Some(claim) = card.claim_of(&lease.id) {
             // An unreadable record gives no size, and is counted as taking the whole GPU.
             status.share_bytes = claim.share.max(part.share);
             if card.gpu.has_known_capacity() {

@@ -12,12 +12,11 @@ mod size;
 
 pub use size::open_nvml;
 
-use super::Trial;
 use super::bench::Bench;
 use super::cuda::Kind;
 use super::findings::Findings;
-use super::numbers;
 use super::probe::{answer, wait};
+use super::{Trial, numbers};
 use crate::error::{Context, Result};
 use crate::host::config::Config;
 use crate::model::rules::Enforce;

@@ -88,7 +88,7 @@ impl Simulation {
         if let Some(next) = successor(&self.state, waiter).cloned() {
             self.record(&next.id).last_turn = Some(self.state.now);
         }
-        let passed = placement.passed_waiters(&self.state.snapshot);
+        let passed = placement.passed_waiters();
         let lease = self.record(&waiter.id);
         lease.passed.extend(passed);
         lease.state = State::Bound;
