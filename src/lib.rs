@@ -28,6 +28,7 @@ mod model;
 mod monitor;
 mod nvidia;
 mod placement;
+mod selftest;
 mod state;
 #[cfg(any(test, fuzzing))]
 mod testing;

@@ -101,7 +101,7 @@ enum Command {
     /// Test on one of this host's GPUs that a share works
     #[command(after_help = texts::SELFTEST)]
     Selftest(selftest::Args),
-    #[command(subcommand, name = selftest::probe::COMMAND, hide = true)]
+    #[command(subcommand, name = crate::selftest::protocol::COMMAND, hide = true)]
     SelftestProbe(selftest::probe::Probe),
     /// Record history, and stop work that is past its time limit or breaks a rule
     #[command(after_help = texts::MONITOR)]
@@ -186,7 +186,7 @@ fn run(command: Command, file: &ConfigFile) -> Result<Exit> {
         Command::Prepare => prepare::run(&file.load()?),
         Command::Doctor(args) => doctor::run(&args, file),
         Command::Selftest(args) => selftest::run(&args, file),
-        Command::SelftestProbe(probe) => probe.run(file),
+        Command::SelftestProbe(probe) => selftest::probe::run(&probe, file),
         Command::Monitor(args) => monitor::run(&args, file),
         Command::Cordon(args) => cordon::cordon(&args, &file.load()?),
         Command::Uncordon(gpus) => cordon::uncordon(&gpus, &file.load()?),

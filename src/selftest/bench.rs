@@ -1,8 +1,7 @@
 //! The GPU under test, and the small leases that the steps take on it.
 
 use super::anonymity::Audience;
-use super::probe;
-use super::runner::Running;
+use super::runner::{Running, probe_command};
 use crate::allocate::outcome::{Refused, log_grant, log_refusal};
 use crate::allocate::{Allocator, Applicant, Started};
 use crate::error::{Error, Result};
@@ -26,8 +25,7 @@ type Annotations = Vec<(&'static str, String)>;
 
 /// Values for `tfgpu.devices`.
 pub struct Choices {
-    /// It may be empty.
-    pub preferred: String,
+    pub preferred: Option<String>,
     /// For when none of those has room.
     pub otherwise: String,
 }
@@ -112,11 +110,11 @@ impl<'a> Bench<'a> {
     }
 
     pub fn probe(&self, name: &str) -> Result<Command> {
-        probe::command(&self.driver, self.config_file, name)
+        probe_command(&self.driver, self.config_file, name)
     }
 }
 
-/// A share of one GPU. It ends when it is dropped, or with this process.
+/// A share of one GPU, which ends when this is dropped, or with this process.
 pub struct TestLease(Started);
 
 impl TestLease {
@@ -124,7 +122,7 @@ impl TestLease {
         &self.0.reservation.lease
     }
 
-    /// As it was when the lease began.
+    /// The GPU as it was when the lease began.
     pub fn gpu(&self) -> Gpu {
         self.0.reservation.gpus[0].gpu.clone()
     }
@@ -158,17 +156,13 @@ fn variable_of(command: &Command, key: &str) -> Option<String> {
 }
 
 fn choose(allocator: &Allocator, share: Bytes, choices: &Choices) -> Result<Gpu> {
-    let Choices {
-        preferred,
-        otherwise,
-    } = choices;
-    if !preferred.is_empty()
+    if let Some(preferred) = &choices.preferred
         && let Some(lease) =
             take(allocator, annotations(share, preferred)).or_log("test a preferred GPU")
     {
         return Ok(lease.gpu());
     }
-    let gpu = take(allocator, annotations(share, otherwise))?.gpu();
+    let gpu = take(allocator, annotations(share, &choices.otherwise))?.gpu();
     if gpu.mig.is_some() {
         return Err(Error::no_room(
             "the room is on a MIG device, which these steps cannot test",

@@ -1,23 +1,37 @@
 //! Runs a step's child under a deadline, and reads what it says.
 
+use super::protocol::{ANSWER, COMMAND};
 use crate::error::{Context, Error, Result};
 use crate::host::logging::OrLog;
+use crate::host::programs;
+use crate::nvidia::driver::Driver;
 use crate::text::clip;
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use serde::de::DeserializeOwned;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 use tempfile::NamedTempFile;
 
-/// Starts the line that holds a child's answer, since frameworks print much else.
-pub const ANSWER: &str = "tfgpu-answer:";
 /// How much of a failed child's output is kept.
 const LAST_LINES: usize = 30;
 const POLL: Duration = Duration::from_millis(10);
 
-/// Dropping it kills the child's process group, if the child is still running.
+/// This program as a probe, which finds CUDA beside NVML.
+pub fn probe_command(driver: &Driver, config_file: Option<&Path>, name: &str) -> Result<Command> {
+    let mut command = Command::new(programs::own_path()?);
+    if let Some(file) = config_file {
+        command.arg("--config").arg(file);
+    }
+    command
+        .args([COMMAND, name])
+        .env("LD_LIBRARY_PATH", driver.library_folder());
+    Ok(command)
+}
+
+/// A child, whose process group is killed if this is dropped while the child runs.
 pub struct Running {
     child: Child,
     stdout: NamedTempFile,
@@ -47,7 +61,7 @@ impl Running {
         })
     }
 
-    /// Waits for the child's next answer. It may go on running after that.
+    /// Waits for the child's next answer. The child may go on running after that.
     pub fn answer<T: DeserializeOwned>(&mut self) -> Result<T> {
         loop {
             let ended = self.poll()?;
@@ -130,7 +144,7 @@ impl Drop for Running {
             Signal::SIGKILL,
         )
         .or_log("kill a step's process");
-        // Its memory must be back before the next step, but one that is stuck in the driver never ends.
+        // The child's memory must be back before the next step, but a child that is stuck in the driver never ends.
         let killed = Instant::now();
         while matches!(self.child.try_wait(), Ok(None)) && killed.elapsed() < Duration::from_secs(5)
         {

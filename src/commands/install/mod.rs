@@ -8,12 +8,13 @@ pub mod uninstall;
 
 use super::config_file::ConfigFile;
 use super::output::{self, Exit};
-use super::selftest::renewal::{self, Attendance};
+use super::selftest;
 use crate::engines::snaps::Snap;
 use crate::engines::{Engine, Root, wrapped, wrapper_in};
 use crate::error::{Error, Result};
 use crate::host::logging;
 use crate::ledger::Ledger;
+use crate::selftest::Attendance;
 use crate::text::join;
 use backup::Backup;
 use clap::ValueEnum;
@@ -106,7 +107,7 @@ pub fn run(args: &Args, file: &ConfigFile) -> Result<Exit> {
 
 /// The engines are set up whatever the outcome, so that is no failure of `install`. It is printed last.
 fn prove_library(file: &ConfigFile) -> Result<()> {
-    let outcome = renewal::renew(file, None, Attendance::Attended);
+    let outcome = selftest::renew(file, None, Attendance::Attended);
     output::print(format!(
         "{}\n",
         outcome.unwrap_or_else(|error| error.for_user())

@@ -1,19 +1,15 @@
-//! A minimal container for the self-test's probe. It has only what an edited spec gives it.
+//! A minimal container for the self-test's probe, with only what an edited spec gives it.
 
-use super::probe;
 use crate::error::{Context, Error, Result};
 use crate::host::{files, namespace, programs};
-use crate::model::gpu::GpuUuid;
+use crate::selftest::protocol::{COMMAND, IMAGE, Sight};
 use crate::workload::oci::Spec;
 use procfs::process::{MMapPath, Process};
-use serde::{Deserialize, Serialize};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{fs, io};
 
-/// Where the container has what an image would bring: this program and glibc.
-pub const IMAGE: &str = "/image";
 const GLIBC: [&str; 6] = [
     "libc.so.6",
     "libm.so.6",
@@ -25,14 +21,7 @@ const GLIBC: [&str; 6] = [
 /// What a runtime gives every container.
 const FROM_HOST: [&str; 5] = ["/proc", "/sys", "/dev/null", "/dev/zero", "/dev/urandom"];
 
-#[derive(Serialize, Deserialize)]
-pub enum Sight {
-    Gpus(Vec<GpuUuid>),
-    /// The host gives this user no mount namespace.
-    NoNamespace(String),
-}
-
-/// Becomes the kernel probe, in a root beside `spec` that has only its mounts. It returns only if it cannot.
+/// Becomes the kernel probe, in a root beside `spec` that has only its mounts. Returns only if it cannot.
 pub fn enter(spec: &Path) -> std::result::Result<Sight, String> {
     if let Err(why) = namespace::enter_private_mounts() {
         return Ok(Sight::NoNamespace(why.to_string()));
@@ -48,7 +37,7 @@ pub fn enter(spec: &Path) -> std::result::Result<Sight, String> {
         .filter_map(|entry| entry.as_str()?.split_once('='));
     let mut command = Command::new(format!("{IMAGE}/ld.so"));
     command
-        .args([&format!("{IMAGE}/tfgpu"), probe::COMMAND, "kernel"])
+        .args([&format!("{IMAGE}/tfgpu"), COMMAND, "kernel"])
         .env_clear()
         .envs(env);
     Err(format!(

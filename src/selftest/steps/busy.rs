@@ -1,25 +1,21 @@
 //! A process that computes shows as busy, in the very reading by which the monitor finds idle leases.
 
-use super::bench::{Bench, TestLease};
-use super::cuda::Cuda;
-use super::findings::Outcome;
-use super::probe::answer;
 use crate::error::{Error, Result};
 use crate::model::gpu::Cursors;
 use crate::model::watch::{Activity, Workers};
 use crate::nvidia::gpus::{MayChange, Scope};
 use crate::nvidia::work_proof::WorkProof;
 use crate::placement;
+use crate::selftest::bench::{Bench, TestLease};
+use crate::selftest::findings::Outcome;
+use crate::selftest::protocol::WATCH_TIME;
 use crate::state::{reader, usage};
 use std::thread;
 use std::time::{Duration, Instant};
 
-pub const STEP: &str = "busy";
-/// The driver samples six times a second, and each sample names only one of the GPU's processes.
-const PATIENCE: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(250);
 
-/// With `save`, it records the result for the monitor.
+/// With `save`, the result is recorded for the monitor.
 pub fn check(bench: &Bench, save: bool) -> Result<Outcome> {
     let activity = watch_a_kernel(bench)?;
     // A reading that says nothing is tried again later, and changes no earlier result.
@@ -54,7 +50,7 @@ fn watch_a_kernel(bench: &Bench) -> Result<Activity> {
         let Some(activity) = activity_of(bench, &lease)? else {
             return Ok(Activity::Unknown);
         };
-        if matches!(activity, Activity::Busy(_)) || start.elapsed() > PATIENCE.min(timeout) {
+        if matches!(activity, Activity::Busy(_)) || start.elapsed() > WATCH_TIME.min(timeout) {
             return Ok(activity);
         }
         thread::sleep(POLL);
@@ -78,23 +74,4 @@ fn activity_of(bench: &Bench, lease: &TestLease) -> Result<Option<Activity>> {
     let mut readings = placement::readings(&state, &workers).into_iter();
     let own = readings.find(|(read, _)| read.id == lease.record().id);
     Ok(own.map(|(_, reading)| reading.activity))
-}
-
-/// It ends by itself, in case the self-test is killed.
-pub fn probe() -> Result<()> {
-    let started = Cuda::on_first_gpu().and_then(|cuda| {
-        let kernel = cuda.load_kernel(include_str!("spin.ptx"), c"spin")?;
-        cuda.launch(kernel, 1, &mut [])?;
-        Ok((cuda, kernel))
-    });
-    let (cuda, kernel) = match started {
-        Ok(started) => started,
-        Err(why) => return answer::<()>(Err(why)),
-    };
-    answer(Ok(()))?;
-    let start = Instant::now();
-    while start.elapsed() < PATIENCE * 2 {
-        cuda.launch(kernel, 1, &mut []).map_err(Error::host)?;
-    }
-    Ok(())
 }

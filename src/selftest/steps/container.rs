@@ -1,11 +1,11 @@
 //! With only what a container would get, CUDA sees the granted GPU alone and computes on it.
 
-use super::Outcome;
-use super::bench::{self, Bench};
-use super::runner::Running;
-use super::sandbox::{IMAGE, Sight};
 use crate::allocate::container::Origin;
 use crate::error::{Context, Error, Result};
+use crate::selftest::bench::{self, Bench};
+use crate::selftest::findings::Outcome;
+use crate::selftest::protocol::{IMAGE, Sight};
+use crate::selftest::runner::Running;
 use crate::text;
 use crate::workload::Env;
 use crate::workload::oci::Spec;

@@ -1,12 +1,12 @@
 //! An unmodified framework fits just under its share, and fails just over it.
 
-use super::Outcome;
-use super::bench::{Bench, TestLease};
 use super::memory;
-use super::runner::Running;
 use crate::error::{Context, Error, Result};
 use crate::host::programs;
 use crate::model::units::Bytes;
+use crate::selftest::bench::{Bench, TestLease};
+use crate::selftest::findings::Outcome;
+use crate::selftest::runner::Running;
 use crate::workload::LIBRARY_SEARCH;
 use serde::Deserialize;
 use std::env;
@@ -16,8 +16,6 @@ use std::path::PathBuf;
 use std::process::Command;
 use tempfile::TempDir;
 
-/// By the names of their modules.
-pub const FRAMEWORKS: [&str; 4] = ["tensorflow", "torch", "jax", "cupy"];
 const DEFAULT_PYTHON: &str = "python3";
 /// How far from its limit an allocator's own rounding may stop it.
 pub const MARGIN: Bytes = Bytes::mib(128);
@@ -30,9 +28,9 @@ pub enum Filled {
     Skipped(String),
     Reached {
         bytes: Bytes,
-        /// The file of the CUDA runtime that it had loaded.
+        /// The file of the CUDA runtime that the framework had loaded.
         runtime: Option<PathBuf>,
-        /// Whether the capping library stopped it, and not a limit of its own.
+        /// Whether the capping library stopped the framework, and not a limit of its own.
         #[serde(skip)]
         was_refused: bool,
     },
@@ -60,7 +58,7 @@ pub fn fill(
         }
     };
     let most = lease.share().0.to_string();
-    command.args(["-c", include_str!("allocate.py"), framework, &most]);
+    command.args(["-c", include_str!("../probe/allocate.py"), framework, &most]);
     let links = links_to_driver(bench)?;
     let mut search_path = env::var_os(LIBRARY_SEARCH).unwrap_or_default();
     if !search_path.is_empty() {

@@ -1,9 +1,5 @@
 //! Under the driver's hard limit, a smaller allocation succeeds and a larger one fails.
 
-use super::Outcome;
-use super::bench::{Bench, TestLease};
-use super::probe::{BLOCK, UnderCap};
-use super::runner::Running;
 use crate::error::{Context, Error, Result};
 use crate::host::files;
 use crate::host::logging::OrLog;
@@ -11,6 +7,10 @@ use crate::host::users::Identity;
 use crate::model::rules::Enforce;
 use crate::model::units::Bytes;
 use crate::nvidia::hard_limit;
+use crate::selftest::bench::{Bench, TestLease};
+use crate::selftest::findings::Outcome;
+use crate::selftest::protocol::{BLOCK, UnderHardLimit};
+use crate::selftest::runner::Running;
 use std::{fs, path::Path};
 
 pub fn check(bench: &Bench, enforce: Enforce) -> Result<Outcome> {
@@ -31,44 +31,44 @@ pub fn check(bench: &Bench, enforce: Enforce) -> Result<Outcome> {
     let folder = files::under(&config.cgroup_root, &cgroup);
     fs::create_dir_all(&folder).context(format_args!("make the cgroup {}", folder.display()))?;
 
-    let found = allocate_under_cap(bench, &lease, &cgroup, &folder);
-    // A cap that is left behind could fall on a later cgroup.
-    hard_limit::clear(config, &cgroup, &lease.record().gpus).or_log("lift the test's cap");
+    let found = allocate_under_limit(bench, &lease, &cgroup, &folder);
+    // A hard limit that is left behind could fall on a later cgroup.
+    hard_limit::clear(config, &cgroup, &lease.record().gpus).or_log("lift the test's hard limit");
     fs::remove_dir(&folder).or_log("remove the test's cgroup");
     judge(bench, lease.share(), &found?)
 }
 
-fn allocate_under_cap(
+fn allocate_under_limit(
     bench: &Bench,
     lease: &TestLease,
     cgroup: &str,
     folder: &Path,
-) -> Result<UnderCap> {
+) -> Result<UnderHardLimit> {
     hard_limit::set(bench.config(), cgroup, &lease.record().gpus).context("set it")?;
-    let mut command = bench.probe("capped")?;
+    let mut command = bench.probe("hard-limit")?;
     command.arg(folder).arg(lease.share().0.to_string());
     lease.equip(&mut command);
     Running::start(&mut command, bench.config().nvml_timeout)?.answer()
 }
 
-fn judge(bench: &Bench, cap: Bytes, found: &UnderCap) -> Result<Outcome> {
+fn judge(bench: &Bench, limit: Bytes, found: &UnderHardLimit) -> Result<Outcome> {
     let fault = if found.exceeded {
-        format!("a process allocated more than its cap of {cap}")
-    } else if found.cuda_total.0.abs_diff(cap.0) > cap.0 / 100 {
+        format!("a process allocated more than its cap of {limit}")
+    } else if found.cuda_total.0.abs_diff(limit.0) > limit.0 / 100 {
         // `TFGPU_FRACTION` depends on this.
         format!(
-            "CUDA gives {} as the GPU's size, not the cap of {cap}",
+            "CUDA gives {} as the GPU's size, not the cap of {limit}",
             found.cuda_total
         )
     } else if found
         .nvml_capacities
         .contains(&(bench.gpu.uuid.clone(), bench.gpu.capacity))
     {
-        // The Python loader would take the cap for lost.
+        // The Python loader would take the hard limit for lost.
         "NVML gives the GPU's whole size under the cap".to_owned()
     } else {
         return Ok(Outcome::Passed(format!(
-            "under a cap of {cap}, {BLOCK} fits and more than {cap} does not"
+            "under a cap of {limit}, {BLOCK} fits and more than {limit} does not"
         )));
     };
     Err(Error::host(fault).with_remedy("set enforce = \"off\" in the config file"))

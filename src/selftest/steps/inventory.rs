@@ -1,13 +1,13 @@
 //! tfgpu's inventory agrees with `nvidia-smi`.
 
-use super::Outcome;
-use super::runner::Running;
 use crate::error::{self, Error};
 use crate::host::config::Config;
 use crate::model::gpu::{Gpu, Inventory};
 use crate::model::units::Bytes;
 use crate::nvidia::driver::Driver;
-use crate::nvidia::gpus::{MayChange, Scope};
+use crate::nvidia::gpus::Scope;
+use crate::selftest::findings::Outcome;
+use crate::selftest::runner::Running;
 use crate::state::reader::Reader;
 use crate::text::{counted, excerpt};
 use std::collections::BTreeSet;
@@ -41,12 +41,8 @@ pub fn check(config: &Config, inventory: &Inventory) -> error::Result<Outcome> {
     }
     agreement.map_err(Error::host)?;
     let gpus = counted(inventory.gpus.len(), "GPU");
-    let unusable = match inventory
-        .gpus
-        .iter()
-        .filter(|gpu| !gpu.is_healthy())
-        .count()
-    {
+    let faulty = inventory.gpus.iter().filter(|gpu| !gpu.is_healthy());
+    let unusable = match faulty.count() {
         0 => String::new(),
         count => format!(" ({count} unusable: see tfgpu doctor)"),
     };

@@ -1,10 +1,10 @@
 //! Memory is attributed to its lease, and its room returns when the lease ends.
 
-use super::bench::{Bench, TestLease};
 use super::numbers;
-use super::probe::BLOCK;
 use crate::error::{Error, Result};
 use crate::model::units::Bytes;
+use crate::selftest::bench::{Bench, TestLease};
+use crate::selftest::protocol::BLOCK;
 use crate::state::status::{GpuStatus, Status};
 use std::time::{Duration, Instant};
 

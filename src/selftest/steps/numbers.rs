@@ -1,25 +1,23 @@
 //! A job's GPU numbers lead to its own GPU, with the library and without it.
 
-use super::bench::{Bench, TestLease};
-use super::cuda::Cuda;
-use super::findings::Outcome;
-use super::library::open_nvml;
-use super::runner::Running;
-use crate::error::{self, Error};
+use crate::error::{Error, Result};
 use crate::model::gpu::GpuUuid;
 use crate::model::request::visible;
+use crate::selftest::bench::{Bench, TestLease};
+use crate::selftest::findings::Outcome;
+use crate::selftest::runner::Running;
 use crate::text::join;
 use std::process::Command;
 
 /// Every other step relies on this, and would otherwise allocate on someone else's GPU.
-pub fn check_as_granted(bench: &Bench, lease: &TestLease) -> error::Result<()> {
+pub fn check_as_granted(bench: &Bench, lease: &TestLease) -> Result<()> {
     let mut command = bench.probe("cuda-gpus")?;
     lease.equip(&mut command);
     expect_own(bench, "the job's own variable", &mut command)
 }
 
-/// It needs the library.
-pub fn check_translation(bench: &Bench) -> error::Result<Outcome> {
+/// The bench must have the capping library, which does the translating.
+pub fn check_translation(bench: &Bench) -> Result<Outcome> {
     let lease = bench.lease()?;
     for (probe, how) in [
         ("cuda-gpus", "CUDA_VISIBLE_DEVICES=0"),
@@ -35,7 +33,7 @@ pub fn check_translation(bench: &Bench) -> error::Result<Outcome> {
     )))
 }
 
-fn expect_own(bench: &Bench, how: &str, probe: &mut Command) -> error::Result<()> {
+fn expect_own(bench: &Bench, how: &str, probe: &mut Command) -> Result<()> {
     let seen: Vec<GpuUuid> = Running::start(probe, bench.config().nvml_timeout)?.answer()?;
     let own = &bench.gpu.uuid;
     if seen == [own.clone()] {
@@ -45,15 +43,4 @@ fn expect_own(bench: &Bench, how: &str, probe: &mut Command) -> error::Result<()
         "{own} was granted, but {how} gives {}",
         join(seen, " and ")
     )))
-}
-
-pub fn cuda_gpus() -> Result<Vec<GpuUuid>, String> {
-    Cuda::start()?.gpus()
-}
-
-pub fn first_in_nvml() -> Result<Vec<GpuUuid>, String> {
-    let first = open_nvml().and_then(|nvml| nvml.device_by_index(0)?.uuid());
-    Ok(vec![GpuUuid(
-        first.map_err(|error| format!("NVML failed: {error}"))?,
-    )])
 }

@@ -2,38 +2,13 @@
 
 use super::{Allocation, Cuda, Handle, OUT_OF_MEMORY, Result};
 use crate::model::units::Bytes;
+use crate::selftest::protocol::Kind;
 use std::ffi::{c_int, c_uint};
-use std::fmt;
 use std::ptr::null_mut;
 
 /// The width of pitched memory and of arrays.
 const ROW_BYTES: u64 = 32 << 10;
 const DEFAULT_STREAM: Handle = null_mut();
-
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-pub enum Kind {
-    Plain,
-    Pitched,
-    Managed,
-    Array,
-    Virtual,
-    Pool,
-    Graph,
-}
-
-impl fmt::Display for Kind {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str(match self {
-            Self::Plain => "plain",
-            Self::Pitched => "pitched",
-            Self::Managed => "managed",
-            Self::Array => "array",
-            Self::Virtual => "virtual",
-            Self::Pool => "pool",
-            Self::Graph => "graph",
-        })
-    }
-}
 
 /// `CUDA_ARRAY_DESCRIPTOR`.
 #[repr(C)]

@@ -3,6 +3,7 @@
 use crate::model::driver::CUDA;
 use crate::model::gpu::GpuUuid;
 use crate::model::units::Bytes;
+use crate::selftest::protocol::Kind;
 use libloading::Library;
 use std::ffi::{CStr, CString, OsStr, c_char, c_int, c_uint, c_void};
 use std::ptr::{null, null_mut};
@@ -36,11 +37,10 @@ mod kinds;
 mod lookup;
 mod runtime;
 
-pub use kinds::Kind;
 pub use runtime::Runtime;
 
 pub struct Cuda {
-    /// It is never unloaded, because the driver has threads of its own.
+    /// The library is never unloaded, because the driver has threads of its own.
     library: &'static Library,
 }
 
@@ -133,7 +133,7 @@ impl Cuda {
         Ok(memory)
     }
 
-    /// The size of the first GPU. It needs no context.
+    /// The size of the first GPU. Asking for it needs no context.
     pub fn device_size(&self) -> Result<Bytes> {
         let device = self.device(0)?;
         let mut size = 0;

@@ -1,10 +1,11 @@
 //! With the Python loader and the library together, a framework gets all that it is told it may use.
 
-use crate::commands::selftest::Trial;
-use crate::commands::selftest::bench::Bench;
-use crate::commands::selftest::findings::{Findings, Outcome};
-use crate::commands::selftest::frameworks::{self, FRAMEWORKS, Filled, MARGIN};
 use crate::error::{Error, Result};
+use crate::selftest::bench::Bench;
+use crate::selftest::findings::{Findings, Outcome};
+use crate::selftest::step_names::FRAMEWORKS;
+use crate::selftest::steps::Trial;
+use crate::selftest::steps::frameworks::{self, Filled, MARGIN};
 use crate::text::join;
 
 /// A framework that fails without the library says nothing about it, and is left out.
@@ -21,7 +22,7 @@ pub fn check(bench: &Bench, trial: &Trial, findings: &Findings) -> Result<Outcom
             continue;
         };
         let report = format!("{framework} gets {bytes} of a share of {}", lease.share());
-        // One whose context outgrows the reserve is rightly refused early.
+        // A framework whose context outgrows the reserve is rightly refused early.
         let stopped_short = !was_refused && bytes < lease.usable() - MARGIN;
         if bytes > lease.share() || stopped_short {
             return Err(Error::host(format!(

@@ -1,27 +1,19 @@
 //! NVIDIA's CUDA runtime accepts the library, and is held by it. The runtime checks that its driver is
 //! genuine, so only a real GPU can show this, and no proof counts without it.
 
-use super::kinds::{PIECE, check_reach, own_share};
+use super::kinds::check_reach;
 use super::runtime_files;
-use crate::commands::selftest::Trial;
-use crate::commands::selftest::bench::{Bench, TestLease};
-use crate::commands::selftest::cuda::Runtime;
-use crate::commands::selftest::findings::{Findings, Outcome};
-use crate::commands::selftest::frameworks::{self, FRAMEWORKS, Filled};
-use crate::error::{self, Error};
+use crate::error::{Error, Result};
 use crate::model::units::Bytes;
-use serde::{Deserialize, Serialize};
+use crate::selftest::bench::{Bench, TestLease};
+use crate::selftest::findings::{Findings, Outcome};
+use crate::selftest::protocol::ThroughRuntime;
+use crate::selftest::step_names::FRAMEWORKS;
+use crate::selftest::steps::Trial;
+use crate::selftest::steps::frameworks::{self, Filled};
 use std::path::Path;
 
-#[derive(Serialize, Deserialize)]
-pub struct Run {
-    device_size: Bytes,
-    total: Bytes,
-    room: Bytes,
-    reached: Bytes,
-}
-
-pub fn check(bench: &Bench, trial: &Trial, findings: &mut Findings) -> error::Result<Outcome> {
+pub fn check(bench: &Bench, trial: &Trial, findings: &mut Findings) -> Result<Outcome> {
     let lease = bench.lease_without_loader()?;
     let found = runtime_files::find(bench.config(), &bench.driver, trial.cuda_runtime)?;
     let pass = match &found.file {
@@ -43,9 +35,9 @@ fn check_file(
     lease: &TestLease,
     file: &Path,
     findings: &mut Findings,
-) -> error::Result<String> {
+) -> Result<String> {
     let about = |error: Error| error.about(file.display());
-    let run: Run = bench
+    let run: ThroughRuntime = bench
         .start(lease, "runtime", &[file.as_os_str()])?
         .answer()
         .map_err(about)?;
@@ -65,13 +57,13 @@ fn check_file(
     Ok(describe_pass(file.display(), run.reached, share))
 }
 
-/// `None` if no framework can show it. One that stops at a limit of its own has never met the library's.
+/// `None` if no framework can show it. A framework that stops at a limit of its own has never met the library's.
 fn check_a_framework(
     bench: &Bench,
     lease: &TestLease,
     trial: &Trial,
     findings: &mut Findings,
-) -> error::Result<Option<String>> {
+) -> Result<Option<String>> {
     let python = trial.python.unwrap_or_default();
     for framework in FRAMEWORKS {
         if !findings.has_passed(framework) {
@@ -105,20 +97,4 @@ fn check_a_framework(
 
 fn describe_pass(program: impl std::fmt::Display, reached: Bytes, share: Bytes) -> String {
     format!("{program} runs, and is out of memory at {reached} in a share of {share}")
-}
-
-pub fn probe(file: &Path) -> Result<Run, String> {
-    let runtime = Runtime::load(file.as_os_str())?;
-    let share = own_share()?;
-    let memory = runtime.memory()?;
-    let mut reached = Bytes::ZERO;
-    while reached <= share && runtime.try_allocate(PIECE)? {
-        reached += PIECE;
-    }
-    Ok(Run {
-        device_size: runtime.device_size()?,
-        total: memory.total,
-        room: memory.free,
-        reached,
-    })
 }

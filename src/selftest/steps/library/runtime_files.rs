@@ -1,17 +1,15 @@
 //! Where the self-test finds a CUDA runtime, and the copy that it keeps of the one that passed.
 
-use crate::commands::selftest::cuda::Runtime;
-use crate::commands::selftest::probe;
-use crate::commands::selftest::runner::Running;
-use crate::error::{self, Context};
+use crate::error::{Context, Result};
 use crate::host::config::Config;
 use crate::host::files;
 use crate::model::driver::release_of;
 use crate::nvidia::driver::Driver;
+use crate::selftest::protocol::FoundRuntime;
+use crate::selftest::runner::{Running, probe_command};
 use crate::text::shell_quote;
-use serde::{Deserialize, Serialize};
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 /// In `data_dir`. An admin can also have pip install a runtime there.
 const FOLDER: &str = "cudart";
@@ -33,25 +31,8 @@ const USUAL_PLACES: [&str; 2] = [
 /// The first release of the driver that runs CUDA 12.
 const RUNS_CUDA_12: u32 = 525;
 
-#[derive(Default, Serialize, Deserialize)]
-pub struct Found {
-    pub file: Option<PathBuf>,
-    /// Why each earlier file will not do. That says nothing about the capping library.
-    passed_over: Vec<String>,
-}
-
-impl Found {
-    /// In brackets, for the end of a sentence.
-    pub fn remarks(&self) -> String {
-        if self.passed_over.is_empty() {
-            return String::new();
-        }
-        format!(" ({})", self.passed_over.join("; "))
-    }
-}
-
 /// `named` is tried first.
-pub fn find(config: &Config, driver: &Driver, named: Option<&Path>) -> error::Result<Found> {
+pub fn find(config: &Config, driver: &Driver, named: Option<&Path>) -> Result<FoundRuntime> {
     let own = config.data_dir.join(FOLDER);
     let from_pip = format!(
         "{}/{FROM_PIP}",
@@ -60,7 +41,7 @@ pub fn find(config: &Config, driver: &Driver, named: Option<&Path>) -> error::Re
     let patterns = [from_pip.as_str()].into_iter().chain(USUAL_PLACES);
     let found = patterns.flat_map(glob::glob).flatten().flatten();
 
-    let mut command = probe::command(driver, None, "find-runtime")?;
+    let mut command = probe_command(driver, None, "find-runtime")?;
     command
         .args(named)
         .arg(own.join(COPY))
@@ -71,26 +52,8 @@ pub fn find(config: &Config, driver: &Driver, named: Option<&Path>) -> error::Re
     Running::start(&mut command, config.nvml_timeout)?.answer()
 }
 
-pub fn probe(names: &[PathBuf]) -> Result<Found, String> {
-    let mut found = Found::default();
-    for name in names {
-        let runtime = Runtime::load(name.as_ref());
-        let why = match runtime.and_then(|runtime| Ok((runtime.is_newer_than_driver()?, runtime))) {
-            Ok((false, runtime)) => {
-                found.file = Some(runtime.file()?);
-                break;
-            }
-            Ok((true, _)) => "is newer than the driver",
-            Err(_) if name.exists() => "cannot be loaded as a CUDA runtime",
-            Err(_) => continue,
-        };
-        found.passed_over.push(format!("{} {why}", name.display()));
-    }
-    Ok(found)
-}
-
 /// Later proofs then need no argument, even if the original was in an environment that is gone.
-pub fn keep(config: &Config, file: &Path) -> error::Result<()> {
+pub fn keep(config: &Config, file: &Path) -> Result<()> {
     let folder = config.data_dir.join(FOLDER);
     let doing = &format!("keep a copy of {} in {}", file.display(), folder.display());
     let runtime = fs::read(file).context(doing)?;

@@ -1,19 +1,20 @@
 //! `--save`: a pass turns the library on for this driver and this model of GPU, and a failure turns it off.
 
-use super::{NAMES, SIZE, STEPS, runtime_files};
-use crate::commands::selftest::findings::{Findings, Outcome};
+use super::runtime_files;
 use crate::error::{Error, Result};
 use crate::host::config::Config;
 use crate::host::logging::OrLog;
 use crate::ledger::Ledger;
-use crate::model::gpu::Gpu;
 use crate::model::lease::{LimitKind, State};
 use crate::model::rules::Enforce;
 use crate::nvidia::cap_library::CapLibrary;
+use crate::selftest::bench::Bench;
+use crate::selftest::findings::{Findings, Outcome};
+use crate::selftest::step_names::{NAMES, SIZE};
 use crate::workload::COPY_LINK;
 use nix::unistd::{AccessFlags, access};
 
-/// It comes before the steps, so that nobody waits for a result that cannot be saved.
+/// This check comes before the steps, so that nobody waits for a result that cannot be saved.
 pub fn check_can_save(config: &Config) -> Result<()> {
     let nearest = config.data_dir.ancestors().find(|folder| folder.exists());
     let Err(errno) = access(nearest.unwrap_or(&config.data_dir), AccessFlags::W_OK) else {
@@ -27,18 +28,14 @@ pub fn check_can_save(config: &Config) -> Result<()> {
     .with_remedy("run sudo tfgpu selftest --save"))
 }
 
-pub fn save(
-    config: &Config,
-    driver_version: &str,
-    gpu: &Gpu,
-    findings: &Findings,
-) -> Result<Outcome> {
+pub fn save(config: &Config, bench: &Bench, findings: &Findings) -> Result<Outcome> {
+    let driver_version = &bench.driver_version;
     let library = CapLibrary::of(config, driver_version);
     let mut proof = library.proof();
-    let model = &gpu.name;
-    if let Some((step, outcome)) = findings.obstacle() {
-        let has_failed = matches!(outcome, Outcome::Failed(_));
-        let is_librarys_fault = findings.failures().iter().any(|step| STEPS.contains(step));
+    let model = &bench.gpu.name;
+    if let Some(obstacle) = findings.obstacle() {
+        let step = obstacle.name;
+        let is_librarys_fault = findings.has_library_failed();
         let is_withdrawn = is_librarys_fault && proof.models.remove(model);
         let is_driver_too_new = step == NAMES && findings.has_passed(SIZE);
         // Any other obstacle may pass, as a lack of room or a fabric manager that is late does.
@@ -46,12 +43,12 @@ pub fn save(
             proof.failed.insert(model.clone());
             library.save_proof(proof)?;
         }
-        return Err(Error::host(match (is_withdrawn, has_failed) {
-            (true, _) => format!(
-                "the earlier proof is withdrawn, so new shares of the {model} are not capped"
-            ),
-            (false, true) => format!("nothing is saved, because the step {step} failed"),
-            (false, false) => format!("nothing is saved, because the step {step} was skipped"),
+        return Err(Error::host(if is_withdrawn {
+            format!("the earlier proof is withdrawn, so new shares of the {model} are not capped")
+        } else if obstacle.has_failed() {
+            format!("nothing is saved, because the step {step} failed")
+        } else {
+            format!("nothing is saved, because the step {step} was skipped")
         }));
     }
     if let Some(file) = &findings.cuda_runtime {
@@ -70,7 +67,7 @@ pub fn save(
     )))
 }
 
-/// It removes nothing while a lease or a waiter might use a copy that cannot be named.
+/// Nothing is removed while a lease or a waiter might use a copy that cannot be named.
 pub fn remove_unused_copies(config: &Config, library: &CapLibrary) {
     let ledger = Ledger::at(&config.state_dir);
     let Some(snapshot) = ledger.snapshot().or_log("look for leases") else {

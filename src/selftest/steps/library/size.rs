@@ -1,22 +1,14 @@
 //! CUDA, NVML and `nvidia-smi` report the share as the GPU's size, and a kernel runs in a capped container.
 
-use crate::commands::selftest::bench::{Bench, TestLease};
-use crate::commands::selftest::cuda::Cuda;
-use crate::commands::selftest::findings::Outcome;
-use crate::commands::selftest::sandbox::Sight;
-use crate::commands::selftest::{container, inventory};
-use crate::error::{self, Error};
-use crate::model::driver::NVML;
+use crate::error::{Error, Result};
 use crate::model::units::Bytes;
+use crate::selftest::bench::{Bench, TestLease};
+use crate::selftest::findings::Outcome;
+use crate::selftest::protocol::{Sight, Sizes};
+use crate::selftest::steps::{container, inventory};
 use crate::text::excerpt;
-use nvml_wrapper::Nvml;
-use nvml_wrapper::error::NvmlError;
-use std::mem::ManuallyDrop;
 
-/// Each call that gives the GPU's size, with its answer.
-type Sizes = Vec<(String, Bytes)>;
-
-pub fn check(bench: &Bench) -> error::Result<Outcome> {
+pub fn check(bench: &Bench) -> Result<Outcome> {
     let share = check_sizes(bench, &bench.lease()?)?;
     let place = match container::check(bench)? {
         Outcome::Passed(_) => "in a container",
@@ -28,7 +20,7 @@ pub fn check(bench: &Bench) -> error::Result<Outcome> {
 }
 
 /// Returns the share.
-fn check_sizes(bench: &Bench, lease: &TestLease) -> error::Result<Bytes> {
+fn check_sizes(bench: &Bench, lease: &TestLease) -> Result<Bytes> {
     let share = lease.share();
     let sizes: Sizes = bench
         .start(lease, "size", &[bench.gpu.uuid.0.as_ref()])?
@@ -43,7 +35,7 @@ fn check_sizes(bench: &Bench, lease: &TestLease) -> error::Result<Bytes> {
     Ok(share)
 }
 
-fn check_smi(bench: &Bench, lease: &TestLease) -> error::Result<()> {
+fn check_smi(bench: &Bench, lease: &TestLease) -> Result<()> {
     let Some(smi) = bench.driver.program("nvidia-smi") else {
         return Ok(());
     };
@@ -59,28 +51,4 @@ fn check_smi(bench: &Bench, lease: &TestLease) -> error::Result<()> {
         lease.share(),
         excerpt(&listing)
     )))
-}
-
-pub fn probe(uuid: &str) -> Result<Sizes, String> {
-    Ok(vec![
-        ("cuDeviceTotalMem".into(), Cuda::start()?.device_size()?),
-        ("cuMemGetInfo".into(), Cuda::on_first_gpu()?.memory()?.total),
-        (
-            "NVML".into(),
-            size_in_nvml(uuid).map_err(|error| format!("NVML failed: {error}"))?,
-        ),
-    ])
-}
-
-fn size_in_nvml(uuid: &str) -> Result<Bytes, NvmlError> {
-    let nvml = open_nvml()?;
-    Ok(Bytes(nvml.device_by_uuid(uuid)?.memory_info()?.total))
-}
-
-/// By name, as a workload does. It is never shut down, because `Nvml`'s `Drop` can panic.
-pub fn open_nvml() -> Result<ManuallyDrop<Nvml>, NvmlError> {
-    Nvml::builder()
-        .lib_path(NVML.as_ref())
-        .init()
-        .map(ManuallyDrop::new)
 }
