@@ -3,6 +3,8 @@
 use crate::error::Result;
 use crate::model::request::{Key, Request, Settings, Spelling, own_key};
 
+const RARE: &str = "Rarely needed request flags";
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Request (one whole GPU by default)")]
 pub struct RequestFlags {
@@ -10,44 +12,44 @@ pub struct RequestFlags {
     #[arg(long, value_name = "SHARE")]
     fraction: Option<String>,
     /// Ask for this much of a GPU's memory, such as 8GiB
-    #[arg(long, value_name = "SIZE")]
+    #[arg(long, short, value_name = "SIZE")]
     memory: Option<String>,
     /// Ask for this many GPUs, with the same share of each [default: 1]
     #[arg(long, value_name = "N")]
     count: Option<String>,
-    /// Use only GPUs that have this much memory free now
-    #[arg(long, value_name = "SIZE")]
-    min_free: Option<String>,
     /// Choose among these GPUs, by nvidia-smi index or UUID, such as 0-3
     #[arg(long, value_name = "LIST")]
     devices: Option<String>,
     /// Choose among these models or MIG profiles, such as A100,H100
     #[arg(long, value_name = "TEXT")]
     model: Option<String>,
-    /// Prefer the GPU with the most room, or the fullest one that fits
-    #[arg(long, value_name = "spread|pack")]
-    policy: Option<String>,
-    /// Let the framework take memory only as it needs it [default: true]
-    #[arg(long, value_name = "BOOL")]
-    allow_growth: Option<String>,
-    /// Hold unmodified Python programs to their GPUs and share [default: true]
-    #[arg(long, value_name = "BOOL")]
-    autoload: Option<String>,
-    /// Hold every CUDA program to the share, where the host can [default: true]
-    #[arg(long, value_name = "BOOL")]
-    cap: Option<String>,
-    /// Use the image's own libcuda instead of the host's [default: auto]
-    #[arg(long, value_name = "auto|true|false")]
-    compat: Option<String>,
-    /// Leave no empty driver files for docker commit [default: false]
-    #[arg(long, value_name = "BOOL")]
-    committable: Option<String>,
     /// If there is no room, fail or start with no GPU [default: refuse]
     #[arg(long, value_name = "refuse|cpu")]
     fallback: Option<String>,
     /// Stop the work after this long, such as 30m or 8h
     #[arg(long, value_name = "TIME")]
     time: Option<String>,
+    /// Use only GPUs that have this much memory free now
+    #[arg(long, value_name = "SIZE", help_heading = RARE)]
+    min_free: Option<String>,
+    /// Prefer the GPU with the most room, or the fullest one that fits
+    #[arg(long, value_name = "spread|pack", help_heading = RARE)]
+    policy: Option<String>,
+    /// Let the framework take memory only as it needs it [default: true]
+    #[arg(long, value_name = "BOOL", help_heading = RARE)]
+    allow_growth: Option<String>,
+    /// Hold unmodified Python programs to their GPUs and share [default: true]
+    #[arg(long, value_name = "BOOL", help_heading = RARE)]
+    autoload: Option<String>,
+    /// Hold every CUDA program to the share, where the host can [default: true]
+    #[arg(long, value_name = "BOOL", help_heading = RARE)]
+    cap: Option<String>,
+    /// Use the image's own libcuda instead of the host's [default: auto]
+    #[arg(long, value_name = "auto|true|false", help_heading = RARE)]
+    compat: Option<String>,
+    /// Leave no empty driver files for docker commit [default: false]
+    #[arg(long, value_name = "BOOL", help_heading = RARE)]
+    committable: Option<String>,
 }
 
 impl RequestFlags {

@@ -39,7 +39,8 @@ use std::path::PathBuf;
 
 /// Share NVIDIA GPUs among containers and jobs
 #[derive(Parser)]
-#[command(name = "tfgpu", version = env!("TFGPU_VERSION"), after_help = texts::TFGPU)]
+#[command(name = "tfgpu", version, after_help = texts::TFGPU)]
+#[command(help_template = help::grouped::<UserCommand, AdminCommand>())]
 struct Cli {
     /// Read this config file [default: $TFGPU_CONFIG, else /etc/tfgpu/config.toml]
     #[arg(
@@ -53,8 +54,19 @@ struct Cli {
     command: Command,
 }
 
+// A command's group decides where `--help` lists it.
 #[derive(Subcommand)]
 enum Command {
+    #[command(flatten)]
+    User(UserCommand),
+    #[command(flatten)]
+    Admin(AdminCommand),
+    #[command(flatten)]
+    Internal(InternalCommand),
+}
+
+#[derive(Subcommand)]
+enum UserCommand {
     /// Show the GPUs, who is using them, and who is waiting
     #[command(after_help = texts::STATUS)]
     Status(status::Args),
@@ -86,6 +98,15 @@ enum Command {
     Explain(flags::RequestFlags),
     /// Show how tfgpu works, with no need for a GPU, root or a container engine
     Demo,
+    /// Print a shell's completion script
+    Completions {
+        /// The shell that will read the script
+        shell: clap_complete::Shell,
+    },
+}
+
+#[derive(Subcommand)]
+enum AdminCommand {
     /// Set this host up: its container engines, the monitor and the capping library
     #[command(after_help = texts::INSTALL)]
     Install(install::Args),
@@ -101,8 +122,6 @@ enum Command {
     /// Test on one of this host's GPUs that a share works
     #[command(after_help = texts::SELFTEST)]
     Selftest(selftest::Args),
-    #[command(subcommand, name = crate::selftest::protocol::COMMAND, hide = true)]
-    SelftestProbe(selftest::probe::Probe),
     /// Record history, and stop work that is past its time limit or breaks a rule
     #[command(after_help = texts::MONITOR)]
     Monitor(monitor::Args),
@@ -122,11 +141,11 @@ enum Command {
     Release(release::Args),
     /// Print the status in Prometheus's text format
     Metrics(status::metrics::Args),
-    /// Print a shell's completion script
-    Completions {
-        /// The shell that will read the script
-        shell: clap_complete::Shell,
-    },
+}
+
+// Only engines, packages and tfgpu itself call these, so `--help` leaves them out.
+#[derive(Subcommand)]
+enum InternalCommand {
     /// Write the man pages into a directory
     Manual {
         /// The directory, which is created if it is missing
@@ -136,6 +155,8 @@ enum Command {
     /// Run an OCI hook, as container engines and runtimes do
     #[command(subcommand)]
     Hook(hook::Hook),
+    #[command(subcommand, name = crate::selftest::protocol::COMMAND, hide = true)]
+    SelftestProbe(selftest::probe::Probe),
 }
 
 /// The part of the command line that runtimes use, three times for each container.
@@ -152,7 +173,7 @@ fn parse() -> std::result::Result<Cli, clap::Error> {
     };
     Ok(Cli {
         config: None,
-        command: Command::Hook(hook),
+        command: Command::Internal(InternalCommand::Hook(hook)),
     })
 }
 
@@ -170,32 +191,56 @@ pub fn main() -> u8 {
 
 fn run(command: Command, file: &ConfigFile) -> Result<Exit> {
     match command {
-        Command::Status(args) => status::run(&args, &file.load()?),
-        Command::Run(args) => run::run(&args, file),
-        Command::Logs(args) => follow::logs(&args, &file.salvage()),
-        Command::Wait(args) => follow::wait(&args, &file.salvage()),
-        Command::Stop(args) => stop::run(&args, &file.salvage()),
-        Command::Extend(args) => extend::run(&args, &file.load()?),
-        Command::Promote(args) => promote::run(&args, &file.load()?),
-        Command::History(args) => history::run(&args, &file.load()?),
-        Command::Usage(args) => usage::run(&args, &file.load()?),
-        Command::Explain(flags) => explain::run(&flags, &file.load()?),
-        Command::Demo => demo::run(file.salvage()),
-        Command::Install(args) => install::run(&args, file),
-        Command::Uninstall(args) => install::uninstall::run(&args, file),
-        Command::Prepare => prepare::run(&file.load()?),
-        Command::Doctor(args) => doctor::run(&args, file),
-        Command::Selftest(args) => selftest::run(&args, file),
-        Command::SelftestProbe(probe) => selftest::probe::run(&probe, file),
-        Command::Monitor(args) => monitor::run(&args, file),
-        Command::Cordon(args) => cordon::cordon(&args, &file.load()?),
-        Command::Uncordon(gpus) => cordon::uncordon(&gpus, &file.load()?),
-        Command::Reserve(args) => reserve::reserve(&args, &file.load()?),
-        Command::Unreserve(gpus) => reserve::unreserve(&gpus, &file.load()?),
-        Command::Release(args) => release::run(&args, &file.load()?),
-        Command::Metrics(args) => status::metrics::run(&args, &file.load()?),
-        Command::Completions { shell } => help::completions(Cli::command(), shell),
-        Command::Manual { folder } => help::manual(Cli::command(), &folder),
-        Command::Hook(hook) => Ok(hook::run(&hook, file)),
+        Command::User(command) => command.run(file),
+        Command::Admin(command) => command.run(file),
+        Command::Internal(command) => command.run(file),
+    }
+}
+
+impl UserCommand {
+    fn run(self, file: &ConfigFile) -> Result<Exit> {
+        match self {
+            Self::Status(args) => status::run(&args, &file.load()?),
+            Self::Run(args) => run::run(&args, file),
+            Self::Logs(args) => follow::logs(&args, &file.salvage()),
+            Self::Wait(args) => follow::wait(&args, &file.salvage()),
+            Self::Stop(args) => stop::run(&args, &file.salvage()),
+            Self::Extend(args) => extend::run(&args, &file.load()?),
+            Self::Promote(args) => promote::run(&args, &file.load()?),
+            Self::History(args) => history::run(&args, &file.load()?),
+            Self::Usage(args) => usage::run(&args, &file.load()?),
+            Self::Explain(flags) => explain::run(&flags, &file.load()?),
+            Self::Demo => demo::run(file.salvage()),
+            Self::Completions { shell } => help::completions(Cli::command(), shell),
+        }
+    }
+}
+
+impl AdminCommand {
+    fn run(self, file: &ConfigFile) -> Result<Exit> {
+        match self {
+            Self::Install(args) => install::run(&args, file),
+            Self::Uninstall(args) => install::uninstall::run(&args, file),
+            Self::Prepare => prepare::run(&file.load()?),
+            Self::Doctor(args) => doctor::run(&args, file),
+            Self::Selftest(args) => selftest::run(&args, file),
+            Self::Monitor(args) => monitor::run(&args, file),
+            Self::Cordon(args) => cordon::cordon(&args, &file.load()?),
+            Self::Uncordon(gpus) => cordon::uncordon(&gpus, &file.load()?),
+            Self::Reserve(args) => reserve::reserve(&args, &file.load()?),
+            Self::Unreserve(gpus) => reserve::unreserve(&gpus, &file.load()?),
+            Self::Release(args) => release::run(&args, &file.load()?),
+            Self::Metrics(args) => status::metrics::run(&args, &file.load()?),
+        }
+    }
+}
+
+impl InternalCommand {
+    fn run(self, file: &ConfigFile) -> Result<Exit> {
+        match self {
+            Self::SelftestProbe(probe) => selftest::probe::run(&probe, file),
+            Self::Manual { folder } => help::manual(Cli::command(), &folder),
+            Self::Hook(hook) => Ok(hook::run(&hook, file)),
+        }
     }
 }

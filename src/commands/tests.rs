@@ -1,4 +1,4 @@
-//! The docs must list every annotation, config key, command and flag.
+//! The help and the docs must list every annotation, config key, command and flag.
 
 use super::*;
 use crate::host::config::{self, Config};
@@ -69,11 +69,13 @@ fn the_docs_and_the_packaged_file_give_every_config_key_and_its_default() {
 #[test]
 fn the_docs_list_every_command_with_its_flags() {
     let cli = Cli::command();
-    let rows = rows("Commands");
-    let commands: Vec<_> = cli
+    let mut rows = rows("Commands");
+    rows.sort();
+    let mut commands: Vec<_> = cli
         .get_subcommands()
         .filter(|command| !command.is_hide_set())
         .collect();
+    commands.sort_by_key(|command| command.get_name());
     assert_eq!(commands.len(), rows.len());
     for (command, (usage, _)) in commands.into_iter().zip(rows) {
         assert_eq!(usage.split(' ').next(), Some(command.get_name()));
@@ -112,6 +114,40 @@ fn every_example_in_the_help_is_a_valid_command_line() {
             panic!("{example}: {error}");
         }
     }
+}
+
+/// The first word of each line under a heading of a command's help.
+fn listed(command: &mut clap::Command, heading: &str) -> Vec<String> {
+    let help = command.render_help().to_string();
+    let (_, section) = help.split_once(&format!("\n{heading}:\n")).unwrap();
+    let lines = section.lines().take_while(|line| !line.is_empty());
+    lines
+        .map(|line| line.split_whitespace().next().unwrap().into())
+        .collect()
+}
+
+#[test]
+fn the_help_lists_every_command_but_those_that_only_programs_call() {
+    let users = listed(&mut Cli::command(), "Commands for users");
+    let admins = listed(&mut Cli::command(), "Commands for admins");
+    assert!(users.contains(&"run".into()) && admins.contains(&"install".into()));
+    let cli = Cli::command();
+    let mut unlisted: Vec<&str> = cli
+        .get_subcommands()
+        .map(|command| command.get_name())
+        .collect();
+    unlisted.retain(|name| !users.iter().chain(&admins).any(|listed| listed == name));
+    assert_eq!(unlisted, ["manual", "hook", "selftest-probe"]);
+}
+
+#[test]
+fn rarely_needed_flags_have_their_own_heading() {
+    let mut cli = Cli::command();
+    let run = cli.find_subcommand_mut("run").unwrap();
+    let usual = listed(run, "Request (one whole GPU by default)");
+    let rare = listed(run, "Rarely needed request flags");
+    assert!(usual.contains(&"--fraction".into()), "{usual:?}");
+    assert!(rare.contains(&"--committable".into()), "{rare:?}");
 }
 
 /// Splits at the spaces that are not inside single quotes.

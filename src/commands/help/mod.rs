@@ -1,12 +1,41 @@
-//! `tfgpu completions` and `tfgpu manual`.
+//! The layout of `tfgpu --help`, and the commands `tfgpu completions` and `tfgpu manual`.
 
 pub mod texts;
 
-use super::output::{self, Exit};
+use super::output::{self, Exit, paint};
 use crate::error::{Context, Result};
+use clap::Subcommand;
+use clap::builder::Styles;
 use clap_complete::Shell;
 use std::fs;
 use std::path::Path;
+
+/// The columns that a command's name gets in `tfgpu --help`.
+const NAME_WIDTH: usize = 11;
+
+/// The template of `tfgpu --help`. clap itself can list commands under only one heading.
+pub fn grouped<ForUsers: Subcommand, ForAdmins: Subcommand>() -> String {
+    let users = list::<ForUsers>("Commands for users:");
+    let admins = list::<ForAdmins>("Commands for admins:");
+    let options = paint(*Styles::default().get_header(), "Options:");
+    format!(
+        "{{about}}\n\n{{usage-heading}} {{usage}}\n\n{users}\n{admins}\n{options}\n{{options}}{{after-help}}"
+    )
+}
+
+fn list<Group: Subcommand>(heading: &str) -> String {
+    let styles = Styles::default();
+    let mut text = paint(*styles.get_header(), heading) + "\n";
+    for command in Group::augment_subcommands(clap::Command::default()).get_subcommands() {
+        let name = paint(
+            *styles.get_literal(),
+            &format!("{:NAME_WIDTH$}", command.get_name()),
+        );
+        let about = command.get_about().unwrap_or_default();
+        text += &format!("  {name}  {about}\n");
+    }
+    text
+}
 
 pub fn completions(mut cli: clap::Command, shell: Shell) -> Result<Exit> {
     // The generator would panic if its output failed, so it writes to memory.

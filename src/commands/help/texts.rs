@@ -39,7 +39,7 @@ Each request flag is also an annotation. For example, --memory 8GiB is tfgpu.mem
 Examples:
   tfgpu run --fraction 0.25 -- python train.py
   tfgpu run --count 4 --wait 2h -- podman run --rm IMAGE python ddp.py
-  tfgpu run --memory 8GiB --detach --wait 8h --name sweep-1 -- python train.py";
+  tfgpu run -m 8GiB -d --wait 8h --name sweep-1 -- python train.py";
 
 pub const LOGS: &str = "\
 The output is kept in ~/.local/state/tfgpu/jobs until you delete it.

@@ -53,7 +53,7 @@ pub struct Args {
     #[arg(long, value_name = "TIME", value_parser = units::duration)]
     wait: Option<Duration>,
     /// Run the job in the background, and print its ID once it has started or queued
-    #[arg(long)]
+    #[arg(long, short)]
     detach: bool,
     /// Give the job a name for tfgpu status [default: the program's name]
     #[arg(long, value_name = "TEXT")]

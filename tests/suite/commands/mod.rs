@@ -8,6 +8,7 @@ mod doctor;
 mod doctor_live;
 mod dry_runs;
 mod explain;
+mod help;
 mod install;
 mod install_docker;
 mod install_hosts;
