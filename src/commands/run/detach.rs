@@ -1,6 +1,6 @@
 //! `tfgpu run --detach`. A keeper in the background starts the job, and records its exit code.
 
-use super::progress::{LOST_CAP, Progress};
+use super::progress::{News, Progress};
 use crate::commands::output::{self, Exit};
 use crate::error::{Context, Error, Result};
 use crate::host::logging::{self, OrLog};
@@ -15,19 +15,18 @@ use std::os::fd::AsFd;
 /// Returns once the job has its room or its place, or has been refused. `start` becomes the command.
 pub fn run(id: &LeaseId, start: impl FnOnce(Progress) -> Result<Exit>) -> Result<Exit> {
     let job = DetachedJob::of(id)?;
-    let news = launch(&job, start).inspect_err(|_| job.remove())?;
-    if news.is_empty() {
+    let Some(news) = launch(&job, start).inspect_err(|_| job.remove())? else {
         return report_refusal(&job);
-    }
-    if io::stderr().is_terminal() || news.ends_with(LOST_CAP) {
-        logging::notice(news);
+    };
+    if news.is_warning || io::stderr().is_terminal() {
+        logging::notice(news.text);
     }
     output::print(format!("{id}\n"))?;
     Ok(Exit::Success)
 }
 
-/// Returns the job's first news, which is empty if it ended with none.
-fn launch(job: &DetachedJob, start: impl FnOnce(Progress) -> Result<Exit>) -> Result<String> {
+/// Returns the job's first news, unless it ended with none.
+fn launch(job: &DetachedJob, start: impl FnOnce(Progress) -> Result<Exit>) -> Result<Option<News>> {
     let doing = "start the job in the background";
     let recorder = job.create()?;
     let (reader, writer) = io::pipe().context(doing)?;
@@ -38,9 +37,10 @@ fn launch(job: &DetachedJob, start: impl FnOnce(Progress) -> Result<Exit>) -> Re
     drop(recorder);
 
     // The keeper has the pipe open for as long as it lives, so the news ends at its line's end.
-    let mut news = String::new();
-    BufReader::new(reader).read_line(&mut news).context(doing)?;
-    Ok(news.trim_end().to_owned())
+    let Some(line) = BufReader::new(reader).lines().next() else {
+        return Ok(None);
+    };
+    serde_json::from_str(&line.context(doing)?).context(doing)
 }
 
 fn keep(recorder: &Recorder, pipe: &PipeWriter, start: impl FnOnce(Progress) -> Result<Exit>) {

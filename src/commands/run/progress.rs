@@ -4,17 +4,26 @@ use crate::allocate::Reservation;
 use crate::host::logging::{self, OrLog};
 use crate::model::request::{Key, Request, Selector};
 use crate::text::join;
+use serde::{Deserialize, Serialize};
 use std::io::{self, IsTerminal, PipeWriter, Write};
 
-pub const LOST_CAP: &str = ", but the share is only advisory, because this host has no valid proof: ask the admin to run tfgpu doctor";
+const LOST_CAP: &str = ", but the share is only advisory, because this host has no valid proof: ask the admin to run tfgpu doctor";
 const ERASE_LINE: &str = "\r\x1b[K";
+
+/// What a detached job tells the process that launched it.
+#[derive(Serialize, Deserialize)]
+pub struct News {
+    pub text: String,
+    /// A warning is shown even where there is no terminal.
+    pub is_warning: bool,
+}
 
 pub enum Progress {
     /// Standard error is a terminal. One line there shows the position in the queue, until the wait ends.
     Terminal {
         shows_position: bool,
     },
-    /// `tfgpu run --detach` is waiting for the first news, as one line.
+    /// `tfgpu run --detach` is waiting for the first news, as one line of JSON.
     Launcher(PipeWriter),
     Silent,
 }
@@ -30,13 +39,16 @@ impl Progress {
     }
 
     pub fn queued(&mut self, position: usize) {
-        let news = format!("number {position} in the queue");
+        let text = format!("number {position} in the queue");
         match self {
             Self::Terminal { shows_position } => {
                 *shows_position = true;
-                replace_line(&format!("tfgpu: {news} (Ctrl-C leaves it) "));
+                replace_line(&format!("tfgpu: {text} (Ctrl-C leaves it) "));
             }
-            Self::Launcher(_) | Self::Silent => self.tell_launcher(&news),
+            Self::Launcher(_) | Self::Silent => self.tell_launcher(&News {
+                text,
+                is_warning: false,
+            }),
         }
     }
 
@@ -49,21 +61,24 @@ impl Progress {
         }
     }
 
-    /// A lost cap is said even where there is no terminal, because scripts rely on the cap too.
+    /// A lost cap is a warning, because scripts rely on the cap too.
     pub fn granted(&mut self, reservation: &Reservation, request: &Request, has_lost_cap: bool) {
-        let mut news = describe(reservation, request);
+        let mut text = describe(reservation, request);
         if has_lost_cap {
-            news += LOST_CAP;
+            text += LOST_CAP;
         }
         if has_lost_cap || matches!(self, Self::Terminal { .. }) {
-            logging::notice(&news);
+            logging::notice(&text);
         }
-        self.tell_launcher(&news);
+        self.tell_launcher(&News {
+            text,
+            is_warning: has_lost_cap,
+        });
     }
 
-    fn tell_launcher(&mut self, news: &str) {
+    fn tell_launcher(&mut self, news: &News) {
         if let Self::Launcher(mut pipe) = std::mem::replace(self, Self::Silent) {
-            pipe.write_all(format!("{news}\n").as_bytes())
+            pipe.write_all(format!("{}\n", serde_json::json!(news)).as_bytes())
                 .or_log("report on a detached job");
         }
     }
