@@ -13,15 +13,8 @@ fn m_is_short_for_memory() {
 #[test]
 fn d_is_short_for_detach() {
     let host = Host::new(1);
-    let home = host.path("home");
-    let tfgpu = |words: &str| {
-        host.tfgpu(words)
-            .env("HOME", &home)
-            .env_remove("XDG_STATE_HOME")
-            .ok()
-    };
-    let id = tfgpu("run -d -m 8GiB echo hello");
-    assert_eq!(tfgpu(&format!("logs --follow {}", id.trim())), "hello\n");
+    let id = host.tfgpu("run -d -m 8GiB echo hello").ok();
+    assert_eq!(host.tfgpu("logs --follow").arg(id.trim()).ok(), "hello\n");
 }
 
 #[test]
