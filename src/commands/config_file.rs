@@ -1,4 +1,4 @@
-//! The config file that a command was given. It is read only by the commands that need it.
+//! The config file that a command was given. Only the commands that need the file read it.
 
 use crate::error::Result;
 use crate::host::config::{self, Config};

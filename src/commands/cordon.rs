@@ -15,8 +15,7 @@ use crate::nvidia::gpus::{self, MayChange, Scope};
 use crate::state::reader::Reader;
 use crate::text::{clip, excerpt};
 
-/// In characters.
-const MAX_REASON: usize = 1024;
+const MAX_REASON_CHARS: usize = 1024;
 
 #[derive(clap::Args)]
 pub struct GpuSelection {
@@ -76,7 +75,7 @@ pub fn cordon(args: &Args, config: &Config) -> Result<Exit> {
     } else {
         args.which.uuids(config)?
     };
-    let reason = clip(args.reason.as_deref().unwrap_or_default(), MAX_REASON);
+    let reason = clip(args.reason.as_deref().unwrap_or_default(), MAX_REASON_CHARS);
     let mut said = String::new();
     for name in names {
         cordons::add(&config.data_dir, &name, &reason)?;
@@ -95,7 +94,7 @@ pub fn uncordon(which: &GpuSelection, config: &Config) -> Result<Exit> {
     Ok(Exit::Success)
 }
 
-/// It is empty where the driver cannot tell.
+/// The roster is empty where the driver cannot tell.
 fn roster(config: &Config) -> Roster {
     let roster = Driver::find(&config.driver_root).and_then(|driver| gpus::roster(&driver, config));
     roster.or_log("list the GPUs").unwrap_or_default()
@@ -140,15 +139,15 @@ fn resolve(selector: &Selector, known: &[Gpu]) -> Result<Vec<String>> {
 fn forget_trouble(which: &GpuSelection, config: &Config, roster: &Roster) -> Result<String> {
     let notes = Notes::of(config);
     let mut said = String::new();
-    let mut caps_had_failed = false;
+    let mut hard_limits_had_failed = false;
     for gpu in roster.present.iter().filter(|gpu| which.includes(gpu)) {
         if notes.remove(Topic::Sick(&gpu.pci))? {
             said += &format!("GPU {} will be tried again\n", gpu.index);
         }
-        caps_had_failed |= notes.remove(Topic::FailedController)?;
-        caps_had_failed |= notes.remove(Topic::FailedCap(&gpu.uuid_or_empty()))?;
+        hard_limits_had_failed |= notes.remove(Topic::FailedController)?;
+        hard_limits_had_failed |= notes.remove(Topic::FailedCap(&gpu.uuid_or_empty()))?;
     }
-    if caps_had_failed {
+    if hard_limits_had_failed {
         said += "hard limits will be tried again\n";
     }
     Ok(said)

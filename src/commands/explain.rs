@@ -10,7 +10,7 @@ use crate::placement::Placement;
 use crate::state::reader::Reader;
 use crate::text::join;
 
-/// Its exit code is that of the decision.
+/// The exit code is that of the decision.
 pub fn run(flags: &RequestFlags, config: &Config) -> Result<Exit> {
     let request = flags.request()?;
     match forecast(&Reader::new(config)?, &request)? {

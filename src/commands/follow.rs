@@ -58,7 +58,7 @@ pub fn logs(args: &LogsArgs, config: &Config) -> Result<Exit> {
     }
 }
 
-/// It waits for them all, and exits with the code of the first that failed.
+/// Waits for all of the jobs, and exits with the code of the first that failed.
 pub fn wait(args: &WaitArgs, config: &Config) -> Result<Exit> {
     let ledger = Ledger::at(&config.state_dir);
     let ids = lookup::find_jobs(&args.ids, &ledger.snapshot()?)?;
@@ -76,7 +76,7 @@ pub fn wait(args: &WaitArgs, config: &Config) -> Result<Exit> {
     Ok(first_failure.unwrap_or(Exit::Success))
 }
 
-/// The job has ended once its command has, and whatever that left running on its lease.
+/// The job has ended once its command and every other process of its lease have.
 fn wait_for(id: &LeaseId, ledger: &Ledger) -> Result<u8> {
     let code = match DetachedJob::find(id) {
         Some(job) => job

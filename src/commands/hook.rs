@@ -54,8 +54,8 @@ pub struct LeaseArgs {
     #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA_DIR)]
     data_dir: PathBuf,
     /// Lift a hard limit that an earlier container has left on the cgroup
-    #[arg(long)]
-    clear_cap: bool,
+    #[arg(long = "clear-cap")]
+    clear_hard_limit: bool,
     /// How long to wait for NVML, for a hard limit
     #[arg(long, value_name = "TIME", value_parser = units::duration, default_value = "30s")]
     nvml_timeout: Duration,
@@ -135,7 +135,7 @@ fn bind(args: &LeaseArgs) -> Result<()> {
         &args.load_config(),
         &args.lease,
         &read_state()?,
-        args.clear_cap,
+        args.clear_hard_limit,
     )
 }
 

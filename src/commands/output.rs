@@ -25,7 +25,7 @@ pub enum Exit {
     /// The command of `tfgpu run` could not be run. These two have a shell's exit codes.
     CannotRun,
     NotFound,
-    /// That of a detached job.
+    /// A detached job's exit code.
     Code(u8),
 }
 
@@ -107,7 +107,7 @@ pub fn paint(style: Style, text: &str) -> String {
     format!("{style}{text}{style:#}")
 }
 
-/// Anyone's text, in exactly `width` columns.
+/// Untrusted text, made safe and cut or padded to exactly `width` columns.
 pub fn cell(text: &str, width: usize) -> String {
     let mut text = plain(&text::clip(text, 2 * WIDTH));
     if columns(&text) > width {
@@ -136,7 +136,7 @@ fn columns(text: &str) -> usize {
     text.chars().filter_map(UnicodeWidthChar::width).sum()
 }
 
-/// Anyone's text, indented and broken into lines between words.
+/// Untrusted text, made safe, indented and broken into lines between words.
 pub fn wrapped(indent: usize, text: &str) -> Vec<String> {
     let room = WIDTH - indent;
     let mut lines: Vec<String> = Vec::new();
@@ -152,7 +152,7 @@ pub fn wrapped(indent: usize, text: &str) -> Vec<String> {
         .collect()
 }
 
-/// The same as one string, to follow a label that is `indent` columns wide.
+/// `wrapped` as one string, to follow a label that is `indent` columns wide.
 pub fn wrapped_after_label(indent: usize, text: &str) -> String {
     wrapped(indent, text).join("\n").trim_start().to_owned()
 }

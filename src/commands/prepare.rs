@@ -32,7 +32,7 @@ pub fn run(config: &Config) -> Result<Exit> {
     Ok(Exit::Success)
 }
 
-/// It removes nothing while a container runs, because that may have any of them mounted.
+/// Nothing is removed while a container runs, because it may have any driver's directory mounted.
 pub fn remove_unused_drivers(config: &Config, kept: Option<&Path>) -> Result<()> {
     let snapshot = Ledger::at(&config.state_dir).snapshot()?;
     if snapshot

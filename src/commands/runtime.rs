@@ -26,10 +26,9 @@ use std::fs::{self, File};
 use std::io::{self, Seek, Write};
 use std::path::{Path, PathBuf};
 
-/// In characters.
-const MAX_RUNTIME_ROOT: usize = 1024;
+const MAX_RUNTIME_ROOT_CHARS: usize = 1024;
 
-/// It returns only with an exit code of its own.
+/// Returns only if the real runtime was not started.
 pub fn main() -> u8 {
     let arguments: Vec<OsString> = std::env::args_os().skip(1).collect();
     // The hooks that the wrapper adds to a spec run the wrapper's own file.
@@ -85,7 +84,7 @@ fn existing_container<'a>(call: &Call<'a>) -> Option<ExistingContainer<'a>> {
 
 fn runtime_root(call: &Call) -> Option<String> {
     let root = call.global("root")?.value.to_string_lossy();
-    Some(clip(root.trim_end_matches('/'), MAX_RUNTIME_ROOT))
+    Some(clip(root.trim_end_matches('/'), MAX_RUNTIME_ROOT_CHARS))
 }
 
 fn spec_path(call: &Call) -> PathBuf {

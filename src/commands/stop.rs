@@ -31,7 +31,7 @@ pub struct Args {
     grace: Duration,
 }
 
-/// One that cannot be stopped does not keep the others from it, but makes the command fail.
+/// If one target cannot be stopped, the others still are, and the command fails.
 pub fn run(args: &Args, config: &Config) -> Result<Exit> {
     let ledger = Ledger::of(config);
     let snapshot = ledger.snapshot()?;

@@ -91,7 +91,7 @@ impl<'a> Bench<'a> {
         self.take(self.annotations())
     }
 
-    /// The same, but the Python loader tells no framework of its share.
+    /// Like `lease`, but the Python loader tells no framework of its share.
     pub fn lease_without_loader(&self) -> Result<TestLease> {
         let mut annotations = self.annotations();
         annotations.push(("tfgpu.autoload", "false".into()));

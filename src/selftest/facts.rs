@@ -72,7 +72,7 @@ pub struct GpuFacts {
     persistent: Option<bool>,
     exclusive: bool,
     mig: bool,
-    /// How many NVML lists, if it does.
+    /// How many processes NVML lists, if it lists them.
     processes: Option<usize>,
     fault: Option<String>,
 }

@@ -34,13 +34,14 @@ pub fn run(hosts_config: Config) -> Result<Exit> {
         syslog: None,
         ..Config::default()
     };
-    let (reader, which) = match real_host(&config).or_log("use this host's GPUs") {
-        Some(reader) => (reader, "These are this host's GPUs"),
-        None => (
-            Reader::with_gpus(&config, GpuSource::Simulated(simulated::host().into())),
-            "No GPU was found, so these GPUs are SIMULATED",
-        ),
+    let real = real_host(&config).or_log("use this host's GPUs");
+    let which = match real {
+        Some(_) => "These are this host's GPUs",
+        None => "No GPU was found, so these GPUs are SIMULATED",
     };
+    let reader = real.unwrap_or_else(|| {
+        Reader::with_gpus(&config, GpuSource::Simulated(simulated::host().into()))
+    });
     let mut demo = Demo {
         allocator: Allocator::new(reader)?,
         containers: Vec::new(),

@@ -61,11 +61,11 @@ pub fn check_selinux(checks: &mut Checks, root: &Root) {
         );
     }
     let state = |name: &str| selinux_switch(root, &format!("booleans/{name}"));
-    let mut offered = SELINUX_BOOLEANS
-        .into_iter()
-        .filter(|name| state(name).is_some());
-    match offered.clone().next() {
-        Some(narrowest) if !offered.any(|name| state(name) == Some(true)) => checks.fail(
+    let is_allowed = SELINUX_BOOLEANS
+        .iter()
+        .any(|name| state(name) == Some(true));
+    match SELINUX_BOOLEANS.iter().find(|name| state(name).is_some()) {
+        Some(narrowest) if !is_allowed => checks.fail(
             "selinux",
             "it keeps rootless containers from opening the GPU's nodes",
             format!("setsebool -P {narrowest} on"),
@@ -77,7 +77,7 @@ pub fn check_selinux(checks: &mut Checks, root: &Root) {
     }
 }
 
-/// They need an engine that can run without root, and a user with subordinate IDs.
+/// Rootless containers need an engine that can run without root, and a user with subordinate IDs.
 fn has_rootless_containers(root: &Root) -> bool {
     let has_engine = Engine::Podman.is_found(root) || root.program("rootlesskit").is_some();
     let local_ids = root.read_if_possible("/etc/subuid").unwrap_or_default();

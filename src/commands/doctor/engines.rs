@@ -50,7 +50,7 @@ impl Examined {
         examined
     }
 
-    /// The one that it has now, and then the one that it will have after a restart.
+    /// The runtime that the engine has now, and then the one that it will have after a restart.
     pub fn default_runtimes(&self) -> impl Iterator<Item = &str> {
         let loaded = self.answer.iter().flatten();
         let now = loaded.map(|loaded| loaded.default_runtime.as_str());
@@ -114,7 +114,7 @@ fn check_engine(checks: &mut Checks, config: &Config, root: &Root, found: &Exami
 }
 
 /// The tfgpu program that the engine runs, and the settings in which its handler differs from the
-/// default one. It fails if a GPU container would not start under the engine.
+/// default one. Fails if a GPU container would not start under the engine.
 fn working_wiring(found: &Examined, version: &[u32], root: &Root) -> Result<(String, Vec<String>)> {
     let engine = found.engine;
     if !version.is_empty() && version < engine.least_version() {
@@ -242,7 +242,7 @@ fn real_runtimes(engines: &[Examined], config: &Config, root: &Root) -> BTreeSet
             .or(config.runtime.clone());
         match engine {
             Engine::Podman => {}
-            // It gives its runtimes a PATH with its own runc.
+            // Rancher gives its runtimes a PATH with its own runc.
             Engine::Rancher(_) if named.is_none() => {}
             _ => {
                 runtimes.insert(named);

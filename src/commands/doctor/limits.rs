@@ -31,7 +31,12 @@ pub fn check(
     check_library(checks, config, driver, &inventory.driver_version, gpus);
 }
 
-fn check_hard_limit(checks: &mut Checks, enforce: Enforce, driver_can_cap: bool, gpus: &[&Gpu]) {
+fn check_hard_limit(
+    checks: &mut Checks,
+    enforce: Enforce,
+    driver_has_hard_limits: bool,
+    gpus: &[&Gpu],
+) {
     let has_library = gpus.iter().all(|gpu| gpu.library_ready);
     let otherwise = if has_library { "capped" } else { "advisory" };
     let mut obstacles: Vec<&Fault> = gpus
@@ -52,7 +57,7 @@ fn check_hard_limit(checks: &mut Checks, enforce: Enforce, driver_can_cap: bool,
                 format!("hard limits are required, but {reason}"),
                 format!("{remedy}, or {PROVE}, or set enforce = \"auto\""),
             );
-        } else if driver_can_cap {
+        } else if driver_has_hard_limits {
             checks.warn("limits", format!("{otherwise}: {reason}"), remedy);
         } else {
             // Nearly every host has an older driver, so that deserves no warning.

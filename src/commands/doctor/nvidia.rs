@@ -66,8 +66,10 @@ fn against_nvidias_runtime(found: &Examined, config: &Config) -> Option<String> 
             "make runc or tfgpu the default runtime of {engine}"
         ));
     }
-    let remedy = "set unannotated to \"refuse\" or \"whole\" in the config file";
-    (config.unannotated == Unannotated::Allow).then(|| remedy.into())
+    if config.unannotated != Unannotated::Allow {
+        return None;
+    }
+    Some("set unannotated to \"refuse\" or \"whole\" in the config file".into())
 }
 
 fn nvidias_hook(root: &Root) -> Option<String> {

@@ -11,8 +11,7 @@ use crate::ledger::history::{Filter, History, KnownGpu, Past};
 use crate::ledger::monitor_dir::MonitorDir;
 use crate::model::episode::Ending;
 use crate::model::gpu::{GpuLabel, GpuUuid};
-use crate::model::lease::GpuShare;
-use crate::model::lease::LeaseId;
+use crate::model::lease::{GpuShare, LeaseId};
 use crate::model::units::Bytes;
 use crate::placement::{self, Suggestion};
 use serde::Serialize;
@@ -102,7 +101,7 @@ pub fn open(config: &Config) -> Result<History> {
     Ok(history)
 }
 
-/// There are several only if another user has forged a record with the same ID.
+/// Several leases are found only if another user has forged a record with the same ID.
 fn find(typed: &str, history: &History) -> Result<Vec<Past>> {
     let found = history.with_id_starting(&typed.trim().to_ascii_lowercase())?;
     lookup::find_id(typed, found.iter().map(|past| &past.episode.id)).map_err(|error| {

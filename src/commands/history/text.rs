@@ -4,7 +4,6 @@ use super::Item;
 use crate::commands::output::{BOLD, cell, or_unknown, paint, wrapped_after_label};
 use crate::host::calendar;
 use crate::model::episode::Ending;
-use crate::model::units::Bytes;
 use crate::placement::Suggestion;
 use crate::text::{join, span};
 use std::time::Duration;
@@ -144,19 +143,17 @@ fn activity(item: &Item) -> String {
 }
 
 fn advice(suggestion: Suggestion) -> String {
-    let ask = match suggestion {
-        Suggestion { is_whole: true, .. } => "ask for a whole GPU".into(),
-        Suggestion { share, .. } => ask_for(share),
+    let share = suggestion.share;
+    let ask = if suggestion.is_whole {
+        "ask for a whole GPU".into()
+    } else {
+        format!("ask for --memory {share}, or tfgpu.memory={share}")
     };
     if suggestion.was_at_limit {
         return format!("it reached its limit, so if it ran out of memory, {ask}");
     }
     // An allocation that failed leaves no trace in the peak.
     format!("if it succeeded, {ask}")
-}
-
-fn ask_for(share: Bytes) -> String {
-    format!("ask for --memory {share}, or tfgpu.memory={share}")
 }
 
 fn duration(seconds: f64) -> String {

@@ -105,7 +105,7 @@ pub fn run(args: &Args, file: &ConfigFile) -> Result<Exit> {
     Ok(Exit::Success)
 }
 
-/// The engines are set up whatever the outcome, so that is no failure of `install`. It is printed last.
+/// A missing proof is reported but does not fail `install`, because the engines are set up all the same.
 fn prove_library(file: &ConfigFile) -> Result<()> {
     let outcome = selftest::renew(file, None, Attendance::Attended);
     output::print(format!(
@@ -120,14 +120,14 @@ fn choose_engines(target: &Target, root: &Root) -> Result<Vec<Engine>> {
     for snap in Snap::found(root) {
         // Writing the file of an engine that is really a snap would only seem to work.
         if engines.contains(&snap.engine()) && !snap.engine().is_found(root) {
-            let is_done = || {
-                Error::host(format!(
-                    "this host's only {} comes from a snap",
-                    snap.engine().name()
-                ))
-                .with_remedy("name no engine")
-            };
-            return Err(snap.obstacle(root).unwrap_or_else(is_done));
+            if let Some(obstacle) = snap.obstacle(root) {
+                return Err(obstacle);
+            }
+            let name = snap.engine().name();
+            return Err(
+                Error::host(format!("this host's only {name} comes from a snap"))
+                    .with_remedy("name no engine"),
+            );
         }
     }
     // The snap is the only engine, so `install` would only seem to work.

@@ -19,7 +19,7 @@ pub enum FileKind {
     Program,
     /// A symbolic link, whose content is its target.
     Link,
-    /// It is not shown, and only root may read it, because an engine's settings may hold secrets.
+    /// A backup is not shown, and only root may read it, because an engine's settings may hold secrets.
     Backup,
 }
 

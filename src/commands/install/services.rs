@@ -28,8 +28,10 @@ impl Step {
 
     /// Returns whether nothing is left for the admin to do.
     pub fn take(self, root: &Root) -> bool {
+        if !root.runs_systemd() {
+            return false;
+        }
         match self {
-            _ if !root.runs_systemd() => false,
             Self::Systemctl(arguments) => systemctl(arguments),
             Self::Load(Engine::Docker) => !docker::is_running() || reload_docker(root),
             // The others must restart, and the admin chooses the moment for that.

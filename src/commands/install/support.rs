@@ -180,7 +180,7 @@ pub fn start_units(plan: &mut Plan) {
         .is_ok_and(|target| target == Path::new("/dev/null"))
     {
         if !is_packaged(plan.root) {
-            // It would go on running the program that has just been replaced.
+            // The monitor would go on running the program that has just been replaced.
             steps.push("try-restart tfgpu-monitor");
         }
         steps.push("enable --now tfgpu-monitor");
@@ -203,7 +203,7 @@ fn stop_units(plan: &mut Plan) -> Result<()> {
     Ok(())
 }
 
-/// Jobs need the units too, so those go only when `is_everything`, which is when no engine was named.
+/// `is_everything` means that no engine was named. Only then do the units go, because jobs need them too.
 pub fn remove_files(plan: &mut Plan, still_wired: &[Engine], is_everything: bool) -> Result<()> {
     if is_everything {
         stop_units(plan)?;

@@ -72,7 +72,7 @@ pub fn run(args: &Args, file: &ConfigFile) -> Result<Exit> {
     Ok(Exit::Success)
 }
 
-/// An engine whose settings cannot be read may be.
+/// An installed engine whose settings cannot be read is taken to be wired.
 fn may_be_wired(engine: Engine, root: &Root) -> bool {
     match engine.wiring(root) {
         Ok(program) => program.is_some(),
@@ -80,7 +80,7 @@ fn may_be_wired(engine: Engine, root: &Root) -> bool {
     }
 }
 
-/// Returns whether that changes the engine's settings.
+/// Returns whether the plan now changes the engine's settings.
 fn unwire(plan: &mut Plan, engine: Engine, config: &Config) -> Result<bool> {
     let root = plan.root;
     let mut changes = false;

@@ -79,7 +79,7 @@ impl Args {
     }
 }
 
-/// Without `--detach`, it returns only if the command did not start.
+/// Without `--detach`, this returns only if the command did not start.
 pub fn run(args: &Args, file: &ConfigFile) -> Result<Exit> {
     let config = file.load()?;
     let engine = find_engine(&args.command)?;
@@ -155,7 +155,7 @@ struct Job<'a> {
 }
 
 impl Job<'_> {
-    /// It returns only if the command did not start.
+    /// Returns only if the command did not start.
     fn start(&self, mut progress: Progress) -> Result<Exit> {
         let refused = Refused {
             id: Some(self.id.clone()),

@@ -36,7 +36,7 @@ pub fn run() -> Result<Exit> {
     Err(cause).context(format_args!("run {}", program.display()))
 }
 
-/// The one that the job would have found without the link.
+/// The `nvidia-smi` that the job would have found without the link.
 fn real_program() -> Result<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();
     let mut candidates = env::split_paths(&path).map(|folder| folder.join(NAME));
@@ -57,16 +57,20 @@ fn name_gpus_by_uuid(arguments: &mut [OsString], uuids: &str, spellings: &str) {
     let mut follows_flag = false;
     for argument in arguments {
         let text = argument.to_string_lossy().into_owned();
-        let split = match text.strip_prefix("--id=") {
-            Some(choice) => Some(("--id=", choice)),
-            None => follows_flag.then_some(("", text.as_str())),
-        };
-        if let Some((flag, choice)) = split
-            && let Some(gpus) = visible::own_gpus(choice, uuids, spellings)
-        {
-            *argument = format!("{flag}{}", join(gpus.iter().map(|(uuid, _)| uuid), ",")).into();
+        if let Some(choice) = text.strip_prefix("--id=") {
+            *argument = format!("--id={}", by_uuid(choice, uuids, spellings)).into();
+        } else if follows_flag {
+            *argument = by_uuid(&text, uuids, spellings).into();
         }
         follows_flag = text == "-i" || text == "--id";
+    }
+}
+
+/// A choice that does not name the job's GPUs is left for `nvidia-smi` to judge.
+fn by_uuid(choice: &str, uuids: &str, spellings: &str) -> String {
+    match visible::own_gpus(choice, uuids, spellings) {
+        Some(gpus) => join(gpus.iter().map(|(uuid, _)| uuid), ","),
+        None => choice.to_owned(),
     }
 }
 

@@ -26,7 +26,7 @@ pub fn render(status: &Status) -> String {
     text_of(&sections(status))
 }
 
-/// The same in at most `height` lines, with no line break after the last.
+/// `render` in at most `height` lines, with no line break after the last.
 pub fn render_within(status: &Status, height: usize) -> String {
     let mut sections = sections(status);
     // The GPUs are what people watch, so the lists below them give way first.
@@ -283,12 +283,12 @@ fn lease_line(lease: &LeaseStatus) -> String {
         State::Pending => "starting".into(),
         State::Bound | State::Waiting => or_unknown(used),
     };
-    let (indices, limit) = if lease.gpus.is_empty() {
-        ("-".into(), "cpu")
-    } else {
-        let indices = lease.gpus.iter().map(|part| or_unknown(part.label()));
-        (join(indices, ","), lease.limit.name())
-    };
+    let mut indices = join(lease.gpus.iter().map(|part| or_unknown(part.label())), ",");
+    let mut limit = lease.limit.name();
+    if lease.gpus.is_empty() {
+        indices = "-".into();
+        limit = "cpu";
+    }
     format!(
         "{:.8} {} {} {} {share:>8} {used:>8} {limit:8} {:>4}",
         lease.id,

@@ -27,7 +27,7 @@ pub fn enter(parent: &Parent, uuid: &str) -> error::Result<()> {
 }
 
 pub fn fill(uuid: &str) -> Result<InNamespace, String> {
-    // Run by hand, it must not cover the host's `/proc`.
+    // Run by hand, this probe must not cover the host's `/proc`.
     if std::process::id() != 1 {
         return Err("this probe is not the first process of a namespace".into());
     }

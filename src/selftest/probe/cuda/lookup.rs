@@ -4,7 +4,7 @@ use super::{Cuda, Result};
 use std::ffi::{CString, c_char, c_int};
 
 impl Cuda {
-    /// By the dynamic loader.
+    /// The address that the dynamic loader gives.
     pub fn address_of(&self, name: &str) -> Option<usize> {
         // SAFETY: the address is only compared.
         let symbol = unsafe { self.library.get::<usize>(name.as_bytes()) };
@@ -23,7 +23,7 @@ impl Cuda {
         for release in (FIRST_RELEASE..=newest).step_by(NEXT_RELEASE) {
             for flags in 0..=2 {
                 let mut address = 0;
-                // It fails for a release that lacked the function, and the address then stays 0.
+                // The call fails for a release that lacked the function, and the address then stays 0.
                 call!(self, cuGetProcAddress(
                     name.as_ptr() => *const c_char,
                     &raw mut address => *mut usize,

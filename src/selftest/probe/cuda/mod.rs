@@ -26,7 +26,7 @@ macro_rules! call {
     }};
 }
 
-/// The same, and returns an error unless the call succeeds.
+/// Like `call!`, but returns an error unless the call succeeds.
 macro_rules! checked {
     ($cuda:expr, $name:ident $arguments:tt) => {
         $cuda.check(stringify!($name), call!($cuda, $name $arguments))?
@@ -102,7 +102,7 @@ impl Cuda {
             .collect()
     }
 
-    /// As NVML spells it.
+    /// The UUID as NVML spells it.
     fn uuid(&self, device: c_int) -> Result<GpuUuid> {
         let mut bytes = [0; 16];
         checked!(self, cuDeviceGetUuid(bytes.as_mut_ptr() => *mut u8, device => c_int));

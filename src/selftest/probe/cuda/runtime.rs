@@ -13,7 +13,7 @@ impl Runtime {
         Cuda::load(library).map(Self)
     }
 
-    /// The file that the loader chose for it.
+    /// The file that the loader chose for this runtime.
     pub fn file(&self) -> Result<PathBuf> {
         let address = self.0.address_of("cudaMalloc").unwrap_or_default() as u64;
         let maps = Process::myself().and_then(|process| process.maps());
@@ -42,7 +42,7 @@ impl Runtime {
         }
     }
 
-    /// PyTorch's fractions are of this.
+    /// The GPU's size, of which PyTorch takes its fractions.
     pub fn device_size(&self) -> Result<Bytes> {
         // `cudaDeviceProp` grows with each release, but from CUDA 10 on it has `totalGlobalMem` at byte 288.
         const TOTAL: usize = 288 / size_of::<u64>();
@@ -54,7 +54,7 @@ impl Runtime {
         }
     }
 
-    /// Returns whether there was memory for it.
+    /// Returns whether CUDA had the memory.
     pub fn try_allocate(&self, size: Bytes) -> Result<bool> {
         let mut address = 0;
         match call!(self.0, cudaMalloc(&raw mut address => *mut u64, size.0 => u64)) {
