@@ -39,7 +39,7 @@ use std::path::PathBuf;
 
 /// Share NVIDIA GPUs among containers and jobs
 #[derive(Parser)]
-#[command(name = "tfgpu", version, after_help = texts::TFGPU)]
+#[command(name = "tfgpu", version = env!("TFGPU_VERSION"), after_help = texts::TFGPU)]
 #[command(help_template = help::grouped::<UserCommand, AdminCommand>())]
 struct Cli {
     /// Read this config file [default: $TFGPU_CONFIG, else /etc/tfgpu/config.toml]

@@ -48,7 +48,8 @@ impl Renewal<'_> {
             return Ok(NOT_ENFORCED.into());
         }
         let _awake = awake::keep(&self.setup);
-        let inventory = Reader::new(config).and_then(|reader| reader.inventory(Scope::queue()));
+        let inventory = Reader::new(config)
+            .and_then(|reader| reader.inventory(Scope::queue(MayChange::OwnFilesAndNodes)));
         let inventory = inventory.map_err(|error| {
             advisory(&format!("no GPU can be read ({error})"))
                 .with_remedy(format!("mend that, and run {RENEW}"))

@@ -5,7 +5,7 @@ use super::cuda::{Allocation, Cuda};
 use crate::error;
 use crate::host::config::Config;
 use crate::model::units::Bytes;
-use crate::nvidia::gpus::Scope;
+use crate::nvidia::gpus::{MayChange, Scope};
 use crate::selftest::protocol::{BLOCK, Filled, Kind, UnderHardLimit};
 use crate::state::reader::Reader;
 use std::path::Path;
@@ -33,7 +33,7 @@ pub fn under_hard_limit(
     // Reading NVML forks, so it comes before CUDA starts its threads.
     let scope = Scope {
         thorough: false,
-        ..Scope::status()
+        ..Scope::status(MayChange::OwnFiles)
     };
     let inventory = Reader::new(config).and_then(|reader| reader.inventory(scope));
     let gpus = inventory.map_err(|error| error.to_string())?.gpus;

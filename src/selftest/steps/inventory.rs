@@ -5,7 +5,7 @@ use crate::host::config::Config;
 use crate::model::gpu::{Gpu, Inventory};
 use crate::model::units::Bytes;
 use crate::nvidia::driver::Driver;
-use crate::nvidia::gpus::Scope;
+use crate::nvidia::gpus::{MayChange, Scope};
 use crate::selftest::findings::Outcome;
 use crate::selftest::runner::Running;
 use crate::state::reader::Reader;

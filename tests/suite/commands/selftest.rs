@@ -317,7 +317,7 @@ fn nvidias_assembler_accepts_the_kernels() {
         for kernel in ["squares", "spin"] {
             Command::new(&assembler)
                 .args(["-Werror", "-o", "/dev/null", "-arch", gpu])
-                .arg(repo(&format!("src/commands/selftest/{kernel}.ptx")))
+                .arg(repo(&format!("src/selftest/probe/{kernel}.ptx")))
                 .ok();
         }
     }
@@ -347,7 +347,7 @@ fn the_real_libcuda_starts_on_what_an_ordinary_user_mounts() {
 
         let exports = command("nm -D --defined-only").arg(real).ok();
         let source = ["mod", "kinds", "lookup"]
-            .map(|file| read(repo(&format!("src/commands/selftest/cuda/{file}.rs"))))
+            .map(|file| read(repo(&format!("src/selftest/probe/cuda/{file}.rs"))))
             .concat();
         let words = source.split(|c: char| !c.is_alphanumeric() && c != '_');
         let calls: Vec<&str> = words

@@ -37,7 +37,7 @@ fn assert_holds_framework(framework: &str, env: &str) {
     write(&script, include_str!("../../hardware/fill.py"));
     write(
         script.with_file_name("allocate.py"),
-        include_str!("../../../src/commands/selftest/allocate.py"),
+        include_str!("../../../src/selftest/probe/allocate.py"),
     );
     assert_two_processes_share(
         &host,
