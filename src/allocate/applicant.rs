@@ -16,7 +16,7 @@ use crate::model::snapshot::Snapshot;
 use crate::model::state::HostState;
 use crate::model::time::millis;
 use crate::nvidia::gpus::{MayChange, Scope};
-use crate::placement::{Admission, Capping, Patience, Placement, Reach, Standing};
+use crate::placement::{Admission, HardLimit, Patience, Placement, Reach, Standing};
 use crate::state::reader::Reader;
 use crate::text::{clip, excerpt, join, shell_quote};
 use crate::workload::oci::GpuContainer;
@@ -27,7 +27,7 @@ pub struct Applicant<'a> {
     pub(super) request: Request,
     pub(super) workload: Workload<'a>,
     pub(super) standing: Standing,
-    capping: Capping,
+    hard_limit: HardLimit,
     sent_to_cpu: bool,
     /// Whether the host requires it to name its owner, and it names none.
     lacks_owner: bool,
@@ -43,7 +43,7 @@ impl<'a> Applicant<'a> {
         request: &Request,
         name: &str,
         workload: Workload<'a>,
-        capping: Capping,
+        hard_limit: HardLimit,
     ) -> Result<Self> {
         let me = Identity::current();
         let draft = Lease {
@@ -68,7 +68,7 @@ impl<'a> Applicant<'a> {
             } else {
                 Standing::Direct { uid: me.uid() }
             },
-            capping,
+            hard_limit,
             sent_to_cpu: false,
             lacks_owner: false,
             container: None,
@@ -77,8 +77,8 @@ impl<'a> Applicant<'a> {
     }
 
     pub fn job(config: &Config, request: &Request, name: &str) -> Result<Self> {
-        let capping = Capping::Impossible("only a container can have one");
-        Self::new(config, request, name, Workload::Job, capping)?.held_by_this_process(State::Bound)
+        let hard_limit = HardLimit::Impossible("only a container can have one");
+        Self::new(config, request, name, Workload::Job, hard_limit)?.held_by_this_process(State::Bound)
     }
 
     pub fn engine_client(config: &Config, request: &Request, name: &str) -> Result<Self> {
@@ -87,7 +87,7 @@ impl<'a> Applicant<'a> {
             request,
             name,
             Workload::EngineClient,
-            Capping::Deferred,
+            HardLimit::Deferred,
         )?;
         applicant.set_owner(owner::of_run(request)?, config);
         applicant.held_by_this_process(State::Pending)
@@ -131,11 +131,11 @@ impl<'a> Applicant<'a> {
         particulars: Particulars,
         handed_over: Option<Lease>,
     ) -> Result<Self> {
-        let capping = capping_of(container);
-        let can_be_capped = capping == Capping::Possible;
+        let hard_limit = hard_limit_of(container);
+        let can_have_hard_limit = hard_limit == HardLimit::Possible;
         let workload = Workload::Container {
             bundle,
-            can_be_capped,
+            can_have_hard_limit,
         };
         let Particulars {
             name,
@@ -143,7 +143,7 @@ impl<'a> Applicant<'a> {
             restart,
             service_cgroup,
         } = particulars;
-        let mut applicant = Self::new(config, &container.request, &name, workload, capping)?;
+        let mut applicant = Self::new(config, &container.request, &name, workload, hard_limit)?;
         applicant.lacks_owner =
             config.require_user && !origin.is_own && owner::is_missing(container);
         applicant.container = origin.container;
@@ -213,7 +213,7 @@ impl<'a> Applicant<'a> {
             request: &self.request,
             uid: self.draft.uid,
             quota: self.draft.quota,
-            capping: self.capping,
+            hard_limit: self.hard_limit,
             patience,
             reach: Reach::ThisHost,
             sent_to_cpu: self.sent_to_cpu,
@@ -345,18 +345,18 @@ pub(super) fn released() -> Error {
 }
 
 /// For a container that this user starts.
-pub(super) fn capping_for_this_user() -> Capping {
+pub(super) fn hard_limit_for_this_user() -> HardLimit {
     if !Identity::current().is_root() {
-        return Capping::Impossible("only root's containers can have one");
+        return HardLimit::Impossible("only root's containers can have one");
     }
-    Capping::Possible
+    HardLimit::Possible
 }
 
-fn capping_of(container: &GpuContainer) -> Capping {
-    match capping_for_this_user() {
-        Capping::Possible if !container.has_cgroup => {
-            Capping::Impossible("this container has no cgroup of its own")
+fn hard_limit_of(container: &GpuContainer) -> HardLimit {
+    match hard_limit_for_this_user() {
+        HardLimit::Possible if !container.has_cgroup => {
+            HardLimit::Impossible("this container has no cgroup of its own")
         }
-        capping => capping,
+        hard_limit => hard_limit,
     }
 }

@@ -10,7 +10,7 @@ use crate::host::process;
 use crate::ledger::Ledger;
 use crate::model::holder::Holder;
 use crate::model::lease::{Lease, LeaseId, LimitKind, MAX_NAME, ProcessId, State};
-use crate::nvidia::hard_limit::{self, CapFailure};
+use crate::nvidia::hard_limit::{self, LimitFailure};
 use crate::text::clip;
 use log::debug;
 use oci_spec::runtime::State as ContainerState;
@@ -19,12 +19,12 @@ use oci_spec::runtime::State as ContainerState;
 const MAX_CONTAINER_ID: usize = 1024;
 
 /// Ties a pending lease to its container's process, and sets its hard limit if it has one. With
-/// `clear_cap`, it lifts any hard limit that an ended container has left on the cgroup.
+/// `clear_limit`, it lifts any hard limit that an ended container has left on the cgroup.
 pub fn bind(
     config: &Config,
     id: &LeaseId,
     container: &ContainerState,
-    clear_cap: bool,
+    clear_limit: bool,
 ) -> Result<()> {
     let ledger = Ledger::at(&config.state_dir);
     let mut lease = pending(&ledger, id)?;
@@ -39,14 +39,14 @@ pub fn bind(
     }
 
     if lease.limit == LimitKind::Hard {
-        set_cap(config, &lease, process.pid)?;
-    } else if clear_cap && let Some(cgroup) = &lease.cgroup {
+        set_hard_limit(config, &lease, process.pid)?;
+    } else if clear_limit && let Some(cgroup) = &lease.cgroup {
         // If this fails, the container has at worst a smaller limit than its share.
         hard_limit::clear(config, cgroup, &lease.gpus).or_log("lift an old hard limit");
     }
 
     let lock = ledger.lock(config.lock_timeout)?;
-    // The lease could have expired, and its room have been given away, while the cap was being set.
+    // The lease could have expired, and its room have been given away, while the limit was being set.
     pending(&ledger, id)?;
     lock.write(&lease)?;
     drop(lock);
@@ -97,11 +97,11 @@ fn better_name(lease: &Lease, container: &ContainerState) -> Option<String> {
     given
 }
 
-/// The container's env and files already assume the cap, so it must not start without one.
-fn set_cap(config: &Config, lease: &Lease, pid: u32) -> Result<()> {
+/// The container's env and files already assume the limit, so it must not start without one.
+fn set_hard_limit(config: &Config, lease: &Lease, pid: u32) -> Result<()> {
     let outcome = match &lease.cgroup {
         Some(cgroup) => hard_limit::set(config, cgroup, &lease.gpus),
-        None => Err(CapFailure::Controller(Error::host(
+        None => Err(LimitFailure::Controller(Error::host(
             "the container has no cgroup of its own",
         ))),
     };
@@ -118,12 +118,12 @@ fn set_cap(config: &Config, lease: &Lease, pid: u32) -> Result<()> {
     )
 }
 
-/// The next start then plans no cap where this one failed.
-fn note_failure(config: &Config, failure: &CapFailure) {
+/// The next start then plans no hard limit where this one failed.
+fn note_failure(config: &Config, failure: &LimitFailure) {
     let topic = match failure {
-        CapFailure::Gpu { uuid, .. } => Topic::FailedCap(uuid),
-        CapFailure::Controller(_) => Topic::FailedController,
-        CapFailure::Driver(_) => return,
+        LimitFailure::Gpu { uuid, .. } => Topic::FailedLimit(uuid),
+        LimitFailure::Controller(_) => Topic::FailedController,
+        LimitFailure::Driver(_) => return,
     };
     Notes::of(config).write(topic, &failure.to_string());
 }

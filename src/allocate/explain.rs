@@ -1,6 +1,6 @@
 //! Decisions in words: why a request is refused, and what it would get.
 
-use super::applicant::capping_for_this_user;
+use super::applicant::hard_limit_for_this_user;
 use super::time_limit;
 use crate::error::{Error, Result};
 use crate::host::users::{self, Identity};
@@ -34,7 +34,7 @@ pub fn forecast(reader: &Reader, request: &Request) -> Result<Forecast> {
     let admission = Admission {
         uid,
         quota: reader.config.quota_of(uid),
-        capping: capping_for_this_user(),
+        hard_limit: hard_limit_for_this_user(),
         ..Admission::new(request)
     };
     let occupancy = &Occupancy::after_queue(&state, &Standing::Direct { uid });

@@ -34,7 +34,7 @@ pub enum Workload<'a> {
     EngineClient,
     Container {
         bundle: Bundle<'a>,
-        can_be_capped: bool,
+        can_have_hard_limit: bool,
     },
 }
 
@@ -71,13 +71,13 @@ pub struct ContainerWorkload<'a> {
     devices: DeviceFacts,
     driver: SharedParts,
     cap: Option<Cap>,
-    /// Whether its cgroup could start with the cap of one that has ended.
-    may_inherit_cap: bool,
+    /// Whether its cgroup could start with the hard limit of one that has ended.
+    may_inherit_limit: bool,
 }
 
 impl<'a> WorkloadFacts<'a> {
     pub fn read(workload: &Workload<'a>, reader: &Reader, inventory: &Inventory) -> Result<Self> {
-        let (bundle, can_be_capped) = match *workload {
+        let (bundle, can_have_hard_limit) = match *workload {
             Workload::Job => {
                 return Ok(Self::Job(
                     read_job(inventory)?,
@@ -87,8 +87,8 @@ impl<'a> WorkloadFacts<'a> {
             Workload::EngineClient => return Ok(Self::EngineClient),
             Workload::Container {
                 bundle,
-                can_be_capped,
-            } => (bundle, can_be_capped),
+                can_have_hard_limit,
+            } => (bundle, can_have_hard_limit),
         };
         let version = &inventory.driver_version;
         let mut driver = reader.gpus.shared_parts(reader.config, version)?;
@@ -107,7 +107,7 @@ impl<'a> WorkloadFacts<'a> {
             cap: read_cap(reader, inventory, Some(&driver.files))?,
             devices,
             driver,
-            may_inherit_cap: inventory.caps_outlive_cgroups && can_be_capped,
+            may_inherit_limit: inventory.limits_outlive_cgroups && can_have_hard_limit,
         })))
     }
 
@@ -228,7 +228,7 @@ fn read_cap(
     Ok(files.map(|files| Cap {
         files,
         driver_version: inventory.driver_version.clone(),
-        required: reader.config.rules().require_cap,
+        required: reader.config.rules().must_enforce,
         lumps_processes: inventory.lumps_processes,
         gpus_are_well: inventory.gpus.iter().all(Gpu::was_read),
         is_roots: Identity::current().is_root(),
@@ -322,8 +322,8 @@ impl ContainerWorkload<'_> {
 
     /// The settings that the hooks need. `commands::hook::LeaseArgs` reads them back.
     fn hook_arguments(&self, lease: &Lease, config: &Config) -> Vec<String> {
-        let sets_cap = lease.limit == LimitKind::Hard;
-        let clears_cap = !sets_cap && self.may_inherit_cap && !lease.gpus.is_empty();
+        let sets_limit = lease.limit == LimitKind::Hard;
+        let clears_limit = !sets_limit && self.may_inherit_limit && !lease.gpus.is_empty();
         let mut flags = vec![
             ("--state-dir", config.state_dir.display().to_string()),
             (
@@ -331,7 +331,7 @@ impl ContainerWorkload<'_> {
                 format_duration(config.lock_timeout).to_string(),
             ),
         ];
-        if sets_cap || clears_cap {
+        if sets_limit || clears_limit {
             flags.extend([
                 ("--driver-root", config.driver_root.display().to_string()),
                 ("--cgroup-root", config.cgroup_root.display().to_string()),
@@ -352,7 +352,7 @@ impl ContainerWorkload<'_> {
             .into_iter()
             .flat_map(|(flag, value)| [flag.into(), value])
             .collect();
-        if clears_cap {
+        if clears_limit {
             arguments.push("--clear-cap".into());
         }
         arguments

@@ -210,7 +210,7 @@ fn scores_follow_the_policy_and_each_change() {
 #[test]
 fn a_node_that_requires_enforced_shares_and_cannot_enforce_one_gets_no_share() {
     let mut state = host(&[8000]);
-    state.rules.require_cap = true;
+    state.rules.must_enforce = true;
     let mut fleet = Fleet::default();
     fleet.publish("n", published(&state, i64::MAX));
     let share = demand(&assigned_pod("1/4", "spread"));
@@ -223,7 +223,7 @@ fn a_node_that_requires_enforced_shares_and_cannot_enforce_one_gets_no_share() {
     );
     assert!(place(&fleet, &demand(&assigned_pod("1", "spread"))).is_some());
 
-    state.inventory.gpus[0].cappable = true;
+    state.inventory.gpus[0].hard_limit_ready = true;
     fleet.publish("n", published(&state, i64::MAX));
     assert!(place(&fleet, &share).is_some());
 }

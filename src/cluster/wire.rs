@@ -21,7 +21,8 @@ pub struct WireRules {
     /// The reserve of the smallest share.
     context_reserve: Bytes,
     #[serde(default, skip_serializing_if = "Not::not")]
-    require_cap: bool,
+    #[serde(rename = "require_cap")]
+    must_enforce: bool,
     #[serde(default, skip_serializing_if = "is_zero")]
     keep_whole: usize,
 }
@@ -105,7 +106,7 @@ impl From<Rules> for WireRules {
             min_free: rules.min_free,
             idle_below: rules.idle_below,
             context_reserve: rules.context_reserve.least(),
-            require_cap: rules.require_cap,
+            must_enforce: rules.must_enforce,
             keep_whole: rules.keep_whole,
         }
     }
@@ -118,7 +119,7 @@ impl From<WireRules> for Rules {
             min_free: wire.min_free,
             idle_below: wire.idle_below,
             context_reserve: ContextReserve::Fixed(wire.context_reserve),
-            require_cap: wire.require_cap,
+            must_enforce: wire.must_enforce,
             keep_whole: wire.keep_whole,
         }
     }
@@ -206,7 +207,7 @@ impl From<WireGpu> for Gpu {
             utilization: wire.utilization,
             exclusive: wire.exclusive,
             persistent: wire.persistent,
-            cappable: wire.can_enforce,
+            hard_limit_ready: wire.can_enforce,
             mig: wire.mig.map(Mig::from),
             fault: wire
                 .fault

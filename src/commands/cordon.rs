@@ -145,7 +145,7 @@ fn forget_trouble(which: &GpuSelection, config: &Config, roster: &Roster) -> Res
             said += &format!("GPU {} will be tried again\n", gpu.index);
         }
         hard_limits_had_failed |= notes.remove(Topic::FailedController)?;
-        hard_limits_had_failed |= notes.remove(Topic::FailedCap(&gpu.uuid_or_empty()))?;
+        hard_limits_had_failed |= notes.remove(Topic::FailedLimit(&gpu.uuid_or_empty()))?;
     }
     if hard_limits_had_failed {
         said += "hard limits will be tried again\n";

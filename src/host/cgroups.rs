@@ -59,7 +59,7 @@ impl Controller {
     }
 
     /// Gives `cgroup` this controller, and returns its folder. crun does not, and without `misc` the
-    /// driver accepts a cap and then charges the memory to an ancestor.
+    /// driver accepts a limit and then charges the memory to an ancestor.
     pub fn enable(self, root: &Path, cgroup: &str) -> Result<PathBuf> {
         let mut folder = root.to_owned();
         for child in Path::new(cgroup.trim_start_matches('/')).components() {

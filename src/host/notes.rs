@@ -29,8 +29,8 @@ pub enum Topic<'a> {
     Roster,
     /// A `Sickness`. It goes by PCI address, because a GPU that hangs may never have given its UUID.
     Sick(&'a str),
-    /// Why a cap failed on this GPU.
-    FailedCap(&'a GpuUuid),
+    /// Why a hard limit failed on this GPU.
+    FailedLimit(&'a GpuUuid),
     /// Why a container's cgroup could not be given the controller.
     FailedController,
     /// The waiters that root has moved ahead of all others.
@@ -42,7 +42,7 @@ impl Topic<'_> {
         match self {
             Self::Roster => "roster".into(),
             Self::Sick(pci) => format!("sick-{pci}"),
-            Self::FailedCap(uuid) => format!("cap-{}", uuid.0.replace('/', "")),
+            Self::FailedLimit(uuid) => format!("cap-{}", uuid.0.replace('/', "")),
             Self::FailedController => "controller".into(),
             Self::Promoted => "promoted".into(),
         }

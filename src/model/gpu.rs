@@ -104,9 +104,9 @@ pub struct Gpu {
     pub exclusive: bool,
     pub persistent: Option<bool>,
     /// Whether a container that root starts would get a hard limit on it.
-    pub cappable: bool,
-    /// Why the driver cannot cap memory on it, whatever `enforce` says.
-    pub cap_obstacle: Option<Fault>,
+    pub hard_limit_ready: bool,
+    /// Why the driver cannot limit memory on it, whatever `enforce` says.
+    pub hard_limit_obstacle: Option<Fault>,
     /// Whether a share of it can be held by the capping library.
     pub library_ready: bool,
     /// `None` where the driver does not list them.
@@ -170,15 +170,15 @@ impl Gpu {
 
     /// Whether the driver or the capping library can hold a share of it.
     pub fn can_enforce(&self) -> bool {
-        self.cappable || self.library_ready
+        self.hard_limit_ready || self.library_ready
     }
 
-    pub fn why_uncappable(&self) -> Fault {
-        if let Some(obstacle) = &self.cap_obstacle {
+    pub fn why_no_hard_limit(&self) -> Fault {
+        if let Some(obstacle) = &self.hard_limit_obstacle {
             return obstacle.clone();
         }
         // A node's report does not carry the reason.
-        let reason = format!("GPU {} cannot be capped", self.label());
+        let reason = format!("GPU {} cannot have a hard limit", self.label());
         Fault::new(reason, "run tfgpu doctor on its host")
     }
 }
@@ -200,9 +200,9 @@ pub struct Inventory {
     /// The UUIDs of them all. `None` if any is unknown.
     pub uuids: Option<Vec<GpuUuid>>,
     /// Whether NVML has the call that sets a hard limit.
-    pub has_cap_call: bool,
+    pub has_limit_call: bool,
     /// Whether a new cgroup can inherit the hard limit of one that has ended.
-    pub caps_outlive_cgroups: bool,
+    pub limits_outlive_cgroups: bool,
     /// Whether the driver takes every process for the same one, as it does under gVisor.
     pub lumps_processes: bool,
     /// The GPUs that were read, in index order.
@@ -227,14 +227,14 @@ mod tests {
     }
 
     #[test]
-    fn an_unknown_obstacle_to_a_cap_sends_the_admin_to_the_doctor() {
+    fn an_unknown_obstacle_to_a_hard_limit_sends_the_admin_to_the_doctor() {
         let gpu = Gpu {
             index: 3,
             ..Gpu::default()
         };
         assert_eq!(
-            gpu.why_uncappable().to_string(),
-            "GPU 3 cannot be capped: run tfgpu doctor on its host"
+            gpu.why_no_hard_limit().to_string(),
+            "GPU 3 cannot have a hard limit: run tfgpu doctor on its host"
         );
     }
 }

@@ -17,7 +17,7 @@ pub struct Rules {
     pub idle_below: Bytes,
     pub context_reserve: ContextReserve,
     /// Whether a share may go only where it can be enforced.
-    pub require_cap: bool,
+    pub must_enforce: bool,
     /// How many idle GPUs a share opens only if no shared GPU fits.
     pub keep_whole: usize,
 }
@@ -29,7 +29,7 @@ impl Default for Rules {
             min_free: Bytes::mib(1024),
             idle_below: Bytes::mib(256),
             context_reserve: ContextReserve::Auto,
-            require_cap: false,
+            must_enforce: false,
             keep_whole: 0,
         }
     }

@@ -182,7 +182,7 @@ impl Card {
         let mut gpu = self.gpu.clone();
         gpu.used = Bytes::ZERO;
         if gpu.unopened {
-            gpu.cappable = true;
+            gpu.hard_limit_ready = true;
             if !gpu.has_known_capacity() {
                 gpu.capacity = AMPLE;
             }

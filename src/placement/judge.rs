@@ -15,7 +15,7 @@ pub enum Verdict {
     /// It is a MIG device, and several GPUs were asked for. A process can use only one.
     OnlyAlone,
     /// The host requires that shares are enforced, and on this GPU they cannot be.
-    Uncappable,
+    Unenforceable,
     CardTooSmall,
     ShareTooSmall,
     Cordoned,
@@ -41,7 +41,7 @@ impl Verdict {
                 | Self::Faulty
                 | Self::OtherModel
                 | Self::OnlyAlone
-                | Self::Uncappable
+                | Self::Unenforceable
         )
     }
 }
@@ -78,8 +78,8 @@ fn lasting_obstacle(request: &Request, card: &Card, rules: &Rules) -> Option<Ver
     if gpu.unopened && !card.assumed_suitable {
         return Some(Verdict::Cordoned);
     }
-    if rules.require_cap && !gpu.can_enforce() && !request.is_whole() {
-        return Some(Verdict::Uncappable);
+    if rules.must_enforce && !gpu.can_enforce() && !request.is_whole() {
+        return Some(Verdict::Unenforceable);
     }
     let share = request.share.on(gpu.capacity);
     if share.max(request.min_free.unwrap_or_default()) > gpu.capacity {
@@ -216,15 +216,15 @@ mod tests {
     }
 
     #[test]
-    fn where_a_cap_is_required_an_uncappable_gpu_goes_only_whole() {
+    fn where_a_limit_is_required_a_gpu_that_can_enforce_none_goes_only_whole() {
         let rules = Rules {
-            require_cap: true,
+            must_enforce: true,
             ..Rules::default()
         };
         let card = changed(|_| {});
         assert_eq!(
             judge(&request("fraction=0.5"), &card, &rules),
-            Verdict::Uncappable
+            Verdict::Unenforceable
         );
         assert_eq!(largest_share(&card, None, &rules), Bytes::ZERO);
         assert_eq!(judge(&request("count=1"), &card, &rules), Verdict::Fits);

@@ -19,7 +19,7 @@ def _check(code: int) -> None:
 
 
 def capacity(uuid: str) -> int:
-    """The answer depends on the cap of this process's cgroup."""
+    """The answer depends on the hard limit of this process's cgroup."""
     nvml = ctypes.CDLL("libnvidia-ml.so.1")
     device = ctypes.c_void_p()
     memory = _Memory(version=ctypes.sizeof(_Memory) | 2 << 24)

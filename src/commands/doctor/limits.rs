@@ -27,7 +27,7 @@ pub fn check(
     if gpus.is_empty() {
         return;
     }
-    check_hard_limit(checks, config.enforce, inventory.has_cap_call, gpus);
+    check_hard_limit(checks, config.enforce, inventory.has_limit_call, gpus);
     check_library(checks, config, driver, &inventory.driver_version, gpus);
 }
 
@@ -41,7 +41,7 @@ fn check_hard_limit(
     let otherwise = if has_library { "capped" } else { "advisory" };
     let mut obstacles: Vec<&Fault> = gpus
         .iter()
-        .filter_map(|gpu| gpu.cap_obstacle.as_ref())
+        .filter_map(|gpu| gpu.hard_limit_obstacle.as_ref())
         .collect();
     obstacles.dedup();
     if obstacles.is_empty() {

@@ -178,7 +178,7 @@ impl Config {
             min_free: self.min_free,
             idle_below: self.idle_below,
             context_reserve: self.context_reserve,
-            require_cap: self.enforce == Enforce::Require,
+            must_enforce: self.enforce == Enforce::Require,
         }
     }
 

@@ -34,7 +34,7 @@ pub fn assemble(
         driver_version: opened.driver_version.clone(),
         cuda_version: opened.cuda_version,
         count: opened.count as usize,
-        has_cap_call: opened.has_cap_call,
+        has_limit_call: opened.has_limit_call,
         gpus: answers.gpus,
         links: answers.links,
         ..Inventory::default()

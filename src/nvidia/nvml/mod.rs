@@ -2,7 +2,7 @@
 
 // These make calls that `nvml-wrapper` lacks.
 #[allow(unsafe_code)]
-pub mod cap;
+pub mod limits;
 #[allow(unsafe_code)]
 mod health;
 #[allow(unsafe_code)]

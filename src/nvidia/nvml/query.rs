@@ -111,7 +111,7 @@ pub struct Opened {
     pub driver_version: String,
     pub cuda_version: Option<CudaVersion>,
     pub count: u32,
-    pub has_cap_call: bool,
+    pub has_limit_call: bool,
     /// The indices that will be read.
     pub to_read: Vec<u32>,
 }
@@ -223,7 +223,7 @@ fn answer(query: &Query, send: Sender<Message>) {
         driver_version: session.driver_version.clone(),
         cuda_version,
         count: session.count,
-        has_cap_call: session.has_cap_call(),
+        has_limit_call: session.has_limit_call(),
         to_read: indices.clone(),
     }));
     let reader = GpuReader {

@@ -86,9 +86,9 @@ fn a_whole_gpu_tolerates_outside_use_only_with_min_free() {
 }
 
 #[test]
-fn a_share_prefers_a_gpu_that_can_be_capped() {
+fn a_share_prefers_a_gpu_that_can_enforce_it() {
     let mut cards = cards(&[16_000, 8000]);
-    cards[1].gpu.cappable = true;
+    cards[1].gpu.hard_limit_ready = true;
     assert_eq!(chosen("memory=1G", &cards, &[]), Some(vec![1]));
     assert_eq!(chosen("memory=1G count=2", &cards, &[]), Some(vec![0, 1]));
     assert_eq!(chosen("count=1", &cards, &[]), Some(vec![0]));

@@ -5,9 +5,9 @@ use crate::model::lease::LimitKind;
 use crate::model::rules::Rules;
 use crate::placement::Occupancy;
 
-/// Whether the driver could cap the workload, on a GPU that allows it.
+/// Whether the driver could limit the workload, on a GPU that allows it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Capping {
+pub enum HardLimit {
     Possible,
     /// The room will be handed to a container, whose own start settles its limit.
     Deferred,
@@ -17,13 +17,13 @@ pub enum Capping {
 
 /// Refuses a share that could be enforced on no GPU, so that it does not wait for room first.
 pub fn check_workload(occupancy: &Occupancy, admission: &Admission) -> Result<(), Denial> {
-    let Capping::Impossible(why) = admission.capping else {
+    let HardLimit::Impossible(why) = admission.hard_limit else {
         return Ok(());
     };
     let mut cards = occupancy.cards.iter();
     let library_can_serve = cards.any(|card| card.gpu.library_ready);
-    if occupancy.rules.require_cap && !admission.request.is_whole() && !library_can_serve {
-        return Err(Denial::WorkloadUncappable(why));
+    if occupancy.rules.must_enforce && !admission.request.is_whole() && !library_can_serve {
+        return Err(Denial::WorkloadUnenforceable(why));
     }
     Ok(())
 }
@@ -37,18 +37,18 @@ pub fn limit_kind(
     if admission.request.is_whole() {
         return Ok(LimitKind::Whole);
     }
-    let uncappable = gpus.iter().find(|granted| !granted.gpu.cappable);
-    let why_not_hard = match (admission.capping, uncappable) {
-        (Capping::Deferred, _) => return Ok(LimitKind::Advisory),
-        (Capping::Possible, None) => return Ok(LimitKind::Hard),
-        (Capping::Possible, Some(granted)) => Denial::GpusUncappable(granted.gpu.why_uncappable()),
-        (Capping::Impossible(why), _) => Denial::WorkloadUncappable(why),
+    let without_hard_limit = gpus.iter().find(|granted| !granted.gpu.hard_limit_ready);
+    let why_not_hard = match (admission.hard_limit, without_hard_limit) {
+        (HardLimit::Deferred, _) => return Ok(LimitKind::Advisory),
+        (HardLimit::Possible, None) => return Ok(LimitKind::Hard),
+        (HardLimit::Possible, Some(granted)) => Denial::GpusUnenforceable(granted.gpu.why_no_hard_limit()),
+        (HardLimit::Impossible(why), _) => Denial::WorkloadUnenforceable(why),
     };
-    let is_wanted = admission.request.cap || rules.require_cap;
+    let is_wanted = admission.request.cap || rules.must_enforce;
     if is_wanted && gpus.iter().all(|granted| granted.gpu.library_ready) {
         return Ok(LimitKind::Capped);
     }
-    if rules.require_cap {
+    if rules.must_enforce {
         return Err(why_not_hard);
     }
     Ok(LimitKind::Advisory)
@@ -64,15 +64,15 @@ mod tests {
     fn limit(text: &str, facts: &str) -> Option<LimitKind> {
         let has = |word| facts.split(' ').any(|fact| fact == word);
         let mut gpu = cards(&[8000]).remove(0).gpu;
-        gpu.cappable = has("r615");
+        gpu.hard_limit_ready = has("r615");
         gpu.library_ready = has("proof");
         let request = request(text);
         let mut admission = Admission::new(&request);
         if has("rootless") {
-            admission.capping = Capping::Impossible("it is rootless");
+            admission.hard_limit = HardLimit::Impossible("it is rootless");
         }
         let rules = Rules {
-            require_cap: has("require"),
+            must_enforce: has("require"),
             ..Rules::default()
         };
         let granted = GrantedGpu {

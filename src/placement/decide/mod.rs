@@ -4,7 +4,7 @@ mod enforcing;
 #[cfg(test)]
 mod tests;
 
-pub use enforcing::Capping;
+pub use enforcing::HardLimit;
 
 use super::choose::{choose, fits_if};
 use super::judge::{Verdict, judge};
@@ -23,7 +23,7 @@ pub struct Admission<'a> {
     pub request: &'a Request,
     pub uid: u32,
     pub quota: Option<f64>,
-    pub capping: Capping,
+    pub hard_limit: HardLimit,
     pub patience: Patience,
     pub reach: Reach,
     /// The queue or the scheduler chose the CPU fallback. Placing again would jump the queue.
@@ -39,7 +39,7 @@ impl<'a> Admission<'a> {
             request,
             uid: 0,
             quota: None,
-            capping: Capping::Possible,
+            hard_limit: HardLimit::Possible,
             patience: Patience::Spent,
             reach: Reach::ThisHost,
             sent_to_cpu: false,
@@ -125,10 +125,10 @@ pub enum Denial {
     },
     SentToCpu,
     /// The host requires a hard limit, and the text says why this workload cannot have one.
-    WorkloadUncappable(&'static str),
+    WorkloadUnenforceable(&'static str),
     /// The host requires a hard limit, and no GPU that was asked for can have one. This is why the
     /// first cannot.
-    GpusUncappable(Fault),
+    GpusUnenforceable(Fault),
     /// Every GPU that was asked for has a fault. This is the first.
     GpusFaulty {
         gpu: GpuLabel,
@@ -283,11 +283,11 @@ fn why_nothing_fits(occupancy: &Occupancy, request: &Request) -> Denial {
             fault,
         };
     }
-    let uncappable = asked_for
+    let without_hard_limit = asked_for
         .iter()
-        .find(|(_, verdict)| *verdict == Verdict::Uncappable);
-    match uncappable {
-        Some((gpu, _)) if suitable.is_empty() => Denial::GpusUncappable(gpu.why_uncappable()),
+        .find(|(_, verdict)| *verdict == Verdict::Unenforceable);
+    match without_hard_limit {
+        Some((gpu, _)) if suitable.is_empty() => Denial::GpusUnenforceable(gpu.why_no_hard_limit()),
         _ => Denial::NoRoom,
     }
 }

@@ -28,23 +28,23 @@ fn ask_as(occupancy: &Occupancy, text: &str, change: impl FnOnce(&mut Admission)
 #[test]
 fn a_limit_is_hard_only_if_the_workload_and_every_gpu_allow_it() {
     let mut occupancy = idle(&[8000, 8000]);
-    occupancy.cards[1].gpu.cappable = true;
-    for (text, capping, expected) in [
-        ("fraction=0.5", Capping::Possible, LimitKind::Hard),
+    occupancy.cards[1].gpu.hard_limit_ready = true;
+    for (text, hard_limit, expected) in [
+        ("fraction=0.5", HardLimit::Possible, LimitKind::Hard),
         (
             "fraction=0.5 count=2",
-            Capping::Possible,
+            HardLimit::Possible,
             LimitKind::Advisory,
         ),
-        ("fraction=0.5", Capping::Deferred, LimitKind::Advisory),
-        ("fraction=0.5", Capping::Impossible(""), LimitKind::Advisory),
-        ("count=1", Capping::Possible, LimitKind::Whole),
+        ("fraction=0.5", HardLimit::Deferred, LimitKind::Advisory),
+        ("fraction=0.5", HardLimit::Impossible(""), LimitKind::Advisory),
+        ("count=1", HardLimit::Possible, LimitKind::Whole),
     ] {
-        let decision = ask_as(&occupancy, text, |admission| admission.capping = capping);
+        let decision = ask_as(&occupancy, text, |admission| admission.hard_limit = hard_limit);
         let Decision::Grant(placement) = decision else {
             panic!("{text}: {decision:?}");
         };
-        assert_eq!(placement.limit, expected, "{text} {capping:?}");
+        assert_eq!(placement.limit, expected, "{text} {hard_limit:?}");
     }
 }
 
@@ -60,9 +60,9 @@ fn only_a_lack_of_room_falls_back_to_the_cpu() {
     let fault = Fault::new("is lost", "reboot");
     faulty.cards[0].gpu.fault = Some(fault.clone());
     let mut requiring = idle(&[8000]);
-    requiring.rules.require_cap = true;
+    requiring.rules.must_enforce = true;
     let obstacle = Fault::new("the driver is too old", "upgrade it");
-    requiring.cards[0].gpu.cap_obstacle = Some(obstacle.clone());
+    requiring.cards[0].gpu.hard_limit_obstacle = Some(obstacle.clone());
     let unknown = Denial::UnknownDevice(Selector::Indices(1, 1));
     for (occupancy, text, expected) in [
         (
@@ -79,7 +79,7 @@ fn only_a_lack_of_room_falls_back_to_the_cpu() {
                 fault,
             },
         ),
-        (requiring, "fraction=0.5", Denial::GpusUncappable(obstacle)),
+        (requiring, "fraction=0.5", Denial::GpusUnenforceable(obstacle)),
     ] {
         let decision = ask(&occupancy, &format!("{text} fallback=cpu"));
         assert_eq!(decision, Decision::Refuse(expected), "{text}");
@@ -149,13 +149,13 @@ proptest! {
     #[test]
     fn what_status_offers_is_granted_and_no_more(
         gpus in prop::collection::vec((0..9000u64, any::<bool>(), any::<bool>()), 1..5),
-        require_cap in any::<bool>(),
+        must_enforce in any::<bool>(),
     ) {
         let mut occupancy = idle(&vec![8000; gpus.len()]);
-        occupancy.rules.require_cap = require_cap;
-        for (card, (used, in_use, cappable)) in occupancy.cards.iter_mut().zip(gpus) {
+        occupancy.rules.must_enforce = must_enforce;
+        for (card, (used, in_use, hard_limit_ready)) in occupancy.cards.iter_mut().zip(gpus) {
             use_outside(card, if in_use { used } else { 0 });
-            card.gpu.cappable = cappable;
+            card.gpu.hard_limit_ready = hard_limit_ready;
         }
         let is_granted = |text: String| matches!(ask(&occupancy, &text), Decision::Grant(_));
         let share = occupancy.largest_share().whole_mib();

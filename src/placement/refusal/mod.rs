@@ -63,10 +63,10 @@ impl Refusal<'_> {
             .with_remedy(self.quota_remedy(denial)),
             Denial::SentToCpu => Error::no_room("no GPU was set aside for this container")
                 .with_remedy("create it again"),
-            Denial::WorkloadUncappable(why) => {
-                cap_required(&Fault::new(*why, "ask for a whole GPU"))
+            Denial::WorkloadUnenforceable(why) => {
+                limit_required(&Fault::new(*why, "ask for a whole GPU"))
             }
-            Denial::GpusUncappable(obstacle) => cap_required(obstacle),
+            Denial::GpusUnenforceable(obstacle) => limit_required(obstacle),
             Denial::GpusFaulty { gpu, fault } => self.gpus_faulty(*gpu, fault),
             Denial::ShareTooSmall(share) => self.share_too_small(*share),
             Denial::UnknownDevice(selector) => Error::request(format!(
@@ -142,7 +142,7 @@ fn rounded(worth: f64) -> f64 {
     (worth * 100.0).round() / 100.0 + 0.0
 }
 
-fn cap_required(obstacle: &Fault) -> Error {
+fn limit_required(obstacle: &Fault) -> Error {
     Error::host(format!(
         "this host requires a hard limit, but {}",
         obstacle.reason

@@ -74,7 +74,7 @@ impl Refusal<'_> {
                 "MIG device",
                 "it cannot be combined with another GPU".into(),
             ),
-            Verdict::Uncappable => ("no hard limit", gpu.why_uncappable().reason),
+            Verdict::Unenforceable => ("no hard limit", gpu.why_no_hard_limit().reason),
             Verdict::CardTooSmall => ("too small", format!("it has only {}", gpu.capacity)),
             Verdict::ShareTooSmall => (
                 "share too small",

@@ -14,7 +14,7 @@ use crate::selftest::runner::Running;
 use std::{fs, path::Path};
 
 pub fn check(bench: &Bench, enforce: Enforce) -> Result<Outcome> {
-    if let Some(obstacle) = &bench.gpu.cap_obstacle {
+    if let Some(obstacle) = &bench.gpu.hard_limit_obstacle {
         return Ok(Outcome::Skipped(obstacle.reason.clone()));
     }
     if enforce == Enforce::Off {
@@ -53,11 +53,11 @@ fn allocate_under_limit(
 
 fn judge(bench: &Bench, limit: Bytes, found: &UnderHardLimit) -> Result<Outcome> {
     let fault = if found.exceeded {
-        format!("a process allocated more than its cap of {limit}")
+        format!("a process allocated more than its limit of {limit}")
     } else if found.cuda_total.0.abs_diff(limit.0) > limit.0 / 100 {
         // `TFGPU_FRACTION` depends on this.
         format!(
-            "CUDA gives {} as the GPU's size, not the cap of {limit}",
+            "CUDA gives {} as the GPU's size, not the limit of {limit}",
             found.cuda_total
         )
     } else if found
@@ -65,10 +65,10 @@ fn judge(bench: &Bench, limit: Bytes, found: &UnderHardLimit) -> Result<Outcome>
         .contains(&(bench.gpu.uuid.clone(), bench.gpu.capacity))
     {
         // The Python loader would take the hard limit for lost.
-        "NVML gives the GPU's whole size under the cap".to_owned()
+        "NVML gives the GPU's whole size under the limit".to_owned()
     } else {
         return Ok(Outcome::Passed(format!(
-            "under a cap of {limit}, {BLOCK} fits and more than {limit} does not"
+            "under a limit of {limit}, {BLOCK} fits and more than {limit} does not"
         )));
     };
     Err(Error::host(fault).with_remedy("set enforce = \"off\" in the config file"))

@@ -427,6 +427,6 @@ fn a_driver_without_caps_fails_only_where_they_are_required() {
     );
     assert_has(
         &limits(&host, "auto"),
-        r#""ok" "advisory: the driver cannot cap memory before release 615""#,
+        r#""ok" "advisory: the driver cannot limit memory before release 615""#,
     );
 }

@@ -224,7 +224,7 @@ fn the_hard_limit_step_passes_and_lifts_its_cap() {
     let found = findings(&mut selftest_with_caps(&mut host));
     assert_eq!(
         step(&found, "hard-limit"),
-        "passed: under a cap of 2GiB, 512MiB fits and more than 2GiB does not"
+        "passed: under a limit of 2GiB, 512MiB fits and more than 2GiB does not"
     );
     let caps = host.caps();
     assert!(

@@ -128,7 +128,7 @@ fn a_cgroup_that_does_not_get_the_controller_fails_one_start() {
                 .ok(),
             ADVISORY_FRACTION,
         );
-        assert_has(&host.doctor().run().stdout, "advisory: a cap has failed");
+        assert_has(&host.doctor().run().stdout, "advisory: a hard limit has failed");
 
         host.configure("enforce = 'require'");
         run(&host, &podman, QUARTER, "misc", "true").0.ok();
@@ -166,7 +166,7 @@ fn a_gpu_on_which_the_cap_fails_is_not_picked_again() {
             assert_eq!(start().ok().trim(), host.uuid(1));
             assert_has(
                 &host.doctor().run().stdout,
-                "advisory: a cap has failed on GPU 0",
+                "advisory: a hard limit has failed on GPU 0",
             );
 
             host.grant("fraction=0.25;devices=0");
@@ -318,7 +318,7 @@ fn without_the_call_a_lease_is_advisory_or_refused() {
         host.configure("enforce = 'require'");
         assert_has(
             &host.ask("fraction=0.25").exits(exit::HOST_FAULT),
-            "requires a hard limit, but the driver cannot cap memory",
+            "requires a hard limit, but the driver cannot limit memory",
         );
         host.grant("count=1");
         assert_eq!(

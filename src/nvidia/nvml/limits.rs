@@ -1,4 +1,4 @@
-//! The NVML calls that cap a cgroup's memory on a GPU, from driver 615 on.
+//! The NVML calls that limit a cgroup's memory on a GPU, from driver 615 on.
 
 use super::query::QueryFailure;
 use super::session::Session;
@@ -39,8 +39,8 @@ pub enum Change {
     Clear,
 }
 
-/// Why a cgroup's caps could not be changed.
-pub enum CapFailure {
+/// Why a cgroup's limits could not be changed.
+pub enum LimitFailure {
     /// The cgroup could not be given the controller.
     Controller(Error),
     /// NVML as a whole failed.
@@ -49,7 +49,7 @@ pub enum CapFailure {
     Gpu { uuid: GpuUuid, why: String },
 }
 
-impl fmt::Display for CapFailure {
+impl fmt::Display for LimitFailure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Controller(error) | Self::Driver(error) => error.fmt(f),
@@ -72,13 +72,13 @@ pub fn apply(
     timeout: Duration,
     cgroup: &Path,
     changes: &[(&GpuUuid, Change)],
-) -> Result<(), CapFailure> {
+) -> Result<(), LimitFailure> {
     let deadline = Instant::now() + timeout;
-    let mut child = start(driver, timeout, cgroup, changes).map_err(CapFailure::Driver)?;
+    let mut child = start(driver, timeout, cgroup, changes).map_err(LimitFailure::Driver)?;
     match child.receive(deadline) {
-        Ok(Message::Refused(fault)) => return Err(CapFailure::Driver(fault.into())),
+        Ok(Message::Refused(fault)) => return Err(LimitFailure::Driver(fault.into())),
         Err(silence) => {
-            return Err(CapFailure::Driver(
+            return Err(LimitFailure::Driver(
                 QueryFailure::Silent(silence).error(timeout),
             ));
         }
@@ -92,7 +92,7 @@ pub fn apply(
             Ok(_) => continue,
         };
         let uuid = (*uuid).clone();
-        return Err(CapFailure::Gpu { uuid, why });
+        return Err(LimitFailure::Gpu { uuid, why });
     }
     Ok(())
 }
@@ -146,8 +146,8 @@ fn others(mut roster: Vec<Listed>, changes: &[(&GpuUuid, Change)]) -> Vec<Listed
 }
 
 impl Session {
-    /// It looks for the symbol, because for a cgroup with no cap every driver answers "not supported".
-    pub fn has_cap_call(&self) -> bool {
+    /// It looks for the symbol, because for a cgroup with no limit every driver answers "not supported".
+    pub fn has_limit_call(&self) -> bool {
         self.symbol(SET_LIMITS).is_ok()
     }
 
@@ -165,7 +165,7 @@ impl Session {
     }
 
     fn set(&self, device: &Device, cgroup: &CStr, bytes: Bytes) -> Result<(), String> {
-        // The cap would read back, and be gone as soon as this process closed the GPU.
+        // The limit would read back, and be gone as soon as this process closed the GPU.
         if device
             .is_in_persistent_mode()
             .or_log("read the persistence mode")
@@ -188,7 +188,7 @@ impl Session {
         Ok(())
     }
 
-    /// The driver never frees a cgroup's entry, so none is made for a cgroup that has no cap.
+    /// The driver never frees a cgroup's entry, so none is made for a cgroup that has no limit.
     fn clear(&self, device: &Device, cgroup: &CStr) -> Result<(), NvmlError> {
         match self.limits(GET_LIMITS, device, cgroup, Bytes::ZERO) {
             Ok(UNLIMITED) | Err(NvmlError::NotSupported | NvmlError::NotFound) => Ok(()),
