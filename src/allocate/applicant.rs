@@ -78,7 +78,8 @@ impl<'a> Applicant<'a> {
 
     pub fn job(config: &Config, request: &Request, name: &str) -> Result<Self> {
         let hard_limit = HardLimit::Impossible("only a container can have one");
-        Self::new(config, request, name, Workload::Job, hard_limit)?.held_by_this_process(State::Bound)
+        Self::new(config, request, name, Workload::Job, hard_limit)?
+            .held_by_this_process(State::Bound)
     }
 
     pub fn engine_client(config: &Config, request: &Request, name: &str) -> Result<Self> {
@@ -293,7 +294,7 @@ impl<'a> Applicant<'a> {
         }
     }
 
-    /// Its record for the queue.
+    /// The applicant's record for the queue.
     pub(super) fn waiter(&self) -> Lease {
         let mut request = self.request.waiter_record();
         if !self.draft.given.is_empty() {

@@ -18,9 +18,9 @@ use std::collections::BTreeMap;
 
 /// What a container that this user started now would be told.
 pub enum Forecast {
-    /// It would be granted. The rows say how each GPU stands.
+    /// The request would be granted. The rows say how each GPU stands.
     Grant(Placement, Vec<String>),
-    /// It would start with no GPU, for this reason.
+    /// The container would start with no GPU, for this reason.
     UseCpu(Error),
     Refuse(Error),
 }

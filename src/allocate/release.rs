@@ -9,7 +9,7 @@ use crate::model::lease::State;
 use crate::model::snapshot::{Entry, Liveness};
 
 /// `typed` is the record's ID, or the start of that. Without `force`, a running lease is refused.
-/// It returns the record's ID with its user and name.
+/// Returns the record's ID with its user and name.
 pub fn release(config: &Config, typed: &str, force: bool) -> Result<String> {
     let ledger = Ledger::of(config);
     let snapshot = ledger.snapshot()?;

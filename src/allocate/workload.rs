@@ -52,7 +52,7 @@ impl Workload<'_> {
 #[derive(Clone, Copy)]
 pub struct Bundle<'a> {
     pub spec: &'a Spec,
-    /// Its root file system, on the host.
+    /// The container's root file system, on the host.
     pub root: &'a Path,
 }
 
@@ -60,7 +60,7 @@ pub struct Bundle<'a> {
 /// library could serve it.
 pub enum WorkloadFacts<'a> {
     Job(JobFacts, Option<Cap>),
-    /// It gets no edits. Its container gets its own when the engine creates it.
+    /// The client gets no edits. Its container gets its own when the engine creates it.
     EngineClient,
     Container(Box<ContainerWorkload<'a>>),
 }

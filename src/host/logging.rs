@@ -107,7 +107,7 @@ pub fn syslog(socket: Option<&Path>, line: &str) {
     }
 }
 
-/// It never blocks, because a start must not wait for a logger.
+/// Sending never blocks, because a start must not wait for a logger.
 fn send(socket: &Path, priority: u8, line: &str) -> io::Result<usize> {
     let pid = std::process::id();
     let message = format!("<{priority}>tfgpu[{pid}]: {}", text::plain(line));

@@ -38,7 +38,7 @@ pub struct Stat {
 pub enum RunState {
     Running,
     Stopped,
-    /// It is a zombie that its parent has not reaped.
+    /// The process is a zombie that its parent has not reaped.
     Ended,
 }
 
@@ -64,7 +64,7 @@ impl From<procfs::process::Stat> for Stat {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Sighting {
     Seen(Stat),
-    /// It exists, but `hidepid` keeps it from this user.
+    /// The process exists, but `hidepid` keeps it from this user.
     Hidden,
     Gone,
 }
@@ -102,7 +102,7 @@ pub fn identify(pid: u32) -> Option<ProcessId> {
     Some(ProcessId { pid, start_time })
 }
 
-/// It is right even where `/proc` is another PID namespace's.
+/// The answer is right even where `/proc` is another PID namespace's.
 pub fn this_process() -> Option<ProcessId> {
     let stat = procfs::process::Stat::from_file("/proc/self/stat").or_log("see this process")?;
     Some(ProcessId {
@@ -143,7 +143,7 @@ pub struct OpenFile {
     pub is_writable: bool,
 }
 
-/// It is empty for a process that this user may not inspect. `pid` may be `self`.
+/// The list is empty for a process that this user may not inspect. `pid` may be `self`.
 pub fn open_files(pid: impl fmt::Display) -> Vec<OpenFile> {
     const OWNER_MAY_WRITE: u32 = 0o200;
     let mut found = Vec::new();
@@ -268,7 +268,7 @@ pub fn all_pids() -> Vec<u32> {
         .collect()
 }
 
-/// It is false if this user may not inspect both.
+/// False if this user may not inspect both.
 pub fn in_other_user_namespaces(first: u32, second: u32) -> bool {
     let namespaces = [first, second].map(|pid| std::fs::read_link(format!("/proc/{pid}/ns/user")));
     matches!(namespaces, [Ok(first), Ok(second)] if first != second)

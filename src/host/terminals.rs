@@ -31,7 +31,7 @@ fn is_numbered(node: &DirEntry, prefix: &str) -> bool {
         .is_some_and(|number| number.parse::<u32>().is_ok())
 }
 
-/// It never blocks, because a terminal can be paused for ever with Ctrl-S.
+/// Writing never blocks, because a terminal can be paused for ever with Ctrl-S.
 fn write(terminal: &Path, line: &str) -> io::Result<()> {
     let flags = OFlag::O_NOCTTY | OFlag::O_NONBLOCK;
     let mut options = File::options();

@@ -58,7 +58,7 @@ pub fn includes(who: &Who, uid: u32) -> bool {
     }
 }
 
-/// They come from the user database and not from a process, so that every reader finds the same ones.
+/// The groups come from the user database and not from a process, so that every reader finds the same ones.
 fn groups_of(uid: u32) -> Vec<u32> {
     let doing = format_args!("look up the groups of user {uid}");
     let Some(user) = User::from_uid(uid.into()).or_log(doing).flatten() else {

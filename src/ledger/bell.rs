@@ -26,7 +26,7 @@ const WRITABLE_BY_ALL: Mode = Mode::from_bits_truncate(0o622);
 pub enum Ring {
     /// The waiter may have room, or may have been released.
     Look,
-    /// Its new position in the queue, from 1.
+    /// The waiter's new position in the queue, from 1.
     Position(usize),
 }
 
@@ -102,7 +102,7 @@ impl Rope {
     }
 }
 
-/// It is in whole milliseconds, and must not end just short of a deadline.
+/// A timeout is in whole milliseconds, and must not end just short of a deadline.
 fn timeout(limit: Duration) -> PollTimeout {
     PollTimeout::try_from(limit + Duration::from_millis(1)).unwrap_or(PollTimeout::MAX)
 }

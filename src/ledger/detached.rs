@@ -11,7 +11,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 
 const OUTPUT: &str = "output";
-/// It is empty and locked until the command has ended, and then holds the code.
+/// This file is empty and locked until the command has ended, and then holds the code.
 const EXIT: &str = "exit";
 const PRIVATE_FOLDER: u32 = 0o700;
 

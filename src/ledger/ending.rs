@@ -13,9 +13,9 @@ use std::time::Duration;
 /// How a lease's end came to be known.
 #[derive(Clone, Copy, PartialEq)]
 pub enum End {
-    /// Its work has ended at this moment.
+    /// The work has ended at this moment.
     Seen,
-    /// Its work was found to have ended some time ago.
+    /// The work was found to have ended some time ago.
     Found,
     Released,
 }

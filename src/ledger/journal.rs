@@ -58,7 +58,7 @@ impl Journal {
         }
     }
 
-    /// It does nothing on a host where no monitor has run, and it never fails its caller.
+    /// Does nothing on a host where no monitor has run, and never fails its caller.
     pub fn add(&self, episode: &Episode) {
         if self.monitor_dir.is_genuine() {
             self.write(episode).or_log("add to the journal");

@@ -34,7 +34,7 @@ struct Stored<T> {
     content: T,
 }
 
-/// It is small, because every start reads it.
+/// This record is small, because every start reads it.
 #[derive(Serialize, Deserialize)]
 struct Presence {
     pid_namespace: u64,
@@ -131,7 +131,7 @@ impl MonitorDir {
         clock::uptime_micros() < presence.until && !presence.is_seen_to_have_ended()
     }
 
-    /// It is empty if no monitor has left one since boot.
+    /// The list is empty if no monitor has left one since boot.
     pub fn watchlist(&self) -> Watchlist {
         self.read(WATCHLIST).unwrap_or_default()
     }

@@ -117,7 +117,7 @@ pub struct GraphicsFiles {
 /// A JSON file that tells the Vulkan or EGL loader of one of NVIDIA's libraries.
 #[derive(Clone, Debug)]
 pub struct Manifest {
-    /// Its path in a container.
+    /// The manifest's path in a container.
     pub path: String,
     pub text: String,
 }
@@ -171,9 +171,9 @@ pub struct CapFiles {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct DeviceNode {
-    /// Its path in a container.
+    /// The node's path in a container.
     pub path: String,
-    /// Its path on the host.
+    /// The node's path on the host.
     pub source: PathBuf,
     pub major: i64,
     pub minor: i64,

@@ -35,9 +35,9 @@ pub enum Ending {
     /// The record left the ledger, and nobody said why.
     Unknown,
     Reboot,
-    /// Its work exited or was killed, and tfgpu had no part in that.
+    /// The work exited or was killed, and tfgpu had no part in that.
     Finished,
-    /// It had room, but its container was never created.
+    /// The lease had room, but its container was never created.
     NotStarted,
     Released,
     Stopped,
@@ -81,7 +81,7 @@ impl Measures {
     }
 }
 
-/// It is known by its ID together with its user, so that no record can touch another user's.
+/// An episode is known by its ID together with its user, so that no record can touch another user's.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Episode {
@@ -95,7 +95,7 @@ pub struct Episode {
     pub queued_ms: u64,
     /// In Unix milliseconds.
     pub started_ms: u64,
-    /// It is taken from the time since boot, so a change of the wall clock does not affect it.
+    /// The duration is taken from the time since boot, so a change of the wall clock does not affect it.
     pub duration_ms: u64,
     /// Whether its work was only found to have ended, so that it may have lasted less.
     pub is_upper_bound: bool,

@@ -15,7 +15,7 @@ pub const MAX_GPUS: usize = 256;
 pub struct GpuUuid(pub String);
 
 impl GpuUuid {
-    /// It is empty for a GPU that failed before it reported its UUID.
+    /// The UUID is empty for a GPU that failed before it reported its UUID.
     pub fn is_known(&self) -> bool {
         !self.0.is_empty()
     }
@@ -116,7 +116,7 @@ pub struct Gpu {
     pub fault: Option<Fault>,
     /// A fault that the driver has contained, and that leaves it in service.
     pub warning: Option<Fault>,
-    /// It was not opened, because it is cordoned. Its capacity is then that of another GPU of the
+    /// The GPU was not opened, because it is cordoned. Its capacity is then that of another GPU of the
     /// same model, or zero.
     pub unopened: bool,
     pub mig: Option<Mig>,
@@ -132,7 +132,7 @@ impl Gpu {
         }
     }
 
-    /// Its own UUID, and then that of the GPU which it is a MIG device of.
+    /// This GPU's UUID and, for a MIG device, its parent's.
     pub fn own_and_parents_uuid(&self) -> impl Iterator<Item = &GpuUuid> {
         [&self.uuid]
             .into_iter()
@@ -163,7 +163,7 @@ impl Gpu {
         self.is_healthy() && !self.unopened
     }
 
-    /// It has none if it failed early, or if it was not opened and no other GPU is of its model.
+    /// A GPU has none if it failed early, or if it was not opened and no other GPU is of its model.
     pub fn has_known_capacity(&self) -> bool {
         self.capacity > Bytes::ZERO
     }

@@ -53,12 +53,12 @@ impl fmt::Display for LeaseId {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum State {
-    /// It is in the queue, and has no GPU yet.
+    /// The job is in the queue, and has no GPU yet.
     Waiting,
-    /// It has its GPUs, and its container has not been created yet.
+    /// The lease has its GPUs, and its container has not been created yet.
     #[default]
     Pending,
-    /// It is tied to the process that uses its GPUs.
+    /// The lease is tied to the process that uses its GPUs.
     Bound,
 }
 
@@ -187,7 +187,7 @@ pub struct Lease {
     /// The only GPUs that a waiter's caller was given, if it was given only some.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub given: Vec<GpuUuid>,
-    /// It is there for a container that its engine may start again.
+    /// Set for a container that its engine may start again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub restart: Option<Restart>,
     /// The ID that a restarted container had at first, and that people may still know it by.
@@ -256,7 +256,7 @@ impl Lease {
         same_root && self.container.as_deref() == Some(id)
     }
 
-    /// Its ID, and its first if that was another.
+    /// The lease's ID, and its first if that was another.
     pub fn known_ids(&self) -> impl Iterator<Item = &LeaseId> {
         [&self.id].into_iter().chain(&self.first_id)
     }
@@ -269,7 +269,7 @@ impl Lease {
         self.gpus.iter().find(|gpu| gpu.uuid == *uuid)
     }
 
-    /// Its share of that GPU's memory, which it may hold through another MIG device.
+    /// The lease's share of that GPU's memory, which it may hold through another MIG device.
     pub fn share_of_memory(&self, gpu: &Gpu) -> Option<&GpuShare> {
         let mut uuids = gpu.uuids_of_its_memory();
         let share = uuids.find_map(|uuid| self.share_of(uuid));

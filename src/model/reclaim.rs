@@ -116,7 +116,7 @@ impl From<Cause> for Ending {
     }
 }
 
-/// It stands for as long as its cause does. The times are in microseconds after boot.
+/// A warning stands for as long as its cause does. The times are in microseconds after boot.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Warning {
     pub cause: Cause,
@@ -128,7 +128,7 @@ pub struct Warning {
 }
 
 impl Warning {
-    /// It is rounded up to a second.
+    /// The time is rounded up to a second.
     pub fn time_left(&self, now: u64) -> Option<Duration> {
         let left = self.stop_at?.saturating_sub(now);
         Some(Duration::from_secs(left.div_ceil(1_000_000)))

@@ -14,13 +14,13 @@ pub const MAX_BYTES: u64 = 128 << 10;
 #[derive(Clone, Debug, PartialEq)]
 pub enum Record {
     Valid(Lease),
-    /// It is of a newer format, or has a value that this program does not know. `guess` takes every
+    /// The record is of a newer format, or has a value that this program does not know. `guess` takes every
     /// GPU and MIG device that the record mentions, whole, so that none is given away while it may be in use.
     Unreadable {
         guess: Lease,
         why: String,
     },
-    /// It is not a lease at all.
+    /// The file is not a lease at all.
     Damaged(String),
 }
 

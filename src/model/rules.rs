@@ -47,7 +47,7 @@ impl Rules {
 pub enum Unannotated {
     Allow,
     Refuse,
-    /// It gets a lease on whole GPUs.
+    /// The container gets a lease on whole GPUs.
     Whole,
 }
 

@@ -6,9 +6,9 @@ use std::time::Duration;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Liveness {
     Running,
-    /// Its process is suspended, as by Ctrl-Z, or it is a waiter that has stopped answering.
+    /// The lease's process is suspended, as by Ctrl-Z, or it is a waiter that has stopped answering.
     Stopped,
-    /// Its processes cannot be seen from here, so it counts as alive.
+    /// The lease's processes cannot be seen from here, so it counts as alive.
     Unseen,
     Dead,
 }
@@ -22,7 +22,7 @@ pub struct Entry {
     pub file: FileVersion,
 }
 
-/// It changes whenever a record's file does.
+/// A value that changes whenever a record's file does.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct FileVersion {
     pub inode: u64,

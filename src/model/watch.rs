@@ -19,7 +19,7 @@ pub type Workers = BTreeMap<u32, Vec<LeaseId>>;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Activity {
-    /// It has computed since the last sample. The percentage may have been rounded down to 0.
+    /// The lease has computed since the last sample. The percentage may have been rounded down to 0.
     Busy(u32),
     Idle,
     #[default]
@@ -48,7 +48,7 @@ pub struct Watched {
     /// Whether its owner has ever been told of that.
     pub was_told_of_overrun: bool,
     pub warnings: Vec<Warning>,
-    /// It is saved before the work is signalled, so that history gets the reason whatever happens.
+    /// The warning is saved before the work is signalled, so that history gets the reason whatever happens.
     pub stopping: Option<Warning>,
 }
 
@@ -102,7 +102,7 @@ impl Watched {
         self.next_stop().or(self.warnings.first())
     }
 
-    /// Its episode, now that it has left the ledger.
+    /// The lease's episode, now that it has left the ledger.
     fn close(self) -> Episode {
         let cause = self.stopping.as_ref().map(|warning| warning.cause);
         Episode {
@@ -113,7 +113,7 @@ impl Watched {
     }
 }
 
-/// It is kept in `state_dir`, for `status` and for the next monitor if this one is killed.
+/// The watchlist is kept in `state_dir`, for `status` and for the next monitor if this one is killed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Watchlist {

@@ -18,7 +18,7 @@ const ROUNDS_PER_SAVE: u64 = 6;
 
 #[derive(Default)]
 pub struct Recorder {
-    /// It is opened afresh after a failure, in case the admin has replaced the file.
+    /// The database is opened afresh after a failure, in case the admin has replaced the file.
     history: Option<History>,
     rounds: u64,
     /// The running leases that history has.

@@ -12,16 +12,16 @@ pub enum Verdict {
     NotAskedFor,
     Faulty,
     OtherModel,
-    /// It is a MIG device, and several GPUs were asked for. A process can use only one.
+    /// The card is a MIG device, and several GPUs were asked for. A process can use only one.
     OnlyAlone,
     /// The host requires that shares are enforced, and on this GPU they cannot be.
     Unenforceable,
     CardTooSmall,
     ShareTooSmall,
     Cordoned,
-    /// It is kept for someone else.
+    /// The card is kept for someone else.
     Reserved,
-    /// It has a whole lease, or is in use in exclusive mode.
+    /// The card has a whole lease, or is in use in exclusive mode.
     Taken,
     /// A whole GPU was asked for, and this one is in use.
     NotIdle,

@@ -21,7 +21,7 @@ mod topology;
 pub use activity::readings;
 pub use card::{Card, Claim, Claimant};
 pub use decide::{
-    Admission, HardLimit, Decision, Denial, GrantedGpu, Patience, Placement, Reach, decide,
+    Admission, Decision, Denial, GrantedGpu, HardLimit, Patience, Placement, Reach, decide,
 };
 pub use occupancy::{Occupancy, Standing};
 pub use queue::{Outlook, Turn, successor, turns};

@@ -13,20 +13,20 @@ use std::time::Duration;
 /// Where an applicant stands in relation to the queue.
 #[derive(Clone, Debug)]
 pub enum Standing {
-    /// It comes after every waiter, whoever it turns out to be.
+    /// The applicant comes after every waiter, whoever it turns out to be.
     #[cfg_attr(not(any(test, feature = "cluster")), expect(dead_code))]
     Last,
-    /// It is root's self-test, which every waiter's cap depends on, and comes before them all.
+    /// The applicant is root's self-test, which every waiter's cap depends on, and comes before them all.
     First,
-    /// It wants room now. It takes its turn as this user's newest waiter would.
+    /// The applicant wants room now, and takes its turn as this user's newest waiter would.
     Direct { uid: u32 },
-    /// It is about to become this user's newest waiter.
+    /// The applicant is about to become this user's newest waiter.
     Joining { uid: u32 },
-    /// It has this record in the queue.
+    /// The applicant has this record in the queue.
     Queued(Lease),
-    /// It takes over this lease from `tfgpu run`, which has already had its turn.
+    /// The applicant takes over this lease from `tfgpu run`, which has already had its turn.
     HandedOver(Lease),
-    /// It is a container that had this lease until a moment ago, and comes before every waiter.
+    /// The applicant is a container that had this lease until a moment ago, and comes before every waiter.
     Restarting(Lease),
 }
 

@@ -2,7 +2,7 @@
 
 use crate::model::gpu::Link;
 
-/// It is further than any distance that the driver reports.
+/// Further than any distance that the driver reports.
 const UNKNOWN_DISTANCE: u32 = 7;
 /// Up to this many GPUs every set is tried, which is at most 12,870 sets.
 const EXHAUSTIVE_UP_TO: usize = 16;

@@ -25,9 +25,9 @@ const PAUSE: Duration = Duration::from_millis(20);
 pub enum Outcome {
     LeftQueue,
     Stopped,
-    /// Its work had ended by itself.
+    /// The work had ended by itself.
     HadEnded,
-    /// It was signalled behind the back of an engine that tfgpu does not know.
+    /// The container was signalled behind the back of an engine that tfgpu does not know.
     SignalledContainer,
 }
 
@@ -38,7 +38,7 @@ pub struct Stopper<'a> {
     pub grace: Duration,
 }
 
-/// It runs in a child, so that many are stopped at once, and so that root can act as the record's owner.
+/// Each stop runs in a child, so that many are stopped at once, and so that root can act as the record's owner.
 type Stopping = Child<Result<Outcome>>;
 
 impl Stopper<'_> {

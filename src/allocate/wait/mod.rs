@@ -116,7 +116,7 @@ enum Role {
         older: Lease,
         rope: Rope,
     },
-    /// It has failed to read the host or to start, this many times in a row.
+    /// The waiter has failed to read the host or to start, this many times in a row.
     Failing(u32),
 }
 
@@ -197,7 +197,7 @@ impl<'a> Waiter<'a> {
         Ok(())
     }
 
-    /// It follows the nearest older waiter that can watch for it, and watches if there is none.
+    /// A waiter follows the nearest older waiter that can watch for it, and watches if there is none.
     fn choose_role(&self, snapshot: &Snapshot) -> Role {
         for older in watch::able_to_watch_for(&self.record, snapshot)
             .into_iter()
@@ -354,7 +354,7 @@ fn is_present(liveness: Liveness) -> bool {
     matches!(liveness, Liveness::Running | Liveness::Unseen)
 }
 
-/// It is checked after joining, so that jobs that all arrive at once cannot all find the queue short.
+/// The limits are checked after joining, so that jobs that all arrive at once cannot all find the queue short.
 fn check_limits(own: &Lease, snapshot: &Snapshot, rules: &QueueRules) -> Result<()> {
     let of_this_user = snapshot
         .waiters()

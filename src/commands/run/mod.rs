@@ -198,8 +198,9 @@ impl Job<'_> {
     /// Whether the share is advisory only because the host no longer has a proof.
     fn has_lost_its_cap(&self, reservation: &Reservation) -> bool {
         let is_container = self.engine.is_some();
-        let lacks_cap =
-            |gpu: &Gpu| gpu.mig.is_none() && !gpu.library_ready && !(is_container && gpu.hard_limit_ready);
+        let lacks_cap = |gpu: &Gpu| {
+            gpu.mig.is_none() && !gpu.library_ready && !(is_container && gpu.hard_limit_ready)
+        };
         !self.request.is_whole()
             && self.request.cap
             && self.config.enforce != Enforce::Off

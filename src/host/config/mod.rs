@@ -91,9 +91,9 @@ pub struct Config {
     pub history_keep: Duration,
     pub reclaim: ReclaimRules,
     pub quota: Quotas,
-    /// It has no key. The self-test sets it, so that a run that saves nothing leaves `data_dir` alone.
+    /// This setting has no key. The self-test sets it, so that a run that saves nothing leaves `data_dir` alone.
     pub cap_dir: Option<PathBuf>,
-    /// It has no key. Root's self-test sets it, so that a server can be proved before it is opened. The
+    /// This setting has no key. Root's self-test sets it, so that a server can be proved before it is opened. The
     /// queue, reservations and a cordon of all the GPUs then do not count.
     pub admits_selftest: bool,
 }

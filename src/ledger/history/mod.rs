@@ -78,7 +78,7 @@ impl History {
         }
     }
 
-    /// It is 0 for an empty database.
+    /// The version is 0 for an empty database.
     fn version(&self) -> Result<u32> {
         let version = self
             .connection

@@ -11,7 +11,7 @@ use rusqlite::{Connection, named_params, params};
 use std::collections::BTreeMap;
 
 pub struct Batch<'a> {
-    /// They are taken in in this order.
+    /// History takes the episodes in this order.
     pub episodes: Vec<&'a Episode>,
     /// A lease that history has as running, and that is not on this list, has ended.
     pub watchlist: &'a Watchlist,

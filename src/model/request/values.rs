@@ -17,7 +17,7 @@ pub enum Share {
 }
 
 impl Share {
-    /// Its size on a GPU with this capacity.
+    /// The share's size on a GPU with this capacity.
     pub fn on(self, capacity: Bytes) -> Bytes {
         match self {
             Self::Whole => capacity,

@@ -167,7 +167,7 @@ impl Reclaimer {
     }
 }
 
-/// It runs in a child. `Stopper` acts as the record's owner, so a forged record stops nobody else's work.
+/// Runs in a child. `Stopper` acts as the record's owner, so a forged record stops nobody else's work.
 fn stop(entry: &Entry, config: &Config) -> Result<()> {
     // Podman unmounts a container that it stops, and that must happen where the container was mounted.
     namespace::enter_hosts_mounts().or_log("enter the host's mounts");

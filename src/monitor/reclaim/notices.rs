@@ -107,7 +107,7 @@ impl Notices {
 }
 
 impl<'a> Notice<'a> {
-    /// Its message only names the lease so far.
+    /// The notice's message only names the lease so far.
     fn new(event: Event, lease: &'a Lease, warning: &Warning) -> Self {
         let user = users::name(lease.uid);
         Self {

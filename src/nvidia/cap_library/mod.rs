@@ -22,7 +22,7 @@ pub const HASH: &str = env!("TFGPU_CAP_HASH");
 
 /// The libraries of this tfgpu, for one version of the driver.
 pub struct CapLibrary {
-    /// Its files are never changed, because running workloads use them.
+    /// The directory's files are never changed, because running workloads use them.
     pub folder: PathBuf,
     driver_version: String,
 }

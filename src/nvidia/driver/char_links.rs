@@ -14,7 +14,7 @@ const FOLDER: &str = "/dev/char";
 /// systemd's own cgroup, under cgroup v2 and v1.
 const SYSTEMDS_CGROUPS: [&str; 2] = ["init.scope", "systemd/init.scope"];
 
-/// It does nothing for a rootless container, which has no device cgroup, or on a host with no systemd.
+/// Does nothing for a rootless container, which has no device cgroup, or on a host with no systemd.
 pub fn make(nodes: &[DeviceNode], cgroup_root: &Path) {
     let mut cgroups = SYSTEMDS_CGROUPS.iter();
     if !Identity::current().is_root() || !cgroups.any(|name| cgroup_root.join(name).exists()) {

@@ -70,7 +70,7 @@ impl Driver {
         })
     }
 
-    /// It has `nvidia-modprobe` make the node if that is missing. Headless drawing can do without it.
+    /// Has `nvidia-modprobe` make the node if that is missing. Headless drawing can do without it.
     pub fn modeset_node(&self, timeout: Duration) -> Option<DeviceNode> {
         self.make_node(MODESET, "-m", timeout);
         self.node(MODESET)

@@ -34,7 +34,7 @@ pub fn find_or_make(data_dir: &Path, version: &str, files: &DriverFiles) -> io::
     Ok(folder)
 }
 
-/// It changes when a package adds, removes or replaces a file, even within one version of the driver.
+/// The fingerprint changes when a package adds, removes or replaces a file, even within one version of the driver.
 fn fingerprint(files: &DriverFiles) -> io::Result<u64> {
     let mut hasher = DefaultHasher::new();
     for file in files.libraries_and_programs() {

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 /// One GPU in the kernel module's list.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Listed {
-    /// Its place in PCI order, which is its `nvidia-smi` index while every GPU opens.
+    /// The GPU's place in PCI order, which is its `nvidia-smi` index while every GPU opens.
     pub index: u32,
     pub pci: String,
     pub minor: u32,

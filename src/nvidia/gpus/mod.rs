@@ -40,7 +40,7 @@ impl GpuSource {
         }
     }
 
-    /// It has `nvidia-modprobe` make any shared node that is missing.
+    /// Has `nvidia-modprobe` make any shared node that is missing.
     pub fn shared_parts(&self, config: &Config, driver_version: &str) -> Result<SharedParts> {
         match self {
             Self::Driver(driver) => {

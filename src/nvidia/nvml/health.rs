@@ -26,7 +26,7 @@ enum Recovery {
     Unknown,
 }
 
-/// It notes a fault that leaves the GPU usable as its warning.
+/// A fault that leaves the GPU usable becomes its warning.
 pub fn check(device: &Device, gpu: &mut Gpu) -> Result<(), Fault> {
     let recovery = check_recovery_action(device)?;
     gpu.warning = check_memory(device)?;
@@ -155,7 +155,7 @@ pub fn check_fabric(device: &Device, gpu: &Gpu) -> Result<(), Fault> {
 
 struct Fabric {
     state: u32,
-    /// It has a meaning only once the state is "completed".
+    /// The outcome has a meaning only once the state is "completed".
     outcome: Result<(), NvmlError>,
 }
 

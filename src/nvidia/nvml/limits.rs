@@ -146,7 +146,7 @@ fn others(mut roster: Vec<Listed>, changes: &[(&GpuUuid, Change)]) -> Vec<Listed
 }
 
 impl Session {
-    /// It looks for the symbol, because for a cgroup with no limit every driver answers "not supported".
+    /// Looks for the symbol, because for a cgroup with no limit every driver answers "not supported".
     pub fn has_limit_call(&self) -> bool {
         self.symbol(SET_LIMITS).is_ok()
     }

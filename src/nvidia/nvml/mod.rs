@@ -2,9 +2,9 @@
 
 // These make calls that `nvml-wrapper` lacks.
 #[allow(unsafe_code)]
-pub mod limits;
-#[allow(unsafe_code)]
 mod health;
+#[allow(unsafe_code)]
+pub mod limits;
 #[allow(unsafe_code)]
 mod mig;
 #[allow(unsafe_code)]

@@ -36,11 +36,11 @@ pub struct Query<'a> {
 /// How much of the roster NVML has opened.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Coverage {
-    /// It has opened every GPU, even any that were to be hidden.
+    /// NVML has opened every GPU, even any that were to be hidden.
     Full,
-    /// It has left out some GPUs, which are hidden or missing.
+    /// NVML has left out some GPUs, which are hidden or missing.
     Partial,
-    /// It has more GPUs than the roster, which is then incomplete and is not used.
+    /// NVML has more GPUs than the roster, which is then incomplete and is not used.
     BeyondRoster,
 }
 

@@ -19,7 +19,7 @@ use std::path::Path;
 
 const NVLINK_DISTANCE: u8 = 0;
 
-/// It is never shut down, because `Nvml`'s `Drop` can panic. Its process ends instead.
+/// A session is never shut down, because `Nvml`'s `Drop` can panic. Its process ends instead.
 pub struct Session {
     pub nvml: ManuallyDrop<Nvml>,
     /// The same library again, for the calls that `nvml-wrapper` lacks.

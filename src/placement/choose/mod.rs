@@ -33,7 +33,9 @@ pub fn choose(
     });
     if !request.is_whole() {
         // A share goes where it can be enforced, and the driver's limit is the stronger.
-        prefer(&mut fitting, request.count, |at| cards[at].gpu.hard_limit_ready);
+        prefer(&mut fitting, request.count, |at| {
+            cards[at].gpu.hard_limit_ready
+        });
         prefer(&mut fitting, request.count, |at| {
             cards[at].gpu.library_ready
         });

@@ -41,7 +41,9 @@ pub fn limit_kind(
     let why_not_hard = match (admission.hard_limit, without_hard_limit) {
         (HardLimit::Deferred, _) => return Ok(LimitKind::Advisory),
         (HardLimit::Possible, None) => return Ok(LimitKind::Hard),
-        (HardLimit::Possible, Some(granted)) => Denial::GpusUnenforceable(granted.gpu.why_no_hard_limit()),
+        (HardLimit::Possible, Some(granted)) => {
+            Denial::GpusUnenforceable(granted.gpu.why_no_hard_limit())
+        }
         (HardLimit::Impossible(why), _) => Denial::WorkloadUnenforceable(why),
     };
     let is_wanted = admission.request.cap || rules.must_enforce;

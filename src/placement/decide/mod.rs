@@ -61,13 +61,13 @@ pub enum Reach {
 /// How long the applicant can wait for room.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Patience {
-    /// It needs a final answer.
+    /// The applicant needs a final answer.
     Spent,
-    /// It can wait a moment, for the memory of a job that has just ended.
+    /// The applicant can wait a moment, for the memory of a job that has just ended.
     Brief,
-    /// It will join the queue, if waiting could ever help.
+    /// The applicant will join the queue, if waiting could ever help.
     MayQueue,
-    /// It is in the queue, and stays there whatever stops it for now.
+    /// The applicant is in the queue, and stays there whatever stops it for now.
     InQueue,
 }
 

@@ -37,10 +37,16 @@ fn a_limit_is_hard_only_if_the_workload_and_every_gpu_allow_it() {
             LimitKind::Advisory,
         ),
         ("fraction=0.5", HardLimit::Deferred, LimitKind::Advisory),
-        ("fraction=0.5", HardLimit::Impossible(""), LimitKind::Advisory),
+        (
+            "fraction=0.5",
+            HardLimit::Impossible(""),
+            LimitKind::Advisory,
+        ),
         ("count=1", HardLimit::Possible, LimitKind::Whole),
     ] {
-        let decision = ask_as(&occupancy, text, |admission| admission.hard_limit = hard_limit);
+        let decision = ask_as(&occupancy, text, |admission| {
+            admission.hard_limit = hard_limit
+        });
         let Decision::Grant(placement) = decision else {
             panic!("{text}: {decision:?}");
         };
@@ -79,7 +85,11 @@ fn only_a_lack_of_room_falls_back_to_the_cpu() {
                 fault,
             },
         ),
-        (requiring, "fraction=0.5", Denial::GpusUnenforceable(obstacle)),
+        (
+            requiring,
+            "fraction=0.5",
+            Denial::GpusUnenforceable(obstacle),
+        ),
     ] {
         let decision = ask(&occupancy, &format!("{text} fallback=cpu"));
         assert_eq!(decision, Decision::Refuse(expected), "{text}");

@@ -30,16 +30,16 @@ pub struct Turn<'a> {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outlook {
-    /// It has room, and should start.
+    /// The waiter has room, and should start.
     Ready,
     /// GPUs are being kept for it.
     Draining,
-    /// It needs GPUs that are being kept for others.
+    /// The waiter needs GPUs that are being kept for others.
     Behind,
     OverQuota,
-    /// It would not fit even with every lease ended, as when its GPUs are cordoned.
+    /// The waiter would not fit even with every lease ended, as when its GPUs are cordoned.
     Unservable,
-    /// It is suspended or frozen, and is passed over.
+    /// The waiter is suspended or frozen, and is passed over.
     Absent,
 }
 

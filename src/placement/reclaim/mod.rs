@@ -26,7 +26,7 @@ const SAMPLES_OVER: u32 = 2;
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
     Warn(LeaseId, Warning),
-    /// It comes in every review until the lease has ended.
+    /// This action comes in every review until the lease has ended.
     Stop(LeaseId, Warning),
 }
 

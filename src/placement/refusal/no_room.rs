@@ -115,7 +115,7 @@ impl Refusal<'_> {
         }
     }
 
-    /// It names the models, because engines often show only the first line.
+    /// The reason names the models, because engines often show only the first line.
     fn nothing_matches(&self) -> String {
         let others = self.cards_with(Verdict::OtherModel);
         let models: BTreeSet<String> = others.map(|card| text::excerpt(&card.gpu.name)).collect();

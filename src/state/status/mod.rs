@@ -46,7 +46,7 @@ pub enum GpuState {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct GpuStatus {
     pub index: u32,
-    /// Its number within that GPU, if it is a MIG device.
+    /// The number within that GPU, if it is a MIG device.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mig_index: Option<u32>,
     pub uuid: GpuUuid,
@@ -133,7 +133,7 @@ pub struct ShareStatus {
     pub uuid: GpuUuid,
     /// `None` where the driver does not list the GPU.
     pub index: Option<u32>,
-    /// Its number within that GPU, if it is a MIG device.
+    /// The number within that GPU, if it is a MIG device.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mig_index: Option<u32>,
     pub share_bytes: Bytes,

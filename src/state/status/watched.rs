@@ -35,7 +35,7 @@ impl Status {
     }
 }
 
-/// It is empty once the monitor has gone, because old figures would pass for present ones.
+/// The list is empty once the monitor has gone, because old figures would pass for present ones.
 fn fresh_watchlist(config: &Config, state: &HostState, now: Moment) -> Watchlist {
     let watchlist = MonitorDir::of(&config.state_dir).watchlist();
     let age = Duration::from_millis(now.millis_since(watchlist.sampled));

@@ -128,7 +128,10 @@ fn a_cgroup_that_does_not_get_the_controller_fails_one_start() {
                 .ok(),
             ADVISORY_FRACTION,
         );
-        assert_has(&host.doctor().run().stdout, "advisory: a hard limit has failed");
+        assert_has(
+            &host.doctor().run().stdout,
+            "advisory: a hard limit has failed",
+        );
 
         host.configure("enforce = 'require'");
         run(&host, &podman, QUARTER, "misc", "true").0.ok();
