@@ -1,14 +1,13 @@
 //! Finds a job's processes in `/proc`. This is slow, so no allocation does it.
 
+use super::background;
 use super::logging::OrLog;
 use super::process::{self, RunState, Stat};
 use super::users::Identity;
-use super::{background, files};
 use crate::model::lease::{ID_VARIABLE, Lease, ProcessId};
 use procfs::process::{Process, StatFlags};
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
-use std::path::Path;
 use std::thread;
 use std::time::Duration;
 
@@ -106,7 +105,7 @@ fn search(job: &Lease, mut belongs: impl FnMut(u32, &Stat) -> bool) -> Vec<Proce
     let mut seen = BTreeSet::from([std::process::id()]);
     let mut found = Vec::new();
     for _ in 0..MOST_LISTINGS {
-        let mut new = all_pids();
+        let mut new = process::all_pids();
         new.retain(|pid| seen.insert(*pid));
         if new.is_empty() {
             break;
@@ -124,14 +123,6 @@ fn search(job: &Lease, mut belongs: impl FnMut(u32, &Stat) -> bool) -> Vec<Proce
     }
     found.sort_by_key(|process| process.start_time);
     found
-}
-
-fn all_pids() -> Vec<u32> {
-    let entries = files::list(Path::new("/proc"));
-    entries
-        .iter()
-        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
-        .collect()
 }
 
 /// The ID that the process's env names. `None` too if this user may not read that.

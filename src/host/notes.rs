@@ -142,12 +142,7 @@ impl Notes {
 
     /// `None` too for a note from an earlier boot, or of another format.
     fn read_file<T: DeserializeOwned>(&self, path: &Path) -> Option<T> {
-        let doing = format_args!("read the note {}", path.display());
-        let bytes = match files::read_at_most(path, MAX_BYTES) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return None,
-            outcome => outcome.or_log(doing)?,
-        };
-        let record: Record<T> = serde_json::from_slice(&bytes).or_log(doing)?;
+        let record: Record<T> = files::read_json(path, MAX_BYTES)?;
         if record.version != VERSION || record.boot_id != self.me.boot_id {
             return None;
         }

@@ -261,10 +261,10 @@ pub fn mounted_at(pid: u32, points: &[&str]) -> Option<MountInfo> {
 
 /// Those that this user can see.
 pub fn all_pids() -> Vec<u32> {
-    let all = procfs::process::all_processes().or_log("list the processes");
-    let processes = all.into_iter().flatten().flatten();
-    processes
-        .map(|process| process.pid.cast_unsigned())
+    let entries = files::list(Path::new("/proc"));
+    let names = entries.iter().map(std::fs::DirEntry::file_name);
+    names
+        .filter_map(|name| name.to_str()?.parse().ok())
         .collect()
 }
 

@@ -1,7 +1,7 @@
 //! The GPUs that the admin has taken out of service. Each has a file, which outlasts a reboot.
 
 use crate::error::{Error, Result};
-use crate::host::files::{self, Durability, PUBLIC_FILE};
+use crate::host::files;
 use crate::host::logging::OrLog;
 use crate::model::state::Cordons;
 use serde::{Deserialize, Serialize};
@@ -66,8 +66,7 @@ fn write(folder: &Path, name: &str, reason: &str) -> io::Result<()> {
         version: VERSION,
         reason: reason.into(),
     })?;
-    files::make_folders(folder)?;
-    files::replace(&folder.join(name), &record, Durability::Synced, PUBLIC_FILE)
+    files::publish(&folder.join(name), &record)
 }
 
 pub fn remove(data_dir: &Path, name: &str) -> Result<()> {

@@ -144,10 +144,7 @@ impl MonitorDir {
         if !self.is_genuine() {
             return None;
         }
-        let doing = format_args!("read the monitor's {name}");
-        let bytes = files::if_exists(files::read_at_most(&self.path.join(name), MAX_BYTES));
-        let bytes = bytes.or_log(doing).flatten()?;
-        let stored: Stored<T> = serde_json::from_slice(&bytes).or_log(doing)?;
+        let stored: Stored<T> = files::read_json(&self.path.join(name), MAX_BYTES)?;
         if stored.version != VERSION || stored.boot_id != Identity::current().boot_id {
             return None;
         }

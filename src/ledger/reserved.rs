@@ -2,7 +2,7 @@
 
 use super::cordons;
 use crate::error::Result;
-use crate::host::files::{self, Durability, PUBLIC_FILE};
+use crate::host::files;
 use crate::host::logging::OrLog;
 use crate::host::{calendar, clock, users};
 use crate::model::gpu::GpuUuid;
@@ -88,9 +88,7 @@ pub fn add(data_dir: &Path, uuid: &str, holder: &Who, until: u64) -> Result<()> 
 }
 
 fn write(folder: &Path, uuid: &str, record: &Record) -> io::Result<()> {
-    files::make_folders(folder)?;
-    let bytes = serde_json::to_vec(record)?;
-    files::replace(&folder.join(uuid), &bytes, Durability::Synced, PUBLIC_FILE)
+    files::publish(&folder.join(uuid), &serde_json::to_vec(record)?)
 }
 
 pub fn remove(data_dir: &Path, uuid: &str) -> Result<()> {

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
+use strum::{IntoStaticStr, VariantArray};
 
 pub const COMMAND: &str = "selftest-probe";
 /// Starts the line that holds an answer, since frameworks print much else.
@@ -20,7 +21,8 @@ pub const IMAGE: &str = "/image";
 pub const WATCH_TIME: Duration = Duration::from_secs(10);
 
 /// A way in which a program can take a GPU's memory.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "lowercase")]
 pub enum Kind {
     Plain,
     Pitched,
@@ -32,26 +34,8 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub const ALL: [Self; 7] = [
-        Self::Plain,
-        Self::Pitched,
-        Self::Managed,
-        Self::Array,
-        Self::Virtual,
-        Self::Pool,
-        Self::Graph,
-    ];
-
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Plain => "plain",
-            Self::Pitched => "pitched",
-            Self::Managed => "managed",
-            Self::Array => "array",
-            Self::Virtual => "virtual",
-            Self::Pool => "pool",
-            Self::Graph => "graph",
-        }
+        self.into()
     }
 }
 

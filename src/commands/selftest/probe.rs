@@ -9,6 +9,7 @@ use crate::selftest::protocol::Kind;
 use clap::ValueEnum;
 use clap::builder::PossibleValue;
 use std::path::PathBuf;
+use strum::VariantArray;
 
 #[derive(clap::Subcommand)]
 pub enum Probe {
@@ -48,7 +49,7 @@ pub enum Probe {
 
 impl ValueEnum for Kind {
     fn value_variants<'a>() -> &'a [Self] {
-        &Self::ALL
+        Self::VARIANTS
     }
 
     fn to_possible_value(&self) -> Option<PossibleValue> {

@@ -237,7 +237,10 @@ fn the_hard_limit_step_passes_and_lifts_its_cap() {
 #[ignore = "needs root"]
 fn the_hard_limit_step_fails_where_the_cap_does_not_hold_or_does_not_show() {
     for (quirk, why) in [
-        (Quirk::Defect("ignores_cap"), "allocated more than its cap"),
+        (
+            Quirk::Defect("ignores_cap"),
+            "allocated more than its limit",
+        ),
         (
             Quirk::Defect("whole_total"),
             "CUDA gives 79.1GiB as the GPU's size",

@@ -7,6 +7,7 @@ use crate::selftest::findings::Outcome;
 use crate::selftest::protocol::{Filled, Kind};
 use crate::selftest::steps::memory;
 use crate::text::join;
+use strum::VariantArray;
 
 /// How far the driver's own rounding and bookkeeping may move a figure.
 const MARGIN: Bytes = Bytes::mib(128);
@@ -14,7 +15,7 @@ const MARGIN: Bytes = Bytes::mib(128);
 pub fn check(bench: &Bench) -> Result<Outcome> {
     let lease = bench.lease()?;
     let mut held = Vec::new();
-    for kind in Kind::ALL {
+    for &kind in Kind::VARIANTS {
         let is_supported = check_kind(bench, &lease, kind)
             .map_err(|error| error.about(format_args!("{kind} memory")))?;
         if is_supported {
