@@ -1,4 +1,6 @@
-//! The import rule of `docs/how-it-works.md`, checked on the source's text.
+//! The import rules of `CONTRIBUTING.md`, checked on the source's text.
+
+mod circles;
 
 use crate::support::{read, repo};
 use std::fs;
