@@ -4,9 +4,8 @@ use crate::support::*;
 use std::path::PathBuf;
 
 fn pages() -> Vec<PathBuf> {
-    let docs = std::fs::read_dir(repo("docs")).unwrap();
-    let mut pages = vec![repo("README.md")];
-    pages.extend(docs.map(|file| file.unwrap().path()));
+    let files = ["", "docs"].map(|folder| std::fs::read_dir(repo(folder)).unwrap());
+    let mut pages = Vec::from_iter(files.into_iter().flatten().map(|file| file.unwrap().path()));
     pages.retain(|path| path.extension().is_some_and(|kind| kind == "md"));
     pages
 }
@@ -47,10 +46,8 @@ fn every_link_leads_somewhere() {
 #[test]
 fn the_readme_leads_to_every_page() {
     let readme = read(repo("README.md"));
-    for page in &pages()[1..] {
-        assert_has(
-            &readme,
-            &format!("(docs/{})", page.file_name().unwrap().display()),
-        );
+    for page in pages().iter().filter(|page| !page.ends_with("README.md")) {
+        let link = page.strip_prefix(repo("")).unwrap();
+        assert_has(&readme, &format!("({})", link.display()));
     }
 }
