@@ -85,9 +85,13 @@ pub fn json(text: &str) -> Value {
     serde_json::from_str(text).unwrap_or_else(|error| panic!("{error}: {text}"))
 }
 
-/// The items of a JSON array. Any other value has none.
+/// The items of a JSON array. The test fails on any other value, such as a field that is missing.
+#[track_caller]
 pub fn items(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
+    match value {
+        Value::Array(items) => items,
+        _ => panic!("expected a list, and found {value}"),
+    }
 }
 
 /// A recorded spec whose request is replaced by one like `fraction=0.25;count=2`.
@@ -125,12 +129,17 @@ pub fn source_of<'a>(spec: &'a Value, destination: &str) -> Option<&'a Path> {
     mount["source"].as_str().map(Path::new)
 }
 
-/// One text field of each item in a JSON array.
+/// One text field of each item in a JSON array. The test fails if an item lacks it.
+#[track_caller]
 pub fn column<'a>(list: &'a Value, key: &str) -> Vec<&'a str> {
-    items(list)
-        .iter()
-        .filter_map(|item| item[key].as_str())
-        .collect()
+    let mut texts = Vec::new();
+    for item in items(list) {
+        let Some(text) = item[key].as_str() else {
+            panic!("expected the text {key:?} in {item}");
+        };
+        texts.push(text);
+    }
+    texts
 }
 
 /// The paths of a spec's devices, followed by the destinations of its mounts.

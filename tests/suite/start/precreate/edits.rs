@@ -73,7 +73,10 @@ fn without_additions(edited: &mut Value, original: &Value, at: &str) {
         "/hooks/poststop",
     ];
     match edited {
-        Value::Array(list) if EXTENDED.contains(&at) => list.truncate(items(original).len()),
+        Value::Array(list) if EXTENDED.contains(&at) => {
+            // The engine's spec may have had no such list.
+            list.truncate(original.as_array().map_or(0, Vec::len));
+        }
         Value::Object(map) => map.retain(|key, value| {
             let at = format!("{at}/{key}");
             without_additions(value, &original[key], &at);
