@@ -1,10 +1,9 @@
 //! What the released programs started or stored carries on under the new ones.
 
-use super::wired_podman;
+use super::{assert_includes, wired_podman};
 use crate::support::docker::Docker;
 use crate::support::engines::*;
 use crate::support::*;
-use serde_json::Value;
 use std::collections::BTreeMap;
 use std::process::Command;
 
@@ -21,25 +20,22 @@ fn start_in_docker(docker: &Docker, name: &str) {
     docker.command(&format!("run -d {flags} {IMAGE}")).ok();
 }
 
-/// Checks that `actual` has every value that `expected` has, apart from ages. It may have more fields.
-#[track_caller]
-fn assert_includes(actual: &Value, expected: &Value, path: &str) {
-    match expected {
-        Value::Object(fields) => {
-            for (name, value) in fields {
-                if name != "age_seconds" {
-                    assert_includes(&actual[name], value, &format!("{path}.{name}"));
-                }
-            }
-        }
-        Value::Array(values) => {
-            assert_eq!(items(actual).len(), values.len(), "{path}: {actual}");
-            for (index, value) in values.iter().enumerate() {
-                assert_includes(&actual[index], value, &format!("{path}[{index}]"));
-            }
-        }
-        _ => assert_eq!(actual, expected, "{path}"),
-    }
+#[test]
+#[ignore = "needs root and the released programs"]
+fn no_room_that_was_promised_is_given_away() {
+    isolated(|| {
+        let host = Host::upgradable(2, Version::Released);
+        let _container = host.start("fraction=0.25;devices=0");
+        let _job = host.job("--fraction 0.25 --devices 0");
+        host.grant("fraction=0.25;devices=0");
+        let _whole = host.job("--devices 1");
+
+        Version::New.install();
+        assert!(items(&host.status()["ignored"]).is_empty());
+        host.ask("fraction=0.26").exits(exit::NO_ROOM);
+        assert_eq!(host.chosen("fraction=0.25"), [0]);
+        host.ask("fraction=0.01").exits(exit::NO_ROOM);
+    });
 }
 
 #[test]
@@ -63,7 +59,7 @@ fn everything_is_still_listed() {
             ["in-podman", "in-docker", "share", "whole"]
         );
         assert_eq!(host.waiters(), ["waiter"]);
-        assert_includes(&host.status(), &before, "status");
+        assert_includes(&host.status(), &before);
     });
 }
 
@@ -100,7 +96,7 @@ fn a_podman_container_keeps_its_gpu_until_it_is_stopped() {
         exec.args([". /run/tfgpu/env; exec \"$@\"", "sh"]);
         assert_exec_has_its_share(&host, exec);
         podman.command("stop train").ok();
-        until("its lease is gone", || host.ledger_files() == 0);
+        until("its lease is gone", || host.ledger_files_but_resting() == 0);
     });
 }
 
@@ -115,7 +111,7 @@ fn a_docker_container_keeps_its_gpu_until_it_is_stopped() {
         Version::New.install();
         assert_exec_has_its_share(&host, docker.command("exec train"));
         docker.command("stop train").ok();
-        until("its lease is gone", || host.ledger_files() == 0);
+        until("its lease is gone", || host.ledger_files_but_resting() == 0);
     });
 }
 
@@ -160,16 +156,22 @@ fn a_container_that_is_being_created_is_bound_and_released() {
 }
 
 #[test]
-#[ignore = "needs root and the released programs"]
-fn a_job_frees_its_gpu_when_it_ends() {
+#[ignore = "needs root, Docker and the released programs"]
+fn a_capped_container_keeps_its_share_and_its_budget() {
     isolated(|| {
-        let host = Host::upgradable(1, Version::Released);
-        let job = host.job("--count 1");
+        let host = Host::upgradable(1, Version::Released).playing_cuda();
+        host.configure("enforce = 'library'");
+        let docker = wired_docker(&host);
+        start_in_docker(&docker, "train");
+        let client = |steps| docker.command(&format!("exec train /bin/client gpu=0 {steps}"));
+        let holder = client("take=16000 hold").start("");
+        until("it has its memory", || holder.stdout().contains("holding"));
 
         Version::New.install();
-        host.ask("count=1").exits(exit::NO_ROOM);
-        drop(job);
-        assert_eq!(host.chosen("count=1"), [0]);
+        assert_eq!(host.leases()[0]["limit"], "capped");
+        host.ask("fraction=0.76").exits(exit::NO_ROOM);
+        assert_has(&client("take=8000").ok(), "8000: refused");
+        assert_has(&client("take=2000").ok(), "2000: granted");
     });
 }
 

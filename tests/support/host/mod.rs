@@ -27,8 +27,6 @@ pub struct Host {
     config: PathBuf,
     /// The program that `tfgpu` runs.
     program: PathBuf,
-    /// The released program rejects the config key `cgroup_root`.
-    sets_cgroup_root: bool,
     has_cuda: bool,
     /// Without root, links to these terminals stand in for nodes.
     terminals: Vec<Terminal>,
@@ -50,7 +48,6 @@ impl Host {
             scenario: Scenario::idle(gpus),
             config,
             program: TFGPU.into(),
-            sets_cgroup_root: true,
             has_cuda: false,
             terminals: Vec::new(),
         };
@@ -104,12 +101,11 @@ impl Host {
         host
     }
 
-    /// Like `installed`, but its config suits either version, and it runs whichever is installed.
+    /// Like `installed`, but it starts with this version, and runs whichever is installed.
     pub fn upgradable(gpus: u32, version: Version) -> Self {
         let host = Self {
             config: "/etc/tfgpu/config.toml".into(),
             program: "/usr/bin/tfgpu".into(),
-            sets_cgroup_root: false,
             ..Self::new(gpus)
         };
         version.install();
@@ -154,15 +150,13 @@ impl Host {
 
     /// Writes the config file, ending with `extra`.
     pub fn configure(&self, extra: &str) {
-        let mut paths = vec![
+        let paths = [
             ("state_dir", "state"),
             ("data_dir", "data"),
             ("driver_root", "driver"),
             ("syslog", "syslog"),
+            ("cgroup_root", "cgroup"),
         ];
-        if self.sets_cgroup_root {
-            paths.push(("cgroup_root", "cgroup"));
-        }
         let lines: String = paths
             .iter()
             .map(|(key, path)| format!("{key} = {:?}\n", self.path(path)))
