@@ -3,6 +3,7 @@
 
 mod interface;
 mod jobs;
+mod stored;
 mod workloads;
 
 use crate::support::engines::Podman;
