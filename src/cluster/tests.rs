@@ -146,6 +146,25 @@ fn a_report_of_format_1_reads_whole() {
 }
 
 #[test]
+fn the_rules_links_and_pods_that_each_release_reported_are_kept() {
+    for text in [
+        include_str!("../../tests/fixtures/stored/e737293/report/report.json"),
+        include_str!("../../tests/fixtures/stored/ddffc2b/report/report.json"),
+    ] {
+        let stored: Value = serde_json::from_str(text).unwrap();
+        let read = json!(parsed(&stored));
+        for field in ["rules", "links", "pods"] {
+            assert!(!stored[field].is_null(), "{field}");
+            assert_eq!(read[field], stored[field]);
+        }
+        assert_eq!(
+            read["is_default_runtime"],
+            stored["is_default_runtime"] == true
+        );
+    }
+}
+
+#[test]
 fn a_lease_that_a_stored_report_lists_apart_as_capped_is_capped() {
     let mut stored = stored_report();
     stored["capped"] = json!([stored["leases"][0]["id"]]);
@@ -157,8 +176,13 @@ fn a_card_of_format_1_is_the_same_after_a_round_trip_through_the_internal_types(
     let report = parsed(&stored_report());
     let mut card = report.occupancy().cards.remove(0);
     assert_eq!(card.claims[0].claimant, Claimant::Pod("7c1e".into()));
-    let records = [crate::testing::bound(1, 0, 1)];
+    let records = [
+        crate::testing::bound(1, 0, 1),
+        crate::testing::waiting(2, "count=1"),
+    ];
     card.claims[0].claimant = Claimant::of(&records[0].lease);
+    assert_eq!(card.awaited_by, Some(Claimant::Unnamed));
+    card.awaited_by = Some(Claimant::of(&records[1].lease));
     let card = super::wire::WireCard::of(card, &records);
     assert_eq!(json!(card), json!(report)["cards"][0]);
 }

@@ -159,6 +159,28 @@ mod tests {
     }
 
     #[test]
+    fn every_field_of_every_stored_record_is_read() {
+        let stored = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/stored");
+        let paths = Vec::from_iter(glob::glob(&format!("{stored}/*/*/state/*.lease")).unwrap());
+        assert!(!paths.is_empty());
+        for path in paths {
+            let bytes = std::fs::read(path.unwrap()).unwrap();
+            let mut fields: serde_json::Map<String, Value> =
+                serde_json::from_slice(&bytes).unwrap();
+            if fields.remove("capped").is_some() {
+                fields["limit"] = json!("capped");
+            }
+            let id = LeaseId::parse(fields["id"].as_str().unwrap()).unwrap();
+            let Record::Valid(lease) = Record::parse(&id, &bytes, Moment::default()) else {
+                panic!("{id} is not valid");
+            };
+            for (field, value) in fields {
+                assert_eq!(json!(lease)[&field], value, "{field} of {id}");
+            }
+        }
+    }
+
+    #[test]
     fn a_lease_that_was_stored_as_advisory_and_capped_is_capped() {
         let Record::Valid(lease) = with(json!({"limit": "advisory", "capped": true})) else {
             panic!("it is not valid");

@@ -4,7 +4,6 @@ use super::cluster::{Cluster, kubeconfig, kubernetes, pod};
 use super::engines::scratch;
 use super::{Background, Host, Run, command, items, repo, until, write};
 use serde_json::{Value, json};
-use std::ffi::OsStr;
 
 pub const CLUSTER: &str = env!("CARGO_BIN_EXE_tfgpu-cluster");
 
@@ -100,13 +99,13 @@ impl Cluster {
     /// Adds a node that exists only in the API, with a real agent that reads `host`.
     pub fn add_node(&self, name: &str, host: &Host) -> Background {
         self.create(&[node(name)]);
-        self.agent(CLUSTER, name, host)
+        self.agent(name, host)
     }
 
-    pub fn agent(&self, program: impl AsRef<OsStr>, name: &str, host: &Host) -> Background {
+    pub fn agent(&self, name: &str, host: &Host) -> Background {
         let account = scratch("tfgpu-agent");
         let agent = host
-            .program(program, "agent --interval 300ms --node")
+            .program(CLUSTER, "agent --interval 300ms --node")
             .arg(name)
             .env("KUBECONFIG", account)
             .start("");

@@ -23,7 +23,7 @@ fn a_pod_runs_on_the_gpu_that_the_extender_chose() {
             .kubectl("apply --dry-run=server -f")
             .arg(repo("packaging/kubernetes/examples"))
             .ok();
-        let _agent = cluster.agent(CLUSTER, NODE, &host);
+        let _agent = cluster.agent(NODE, &host);
         let _daemons = [cluster.extender(), cluster.scheduler(str::to_owned)];
         until("the agent reports", || {
             cluster.status("").contains("2 whole GPUs")

@@ -181,7 +181,7 @@ fn effects_of(host: &Host, recorded_spec: &str, request: &str) -> Vec<String> {
 #[ignore = "needs root and the released programs"]
 fn every_annotation_has_the_same_effect() {
     isolated(|| {
-        let mut host = Host::upgradable(2, Version::Released).playing_cuda();
+        let mut host = Host::upgradable(2).playing_cuda();
         host.configure_monitor("enforce = 'library'");
         host.change(|scenario| {
             scenario.cards[1].name = "Tesla T4".into();
@@ -261,7 +261,7 @@ staff = 1
 #[ignore = "needs root and the released programs"]
 fn every_config_key_is_still_read() {
     isolated(|| {
-        let host = Host::upgradable(2, Version::Released);
+        let host = Host::upgradable(2);
         host.configure(SETTINGS);
         for version in [Version::Released, Version::New] {
             version.install();
@@ -310,7 +310,7 @@ fn fields_of(value: &Value) -> Names {
 
 /// A host whose status has all its optional fields, and the processes that keep it so.
 fn busy_host() -> (Host, Vec<Background>) {
-    let mut host = Host::upgradable(5, Version::Released);
+    let mut host = Host::upgradable(5);
     host.configure_monitor("restart_grace = '1h'\nreclaim.over_share = 'stop'");
     host.partition(3, &[MigDevice::new(0, "1g.10gb", 9728)]);
     let _monitor = host.monitor();
@@ -399,7 +399,7 @@ fn every_field_of_history_is_kept() {
 #[ignore = "needs root and the released programs"]
 fn every_field_and_column_of_usage_is_kept() {
     isolated(|| {
-        let host = Host::upgradable(1, Version::Released);
+        let host = Host::upgradable(1);
         let _job = host.job("");
         assert_none_is_lost(&[".rows[].idle_hours: number", "idle_hours"], || {
             host.tfgpu("monitor --once").ok();
@@ -415,7 +415,7 @@ fn every_field_and_column_of_usage_is_kept() {
 #[ignore = "needs root and the released programs"]
 fn every_field_of_a_notice_is_kept() {
     isolated(|| {
-        let host = Host::upgradable(1, Version::Released);
+        let host = Host::upgradable(1);
         host.configure_monitor(&host.notify_setting());
         assert_none_is_lost(&["[].event: string"], || {
             write(host.path("notify.log"), "");
@@ -433,7 +433,7 @@ fn every_field_of_a_notice_is_kept() {
 #[ignore = "needs root and the released programs"]
 fn every_field_and_step_of_the_selftest_is_kept() {
     isolated(|| {
-        let host = Host::upgradable(1, Version::Released).playing_cuda();
+        let host = Host::upgradable(1).playing_cuda();
         assert_none_is_lost(&[".context_bytes: number", "the step memory"], || {
             let findings = json(&selftest(&host).run().stdout);
             let mut names = fields_of(&findings);
@@ -460,7 +460,7 @@ fn doctors_fields_and_checks(host: &Host) -> Names {
 #[ignore = "needs root, Podman and the released programs"]
 fn every_field_and_check_of_the_doctor_is_kept() {
     isolated(|| {
-        let mut host = Host::upgradable(1, Version::Released);
+        let mut host = Host::upgradable(1);
         host.tfgpu("install podman docker cri-o containerd").ok();
         // Only a check that warns or fails has a remedy.
         host.quirk(0, Quirk::NoPersistenceMode);
@@ -521,7 +521,7 @@ const QUARTER: &str = "--annotation tfgpu.fraction=0.25";
 #[ignore = "needs root, Podman and the released programs"]
 fn every_variable_of_a_container_is_kept() {
     isolated(|| {
-        let host = Host::upgradable(1, Version::Released);
+        let host = Host::upgradable(1);
         let podman = wired_podman(&host);
         assert_none_is_lost(&["TFGPU_FRACTION"], || {
             variables(&podman.shell(QUARTER, "env").ok())
@@ -533,7 +533,7 @@ fn every_variable_of_a_container_is_kept() {
 #[ignore = "needs root and the released programs"]
 fn every_variable_of_a_job_is_kept() {
     isolated(|| {
-        let host = Host::upgradable(1, Version::Released);
+        let host = Host::upgradable(1);
         assert_none_is_lost(&["TFGPU_FRACTION"], || {
             variables(&host.tfgpu("run --fraction 0.25 env").ok())
         });
@@ -544,7 +544,7 @@ fn every_variable_of_a_job_is_kept() {
 #[ignore = "needs root, Podman and the released programs"]
 fn every_path_in_a_container_is_kept() {
     isolated(|| {
-        let host = Host::upgradable(1, Version::Released);
+        let host = Host::upgradable(1);
         let podman = wired_podman(&host);
         let script = "find /run/tfgpu /usr /dev/nvidia*";
         assert_none_is_lost(&["/run/tfgpu/lib/libcuda.so"], || {

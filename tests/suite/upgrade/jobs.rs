@@ -8,7 +8,7 @@ use crate::support::*;
 #[ignore = "needs root and the released programs"]
 fn a_job_keeps_its_gpu_until_it_ends() {
     isolated(|| {
-        let host = Host::upgradable(1, Version::Released);
+        let host = Host::upgradable(1);
         let job = host.job("--count 1");
 
         Version::New.install();
@@ -22,7 +22,7 @@ fn a_job_keeps_its_gpu_until_it_ends() {
 #[ignore = "needs root and the released programs"]
 fn a_job_lasts_while_what_it_left_running_does() {
     isolated(|| {
-        let host = Host::upgradable(1, Version::Released);
+        let host = Host::upgradable(1);
         host.tfgpu("run sh -c").arg("$0 &").arg(host.work()).ok();
 
         Version::New.install();
@@ -36,7 +36,7 @@ fn a_job_lasts_while_what_it_left_running_does() {
 #[ignore = "needs root and the released programs"]
 fn a_capped_job_keeps_its_share_and_no_more() {
     isolated(|| {
-        let host = Host::upgradable(1, Version::Released).playing_cuda();
+        let host = Host::upgradable(1).playing_cuda();
         host.configure("enforce = 'library'");
         let job = client_job(&host, "--fraction 0.75", "gpu=0 take=1024 hold").start("");
         until("it has its memory", || job.stdout().contains("holding"));
@@ -52,7 +52,7 @@ fn a_capped_job_keeps_its_share_and_no_more() {
 #[ignore = "needs root and the released programs"]
 fn a_capped_job_still_has_its_library_once_the_new_one_is_proved() {
     isolated(|| {
-        let host = Host::upgradable(1, Version::Released).playing_cuda();
+        let host = Host::upgradable(1).playing_cuda();
         host.configure("enforce = 'library'");
         let mut job = cap::job(&host, "--memory 8GiB");
         job.words("sh -c").arg("$0; $1 gpu=0 take=9000");
@@ -71,7 +71,7 @@ fn a_capped_job_still_has_its_library_once_the_new_one_is_proved() {
 #[ignore = "needs root and the released programs"]
 fn a_detached_job_keeps_its_gpu_and_can_be_followed_to_its_end() {
     isolated(|| {
-        let host = Host::upgradable(1, Version::Released);
+        let host = Host::upgradable(1);
         let mut job = host.tfgpu("run --detach sh -c");
         let id = job.arg("$0; echo done; exit 7").arg(host.work()).ok();
 
@@ -90,7 +90,7 @@ fn a_detached_job_keeps_its_gpu_and_can_be_followed_to_its_end() {
 #[ignore = "needs root and the released programs"]
 fn a_waiter_keeps_its_place_and_starts_before_later_requests() {
     isolated(|| {
-        let host = Host::upgradable(1, Version::Released);
+        let host = Host::upgradable(1);
         let running = host.job("--fraction 0.5");
         let first = host.job("--fraction 0.75 --policy pack --wait 5m --name first");
 
@@ -117,7 +117,7 @@ fn a_waiter_keeps_its_place_and_starts_before_later_requests() {
 #[ignore = "needs root and the released programs"]
 fn a_job_and_a_waiter_can_be_stopped() {
     isolated(|| {
-        let host = Host::upgradable(1, Version::Released);
+        let host = Host::upgradable(1);
         let running = host.job("");
         let waiter = host.job("--wait 5m");
 

@@ -24,7 +24,7 @@ fn start_in_docker(docker: &Docker, name: &str) {
 #[ignore = "needs root and the released programs"]
 fn no_room_that_was_promised_is_given_away() {
     isolated(|| {
-        let host = Host::upgradable(2, Version::Released);
+        let host = Host::upgradable(2);
         let _container = host.start("fraction=0.25;devices=0");
         let _job = host.job("--fraction 0.25 --devices 0");
         host.grant("fraction=0.25;devices=0");
@@ -42,7 +42,7 @@ fn no_room_that_was_promised_is_given_away() {
 #[ignore = "needs root, Podman, Docker and the released programs"]
 fn everything_is_still_listed() {
     isolated(|| {
-        let host = Host::upgradable(3, Version::Released);
+        let host = Host::upgradable(3);
         let podman = wired_podman(&host);
         let docker = wired_docker(&host);
         podman.detached("in-podman", QUARTER_OF_GPU_0).ok();
@@ -84,7 +84,7 @@ fn assert_exec_has_its_share(host: &Host, mut exec: Command) {
 #[ignore = "needs root, Podman and the released programs"]
 fn a_podman_container_keeps_its_gpu_until_it_is_stopped() {
     isolated(|| {
-        let host = Host::upgradable(2, Version::Released);
+        let host = Host::upgradable(2);
         let podman = wired_podman(&host);
         podman
             .detached("train", &format!("{QUARTER_OF_GPU_0} --cap-add mknod"))
@@ -104,7 +104,7 @@ fn a_podman_container_keeps_its_gpu_until_it_is_stopped() {
 #[ignore = "needs root, Docker and the released programs"]
 fn a_docker_container_keeps_its_gpu_until_it_is_stopped() {
     isolated(|| {
-        let host = Host::upgradable(2, Version::Released);
+        let host = Host::upgradable(2);
         let docker = wired_docker(&host);
         start_in_docker(&docker, "train");
 
@@ -119,7 +119,7 @@ fn a_docker_container_keeps_its_gpu_until_it_is_stopped() {
 #[ignore = "needs root, Podman, Docker and the released programs"]
 fn the_engines_restart_containers_without_another_install() {
     isolated(|| {
-        let host = Host::upgradable(1, Version::Released);
+        let host = Host::upgradable(1);
         let podman = wired_podman(&host);
         let docker = wired_docker(&host);
         podman.detached("in-podman", QUARTER_OF_GPU_0).ok();
@@ -140,7 +140,7 @@ fn the_engines_restart_containers_without_another_install() {
 #[ignore = "needs root and the released programs"]
 fn a_container_that_is_being_created_is_bound_and_released() {
     isolated(|| {
-        let host = Host::upgradable(1, Version::Released);
+        let host = Host::upgradable(1);
         let spec = host.grant("fraction=0.25");
         let container = sleeper();
 
@@ -159,7 +159,7 @@ fn a_container_that_is_being_created_is_bound_and_released() {
 #[ignore = "needs root, Docker and the released programs"]
 fn a_capped_container_keeps_its_share_and_its_budget() {
     isolated(|| {
-        let host = Host::upgradable(1, Version::Released).playing_cuda();
+        let host = Host::upgradable(1).playing_cuda();
         host.configure("enforce = 'library'");
         let docker = wired_docker(&host);
         start_in_docker(&docker, "train");
@@ -179,7 +179,7 @@ fn a_capped_container_keeps_its_share_and_its_budget() {
 #[ignore = "needs root, Podman and the released programs"]
 fn a_waiter_hands_its_turn_to_the_new_hook() {
     isolated(|| {
-        let host = Host::upgradable(1, Version::Released);
+        let host = Host::upgradable(1);
         let podman = wired_podman(&host);
         let running = host.job("--count 1");
         let engine = podman.detached("train", "");
@@ -204,7 +204,7 @@ fn a_waiter_hands_its_turn_to_the_new_hook() {
 #[ignore = "needs root and the released programs"]
 fn a_cordon_holds_until_it_is_lifted() {
     isolated(|| {
-        let host = Host::upgradable(2, Version::Released);
+        let host = Host::upgradable(2);
         host.tfgpu("cordon 0 --reason repair").ok();
 
         Version::New.install();
@@ -247,7 +247,7 @@ fn engines_files() -> BTreeMap<String, (String, String)> {
 #[ignore = "needs root and the released programs"]
 fn uninstall_restores_the_engines_files_byte_for_byte() {
     isolated(|| {
-        let host = Host::upgradable(1, Version::Released);
+        let host = Host::upgradable(1);
         // Only the copy that `install` keeps can bring this spacing back.
         write(
             "/etc/docker/daemon.json",

@@ -102,13 +102,13 @@ impl Host {
     }
 
     /// Like `installed`, but it starts with this version, and runs whichever is installed.
-    pub fn upgradable(gpus: u32, version: Version) -> Self {
+    pub fn upgradable(gpus: u32) -> Self {
         let host = Self {
             config: "/etc/tfgpu/config.toml".into(),
             program: "/usr/bin/tfgpu".into(),
             ..Self::new(gpus)
         };
-        version.install();
+        Version::Released.install();
         host.configure("");
         host
     }
