@@ -78,15 +78,15 @@ impl<'a> Allocator<'a> {
     /// Takes room now, or refuses.
     pub fn start(&self, mut applicant: Applicant) -> Result<Started> {
         let reading = self.read(&mut applicant)?;
-        if let Attempt::Started(started) = self.take(&applicant, reading, Patience::Brief)? {
+        if let Attempt::Started(started) = self.take(&mut applicant, reading, Patience::Brief)? {
             return Ok(started);
         }
         thread::sleep(SETTLING_TIME);
         let reading = self.read(&mut applicant)?;
-        self.take_or_refuse(&applicant, reading)
+        self.take_or_refuse(&mut applicant, reading)
     }
 
-    fn take_or_refuse(&self, applicant: &Applicant, reading: Reading) -> Result<Started> {
+    fn take_or_refuse(&self, applicant: &mut Applicant, reading: Reading) -> Result<Started> {
         match self.take(applicant, reading, Patience::Spent)? {
             Attempt::Started(started) => Ok(started),
             // `decide` never has an applicant wait whose patience is spent.
@@ -114,10 +114,17 @@ impl<'a> Allocator<'a> {
         Ok(Reading { state, facts })
     }
 
-    fn take(&self, applicant: &Applicant, reading: Reading, patience: Patience) -> Result<Attempt> {
+    fn take(
+        &self,
+        applicant: &mut Applicant,
+        reading: Reading,
+        patience: Patience,
+    ) -> Result<Attempt> {
         let Reading { state, facts } = reading;
         let (lock, state) = self.reader.lock(state)?;
         applicant.check_still_queued(&state.snapshot)?;
+        // Only a listing under the lock is sure to have the record of a container that was just stopping.
+        applicant.recognise_restart(&state.snapshot);
 
         // Decide.
         let admission = applicant.admission(patience);

@@ -55,7 +55,7 @@ impl Allocator<'_> {
         let state = if has_no_chance(&applicant, &reading.state) {
             reading.state
         } else {
-            match self.take(&applicant, reading, Patience::MayQueue)? {
+            match self.take(&mut applicant, reading, Patience::MayQueue)? {
                 Attempt::Started(started) => return Ok(started),
                 Attempt::NotYet(state) => state,
             }
@@ -254,7 +254,7 @@ impl<'a> Waiter<'a> {
         self.promise_to_answer(self.config.nvml_timeout + self.config.lock_timeout);
         let allocator = allocator_of(&self.config)?;
         let reading = allocator.read_in_turn(&mut self.applicant)?;
-        match allocator.take(&self.applicant, reading, Patience::InQueue)? {
+        match allocator.take(&mut self.applicant, reading, Patience::InQueue)? {
             Attempt::Started(started) => return Ok(Some(started)),
             Attempt::NotYet(state) if matches!(self.role, Role::Failing(_)) => {
                 self.role = self.choose_role(&state.snapshot);
