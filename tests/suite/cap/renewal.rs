@@ -198,9 +198,11 @@ fn only_root_can_test_a_closed_server_and_not_a_gpu_that_is_cordoned_by_itself()
 fn key_after(edit: &str) -> String {
     let folder = tempfile::tempdir().unwrap();
     let run = |command: &mut Command| command.current_dir(&folder).ok();
-    run(command("cp -r").arg(repo("hooks")).arg("."));
+    run(command("cp -r")
+        .args([repo("hooks"), repo("build.rs")])
+        .arg("."));
     run(command("sh -c").arg(edit));
-    run(&mut command("rustc --edition 2024 hooks/cap/build.rs"));
+    run(&mut command("rustc --edition 2024 build.rs").env("CARGO_PKG_VERSION", "0"));
     let target = run(&mut command("rustc --print host-tuple"));
     let said = run(Command::new(folder.path().join("build"))
         .envs([("RUSTC", "rustc"), ("TARGET", target.trim())])

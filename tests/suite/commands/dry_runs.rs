@@ -1,5 +1,6 @@
 //! A dry run reads the host as a start does, but leaves it as it was.
 
+use crate::support::cap::saving_selftest;
 use crate::support::*;
 
 const DRY_RUNS: [&str; 2] = ["explain --fraction 0.25", "monitor --once --dry-run"];
@@ -24,12 +25,16 @@ fn no_note_is_taken_of_the_gpus() {
 #[test]
 fn the_capping_library_is_counted_on_but_not_written() {
     let host = Host::with_cuda(1);
-    host.configure("enforce = 'library'");
-    let foreseen = host.tfgpu(DRY_RUNS[0]).ok();
-    assert_nothing_is_written(&host);
+    saving_selftest(&host).ok();
+    host.configure("enforce = 'require'");
+    let find = format!("find {} -name *.so*", host.path("data/cap").display());
+    let library_files = || command(&find);
+    library_files().arg("-delete").ok();
+
+    assert_has(&host.tfgpu(DRY_RUNS[0]).ok(), "would get");
+    assert_eq!(library_files().ok(), "");
     host.tfgpu("run --fraction 0.25 true").ok();
-    assert!(host.path("data/cap").exists());
-    assert_eq!(host.tfgpu(DRY_RUNS[0]).ok(), foreseen);
+    assert_has(&library_files().ok(), "libcuda.so.1");
 }
 
 #[test]

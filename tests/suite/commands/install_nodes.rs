@@ -56,7 +56,7 @@ fn cri_o_handler(root: &Path) -> Vec<String> {
 fn cri_os_handler_gets_the_default_handlers_monitor_and_runtime() {
     let root = cri_o_node("");
     let before = contents(root.path());
-    // The released program wrote such a file, and a new one must end up the same.
+    // An earlier install may have left such a file, and must end up the same as a first one.
     for earlier in ["", &read(repo("packaging/cri-o/50-tfgpu.conf"))] {
         if !earlier.is_empty() {
             write(root.path().join(CRI_O_DROP_IN), earlier);

@@ -253,3 +253,15 @@ fn root_stops_its_own_and_a_rootless_podman_container_whatever_their_policy() {
         tfgpu_as("ann", "run --count 2 --wait 1ms true").ok();
     });
 }
+
+#[test]
+fn a_container_id_that_looks_like_a_flag_never_reaches_an_engine() {
+    let host = Host::new(1);
+    write_program(host.path("bin/podman"), "#!/bin/sh\n: >\"$0.called\"\n");
+    let (spec, mut container) = host.start("count=1");
+    host.edit_record(&spec, |record| record["container"] = "--all".into());
+    let mut stop = host.tfgpu("stop --name *");
+    stop.env("PATH", host.path("bin")).ok();
+    assert!(!container.is_running());
+    assert!(!host.path("bin/podman.called").exists());
+}

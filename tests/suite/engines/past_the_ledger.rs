@@ -115,7 +115,7 @@ fn doctor_finds_a_ledger_that_is_covered_or_deleted_while_a_container_runs() {
         let stray = format!("process {} runs on lease {id:.8}", lease["pid"]);
         assert_eq!(ledger_findings(&host), "");
 
-        // This is what release 0.1.0 left on the host.
+        // This is what a container's mount leaves if it spreads to the host.
         command(&format!(
             "mount --bind -o ro /run/tfgpu/{id}.files /run/tfgpu"
         ))

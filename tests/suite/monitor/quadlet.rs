@@ -13,11 +13,11 @@ fn service_spec(request: &str) -> Value {
 }
 
 /// A test without root cannot put a process in the service's cgroup, so only the record says that it is there.
-fn start_service(host: &Host, request: &str) -> Background {
-    let (spec, process) = host.start(request);
+fn start_service(host: &Host, cgroup: &str) -> Background {
+    let (spec, process) = host.start("count=1");
     host.edit_record(&spec, |record| {
         record["name"] = "service".into();
-        record["cgroup"] = CGROUP.into();
+        record["cgroup"] = cgroup.into();
     });
     process
 }
@@ -47,9 +47,11 @@ fn a_service_does_not_take_over_room_with_which_tfgpu_run_has_passed_a_waiter() 
     let (host, _guards) = host_with_a_waiter();
     write_program(host.path("podman"), "#!/bin/sh\nexec sleep 600\n");
     let engine = host.path("podman").display().to_string();
-    let _client = host.job(&format!(
-        "--name client --fraction 0.25 --time 10m -- {engine} run"
-    ));
+    let mut run = host.tfgpu("run --name client --fraction 0.25 --time 10m --");
+    let _client = run.args([&engine, "run", "image"]).start("");
+    until("the client has its room", || {
+        host.lease_names().contains(&"client".into())
+    });
     let request = format!("fraction=0.25;lease={}", host.id_of("client"));
     let refusal = host.precreate(&service_spec(&request)).exits(exit::NO_ROOM);
     assert_has(&refusal, "no time limit stops it");
@@ -71,7 +73,7 @@ fn syslog_says_that_a_services_time_limit_is_not_kept() {
 fn a_waiter_gets_the_room_of_an_idle_job_and_not_that_of_a_service_which_is_idle_longer() {
     let host = host_with(2, IDLE_RULE);
     let _monitor = host.monitor();
-    let mut service = start_service(&host, "count=1");
+    let mut service = start_service(&host, CGROUP);
     host.await_samples(AMPLE_SAMPLES);
     let _notebook = host.job("--name notebook");
     let _waiter = host.job("--wait 5m --name next");
@@ -84,9 +86,15 @@ fn a_waiter_gets_the_room_of_an_idle_job_and_not_that_of_a_service_which_is_idle
 }
 
 #[test]
-fn stop_names_the_unit() {
-    let host = Host::new(1);
-    let _service = start_service(&host, "count=1");
-    let refusal = host.tfgpu("stop --name service").run().exits(exit::INVALID);
-    assert_has(&refusal, "use systemctl stop 'llm.service'");
+fn stop_names_the_command_that_stops_the_unit() {
+    const OF_A_USER: &str = "/user.slice/user@1.service/app.slice/llm.service/libpod-payload-a";
+    for (cgroup, remedy) in [
+        (CGROUP, "use systemctl stop 'llm.service'"),
+        (OF_A_USER, "use systemctl --user stop 'llm.service'"),
+    ] {
+        let host = Host::new(1);
+        let _service = start_service(&host, cgroup);
+        let refusal = host.tfgpu("stop --name service").run();
+        assert_has(&refusal.exits(exit::INVALID), remedy);
+    }
 }

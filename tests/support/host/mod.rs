@@ -101,7 +101,7 @@ impl Host {
         host
     }
 
-    /// Like `installed`, but it starts with this version, and runs whichever is installed.
+    /// Like `installed`, but it starts with the released version, and runs whichever is installed.
     pub fn upgradable(gpus: u32) -> Self {
         let host = Self {
             config: "/etc/tfgpu/config.toml".into(),
