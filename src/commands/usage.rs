@@ -29,22 +29,13 @@ pub struct Args {
     csv: bool,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum, Serialize)]
+#[derive(Clone, Copy, clap::ValueEnum, Serialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 enum By {
     User,
     Gpu,
     Day,
-}
-
-impl By {
-    fn heading(self) -> &'static str {
-        match self {
-            Self::User => "user",
-            Self::Gpu => "gpu",
-            Self::Day => "day",
-        }
-    }
 }
 
 /// The fields are those of `usage --json`.
@@ -159,7 +150,7 @@ fn by_day(history: &History, since_ms: u64) -> Result<Vec<Row>> {
 fn as_csv(usage: &Usage) -> csv::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     let mut writer = csv::Writer::from_writer(&mut bytes);
-    writer.write_field(usage.by.heading())?;
+    writer.write_field(usage.by.to_string())?;
     writer.write_record([
         "promised_hours",
         "used_hours",
@@ -192,7 +183,7 @@ fn table(usage: &Usage, has_bars: bool) -> String {
     }
     let heading = format!(
         "{:16} {:>9} {:>9} {:>9} {:>10}",
-        usage.by.heading().to_uppercase(),
+        usage.by.to_string().to_uppercase(),
         "PROMISED",
         "USED",
         "IDLE",

@@ -1,6 +1,6 @@
 //! Reads a lease from the bytes of its file, which any user or release may have written.
 //!
-//! Only this file knows the forms that earlier releases stored. Everything else sees today's `Lease`.
+//! Only this file reads the forms that earlier releases stored. Everything else sees today's `Lease`.
 
 use super::gpu::{GpuUuid, MAX_GPUS};
 use super::lease::{GpuShare, Lease, LeaseId, LimitKind, State, VERSION};

@@ -54,7 +54,7 @@ impl<'a> Line<'a> {
         ahead.any(|waiter| waiter.has_room_coming())
     }
 
-    /// The positions of the node's pods that are on their way out.
+    /// The node's pods that are on their way out.
     pub fn leaving(&self, node: &Node) -> Vec<Claimant> {
         node.leaving(|pod| self.victims.iter().any(|victim| victim.uid == pod.uid))
     }
