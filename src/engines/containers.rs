@@ -158,7 +158,7 @@ impl PodmanRecord {
 }
 
 pub(super) fn read<T: DeserializeOwned>(path: &Path) -> Option<T> {
-    let doing = format_args!("read a container's settings in {}", path.display());
+    let doing = &format!("read a container's settings in {}", path.display());
     // The path comes from the spec, so it could be a link or a FIFO.
     if !path.symlink_metadata().or_log(doing)?.is_file() {
         return None;

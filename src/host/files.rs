@@ -120,7 +120,7 @@ pub fn publish(path: &Path, content: &[u8]) -> io::Result<()> {
 
 /// `None` if the file is missing or cannot be used.
 pub fn read_json<T: DeserializeOwned>(path: &Path, limit: u64) -> Option<T> {
-    let doing = format_args!("read {}", path.display());
+    let doing = &format!("read {}", path.display());
     let bytes = if_exists(read_at_most(path, limit)).or_log(doing)??;
     serde_json::from_slice(&bytes).or_log(doing)
 }

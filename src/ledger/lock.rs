@@ -25,7 +25,7 @@ pub struct Lock {
 impl Lock {
     pub fn take(folder: &Path, timeout: Duration) -> Result<Self> {
         let no_suspend = NoSuspend::start();
-        let doing = format_args!("lock {}", folder.display());
+        let doing = &format!("lock {}", folder.display());
         let file = File::open(folder).context(doing)?;
         let flock = match Flock::lock(file, FlockArg::LockExclusiveNonblock) {
             Ok(flock) => flock,
@@ -42,7 +42,7 @@ impl Lock {
 /// The kernel's queue is fairer and cheaper than polling. A thread waits in it, to give it a deadline.
 fn wait_for(file: File, folder: &Path, timeout: Duration) -> Result<Flock<File>> {
     debug!("waiting for the ledger's lock");
-    let doing = format_args!("lock {}", folder.display());
+    let doing = &format!("lock {}", folder.display());
     let (sender, receiver) = mpsc::channel();
     thread::Builder::new()
         .spawn(move || sender.send(Flock::lock(file, FlockArg::LockExclusive)))

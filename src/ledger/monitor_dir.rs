@@ -69,7 +69,7 @@ impl MonitorDir {
     /// Creates whatever is missing of the ledger, this directory and the journal.
     pub fn prepare(&self) -> Result<()> {
         Ledger::at(&self.state_dir).prepare()?;
-        let doing = format_args!("create {}", self.path.display());
+        let doing = &format!("create {}", self.path.display());
         if self.state_dir.metadata().context(doing)?.uid() != Identity::current().euid {
             return Err(Error::host("only root can run the monitor")
                 .with_remedy("use sudo, or add --once --dry-run to see what it would do"));
@@ -95,7 +95,7 @@ impl MonitorDir {
     /// Two monitors would each warn and stop. The lock lasts until it is dropped.
     pub fn lock(&self) -> Result<Flock<File>> {
         let path = self.path.join("lock");
-        let doing = format_args!("lock {}", path.display());
+        let doing = &format!("lock {}", path.display());
         let mut options = File::options();
         // Whoever could open the file could keep the monitor from starting.
         options.write(true).create(true).mode(0o600);

@@ -52,7 +52,7 @@ fn variables(spec: &Spec) -> String {
 }
 
 fn config_proto(path: &Path) -> Result<String> {
-    let doing = format_args!("read {}", path.display());
+    let doing = &format!("read {}", path.display());
     let proto = ConfigProto::decode(&fs::read(path).context(doing)?[..]).context(doing)?;
     let text = proto.text().replace(" gpu_options", "\ngpu_options");
     Ok(text.replace(" allow_growth", "\n  allow_growth"))

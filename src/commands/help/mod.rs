@@ -46,7 +46,7 @@ pub fn completions(mut cli: clap::Command, shell: Shell) -> Result<Exit> {
 }
 
 pub fn manual(cli: clap::Command, folder: &Path) -> Result<Exit> {
-    let doing = format_args!("write the man pages into {}", folder.display());
+    let doing = &format!("write the man pages into {}", folder.display());
     fs::create_dir_all(folder).context(doing)?;
     clap_mangen::generate_to(with_descriptions(cli), folder).context(doing)?;
     Ok(Exit::Success)

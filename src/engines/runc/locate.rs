@@ -91,7 +91,7 @@ impl ExistingContainer<'_> {
 }
 
 fn read_json<T: DeserializeOwned>(path: &Path) -> Option<T> {
-    let doing = format_args!("read {}", path.display());
+    let doing = &format!("read {}", path.display());
     serde_json::from_slice(&fs::read(path).or_log(doing)?).or_log(doing)
 }
 

@@ -106,7 +106,7 @@ fn manifest_name(file_name: &str) -> Option<String> {
 }
 
 fn read_manifest(path: &Path) -> Option<String> {
-    let doing = format_args!("read {}", path.display());
+    let doing = &format!("read {}", path.display());
     let bytes = files::read_at_most(path, MAX_MANIFEST_BYTES).or_log(doing)?;
     let mut manifest: Value = serde_json::from_slice(&bytes).or_log(doing)?;
     name_libraries_by_soname(&mut manifest);
