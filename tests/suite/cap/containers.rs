@@ -171,7 +171,7 @@ fn a_container_that_covers_its_run_keeps_its_driver_its_budget_and_its_files() {
 #[ignore = "needs root"]
 fn the_drivers_own_limit_stays_the_first_choice() {
     let mut host = capping_host(1);
-    host.offer_caps("misc");
+    host.offer_hard_limits("misc");
     let spec = host.grant("memory=8GiB");
     assert_eq!(host.leases()[0]["limit"], "hard");
     assert!(!paths_in(&spec).contains(&"/run/tfgpu/driver/budget"));

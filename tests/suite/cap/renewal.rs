@@ -202,7 +202,7 @@ fn key_after(edit: &str) -> String {
         .args([repo("hooks"), repo("build.rs")])
         .arg("."));
     run(command("sh -c").arg(edit));
-    run(&mut command("rustc --edition 2024 build.rs").env("CARGO_PKG_VERSION", "0"));
+    run(command("rustc --edition 2024 build.rs").env("CARGO_PKG_VERSION", "0"));
     let target = run(&mut command("rustc --print host-tuple"));
     let said = run(Command::new(folder.path().join("build"))
         .envs([("RUSTC", "rustc"), ("TARGET", target.trim())])

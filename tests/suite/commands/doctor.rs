@@ -379,7 +379,7 @@ fn limits(host: &Host, enforce: &str) -> String {
 
 fn host_with_caps() -> Host {
     let mut host = Host::new(2);
-    host.offer_caps("dmem");
+    host.offer_hard_limits("dmem");
     host
 }
 
@@ -399,7 +399,7 @@ fn a_kernel_without_the_controller_is_named() {
 }
 
 #[test]
-fn limits_are_hard_where_the_driver_and_the_kernel_offer_caps() {
+fn limits_are_hard_where_the_driver_and_the_kernel_offer_hard_limits() {
     assert_has(
         &limits(&host_with_caps(), "require"),
         r#""ok" "hard for root's containers"#,

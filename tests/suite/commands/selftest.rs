@@ -203,9 +203,9 @@ fn the_memory_step_fails_where_memory_is_not_shown_or_not_returned() {
     }
 }
 
-/// Gives the host caps, and returns a command for its self-test.
-fn selftest_with_caps(host: &mut Host) -> Command {
-    host.offer_caps("misc");
+/// Gives the host limits, and returns a command for its self-test.
+fn selftest_with_hard_limits(host: &mut Host) -> Command {
+    host.offer_hard_limits("misc");
     // The kernel would fill the cgroup that the self-test makes, which is named for its process.
     host.make_cgroup("/template", "misc");
     let mut command = host.program("/bin/sh", "-c");
@@ -219,23 +219,23 @@ fn selftest_with_caps(host: &mut Host) -> Command {
 
 #[test]
 #[ignore = "needs root"]
-fn the_hard_limit_step_passes_and_lifts_its_cap() {
+fn the_hard_limit_step_passes_and_lifts_its_limit() {
     let mut host = Host::with_cuda(1);
-    let found = findings(&mut selftest_with_caps(&mut host));
+    let found = findings(&mut selftest_with_hard_limits(&mut host));
     assert_eq!(
         step(&found, "hard-limit"),
         "passed: under a limit of 2GiB, 512MiB fits and more than 2GiB does not"
     );
-    let caps = host.caps();
+    let limits = host.hard_limits();
     assert!(
-        caps.last().unwrap().ends_with(&u64::MAX.to_string()),
-        "{caps:?}"
+        limits.last().unwrap().ends_with(&u64::MAX.to_string()),
+        "{limits:?}"
     );
 }
 
 #[test]
 #[ignore = "needs root"]
-fn the_hard_limit_step_fails_where_the_cap_does_not_hold_or_does_not_show() {
+fn the_hard_limit_step_fails_where_the_limit_does_not_hold_or_does_not_show() {
     for (quirk, why) in [
         (
             Quirk::Defect("ignores_cap"),
@@ -259,7 +259,7 @@ fn the_hard_limit_step_fails_where_the_cap_does_not_hold_or_does_not_show() {
         ),
     ] {
         let mut host = with_quirk(1, quirk);
-        assert_fails(&mut selftest_with_caps(&mut host), "hard-limit", why);
+        assert_fails(&mut selftest_with_hard_limits(&mut host), "hard-limit", why);
     }
 }
 

@@ -1,4 +1,4 @@
-//! The driver's cap on a container's cgroup.
+//! The driver's limit on a container's cgroup.
 //!
 //! The containers' cgroups are real. The controllers are simulated, in a tree of files that mirrors them.
 
@@ -10,12 +10,12 @@ use std::path::PathBuf;
 
 const QUARTER: &str = "--annotation tfgpu.fraction=0.25";
 
-/// How `TFGPU_FRACTION` starts for a quarter with no cap. Under a cap it is close to 1.
+/// How `TFGPU_FRACTION` starts for a quarter with no limit. Under a limit it is close to 1.
 const ADVISORY_FRACTION: &str = "0.237";
 
 fn capping_host(gpus: u32, back_end: &'static str) -> Host {
     let mut host = Host::installed(gpus);
-    host.offer_caps(back_end);
+    host.offer_hard_limits(back_end);
     host
 }
 
@@ -89,7 +89,7 @@ fn the_cap_is_the_share_on_the_containers_own_cgroup() {
             let host = capping_host(2, back_end);
             let flags = format!("{QUARTER} --annotation tfgpu.count=2");
             let (fraction, cgroup) = run(&host, &podman, &flags, back_end, "echo $TFGPU_FRACTION");
-            let caps = [0, 1].map(|gpu| {
+            let limits = [0, 1].map(|gpu| {
                 format!(
                     "{} {} 0 {}",
                     host.uuid(gpu),
@@ -97,11 +97,11 @@ fn the_cap_is_the_share_on_the_containers_own_cgroup() {
                     QUARTER_MIB * MIB
                 )
             });
-            // CUDA reports the cap as the GPU's size.
+            // CUDA reports the limit as the GPU's size.
             let fraction: f64 = fraction.ok().trim().parse().unwrap();
-            let cap = QUARTER_MIB as f64;
-            assert_eq!((fraction * cap).round(), cap - 1024.0);
-            assert_eq!(host.caps(), caps);
+            let limit = QUARTER_MIB as f64;
+            assert_eq!((fraction * limit).round(), limit - 1024.0);
+            assert_eq!(host.hard_limits(), limits);
             for ancestor in cgroup.ancestors().skip(1).take(2) {
                 assert_eq!(
                     read(ancestor.join("cgroup.subtree_control")),
@@ -190,7 +190,7 @@ fn a_gpu_on_which_the_cap_fails_is_not_picked_again() {
 
 #[test]
 #[ignore = "needs root and cgroup v2"]
-fn a_gpu_without_persistence_mode_is_never_capped() {
+fn a_gpu_without_persistence_mode_never_gets_a_hard_limit() {
     isolated_on("v2", || {
         let mut host = capping_host(2, "misc");
         let planned = Created::new(&host, "fraction=0.25;devices=0");
@@ -214,14 +214,14 @@ fn a_gpu_without_persistence_mode_is_never_capped() {
             &planned.bind(&host).exits(exit::HOST_FAULT),
             "persistence mode is off",
         );
-        assert_eq!(host.caps(), [""; 0]);
+        assert_eq!(host.hard_limits(), [""; 0]);
     });
 }
 
-/// Two GPUs, of which only the second can be capped. A job has that one.
-fn host_whose_cappable_gpu_is_taken() -> (Host, Background) {
+/// Two GPUs, of which only the second can have a hard limit. A job has that one.
+fn host_whose_gpu_with_hard_limits_is_taken() -> (Host, Background) {
     let mut host = Host::new(2);
-    host.offer_caps("misc");
+    host.offer_hard_limits("misc");
     host.configure("enforce = 'require'");
     host.quirk(0, Quirk::NoPersistenceMode);
     let whole = host.job("--devices 1");
@@ -231,7 +231,7 @@ fn host_whose_cappable_gpu_is_taken() -> (Host, Background) {
 #[test]
 #[ignore = "needs root"]
 fn where_a_cap_is_required_a_gpu_that_can_have_none_has_no_room_for_a_share() {
-    let (host, _whole) = host_whose_cappable_gpu_is_taken();
+    let (host, _whole) = host_whose_gpu_with_hard_limits_is_taken();
     let explain = |flags| host.tfgpu("explain").words(flags).run();
     assert_has(
         &explain("--fraction 0.25").exits(exit::NO_ROOM),
@@ -248,7 +248,7 @@ fn where_a_cap_is_required_a_gpu_that_can_have_none_has_no_room_for_a_share() {
 fn where_a_cap_is_required_explain_refuses_a_share_to_a_user_who_is_not_root() {
     const NOBODY: u32 = 65534;
     let mut host = Host::new(1);
-    host.offer_caps("misc");
+    host.offer_hard_limits("misc");
     host.configure("enforce = 'require'");
     command("cp").arg(TFGPU).arg(host.path("tfgpu")).ok();
     let mut explain = host.program(host.path("tfgpu"), "explain --fraction 0.25");
@@ -263,7 +263,7 @@ fn where_a_cap_is_required_explain_refuses_a_share_to_a_user_who_is_not_root() {
 
 #[test]
 fn where_a_cap_is_required_a_waiter_waits_for_a_gpu_that_can_have_one() {
-    let (host, whole) = host_whose_cappable_gpu_is_taken();
+    let (host, whole) = host_whose_gpu_with_hard_limits_is_taken();
     write_program(
         host.path("podman"),
         "#!/bin/sh\ncat \"${0%/*}\"/state/*.lease",
@@ -288,13 +288,14 @@ fn a_stale_cap_is_lifted_from_a_lease_that_should_have_none() {
             Created::new(&host, &format!("{request};devices=0"))
                 .bind(&host)
                 .ok();
-            assert_eq!(host.caps(), [""; 0]);
+            assert_eq!(host.hard_limits(), [""; 0]);
 
             let heir = Created::new(&host, &format!("{request};devices=1"));
-            let cap = |bytes: u64| format!("{} {} 0 {bytes}", host.uuid(1), heir.cgroup.display());
-            write(host.nvml_folder.join("nvml.caps"), cap(1024 * MIB) + "\n");
+            let limit =
+                |bytes: u64| format!("{} {} 0 {bytes}", host.uuid(1), heir.cgroup.display());
+            write(host.nvml_folder.join("nvml.caps"), limit(1024 * MIB) + "\n");
             heir.bind(&host).ok();
-            assert_eq!(host.caps(), [cap(1024 * MIB), cap(u64::MAX)]);
+            assert_eq!(host.hard_limits(), [limit(1024 * MIB), limit(u64::MAX)]);
         }
     });
 }
@@ -307,7 +308,7 @@ fn setting_a_cap_opens_no_other_gpu() {
         let created = Created::new(&host, "fraction=0.25;devices=1");
         host.quirk(0, Quirk::Crashes("open"));
         created.bind(&host).ok();
-        assert_eq!(host.caps().len(), 1);
+        assert_eq!(host.hard_limits().len(), 1);
     });
 }
 

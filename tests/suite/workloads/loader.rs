@@ -200,7 +200,7 @@ fn jax_fraction(mut python: Command) -> String {
 fn a_lost_cap_is_never_the_whole_gpu() {
     isolated_on("v2", || {
         let mut host = host(2);
-        host.offer_caps("misc");
+        host.offer_hard_limits("misc");
         let container = Created::new(&host, "fraction=0.25;count=2");
         container.bind(&host).ok();
         let python = |environment| python_in(&container, &host, environment);

@@ -258,7 +258,7 @@ impl Host {
     }
 
     /// Gives the host cgroup v2, as a plain tree of files, with the driver on the back end `misc` or `dmem`.
-    pub fn offer_caps(&mut self, back_end: &'static str) {
+    pub fn offer_hard_limits(&mut self, back_end: &'static str) {
         self.driver_quirk(Quirk::CapsThrough(back_end));
         self.make_cgroup("", &format!("cpu {back_end}"));
         if back_end == "dmem" {
@@ -292,8 +292,8 @@ impl Host {
         leaf
     }
 
-    /// Each cap that was set, as `UUID CGROUP SOFT HARD`.
-    pub fn caps(&self) -> Vec<String> {
+    /// Each hard limit that was set, as `UUID CGROUP SOFT HARD`.
+    pub fn hard_limits(&self) -> Vec<String> {
         let caps = fs::read_to_string(self.nvml_folder.join("nvml.caps")).unwrap_or_default();
         caps.lines().map(str::to_owned).collect()
     }

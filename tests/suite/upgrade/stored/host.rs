@@ -126,7 +126,7 @@ fn the_doctor_still_knows_why_a_hard_limit_failed() {
         ),
     ] {
         let mut host = Host::new(1);
-        host.offer_caps("misc");
+        host.offer_hard_limits("misc");
         restore(&host, fixture);
         assert_has(&host.doctor().arg("--json").run().stdout, why);
     }
