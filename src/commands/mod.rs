@@ -211,7 +211,9 @@ impl UserCommand {
             Self::Usage(args) => usage::run(&args, &file.load()?),
             Self::Explain(flags) => explain::run(&flags, &file.load()?),
             Self::Demo => demo::run(file.salvage()),
-            Self::Completions { shell } => help::completions(Cli::command(), shell),
+            Self::Completions { shell } => {
+                help::completions::<InternalCommand>(Cli::command(), shell)
+            }
         }
     }
 }

@@ -37,12 +37,23 @@ fn list<Group: Subcommand>(heading: &str) -> String {
     text
 }
 
-pub fn completions(mut cli: clap::Command, shell: Shell) -> Result<Exit> {
+pub fn completions<Hidden: Subcommand>(cli: clap::Command, shell: Shell) -> Result<Exit> {
     // The generator would panic if its output failed, so it writes to memory.
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut cli, "tfgpu", &mut script);
+    clap_complete::generate(shell, &mut without::<Hidden>(&cli), "tfgpu", &mut script);
     output::print(script)?;
     Ok(Exit::Success)
+}
+
+/// The generator offers every command that it is given, even a hidden one.
+fn without<Hidden: Subcommand>(cli: &clap::Command) -> clap::Command {
+    let shown = cli
+        .get_subcommands()
+        .filter(|command| !Hidden::has_subcommand(command.get_name()));
+    clap::Command::new("tfgpu")
+        .version(env!("TFGPU_VERSION"))
+        .args(cli.get_arguments())
+        .subcommands(shown)
 }
 
 pub fn manual(cli: clap::Command, folder: &Path) -> Result<Exit> {
