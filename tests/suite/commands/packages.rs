@@ -159,6 +159,12 @@ fn the_rpm_installs_and_runs_on_glibc_2_34() {
     });
 }
 
+/// Only the dependencies are reused, because cargo would take a build of another copy for this one's.
+fn cargo_install(folder: &Path, words: &str) {
+    cargo(&repo(""), "clean --package tfgpu").ok();
+    cargo(folder, &format!("install --debug {words}")).ok();
+}
+
 #[test]
 #[ignore = "builds the crate twice"]
 fn cargo_install_gives_programs_that_need_no_checkout() {
@@ -173,25 +179,17 @@ fn cargo_install_gives_programs_that_need_no_checkout() {
         .arg(repo(""))
         .current_dir(&source)
         .ok();
-    cargo(
+    cargo_install(
         folder.path(),
-        &format!(
-            "install --debug --root from-git --git file://{}",
-            source.display()
-        ),
-    )
-    .ok();
+        &format!("--root from-git --git file://{}", source.display()),
+    );
     cargo(&source, "package --no-verify").ok();
     let name = format!("tfgpu-{}", env!("CARGO_PKG_VERSION"));
     command("tar -xf")
         .arg(built(&format!("cargo-install/package/{name}.crate")))
         .current_dir(at(""))
         .ok();
-    cargo(
-        folder.path(),
-        &format!("install --debug --root from-crate --path {name}"),
-    )
-    .ok();
+    cargo_install(folder.path(), &format!("--root from-crate --path {name}"));
     let commit = command("git rev-parse --short HEAD")
         .current_dir(&source)
         .ok();
