@@ -36,7 +36,6 @@ fn cargo(folder: &Path, words: &str) -> Command {
     let mut cargo = command(env!("CARGO"));
     cargo
         .words(words)
-        .env("CARGO_PROFILE_DEV_DEBUG", "false")
         .words("--locked --target-dir")
         .arg(built("cargo-install"))
         .current_dir(folder);
