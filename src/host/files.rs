@@ -120,9 +120,12 @@ pub fn publish(path: &Path, content: &[u8]) -> io::Result<()> {
 
 /// `None` if the file is missing or cannot be used.
 pub fn read_json<T: DeserializeOwned>(path: &Path, limit: u64) -> Option<T> {
-    let doing = &format!("read {}", path.display());
-    let bytes = if_exists(read_at_most(path, limit)).or_log(doing)??;
-    serde_json::from_slice(&bytes).or_log(doing)
+    let shown = path.display();
+    let bytes = match read_at_most(path, limit) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return None,
+        outcome => outcome.or_log(format_args!("read {shown}"))?,
+    };
+    serde_json::from_slice(&bytes).or_log(format_args!("read {shown}"))
 }
 
 /// Makes `path` a symbolic link to `target`, with no moment at which it is missing.
