@@ -57,11 +57,15 @@ impl Record {
 /// Turns what an earlier release stored into today's values. A job of the first release has no lock, which
 /// needs no change here: `locked` is then false, and the job ends with its process group.
 fn upgraded(mut lease: Lease, bytes: &[u8], now: Moment) -> Lease {
+    // A waiter has neither a limit nor a grant yet, and a long queue must not be parsed twice.
+    if lease.state == State::Waiting {
+        return lease;
+    }
     if lease.limit == LimitKind::Advisory && is_marked_as_capped(bytes) {
         lease.limit = LimitKind::Capped;
     }
     // The time of the grant was once stored only by the wall clock.
-    if lease.state != State::Waiting && lease.granted.is_none() {
+    if lease.granted.is_none() {
         lease.granted = Some(now.uptime_at(lease.created).max(lease.since));
     }
     lease
