@@ -19,7 +19,7 @@ use crate::model::time::millis;
 use crate::model::watch::{Watched, Watchlist};
 use crate::nvidia::gpus::{MayChange, Scope};
 use crate::placement;
-use crate::state::{reader, usage};
+use crate::state::{reader, workers};
 use nix::fcntl::Flock;
 use reclaim::Reclaimer;
 use recorder::Recorder;
@@ -151,7 +151,7 @@ fn sample(
             watchlist.cursors.insert(gpu.uuid.clone(), latest);
         }
     }
-    watchlist.workers = usage::workers(&state, &watchlist.workers);
+    watchlist.workers = workers::workers(&state, &watchlist.workers);
     let readings = placement::readings(&state, &watchlist.workers);
     watchlist.advance(&readings, clock::now(), millis(config.longest_gap()));
     Ok((state, driver_fault))

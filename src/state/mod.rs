@@ -3,3 +3,4 @@
 pub mod reader;
 pub mod status;
 pub mod usage;
+pub mod workers;

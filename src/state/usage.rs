@@ -4,11 +4,10 @@ use crate::host::job_processes;
 use crate::host::process::{self, RunState, Sighting, Stat};
 use crate::host::users::Identity;
 use crate::ledger::{self, liveness};
-use crate::model::gpu::{Gpu, WorkSample};
-use crate::model::lease::{Lease, LeaseId, State};
+use crate::model::gpu::Gpu;
+use crate::model::lease::{Lease, State};
 use crate::model::snapshot::{Entry, Liveness, Snapshot};
-use crate::model::state::{HostState, Owner};
-use crate::model::watch::Workers;
+use crate::model::state::Owner;
 use crate::workload::MOUNT_POINTS;
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -30,54 +29,7 @@ pub fn owners(gpus: &[Gpu], snapshot: &Snapshot) -> BTreeMap<u32, Owner> {
     owners
 }
 
-/// Whose each process is that has worked on a GPU. `earlier` is the last sample's answer.
-pub fn workers(state: &HostState, earlier: &Workers) -> Workers {
-    let mut workers = Workers::new();
-    for gpu in &state.inventory.gpus {
-        let candidates = bound_leases_on(gpu, &state.snapshot);
-        for WorkSample { pid, .. } in gpu.work.iter().flatten() {
-            let leases = match state.owners.get(pid) {
-                Some(Owner::Lease(id)) => with_rivals(*pid, id, &candidates, &state.snapshot),
-                Some(Owner::Outsider) if !works_for_others(*pid) => Vec::new(),
-                _ if earlier.contains_key(pid) => earlier[pid].clone(),
-                _ => continue,
-            };
-            workers.entry(*pid).or_default().extend(leases);
-        }
-    }
-    for leases in workers.values_mut() {
-        leases.sort();
-        leases.dedup();
-    }
-    workers
-}
-
-/// A forged record can claim any process, and its real lease would then seem idle. So unless this
-/// user wrote the record that came first, every other user's leases are tried too.
-fn with_rivals(pid: u32, first: &LeaseId, candidates: &[&Entry], all: &Snapshot) -> Vec<LeaseId> {
-    let mut leases = vec![first.clone()];
-    let mut untried = candidates.to_vec();
-    let mut claimant = all.entry(first);
-    while let Some(Entry {
-        lease, own: false, ..
-    }) = claimant
-    {
-        untried.retain(|entry| entry.lease.uid != lease.uid);
-        let Owner::Lease(rival) = owner(pid, &untried) else {
-            break;
-        };
-        claimant = all.entry(&rival);
-        leases.push(rival);
-    }
-    leases
-}
-
-/// Under MPS, the driver books all the clients' work to the server.
-fn works_for_others(pid: u32) -> bool {
-    process::command(pid).is_none_or(|command| command.starts_with("nvidia-cuda-mps"))
-}
-
-fn bound_leases_on<'a>(gpu: &Gpu, snapshot: &'a Snapshot) -> Vec<&'a Entry> {
+pub(super) fn bound_leases_on<'a>(gpu: &Gpu, snapshot: &'a Snapshot) -> Vec<&'a Entry> {
     let mut entries: Vec<&Entry> = snapshot
         .living
         .iter()
@@ -90,7 +42,7 @@ fn bound_leases_on<'a>(gpu: &Gpu, snapshot: &'a Snapshot) -> Vec<&'a Entry> {
     entries
 }
 
-fn owner(pid: u32, candidates: &[&Entry]) -> Owner {
+pub(super) fn owner(pid: u32, candidates: &[&Entry]) -> Owner {
     if let Some(lease) = by_pid(pid, candidates).or_else(|| by_cgroup(pid, candidates)) {
         return Owner::Lease(lease.id.clone());
     }

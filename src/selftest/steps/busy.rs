@@ -9,7 +9,7 @@ use crate::placement;
 use crate::selftest::bench::{Bench, TestLease};
 use crate::selftest::findings::Outcome;
 use crate::selftest::protocol::WATCH_TIME;
-use crate::state::{reader, usage};
+use crate::state::{reader, workers};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -70,7 +70,7 @@ fn activity_of(bench: &Bench, lease: &TestLease) -> Result<Option<Activity>> {
     if !gpus.any(|gpu| gpu.uuid == bench.gpu.uuid && gpu.work.is_some()) {
         return Ok(None);
     }
-    let workers = usage::workers(&state, &Workers::new());
+    let workers = workers::workers(&state, &Workers::new());
     let mut readings = placement::readings(&state, &workers).into_iter();
     let own = readings.find(|(read, _)| read.id == lease.record().id);
     Ok(own.map(|(_, reading)| reading.activity))
