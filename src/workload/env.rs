@@ -3,8 +3,10 @@
 use super::{CONFIG_PROTO, CONFIG_PROTO_VARIABLE, FrameworkLimits, Numbering};
 use crate::model::lease::{ID_VARIABLE, LeaseId};
 use crate::model::request::visible;
-use crate::text::{join, shell_quote};
+use crate::text::shell_quote;
 use serde::{Deserialize, Serialize};
+use std::env::split_paths;
+use std::ffi::{OsStr, OsString};
 
 /// This variable lists the UUIDs of the granted GPUs.
 pub const GPUS_VARIABLE: &str = "TFGPU_GPUS";
@@ -100,35 +102,32 @@ impl Env {
 
     /// Each variable with its new value, or with `None` to remove it. `current` gives a variable's
     /// present value. Applying the changes a second time changes nothing.
-    pub fn changes<V: AsRef<str>>(
+    pub fn changes<V: AsRef<OsStr>>(
         &self,
         current: impl Fn(&str) -> Option<V>,
-    ) -> Vec<(&str, Option<String>)> {
+    ) -> Vec<(&str, Option<OsString>)> {
+        let old = |key: &str| current(key).map_or(OsString::new(), |old| old.as_ref().to_owned());
         let mut changes = Vec::new();
         for (key, value) in &self.set {
-            changes.push((key.as_str(), Some(value.clone())));
+            changes.push((key.as_str(), Some(value.into())));
         }
         for (key, value) in &self.defaults {
-            if current(key).is_none_or(|old| old.as_ref().is_empty()) {
-                changes.push((key.as_str(), Some(value.clone())));
+            if old(key).is_empty() {
+                changes.push((key.as_str(), Some(value.into())));
             }
         }
         for key in &self.unset {
             changes.push((key.as_str(), None));
         }
         for (key, folder) in &self.prepend {
-            let old = current(key);
-            let old = old.as_ref().map_or("", V::as_ref);
-            let entries = [folder.as_str()]
-                .into_iter()
-                .chain(entries_except(old, folder));
-            changes.push((key.as_str(), Some(join(entries, ":"))));
+            let mut entries = entries_except(&old(key), folder);
+            entries.insert(0, folder.into());
+            changes.push((key.as_str(), Some(entries.join(OsStr::new(":")))));
         }
         for (key, folder) in &self.append {
-            let old = current(key);
-            let old = old.as_ref().map_or("", V::as_ref);
-            let entries = entries_except(old, folder).chain([folder.as_str()]);
-            changes.push((key.as_str(), Some(join(entries, ":"))));
+            let mut entries = entries_except(&old(key), folder);
+            entries.push(folder.into());
+            changes.push((key.as_str(), Some(entries.join(OsStr::new(":")))));
         }
         changes
     }
@@ -166,10 +165,14 @@ impl Env {
 }
 
 /// An empty search path has no entries, but an empty entry in one means the working directory.
-fn entries_except<'a>(search_path: &'a str, folders: &'a str) -> impl Iterator<Item = &'a str> {
-    search_path.split(':').filter(move |entry| {
-        !search_path.is_empty() && folders.split(':').all(|ours| ours != *entry)
-    })
+fn entries_except(search_path: &OsStr, folders: &str) -> Vec<OsString> {
+    if search_path.is_empty() {
+        return Vec::new();
+    }
+    let entries = split_paths(search_path).map(OsString::from);
+    entries
+        .filter(|entry| folders.split(':').all(|ours| entry != ours))
+        .collect()
 }
 
 #[cfg(test)]
@@ -218,7 +221,7 @@ mod tests {
             let env = Env::new(&lease_id(), &limits, numbering, "/t");
             let changes = env.changes(|_| Some("old"));
             assert!(changes.contains(&("CUDA_VISIBLE_DEVICES", Some(visible.into()))));
-            assert!(changes.contains(&(SPELLINGS_VARIABLE, spellings)));
+            assert!(changes.contains(&(SPELLINGS_VARIABLE, spellings.map(OsString::from))));
         }
     }
 }

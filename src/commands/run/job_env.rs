@@ -47,10 +47,10 @@ fn as_entries(variables: impl IntoIterator<Item = (OsString, OsString)>) -> Vec<
 pub fn edited(edits: &Env) -> Vec<OsString> {
     let mut variables: BTreeMap<OsString, OsString> = env::vars_os().collect();
     remove_outer_job(&mut variables);
-    let changes = edits.changes(|key| Some(variables.get(OsStr::new(key))?.to_string_lossy()));
+    let changes = edits.changes(|key| variables.get(OsStr::new(key)));
     for (key, value) in changes {
         match value {
-            Some(value) => variables.insert(key.into(), value.into()),
+            Some(value) => variables.insert(key.into(), value),
             None => variables.remove(OsStr::new(key)),
         };
     }

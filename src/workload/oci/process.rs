@@ -12,7 +12,7 @@ pub fn apply_env(process: &mut Value, env: &Env) -> Result<()> {
     for (key, value) in env.changes(|key| current_value(entries, key)) {
         entries.retain(|entry| value_of(entry, key).is_none());
         if let Some(value) = value {
-            entries.push(format!("{key}={value}").into());
+            entries.push(format!("{key}={}", value.display()).into());
         }
     }
     Ok(())

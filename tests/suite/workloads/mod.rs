@@ -6,3 +6,4 @@ mod config_proto;
 mod hard_limit;
 mod loader;
 mod numbering;
+mod search_paths;
