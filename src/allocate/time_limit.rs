@@ -7,7 +7,7 @@ use crate::host::users::Identity;
 use crate::host::{clock, logging};
 use crate::ledger::Ledger;
 use crate::ledger::monitor_dir::HOW_TO_START;
-use crate::model::lease::State;
+use crate::model::lease::{LeaseId, State};
 use crate::model::request::{Key, Request};
 use crate::model::snapshot::{Entry, Snapshot};
 use crate::model::state::HostState;
@@ -46,15 +46,32 @@ pub fn extend(config: &Config, typed: &str, extra: Duration) -> Result<String> {
     let ledger = Ledger::of(config);
     let snapshot = ledger.snapshot()?;
     let id = lookup::find_job(typed, &snapshot)?;
-    let found = snapshot.known_as(&id);
-    let Some(entry) = found.filter(|entry| snapshot.is_living(&entry.lease.id)) else {
-        return Err(Error::request(format!("{id} has already ended"))
-            .with_remedy(format!("tfgpu history {id:.8} says why")));
-    };
+    let entry = &living(&id, &snapshot)?.clone();
     let lease = &entry.lease;
     check_may_extend(entry, &snapshot)?;
-    let total = extended_limit(entry, extra, config)?;
-    ledger.set_time_limit(lease, total)?;
+    let is_exempt = config.is_exempt(lease.uid);
+
+    // The limit is read again under the lock, or extensions that overlap would overwrite each other.
+    let lock = ledger.lock(config.lock_timeout)?;
+    let snapshot = ledger.snapshot_after(snapshot)?;
+    let latest = living(&id, &snapshot)?;
+    let Some(limit) = config.reclaim.time_limit(&latest.lease, is_exempt) else {
+        drop(lock);
+        return Err(
+            Error::request(format!("{} has no time limit", describe(entry)))
+                .with_remedy("it runs for as long as it needs"),
+        );
+    };
+    let total = limit.length.saturating_add(extra);
+    if let Some(most) = config.reclaim.max_time
+        && total > most
+        && !is_exempt
+    {
+        drop(lock);
+        return Err(too_long(entry, limit.length, most));
+    }
+    ledger.set_time_limit(&latest.lease, total)?;
+    drop(lock);
 
     let line = format!("extended {} to {}", lease.in_syslog(), span(total));
     logging::syslog(config.syslog.as_deref(), &line);
@@ -66,6 +83,14 @@ pub fn extend(config: &Config, typed: &str, extra: Duration) -> Result<String> {
         describe(entry),
         span(total)
     ))
+}
+
+fn living<'a>(id: &LeaseId, snapshot: &'a Snapshot) -> Result<&'a Entry> {
+    match snapshot.known_as(id) {
+        Some(entry) if snapshot.is_living(&entry.lease.id) => Ok(entry),
+        _ => Err(Error::request(format!("{id} has already ended"))
+            .with_remedy(format!("tfgpu history {id:.8} says why"))),
+    }
 }
 
 fn check_may_extend(entry: &Entry, snapshot: &Snapshot) -> Result<()> {
@@ -90,28 +115,16 @@ fn check_may_extend(entry: &Entry, snapshot: &Snapshot) -> Result<()> {
     Ok(())
 }
 
-fn extended_limit(entry: &Entry, extra: Duration, config: &Config) -> Result<Duration> {
-    let lease = &entry.lease;
-    let is_exempt = config.is_exempt(lease.uid);
-    let Some(limit) = config.reclaim.time_limit(lease, is_exempt) else {
-        return Err(
-            Error::request(format!("{} has no time limit", describe(entry)))
-                .with_remedy("it runs for as long as it needs"),
-        );
-    };
-    let total = limit.length.saturating_add(extra);
-    let Some(most) = config.max_time_of(lease.uid).filter(|most| total > *most) else {
-        return Ok(total);
-    };
-    let remedy = match most.saturating_sub(limit.length) {
+fn too_long(entry: &Entry, limit: Duration, most: Duration) -> Error {
+    let remedy = match most.saturating_sub(limit) {
         Duration::ZERO => "ask the admin to list you in reclaim.exempt".into(),
         left => format!("add at most {}", humantime::format_duration(left)),
     };
-    Err(Error::request(format!(
+    Error::request(format!(
         "{} has {}, and this host's limit is {}",
         describe(entry),
-        span(limit.length),
+        span(limit),
         span(most)
     ))
-    .with_remedy(remedy))
+    .with_remedy(remedy)
 }

@@ -6,6 +6,7 @@ mod leases;
 mod owners;
 mod queue;
 mod stress;
+mod together;
 mod untrusted;
 mod users;
 mod waiters;
