@@ -1,8 +1,9 @@
 //! Waiting for room.
 //!
-//! The oldest waiter watches the host, and rings the others' bells when their turns come. The others
-//! sleep, and each keeps an eye on one older waiter, so that someone takes over when the watcher goes.
+//! Each user's oldest waiter watches the host, and rings the others' bells when their turns come. The
+//! others sleep, and each keeps an eye on one older waiter, so that someone takes over when the watcher goes.
 
+mod reach;
 mod watch;
 
 use super::applicant::released;
@@ -18,6 +19,7 @@ use crate::model::lease::Lease;
 use crate::model::rules::QueueRules;
 use crate::model::snapshot::{Liveness, Snapshot};
 use crate::model::state::HostState;
+use crate::nvidia::driver::Driver;
 use crate::placement::{self, Decision, Occupancy, Outlook, Patience, Standing, decide};
 use crate::state::reader::Reader;
 use crate::text::{counted, excerpt};
@@ -193,7 +195,37 @@ impl<'a> Waiter<'a> {
             .iter()
             .take_while(|turn| turn.lease.id != self.record.id);
         self.position = ahead.count() + 1;
-        self.role = self.choose_role(&state.snapshot);
+        self.take_in(&state)
+            .unwrap_or_else(|error| self.note_failure(&error));
+        Ok(())
+    }
+
+    /// Brings this waiter's record and its role up to date with what it has just seen of the host.
+    fn take_in(&mut self, state: &HostState) -> Result<()> {
+        let driver = Driver::find(&self.config.driver_root)?;
+        let Lease { given, request, .. } =
+            reach::record(&self.applicant, &state.inventory, &driver)?;
+        self.amend_record(|record| {
+            record.given.clone_from(&given);
+            record.request.clone_from(&request);
+        })?;
+        match (&self.role, self.choose_role(&state.snapshot)) {
+            // A watcher that stays one keeps what it knows.
+            (Role::Watching(_), Role::Watching(_)) => {}
+            (_, role) => self.role = role,
+        }
+        Ok(())
+    }
+
+    /// Takes the lock only if `amend` changes something.
+    fn amend_record(&mut self, amend: impl Fn(&mut Lease)) -> Result<()> {
+        let mut amended = self.record.clone();
+        amend(&mut amended);
+        if amended != self.record {
+            let locked = self.ledger.lock(self.config.lock_timeout)?;
+            locked.change_waiter(&amended.id, amend)?;
+            self.record = amended;
+        }
         Ok(())
     }
 
@@ -210,7 +242,6 @@ impl<'a> Waiter<'a> {
                 };
             }
         }
-        debug!("watching the host for the queue");
         Role::Watching(Watch::default())
     }
 
@@ -255,13 +286,9 @@ impl<'a> Waiter<'a> {
         let allocator = allocator_of(&self.config)?;
         let reading = allocator.read_in_turn(&mut self.applicant)?;
         match allocator.take(&mut self.applicant, reading, Patience::InQueue)? {
-            Attempt::Started(started) => return Ok(Some(started)),
-            Attempt::NotYet(state) if matches!(self.role, Role::Failing(_)) => {
-                self.role = self.choose_role(&state.snapshot);
-            }
-            Attempt::NotYet(_) => {}
+            Attempt::Started(started) => Ok(Some(started)),
+            Attempt::NotYet(state) => self.take_in(&state).map(|()| None),
         }
-        Ok(None)
     }
 
     /// Does what this waiter's role asks of it, and says whether it should try to start.
@@ -281,10 +308,8 @@ impl<'a> Waiter<'a> {
                     .promise_to_answer(self.config.nvml_timeout)
                     .or_log("show that the watcher is not frozen");
                 // This waiter's own bell is rung too, so its turn comes with the next news.
-                let snapshot = watch.look(&Reader::new(&self.config)?)?;
-                if let role @ Role::Following { .. } = self.choose_role(&snapshot) {
-                    self.role = role;
-                }
+                let state = watch.look(&Reader::new(&self.config)?)?;
+                self.take_in(&state)?;
             }
         }
         Ok(news.should_look)
@@ -301,12 +326,7 @@ impl<'a> Waiter<'a> {
                 .set_quota(self.config.quota_of(self.record.uid));
         }
         let quota = self.applicant.quota();
-        if quota != self.record.quota {
-            let locked = self.ledger.lock(self.config.lock_timeout)?;
-            locked.change_waiter(&self.record.id, |record| record.quota = quota)?;
-            self.record.quota = quota;
-        }
-        Ok(())
+        self.amend_record(|record| record.quota = quota)
     }
 
     /// A passing fault of the host must not cost a place that took hours to reach.

@@ -1,4 +1,4 @@
-//! The one waiter that looks at the host on behalf of all.
+//! The one waiter that looks at the host on behalf of its user's others.
 
 use super::is_present;
 use crate::error::Result;
@@ -6,6 +6,7 @@ use crate::ledger::Ledger;
 use crate::ledger::bell::Ring;
 use crate::model::lease::{Lease, LeaseId, State};
 use crate::model::snapshot::{Liveness, Snapshot};
+use crate::model::state::HostState;
 use crate::nvidia::gpus::{MayChange, Scope};
 use crate::placement::{self, Outlook, Turn};
 use crate::state::reader::Reader;
@@ -40,9 +41,9 @@ pub fn able_to_watch_for<'a>(own: &Lease, snapshot: &'a Snapshot) -> Vec<&'a Lea
     for entry in snapshot.waiters() {
         let other = &entry.lease;
         let is_older = (other.since, &other.id) < (own.since, &own.id);
-        // A waiter that was given only some GPUs, as under Slurm, may be unable to read the others.
+        // What a waiter can see of the host depends on its user, and on the GPUs that it can open.
         let sees_enough = other.given.is_empty() || other.given == own.given;
-        if is_older && sees_enough && is_present(entry.liveness) {
+        if is_older && other.uid == own.uid && sees_enough && is_present(entry.liveness) {
             able.push(other);
         }
     }
@@ -61,7 +62,7 @@ impl Watch {
     }
 
     /// Reads the host, wakes the waiters that have room, and tells the others their new positions.
-    pub fn look(&mut self, reader: &Reader) -> Result<Snapshot> {
+    pub fn look(&mut self, reader: &Reader) -> Result<HostState> {
         let began = SystemTime::now();
         let state = reader.read(Scope::queue(MayChange::OwnFilesAndNodes))?;
         reader.ledger.note_stops(&state.snapshot);
@@ -79,7 +80,7 @@ impl Watch {
             next_due: Instant::now() + graces.fold(usual_pause, Duration::min),
             in_the_way: in_the_way(&state.snapshot, &turns),
         });
-        Ok(state.snapshot)
+        Ok(state)
     }
 
     fn ring_bells(&mut self, ledger: &Ledger, turns: &[Turn]) {

@@ -116,6 +116,12 @@ impl Driver {
         }
     }
 
+    /// Whether the GPU has a node that this process may not open, although others may.
+    pub fn is_closed(&self, minor: u32) -> bool {
+        self.node(&gpu_node_path(minor))
+            .is_some_and(|node| !may_open(&node.source))
+    }
+
     /// Why NVML leaves out a GPU that the kernel module lists.
     pub fn why_missing(&self, minor: u32) -> Fault {
         let path = gpu_node_path(minor);

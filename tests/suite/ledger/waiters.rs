@@ -1,6 +1,6 @@
 //! What waiters do while they wait: sleep, watch for each other, and step aside when they cannot start.
 
-use crate::support::engines::{isolated, isolated_on};
+use crate::support::engines::{add_user, as_user, isolated, isolated_on};
 use crate::support::*;
 use nix::sys::signal::Signal;
 
@@ -141,6 +141,58 @@ fn a_waiter_that_alone_has_lost_the_driver_keeps_no_gpu_idle() {
         drop(running);
         until("the second runs", || host.lease_names() == ["second"]);
         assert_eq!(host.waiters(), ["stale"]);
+    });
+}
+
+fn queue_as(host: &Host, user: &str, request: &str) -> Background {
+    let job = as_user(&add_user(user), "tfgpu")
+        .words(&format!("run {request} --wait 5m --name {user} sleep 600"))
+        .start("");
+    until("it waits", || host.waiters().contains(&user.to_owned()));
+    job
+}
+
+fn give_gpu_1_to(host: &Host, user: &str) {
+    let node = host.path(&format!("driver{}", host.node(1)));
+    command(&format!("chown {}", add_user(user).uid))
+        .arg(&node)
+        .ok();
+    command("chmod 600").arg(&node).ok();
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_gpu_that_is_closed_to_the_oldest_waiter_goes_to_the_next() {
+    isolated(|| {
+        let host = Host::installed(2);
+        host.open_ledger_to_all();
+        give_gpu_1_to(&host, "bob");
+        let _on_first = host.job("--devices 0 --name first");
+        let on_second = host.job("--devices 1");
+        let _waiters = [queue_as(&host, "ann", ""), queue_as(&host, "bob", "")];
+        drop(on_second);
+        until("bob runs", || host.lease_names() == ["first", "bob"]);
+        assert_eq!(host.waiters(), ["ann"]);
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_waiter_follows_a_gpu_that_is_closed_and_opened_while_it_waits() {
+    isolated(|| {
+        let host = Host::installed(2);
+        host.open_ledger_to_all();
+        let _on_first = host.job("--devices 0 --name first");
+        let on_second = host.job("--devices 1");
+        let _ann = queue_as(&host, "ann", "");
+        let bob = queue_as(&host, "bob", "");
+        give_gpu_1_to(&host, "bob");
+        drop(on_second);
+        until("bob runs", || host.lease_names() == ["first", "bob"]);
+
+        drop(bob);
+        give_gpu_1_to(&host, "ann");
+        until("ann runs", || host.lease_names() == ["first", "ann"]);
     });
 }
 
