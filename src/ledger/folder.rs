@@ -9,12 +9,14 @@ use nix::fcntl::{AtFlags, OFlag, open, openat};
 use nix::sys::stat::{Mode, fstat, mkdirat};
 use nix::unistd::{geteuid, linkat, symlinkat};
 use rustix::fs::{XattrFlags, lsetxattr};
-use std::fs::File;
+use std::fs::{File, Permissions};
 use std::io::{self, ErrorKind, Write};
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 const PRIVATE_FOLDER: u32 = 0o700;
+const WRITABLE_BY_ALL: u32 = 0o666;
 
 impl Ledger {
     /// Any user of a container with the SELinux label `folder.label` can then read the files.
@@ -66,6 +68,12 @@ impl<'a> Writer<'a> {
         }
         match content {
             Content::Bytes(bytes) => self.create(name)?.write_all(bytes)?,
+            Content::Writable(size) => {
+                let mut file = self.create(name)?;
+                // The zeros are written, so that a later write needs no free space.
+                file.write_all(&vec![0; *size])?;
+                file.set_permissions(Permissions::from_mode(WRITABLE_BY_ALL))?;
+            }
             Content::MountPoint => self.add_mount_point(name)?,
             Content::Link(target) => symlinkat(target, &self.directory, name)?,
             Content::Folder => self.make_subdirectory(name, PUBLIC_FOLDER)?,

@@ -14,6 +14,10 @@ const BUDGET: &str = "private/budget";
 const PRIVATE_FOLDER: &str = "private";
 /// Where the capping libraries look for the budget file, which is beside NVIDIA's libraries.
 const BUDGET_AS_SEEN: &str = "driver/budget";
+/// The file in which the library leaves the lease's peak and its last refusal, as three numbers.
+pub const PEAKS: &str = "private/peaks";
+pub const PEAKS_BYTES: usize = 3 * size_of::<u64>();
+const PEAKS_AS_SEEN: &str = "driver/peaks";
 /// A link in the lease's directory to the copy of the libraries that it uses, so that the copy is kept.
 pub const COPY_LINK: &str = ".cap";
 /// The name by which our library loads NVIDIA's libcuda.
@@ -57,6 +61,7 @@ impl Cap {
                 ("libcuda.so", CUDA.into()),
                 (HIDDEN_CUDA, format!("{images}/{CUDA}")),
                 ("budget", format!("../{BUDGET_AS_SEEN}")),
+                ("peaks", format!("../{PEAKS_AS_SEEN}")),
             ] {
                 folder.add(format!("{name}/{link}"), Content::Link(target.into()));
             }
@@ -93,6 +98,14 @@ impl Cap {
         edits
             .binds
             .push(Bind::data(&edits.folder.path.join(BUDGET), &destination));
+        // Whoever can write the file can fill the ledger's file system, and a pod's author is not a user of the node.
+        if !container.is_pod {
+            edits.folder.add(PEAKS, Content::Writable(PEAKS_BYTES));
+            edits.folder.add(PEAKS_AS_SEEN, Content::MountPoint);
+            let destination = format!("{mount_point}/{PEAKS_AS_SEEN}");
+            let source = edits.folder.path.join(PEAKS);
+            edits.binds.push(Bind::writable(&source, &destination));
+        }
     }
 
     /// A job gets links and not copies, because the ledger's file system often forbids running code. One
@@ -107,6 +120,8 @@ impl Cap {
             }
             self.add_budget_and_env(edits, limits, self.gpus_are_well, seen_at);
             links.push((BUDGET_AS_SEEN.into(), Path::new("..").join(BUDGET)));
+            edits.folder.add(PEAKS, Content::Writable(PEAKS_BYTES));
+            links.push((PEAKS_AS_SEEN.into(), Path::new("..").join(PEAKS)));
             prefix = "";
         }
         // A program that opens our library by its resolved path must still find NVIDIA's behind it.

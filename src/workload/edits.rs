@@ -37,27 +37,39 @@ pub struct Hooks {
     pub timeout_seconds: i64,
 }
 
-/// A read-only mount of something on the host.
+/// A mount of something on the host.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Bind {
     pub source: PathBuf,
     pub destination: String,
-    pub executable: bool,
+    pub access: Access,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Access {
+    Read,
+    ReadAndRun,
+    ReadAndWrite,
 }
 
 impl Bind {
     pub fn code(source: &Path, destination: &str) -> Self {
-        Self {
-            executable: true,
-            ..Self::data(source, destination)
-        }
+        Self::new(source, destination, Access::ReadAndRun)
     }
 
     pub fn data(source: &Path, destination: &str) -> Self {
+        Self::new(source, destination, Access::Read)
+    }
+
+    pub fn writable(source: &Path, destination: &str) -> Self {
+        Self::new(source, destination, Access::ReadAndWrite)
+    }
+
+    fn new(source: &Path, destination: &str, access: Access) -> Self {
         Self {
             source: source.to_owned(),
             destination: destination.to_owned(),
-            executable: false,
+            access,
         }
     }
 }

@@ -26,6 +26,7 @@ pub struct DeviceFacts {
 pub struct ContainerFacts {
     /// Whether the container will be unable to open any GPU but its own.
     pub confined: bool,
+    pub is_pod: bool,
     pub has_user_namespace: bool,
     /// Whether a mount at `MOUNT_POINT` would appear on the host too.
     pub shares_mount_point: bool,

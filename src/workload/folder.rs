@@ -7,6 +7,8 @@ use std::path::PathBuf;
 #[derive(Clone, Debug)]
 pub enum Content {
     Bytes(Cow<'static, [u8]>),
+    /// A file of this many zeros, which any user of the workload may write.
+    Writable(usize),
     /// An empty file that something is mounted on.
     MountPoint,
     /// A symbolic link to this target.

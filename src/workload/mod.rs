@@ -15,9 +15,9 @@ mod numbering;
 pub mod oci;
 mod python;
 
-pub use cap::{COPY_LINK, Cap};
+pub use cap::{COPY_LINK, Cap, PEAKS, PEAKS_BYTES};
 pub use driver::Provision;
-pub use edits::{Bind, Edits};
+pub use edits::{Access, Bind, Edits};
 pub use env::{Env, GPUS_VARIABLE, SPELLINGS_VARIABLE};
 pub use facts::{ContainerFacts, JobFacts};
 pub use folder::{Content, Folder};

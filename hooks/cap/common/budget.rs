@@ -13,7 +13,7 @@ use alloc::{format, vec, vec::Vec};
 use core::ffi::CStr;
 use core::ops::Range;
 
-const FILE_NAME: &[u8] = b"budget";
+const FILE_NAME: &str = "budget";
 const MAX_FILE_BYTES: usize = 32 << 10;
 
 /// One byte of a lock stands for this much memory. A smaller change makes no system call.
@@ -46,11 +46,7 @@ impl Budget {
     /// Opens the budget file in the directory of a library. So a process needs no env to find it, and
     /// cannot be given another by accident.
     pub fn beside(library: &LibraryPath) -> Result<Self> {
-        let library = library.get().ok_or("NVIDIA's library is not loaded")?;
-        let mut path = library.to_bytes().to_vec();
-        while path.pop_if(|byte| *byte != b'/').is_some() {}
-        path.extend(FILE_NAME);
-        Self::open(&CString::new(path).unwrap_or_default())
+        Self::open(&library.sibling(FILE_NAME)?)
     }
 
     fn open(path: &CStr) -> Result<Self> {

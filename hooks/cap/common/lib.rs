@@ -12,6 +12,7 @@ pub mod budget;
 #[allow(unsafe_code)]
 pub mod loader;
 pub mod numbering;
+pub mod peaks;
 #[allow(unsafe_code)]
 pub mod per_process;
 #[cfg(not(test))]

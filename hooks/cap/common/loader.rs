@@ -1,5 +1,7 @@
 //! The dynamic loader: other libraries, and their functions.
 
+use crate::system::Result;
+use alloc::ffi::CString;
 use core::ffi::{CStr, c_char, c_int, c_void};
 use core::ptr::{NonNull, null_mut};
 use core::sync::atomic::{AtomicPtr, Ordering};
@@ -87,6 +89,15 @@ impl LibraryPath {
         if dladdr(address, &mut info) != 0 {
             self.0.store(info.file_name, Ordering::Release);
         }
+    }
+
+    /// The path of another file in the library's directory.
+    pub fn sibling(&self, name: &str) -> Result<CString> {
+        let library = self.get().ok_or("NVIDIA's library is not loaded")?;
+        let mut path = library.to_bytes().to_vec();
+        while path.pop_if(|byte| *byte != b'/').is_some() {}
+        path.extend(name.as_bytes());
+        Ok(CString::new(path).unwrap_or_default())
     }
 
     pub fn get(&self) -> Option<&CStr> {

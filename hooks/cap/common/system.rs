@@ -10,6 +10,7 @@ use core::ptr::NonNull;
 use core::time::Duration;
 
 const O_RDONLY_CLOEXEC: c_int = 0o2_000_000;
+const O_WRONLY_CLOEXEC: c_int = 0o2_000_001;
 const SEEK_SET: c_int = 0;
 const SEEK_CUR: c_int = 1;
 const F_OFD_GETLK: c_int = 36;
@@ -40,6 +41,7 @@ unsafe extern "C" {
     fn open(path: *const c_char, flags: c_int, ...) -> c_int;
     fn read(file: c_int, buffer: *mut u8, size: usize) -> isize;
     fn write(file: c_int, buffer: *const u8, size: usize) -> isize;
+    fn pwrite(file: c_int, buffer: *const u8, size: usize, offset: i64) -> isize;
     fn fcntl(file: c_int, command: c_int, ...) -> c_int;
     fn access(path: *const c_char, mode: c_int) -> c_int;
     fn getenv(name: *const c_char) -> *mut c_char;
@@ -135,6 +137,17 @@ impl Drop for File {
         if self.is_still_open() {
             close(self.descriptor);
         }
+    }
+}
+
+/// Replaces some bytes of a file, if this process may.
+pub fn overwrite(path: &CStr, offset: i64, bytes: &[u8]) {
+    // SAFETY: the path is terminated.
+    let descriptor = unsafe { open(path.as_ptr(), O_WRONLY_CLOEXEC) };
+    if descriptor >= 0 {
+        // SAFETY: the buffer has this length.
+        unsafe { pwrite(descriptor, bytes.as_ptr(), bytes.len(), offset) };
+        close(descriptor);
     }
 }
 

@@ -6,7 +6,8 @@ use alloc::collections::BTreeMap;
 use alloc::format;
 use alloc::string::String;
 use cap::accounts::{self, Accounts, Memory, Name};
-use cap::budget::Budget;
+use cap::budget::{Budget, STEP};
+use cap::peaks::Peaks;
 use cap::per_process::PerProcess;
 use cap::system::{self, tell};
 use cap::terms::Gpu;
@@ -18,6 +19,9 @@ static METER: PerProcess<Option<Meter>> = PerProcess::new();
 pub struct Meter {
     pub budget: Budget,
     pub accounts: Accounts,
+    pub peaks: Peaks,
+    /// How many steps of each GPU this process had when it last published.
+    published: BTreeMap<Gpu, u64>,
     /// Each device that has been looked up.
     gpus: BTreeMap<Device, Gpu>,
 }
@@ -25,7 +29,16 @@ pub struct Meter {
 impl Meter {
     /// Makes the budget show what the accounts do, even if that overdraws the share.
     pub fn publish(&mut self, gpu: Gpu) -> system::Result<()> {
-        self.budget.hold(gpu, self.accounts.charge(gpu))
+        let charge = self.accounts.charge(gpu);
+        self.budget.hold(gpu, charge)?;
+        let steps = charge.div_ceil(STEP);
+        let has_grown = steps > self.published.insert(gpu, steps).unwrap_or(0);
+        if has_grown && gpu != self.budget.terms.elsewhere {
+            // Beyond the share, the sum may include a request that is about to be refused.
+            let share = self.budget.terms.gpus[gpu].bytes;
+            self.peaks.note_use(self.budget.used(gpu)?.min(share));
+        }
+        Ok(())
     }
 
     fn release(&mut self, gpu: Gpu, reference: accounts::Reference) -> system::Result<()> {
@@ -66,6 +79,8 @@ fn opened(meter: &mut Option<Meter>) -> system::Result<&mut Meter> {
     Ok(meter.insert(Meter {
         budget: Budget::beside(&driver::PATH)?,
         accounts: Accounts::default(),
+        peaks: Peaks::beside(&driver::PATH)?,
+        published: BTreeMap::new(),
         gpus: BTreeMap::new(),
     }))
 }

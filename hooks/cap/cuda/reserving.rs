@@ -28,11 +28,12 @@ pub fn make_room(gpu: Gpu) {
 pub fn refuse(gpu: Gpu, bytes: u64) -> Error {
     const MIB: u64 = 1 << 20;
     static WAS_TOLD: AtomicBool = AtomicBool::new(false);
-    if WAS_TOLD.swap(true, Relaxed) {
-        return Error::OUT_OF_MEMORY;
-    }
     meter::if_possible(|meter| {
         let used = meter.budget.used(gpu)?;
+        meter.peaks.note_refusal(bytes, used);
+        if WAS_TOLD.swap(true, Relaxed) {
+            return Ok(());
+        }
         let share = &meter.budget.terms.gpus[gpu];
         tell(format_args!(
             "out of GPU memory: {}MiB does not fit beside the {}MiB in use, in a share of {}MiB of {}",

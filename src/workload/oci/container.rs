@@ -22,7 +22,7 @@ const CONTAINER_NAME: [&str; 2] = [
     "io.kubernetes.cri.container-name",
     "io.kubernetes.container.name",
 ];
-const POD_UID: [&str; 2] = ["io.kubernetes.cri.sandbox-uid", "io.kubernetes.pod.uid"];
+pub(super) const POD_UID: [&str; 2] = ["io.kubernetes.cri.sandbox-uid", "io.kubernetes.pod.uid"];
 const POD_NAME: [&str; 2] = ["io.kubernetes.cri.sandbox-name", "io.kubernetes.pod.name"];
 const POD_NAMESPACE: [&str; 2] = [
     "io.kubernetes.cri.sandbox-namespace",

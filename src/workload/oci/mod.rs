@@ -86,6 +86,9 @@ impl Spec {
         };
         ContainerFacts {
             confined: self.is_confined(devices),
+            is_pod: container::POD_UID
+                .iter()
+                .any(|name| self.0["annotations"][name].is_string()),
             has_user_namespace: self.has_user_namespace(),
             shares_mount_point: self.would_reach_host(MOUNT_POINT),
             can_mount: self.can_mount(),

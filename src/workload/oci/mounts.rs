@@ -6,12 +6,12 @@ use super::json::{insert, text};
 use crate::error::{Error, Result};
 use crate::model::driver::SOCKETS;
 use crate::workload::facts::normalized;
-use crate::workload::{Bind, MOUNT_POINTS, is_in_lease_folder};
+use crate::workload::{Access, Bind, MOUNT_POINTS, is_in_lease_folder};
 use oci_spec::runtime::Mount;
 use serde_json::Value;
 use std::path::Path;
 
-/// Every `Bind` starts with these options, which is also how a later start recognises one.
+/// A read-only `Bind` starts with these options, by which a later start recognises one outside the lease's directory.
 const BIND_OPTIONS: [&str; 4] = ["bind", "ro", "nosuid", "nodev"];
 /// How the names start of the driver's files that are mounted outside the lease's directory.
 const DRIVER_FILES: [&str; 4] = ["libcuda", "libnvidia-", "nvidia-smi", "nvoptix"];
@@ -49,10 +49,11 @@ impl Spec {
                 Error::request(summary).with_remedy("make the volume that covers it rslave")
             );
         }
-        let mut options = BIND_OPTIONS.to_vec();
-        if !bind.executable {
-            options.push("noexec");
-        }
+        let mut options = match bind.access {
+            Access::ReadAndRun => BIND_OPTIONS.to_vec(),
+            Access::Read => [&BIND_OPTIONS[..], &["noexec"]].concat(),
+            Access::ReadAndWrite => vec!["bind", "rw", "nosuid", "nodev", "noexec"],
+        };
         // This option costs the runtime a mount call, so it is given only where a mount on ours could
         // appear on the host too. For a user namespace, crun copies each mount from the host's shared one.
         if is_lease_folder || self.has_shared_root() || self.has_user_namespace() {
