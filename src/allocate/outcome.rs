@@ -67,6 +67,6 @@ pub fn log_refusal(config: &Config, refused: &Refused, error: &Error) {
     let line = format!("refused uid {uid}: {name}: {}", error.first_line());
     logging::syslog(config.syslog.as_deref(), &line);
     if let Some(episode) = refused.episode(error) {
-        Journal::of(&config.state_dir).add(&episode);
+        Journal::of(&config.state_dir).add_refusal(&episode);
     }
 }

@@ -23,8 +23,13 @@ pub enum End {
 impl Ledger {
     /// Ends a lease, and tells of that. Like `end`, it takes no lock.
     pub fn finish(&self, lease: &Lease, end: End) -> Result<()> {
+        // A waiter may have started since its record was read.
+        let latest = match lease.state {
+            State::Waiting => self.entry(&lease.id),
+            State::Pending | State::Bound => None,
+        };
         if self.remove_record(&lease.id)? {
-            self.tell_of_end(lease, end);
+            self.tell_of_end(latest.as_ref().map_or(lease, |entry| &entry.lease), end);
         }
         self.remove_companions(&lease.id);
         Ok(())
@@ -32,7 +37,7 @@ impl Ledger {
 
     pub(super) fn tell_of_end(&self, lease: &Lease, end: End) {
         if lease.state == State::Waiting {
-            return;
+            return self.tell_of_waiter(lease, end);
         }
         let episode = self.last_episode(lease, end);
         let mut line = format!("ended {}", lease.in_syslog());
@@ -44,6 +49,27 @@ impl Ledger {
         }
         logging::syslog(self.syslog.as_deref(), &line);
         Journal::of(&self.dir).add(&episode);
+    }
+
+    /// The waiter cannot be left to tell of this, because it may be suspended or killed.
+    fn tell_of_waiter(&self, waiter: &Lease, end: End) {
+        if liveness::is_from_earlier_boot(waiter, self.me) {
+            return;
+        }
+        let why = match end {
+            End::Released => "this job was cancelled while it waited in the queue",
+            End::Seen | End::Found => "this job's process ended while it waited in the queue",
+        };
+        let now = clock::now();
+        Journal::of(&self.dir).add(&Episode {
+            gpus: Vec::new(),
+            queued_ms: now.millis_since(waiter.since),
+            started_ms: now.unix_ms,
+            duration_ms: 0,
+            ending: Some(Ending::Refused),
+            detail: Some(why.into()),
+            ..Episode::of(waiter, now)
+        });
     }
 
     fn last_episode(&self, lease: &Lease, end: End) -> Episode {

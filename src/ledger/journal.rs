@@ -5,8 +5,9 @@ use super::monitor_dir::MonitorDir;
 use super::{UNTRUSTED, random_id};
 use crate::error::{Context, Error, Result};
 use crate::host::logging::OrLog;
+use crate::host::users::Identity;
 use crate::host::{clock, files};
-use crate::model::episode::{Ending, Episode, Measures};
+use crate::model::episode::{Episode, Measures};
 use crate::model::lease::LeaseId;
 use crate::model::record::MAX_BYTES;
 use nix::fcntl::open;
@@ -19,10 +20,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 const VERSION: u64 = 1;
-/// While no monitor empties the journal, each user can leave this many files. A loop of refusals
-/// must not crowd leases out, so the two are counted apart.
-const MOST_LEASES: usize = 1000;
-const MOST_REFUSALS: usize = 200;
+/// While no monitor empties the journal, each user can leave this many files, of one page each. A loop of
+/// refusals must not crowd leases out, so the two are counted apart. Either can take a full queue.
+const MOST_LEASES: usize = 10_000;
+const MOST_REFUSALS: usize = 2000;
 /// No writer takes this long to finish a file.
 const ABANDONED_AFTER: Duration = Duration::from_secs(60);
 
@@ -58,22 +59,24 @@ impl Journal {
         }
     }
 
-    /// Does nothing on a host where no monitor has run, and never fails its caller.
+    /// For a lease or a waiter whose record has left the ledger.
     pub fn add(&self, episode: &Episode) {
-        if self.monitor_dir.is_genuine() {
-            self.write(episode).or_log("add to the journal");
-        }
+        self.write(episode, "lease", MOST_LEASES)
+            .or_log("add to the journal");
     }
 
-    fn write(&self, episode: &Episode) -> Result<()> {
-        let (kind, most) = match episode.ending {
-            Some(Ending::Refused) => ("refusal", MOST_REFUSALS),
-            _ => ("lease", MOST_LEASES),
-        };
+    pub fn add_refusal(&self, episode: &Episode) {
+        self.write(episode, "refusal", MOST_REFUSALS)
+            .or_log("add to the journal");
+    }
+
+    /// Does nothing on a host where no monitor has run.
+    fn write(&self, episode: &Episode, kind: &str, most: usize) -> Result<()> {
+        if !self.monitor_dir.is_genuine() {
+            return Ok(());
+        }
         let prefix = format!("{}.{kind}.", episode.uid);
-        let mut earlier = files::list(&self.folder);
-        earlier.retain(|file| file.file_name().to_string_lossy().starts_with(&prefix));
-        if earlier.len() >= most {
+        if self.has_at_least(most, &prefix) {
             return Err(Error::host("the journal is full"));
         }
 
@@ -88,6 +91,15 @@ impl Journal {
         file.persist(self.folder.join(format!("{prefix}{}", random_id()?)))
             .context(doing)?;
         Ok(())
+    }
+
+    /// Only this writer's files count, because another user could give theirs the same names.
+    fn has_at_least(&self, count: usize, prefix: &str) -> bool {
+        let mut earlier = files::list(&self.folder);
+        earlier.retain(|file| file.file_name().to_string_lossy().starts_with(prefix));
+        let me = Identity::current().euid;
+        let is_own = |file: &&DirEntry| file.metadata().is_ok_and(|found| found.uid() == me);
+        earlier.len() >= count && earlier.iter().filter(is_own).count() >= count
     }
 
     /// Reads up to `most` files, and removes any that is not news.

@@ -23,7 +23,7 @@ pub struct Locked<'a> {
     /// The leases whose other files are to go. That is slow, so it waits until the lock is free.
     ended: Vec<LeaseId>,
     /// The leases whose end is to be told, which waits too.
-    found_dead: Vec<Lease>,
+    untold: Vec<(Lease, End)>,
 }
 
 /// What a job's process keeps open: its lock, and while it waits, its bell.
@@ -39,7 +39,7 @@ impl Ledger {
             ledger: self,
             lock: Some(Lock::take(&self.dir, timeout)?),
             ended: Vec::new(),
-            found_dead: Vec::new(),
+            untold: Vec::new(),
         })
     }
 }
@@ -98,11 +98,13 @@ impl Locked<'_> {
 
     /// Takes a waiter out of the queue, and wakes it to find that out. It returns whether it was waiting.
     pub fn dismiss_waiter(&mut self, id: &LeaseId) -> Result<bool> {
-        let entry = self.ledger.entry(id);
-        if entry.is_none_or(|entry| entry.lease.state != State::Waiting) {
-            return Ok(false);
+        let waiter = match self.ledger.entry(id) {
+            Some(entry) if entry.lease.state == State::Waiting => entry.lease,
+            _ => return Ok(false),
+        };
+        if self.remove(id)? {
+            self.untold.push((waiter, End::Released));
         }
-        self.remove(id)?;
         self.ledger.ring(id, Ring::Look);
         Ok(true)
     }
@@ -147,7 +149,7 @@ impl Locked<'_> {
         let id = &lease.id;
         let removed = self.remove(id);
         if removed.or_log(format_args!("remove the ended lease {id}")) == Some(true) {
-            self.found_dead.push(lease.clone());
+            self.untold.push((lease.clone(), End::Found));
         }
     }
 
@@ -161,8 +163,8 @@ impl Locked<'_> {
 impl Drop for Locked<'_> {
     fn drop(&mut self) {
         self.lock = None;
-        for lease in &self.found_dead {
-            self.ledger.tell_of_end(lease, End::Found);
+        for (lease, end) in &self.untold {
+            self.ledger.tell_of_end(lease, *end);
         }
         for id in &self.ended {
             self.ledger.remove_companions(id);
