@@ -177,6 +177,14 @@ pub fn is_noexec(path: &Path) -> bool {
     statvfs(path).is_ok_and(|found| found.flags().contains(FsFlags::ST_NOEXEC))
 }
 
+/// Whether the file system at `path` has no room for a user's new file. One with no limit has no totals.
+pub fn is_full(path: &Path) -> bool {
+    statvfs(path).is_ok_and(|space| {
+        (space.blocks() > 0 && space.blocks_available() == 0)
+            || (space.files() > 0 && space.files_available() == 0)
+    })
+}
+
 /// A container may use NVIDIA's files, but not those with the usual label of `/var/lib`.
 pub fn copy_selinux_label(from: &Path, to: &Path) -> rustix::io::Result<()> {
     const ATTRIBUTE: &str = "security.selinux";

@@ -25,6 +25,7 @@ pub const HOW_TO_START: &str = "as root, run systemctl enable --now tfgpu-monito
 const VERSION: u64 = 1;
 const MAX_BYTES: u64 = 64 << 20;
 const PRESENCE: &str = "presence";
+const FAULT: &str = "fault";
 const WATCHLIST: &str = "watchlist";
 
 #[derive(Serialize, Deserialize)]
@@ -129,6 +130,26 @@ impl MonitorDir {
             return false;
         };
         clock::uptime_micros() < presence.until && !presence.is_seen_to_have_ended()
+    }
+
+    /// Says why this round recorded nothing, or takes that back.
+    pub fn note_recording(&self, fault: Option<&Error>) {
+        let noted = match fault {
+            Some(fault) => self.write(FAULT, fault),
+            None => files::remove_if_exists(&self.path.join(FAULT))
+                .map(drop)
+                .context("remove a file"),
+        };
+        noted.or_log("note whether history is being recorded");
+    }
+
+    /// Why the monitor is not recording history. With a full ledger, it could not have said so itself.
+    pub fn recording_fault(&self) -> Option<Error> {
+        if self.is_genuine() && files::is_full(&self.state_dir) {
+            let full = io::ErrorKind::StorageFull.into();
+            return Some(Ledger::at(&self.state_dir).failure("write", &full));
+        }
+        self.read(FAULT).filter(|_| self.has_monitor())
     }
 
     /// The list is empty if no monitor has left one since boot.

@@ -3,6 +3,7 @@
 use super::{Checks, access, limits, sharing};
 use crate::error::Result;
 use crate::host::config::Config;
+use crate::host::files;
 use crate::host::logging::OrLog;
 use crate::ledger::{Ledger, WRITABLE_BY_OTHERS, cordons};
 use crate::model::driver::DriverFiles;
@@ -14,7 +15,6 @@ use crate::nvidia::gpus::{GpuSource, MayChange, Scope};
 use crate::state::reader::{self, Reader};
 use crate::state::status::{Status, describe_vanished};
 use crate::text::{counted, join};
-use nix::sys::statvfs::statvfs;
 use nix::unistd::{self, AccessFlags};
 use std::collections::BTreeSet;
 use std::io::ErrorKind;
@@ -183,10 +183,7 @@ fn try_ledger(config: &Config) -> Result<Snapshot> {
         .map_err(|errno| ledger.failure("write", &errno.into()))?;
     drop(ledger.lock(config.lock_timeout)?);
     let snapshot = ledger.snapshot()?;
-    // A file system with no limit reports no blocks at all.
-    if statvfs(&config.state_dir)
-        .is_ok_and(|space| space.blocks() > 0 && space.blocks_available() == 0)
-    {
+    if files::is_full(&config.state_dir) {
         return Err(ledger.failure("write", &ErrorKind::StorageFull.into()));
     }
     Ok(snapshot)

@@ -24,7 +24,11 @@ pub fn check_monitor(checks: &mut Checks, config: &Config, root: &Root) {
             "correct the path, or make the file executable",
         );
     }
-    if MonitorDir::of(&config.state_dir).has_monitor() {
+    let monitor = MonitorDir::of(&config.state_dir);
+    if let Some(fault) = monitor.recording_fault() {
+        return checks.fail_with("monitor", fault.about("it records no history"));
+    }
+    if monitor.has_monitor() {
         return check_history(checks, config);
     }
     if config.reclaim.need_monitor() {

@@ -4,6 +4,7 @@ use crate::commands::output::{self, Exit};
 use crate::error::{Context, Result};
 use crate::host::config::Config;
 use crate::host::files::{self, Durability, PUBLIC_FILE};
+use crate::ledger::monitor_dir::MonitorDir;
 use crate::model::units::Bytes;
 use crate::state::status::{GpuState, GpuStatus, LeaseStatus, ShareStatus, Status};
 use crate::text::{join, plain};
@@ -20,7 +21,12 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, config: &Config) -> Result<Exit> {
-    let text = render(&Status::read(config)?);
+    let mut status = Status::read(config)?;
+    // An alert on the monitor must fire whenever history is being lost.
+    status.monitor &= MonitorDir::of(&config.state_dir)
+        .recording_fault()
+        .is_none();
+    let text = render(&status);
     match &args.output {
         Some(path) => write(path, &text).context(format_args!("write {}", path.display()))?,
         None => output::print(text)?,
@@ -68,7 +74,7 @@ impl Page<'_> {
         );
         self.host(
             "monitor_up",
-            "Whether the monitor is running.",
+            "Whether the monitor is running and recording history.",
             status.monitor.into(),
         );
         self.host(
