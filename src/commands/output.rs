@@ -81,15 +81,34 @@ fn write_and_flush(mut stdout: impl Write, bytes: &[u8]) -> Result<()> {
 }
 
 pub fn print_json(value: &impl Serialize) -> Result<()> {
-    print_escaped(&serde_json::to_string_pretty(value).context("write JSON")?)
+    print(escaped(&serde_json::to_string_pretty(value).context("write JSON")?) + "\n")
 }
 
 pub fn print_json_line(value: &impl Serialize) -> Result<()> {
-    print_escaped(&serde_json::to_string(value).context("write JSON")?)
+    print(escaped(&serde_json::to_string(value).context("write JSON")?) + "\n")
+}
+
+/// Prints what `print_json` would for a list, one item at a time.
+#[derive(Default)]
+pub struct JsonList {
+    has_items: bool,
+}
+
+impl JsonList {
+    pub fn print(&mut self, item: &impl Serialize) -> Result<()> {
+        let json = serde_json::to_string_pretty(item).context("write JSON")?;
+        let before = if self.has_items { ',' } else { '[' };
+        self.has_items = true;
+        print(format!("{before}\n{}", escaped(&json)).replace('\n', "\n  "))
+    }
+
+    pub fn finish(self) -> Result<()> {
+        print(if self.has_items { "\n]\n" } else { "[]\n" })
+    }
 }
 
 /// JSON escapes most control characters, but not these, which terminals act on too.
-fn print_escaped(json: &str) -> Result<()> {
+fn escaped(json: &str) -> String {
     let mut safe = String::new();
     for c in json.chars() {
         match c {
@@ -97,7 +116,7 @@ fn print_escaped(json: &str) -> Result<()> {
             _ => safe.push(c),
         }
     }
-    print(safe + "\n")
+    safe
 }
 
 pub fn paint(style: Style, text: &str) -> String {

@@ -3,8 +3,8 @@
 use super::history;
 use super::output::{self, BLUE, BOLD, Exit, GREEN, YELLOW, cell, paint};
 use crate::error::{Context, Result};
+use crate::host::calendar;
 use crate::host::config::Config;
-use crate::host::{calendar, users};
 use crate::ledger::history::{GpuHours, HOUR_MS, History, HourOfUse};
 use crate::text::plain;
 use serde::Serialize;
@@ -111,11 +111,11 @@ fn sums<Key: Ord>(
     Ok(sums)
 }
 
-/// Whoever had most comes first.
+/// A user is known by name, because a UID can pass to another account. Whoever had most comes first.
 fn by_user(history: &History, since_ms: u64) -> Result<Vec<Row>> {
-    let mut rows: Vec<Row> = sums(history, since_ms, |hour| hour.uid)?
+    let mut rows: Vec<Row> = sums(history, since_ms, |hour| hour.user.clone())?
         .into_iter()
-        .map(|(uid, sum)| Row::new(users::name(uid), sum))
+        .map(|(user, sum)| Row::new(user, sum))
         .collect();
     rows.sort_by(|a, b| b.promised_hours.total_cmp(&a.promised_hours));
     Ok(rows)

@@ -131,10 +131,14 @@ impl Episode {
         self.started_ms.saturating_add(self.duration_ms)
     }
 
-    /// Bounds every size and time, because any user may have written them.
+    /// Bounds every size and time, because any user may have written them. A date that cannot be right
+    /// may come from a clock that has since been set, so the episode keeps its length and ends now.
     pub fn within_reason(self, now: Moment) -> Self {
         let oldest = now.unix_ms.saturating_sub(millis(DAY * OLDEST_DAYS));
-        let started_ms = self.started_ms.clamp(oldest, now.unix_ms);
+        let duration_ms = self.duration_ms.min(now.unix_ms - oldest);
+        let latest = now.unix_ms - duration_ms;
+        let is_possible = (oldest..=latest).contains(&self.started_ms);
+        let started_ms = if is_possible { self.started_ms } else { latest };
         Self {
             name: clip(&self.name, MAX_NAME),
             request: clip(&self.request, MAX_DETAIL),
@@ -142,7 +146,7 @@ impl Episode {
             boot_id: clip(&self.boot_id, MAX_UUID),
             queued_ms: self.queued_ms.min(started_ms),
             started_ms,
-            duration_ms: self.duration_ms.min(now.unix_ms - started_ms),
+            duration_ms,
             detail: self.detail.map(|detail| clip(&detail, MAX_DETAIL)),
             ..self
         }
@@ -164,7 +168,11 @@ impl Episode {
         let Some(stored) = stored else {
             return merged;
         };
-        merged.started_ms = stored.started_ms;
+        // A running lease follows a clock that has been set, or a boot in 1970 would date all its hours.
+        let clock_was_set = news.started_ms.abs_diff(stored.started_ms) > millis(DAY);
+        if news.ending.is_some() || !clock_was_set {
+            merged.started_ms = stored.started_ms;
+        }
         merged.duration_ms = merged.duration_ms.max(certain_ms);
         merged.measures = news.measures.furthest(stored.measures);
         if news.ending.is_some() && stored.ending >= news.ending {

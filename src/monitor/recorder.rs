@@ -1,14 +1,19 @@
 //! Moves what the watchlist and the journal have into history.
 
+mod shutdown;
+
 use crate::error::Result;
-use crate::host::clock;
 use crate::host::config::Config;
+use crate::host::{calendar, clock, logging};
 use crate::ledger::history::{Batch, History};
-use crate::ledger::journal::Journal;
+use crate::ledger::journal::{Journal, News};
+use crate::ledger::monitor_dir::MonitorDir;
+use crate::model::episode::Ending;
 use crate::model::gpu::Gpu;
 use crate::model::lease::LeaseId;
 use crate::model::time::millis;
 use crate::model::watch::Watchlist;
+use crate::text::counted;
 use std::collections::BTreeSet;
 
 /// The most files of the journal that are read at once, which bounds the monitor's memory.
@@ -18,7 +23,7 @@ const ROUNDS_PER_SAVE: u64 = 6;
 
 #[derive(Default)]
 pub struct Recorder {
-    /// The database is opened afresh after a failure, in case the admin has replaced the file.
+    /// The database is opened afresh after a failure, and when the admin has moved it.
     history: Option<History>,
     rounds: u64,
     /// The running leases that history has.
@@ -32,35 +37,49 @@ impl Recorder {
         watchlist: &mut Watchlist,
         gpus: &[Gpu],
     ) -> Result<()> {
-        let mut history = match self.history.take() {
-            Some(history) => history,
-            None => History::open_to_write(&config.data_dir)?,
-        };
+        let outcome = self.save_all(config, watchlist, gpus);
+        MonitorDir::of(&config.state_dir).note_recording(outcome.as_ref().err());
+        outcome
+    }
+
+    fn save_all(&mut self, config: &Config, watchlist: &mut Watchlist, gpus: &[Gpu]) -> Result<()> {
+        let mut history = self.open(config)?;
         if self.rounds.is_multiple_of(ROUNDS_PER_SAVE) {
             self.saved.clear();
-            history.forget_before(
-                clock::now()
-                    .unix_ms
-                    .saturating_sub(millis(config.history_keep)),
-            )?;
         }
         self.rounds += 1;
-        while self.save_batch(&mut history, config, watchlist, gpus)? == MOST_NEWS {}
+        forget_old(&mut history, config)?;
+        while self.save_batch(&mut history, config, watchlist, gpus)? {}
         self.history = Some(history);
         Ok(())
     }
 
-    /// Returns how many files of the journal it took.
+    fn open(&mut self, config: &Config) -> Result<History> {
+        match self.history.take() {
+            Some(history) if history.is_in_place() => return Ok(history),
+            Some(history) => {
+                logging::notice("history.db has been moved or replaced, so it is opened afresh");
+                history.leave();
+            }
+            None => {}
+        }
+        self.saved.clear();
+        History::open_to_write(&config.data_dir)
+    }
+
+    /// Returns whether the journal may have more.
     fn save_batch(
         &mut self,
         history: &mut History,
         config: &Config,
         watchlist: &mut Watchlist,
         gpus: &[Gpu],
-    ) -> Result<usize> {
+    ) -> Result<bool> {
         let mut news = Journal::of(&config.state_dir).read(MOST_NEWS);
+        let is_full_batch = news.len() == MOST_NEWS;
         // Such a lease has ended since the sample, and its news is for the next round.
         news.retain(|news| !watchlist.is_running(&news.episode));
+        blame_shutdown(&mut news);
 
         let running = watchlist.leases.values().map(|watched| &watched.episode);
         let mut episodes = Vec::from_iter(&watchlist.unsaved);
@@ -72,12 +91,53 @@ impl Recorder {
             gpus,
             longest_gap_ms: millis(config.longest_gap()),
         })?;
+        // The file was moved during this round, so the news is kept for the next one.
+        if !history.is_in_place() {
+            return Ok(false);
+        }
 
         self.saved = watchlist.leases.keys().cloned().collect();
         watchlist.unsaved.clear();
         for news in &news {
             news.discard();
         }
-        Ok(news.len())
+        Ok(is_full_batch && !news.is_empty())
+    }
+}
+
+fn forget_old(history: &mut History, config: &Config) -> Result<()> {
+    let forgotten = history.forget_old(clock::now().unix_ms, config.history_keep)?;
+    if let Some(last) = forgotten.jumped_from {
+        logging::notice(format_args!(
+            "the date is {}, and the monitor last ran on {}, so check the clock. The days between do not count towards history.keep",
+            calendar::date(clock::unix_seconds()),
+            calendar::date(last),
+        ));
+    }
+    if forgotten.rows > 0 {
+        logging::notice(format_args!(
+            "history.keep has run out for {} from before {}",
+            counted(forgotten.rows, "record"),
+            calendar::date_and_time(forgotten.before),
+        ));
+    }
+    Ok(())
+}
+
+/// A keeper or a hook sees only that the work has gone, and cannot tell that a shutdown ended it.
+fn blame_shutdown(news: &mut [News]) {
+    let episodes = news.iter_mut().map(|news| &mut news.episode);
+    let finished =
+        Vec::from_iter(episodes.filter(|episode| episode.ending == Some(Ending::Finished)));
+    if finished.is_empty() {
+        return;
+    }
+    let Some(began) = shutdown::began() else {
+        return;
+    };
+    for episode in finished {
+        if episode.ended_ms() >= began {
+            episode.ending = Some(Ending::Reboot);
+        }
     }
 }

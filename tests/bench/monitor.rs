@@ -92,7 +92,7 @@ WITH parts(hour, uid, gpus, hours) AS (
     SELECT started_ms / 3600000 + 1, uid, gpus, (started_ms % 3600000 + duration_ms - 3600000) / 3.6e6 FROM leases
 )
 INSERT INTO hours
-SELECT hour, uid, gpu, sum(hours) / 4, sum(hours) / 6, sum(hours) / 12
+SELECT hour, uid, 'user' || uid, gpu, sum(hours) / 4, sum(hours) / 6, sum(hours) / 12
 FROM parts JOIN gpus ON uuid = parts.gpus ->> '$[0].uuid' WHERE hours > 0 GROUP BY hour, uid, gpu;
 
 PRAGMA wal_checkpoint(TRUNCATE);

@@ -2,11 +2,11 @@
 
 mod text;
 
-use super::output::{self, Exit};
+use super::output::{self, Exit, JsonList};
 use crate::allocate::lookup;
 use crate::error::Result;
 use crate::host::config::Config;
-use crate::host::{calendar, logging, users};
+use crate::host::{calendar, logging};
 use crate::ledger::history::{Filter, History, KnownGpu, Past};
 use crate::ledger::monitor_dir::MonitorDir;
 use crate::model::episode::Ending;
@@ -21,7 +21,7 @@ pub struct Args {
     /// Show this lease in full, with the share to ask for next time
     #[arg(value_name = "ID", conflicts_with_all = ["user", "since"])]
     id: Option<String>,
-    /// List only this user's leases
+    /// List only this user's leases, by name or by UID
     #[arg(long, value_name = "USER")]
     user: Option<String>,
     /// Go back this far, such as 30d, or to a date, such as 2027-01-15
@@ -69,33 +69,44 @@ struct ItemGpu {
 
 pub fn run(args: &Args, config: &Config) -> Result<Exit> {
     let history = open(config)?;
-    let found = match &args.id {
-        Some(typed) => find(typed, &history)?,
-        None => history.matching(&Filter {
-            since_ms: args.since * 1000,
-            user: args.user.as_deref(),
-            uid: args.user.as_deref().and_then(users::find),
-        })?,
-    };
     let gpus = Vec::from_iter(history.gpus()?.into_values());
-    let items: Vec<Item> = found
-        .into_iter()
-        .map(|past| Item::of(past, &gpus, config))
-        .collect();
-    if args.json {
-        output::print_json(&items)?;
-    } else if args.id.is_some() {
-        output::print(crate::text::join(items.iter().map(text::in_full), "\n"))?;
+    let item = |past| Item::of(past, &gpus, config);
+    let filter = Filter {
+        since_ms: args.since * 1000,
+        user: args.user.as_deref(),
+    };
+    if let Some(typed) = &args.id {
+        let items = Vec::from_iter(find(typed, &history)?.into_iter().map(item));
+        print_in_full(&items, args.json)?;
+    } else if args.json {
+        let mut list = JsonList::default();
+        history.each_matching(&filter, |past| list.print(&item(past)))?;
+        list.finish()?;
     } else {
-        output::print_painted(&text::table(&items, args.since))?;
+        let mut table = text::Table::default();
+        history.each_matching(&filter, |past| table.print(&item(past)))?;
+        table.finish(args.since)?;
     }
     Ok(Exit::Success)
+}
+
+fn print_in_full(items: &[Item], as_json: bool) -> Result<()> {
+    if as_json {
+        return output::print_json(&items);
+    }
+    output::print(crate::text::join(items.iter().map(text::in_full), "\n"))
 }
 
 /// Opens history, with a warning if it is not being kept up to date.
 pub fn open(config: &Config) -> Result<History> {
     let history = History::open_to_read(&config.data_dir)?;
-    if !MonitorDir::of(&config.state_dir).has_monitor() {
+    let monitor = MonitorDir::of(&config.state_dir);
+    if let Some(fault) = monitor.recording_fault() {
+        logging::notice(format_args!(
+            "the latest leases may be missing: {}",
+            fault.first_line()
+        ));
+    } else if !monitor.has_monitor() {
         logging::notice("no monitor is running, so the latest leases may be missing");
     }
     Ok(history)

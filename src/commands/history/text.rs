@@ -1,7 +1,8 @@
 //! History as people read it, in 80 columns.
 
 use super::Item;
-use crate::commands::output::{BOLD, cell, or_unknown, paint, wrapped_after_label};
+use crate::commands::output::{self, BOLD, cell, or_unknown, paint, wrapped_after_label};
+use crate::error::Result;
 use crate::host::calendar;
 use crate::model::episode::Ending;
 use crate::placement::Suggestion;
@@ -11,20 +12,34 @@ use std::time::Duration;
 /// The column at which the values of one lease start.
 const LABEL_WIDTH: usize = 11;
 
-/// The text is painted, so it is for `output::print_painted`.
-pub fn table(items: &[Item], since: u64) -> String {
-    if items.is_empty() {
-        return format!("No leases since {}.\n", calendar::date_and_time(since));
+/// Prints leases as they come.
+#[derive(Default)]
+pub struct Table {
+    has_rows: bool,
+}
+
+impl Table {
+    pub fn print(&mut self, item: &Item) -> Result<()> {
+        if !self.has_rows {
+            let heading = format!(
+                "{:8} {:8} {:12} {:11} {:>7} {:>8} {:>4} {}",
+                "LEASE", "USER", "NAME", "STARTED", "TIME", "PEAK", "BUSY", "END"
+            );
+            output::print_painted(&(paint(BOLD, &heading) + "\n"))?;
+            self.has_rows = true;
+        }
+        output::print(row(item))
     }
-    let heading = format!(
-        "{:8} {:8} {:12} {:11} {:>7} {:>8} {:>4} {}",
-        "LEASE", "USER", "NAME", "STARTED", "TIME", "PEAK", "BUSY", "END"
-    );
-    let mut text = paint(BOLD, &heading) + "\n";
-    for item in items {
-        text += &row(item);
+
+    pub fn finish(self, since: u64) -> Result<()> {
+        if self.has_rows {
+            return Ok(());
+        }
+        output::print(format!(
+            "No leases since {}.\n",
+            calendar::date_and_time(since)
+        ))
     }
-    text
 }
 
 fn row(item: &Item) -> String {

@@ -41,7 +41,8 @@ impl Mul<f64> for GpuHours {
 /// For each hour since 1970, what `updated` has beyond `stored`, as if it had one whole GPU.
 pub fn added(stored: Option<&Episode>, updated: &Episode) -> Vec<(u64, GpuHours)> {
     let before = stored.map(|stored| stored.measures).unwrap_or_default();
-    let start = stored.map_or(updated.started_ms, Episode::ended_ms);
+    let counted_ms = stored.map_or(0, |stored| stored.duration_ms);
+    let start = updated.started_ms.saturating_add(counted_ms);
     let end = updated.ended_ms();
     let length_ms = end.saturating_sub(start);
     let in_hours = |ms: u64| ms as f64 / HOUR_MS as f64;

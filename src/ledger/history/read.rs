@@ -1,7 +1,7 @@
 //! Questions to history.
 
 use super::hours::{GpuHours, HOUR_MS};
-use super::{History, failure};
+use super::{HOURS_OF_1, History, failure};
 use crate::error::Result;
 use crate::model::episode::{Ending, Episode, Measures};
 use crate::model::gpu::{GpuLabel, GpuUuid};
@@ -19,9 +19,8 @@ pub struct Past {
 pub struct Filter<'a> {
     /// In Unix milliseconds. A lease counts if it ran at any time since.
     pub since_ms: u64,
-    /// A user's name, which need not exist any more, and their ID if it does.
+    /// The name that the user had then, or a number for every account that has had that UID.
     pub user: Option<&'a str>,
-    pub uid: Option<u32>,
 }
 
 pub struct KnownGpu {
@@ -34,19 +33,29 @@ pub struct KnownGpu {
 pub struct HourOfUse {
     /// In Unix seconds.
     pub start: u64,
-    pub uid: u32,
+    /// The name that the user had then.
+    pub user: String,
     /// A key of `History::gpus`.
     pub gpu: u32,
     pub sum: GpuHours,
 }
 
 impl History {
-    /// Oldest first.
-    pub fn matching(&self, filter: &Filter) -> Result<Vec<Past>> {
-        let condition = "(started_ms + duration_ms >= ?1 OR ending IS NULL)
-                         AND (?2 IS NULL OR user = ?2 OR uid = ?3)";
-        let values = params![filter.since_ms, filter.user, filter.uid];
-        self.checked(select(&self.connection, condition, values))
+    /// Calls `take` for each, oldest first, with only one in memory at a time.
+    pub fn each_matching(
+        &self,
+        filter: &Filter,
+        mut take: impl FnMut(Past) -> Result<()>,
+    ) -> Result<()> {
+        self.checked(copy_matching(&self.connection, filter))?;
+        let mut statement = self.checked(
+            self.connection
+                .prepare("SELECT * FROM found ORDER BY rowid"),
+        )?;
+        for found in self.checked(statement.query_map([], past))? {
+            take(self.checked(found)?)?;
+        }
+        Ok(())
     }
 
     pub fn with_id_starting(&self, start: &str) -> Result<Vec<Past>> {
@@ -61,12 +70,30 @@ impl History {
 
     /// Calls `take` for each, earliest first, from the hour in which `since_ms` falls.
     pub fn each_hour(&self, since_ms: u64, take: impl FnMut(HourOfUse)) -> Result<()> {
-        self.checked(each_hour(&self.connection, since_ms, take))
+        // Only the monitor can migrate the database, and it may not have run since the upgrade.
+        let table = match self.version()? {
+            1 => &format!("({HOURS_OF_1})"),
+            _ => "hours",
+        };
+        self.checked(each_hour(&self.connection, table, since_ms, take))
     }
 
     fn checked<T>(&self, outcome: rusqlite::Result<T>) -> Result<T> {
         outcome.map_err(|error| failure("read", &self.path, &error))
     }
+}
+
+/// The rows go to a temporary table, because a reader that sat in a pager with the database open would
+/// keep the monitor's log growing.
+fn copy_matching(connection: &Connection, filter: &Filter) -> rusqlite::Result<()> {
+    let uid: Option<u32> = filter.user.and_then(|user| user.parse().ok());
+    connection.execute("DROP TABLE IF EXISTS temp.found", [])?;
+    let copy = "CREATE TEMP TABLE found AS SELECT * FROM leases
+                WHERE (started_ms + duration_ms >= ?1 OR ending IS NULL)
+                AND (?2 IS NULL OR user = ?2 OR uid = ?3) ORDER BY started_ms, rowid";
+    connection
+        .execute(copy, params![filter.since_ms, filter.user, uid])
+        .map(drop)
 }
 
 fn gpus(connection: &Connection) -> rusqlite::Result<BTreeMap<u32, KnownGpu>> {
@@ -85,15 +112,16 @@ fn gpus(connection: &Connection) -> rusqlite::Result<BTreeMap<u32, KnownGpu>> {
 
 fn each_hour(
     connection: &Connection,
+    table: &str,
     since_ms: u64,
     mut take: impl FnMut(HourOfUse),
 ) -> rusqlite::Result<()> {
-    let mut statement = connection.prepare(
-        "SELECT hour * 3600, uid, gpu, promised, used, idle FROM hours WHERE hour >= ? ORDER BY hour",
-    )?;
+    let mut statement = connection.prepare(&format!(
+        "SELECT hour * 3600, user, gpu, promised, used, idle FROM {table} WHERE hour >= ? ORDER BY hour"
+    ))?;
     let mut rows = statement.query([since_ms / HOUR_MS])?;
     while let Some(row) = rows.next()? {
-        let (start, uid, gpu, promised, used, idle) = row.try_into()?;
+        let (start, user, gpu, promised, used, idle) = row.try_into()?;
         let sum = GpuHours {
             promised,
             used,
@@ -101,7 +129,7 @@ fn each_hour(
         };
         take(HourOfUse {
             start,
-            uid,
+            user,
             gpu,
             sum,
         });
@@ -110,11 +138,11 @@ fn each_hour(
 }
 
 /// What is stored of the lease that `news` is about.
-pub(super) fn one(connection: &Connection, news: &Episode) -> rusqlite::Result<Option<Episode>> {
+pub(super) fn one(connection: &Connection, news: &Episode) -> rusqlite::Result<Option<Past>> {
     let mut statement =
         connection.prepare_cached("SELECT * FROM leases WHERE id = ? AND uid = ?")?;
     let key = params![news.id.as_str(), news.uid];
-    statement.query_row(key, episode).optional()
+    statement.query_row(key, past).optional()
 }
 
 pub(super) fn running(connection: &Connection) -> rusqlite::Result<Vec<Episode>> {
@@ -129,15 +157,17 @@ fn select(
 ) -> rusqlite::Result<Vec<Past>> {
     let mut statement =
         connection.prepare_cached(&format!("SELECT * FROM leases WHERE {condition}"))?;
-    let rows = statement.query_map(values, |row| {
-        Ok(Past {
-            episode: episode(row)?,
-            user: row.get("user")?,
-        })
-    })?;
+    let rows = statement.query_map(values, past)?;
     let mut found: Vec<Past> = rows.collect::<rusqlite::Result<_>>()?;
     found.sort_by_key(|past| past.episode.started_ms);
     Ok(found)
+}
+
+fn past(row: &Row) -> rusqlite::Result<Past> {
+    Ok(Past {
+        episode: episode(row)?,
+        user: row.get("user")?,
+    })
 }
 
 fn episode(row: &Row) -> rusqlite::Result<Episode> {

@@ -1,4 +1,4 @@
--- Version 1. docs/ledger.md describes it.
+-- Version 2. docs/ledger.md describes it.
 
 -- A refusal is a row too. Times are in milliseconds.
 CREATE TABLE leases (
@@ -34,11 +34,15 @@ CREATE TABLE gpus (
 CREATE TABLE hours (
     hour INTEGER NOT NULL,
     uid INTEGER NOT NULL,
+    user TEXT NOT NULL,
     gpu INTEGER NOT NULL REFERENCES gpus,
     promised REAL NOT NULL,
     used REAL NOT NULL,
     idle REAL NOT NULL,
-    PRIMARY KEY (hour, uid, gpu)
+    PRIMARY KEY (hour, uid, user, gpu)
 ) WITHOUT ROWID;
 
-PRAGMA user_version = 1;
+-- The days since 1970 on which the monitor has run, in the order in which the clock showed them.
+CREATE TABLE days (turn INTEGER PRIMARY KEY, day INTEGER NOT NULL UNIQUE);
+
+PRAGMA user_version = 2;

@@ -1,5 +1,7 @@
 use super::*;
 use crate::model::episode::{Ending, Episode};
+use crate::model::time::millis;
+use crate::model::units::DAY;
 use crate::model::watch::Watchlist;
 use crate::testing::{bound, seeded};
 use proptest::prelude::*;
@@ -57,26 +59,40 @@ fn each_hour_gets_the_work_that_was_done_in_it() {
 }
 
 #[test]
-fn only_what_ended_before_the_limit_is_forgotten() {
-    let folder = tempfile::tempdir().unwrap();
-    let mut history = History::open_to_write(folder.path()).unwrap();
-    save(
-        &mut history,
-        &[episode(1, 0, HOUR_MS), episode(2, 0, 3 * HOUR_MS)],
-    );
-    history.forget_before(2 * HOUR_MS).unwrap();
-    let kept = history.with_id_starting("0000").unwrap();
-    assert_eq!(kept.len(), 1);
-    assert_eq!(kept[0].episode, episode(2, 0, 3 * HOUR_MS));
-    assert_eq!(hours(&history).len(), 1);
+fn a_day_is_forgotten_only_after_enough_later_days_of_the_monitors() {
+    const KEEP: u32 = 3;
+    // The dates on which the monitor runs and a lease ends, and those of the leases that are left.
+    let cases: [(&[u64], &[u64]); 6] = [
+        (&[900, 901, 902, 903, 904, 905], &[902, 903, 904, 905]),
+        (&[900, 901, 902, 903, 1600], &[901, 902, 903, 1600]),
+        (&[900, 901, 1600, 1601, 902], &[900, 901, 902, 1600, 1601]),
+        (&[900, 901, 902, 0, 903], &[0, 900, 901, 902, 903]),
+        (&[0, 900, 901, 902, 903], &[900, 901, 902, 903]),
+        (&[900, 1600, 900, 1600, 900], &[900, 900, 900, 1600, 1600]),
+    ];
+    for (days, expected) in cases {
+        let folder = tempfile::tempdir().unwrap();
+        let mut history = History::open_to_write(folder.path()).unwrap();
+        for (number, day) in (0..).zip(days) {
+            history.forget_old(day * millis(DAY), DAY * KEEP).unwrap();
+            save(&mut history, &[episode(number, day * millis(DAY), HOUR_MS)]);
+        }
+        let kept = history.with_id_starting("0000").unwrap();
+        let kept = kept
+            .iter()
+            .map(|past| past.episode.started_ms / millis(DAY));
+        assert_eq!(Vec::from_iter(kept), expected);
+        let promised: f64 = hours(&history).iter().map(|sum| sum.promised).sum();
+        assert_eq!(promised, expected.len() as f64 / 4.0);
+    }
 }
 
 #[test]
 fn a_newer_database_is_neither_read_nor_changed() {
     let folder = tempfile::tempdir().unwrap();
     let history = History::open_to_write(folder.path()).unwrap();
-    let newer = "PRAGMA user_version = 2";
-    history.connection.execute_batch(newer).unwrap();
+    let newer = format!("PRAGMA user_version = {}", VERSION + 1);
+    history.connection.execute_batch(&newer).unwrap();
     for open in [History::open_to_read, History::open_to_write] {
         let error = open(folder.path()).err().unwrap();
         assert_eq!(error.remedy.unwrap(), "upgrade tfgpu");

@@ -3,12 +3,14 @@
 use super::hours::{self, GpuHours, HOUR_MS};
 use super::{History, failure, read};
 use crate::error::Result;
+use crate::host::clock;
 use crate::host::users::{self, Identity};
 use crate::model::episode::{Ending, Episode};
 use crate::model::gpu::{Gpu, GpuLabel, GpuUuid};
 use crate::model::watch::Watchlist;
-use rusqlite::{Connection, named_params, params};
+use rusqlite::{Connection, OptionalExtension, named_params, params};
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 
 pub struct Batch<'a> {
     /// History takes the episodes in this order.
@@ -19,23 +21,15 @@ pub struct Batch<'a> {
     pub longest_gap_ms: u64,
 }
 
-/// By the hour, the user and the GPU.
-type Additions = BTreeMap<(u64, u32, GpuUuid), GpuHours>;
+/// For how many hours after its last lease a UID that has no name is still taken for the same account.
+const NAME_LASTS_HOURS: u64 = 24;
+
+/// By the hour, the user's ID and name, and the GPU.
+type Additions = BTreeMap<(u64, u32, String, GpuUuid), GpuHours>;
 
 impl History {
     pub fn save(&mut self, batch: &Batch) -> Result<()> {
         save(&mut self.connection, batch).map_err(|error| failure("write", &self.path, &error))
-    }
-
-    /// Drops what ended before this time, which is in Unix milliseconds.
-    pub fn forget_before(&self, time_ms: u64) -> Result<()> {
-        let leases = "DELETE FROM leases WHERE started_ms + duration_ms < ? AND ending IS NOT NULL";
-        let hours = "DELETE FROM hours WHERE hour < ?";
-        for (statement, limit) in [(leases, time_ms), (hours, time_ms / HOUR_MS)] {
-            let deleted = self.connection.execute(statement, [limit]);
-            deleted.map_err(|error| failure("write", &self.path, &error))?;
-        }
-        Ok(())
     }
 }
 
@@ -45,18 +39,21 @@ fn save(connection: &mut Connection, batch: &Batch) -> rusqlite::Result<()> {
     for gpu in batch.gpus.iter().filter(|gpu| gpu.uuid.is_known()) {
         note_gpu(&transaction, &gpu.uuid, Some(gpu.label()))?;
     }
-    let mut user_names = BTreeMap::new();
+    let mut names = Names::default();
     let mut additions = Additions::new();
     for news in &batch.episodes {
-        let stored = read::one(&transaction, news)?;
+        let past = read::one(&transaction, news)?;
+        let (stored, user) = past.map(|past| (past.episode, past.user)).unzip();
+        // A row keeps the first name that it gets, because its UID may since have gone to another account.
+        let user = match user {
+            Some(name) if name != news.uid.to_string() => name,
+            _ => names.of(&transaction, news.uid)?,
+        };
         let updated = Episode::updated(stored.as_ref(), news, batch.longest_gap_ms);
-        let user = user_names
-            .entry(updated.uid)
-            .or_insert_with(|| users::name(updated.uid));
-        put(&transaction, &updated, user)?;
+        put(&transaction, &updated, &user)?;
         for (hour, whole) in hours::added(stored.as_ref(), &updated) {
             for gpu in &updated.gpus {
-                let key = (hour, updated.uid, gpu.uuid.clone());
+                let key = (hour, updated.uid, user.clone(), gpu.uuid.clone());
                 *additions.entry(key).or_default() += whole * gpu.share.over(gpu.capacity);
             }
         }
@@ -64,6 +61,33 @@ fn save(connection: &mut Connection, batch: &Batch) -> rusqlite::Result<()> {
     add_hours(&transaction, &additions)?;
     close_the_missing(&transaction, batch.watchlist)?;
     transaction.commit()
+}
+
+/// Each user's present name, looked up once for a batch.
+#[derive(Default)]
+struct Names(BTreeMap<u32, String>);
+
+impl Names {
+    fn of(&mut self, connection: &Connection, uid: u32) -> rusqlite::Result<String> {
+        let name = match self.0.entry(uid) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(unknown) => unknown.insert(look_up(connection, uid)?),
+        };
+        Ok(name.clone())
+    }
+}
+
+/// A directory service may be down for a moment, or the account may just have been deleted.
+fn look_up(connection: &Connection, uid: u32) -> rusqlite::Result<String> {
+    let name = users::name(uid);
+    if name != uid.to_string() {
+        return Ok(name);
+    }
+    let since = (clock::now().unix_ms / HOUR_MS).saturating_sub(NAME_LASTS_HOURS);
+    let latest =
+        "SELECT user FROM hours WHERE hour >= ? AND uid = ? AND user != ? ORDER BY hour DESC";
+    let recent = connection.query_row(latest, params![since, uid, name], |row| row.get(0));
+    Ok(recent.optional()?.unwrap_or(name))
 }
 
 fn note_gpu(
@@ -112,12 +136,20 @@ fn put(connection: &Connection, episode: &Episode, user: &str) -> rusqlite::Resu
 
 fn add_hours(connection: &Connection, additions: &Additions) -> rusqlite::Result<()> {
     let mut statement = connection.prepare_cached(
-        "INSERT INTO hours VALUES (?1, ?2, (SELECT gpu FROM gpus WHERE uuid = ?3), ?4, ?5, ?6)
-         ON CONFLICT DO UPDATE SET promised = promised + ?4, used = used + ?5, idle = idle + ?6",
+        "INSERT INTO hours VALUES (?1, ?2, ?3, (SELECT gpu FROM gpus WHERE uuid = ?4), ?5, ?6, ?7)
+         ON CONFLICT DO UPDATE SET promised = promised + ?5, used = used + ?6, idle = idle + ?7",
     )?;
-    for ((hour, uid, uuid), sum) in additions {
+    for ((hour, uid, user, uuid), sum) in additions {
         note_gpu(connection, uuid, None)?;
-        statement.execute(params![hour, uid, uuid.0, sum.promised, sum.used, sum.idle])?;
+        statement.execute(params![
+            hour,
+            uid,
+            user,
+            uuid.0,
+            sum.promised,
+            sum.used,
+            sum.idle
+        ])?;
     }
     Ok(())
 }
