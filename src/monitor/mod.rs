@@ -72,7 +72,10 @@ impl Monitor {
         let (state, driver_fault) =
             match sample(&self.config, &mut self.watchlist, MayChange::OwnFiles) {
                 Ok(sampled) => sampled,
-                Err(error) => return vec![error],
+                Err(error) => {
+                    self.folder.note_recording(Some(&error));
+                    return vec![error];
+                }
             };
         let mut faults = Vec::from_iter(driver_fault);
         let mut actions = reclaim::review(&self.config, &state, &mut self.watchlist);
