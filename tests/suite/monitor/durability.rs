@@ -1,5 +1,8 @@
 //! History through kills, reboots and full disks, and what is left behind with no monitor.
 
+mod clock;
+mod files;
+
 use crate::support::engines::*;
 use crate::support::*;
 use serde_json::Value;
@@ -190,8 +193,8 @@ fn where_no_monitor_has_run_an_ended_lease_leaves_nothing() {
 
 #[test]
 fn the_journal_of_a_monitor_that_is_down_stops_growing() {
-    const MOST_LEASES: usize = 1000;
-    const MOST_REFUSALS: usize = 200;
+    const MOST_LEASES: usize = 10_000;
+    const MOST_REFUSALS: usize = 2000;
     let host = Host::new(2);
     host.tfgpu("monitor --once").ok();
     let one_of_each = || {
@@ -199,12 +202,12 @@ fn the_journal_of_a_monitor_that_is_down_stops_growing() {
         host.tfgpu("run --count 3 true").run().exits(exit::NO_ROOM);
     };
     one_of_each();
-    // Copies stand in for all the others but one.
+    // Links stand in for all the others but one.
     let files = fs::read_dir(host.path("state/monitor/journal")).unwrap();
     for path in Vec::from_iter(files.map(|file| file.unwrap().path())) {
         let is_lease = path.to_str().unwrap().contains(".lease.");
         for copy in 2..if is_lease { MOST_LEASES } else { MOST_REFUSALS } {
-            fs::copy(&path, path.with_extension(copy.to_string())).unwrap();
+            fs::hard_link(&path, path.with_extension(copy.to_string())).unwrap();
         }
     }
     for _ in 0..3 {
@@ -216,6 +219,56 @@ fn the_journal_of_a_monitor_that_is_down_stops_growing() {
     assert_eq!(journal_files(&host), 0);
     let history = Value::from(host.history());
     assert_eq!(BTreeSet::from_iter(column(&history, "id")).len(), 4);
+}
+
+#[test]
+fn a_full_queue_that_is_cancelled_after_a_loop_of_refusals_loses_no_row() {
+    const FULL_QUEUE: usize = 1000;
+    const MOST_REFUSALS: usize = 2000;
+    let host = Host::new(1);
+    host.tfgpu("monitor --once").ok();
+    let _running = host.job("--name running");
+    host.tfgpu("run true").run().exits(exit::NO_ROOM);
+    let mut journal = fs::read_dir(host.path("state/monitor/journal")).unwrap();
+    let refusal = journal.next().unwrap().unwrap().path();
+    for copy in 1..MOST_REFUSALS {
+        fs::hard_link(&refusal, refusal.with_extension(copy.to_string())).unwrap();
+    }
+
+    // Copies of one suspended waiter's record stand in for the others.
+    let waiter = host.job("--name sweep --wait 1h");
+    waiter.signal(nix::sys::signal::Signal::SIGSTOP);
+    let mut record = json(&read(
+        host.path(&format!("state/{}.lease", host.id_of("sweep"))),
+    ));
+    record["locked"] = false.into();
+    for copy in 1..FULL_QUEUE {
+        record["id"] = format!("{copy:016x}").into();
+        write(
+            host.path(&format!("state/{copy:016x}.lease")),
+            record.to_string(),
+        );
+    }
+    host.tfgpu("stop --name sweep").ok();
+
+    host.tfgpu("monitor --once").ok();
+    let mut sweep = host.history();
+    sweep.retain(|item| item["name"] == "sweep");
+    assert_eq!(sweep.len(), FULL_QUEUE);
+    assert_eq!(sweep[0]["reason"], "refused");
+    assert_has(sweep[0]["detail"].as_str().unwrap(), "cancelled");
+}
+
+#[test]
+fn a_waiter_that_is_killed_gets_its_row() {
+    let host = Host::new(1);
+    host.tfgpu("monitor --once").ok();
+    let _running = host.job("");
+    drop(host.job("--name killed --wait 1h"));
+    host.tfgpu("monitor --once").ok();
+    let item = host.await_end("killed", "refused");
+    assert_has(item["detail"].as_str().unwrap(), "ended while it waited");
+    assert_eq!(item["seconds"], 0.0);
 }
 
 #[test]

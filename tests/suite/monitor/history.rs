@@ -1,5 +1,7 @@
 //! What `tfgpu history` and `tfgpu usage` say.
 
+mod accounts;
+
 use crate::support::engines::*;
 use crate::support::*;
 use serde_json::Value;
@@ -136,6 +138,34 @@ fn usage_has_bars_only_on_a_terminal_and_the_same_figures_as_csv() {
         own_user_name()
     );
     assert_has(&host.tfgpu("usage --csv").ok(), &start);
+}
+
+#[test]
+fn the_json_list_is_laid_out_as_one_document() {
+    let host = Host::new(1);
+    for _ in 0..3 {
+        host.tfgpu("monitor --once").ok();
+        let said = host.tfgpu("history --json").ok();
+        assert_eq!(said, format!("{:#}\n", json(&said)));
+        host.tfgpu("run --count 2 true").run().exits(exit::NO_ROOM);
+    }
+}
+
+#[test]
+fn a_long_history_is_printed_in_less_memory_than_it_takes() {
+    const MANY_LARGE_REFUSALS: &str = "
+        WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < 2000)
+        INSERT INTO leases SELECT printf('%016x', n), 0, 'root', 'job', '', '[]', '', 0,
+            unixepoch() * 1000 - n, 0, 0, 0, 0, NULL, 'refused', hex(zeroblob(10000))
+        FROM numbers";
+    const LIMIT: u64 = 32 * MIB;
+    let host = Host::new(1);
+    host.tfgpu("monitor --once").ok();
+    let database = rusqlite::Connection::open(host.path("data/history.db")).unwrap();
+    database.execute_batch(MANY_LARGE_REFUSALS).unwrap();
+    let mut limited = host.program("prlimit", &format!("--data={LIMIT}"));
+    let said = limited.args([TFGPU, "history", "--json"]).ok();
+    assert!(said.len() as u64 > LIMIT && said.ends_with("}\n]\n"));
 }
 
 #[test]

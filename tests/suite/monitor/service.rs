@@ -73,3 +73,39 @@ fn the_hardened_unit_stops_work_and_saves_the_last_news_when_it_is_stopped() {
         assert_eq!(reason_of(&booted, "last").unwrap(), "finished");
     });
 }
+
+#[test]
+#[ignore = "needs root and systemd"]
+fn work_that_a_shutdown_ends_is_saved_as_that() {
+    isolated_on("v2", || {
+        systemd::move_temporary_files();
+        let host = Host::installed(2);
+        host.configure("monitor.interval = '1h'");
+        host.tfgpu("install docker").ok();
+        let booted = Booted::new();
+        // This stops every service as a reboot does, and leaves systemd there to be asked.
+        write(
+            "/etc/systemd/system/almost-off.target",
+            "[Unit]\nDefaultDependencies=no\nRequires=shutdown.target\nAfter=shutdown.target\n",
+        );
+        booted.run("systemctl enable tfgpu-monitor").ok();
+        let booted = booted.reboot();
+        booted.assert_no_unit_has_failed();
+        until("it has had its round", || {
+            host.tfgpu("history").run().status.success()
+        });
+
+        booted.run("tfgpu run --name before true").ok();
+        // The work is slow to end, so a monitor that stopped too soon would miss that.
+        let slow = "trap 'sleep 1; exit' TERM; touch /run/ready; sleep 600 & wait";
+        let mut service = booted.command("systemd-run tfgpu run --name service sh -c");
+        service.arg(format!("sleep 1; {slow}")).ok();
+        until("it runs", || {
+            booted.run("test -e /run/ready").status.success()
+        });
+        booted.run("systemctl start almost-off.target").ok();
+
+        assert_eq!(reason_of(&booted, "before").unwrap(), "finished");
+        assert_eq!(reason_of(&booted, "service").unwrap(), "reboot");
+    });
+}

@@ -2,6 +2,7 @@
 
 use super::{GIB, restore};
 use crate::support::driver::CAPACITY;
+use crate::support::engines::{isolated, tfgpu_as};
 use crate::support::*;
 use crate::upgrade::assert_includes;
 use serde_json::{Value, json};
@@ -115,4 +116,43 @@ fn the_next_monitor_adds_to_history_and_loses_none() {
         .partition(|item| item["name"] == "later");
     assert_eq!(later.len(), 1);
     assert_includes(&earlier.into(), &stored_history(&host));
+}
+
+/// A day later, Ann's UID was Eve's, who ran the same job.
+const UID_REUSED: &str = "
+    INSERT INTO leases SELECT '00000000000000ee', uid, 'eve', name, request, gpus, boot_id, queued_ms,
+        started_ms + 86400000, duration_ms, busy_ms, idle_ms, percent_ms, peak_bytes, ending, detail
+    FROM leases WHERE user = 'ann';
+    INSERT INTO hours SELECT hour + 24, uid, gpu, promised / 2, used / 2, idle / 2 FROM hours";
+
+#[test]
+fn stored_hours_go_to_whoever_had_the_uid_then_both_before_and_after_the_migration() {
+    let host = Host::new(2);
+    restore(&host, "ddffc2b/history");
+    let database = rusqlite::Connection::open(host.path("data/history.db")).unwrap();
+    database.execute_batch(UID_REUSED).unwrap();
+    let version = || database.query_row("PRAGMA user_version", [], |row| row.get(0));
+    let all = || (host.usage("--since 2026-12-01"), host.history());
+
+    let before = all();
+    assert_eq!(column(&json!(before.0), "name"), ["ann", "eve"]);
+    assert_eq!(version(), Ok(1));
+    host.tfgpu("monitor --once").ok();
+    assert_eq!(version(), Ok(2));
+    assert_eq!(all(), before);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_user_reads_history_that_no_monitor_has_migrated() {
+    isolated(|| {
+        let host = Host::installed(2);
+        restore(&host, "ddffc2b/history");
+        // This makes the -shm file, which the fixture leaves out.
+        host.history();
+        for words in ["history", "usage"] {
+            let said = tfgpu_as("eve", words).words("--since 2026-12-01").ok();
+            assert_has(&said, "ann");
+        }
+    });
 }
