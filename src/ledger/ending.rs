@@ -75,6 +75,7 @@ impl Ledger {
     fn last_episode(&self, lease: &Lease, end: End) -> Episode {
         let now = clock::now();
         let mut episode = Episode::of(lease, now);
+        episode.measures = self.counted_by_library(lease);
         episode.is_upper_bound = end == End::Found;
         episode.ending = Some(match end {
             End::Released => Ending::Released,

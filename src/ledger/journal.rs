@@ -137,10 +137,15 @@ fn read_episode(path: &Path) -> io::Result<Episode> {
     if LeaseId::parse(episode.id.as_str()).is_none() || episode.ending.is_none() {
         return Err(io::Error::other("it tells of no lease's end"));
     }
-    // Only root may book hours to someone else, and only the monitor measures.
+    // Only root may book hours to someone else, and only the monitor measures time.
     if found.uid() != 0 {
         episode.uid = found.uid();
     }
-    episode.measures = Measures::default();
+    episode.measures = Measures {
+        busy_ms: 0,
+        idle_ms: 0,
+        percent_ms: 0,
+        ..episode.measures
+    };
     Ok(episode.within_reason(clock::now()))
 }

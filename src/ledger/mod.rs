@@ -15,6 +15,7 @@ pub mod liveness;
 mod lock;
 mod locked;
 pub mod monitor_dir;
+mod peaks;
 pub mod reserved;
 mod resting;
 mod scan;

@@ -54,8 +54,17 @@ impl Ending {
     }
 }
 
-/// What the monitor has measured. Each figure only ever grows.
+/// An allocation that the capping library refused.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Shortfall {
+    pub asked: Bytes,
+    /// What the lease held of that GPU then.
+    pub beside: Bytes,
+}
+
+/// What the monitor has measured, and the capping library has counted. Each amount only ever grows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Measures {
     pub busy_ms: u64,
     pub idle_ms: u64,
@@ -63,6 +72,10 @@ pub struct Measures {
     pub percent_ms: u64,
     /// The most that it has used of any one GPU.
     pub peak: Option<Bytes>,
+    /// Whether the peak covers every allocation. Otherwise it is only the most that a sample saw.
+    pub is_peak_counted: bool,
+    /// The last one.
+    pub shortfall: Option<Shortfall>,
 }
 
 impl Measures {
@@ -71,12 +84,15 @@ impl Measures {
         self.percent_ms.checked_div(self.busy_ms + self.idle_ms)
     }
 
-    fn furthest(self, other: Self) -> Self {
+    /// `other` is the older of the two.
+    pub fn furthest(self, other: Self) -> Self {
         Self {
             busy_ms: self.busy_ms.max(other.busy_ms),
             idle_ms: self.idle_ms.max(other.idle_ms),
             percent_ms: self.percent_ms.max(other.percent_ms),
             peak: self.peak.max(other.peak),
+            is_peak_counted: self.is_peak_counted || other.is_peak_counted,
+            shortfall: self.shortfall.or(other.shortfall),
         }
     }
 }

@@ -157,5 +157,16 @@ fn sample(
     watchlist.workers = workers::workers(&state, &watchlist.workers);
     let readings = placement::readings(&state, &watchlist.workers);
     watchlist.advance(&readings, clock::now(), millis(config.longest_gap()));
+    add_counted_peaks(config, &state, watchlist);
     Ok((state, driver_fault))
+}
+
+fn add_counted_peaks(config: &Config, state: &HostState, watchlist: &mut Watchlist) {
+    let ledger = Ledger::of(config);
+    for Entry { lease, .. } in &state.snapshot.living {
+        if let Some(watched) = watchlist.leases.get_mut(&lease.id) {
+            let measures = &mut watched.episode.measures;
+            *measures = ledger.counted_by_library(lease).furthest(*measures);
+        }
+    }
 }

@@ -1,6 +1,6 @@
 //! The share to ask for next time, from what a lease used.
 
-use crate::model::episode::Episode;
+use crate::model::episode::{Episode, Measures};
 use crate::model::rules::ContextReserve;
 use crate::model::units::Bytes;
 
@@ -11,23 +11,27 @@ pub struct Suggestion {
     /// Of each GPU. It is the GPU's capacity if only a whole one will do.
     pub share: Bytes,
     pub is_whole: bool,
-    /// Whether the lease came so near its limit that its real need is not known.
+    /// Whether the lease was refused memory, or came so near its limit that its real need is not known.
     pub was_at_limit: bool,
 }
 
-/// `None` for a lease that was never seen to use memory.
+/// `None` for a lease that was never seen to want memory.
 pub fn suggest(episode: &Episode, reserve: ContextReserve) -> Option<Suggestion> {
-    let peak = episode.measures.peak.filter(|peak| *peak > Bytes::ZERO)?;
+    let Measures {
+        peak, shortfall, ..
+    } = episode.measures;
+    let refused = shortfall.map(|shortfall| shortfall.beside + shortfall.asked);
+    let need = peak.max(refused).filter(|need| *need > Bytes::ZERO)?;
     let gpu = episode.gpus.iter().max_by_key(|gpu| gpu.share)?;
     // A framework stops at the share less the reserve, whether or not the context fills that.
     let reserve = reserve.of(gpu.share, gpu.capacity);
-    let was_at_limit = peak <= gpu.share && peak.over(gpu.share - reserve) >= 0.95;
-    let wanted = if was_at_limit {
-        gpu.share + Bytes(gpu.share.0 / 2)
-    } else {
-        // Samples miss short peaks.
-        peak + Bytes(peak.0 / 10) + reserve
-    };
+    let came_near = need <= gpu.share && need.over(gpu.share - reserve) >= 0.95;
+    let was_at_limit = came_near || refused.is_some();
+    // The next run may differ a little, and samples miss short peaks.
+    let mut wanted = need + Bytes(need.0 / 10) + reserve;
+    if was_at_limit {
+        wanted = wanted.max(gpu.share + Bytes(gpu.share.0 / 2));
+    }
     let share = Bytes::mib(
         wanted
             .min(gpu.capacity)
@@ -44,6 +48,7 @@ pub fn suggest(episode: &Episode, reserve: ContextReserve) -> Option<Suggestion>
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::episode::Shortfall;
     use crate::testing::bound;
 
     #[test]
@@ -63,6 +68,25 @@ mod tests {
             let found = suggest(&episode, ContextReserve::Auto);
             let found = found.map(|suggestion| suggestion.share.whole_mib());
             assert_eq!(found, expected, "{peak} of {share}");
+        }
+    }
+
+    #[test]
+    fn after_a_refusal_the_suggestion_has_room_for_it_and_is_never_less_than_the_share() {
+        for (asked, beside, expected) in [
+            (Bytes::mib(3000), 1000, 5120),
+            (Bytes::mib(2), 1998, 3072),
+            (Bytes::mib(2), 0, 3072),
+            (Bytes(u64::MAX), 1000, 8000),
+        ] {
+            let mut episode = Episode {
+                gpus: bound(1, 0, 2000).lease.gpus,
+                ..Episode::default()
+            };
+            let beside = Bytes::mib(beside);
+            episode.measures.shortfall = Some(Shortfall { asked, beside });
+            let found = suggest(&episode, ContextReserve::Auto).unwrap();
+            assert_eq!(found.share.whole_mib(), expected, "{asked}");
         }
     }
 }

@@ -49,6 +49,11 @@ struct Item {
     reason: Option<Ending>,
     detail: Option<String>,
     peak_bytes: Option<Bytes>,
+    /// Whether the peak is only the most that a sample saw.
+    peak_is_sampled: bool,
+    /// The last allocation that the capping library refused, and what the lease held then.
+    refused_bytes: Option<Bytes>,
+    refused_beside_bytes: Option<Bytes>,
     mean_utilization_percent: Option<u64>,
     busy_seconds: f64,
     idle_seconds: f64,
@@ -125,6 +130,7 @@ impl Item {
     fn of(past: Past, known: &[KnownGpu], config: &Config) -> Self {
         let Past { episode, user } = past;
         let suggestion = placement::suggest(&episode, config.context_reserve);
+        let shortfall = episode.measures.shortfall;
         let gpus = episode.gpus.iter().map(|part| ItemGpu::of(part, known));
         Self {
             gpus: gpus.collect(),
@@ -133,6 +139,9 @@ impl Item {
             ended: episode.ending.map(|_| episode.ended_ms() / 1000),
             seconds: seconds(episode.duration_ms),
             peak_bytes: episode.measures.peak,
+            peak_is_sampled: !episode.measures.is_peak_counted,
+            refused_bytes: shortfall.map(|shortfall| shortfall.asked),
+            refused_beside_bytes: shortfall.map(|shortfall| shortfall.beside),
             mean_utilization_percent: episode.measures.mean_utilization(),
             busy_seconds: seconds(episode.measures.busy_ms),
             idle_seconds: seconds(episode.measures.idle_ms),

@@ -47,7 +47,7 @@ fn row(item: &Item) -> String {
     let without_year = started.split_once('-').unwrap_or_default().1;
     let mut figures = [
         duration(item.seconds),
-        or_unknown(item.peak_bytes),
+        peak_cell(item),
         or_unknown(item.mean_utilization_percent.map(|mean| format!("{mean}%"))),
     ];
     if item.reason == Some(Ending::Refused) {
@@ -63,6 +63,14 @@ fn row(item: &Item) -> String {
             .map_or("running", Ending::name)
             .replace('_', " "),
     )
+}
+
+/// A peak that only samples saw may have been higher.
+fn peak_cell(item: &Item) -> String {
+    match item.peak_bytes {
+        Some(peak) if item.peak_is_sampled => format!("{peak}+"),
+        peak => or_unknown(peak),
+    }
 }
 
 pub fn in_full(item: &Item) -> String {
@@ -84,11 +92,8 @@ pub fn in_full(item: &Item) -> String {
             ("Started", started),
             ("Ended", end(item)),
             ("Why", why(item)),
-            (
-                "Peak",
-                item.peak_bytes
-                    .map_or("not measured".into(), |peak| peak.to_string()),
-            ),
+            ("Peak", peak(item)),
+            ("Refused", shortfall(item)),
             ("Busy", activity(item)),
             (
                 "Next time",
@@ -147,6 +152,21 @@ fn why(item: &Item) -> String {
     }
 }
 
+fn peak(item: &Item) -> String {
+    match item.peak_bytes {
+        Some(peak) if item.peak_is_sampled => format!("{peak} in samples, which miss short peaks"),
+        Some(peak) => peak.to_string(),
+        None => "not measured".into(),
+    }
+}
+
+fn shortfall(item: &Item) -> String {
+    match item.refused_bytes.zip(item.refused_beside_bytes) {
+        Some((asked, beside)) => format!("{asked} more, while it held {beside}"),
+        None => String::new(),
+    }
+}
+
 fn activity(item: &Item) -> String {
     match item.mean_utilization_percent {
         Some(mean) => format!(
@@ -167,7 +187,7 @@ fn advice(suggestion: Suggestion) -> String {
     if suggestion.was_at_limit {
         return format!("it reached its limit, so if it ran out of memory, {ask}");
     }
-    // An allocation that failed leaves no trace in the peak.
+    // A framework can refuse an allocation by itself, which leaves no trace.
     format!("if it succeeded, {ask}")
 }
 

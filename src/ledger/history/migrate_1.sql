@@ -1,5 +1,9 @@
 -- Turns version 1 into version 2. The view hours_of_1 is hours_of_1.sql.
 
+ALTER TABLE leases ADD peak_is_counted INTEGER;
+ALTER TABLE leases ADD refused_bytes INTEGER;
+ALTER TABLE leases ADD refused_beside_bytes INTEGER;
+
 CREATE TABLE named_hours (
     hour INTEGER NOT NULL,
     uid INTEGER NOT NULL,

@@ -3,7 +3,7 @@
 use super::hours::{GpuHours, HOUR_MS};
 use super::{HOURS_OF_1, History, failure};
 use crate::error::Result;
-use crate::model::episode::{Ending, Episode, Measures};
+use crate::model::episode::{Ending, Episode, Measures, Shortfall};
 use crate::model::gpu::{GpuLabel, GpuUuid};
 use crate::model::lease::LeaseId;
 use crate::model::units::Bytes;
@@ -191,8 +191,18 @@ fn episode(row: &Row) -> rusqlite::Result<Episode> {
             idle_ms: row.get("idle_ms")?,
             percent_ms: row.get("percent_ms")?,
             peak: peak.map(Bytes),
+            // A database that has yet to be migrated lacks these columns.
+            is_peak_counted: row.get("peak_is_counted").unwrap_or(false),
+            shortfall: shortfall(row).ok(),
         },
         ending: ending.map(|name| name.parse().unwrap_or(Ending::Unknown)),
         detail: row.get("detail")?,
+    })
+}
+
+fn shortfall(row: &Row) -> rusqlite::Result<Shortfall> {
+    Ok(Shortfall {
+        asked: Bytes(row.get("refused_bytes")?),
+        beside: Bytes(row.get("refused_beside_bytes")?),
     })
 }

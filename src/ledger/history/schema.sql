@@ -18,6 +18,9 @@ CREATE TABLE leases (
     peak_bytes INTEGER,
     ending TEXT,
     detail TEXT,
+    peak_is_counted INTEGER,
+    refused_bytes INTEGER,
+    refused_beside_bytes INTEGER,
     PRIMARY KEY (id, uid)
 );
 CREATE INDEX leases_by_end ON leases (started_ms + duration_ms);

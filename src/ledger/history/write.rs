@@ -7,6 +7,7 @@ use crate::host::clock;
 use crate::host::users::{self, Identity};
 use crate::model::episode::{Ending, Episode};
 use crate::model::gpu::{Gpu, GpuLabel, GpuUuid};
+use crate::model::units::Bytes;
 use crate::model::watch::Watchlist;
 use rusqlite::{Connection, OptionalExtension, named_params, params};
 use std::collections::BTreeMap;
@@ -110,7 +111,8 @@ fn note_gpu(
 fn put(connection: &Connection, episode: &Episode, user: &str) -> rusqlite::Result<()> {
     let mut statement = connection.prepare_cached(
         "REPLACE INTO leases VALUES (:id, :uid, :user, :name, :request, :gpus, :boot_id, :queued_ms,
-         :started_ms, :duration_ms, :busy_ms, :idle_ms, :percent_ms, :peak_bytes, :ending, :detail)",
+         :started_ms, :duration_ms, :busy_ms, :idle_ms, :percent_ms, :peak_bytes, :ending, :detail,
+         :peak_is_counted, :refused_bytes, :refused_beside_bytes)",
     )?;
     let measures = &episode.measures;
     let values = named_params! {
@@ -127,11 +129,19 @@ fn put(connection: &Connection, episode: &Episode, user: &str) -> rusqlite::Resu
         ":busy_ms": measures.busy_ms,
         ":idle_ms": measures.idle_ms,
         ":percent_ms": measures.percent_ms,
-        ":peak_bytes": measures.peak.and_then(|peak| i64::try_from(peak.0).ok()),
+        ":peak_bytes": measures.peak.map(storable),
+        ":peak_is_counted": measures.is_peak_counted,
+        ":refused_bytes": measures.shortfall.map(|shortfall| storable(shortfall.asked)),
+        ":refused_beside_bytes": measures.shortfall.map(|shortfall| storable(shortfall.beside)),
         ":ending": episode.ending.map(Ending::name),
         ":detail": episode.detail,
     };
     statement.execute(values).map(drop)
+}
+
+/// A program can ask for any amount, and SQLite's numbers are signed.
+fn storable(bytes: Bytes) -> i64 {
+    bytes.0.try_into().unwrap_or(i64::MAX)
 }
 
 fn add_hours(connection: &Connection, additions: &Additions) -> rusqlite::Result<()> {

@@ -5,6 +5,7 @@ mod jobs;
 mod kinds;
 mod linking;
 mod moves;
+mod peaks;
 mod proof;
 mod renewal;
 mod stress;

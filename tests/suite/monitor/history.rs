@@ -156,7 +156,7 @@ fn a_long_history_is_printed_in_less_memory_than_it_takes() {
     const MANY_LARGE_REFUSALS: &str = "
         WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < 2000)
         INSERT INTO leases SELECT printf('%016x', n), 0, 'root', 'job', '', '[]', '', 0,
-            unixepoch() * 1000 - n, 0, 0, 0, 0, NULL, 'refused', hex(zeroblob(10000))
+            unixepoch() * 1000 - n, 0, 0, 0, 0, NULL, 'refused', hex(zeroblob(10000)), 0, NULL, NULL
         FROM numbers";
     const LIMIT: u64 = 32 * MIB;
     let host = Host::new(1);
