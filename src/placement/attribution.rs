@@ -14,6 +14,8 @@ struct Account<'a> {
     claim: Claim,
     /// Whether some of the lease's memory cannot be told apart from other people's.
     is_blind: bool,
+    /// Whether a process of the lease has a CUDA context here, and so may have managed memory.
+    computes: bool,
 }
 
 /// The GPU with a claim for each lease on it, except `left_out`.
@@ -60,6 +62,9 @@ pub fn card(gpu: &Gpu, state: &HostState, left_out: Option<&LeaseId>) -> Card {
         unowned -= part;
         hidden -= part;
     }
+    if !card.outside_context && !has_just_lost_a_lease(gpu, state) {
+        unowned -= managed_within_shares(&accounts, unowned - hidden);
+    }
     card.claims = accounts.into_iter().map(|account| account.claim).collect();
     card.outside = of_outsiders + unowned;
     if !has_living_process_of_unknown_size(gpu, state) {
@@ -68,10 +73,29 @@ pub fn card(gpu: &Gpu, state: &HostState, left_out: Option<&LeaseId>) -> Card {
     card
 }
 
+/// The driver lists managed memory under no process. If only leases compute on the GPU, it is theirs,
+/// and their shares already count it. It is in no claim's `used`, because whose it is would be a guess.
+fn managed_within_shares(accounts: &[Account], unowned: Bytes) -> Bytes {
+    let computing = accounts.iter().filter(|account| account.computes);
+    let unfilled = computing.map(|account| account.claim.share - account.claim.used);
+    unowned.min(unfilled.sum())
+}
+
+/// The memory that no process has may then be that lease's, on its way back.
+fn has_just_lost_a_lease(gpu: &Gpu, state: &HostState) -> bool {
+    let resting = state.snapshot.resting.iter().map(|resting| &resting.entry);
+    let mut ended = resting.chain(&state.snapshot.ended);
+    ended.any(|entry| entry.lease.share_of_memory(gpu).is_some())
+}
+
 /// Such a process may own all the memory that seems to have no owner.
 fn has_living_process_of_unknown_size(gpu: &Gpu, state: &HostState) -> bool {
     let mut processes = gpu.processes.iter().flatten();
-    processes.any(|process| process.used.is_none() && *owner_of(process, state) != Owner::Gone)
+    processes.any(|process| process.used.is_none() && !has_gone(process, state))
+}
+
+pub fn has_gone(process: &GpuProcess, state: &HostState) -> bool {
+    *owner_of(process, state) == Owner::Gone
 }
 
 fn owner_of<'a>(process: &GpuProcess, state: &'a HostState) -> &'a Owner {
@@ -108,6 +132,7 @@ fn open_accounts<'a>(
                 whole,
             },
             is_blind: lease.state == State::Bound && is_unseen,
+            computes: false,
         });
     }
     accounts
@@ -125,6 +150,7 @@ fn account_of<'a, 'b>(
 
 impl Account<'_> {
     fn charge(&mut self, process: &GpuProcess) {
+        self.computes |= process.computes;
         match process.used {
             Some(used) => self.claim.used += used,
             None => self.is_blind = true,
@@ -169,11 +195,16 @@ mod tests {
             }]),
             ..state.inventory.gpus[0].clone()
         };
-        let card = card(&gpu, &state, None);
-        Division {
-            lease: card.claims[0].used.whole_mib(),
-            outside: card.outside.whole_mib(),
-            lingering: card.lingering.whole_mib(),
+        Division::of(&card(&gpu, &state, None))
+    }
+
+    impl Division {
+        fn of(card: &Card) -> Self {
+            Self {
+                lease: card.claims[0].used.whole_mib(),
+                outside: card.outside.whole_mib(),
+                lingering: card.lingering.whole_mib(),
+            }
         }
     }
 
@@ -230,6 +261,46 @@ mod tests {
         ] {
             let found = divide_as_reported(owner.clone(), Liveness::Running, None);
             assert_eq!(found, expected, "{owner:?}");
+        }
+    }
+
+    /// A lease of 2000 MiB has a process that NVML lists with 500, and the process `other` has 100.
+    fn divide_unlisted(unlisted: u64, other: Owner) -> Division {
+        let mut state = host(&[8000]);
+        state.snapshot.living = vec![bound(LEASE_HERE, 0, 2000)];
+        state.owners = [
+            (7, Owner::Lease(LeaseId::from_number(LEASE_HERE))),
+            (8, other),
+        ]
+        .into();
+        let processes = [(7, 500), (8, 100)].map(|(pid, mib)| GpuProcess {
+            pid,
+            used: Some(Bytes::mib(mib)),
+            computes: true,
+        });
+        let gpu = Gpu {
+            used: Bytes::mib(600 + unlisted),
+            processes: Some(processes.into()),
+            ..state.inventory.gpus[0].clone()
+        };
+        Division::of(&card(&gpu, &state, None))
+    }
+
+    #[test]
+    fn unlisted_memory_is_within_a_share_only_if_it_can_be_nobody_elses() {
+        let own = || Owner::Lease(LeaseId::from_number(LEASE_HERE));
+        for (unlisted, other, expected) in [
+            (1400, own(), division(600, 0, 0)),
+            (3000, own(), division(600, 1600, 1600)),
+            (1400, Owner::Outsider, division(500, 1500, 1400)),
+            (1400, Owner::Hidden, division(500, 1500, 1400)),
+            (1400, Owner::Gone, division(500, 1500, 1500)),
+        ] {
+            assert_eq!(
+                divide_unlisted(unlisted, other.clone()),
+                expected,
+                "{other:?}"
+            );
         }
     }
 

@@ -165,6 +165,9 @@ impl Card {
         for claim in card.claims.extract_if(.., ends) {
             card.gpu.used -= claim.used;
         }
+        // Managed memory is in no claim's `used`, and no more of it stays than the other shares hold.
+        let staying = card.claims.iter().map(|claim| claim.share.max(claim.used));
+        card.gpu.used = card.gpu.used.min(card.outside + staying.sum());
         card
     }
 

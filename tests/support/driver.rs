@@ -183,7 +183,7 @@ pub struct Card {
     pub minor: u32,
     /// In MiB.
     pub capacity: u64,
-    /// The MiB in use that no process accounts for.
+    /// The MiB in use that no process accounts for, as managed memory is.
     pub ownerless: u64,
     /// Each process's PID, and the MiB that it uses.
     pub processes: Vec<(u32, u64)>,
