@@ -158,6 +158,7 @@ impl<'a> Round<'a> {
     }
 
     fn find_room(&mut self, waiter: &Waiter) -> Outlook {
+        let held = self.occupancy.worth_of(waiter.lease.uid);
         let Occupancy {
             cards,
             links,
@@ -167,12 +168,16 @@ impl<'a> Round<'a> {
         let Some(chosen) = choose(&waiter.request, cards, links, rules) else {
             return self.keep_cards_for(waiter);
         };
+        // A size is worth more on a small GPU than on the one that `wanted` was reckoned for.
+        let promised = worth(&waiter.request, &chosen, cards);
+        if !is_within(waiter.lease.quota, held + promised) {
+            return Outlook::OverQuota;
+        }
         for first in &chosen {
             for at in with_siblings(cards, *first) {
                 cards[at].claim(&waiter.request, Claimant::of(waiter.lease));
             }
         }
-        let promised = worth(&waiter.request, &chosen, cards);
         self.occupancy.add_worth(waiter.lease.uid, promised);
         Outlook::Ready
     }

@@ -169,6 +169,13 @@ impl Review<'_> {
         })
     }
 
+    /// A lease that saves its work as it is stopped still counts, or another would be stopped in its place.
+    fn has_idled(&self, watched: &Watched, limit: Duration) -> bool {
+        let stopped_for = watched.stopping.as_ref().map(|warning| warning.cause);
+        stopped_for == Some(Cause::Idle)
+            || Duration::from_millis(watched.idle_for_ms) >= self.warning_starts(limit)
+    }
+
     fn idle_to_stop(&self, watchlist: &Watchlist) -> Vec<Claimant> {
         let Some(limit) = self.rules.idle_after else {
             return Vec::new();
@@ -176,7 +183,7 @@ impl Review<'_> {
         let mut idle: Vec<(Claimant, &Watched)> = Vec::new();
         for entry in &self.state.snapshot.living {
             if let Some(watched) = watchlist.get(&entry.lease)
-                && Duration::from_millis(watched.idle_for_ms) >= self.warning_starts(limit)
+                && self.has_idled(watched, limit)
                 && entry.lease.can_be_reclaimed()
                 && !self.is_exempt(&entry.lease)
                 && self.would_show_work(&entry.lease)

@@ -1,4 +1,5 @@
 use super::*;
+use crate::model::rules::Order;
 use crate::model::snapshot::{Entry, Liveness};
 use crate::model::units::Bytes;
 use crate::testing::{bound, host, waiting};
@@ -283,4 +284,52 @@ fn a_waiter_that_could_not_start_anyway_needs_nothing() {
         change(&mut waiter);
         assert!(needed_for(vec![waiter], &[0]).is_empty());
     }
+}
+
+#[test]
+fn no_more_leases_are_needed_than_a_users_quota_lets_them_use() {
+    for order in [Order::Fair, Order::Fifo] {
+        let mut state = host(&[8000; 4]);
+        state.queue.order = order;
+        for gpu in 0..4 {
+            let mut waiter = waiting(10 + u64::from(gpu), &format!("devices={gpu}"));
+            waiter.lease.uid = 1000;
+            waiter.lease.quota = Some(1.0);
+            let notebook = bound(gpu.into(), gpu, 2000);
+            state.snapshot.living.extend([notebook, waiter]);
+        }
+        let needed = needed::by_waiters(&state, &leases(&[0, 1, 2, 3]));
+        assert_eq!(needed, leases(&[0]), "{order:?}");
+    }
+}
+
+#[test]
+fn nothing_is_needed_on_a_gpu_where_the_share_would_exceed_the_quota() {
+    let mut state = host(&[4000, 8000]);
+    let mut waiter = waiting(10, "memory=4000M");
+    waiter.lease.uid = 1000;
+    waiter.lease.quota = Some(0.5);
+    state.snapshot.living = vec![bound(0, 0, 2000), bound(1, 1, 8000), waiter];
+    assert!(needed::by_waiters(&state, &leases(&[0])).is_empty());
+}
+
+#[test]
+fn a_lease_that_computes_while_it_is_stopped_is_not_replaced_by_another() {
+    let mut scene = Scene::new();
+    idle_for(&mut scene, 0);
+    set_waiter(&mut scene, true);
+    scene.watched().stopping = Some(Warning {
+        cause: Cause::Idle,
+        reason: String::new(),
+        given: 0,
+        stop_at: Some(0),
+    });
+    let review = Review {
+        state: &scene.state,
+        rules: &scene.rules,
+        exempt: &[].into(),
+        unproved: &[].into(),
+        now: Moment::default(),
+    };
+    assert_eq!(review.idle_to_stop(&scene.watchlist), leases(&[1]));
 }

@@ -41,6 +41,28 @@ fn an_idle_job_is_stopped_only_once_a_waiter_needs_its_room() {
 }
 
 #[test]
+fn in_a_fifo_queue_only_one_notebook_is_stopped_for_a_user_whose_quota_is_one_gpu() {
+    let rules = format!("{IDLE_RULE}queue.order = 'fifo'\n");
+    let host = host_with(4, &rules);
+    // The notebooks are the same user's, so the quota has a tenth of a GPU to spare for them.
+    let _notebooks = [0, 1, 2, 3].map(|gpu| {
+        host.job(&format!(
+            "--name notebook{gpu} --devices {gpu} --memory 1GiB"
+        ))
+    });
+    let quota = format!("quota.users = {{ {} = 1.1 }}", nix::unistd::getuid());
+    host.configure_monitor(&(host.notify_setting() + &rules + &quota));
+    let _waiters =
+        [0, 1, 2, 3].map(|gpu| host.job(&format!("--wait 5m --name train{gpu} --devices {gpu}")));
+    let _monitor = host.monitor();
+    until("one waiter starts", || host.waiters().len() == 3);
+    host.await_samples(AMPLE_SAMPLES);
+    let mut notebooks = host.lease_names();
+    notebooks.retain(|name| name.starts_with("notebook"));
+    assert_eq!(notebooks.len(), 3);
+}
+
+#[test]
 fn a_lease_whose_use_is_unknown_is_left_alone() {
     let mut host = host_with(6, &format!("{IDLE_RULE}reclaim.idle_when = 'always'"));
     let names = [
