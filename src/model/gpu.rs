@@ -6,6 +6,7 @@ use super::units::Bytes;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::fmt;
+use std::time::Duration;
 
 /// The most GPUs that a host, a request or a lease can have.
 pub const MAX_GPUS: usize = 256;
@@ -66,7 +67,10 @@ pub struct Mig {
     pub siblings: Vec<GpuUuid>,
 }
 
-/// The time of the latest `WorkSample` that each GPU has given.
+/// How far back the driver's samples of who computes go.
+pub const DRIVER_MEMORY: Duration = Duration::from_secs(10);
+
+/// For each GPU, the time up to which its `WorkSample`s have been read.
 pub type Cursors = BTreeMap<GpuUuid, u64>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -83,7 +87,7 @@ pub struct GpuProcess {
 pub struct WorkSample {
     pub pid: u32,
     pub percent: u32,
-    /// By the driver's own clock.
+    /// In Unix microseconds, if the driver is right.
     pub time: u64,
 }
 
@@ -113,6 +117,8 @@ pub struct Gpu {
     pub processes: Option<Vec<GpuProcess>>,
     /// `None` where the driver cannot say, or was not asked.
     pub work: Option<Vec<WorkSample>>,
+    /// When the driver was asked for `work`, in microseconds after boot.
+    pub work_asked: Option<u64>,
     pub fault: Option<Fault>,
     /// A fault that the driver has contained, and that leaves it in service.
     pub warning: Option<Fault>,

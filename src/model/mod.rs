@@ -6,6 +6,7 @@ pub mod fault;
 pub mod gpu;
 pub mod holder;
 pub mod lease;
+pub mod pulse;
 pub mod reclaim;
 pub mod record;
 pub mod request;

@@ -1,18 +1,21 @@
 //! What the monitor knows about the running leases, from one sample to the next.
 
 use super::episode::{Ending, Episode};
-use super::gpu::Cursors;
+use super::gpu::{Cursors, DRIVER_MEMORY, Gpu};
 use super::lease::{Lease, LeaseId};
+use super::pulse::{Footprints, Pulse};
 use super::reclaim::Warning;
-use super::time::Moment;
+use super::time::{Moment, micros, millis};
 use super::units::Bytes;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// While history cannot be saved, only this many ended leases keep their figures.
 const MOST_UNSAVED: usize = 5000;
+/// The driver may take this many microseconds over one sample, so a shorter time could have none.
+const SHORTEST_LOOK_BACK: u64 = 1_000_000;
 
-/// By PID, the leases that each computing process belongs to. An outsider has none, and a process
+/// By PID, the leases that each process on a GPU belongs to. An outsider has none, and a process
 /// that cannot be placed at all is left out.
 pub type Workers = BTreeMap<u32, Vec<LeaseId>>;
 
@@ -27,12 +30,23 @@ pub enum Activity {
 }
 
 /// One lease in one sample.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Reading {
+    /// By the driver's word alone.
     pub activity: Activity,
     /// The most that it uses of any one GPU.
     pub used: Option<Bytes>,
     pub overrun: Bytes,
+    pub footprints: Footprints,
+}
+
+/// How much of the time since the last sample a new one speaks for.
+#[derive(Clone, Copy)]
+struct Coverage {
+    /// If more time than this has passed, the monitor was down.
+    longest_gap_ms: u64,
+    /// Whether the driver had forgotten some of its samples before they were read.
+    has_hole: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -42,6 +56,7 @@ pub struct Watched {
     pub activity: Activity,
     /// How long every sample has found it idle.
     pub idle_for_ms: u64,
+    pub pulse: Pulse,
     pub overrun: Bytes,
     /// How many samples in a row have found it over its share.
     pub samples_over: u32,
@@ -53,22 +68,31 @@ pub struct Watched {
 }
 
 impl Watched {
-    /// `longest_gap_ms` is the most time that one sample may speak for.
-    fn observe(&mut self, lease: &Lease, reading: Reading, now: Moment, longest_gap_ms: u64) {
+    fn observe(&mut self, lease: &Lease, reading: &Reading, now: Moment, coverage: Coverage) {
         let mut episode = Episode::of(lease, now);
         let mut elapsed_ms = episode.duration_ms.saturating_sub(self.episode.duration_ms);
         episode.duration_ms = self.episode.duration_ms + elapsed_ms;
-        // It may have done anything while the monitor was down.
-        if elapsed_ms > longest_gap_ms {
+        let has_stirred = self.pulse.has_stirred(&reading.footprints, elapsed_ms);
+        let activity = match reading.activity {
+            // The lease is in use, but nothing shows whether it has computed on its GPU.
+            Activity::Idle if has_stirred => Activity::Unknown,
+            activity => activity,
+        };
+        // The lease may have done anything while the monitor was down.
+        if elapsed_ms > coverage.longest_gap_ms {
             elapsed_ms = 0;
             self.idle_for_ms = 0;
             self.samples_over = 0;
+        }
+        if coverage.has_hole {
+            elapsed_ms = elapsed_ms.min(millis(DRIVER_MEMORY));
+            self.idle_for_ms = 0;
         }
 
         episode.measures = self.episode.measures;
         let measures = &mut episode.measures;
         measures.peak = measures.peak.max(reading.used);
-        match reading.activity {
+        match activity {
             Activity::Busy(percent) => {
                 measures.busy_ms += elapsed_ms;
                 measures.percent_ms += u64::from(percent) * elapsed_ms;
@@ -85,7 +109,7 @@ impl Watched {
             _ => self.samples_over.saturating_add(1),
         };
         self.overrun = reading.overrun;
-        self.activity = reading.activity;
+        self.activity = activity;
         self.episode = episode;
     }
 
@@ -123,6 +147,8 @@ pub struct Watchlist {
     /// The leases that have ended, until history has them.
     pub unsaved: Vec<Episode>,
     pub cursors: Cursors,
+    /// When the driver was last asked who computes, in microseconds after boot.
+    pub asked: u64,
     /// The users whom the host's rules did not apply to.
     pub exempt: BTreeSet<u32>,
     /// The driver still reports on a process just after it has ended, when only this can say whose it was.
@@ -130,8 +156,42 @@ pub struct Watchlist {
 }
 
 impl Watchlist {
-    /// `readings` has every lease that is alive.
-    pub fn advance(&mut self, readings: &[(&Lease, Reading)], now: Moment, longest_gap_ms: u64) {
+    /// Takes back any cursor that would hide new samples. The driver stamps them by the wall clock, which
+    /// can be set back, and some of its stamps are rubbish.
+    pub fn rewind_cursors(&mut self, now: Moment) {
+        let unread = now.uptime.saturating_sub(self.asked);
+        let unix_micros = now.unix_ms.saturating_mul(1000);
+        let latest = unix_micros.saturating_sub(unread.max(SHORTEST_LOOK_BACK));
+        for cursor in self.cursors.values_mut() {
+            *cursor = latest.min(*cursor);
+        }
+    }
+
+    /// Notes how far the driver's samples have been read, and says whether any were lost before that.
+    fn follow_driver(&mut self, gpus: &[Gpu]) -> bool {
+        for gpu in gpus {
+            if let Some(latest) = gpu.work.iter().flatten().map(|sample| sample.time).max() {
+                self.cursors.insert(gpu.uuid.clone(), latest);
+            }
+        }
+        let asked = gpus.iter().filter_map(|gpu| gpu.work_asked);
+        let unread = asked.clone().max().unwrap_or(0).saturating_sub(self.asked);
+        self.asked = asked.min().unwrap_or(self.asked);
+        unread > micros(DRIVER_MEMORY)
+    }
+
+    /// `readings` has every lease that is alive, and was made from `gpus`.
+    pub fn advance(
+        &mut self,
+        readings: &[(&Lease, Reading)],
+        gpus: &[Gpu],
+        now: Moment,
+        longest_gap_ms: u64,
+    ) {
+        let coverage = Coverage {
+            longest_gap_ms,
+            has_hole: self.follow_driver(gpus),
+        };
         let mut earlier = Self {
             leases: std::mem::take(&mut self.leases),
             ..Self::default()
@@ -141,7 +201,7 @@ impl Watchlist {
             if earlier.get(lease).is_some() {
                 watched = earlier.leases.remove(&lease.id).unwrap_or_default();
             }
-            watched.observe(lease, *reading, now, longest_gap_ms);
+            watched.observe(lease, reading, now, coverage);
             self.leases.insert(lease.id.clone(), watched);
         }
         self.unsaved
@@ -182,7 +242,11 @@ mod tests {
                 activity: *activity,
                 ..Reading::default()
             };
-            list.advance(&[(&lease, reading)], now, GAP_MS);
+            let gpu = Gpu {
+                work_asked: Some(now.uptime),
+                ..Gpu::default()
+            };
+            list.advance(&[(&lease, reading)], &[gpu], now, GAP_MS);
         }
         list.get(&lease).unwrap().clone()
     }
@@ -190,12 +254,13 @@ mod tests {
     #[test]
     fn only_an_unbroken_run_of_idle_samples_is_idle_time() {
         use Activity::{Busy, Idle, Unknown};
-        let cases: [(&[(u64, Activity)], u64); 5] = [
+        let cases: [(&[(u64, Activity)], u64); 6] = [
             (&[(10, Idle), (20, Idle), (30, Idle)], 30),
             (&[(10, Idle), (20, Busy(0)), (30, Idle)], 10),
             (&[(10, Idle), (20, Unknown), (30, Idle)], 10),
             (&[(10, Idle), (9000, Idle), (9010, Idle)], 10),
             (&[(9000, Idle)], 0),
+            (&[(10, Idle), (21, Idle), (26, Idle)], 15),
         ];
         for (samples, seconds) in cases {
             assert_eq!(after(samples).idle_for_ms, seconds * 1000, "{samples:?}");
@@ -206,8 +271,9 @@ mod tests {
     fn the_mean_leaves_out_the_time_that_was_not_measured() {
         use Activity::{Busy, Idle, Unknown};
         let samples = [(10, Busy(90)), (20, Unknown), (40, Idle), (900, Busy(100))];
+        // The driver remembered only half of the idle time.
         let episode = after(&samples).episode;
-        assert_eq!(episode.measures.mean_utilization(), Some(30));
+        assert_eq!(episode.measures.mean_utilization(), Some(45));
         assert_eq!(episode.duration_ms, 900_000);
     }
 }

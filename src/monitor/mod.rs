@@ -147,16 +147,14 @@ fn sample(
     watchlist: &mut Watchlist,
     may_change: MayChange,
 ) -> Result<(HostState, Option<Error>)> {
+    watchlist.rewind_cursors(clock::now());
     let (state, driver_fault) =
         reader::despite_driver(config, Scope::sample(&watchlist.cursors, may_change))?;
-    for gpu in &state.inventory.gpus {
-        if let Some(latest) = gpu.work.iter().flatten().map(|sample| sample.time).max() {
-            watchlist.cursors.insert(gpu.uuid.clone(), latest);
-        }
-    }
     watchlist.workers = workers::workers(&state, &watchlist.workers);
-    let readings = placement::readings(&state, &watchlist.workers);
-    watchlist.advance(&readings, clock::now(), millis(config.longest_gap()));
+    let cpu_times = workers::cpu_times(&watchlist.workers);
+    let readings = placement::readings(&state, &watchlist.workers, &cpu_times);
+    let gpus = &state.inventory.gpus;
+    watchlist.advance(&readings, gpus, clock::now(), millis(config.longest_gap()));
     add_counted_peaks(config, &state, watchlist);
     Ok((state, driver_fault))
 }

@@ -1,22 +1,30 @@
 //! What one sample says about each lease. Whatever the driver does not show is unknown, never idle.
 
 use super::{Card, Occupancy};
-use crate::model::gpu::Gpu;
+use crate::model::gpu::{Gpu, GpuProcess};
 use crate::model::lease::{Lease, State};
+use crate::model::pulse::{CpuTimes, Footprints};
 use crate::model::snapshot::{Entry, Liveness};
 use crate::model::state::HostState;
 use crate::model::units::Bytes;
 use crate::model::watch::{Activity, Reading, Workers};
 
 /// One for each lease that has its room.
-pub fn readings<'a>(state: &'a HostState, workers: &Workers) -> Vec<(&'a Lease, Reading)> {
+pub fn readings<'a>(
+    state: &'a HostState,
+    workers: &Workers,
+    cpu_times: &CpuTimes,
+) -> Vec<(&'a Lease, Reading)> {
     let occupancy = Occupancy::before_queue(state, None);
     let mut readings = Vec::new();
     for entry in &state.snapshot.living {
         let reading = match entry.lease.state {
             State::Waiting => continue,
             State::Pending => Reading::default(),
-            State::Bound => read(entry, &occupancy, workers),
+            State::Bound => Reading {
+                footprints: footprints(&entry.lease, &occupancy, workers, cpu_times),
+                ..read(entry, &occupancy, workers)
+            },
         };
         readings.push((&entry.lease, reading));
     }
@@ -46,6 +54,45 @@ fn read(entry: &Entry, occupancy: &Occupancy, workers: &Workers) -> Reading {
     reading
 }
 
+fn footprints(
+    lease: &Lease,
+    occupancy: &Occupancy,
+    workers: &Workers,
+    cpu_times: &CpuTimes,
+) -> Footprints {
+    let mut footprints = Footprints::new();
+    let cards = lease
+        .gpus
+        .iter()
+        .filter_map(|part| occupancy.card(&part.uuid));
+    for process in cards.flat_map(|card| card.gpu.processes.iter().flatten()) {
+        if works_for(lease, process, workers)
+            && let Some(cpu_micros) = cpu_times.get(&process.pid)
+        {
+            let footprint = footprints.entry(process.pid).or_default();
+            footprint.cpu_micros = *cpu_micros;
+            footprint.memory += process.used.unwrap_or_default();
+        }
+    }
+    footprints
+}
+
+fn works_for(lease: &Lease, process: &GpuProcess, workers: &Workers) -> bool {
+    let leases = workers.get(&process.pid);
+    leases.is_some_and(|leases| leases.contains(&lease.id))
+}
+
+/// Whether the lease may be using the GPU with no process whose CPU time would show that. For example,
+/// the driver may list only the MPS server that it is a client of.
+fn may_work_unwatched(gpu: &Gpu, entry: &Entry, workers: &Workers) -> bool {
+    let Some(processes) = &gpu.processes else {
+        return true;
+    };
+    let is_own = |process| works_for(&entry.lease, process, workers);
+    let is_placed = |process: &GpuProcess| workers.contains_key(&process.pid);
+    !processes.iter().any(is_own) && !processes.iter().all(is_placed)
+}
+
 fn shows_memory(card: &Card, entry: &Entry) -> bool {
     let Some(processes) = &card.gpu.processes else {
         return false;
@@ -58,7 +105,8 @@ fn activity_on(gpu: &Gpu, entry: &Entry, workers: &Workers) -> Activity {
         return Activity::Unknown;
     };
     let mut own = None;
-    let mut is_in_doubt = entry.liveness == Liveness::Unseen;
+    let mut is_in_doubt =
+        entry.liveness == Liveness::Unseen || may_work_unwatched(gpu, entry, workers);
     for sample in work {
         match workers.get(&sample.pid) {
             Some(leases) if leases.contains(&entry.lease.id) => {
@@ -119,6 +167,7 @@ mod tests {
         };
         let mut state = host(&[8000]);
         state.snapshot.living = vec![bound(1, 0, 1000), bound(2, 0, 1000)];
+        state.inventory.gpus[0].processes = Some(Vec::new());
         state.inventory.gpus[0].utilization = utilization;
         state.inventory.gpus[0].work = working.map(|pids| pids.iter().map(sample).collect());
         let workers = Workers::from([
@@ -126,7 +175,7 @@ mod tests {
             (NEIGHBOURS, vec![LeaseId::from_number(2)]),
             (OUTSIDER, Vec::new()),
         ]);
-        readings(&state, &workers)[0].1.activity
+        readings(&state, &workers, &CpuTimes::new())[0].1.activity
     }
 
     #[test]

@@ -132,7 +132,7 @@ fn advice(lease: &Lease, warning: &Warning, config: &Config) -> String {
     match warning.cause {
         Cause::TimeLimit if has_most || !lease.passed.is_empty() => "Save your work.".into(),
         Cause::TimeLimit => format!("Save your work, or run tfgpu extend {id:.8} TIME."),
-        Cause::Idle => "Any work on its GPU keeps it running.".into(),
+        Cause::Idle => "To keep it, compute on its GPU for a few seconds.".into(),
         Cause::OverShare => "Free some memory, or start it again with a larger share.".into(),
     }
 }

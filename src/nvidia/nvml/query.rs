@@ -3,6 +3,7 @@
 use super::session::Session;
 use crate::error::{Error, Result};
 use crate::host::child::{Child, Sender, Silence};
+use crate::host::clock;
 use crate::host::logging::OrLog;
 use crate::model::driver::CudaVersion;
 use crate::model::fault::Fault;
@@ -265,6 +266,7 @@ impl GpuReader<'_> {
             && gpu.is_healthy()
             && gpu.mig_devices.is_empty()
         {
+            gpu.work_asked = Some(clock::uptime_micros());
             gpu.work = self.session.work(index, cursors.get(&gpu.uuid).copied());
         }
         // Each GPU is linked to those that answered before it, so a hung GPU withholds only its own links.

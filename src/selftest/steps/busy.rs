@@ -2,6 +2,7 @@
 
 use crate::error::{Error, Result};
 use crate::model::gpu::Cursors;
+use crate::model::pulse::CpuTimes;
 use crate::model::watch::{Activity, Workers};
 use crate::nvidia::gpus::{MayChange, Scope};
 use crate::nvidia::work_proof::WorkProof;
@@ -71,7 +72,7 @@ fn activity_of(bench: &Bench, lease: &TestLease) -> Result<Option<Activity>> {
         return Ok(None);
     }
     let workers = workers::workers(&state, &Workers::new());
-    let mut readings = placement::readings(&state, &workers).into_iter();
+    let mut readings = placement::readings(&state, &workers, &CpuTimes::new()).into_iter();
     let own = readings.find(|(read, _)| read.id == lease.record().id);
     Ok(own.map(|(_, reading)| reading.activity))
 }
