@@ -141,8 +141,11 @@ int cuLaunchKernel(const char *function, unsigned grid_x, unsigned grid_y, unsig
                    unsigned block_z, unsigned shared, void *stream, u64 **arguments, void **extra) {
     if (!function || grid_x * grid_y * grid_z * block_y * block_z != 1 || block_x > MAX_THREADS || shared || stream || extra) return INVALID;
     if (strstr(function, ".entry spin(") == function) {
-        own_row->worked_at[CURRENT->gpu - gpus] = microseconds_now();
-        return usleep(20000);
+        enum { KERNEL_TIME = 20000, LONGEST_PAUSE = 1000000 };
+        u64 now = microseconds_since_boot(), at = CURRENT->gpu - gpus;
+        if (now > own_row->worked_until[at] + LONGEST_PAUSE) own_row->worked_from[at] = now;
+        own_row->worked_until[at] = now + KERNEL_TIME;
+        return usleep(KERNEL_TIME);
     }
     if (!named(*arguments[0])) return INVALID;
     for (unsigned thread = 0; thread < block_x; thread++) device_memory[thread] = thread * thread;

@@ -181,23 +181,43 @@ int nvmlDeviceGetGraphicsRunningProcesses_v3(struct gpu *gpu, unsigned *count, s
     return list_processes(gpu, 1, count, out);
 }
 
-/* Only processes that have worked are listed, and with none the answer is "not found". A call with no
- * buffer gives the size of the driver's own, however many there are. Times are in Unix microseconds. */
+/* The driver looks at who computes six times a second, and remembers ten seconds. */
+enum { SAMPLE_PERIOD = 166667, SAMPLES_KEPT = 60 };
+
+/* A sample names one process, so those that compute at its time take turns. The PID is 0 if none does. */
+static struct worker worker_in_sample(struct gpu *gpu, u64 number) {
+    struct worker found[MAX_PROCESSES + MAX_ROWS];
+    u64 time = number * SAMPLE_PERIOD, count = 0, at = gpu - gpus;
+    for (struct worker *worker = workers; worker < workers + worker_count; worker++)
+        if (worker->gpu == gpu && worker->from <= time && time < worker->until) found[count++] = *worker;
+    for (int row = 0; use_file >= 0 && row < MAX_ROWS && strcmp(defect, "hides_work"); row++) {
+        if (time < use->rows[row].worked_from[at] || time >= use->rows[row].worked_until[at]) continue;
+        int pid = owner_of(&use->rows[row]);
+        if (pid > 0) found[count++] = (struct worker){.pid = is_gvisor ? 1 : pid, .percent = 100};
+    }
+    return count ? found[number % count] : (struct worker){0};
+}
+
+/* Each process that a sample after "last_seen" names is listed once, and with none the answer is "not found". A
+ * call with no buffer gives the size of the driver's own, however many there are. Times are in Unix microseconds. */
 int nvmlDeviceGetProcessUtilization(struct gpu *gpu, struct sample *out, unsigned *count, u64 last_seen) {
     enum { BUFFER_SIZE = 100 };
     ENTER(gpu);
     if (gpu->mig || gpu->parent) return UNSUPPORTED;
-    u64 now = microseconds_now();
     unsigned room = *count;
     *count = BUFFER_SIZE;
     if (!out || room < BUFFER_SIZE) return TOO_SMALL;
     *count = 0;
-    for (struct worker *worker = workers; worker < workers + worker_count && *count < room; worker++)
-        if (worker->gpu == gpu && now > last_seen) out[(*count)++] = (struct sample){worker->pid, now, .sm = worker->percent};
-    for (int at = 0; use_file >= 0 && at < MAX_ROWS && *count < room && strcmp(defect, "hides_work"); at++) {
-        u64 time = use->rows[at].worked_at[gpu - gpus];
-        int pid = time > last_seen ? owner_of(&use->rows[at]) : -1;
-        if (pid > 0) out[(*count)++] = (struct sample){is_gvisor ? 1 : pid, time, .sm = 100};
+    u64 uptime = microseconds_since_boot(), latest = uptime / SAMPLE_PERIOD;
+    u64 booted = microseconds_now() - uptime + gpu->stamp_error * 1000000;
+    for (u64 number = latest; number && number + SAMPLES_KEPT > latest; number--) {
+        /* Rounding keeps a sample's stamp the same, although the two clocks are read one after the other. */
+        u64 stamp = (booted + number * SAMPLE_PERIOD) / 10000 * 10000;
+        if (stamp <= last_seen) break;
+        struct worker worker = worker_in_sample(gpu, number);
+        unsigned at = 0;
+        while (at < *count && out[at].pid != worker.pid) at++;
+        if (worker.pid && at == *count) out[(*count)++] = (struct sample){worker.pid, stamp, .sm = worker.percent};
     }
     return *count ? OK : NOT_FOUND;
 }

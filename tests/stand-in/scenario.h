@@ -17,6 +17,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/time.h>
+#include <time.h>
 #include <unistd.h>
 
 typedef unsigned long long u64;
@@ -30,6 +31,8 @@ struct gpu {
     u64 boot_time, probe_time;
     /* How far the cap that is read back is from the one that was set. */
     u64 cap_error;
+    /* How many seconds the stamps of its samples are ahead of the clock. */
+    u64 stamp_error;
     /* A MIG device has a parent, a place in that one's list, and the IDs of its two instances. */
     struct gpu *parent;
     u64 slot, gpu_instance, compute_instance;
@@ -37,7 +40,8 @@ struct gpu {
 };
 struct quirk { struct gpu *gpu; char call[64]; int is_delay, value; };
 struct user { struct gpu *gpu; unsigned pid; u64 used; int draws; };
-struct worker { struct gpu *gpu; unsigned pid, percent; };
+/* A process computes between two times, in microseconds after boot. */
+struct worker { struct gpu *gpu; unsigned pid, percent; u64 from, until; };
 
 static struct gpu gpus[MAX_GPUS];
 static struct quirk quirks[MAX_QUIRKS];
@@ -54,6 +58,12 @@ static inline u64 microseconds_now(void) {
     struct timeval clock;
     gettimeofday(&clock, NULL);
     return clock.tv_sec * 1000000ull + clock.tv_usec;
+}
+
+static inline u64 microseconds_since_boot(void) {
+    struct timespec clock;
+    clock_gettime(CLOCK_BOOTTIME, &clock);
+    return clock.tv_sec * 1000000ull + clock.tv_nsec / 1000;
 }
 
 static inline const char *in_folder(char *path, const char *name) {
@@ -86,15 +96,19 @@ static inline void read_line(char *key, char *value) {
         users[user_count++] = (struct user){gpu, pid, strtoull(value, NULL, 10), key[0] == 'g'};
     } else if (gpu && !strcmp(key, "work") && worker_count < MAX_PROCESSES) {
         unsigned pid = strtoul(value, &value, 10), percent = strtoul(value, NULL, 10);
-        workers[worker_count++] = (struct worker){gpu, pid, percent};
+        workers[worker_count++] = (struct worker){gpu, pid, percent, 0, ULLONG_MAX};
         gpu->utilization = gpu->utilization + percent < 100 ? gpu->utilization + percent : 100;
+    } else if (gpu && !strcmp(key, "burst") && worker_count < MAX_PROCESSES) {
+        struct worker *worker = &workers[worker_count++];
+        *worker = (struct worker){.gpu = gpu, .percent = 100};
+        sscanf(value, "%u %llu %llu", &worker->pid, &worker->from, &worker->until);
     } else if (gpu) {
         TEXT("uuid", gpu->uuid); TEXT("name", gpu->name);
         NUMBER(minor); NUMBER(bus); NUMBER(total); NUMBER(reserved); NUMBER(used); NUMBER(utilization);
         NUMBER(mig); NUMBER(mode); NUMBER(persistent); NUMBER(island); NUMBER(bridge); NUMBER(recovery);
         NUMBER(remap_pending); NUMBER(remap_failed); NUMBER(retire_pending); NUMBER(ecc_errors);
         NUMBER(fabric_state); NUMBER(fabric_status); NUMBER(cap_error); NUMBER(boot_time); NUMBER(probe_time);
-        NUMBER(slot); NUMBER(gpu_instance); NUMBER(compute_instance);
+        NUMBER(slot); NUMBER(gpu_instance); NUMBER(compute_instance); NUMBER(stamp_error);
     }
 }
 

@@ -8,8 +8,8 @@
 
 enum { MAX_ROWS = 256 };
 
-/* NVML's figure for a process leaves managed memory out. "worked_at" is when it last ran a long kernel. */
-struct row { u64 bytes[MAX_GPUS], managed[MAX_GPUS], worked_at[MAX_GPUS]; };
+/* NVML's figure for a process leaves managed memory out. The times are those of its last run of long kernels. */
+struct row { u64 bytes[MAX_GPUS], managed[MAX_GPUS], worked_from[MAX_GPUS], worked_until[MAX_GPUS]; };
 /* "peak" is the most that all processes together have had at once. */
 struct use { u64 peak[MAX_GPUS]; struct row rows[MAX_ROWS]; };
 

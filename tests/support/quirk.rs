@@ -1,6 +1,7 @@
 //! The ways in which a simulated GPU or driver can differ from a plain, healthy one.
 
 use std::fmt;
+use std::time::Duration;
 
 /// NVML's return codes, from `nvml.h`.
 pub mod nvml {
@@ -75,6 +76,14 @@ pub enum Quirk {
     MigMode,
     /// It is this many percent busy, and the driver has no sample of any process.
     Utilization(u32),
+    /// A process computes between these times after boot. A sample shows that only if it falls between them.
+    Burst {
+        pid: u32,
+        from: Duration,
+        until: Duration,
+    },
+    /// The stamps of its samples are this many seconds ahead of the clock.
+    StampsAreAhead(u64),
     ProhibitedMode,
     ExclusiveMode,
     NoPersistenceMode,
@@ -121,6 +130,15 @@ impl fmt::Display for Quirk {
             Self::CapsThrough(controller) => write!(line, "memacct {controller}"),
             Self::Defect(name) => write!(line, "defect {name}"),
             Self::Utilization(percent) => write!(line, "utilization {percent}"),
+            Self::Burst { pid, from, until } => {
+                write!(
+                    line,
+                    "burst {pid} {} {}",
+                    from.as_micros(),
+                    until.as_micros()
+                )
+            }
+            Self::StampsAreAhead(seconds) => write!(line, "stamp_error {seconds}"),
             Self::Gvisor => write!(line, "gvisor"),
             Self::BootsInMs(time) => write!(line, "boot_time {time}"),
             Self::ProbesInMs(time) => write!(line, "probe_time {time}"),
