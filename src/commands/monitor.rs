@@ -74,7 +74,7 @@ fn serve(mut monitor: Monitor, file: &ConfigFile) -> ! {
         thread::sleep(
             monitor
                 .config
-                .monitor_interval
+                .sample_interval()
                 .saturating_sub(start.elapsed()),
         );
     }

@@ -10,6 +10,7 @@ pub use changes::ConfigChanges;
 use super::logging::{LogLevel, OrLog};
 use super::{cgroups, files, users};
 use crate::error::{Error, Result};
+use crate::model::gpu::DRIVER_MEMORY;
 use crate::model::reclaim::ReclaimRules;
 use crate::model::request::Policy;
 use crate::model::rules::{ContextReserve, Enforce, QueueRules, Quotas, Rules, Unannotated};
@@ -23,6 +24,8 @@ use std::time::Duration;
 pub const DEFAULT_PATH: &str = "/etc/tfgpu/config.toml";
 pub const DEFAULT_DATA_DIR: &str = "/var/lib/tfgpu";
 const DEFAULT_SYSLOG: &str = "/dev/log";
+/// Half of what the driver remembers, so that a late sample loses nothing.
+const GAPLESS_INTERVAL: Duration = Duration::from_secs(DRIVER_MEMORY.as_secs() / 2);
 const PATH_VARIABLE: &str = "TFGPU_CONFIG";
 const MAX_BYTES: u64 = 1 << 20;
 
@@ -122,7 +125,7 @@ impl Default for Config {
             syslog: Some(DEFAULT_SYSLOG.into()),
             log: LogLevel::Off,
             queue: QueueRules::default(),
-            monitor_interval: Duration::from_secs(10),
+            monitor_interval: GAPLESS_INTERVAL,
             history_keep: 400 * DAY,
             reclaim: ReclaimRules::default(),
             quota: Quotas::default(),
@@ -179,6 +182,14 @@ impl Config {
             idle_below: self.idle_below,
             context_reserve: self.context_reserve,
             must_enforce: self.enforce == Enforce::Require,
+        }
+    }
+
+    /// The idle rule needs samples that leave no gap, whatever `monitor.interval` is.
+    pub fn sample_interval(&self) -> Duration {
+        match self.reclaim.idle_after {
+            Some(_) => self.monitor_interval.min(GAPLESS_INTERVAL),
+            None => self.monitor_interval,
         }
     }
 
