@@ -10,8 +10,9 @@ const TWO_YEARS: i64 = 730;
 /// Runs one round with the clock moved by this many days, and returns what the monitor logged.
 fn round_at(host: &Host, days: i64) -> String {
     let mut monitor = host.tfgpu("monitor --once");
-    monitor.env("LD_PRELOAD", stand_in("clock.c", "clock.so"));
-    monitor.env("SHIFT_DAYS", days.to_string()).run().exits(0)
+    monitor.env("LD_PRELOAD", stand_in("shifted_clocks.c", "libshifted.so"));
+    monitor.env("WALL_SHIFT", (days * 86_400).to_string());
+    monitor.run().exits(0)
 }
 
 fn host_with_a_finished_job() -> Host {
