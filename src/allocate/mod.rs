@@ -180,7 +180,7 @@ fn commit(
         Standing::HandedOver(_) => ledger.take_over(lease)?,
         Standing::Restarting(former) => {
             ledger.add(lease)?;
-            ledger.remove_dead(former);
+            ledger.remove_former(former);
         }
         Standing::Last | Standing::First | Standing::Direct { .. } | Standing::Joining { .. } => {
             return Ok(ledger.add(lease)?.job_lock);

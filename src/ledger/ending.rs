@@ -1,13 +1,18 @@
-//! Tells syslog and history that a lease has ended. Whoever removes its record does that, so it is
-//! told once.
+//! Tells history and syslog that a lease has ended.
+//!
+//! History is told before the record goes, so that neither a kill nor a full disk loses the news, and
+//! takes the same news twice with no effect. Syslog is told once, by whoever removes the record.
 
 use super::journal::Journal;
 use super::{Ledger, liveness};
 use crate::error::Result;
+use crate::host::logging::OrLog;
 use crate::host::{clock, logging, users};
 use crate::model::episode::{Ending, Episode};
 use crate::model::lease::{Lease, State};
+use crate::model::snapshot::Liveness;
 use crate::text::span;
+use std::io;
 use std::time::Duration;
 
 /// How a lease's end came to be known.
@@ -23,53 +28,51 @@ pub enum End {
 impl Ledger {
     /// Ends a lease, and tells of that. Like `end`, it takes no lock.
     pub fn finish(&self, lease: &Lease, end: End) -> Result<()> {
-        // A waiter may have started since its record was read.
-        let latest = match lease.state {
-            State::Waiting => self.entry(&lease.id),
-            State::Pending | State::Bound => None,
+        let latest = self.entry(&lease.id);
+        let lease = match &latest {
+            // A waiter may have started since its record was read.
+            Some(entry) if lease.state == State::Waiting => &entry.lease,
+            _ => lease,
         };
+        if let Some(entry) = &latest
+            && (entry.own || self.me.is_root())
+            && self.tell_history(lease, end).is_err()
+            && entry.liveness == Liveness::Dead
+        {
+            // The record holds no room, and a later sweep tries again.
+            return Ok(());
+        }
         if self.remove_record(&lease.id)? {
-            self.tell_of_end(latest.as_ref().map_or(lease, |entry| &entry.lease), end);
+            self.tell_syslog(lease, end);
         }
         self.remove_companions(&lease.id);
         Ok(())
     }
 
-    pub(super) fn tell_of_end(&self, lease: &Lease, end: End) {
-        if lease.state == State::Waiting {
-            return self.tell_of_waiter(lease, end);
-        }
-        let episode = self.last_episode(lease, end);
-        let mut line = format!("ended {}", lease.in_syslog());
-        if end != End::Found {
-            line += &format!(
-                " after {}",
-                span(Duration::from_millis(episode.duration_ms))
-            );
-        }
-        logging::syslog(self.syslog.as_deref(), &line);
-        Journal::of(&self.dir).add(&episode);
+    /// Fails only for want of space, which the lease's own directory is first given up for.
+    pub(super) fn tell_history(&self, lease: &Lease, end: End) -> io::Result<()> {
+        let episode = match lease.state {
+            State::Waiting if liveness::is_from_earlier_boot(lease, self.me) => return Ok(()),
+            State::Waiting => waiters_episode(lease, end),
+            State::Pending | State::Bound => self.last_episode(lease, end),
+        };
+        let journal = Journal::of(&self.dir);
+        journal.add(&episode).or_else(|_| {
+            self.remove_folder(&lease.id);
+            journal.add(&episode)
+        })
     }
 
-    /// The waiter cannot be left to tell of this, because it may be suspended or killed.
-    fn tell_of_waiter(&self, waiter: &Lease, end: End) {
-        if liveness::is_from_earlier_boot(waiter, self.me) {
+    pub(super) fn tell_syslog(&self, lease: &Lease, end: End) {
+        if lease.state == State::Waiting {
             return;
         }
-        let why = match end {
-            End::Released => "this job was cancelled while it waited in the queue",
-            End::Seen | End::Found => "this job's process ended while it waited in the queue",
-        };
-        let now = clock::now();
-        Journal::of(&self.dir).add(&Episode {
-            gpus: Vec::new(),
-            queued_ms: now.millis_since(waiter.since),
-            started_ms: now.unix_ms,
-            duration_ms: 0,
-            ending: Some(Ending::Refused),
-            detail: Some(why.into()),
-            ..Episode::of(waiter, now)
-        });
+        let mut line = format!("ended {}", lease.in_syslog());
+        if end != End::Found {
+            let length = Episode::of(lease, clock::now()).duration_ms;
+            line += &format!(" after {}", span(Duration::from_millis(length)));
+        }
+        logging::syslog(self.syslog.as_deref(), &line);
     }
 
     fn last_episode(&self, lease: &Lease, end: End) -> Episode {
@@ -101,10 +104,29 @@ impl Ledger {
             detail: Some(self.by_this_user()),
             ..Episode::of(lease, clock::now())
         };
-        Journal::of(&self.dir).add(&episode);
+        let added = Journal::of(&self.dir).add(&episode);
+        added.or_log("tell history of a stop");
     }
 
     fn by_this_user(&self) -> String {
         format!("by {}", users::name(self.me.uid()))
+    }
+}
+
+/// The waiter cannot be left to tell of its own end, because it may be suspended or killed.
+fn waiters_episode(waiter: &Lease, end: End) -> Episode {
+    let why = match end {
+        End::Released => "this job was cancelled while it waited in the queue",
+        End::Seen | End::Found => "this job's process ended while it waited in the queue",
+    };
+    let now = clock::now();
+    Episode {
+        gpus: Vec::new(),
+        queued_ms: now.millis_since(waiter.since),
+        started_ms: now.unix_ms,
+        duration_ms: 0,
+        ending: Some(Ending::Refused),
+        detail: Some(why.into()),
+        ..Episode::of(waiter, now)
     }
 }

@@ -3,7 +3,6 @@
 
 use super::monitor_dir::MonitorDir;
 use super::{UNTRUSTED, random_id};
-use crate::error::{Context, Error, Result};
 use crate::host::logging::OrLog;
 use crate::host::users::Identity;
 use crate::host::{clock, files};
@@ -14,7 +13,7 @@ use nix::fcntl::open;
 use nix::sys::stat::Mode;
 use serde::{Deserialize, Serialize};
 use std::fs::{self, DirEntry, File};
-use std::io::{self, Write};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -59,10 +58,13 @@ impl Journal {
         }
     }
 
-    /// For a lease or a waiter whose record has left the ledger.
-    pub fn add(&self, episode: &Episode) {
-        self.write(episode, "lease", MOST_LEASES)
-            .or_log("add to the journal");
+    /// For a lease or a waiter that has ended. Only a lack of space is an error, because that may pass.
+    pub fn add(&self, episode: &Episode) -> io::Result<()> {
+        match self.write(episode, "lease", MOST_LEASES) {
+            Err(error) if error.kind() == ErrorKind::StorageFull => return Err(error),
+            outcome => outcome.or_log("add to the journal"),
+        };
+        Ok(())
     }
 
     pub fn add_refusal(&self, episode: &Episode) {
@@ -71,25 +73,24 @@ impl Journal {
     }
 
     /// Does nothing on a host where no monitor has run.
-    fn write(&self, episode: &Episode, kind: &str, most: usize) -> Result<()> {
+    fn write(&self, episode: &Episode, kind: &str, most: usize) -> io::Result<()> {
         if !self.monitor_dir.is_genuine() {
             return Ok(());
         }
         let prefix = format!("{}.{kind}.", episode.uid);
         if self.has_at_least(most, &prefix) {
-            return Err(Error::host("the journal is full"));
+            return Err(io::Error::other("the journal is full"));
         }
 
         let stored = Stored {
             version: VERSION,
             episode: episode.clone(),
         };
-        let doing = "write a file";
-        let mut file = files::temporary_in(&self.folder).context(doing)?;
-        file.write_all(&serde_json::to_vec(&stored).context(doing)?)
-            .context(doing)?;
-        file.persist(self.folder.join(format!("{prefix}{}", random_id()?)))
-            .context(doing)?;
+        let suffix = random_id().map_err(|error| io::Error::other(error.summary))?;
+        let mut file = files::temporary_in(&self.folder)?;
+        file.as_file_mut()
+            .write_all(&serde_json::to_vec(&stored)?)?;
+        file.persist(self.folder.join(format!("{prefix}{suffix}")))?;
         Ok(())
     }
 
@@ -109,7 +110,7 @@ impl Journal {
             if found.len() >= most {
                 break;
             }
-            if files::is_temporary(&file) && !is_abandoned(&file) {
+            if files::is_temporary(&file) && !self.is_abandoned(&file) {
                 continue;
             }
             let path = file.path();
@@ -122,11 +123,14 @@ impl Journal {
         }
         found
     }
-}
 
-fn is_abandoned(file: &DirEntry) -> bool {
-    file.metadata()
-        .is_ok_and(|found| files::change_time(&found) + ABANDONED_AFTER < clock::unix_time())
+    /// The directory's own time stands for the present, so that both times come from one clock.
+    fn is_abandoned(&self, file: &DirEntry) -> bool {
+        let (Ok(file), Ok(folder)) = (file.metadata(), self.folder.metadata()) else {
+            return false;
+        };
+        files::change_time(&file) + ABANDONED_AFTER < files::change_time(&folder)
+    }
 }
 
 fn read_episode(path: &Path) -> io::Result<Episode> {

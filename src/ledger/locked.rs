@@ -22,8 +22,8 @@ pub struct Locked<'a> {
     lock: Option<Lock>,
     /// The leases whose other files are to go. That is slow, so it waits until the lock is free.
     ended: Vec<LeaseId>,
-    /// The leases whose end is to be told, which waits too.
-    untold: Vec<(Lease, End)>,
+    /// The leases that hold no room any more, and whose removal waits too.
+    dead: Vec<Lease>,
 }
 
 /// What a job's process keeps open: its lock, and while it waits, its bell.
@@ -39,7 +39,7 @@ impl Ledger {
             ledger: self,
             lock: Some(Lock::take(&self.dir, timeout)?),
             ended: Vec::new(),
-            untold: Vec::new(),
+            dead: Vec::new(),
         })
     }
 }
@@ -51,8 +51,9 @@ impl Locked<'_> {
         let scan = self.ledger.scan(earlier)?;
         for entry in &scan.snapshot.ended {
             // A record of a newer format is left for its writer.
-            if entry.lease.version == lease::VERSION {
-                self.remove_dead(&entry.lease);
+            let may_remove = entry.own || self.ledger.me.is_root();
+            if may_remove && entry.lease.version == lease::VERSION {
+                self.dead.push(entry.lease.clone());
             }
         }
         for id in &scan.unfinished {
@@ -102,9 +103,7 @@ impl Locked<'_> {
             Some(entry) if entry.lease.state == State::Waiting => entry.lease,
             _ => return Ok(false),
         };
-        if self.remove(id)? {
-            self.untold.push((waiter, End::Released));
-        }
+        self.end_now(&waiter, End::Released)?;
         self.ledger.ring(id, Ring::Look);
         Ok(true)
     }
@@ -145,26 +144,32 @@ impl Locked<'_> {
         outcome.map_err(|error| self.ledger.failure("write", &error))
     }
 
-    pub fn remove_dead(&mut self, lease: &Lease) {
-        let id = &lease.id;
-        let removed = self.remove(id);
-        if removed.or_log(format_args!("remove the ended lease {id}")) == Some(true) {
-            self.untold.push((lease.clone(), End::Found));
-        }
+    /// For the record that a restarted container has left, whose room nobody may find again.
+    pub fn remove_former(&mut self, former: &Lease) {
+        self.end_now(former, End::Found)
+            .or_log(format_args!("remove the ended lease {}", former.id));
     }
 
-    fn remove(&mut self, id: &LeaseId) -> Result<bool> {
-        let had_record = self.ledger.remove_record(id)?;
-        self.ended.push(id.clone());
-        Ok(had_record)
+    fn end_now(&mut self, lease: &Lease, end: End) -> Result<()> {
+        if self.ledger.has_record(&lease.id) {
+            let told = self.ledger.tell_history(lease, end);
+            told.or_log("tell history of an end");
+        }
+        if self.ledger.remove_record(&lease.id)? {
+            self.ledger.tell_syslog(lease, end);
+        }
+        self.ended.push(lease.id.clone());
+        Ok(())
     }
 }
 
 impl Drop for Locked<'_> {
     fn drop(&mut self) {
         self.lock = None;
-        for (lease, end) in &self.untold {
-            self.ledger.tell_of_end(lease, *end);
+        for lease in &self.dead {
+            self.ledger
+                .finish(lease, End::Found)
+                .or_log(format_args!("remove the ended lease {}", lease.id));
         }
         for id in &self.ended {
             self.ledger.remove_companions(id);

@@ -25,6 +25,10 @@ impl Ledger {
         if !may_restart(lease) {
             return self.finish(lease, End::Seen);
         }
+        if self.tell_history(lease, End::Seen).is_err() {
+            // The record then rests under its own name, until a sweep can tell of it.
+            return Ok(());
+        }
         // A listing could miss a file that is being renamed. But nothing may keep a container from
         // stopping, so this goes on without the lock if it must.
         let lock = self.lock(LOCK_TIMEOUT).or_log("lock the ledger");
@@ -36,7 +40,7 @@ impl Ledger {
         if renamed.or_log("keep a stopped container's room").is_none() {
             return self.finish(lease, End::Seen);
         }
-        self.tell_of_end(lease, End::Seen);
+        self.tell_syslog(lease, End::Seen);
         self.remove_folder(id);
         Ok(())
     }
