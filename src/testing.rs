@@ -177,6 +177,7 @@ mod for_tests {
         let mut entry = entry(number, State::Waiting);
         entry.lease.request = request(text).waiter_record();
         entry.lease.time_ms = request(text).time.map(crate::model::time::millis);
+        entry.lease.grace_ms = request(text).grace.map(crate::model::time::millis);
         entry
     }
 }

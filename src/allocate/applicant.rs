@@ -54,6 +54,7 @@ impl<'a> Applicant<'a> {
             name: clip(name, MAX_NAME),
             request: request.lease_record(),
             time_ms: request.time.map(millis),
+            grace_ms: request.grace.map(millis),
             boot_id: me.boot_id.clone(),
             pid_namespace: me.pid_namespace,
             created: clock::unix_seconds(),
@@ -108,6 +109,7 @@ impl<'a> Applicant<'a> {
         self.draft.quota = earlier.quota;
         self.draft.passed.clone_from(&earlier.passed);
         self.draft.time_ms = earlier.time_ms.or(self.draft.time_ms);
+        self.draft.grace_ms = earlier.grace_ms.or(self.draft.grace_ms);
         if earlier.named {
             self.set_name(&earlier.name);
         }
@@ -142,14 +144,14 @@ impl<'a> Applicant<'a> {
             name,
             origin,
             restart,
-            service_cgroup,
+            service,
         } = particulars;
         let mut applicant = Self::new(config, &container.request, &name, workload, hard_limit)?;
         applicant.lacks_owner =
             config.require_user && !origin.is_own && owner::is_missing(container);
         applicant.container = origin.container;
         applicant.draft.restart = restart;
-        applicant.draft.cgroup = service_cgroup;
+        applicant.draft.service = service;
         applicant.draft.pod = container.pod_uid.as_ref().map(|uid| clip(uid, MAX_POD_UID));
         applicant.draft.runtime_root = origin.runtime_root;
         if let Some(creator) = origin.creator.and_then(process::identify) {
@@ -315,6 +317,7 @@ impl<'a> Applicant<'a> {
         if self.lacks_owner {
             return Err(owner::required());
         }
+        config.reclaim.check_grace(&self.request)?;
         time_limit::check(&self.request, uid, config, state)
     }
 

@@ -29,6 +29,7 @@ pub enum Forecast {
 pub fn forecast(reader: &Reader, request: &Request) -> Result<Forecast> {
     let state = reader.read(Scope::decision(request, MayChange::Nothing))?;
     let uid = Identity::current().uid();
+    reader.config.reclaim.check_grace(request)?;
     time_limit::check(request, uid, reader.config, &state)?;
     let request = &request.on_behalf_of(uid);
     let admission = Admission {

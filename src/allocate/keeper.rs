@@ -1,28 +1,25 @@
-//! A job's keeper: a sleeping process that holds the job's lock for work that has closed it.
+//! A job's keeper: a sleeping process that ends the lease as soon as the job's work has ended.
 //!
-//! Daemons close the descriptors that they inherit, and so does Python's `subprocess`. Only a search
-//! of `/proc` finds such processes, and only their own user can make it. So the keeper searches, once
-//! the job's first process has ended, and everyone else needs only to test the lock.
+//! A reader that can see the job's processes judges for itself, so a keeper that is killed or suspended
+//! changes nothing for it. Other readers rely on the keeper's lock, and on its removing the record.
 
 use crate::error::Result;
-use crate::host::job_processes::Trail;
 use crate::host::logging::OrLog;
-use crate::host::{background, process};
-use crate::ledger::job_lock::{self, JobLock, Part};
+use crate::host::{background, job_processes, process};
+use crate::ledger::liveness::Left;
 use crate::ledger::{End, Ledger};
 use crate::model::holder::Holder;
-use crate::model::lease::{Lease, ProcessId};
+use crate::model::lease::Lease;
 use std::os::fd::AsFd;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{env, thread};
 
 /// How often the keeper checks that the process which it follows has not become another job.
 const RECHECK: Duration = Duration::from_secs(2);
-/// The search is repeated this often while the lock is held by a process that cannot be found.
-const SEARCH_AGAIN: Duration = Duration::from_secs(10);
-const PAUSE: Duration = Duration::from_millis(100);
+/// The pauses between searches for work that cannot be found double from this, up to `RECHECK`.
+const FIRST_PAUSE: Duration = Duration::from_millis(10);
 
-/// This process must be the job's first.
+/// This process must be the job's first, and must not have the job's mark yet.
 pub fn start(ledger: &Ledger, job: &Lease) -> Result<()> {
     let lock = ledger.keepers_lock(&job.id)?;
     let first = std::process::id();
@@ -33,41 +30,25 @@ pub fn start(ledger: &Ledger, job: &Lease) -> Result<()> {
         if job.holder() == Holder::EngineClient {
             return;
         }
-        let kept = keep_for_later_work(&lock, &job_lock::trail(job));
-        if kept.or_log("keep a job's lease").is_some() {
-            ledger.finish(job, End::Seen).or_log("end a job's lease");
-        }
+        wait_for_later_work(ledger, job);
+        ledger.finish(job, End::Seen).or_log("end a job's lease");
     })
 }
 
-/// Returns once the job has no work left. A helper may still have the descriptor.
-fn keep_for_later_work(lock: &JobLock, trail: &Trail) -> nix::Result<()> {
-    lock.release(Part::FirstProcess)?;
+fn wait_for_later_work(ledger: &Ledger, job: &Lease) {
+    let mut pause = FIRST_PAUSE;
     loop {
-        // Asked before the search, so that work which closes the descriptor meanwhile is still found.
-        let was_inherited = lock.is_held(Part::Inherited)?;
-        if let Some(oldest) = trail.work().first() {
-            follow(*oldest, lock, trail)?;
-        } else if !was_inherited || trail.may_have_left_helper() {
-            return Ok(());
-        } else {
-            wait_for_hidden_work(lock)?;
+        match ledger.left_of(job) {
+            Left::Work(work) => {
+                while job_processes::is_work(job, work) && !process::wait_for_end(work.pid, RECHECK)
+                {
+                }
+            }
+            Left::Unknown => {
+                thread::sleep(pause);
+                pause = RECHECK.min(pause * 2);
+            }
+            Left::Nothing => return,
         }
     }
-}
-
-fn follow(process: ProcessId, lock: &JobLock, trail: &Trail) -> nix::Result<()> {
-    // If this fails, readers still take the job to be alive, but only after a wait.
-    lock.hold(Part::LaterProcess).or_log("hold the job's lock");
-    while !process::wait_for_end(process.pid, RECHECK) && trail.still_has(process) {}
-    lock.release(Part::LaterProcess)
-}
-
-/// A process that has changed its group, for one, has the descriptor but cannot be inspected.
-fn wait_for_hidden_work(lock: &JobLock) -> nix::Result<()> {
-    let start = Instant::now();
-    while lock.is_held(Part::Inherited)? && start.elapsed() < SEARCH_AGAIN {
-        thread::sleep(PAUSE);
-    }
-    Ok(())
 }

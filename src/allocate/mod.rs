@@ -26,8 +26,10 @@ pub use wait::Terms;
 use crate::error::{Error, Result};
 use crate::host::config::Config;
 use crate::host::logging::OrLog;
+use crate::host::mark;
 use crate::ledger::job_lock::JobLock;
 use crate::ledger::{Locked, reserved};
+use crate::model::holder::Holder;
 use crate::model::lease::Lease;
 use crate::model::state::HostState;
 use crate::nvidia::gpus::{MayChange, Scope};
@@ -147,6 +149,13 @@ impl<'a> Allocator<'a> {
         // Commit. From here on, a failure drops the reservation, which gives the room back.
         let mut lease = applicant.lease(&placement, facts.is_confined(), self.config());
         lease.passed.extend(placement.passed_waiters());
+        if lease.holder() == Holder::Job {
+            let taken = state
+                .snapshot
+                .entries()
+                .filter_map(|entry| entry.lease.mark);
+            lease.mark = mark::choose(&Vec::from_iter(taken));
+        }
         let job_lock = commit(lock, &lease, &applicant.standing, &state)?;
         let mut reservation = Reservation::new(&self.reader, &applicant.request, lease, placement);
         reservation.job_lock = job_lock;

@@ -1,16 +1,13 @@
 //! What is known of a container before it is created, from its spec and from its engine's own files.
 
 use crate::engines::containers::{self, DockerFolder, DockerSettings, PodmanRecord};
-use crate::engines::image_env;
+use crate::engines::{image_env, services};
 use crate::host::config::Config;
-use crate::model::holder::Unit;
+use crate::model::holder::{Service, Unit};
 use crate::model::lease::Restart;
-use crate::text::clip;
 use crate::workload::oci::{GpuContainer, Spec};
 use std::path::{Path, PathBuf};
 
-/// No path is longer than this.
-const MAX_CGROUP: usize = 4096;
 /// A file that Podman mounts in every container.
 const PODMAN_MARKER: &str = "/run/.containerenv";
 
@@ -33,8 +30,8 @@ pub struct Particulars {
     pub name: String,
     pub origin: Origin,
     pub restart: Option<Restart>,
-    /// The cgroup that it will have, if that shows it to be a service of systemd's.
-    pub service_cgroup: Option<String>,
+    /// The systemd service that runs it.
+    pub service: Option<Service>,
 }
 
 impl Particulars {
@@ -53,14 +50,21 @@ impl Particulars {
             None => engines_name(spec, &origin),
         };
         let settings = docker_folder(spec, &origin).and_then(|folder| folder.settings());
-        let cgroup = spec.cgroups_path();
         Self {
             name,
             origin,
-            service_cgroup: Unit::around(cgroup).map(|_| clip(cgroup, MAX_CGROUP)),
+            service: service_of(spec),
             restart: restart_of(container, &settings.unwrap_or_default(), config),
         }
     }
+}
+
+fn service_of(spec: &Spec) -> Option<Service> {
+    if let Some(unit) = Unit::around(spec.cgroups_path()) {
+        return Some(unit.into());
+    }
+    spec.source_of(PODMAN_MARKER)?;
+    services::around_podman()
 }
 
 fn docker_folder(spec: &Spec, origin: &Origin) -> Option<DockerFolder> {

@@ -3,8 +3,9 @@
 use super::lookup::{self, describe};
 use crate::error::{Error, Result};
 use crate::host::config::Config;
+use crate::host::job_processes;
 use crate::host::users::{self, Identity};
-use crate::ledger::{End, Ledger, job_lock};
+use crate::ledger::{End, Ledger};
 use crate::model::lease::State;
 use crate::model::snapshot::{Entry, Liveness};
 
@@ -48,7 +49,7 @@ fn check_may_release(entry: &Entry, force: bool) -> Result<()> {
         }
         return Err(lookup::not_yours(entry));
     }
-    // A job's lock says that it runs, even where its process cannot be seen.
+    // A job's keeper would have removed the record of one that had ended.
     let is_running = match entry.liveness {
         Liveness::Running | Liveness::Stopped => true,
         Liveness::Unseen => lease.locked,
@@ -58,13 +59,13 @@ fn check_may_release(entry: &Entry, force: bool) -> Result<()> {
         let label = lease.label(&users::name(lease.uid));
         // A job's first process may have ended, and left others running.
         let left = if lease.holder().is_run() {
-            job_lock::trail(lease).work()
+            job_processes::any(lease).work
         } else {
             Vec::new()
         };
         let pid = left
             .first()
-            .map_or(lease.pid.unwrap_or_default(), |oldest| oldest.pid);
+            .map_or(lease.pid.unwrap_or_default(), |work| work.pid);
         return Err(
             Error::request(format!("{label} is still running as pid {pid}")).with_remedy(format!(
                 "end it with tfgpu stop {:.8}, or add --force to release its share while it runs",

@@ -3,6 +3,7 @@
 use super::keeper;
 use crate::error::{Context, Result};
 use crate::host::logging::OrLog;
+use crate::host::mark;
 use crate::ledger::job_lock::JobLock;
 use crate::ledger::{End, Ledger};
 use crate::model::holder::Holder;
@@ -12,7 +13,7 @@ use crate::placement::{GrantedGpu, Placement};
 use crate::state::reader::Reader;
 use crate::text::join;
 use crate::workload::FrameworkLimits;
-use std::fmt;
+use std::{fmt, io};
 
 /// The lease ends when this is dropped, unless it is kept or this process becomes its workload.
 pub struct Reservation {
@@ -43,13 +44,25 @@ impl Reservation {
 
     /// Makes a job's lease last through this process's exec, and for as long as the command's work does.
     pub fn leave_to_command(&self) -> Result<()> {
-        // An engine could pass the descriptor on to a service of its own, which never ends.
-        if let Some(lock) = &self.job_lock
-            && self.lease.holder() == Holder::Job
-        {
+        keeper::start(&self.ledger, &self.lease)?;
+        // An engine would pass the descriptor and the mark on to services of its own, which never end.
+        if self.lease.holder() != Holder::Job {
+            return Ok(());
+        }
+        if let Some(lock) = &self.job_lock {
             lock.pass_on().context("pass the job's lock on")?;
         }
-        keeper::start(&self.ledger, &self.lease)
+        self.mark_this_process()
+    }
+
+    /// Makes what this process starts from now on count as the lease's work.
+    pub fn mark_this_process(&self) -> Result<()> {
+        let marked = mark::carry(self.lease.mark).map_err(io::Error::from);
+        match self.lease.mark {
+            Some(_) => marked.context("mark the job's processes"),
+            // A host that allowed no mark may refuse this too.
+            None => Ok(()),
+        }
     }
 
     /// Leaves the lease in the ledger for its workload.

@@ -29,6 +29,9 @@ pub struct RequestFlags {
     /// Stop the work after this long, such as 30m or 8h
     #[arg(long, value_name = "TIME")]
     time: Option<String>,
+    /// When the work is stopped, give it this long to exit before it is killed [default: 1m]
+    #[arg(long, value_name = "TIME")]
+    grace: Option<String>,
     /// Use only GPUs that have this much memory free now
     #[arg(long, value_name = "SIZE", help_heading = RARE)]
     min_free: Option<String>,
@@ -118,6 +121,7 @@ impl RequestFlags {
             (Key::Committable, &self.committable),
             (Key::Fallback, &self.fallback),
             (Key::Time, &self.time),
+            (Key::Grace, &self.grace),
         ];
         flags
             .into_iter()

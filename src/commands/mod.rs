@@ -72,7 +72,7 @@ enum UserCommand {
     Status(status::Args),
     /// Run a command on a share of a GPU, or queue for one
     #[command(after_help = texts::RUN)]
-    Run(run::Args),
+    Run(Box<run::Args>),
     /// Print the output of a job that was started with --detach
     #[command(after_help = texts::LOGS)]
     Logs(follow::LogsArgs),
@@ -95,7 +95,7 @@ enum UserCommand {
     Usage(usage::Args),
     /// Show which GPU a request would get now, or why it would be refused
     #[command(after_help = texts::EXPLAIN)]
-    Explain(flags::RequestFlags),
+    Explain(Box<flags::RequestFlags>),
     /// Show how tfgpu works, with no need for a GPU, root or a container engine
     Demo,
     /// Print a shell's completion script

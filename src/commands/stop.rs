@@ -26,9 +26,9 @@ pub struct Args {
     /// Stop all of your own work
     #[arg(long, group = "which")]
     mine: bool,
-    /// Give the work this long to exit before it is killed
-    #[arg(long, value_name = "TIME", value_parser = units::duration_or_zero, default_value = "10s")]
-    grace: Duration,
+    /// Give the work this long to exit before it is killed [default: what it asked for, or 1m]
+    #[arg(long, value_name = "TIME", value_parser = units::duration_or_zero)]
+    grace: Option<Duration>,
 }
 
 /// If one target cannot be stopped, the others still are, and the command fails.

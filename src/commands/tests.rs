@@ -87,8 +87,13 @@ fn the_docs_list_every_command_with_its_flags() {
         let flags = command
             .get_arguments()
             .filter_map(|argument| argument.get_long());
-        let (request, own): (BTreeSet<&str>, BTreeSet<&str>) =
-            flags.partition(|flag| Key::parse(flag).is_some_and(|key| key < Key::Containers));
+        // `stop` has a `--grace` of its own.
+        let takes_request = command
+            .get_arguments()
+            .any(|argument| argument.get_id() == "fraction");
+        let (request, own): (BTreeSet<&str>, BTreeSet<&str>) = flags.partition(|flag| {
+            takes_request && Key::parse(flag).is_some_and(|key| key < Key::Containers)
+        });
         assert_eq!(
             (documented, usage.contains("REQUEST")),
             (own, !request.is_empty()),

@@ -13,6 +13,7 @@ pub mod podman;
 mod root;
 pub mod run_command;
 pub mod runc;
+pub mod services;
 pub mod snaps;
 mod toml;
 mod wired;

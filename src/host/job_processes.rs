@@ -1,29 +1,24 @@
-//! Finds a job's processes in `/proc`. This is slow, so no allocation does it.
+//! Which processes are a job's. Liveness, `stop` and usage all ask `Lineage::role`.
 
-use super::background;
 use super::logging::OrLog;
-use super::process::{self, RunState, Stat};
+use super::mark;
+use super::process::{self, RunState, Sighting, Stat};
 use super::users::Identity;
+use crate::model::holder::Holder;
 use crate::model::lease::{ID_VARIABLE, Lease, ProcessId};
-use procfs::process::{Process, StatFlags};
 use std::collections::BTreeSet;
-use std::ffi::{OsStr, OsString};
-use std::thread;
-use std::time::Duration;
+use std::ffi::OsStr;
 
-/// A process can fork and exit during a search, so `/proc` is listed again until nothing is new.
-const MOST_LISTINGS: usize = 10;
-const MOST_PAUSES_FOR_EXEC: usize = 100;
-const PAUSE_FOR_EXEC: Duration = Duration::from_millis(1);
+const MOST_ANCESTORS: usize = 64;
+const MOST_LISTINGS: usize = 20;
 
-/// Programs that start by themselves in a shell, stay on, and serve more than the job. tmux's server is
-/// among them, but the programs in its windows are not.
+/// Programs that start by themselves in a shell, stay on, and serve more than the job. What they start is
+/// not the job's work either.
 const HELPERS: &[&str] = &[
     "ssh",
     "ssh-agent",
     "gpg-agent",
     "dbus-daemon",
-    "tmux: server",
     // The rest are Podman's. A container that has a GPU has a lease of its own.
     "podman pause",
     "catatonit",
@@ -35,116 +30,218 @@ const HELPERS: &[&str] = &[
     "rootlessport",
     "aardvark-dns",
 ];
+/// This server is a helper too, but the programs in its windows are work.
+const TMUX: &str = "tmux: server";
 
-/// One job, and the marks by which its processes are known.
-pub struct Trail<'a> {
-    pub job: &'a Lease,
-    /// The name of its lock's file.
-    pub lock_file: String,
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    /// The process is the lease's work, as its ancestor this many generations up shows. Zero is itself.
+    Work {
+        generations: usize,
+    },
+    Helper,
+    Outside,
 }
 
-impl Trail<'_> {
-    /// Oldest first: its first process, those that have its env or its lock's descriptor, and their children.
-    pub fn work(&self) -> Vec<ProcessId> {
-        let first = self.job.visible_process(Identity::current().pid_namespace);
-        let mut members = BTreeSet::new();
-        search(self.job, |pid, stat| {
-            let is_first =
-                first.is_some_and(|first| first.pid == pid && first.started_at(stat.start_time));
-            let is_member = is_first || self.is_work(pid, stat, members.contains(&stat.parent));
-            if is_member {
-                members.insert(pid);
+/// What one process says of itself.
+enum Sign {
+    ThisLease,
+    AnotherJob,
+    Nothing,
+}
+
+struct Link {
+    pid: u32,
+    stat: Stat,
+    mark: Option<u64>,
+}
+
+/// A process, followed by its ancestors.
+pub struct Lineage(Vec<Link>);
+
+impl Lineage {
+    /// Leaves out the processes that are older than `start_time`, which no later lease can have.
+    pub fn read(pid: u32, stat: Stat, start_time: u64) -> Self {
+        let mut links = Vec::new();
+        let mut next = Some((pid, stat));
+        while let Some((pid, stat)) = next
+            && stat.start_time >= start_time.saturating_sub(1)
+            && links.len() < MOST_ANCESTORS
+        {
+            next = match stat.parent {
+                0 => None,
+                parent => process::stat(parent).map(|stat| (parent, stat)),
+            };
+            let mark = mark::of(pid);
+            links.push(Link { pid, stat, mark });
+        }
+        Self(links)
+    }
+
+    /// A process is a job's if it has the job's mark, or descends from one that has, as under `sudo`.
+    /// A lease that no job holds has its first process, and what descends from that.
+    pub fn role(&self, lease: &Lease) -> Role {
+        let mut role = Role::Outside;
+        let mut is_below_helper = false;
+        for (generations, link) in self.0.iter().enumerate() {
+            let is_first = is_first(lease, link.pid, &link.stat);
+            if lease.holder() == Holder::Job && !is_first {
+                let command = link.stat.command.as_str();
+                is_below_helper |=
+                    HELPERS.contains(&command) || (command == TMUX && generations == 0);
             }
-            is_member
-        })
-    }
-
-    /// Whether the process, taken by itself, is still the job's work. It may have become another job.
-    pub fn still_has(&self, process: ProcessId) -> bool {
-        process::running(process).is_some_and(|stat| self.is_work(process.pid, &stat, false))
-    }
-
-    fn is_work(&self, pid: u32, stat: &Stat, has_parent_in_job: bool) -> bool {
-        if HELPERS.contains(&stat.command.as_str()) || is_tfgpu(stat) {
-            return false;
+            match link.sign(lease, is_first) {
+                Sign::ThisLease if is_below_helper => return Role::Helper,
+                Sign::ThisLease if role == Role::Outside => role = Role::Work { generations },
+                Sign::AnotherJob => break,
+                Sign::ThisLease | Sign::Nothing => {}
+            }
+            if is_first {
+                break;
+            }
         }
-        match lease_in_env(pid) {
-            Some(id) => id == self.job.id.as_str() || holds_lock(pid, &self.lock_file),
-            None => has_parent_in_job || holds_lock(pid, &self.lock_file),
+        role
+    }
+}
+
+impl Link {
+    fn sign(&self, lease: &Lease, is_first: bool) -> Sign {
+        let is_job = lease.holder() == Holder::Job;
+        if is_job && self.mark.is_some() && self.mark != lease.mark {
+            return Sign::AnotherJob;
+        }
+        if is_first {
+            return Sign::ThisLease;
+        }
+        if !is_job || self.stat.start_time < start_of(lease).saturating_sub(1) {
+            return Sign::Nothing;
+        }
+        let claim = match lease.mark {
+            Some(_) if self.mark.is_some() => Sign::ThisLease,
+            Some(_) => Sign::Nothing,
+            None => self.sign_without_mark(lease),
+        };
+        match claim {
+            // Anyone can set any mark, so another user's process counts only by its descent.
+            Sign::ThisLease if self.is_strangers(lease) => Sign::Nothing,
+            claim => claim,
         }
     }
 
-    /// Whether a helper could be what has the lock's descriptor. Some cannot be inspected, even by their user.
-    pub fn may_have_left_helper(&self) -> bool {
-        let me = Identity::current().uid();
-        let helpers = search(self.job, |pid, stat| {
-            HELPERS.contains(&stat.command.as_str())
-                && process::uid(pid) == Some(me)
-                && (holds_lock(pid, &self.lock_file) || process::open_files(pid).is_empty())
-        });
-        !helpers.is_empty()
+    fn is_strangers(&self, job: &Lease) -> bool {
+        process::uid(self.pid).is_some_and(|uid| uid != job.uid && uid != 0)
+    }
+
+    /// The job of an earlier release is known by its env, or by its process group where that is closed.
+    fn sign_without_mark(&self, job: &Lease) -> Sign {
+        // A job that this one has queued has this one's env, and so has its keeper.
+        if self.stat.command.starts_with("tfgpu") {
+            return Sign::AnotherJob;
+        }
+        let env = process::open(self.pid).and_then(|open| open.environ().or_log("read an env"));
+        // The env reads as empty for a moment during exec.
+        let Some(env) = env.filter(|env| !env.is_empty()) else {
+            if job.pid == Some(self.stat.group) {
+                return Sign::ThisLease;
+            }
+            return Sign::Nothing;
+        };
+        match env.get(OsStr::new(ID_VARIABLE)) {
+            Some(id) if id == job.id.as_str() => Sign::ThisLease,
+            Some(_) => Sign::AnotherJob,
+            None => Sign::Nothing,
+        }
     }
 }
 
-/// A job that this one has queued has this one's env until it starts, and so does its keeper for good.
-fn is_tfgpu(stat: &Stat) -> bool {
-    stat.command == "tfgpu" || stat.command.as_bytes() == background::NAME.to_bytes()
+pub fn start_of(lease: &Lease) -> u64 {
+    lease.start_time.unwrap_or(0)
 }
 
-/// Whoever only tests the lock, as `tfgpu status` does, has the file open for reading.
-fn holds_lock(pid: u32, lock_file: &str) -> bool {
-    let open_files = process::open_files(pid);
-    open_files
-        .iter()
-        .any(|file| file.is_writable && file.path.ends_with(lock_file))
+fn is_first(lease: &Lease, pid: u32, stat: &Stat) -> bool {
+    let first = lease.visible_process(Identity::current().pid_namespace);
+    first.is_some_and(|first| first.pid == pid && first.started_at(stat.start_time))
 }
 
-/// Oldest first, the processes that started no earlier than the job and that `belongs` accepts.
-fn search(job: &Lease, mut belongs: impl FnMut(u32, &Stat) -> bool) -> Vec<ProcessId> {
-    let job_start = job.start_time.unwrap_or(0).saturating_sub(1);
-    let mut seen = BTreeSet::from([std::process::id()]);
-    let mut found = Vec::new();
-    for _ in 0..MOST_LISTINGS {
-        let mut new = process::all_pids();
-        new.retain(|pid| seen.insert(*pid));
-        if new.is_empty() {
+/// Whether the process is running, and is the job's work.
+pub fn is_work(job: &Lease, process: ProcessId) -> bool {
+    let Some(stat) = process::running(process) else {
+        return false;
+    };
+    let role = Lineage::read(process.pid, stat, start_of(job)).role(job);
+    matches!(role, Role::Work { .. })
+}
+
+#[derive(Default)]
+pub struct Found {
+    pub work: Vec<ProcessId>,
+    pub has_helper: bool,
+    /// False if the search may have missed a process.
+    pub is_complete: bool,
+}
+
+/// Finds all of the job's processes that this user can see.
+pub fn all(job: &Lease) -> Found {
+    search(job, usize::MAX)
+}
+
+/// Like `all`, but stops at the first process that is work.
+pub fn any(job: &Lease) -> Found {
+    search(job, 1)
+}
+
+/// A process can fork and exit during a search. So `/proc` is listed again, until every process that is
+/// new in a listing has stayed to be judged.
+fn search(job: &Lease, enough: usize) -> Found {
+    let mut found = Found::default();
+    let mut seen = BTreeSet::new();
+    for listing in 0..MOST_LISTINGS {
+        let mut pids = process::all_pids();
+        if pids.is_empty() {
             break;
         }
-        for pid in new {
-            if let Some(stat) = process::stat(pid)
-                && stat.start_time >= job_start
-                && stat.state != RunState::Ended
-                && belongs(pid, &stat)
-            {
-                let start_time = stat.start_time;
-                found.push(ProcessId { pid, start_time });
+        pids.retain(|pid| seen.insert(*pid));
+        // A job's processes mostly come just after its first.
+        pids.sort_by_key(|pid| pid.wrapping_sub(job.pid.unwrap_or(0)));
+        let mut all_stayed = true;
+        for pid in pids {
+            all_stayed &= found.add(job, pid);
+            if found.work.len() >= enough {
+                return found;
             }
         }
+        // When PIDs wrap round, a child can appear in the part that the first listing has passed.
+        if all_stayed && listing > 0 {
+            found.is_complete = true;
+            break;
+        }
     }
-    found.sort_by_key(|process| process.start_time);
     found
 }
 
-/// The ID that the process's env names. `None` too if this user may not read that.
-pub fn lease_in_env(pid: u32) -> Option<OsString> {
-    let process = process::open(pid)?;
-    let mut env = process.environ().ok()?;
-    if env.is_empty() {
-        wait_for_exec(&process);
-        env = process.environ().ok()?;
-    }
-    env.remove(OsStr::new(ID_VARIABLE))
-}
-
-/// A process has no env for a moment during exec. Kernel threads and exiting processes never get one.
-fn wait_for_exec(process: &Process) {
-    let never = StatFlags::PF_KTHREAD | StatFlags::PF_EXITING;
-    for _ in 0..MOST_PAUSES_FOR_EXEC {
-        match process.stat().or_log("look at a process that has no env") {
-            Some(stat) if stat.env_end == Some(0) && stat.flags & never.bits() == 0 => {
-                thread::sleep(PAUSE_FOR_EXEC);
-            }
-            _ => return,
+impl Found {
+    /// Returns false if the process has ended before it could be judged.
+    fn add(&mut self, job: &Lease, pid: u32) -> bool {
+        let stat = match process::sight(pid) {
+            Sighting::Seen(stat) if stat.state != RunState::Ended => stat,
+            Sighting::Seen(_) | Sighting::Gone => return false,
+            Sighting::Hidden => return true,
+        };
+        let start_time = stat.start_time;
+        let process = ProcessId { pid, start_time };
+        if start_time < start_of(job).saturating_sub(1) {
+            return true;
         }
+        // The first process holds the lease, even before it has the mark or once it has become another job.
+        if is_first(job, pid, &stat) {
+            self.work.push(process);
+            return true;
+        }
+        match Lineage::read(pid, stat, start_of(job)).role(job) {
+            Role::Work { .. } => self.work.push(process),
+            Role::Helper => self.has_helper = true,
+            Role::Outside => {}
+        }
+        process::is_running(process)
     }
 }

@@ -12,6 +12,7 @@ pub mod files;
 pub mod image;
 pub mod job_processes;
 pub mod logging;
+pub mod mark;
 pub mod namespace;
 pub mod notes;
 pub mod process;

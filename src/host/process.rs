@@ -7,16 +7,14 @@ use crate::model::lease::ProcessId;
 use crate::text::excerpt;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::signal::{Signal, kill, killpg};
+use nix::sys::signal::{Signal, kill};
 use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
 use nix::unistd::Pid;
+use procfs::FromRead;
 use procfs::process::{MountInfo, Process, StatFlags, Status};
-use procfs::{FromRead, ProcError};
 use rustix::process::{PidfdFlags, pidfd_open};
-use std::ffi::OsStr;
 use std::fmt;
 use std::os::fd::{AsFd, OwnedFd, RawFd};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::Duration;
@@ -140,25 +138,16 @@ pub fn signal(process: ProcessId, signal: Signal) -> nix::Result<()> {
 pub struct OpenFile {
     pub descriptor: RawFd,
     pub path: PathBuf,
-    pub is_writable: bool,
 }
 
 /// The list is empty for a process that this user may not inspect. `pid` may be `self`.
 pub fn open_files(pid: impl fmt::Display) -> Vec<OpenFile> {
-    const OWNER_MAY_WRITE: u32 = 0o200;
     let mut found = Vec::new();
     for link in files::list(format!("/proc/{pid}/fd").as_ref()) {
-        // The link's own mode says how the file was opened.
         if let Ok(descriptor) = link.file_name().to_string_lossy().parse()
             && let Ok(path) = link.path().read_link()
-            && let Ok(metadata) = link.metadata()
         {
-            let is_writable = metadata.mode() & OWNER_MAY_WRITE != 0;
-            found.push(OpenFile {
-                descriptor,
-                path,
-                is_writable,
-            });
+            found.push(OpenFile { descriptor, path });
         }
     }
     found
@@ -188,52 +177,49 @@ fn pidfd(pid: u32) -> Option<OwnedFd> {
     pidfd_open(pid, PidfdFlags::empty()).ok()
 }
 
-/// Whether the process group may still have a member whose env sets `key` to `value`.
-pub fn group_has_env(group: u32, key: &str, value: &str) -> bool {
-    // To signal group 1 is to signal every process.
-    let Some(leader) = checked_pid(group).filter(|leader| leader.as_raw() != 1) else {
-        return false;
-    };
-    let signalled = killpg(leader, None);
-    if signalled == Err(Errno::ESRCH) {
-        return false;
-    }
-    let mut any_seen = false;
-    let all = procfs::process::all_processes().or_log("list the processes");
-    for process in all.into_iter().flatten().flatten() {
-        let Ok(stat) = process.stat().map(Stat::from) else {
-            continue;
-        };
-        if stat.group != group {
-            continue;
-        }
-        if stat.state != RunState::Ended && may_have_env(&process, key, value) {
-            return true;
-        }
-        any_seen = true;
-    }
-    // Under `hidepid`, another user's group exists although none of its members is listed.
-    !any_seen && signalled == Err(Errno::EPERM)
+/// Whether the kernel would let this process signal that one. A process that has ended is no obstacle.
+pub fn may_signal(pid: u32) -> bool {
+    is_proc_own() && checked_pid(pid).is_some_and(|pid| kill(pid, None) != Err(Errno::EPERM))
 }
 
-fn may_have_env(process: &Process, key: &str, value: &str) -> bool {
-    match process.environ() {
-        // The env reads as empty for a moment during exec.
-        Ok(env) => env.is_empty() || env.get(OsStr::new(key)).is_some_and(|set| set == value),
-        Err(error) => matches!(error, ProcError::PermissionDenied(_)),
-    }
+/// False where `/proc` is another PID namespace's, so that its numbers mean other processes here.
+pub fn is_proc_own() -> bool {
+    let me = std::fs::read_link("/proc/self");
+    me.is_ok_and(|me| me == Path::new(&std::process::id().to_string()))
+}
+
+/// Whether `hidepid` keeps other users' processes from this one.
+pub fn are_others_hidden() -> bool {
+    stat(1).is_none()
+}
+
+/// The inode of the pipe that the descriptor is. `None` too if this user may not inspect the process.
+pub fn pipe(pid: u32, descriptor: RawFd) -> Option<u64> {
+    let target = std::fs::read_link(format!("/proc/{pid}/fd/{descriptor}")).ok()?;
+    let inode = target.to_str()?.strip_prefix("pipe:[")?.strip_suffix(']')?;
+    inode.parse().ok()
+}
+
+/// The process's cgroup, in the hierarchy by which systemd tracks its units.
+pub fn systemds_cgroup(pid: u32) -> Option<String> {
+    cgroup_in(pid, "name=systemd")
 }
 
 /// The process's cgroup, in a hierarchy where every runtime gives each container its own.
 pub fn cgroup(pid: u32) -> Option<String> {
+    cgroup_in(pid, "devices")
+}
+
+/// `controller` chooses the hierarchy under cgroup v1.
+fn cgroup_in(pid: u32, controller: &str) -> Option<String> {
     let cgroups = open(pid)?.cgroups();
     let cgroups = cgroups.or_log(format_args!("read the cgroups of {pid}"))?.0;
-    let devices = cgroups
+    let separate = cgroups
         .iter()
-        .find(|cgroup| cgroup.controllers.iter().any(|name| name == "devices"));
+        .find(|cgroup| cgroup.controllers.iter().any(|name| name == controller));
     let unified = cgroups.iter().find(|cgroup| cgroup.hierarchy == 0);
-    let chosen = match devices {
-        Some(devices) if !is_on_cgroup_v2() => devices,
+    let chosen = match separate {
+        Some(separate) if !is_on_cgroup_v2() => separate,
         _ => unified?,
     };
     Some(chosen.pathname.clone())

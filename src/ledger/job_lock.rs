@@ -1,4 +1,4 @@
-//! The file whose locks say that a job, or its place in the queue, is alive.
+//! The file whose locks say that a job or a waiter is alive, to a reader that cannot find its processes.
 //!
 //! These are locks of an open file, so they last until the last process that has inherited the
 //! descriptor has ended. Any user can test one from any namespace, in constant time. Only the file's
@@ -7,9 +7,8 @@
 use super::{FileKind, Ledger, UNTRUSTED};
 use crate::error::Result;
 use crate::host::files::{self, PUBLIC_FILE};
-use crate::host::job_processes::Trail;
 use crate::host::{background, clock};
-use crate::model::lease::{Lease, LeaseId};
+use crate::model::lease::LeaseId;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl, open};
 use nix::libc::{self, c_int, c_short};
 use nix::sys::stat::Mode;
@@ -25,41 +24,28 @@ const INHERITED_DESCRIPTOR: c_int = 500;
 /// How late a waiter may be before it is passed over. A busy host can keep a process waiting.
 const ALLOWED_DELAY: Duration = Duration::from_secs(4);
 
-/// Each is one byte of the file.
+/// Each is a range of the file's bytes.
 #[derive(Clone, Copy)]
-pub enum Part {
+pub(super) enum Part {
     /// Held through the descriptor that the job inherits.
     Inherited,
-    /// Held by the keeper while the job's first process runs.
-    FirstProcess,
-    /// Held by the keeper while it follows a process that the first one has left running.
-    LaterProcess,
-    /// Held by the keeper for all its life. Held alone, it means that the keeper is looking for work.
+    /// Held by the keeper for all its life. The keeper of an earlier release holds some of these bytes.
     Keeper,
 }
 
 impl Part {
     fn lock(self, kind: c_int) -> libc::flock {
-        let byte = match self {
-            Self::Inherited => 0,
-            Self::FirstProcess => 1,
-            Self::LaterProcess => 2,
-            Self::Keeper => 3,
+        let (l_start, l_len) = match self {
+            Self::Inherited => (0, 1),
+            Self::Keeper => (1, 3),
         };
         libc::flock {
             l_type: c_short::try_from(kind).unwrap_or_default(),
             l_whence: 0,
-            l_start: byte,
-            l_len: 1,
+            l_start,
+            l_len,
             l_pid: 0,
         }
-    }
-}
-
-pub fn trail(job: &Lease) -> Trail<'_> {
-    Trail {
-        job,
-        lock_file: FileKind::Lock.file_name(&job.id),
     }
 }
 
@@ -87,13 +73,12 @@ impl Ledger {
         Ok(lock)
     }
 
-    /// Opens this user's own file again, with the parts held that a keeper starts with.
+    /// Opens this user's own file again, with `Part::Keeper` held.
     pub fn keepers_lock(&self, id: &LeaseId) -> Result<JobLock> {
         let reopen = || {
             let path = self.path(id, FileKind::Lock);
             let file = File::options().read(true).write(true).open(path)?;
             let lock = JobLock(files::above_standard_streams(file)?);
-            lock.hold(Part::FirstProcess)?;
             lock.hold(Part::Keeper)?;
             Ok(lock)
         };
@@ -108,16 +93,12 @@ impl Ledger {
 }
 
 impl JobLock {
-    pub fn hold(&self, part: Part) -> nix::Result<()> {
+    fn hold(&self, part: Part) -> nix::Result<()> {
         fcntl(&self.0, FcntlArg::F_OFD_SETLK(&part.lock(libc::F_WRLCK))).map(drop)
     }
 
-    pub fn release(&self, part: Part) -> nix::Result<()> {
-        fcntl(&self.0, FcntlArg::F_OFD_SETLK(&part.lock(libc::F_UNLCK))).map(drop)
-    }
-
     /// Whether another opening of the file holds the part.
-    pub fn is_held(&self, part: Part) -> nix::Result<bool> {
+    pub(super) fn is_held(&self, part: Part) -> nix::Result<bool> {
         let mut lock = part.lock(libc::F_RDLCK);
         fcntl(&self.0, FcntlArg::F_OFD_GETLK(&mut lock))?;
         Ok(c_int::from(lock.l_type) != libc::F_UNLCK)

@@ -1,46 +1,107 @@
 //! Whether a lease's work is still going on.
 
 use super::Ledger;
-use super::job_lock::{JobLock, Part};
-use crate::host::clock;
+use super::job_lock::Part;
 use crate::host::process::{self, RunState, Sighting};
 use crate::host::users::Identity;
-use crate::model::lease::{ID_VARIABLE, Lease, State};
+use crate::host::{clock, job_processes};
+use crate::model::holder::Holder;
+use crate::model::lease::{Lease, ProcessId, State};
 use crate::model::snapshot::Liveness;
 use log::debug;
 use nix::errno::Errno;
-use std::thread;
-use std::time::{Duration, Instant};
 
-/// How long a keeper may look for a job's remaining work, before the job is taken to be alive.
-const KEEPERS_TIME: Duration = Duration::from_millis(500);
-const PAUSE_FOR_KEEPER: Duration = Duration::from_micros(500);
+/// The kernel gives the host's own PID namespace this number.
+const HOSTS_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
+
+/// What a job has left running, once its first process has ended.
+#[derive(PartialEq)]
+pub enum Left {
+    /// This is one of its processes.
+    Work(ProcessId),
+    /// No process was found, but there may be one.
+    Unknown,
+    Nothing,
+}
 
 impl Ledger {
     pub fn liveness(&self, lease: &Lease) -> Liveness {
         if is_from_earlier_boot(lease, self.me) || has_expired(lease) {
             return Liveness::Dead;
         }
-        if lease.locked {
-            return self.by_lock(lease);
-        }
-        match of_process(lease, self.me) {
-            Liveness::Dead if has_work_in_its_group(lease) => Liveness::Running,
-            liveness => liveness,
+        let first = of_process(lease, self.me);
+        let has_run_command = lease.holder() == Holder::Job && lease.state == State::Bound;
+        match first {
+            Liveness::Dead | Liveness::Unseen if has_run_command => self.of_job(lease, first),
+            Liveness::Unseen if lease.locked && !self.is_locked(lease) => Liveness::Dead,
+            Liveness::Running | Liveness::Unseen if self.is_frozen_waiter(lease) => {
+                Liveness::Stopped
+            }
+            first => first,
         }
     }
 
-    fn by_lock(&self, job: &Lease) -> Liveness {
-        let first = of_process(job, self.me);
+    /// For a job whose first process has ended, or cannot be seen.
+    fn of_job(&self, job: &Lease, first: Liveness) -> Liveness {
+        // Any namespace but the host's may have ended, and taken the keeper along. Nobody would then end
+        // the lease, so the lock must decide.
+        let is_in_view = job.pid_namespace == self.me.pid_namespace && process::is_proc_own();
+        if job.locked && !is_in_view && job.pid_namespace != HOSTS_PID_NAMESPACE {
+            if self.is_locked(job) || self.left_of(job) != Left::Nothing {
+                return Liveness::Unseen;
+            }
+            return Liveness::Dead;
+        }
+        let may_inspect =
+            self.me.is_root() || (self.me.uid() == job.uid && !self.me.in_user_namespace());
+        // The keeper, the owner or root will remove the record.
+        if first == Liveness::Unseen || (!may_inspect && process::are_others_hidden()) {
+            return Liveness::Unseen;
+        }
+        // Without a mark, only those who may read a process's env can find it.
+        let is_kept = job.mark.is_none() && !may_inspect && self.is_locked(job);
+        if is_kept || self.left_of(job) != Left::Nothing {
+            return Liveness::Running;
+        }
+        Liveness::Dead
+    }
+
+    pub fn left_of(&self, job: &Lease) -> Left {
+        let found = job_processes::any(job);
+        if let Some(work) = found.work.first() {
+            return Left::Work(*work);
+        }
+        // A process that has changed its user, or that `hidepid` hides, may still have the descriptor. So
+        // may a helper, which must not keep the lease.
+        if !found.is_complete || (!found.has_helper && self.holds(job, Part::Inherited)) {
+            return Left::Unknown;
+        }
+        Left::Nothing
+    }
+
+    fn is_locked(&self, job: &Lease) -> bool {
+        self.holds(job, Part::Inherited) || self.holds(job, Part::Keeper)
+    }
+
+    /// A lock that cannot be tested counts as held.
+    fn holds(&self, job: &Lease, part: Part) -> bool {
         let lock = self.inspect_job_lock(&job.id);
-        match lock.and_then(|lock| of_job(job, &lock, first)) {
-            Ok(liveness) => liveness,
-            Err(Errno::ENOENT) => Liveness::Dead,
+        match lock.and_then(|lock| lock.is_held(part)) {
+            Ok(is_held) => is_held,
+            Err(Errno::ENOENT) => false,
             Err(errno) => {
                 debug!("cannot test the lock of lease {}: {errno}", job.id);
-                Liveness::Unseen
+                true
             }
         }
+    }
+
+    fn is_frozen_waiter(&self, lease: &Lease) -> bool {
+        if lease.state != State::Waiting {
+            return false;
+        }
+        let lock = self.inspect_job_lock(&lease.id);
+        lock.is_ok_and(|lock| lock.has_broken_promise())
     }
 }
 
@@ -60,7 +121,7 @@ pub fn of_process(lease: &Lease, me: &Identity) -> Liveness {
     let Some(followed) = lease.visible_process(me.pid_namespace) else {
         return Liveness::Unseen;
     };
-    match process::sight(followed.pid) {
+    let seen = match process::sight(followed.pid) {
         Sighting::Hidden => Liveness::Unseen,
         Sighting::Gone => Liveness::Dead,
         // The PID now belongs to another process.
@@ -70,52 +131,9 @@ pub fn of_process(lease: &Lease, me: &Identity) -> Liveness {
             RunState::Stopped => Liveness::Stopped,
             RunState::Ended => Liveness::Dead,
         },
+    };
+    if seen == Liveness::Dead && !process::is_proc_own() {
+        return Liveness::Unseen;
     }
-}
-
-fn of_job(job: &Lease, lock: &JobLock, first: Liveness) -> nix::Result<Liveness> {
-    if !has_work(lock, first)? {
-        return Ok(Liveness::Dead);
-    }
-    if job.state == State::Waiting && lock.has_broken_promise() {
-        return Ok(Liveness::Stopped);
-    }
-    Ok(match first {
-        Liveness::Dead => Liveness::Running,
-        alive => alive,
-    })
-}
-
-/// Waits for a keeper that is looking, so that `tfgpu run a; tfgpu run b` never finds `a` still there.
-fn has_work(lock: &JobLock, first: Liveness) -> nix::Result<bool> {
-    // The first process may have closed the descriptor, and someone may have killed the keeper.
-    if matches!(first, Liveness::Running | Liveness::Stopped) {
-        return Ok(true);
-    }
-    let start = Instant::now();
-    loop {
-        if lock.is_held(Part::Inherited)? || lock.is_held(Part::LaterProcess)? {
-            return Ok(true);
-        }
-        if first == Liveness::Unseen && lock.is_held(Part::FirstProcess)? {
-            return Ok(true);
-        }
-        if !lock.is_held(Part::Keeper)? {
-            return Ok(false);
-        }
-        if start.elapsed() >= KEEPERS_TIME {
-            return Ok(true);
-        }
-        thread::sleep(PAUSE_FOR_KEEPER);
-    }
-}
-
-/// A job that has no lock lasts as long as what it left in its process group.
-fn has_work_in_its_group(lease: &Lease) -> bool {
-    match lease.pid {
-        Some(leader) if lease.holder().is_run() && process::has_ended(leader) => {
-            process::group_has_env(leader, ID_VARIABLE, lease.id.as_str())
-        }
-        _ => false,
-    }
+    seen
 }

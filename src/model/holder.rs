@@ -1,6 +1,11 @@
 //! What holds a lease, which decides how its work is found and whether tfgpu can stop it.
 
+use crate::text::clip;
+use serde::{Deserialize, Serialize};
 use std::path::Path;
+
+/// systemd allows no longer name.
+const MAX_UNIT_NAME: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Holder<'a> {
@@ -59,14 +64,43 @@ pub struct Unit<'a> {
 }
 
 impl<'a> Unit<'a> {
-    /// Quadlet runs a container in a cgroup just below its unit's.
-    pub fn around(cgroup: &'a str) -> Option<Self> {
-        let (above, _) = cgroup.split_once("/libpod-payload-")?;
-        let (_, name) = above.rsplit_once('/')?;
+    /// `None` unless this is a service's own cgroup.
+    pub fn at(cgroup: &'a str) -> Option<Self> {
+        let (above, name) = cgroup.rsplit_once('/')?;
         if !name.ends_with(".service") {
             return None;
         }
         let is_users = above.contains("/user@");
         Some(Self { name, is_users })
+    }
+
+    /// By default, Quadlet runs a container in a cgroup just below its unit's.
+    pub fn around(cgroup: &'a str) -> Option<Self> {
+        Self::at(cgroup.split_once("/libpod-payload-")?.0)
+    }
+}
+
+/// A `Unit` as a record holds it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Service {
+    pub name: String,
+    pub is_users: bool,
+}
+
+impl Service {
+    pub fn unit(&self) -> Unit<'_> {
+        Unit {
+            name: &self.name,
+            is_users: self.is_users,
+        }
+    }
+}
+
+impl From<Unit<'_>> for Service {
+    fn from(unit: Unit) -> Self {
+        Self {
+            name: clip(unit.name, MAX_UNIT_NAME),
+            is_users: unit.is_users,
+        }
     }
 }

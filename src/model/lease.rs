@@ -1,7 +1,7 @@
 //! One record of the ledger. `docs/ledger.md` gives the format.
 
 use super::gpu::{Gpu, GpuUuid};
-use super::holder::{Holder, Manager, Unit};
+use super::holder::{Holder, Manager, Service, Unit};
 use super::units::Bytes;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -107,7 +107,7 @@ impl GpuShare {
 }
 
 /// Identifies one process, even after its PID has been reused.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ProcessId {
     pub pid: u32,
     pub start_time: u64,
@@ -175,7 +175,7 @@ pub struct Lease {
     pub quota: Option<f64>,
     /// The runtime's `--root`. A container's ID is unique only within it.
     pub runtime_root: Option<String>,
-    /// Whether it ends with the locks on its lock file, and not with its process.
+    /// Whether it has a lock file.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub locked: bool,
     /// When its owner moved it ahead of their other waiters, in microseconds after boot.
@@ -208,6 +208,15 @@ pub struct Lease {
     /// Whether its owner chose its name, which then passes to its container.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub named: bool,
+    /// The number that a job's processes carry. The job of an earlier release has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mark: Option<u64>,
+    /// The time between SIGTERM and SIGKILL that it asked for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub grace_ms: Option<u64>,
+    /// The systemd service that runs its container.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub service: Option<Service>,
 }
 
 impl Lease {
@@ -243,7 +252,8 @@ impl Lease {
         if self.pod.is_some() {
             return Holder::Pod;
         }
-        if let Some(unit) = self.cgroup.as_deref().and_then(Unit::around) {
+        let unit = self.service.as_ref().map(Service::unit);
+        if let Some(unit) = unit.or_else(|| Unit::around(self.cgroup.as_deref()?)) {
             return Holder::Service(unit);
         }
         let root = self.runtime_root.as_ref().map(Path::new);
@@ -306,6 +316,10 @@ impl Lease {
 
     pub fn time_limit(&self) -> Option<Duration> {
         self.time_ms.map(Duration::from_millis)
+    }
+
+    pub fn grace(&self) -> Option<Duration> {
+        self.grace_ms.map(Duration::from_millis)
     }
 
     /// Whether the record was unreadable, so that little is known of its work.

@@ -2,8 +2,11 @@
 
 use super::episode::Ending;
 use super::lease::Lease;
+use super::request::{DEFAULT_GRACE, Key, Request};
 use super::time::micros;
 use super::who::Who;
+use crate::error::{Error, Result};
+use crate::text::span;
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -12,6 +15,7 @@ use strum::{IntoStaticStr, VariantArray};
 #[derive(Clone, Debug, PartialEq)]
 pub struct ReclaimRules {
     pub max_time: Option<Duration>,
+    pub max_grace: Duration,
     pub idle_after: Option<Duration>,
     pub idle_when: IdleWhen,
     pub over_share: OverShare,
@@ -26,6 +30,7 @@ impl Default for ReclaimRules {
     fn default() -> Self {
         Self {
             max_time: None,
+            max_grace: Duration::from_secs(600),
             idle_after: None,
             idle_when: IdleWhen::Needed,
             over_share: OverShare::Warn,
@@ -43,6 +48,23 @@ impl ReclaimRules {
             || self.idle_after.is_some()
             || self.over_share == OverShare::Stop
             || self.notify.is_some()
+    }
+
+    pub fn check_grace(&self, request: &Request) -> Result<()> {
+        if request.grace.is_none_or(|grace| grace <= self.max_grace) {
+            return Ok(());
+        }
+        let key = request.spelling.key(Key::Grace);
+        let most = span(self.max_grace);
+        Err(
+            Error::request(format!("{key} is over this host's limit of {most}"))
+                .with_remedy("ask for less, or ask the admin to raise reclaim.max_grace"),
+        )
+    }
+
+    /// The host's limit applies here too, because a record can say anything.
+    pub fn grace_of(&self, lease: &Lease) -> Duration {
+        lease.grace().unwrap_or(DEFAULT_GRACE).min(self.max_grace)
     }
 
     /// The lease's own limit, unless the host's is shorter and applies to it.

@@ -54,8 +54,8 @@ impl Record {
     }
 }
 
-/// Turns what an earlier release stored into today's values. A job of the first release has no lock, which
-/// needs no change here: `locked` is then false, and the job ends with its process group.
+/// Turns what an earlier release stored into today's values. Its jobs have no mark, and those of the first
+/// release have no lock, which needs no change here.
 fn upgraded(mut lease: Lease, bytes: &[u8], now: Moment) -> Lease {
     // A waiter has neither a limit nor a grant yet, and a long queue must not be parsed twice.
     if lease.state == State::Waiting {
@@ -111,6 +111,7 @@ fn guess(id: &LeaseId, bytes: &[u8]) -> Option<Lease> {
     lease.expires = record["expires"].as_u64();
     lease.job = record["job"] == true;
     lease.locked = record["locked"] == true;
+    lease.mark = record["mark"].as_u64();
     if version < VERSION || record["id"] != id.as_str() || !can_end(&lease) {
         return None;
     }

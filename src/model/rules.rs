@@ -69,7 +69,7 @@ pub struct QueueRules {
     pub order: Order,
     /// A user who has waited this long since their last turn goes first, whatever they hold.
     pub priority_after: Duration,
-    /// A job whose time limit is at most this may use the GPUs that a waiter holds.
+    /// A job whose time limit and grace add up to at most this may use the GPUs that a waiter holds.
     pub backfill: Duration,
     /// The most waiters, in all and of one user.
     pub limit: usize,

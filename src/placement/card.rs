@@ -72,7 +72,7 @@ pub struct Card {
     pub awaited_by: Option<Claimant>,
     /// How much the applicant may take here even so.
     pub ahead_of_queue: Bytes,
-    /// A request whose time limit is at most this may take any room here even so.
+    /// A request whose time limit and grace add up to at most this may take any room here even so.
     pub backfill: Duration,
     /// Whether a GPU that was not opened is assumed to suit the request.
     pub assumed_suitable: bool,

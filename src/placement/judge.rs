@@ -118,7 +118,9 @@ fn passing_obstacle(request: &Request, card: &Card, rules: &Rules) -> Option<Ver
     if card.gpu.free() < free_needed(request, card, rules) {
         return Some(Verdict::LittleFree);
     }
-    let is_short = request.time.is_some_and(|time| time <= card.backfill);
+    let is_short = request
+        .time
+        .is_some_and(|time| time <= request.time_to_end_within(card.backfill));
     if card.waiter_ahead_of(request).is_some() && !is_short {
         return Some(Verdict::Awaited);
     }

@@ -136,8 +136,12 @@ impl TestLease {
         self.0.reservation.limits.gpus[0].usable
     }
 
-    /// Gives `command` the env of a job.
+    /// Gives `command` the env of a job, and the mark that it will inherit from this process.
     pub fn equip(&self, command: &mut Command) {
+        self.0
+            .reservation
+            .mark_this_process()
+            .or_log("mark a probe");
         for (key, value) in self.0.edits.env.changes(|key| variable_of(command, key)) {
             match value {
                 Some(value) => command.env(key, value),
@@ -187,5 +191,7 @@ fn take(allocator: &Allocator, annotations: Annotations) -> Result<TestLease> {
         Ok(started) => log_grant(config, &started.reservation),
         Err(error) => log_refusal(config, &Refused::new(LEASE_NAME), error),
     }
-    outcome.map(TestLease)
+    let started = outcome?;
+    started.reservation.mark_this_process()?;
+    Ok(TestLease(started))
 }

@@ -1,5 +1,6 @@
 //! Ends jobs and containers at a person's request, and takes waiters out of the queue.
 
+mod signals;
 mod work;
 
 use super::lookup::{self, describe};
@@ -8,15 +9,19 @@ use crate::host::child::Child;
 use crate::host::config::Config;
 use crate::host::logging::OrLog;
 use crate::host::users::Identity;
+use crate::host::{job_processes, process};
 use crate::ledger::Ledger;
+use crate::model::holder::Holder;
 use crate::model::lease::{ID_VARIABLE, State};
 use crate::model::snapshot::{Entry, Liveness};
 use serde::{Deserialize, Serialize};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-/// How long an engine, or a process that has been killed, may take beyond the grace.
-const EXTRA_TIME: Duration = Duration::from_secs(60);
+/// How long an engine may take beyond the grace, before its container is signalled instead.
+const ENGINES_TIME: Duration = Duration::from_secs(60);
+/// How long a process that has been killed may take to end.
+const TIME_TO_DIE: Duration = Duration::from_secs(60);
 /// How long a lease may outlast the last process that could be found.
 const LAST_MOMENT: Duration = Duration::from_secs(2);
 const PAUSE: Duration = Duration::from_millis(20);
@@ -27,15 +32,15 @@ pub enum Outcome {
     Stopped,
     /// The work had ended by itself.
     HadEnded,
-    /// The container was signalled behind the back of an engine that tfgpu does not know.
+    /// The container was signalled behind the back of an engine that tfgpu does not know or cannot reach.
     SignalledContainer,
 }
 
 pub struct Stopper<'a> {
     pub config: &'a Config,
     pub ledger: Ledger,
-    /// The time between SIGTERM and SIGKILL.
-    pub grace: Duration,
+    /// The time between SIGTERM and SIGKILL. `None` gives each lease its own.
+    pub grace: Option<Duration>,
 }
 
 /// Each stop runs in a child, so that many are stopped at once, and so that root can act as the record's owner.
@@ -79,11 +84,25 @@ impl Stopper<'_> {
                 liveness: Liveness::Dead,
                 ..target.clone()
             });
-        Child::spawn(|answer| answer(&work::end(&entry, &self.ledger, self.grace)))
+        Child::spawn(|answer| answer(&work::end(&entry, &self.ledger, self.grace_of(&entry))))
+    }
+
+    fn grace_of(&self, target: &Entry) -> Duration {
+        self.grace
+            .unwrap_or_else(|| self.config.reclaim.grace_of(&target.lease))
+    }
+
+    /// An engine that hangs uses the grace up once before the container is signalled.
+    fn longest_stop(&self, target: &Entry) -> Duration {
+        let grace = self.grace_of(target);
+        if target.lease.holder() == Holder::Job {
+            return grace + TIME_TO_DIE;
+        }
+        grace + ENGINES_TIME + grace + TIME_TO_DIE
     }
 
     fn finish(&self, target: &Entry, mut stopping: Stopping) -> Result<Outcome> {
-        let answer = stopping.receive(Instant::now() + self.grace + EXTRA_TIME);
+        let answer = stopping.receive(Instant::now() + self.longest_stop(target));
         let outcome = answer.unwrap_or_else(|_| Err(still_running(target)))?;
         let id = &target.lease.id;
         let deadline = Instant::now() + LAST_MOMENT;
@@ -123,6 +142,10 @@ fn check_may_stop(target: &Entry) -> Result<()> {
 }
 
 pub fn is_around_this_process(entry: &Entry) -> bool {
+    if entry.lease.mark.is_some() {
+        let me = process::this_process();
+        return me.is_some_and(|me| job_processes::is_work(&entry.lease, me));
+    }
     env::var_os(ID_VARIABLE).is_some_and(|id| id == entry.lease.id.as_str())
 }
 

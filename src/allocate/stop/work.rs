@@ -1,19 +1,19 @@
 //! Ends the work of one lease. This runs in a child process.
 
-use super::{Outcome, PAUSE};
+use super::{ENGINES_TIME, Outcome, signals};
 use crate::allocate::lookup::describe;
 use crate::engines::containers::is_engines_id;
 use crate::error::{Context, Error, Result};
+use crate::host::logging::OrLog;
 use crate::host::process;
 use crate::host::users::{self, Identity};
-use crate::ledger::{End, Ledger, job_lock};
+use crate::ledger::{End, Ledger};
 use crate::model::holder::{Holder, Manager, Unit};
-use crate::model::lease::{Lease, ProcessId, State};
+use crate::model::lease::State;
 use crate::model::snapshot::{Entry, Liveness};
 use crate::text::{clip, excerpt, shell_quote};
-use nix::sys::signal::Signal;
-use std::process::Command;
-use std::thread;
+use std::io;
+use std::process::{Command, Output, Stdio};
 use std::time::{Duration, Instant};
 
 pub fn end(entry: &Entry, ledger: &Ledger, grace: Duration) -> Result<Outcome> {
@@ -22,8 +22,6 @@ pub fn end(entry: &Entry, ledger: &Ledger, grace: Duration) -> Result<Outcome> {
     if entry.liveness == Liveness::Dead && !lease.restart.is_some_and(|restart| restart.backs_off) {
         return Ok(Outcome::HadEnded);
     }
-    // Root can find processes that their own user may signal but not inspect.
-    let found = processes(lease);
     // A record can name any process or container. As the record's owner, root can end only what that
     // user could, and the kernel checks that at the moment of each signal.
     let mut owners_env = None;
@@ -44,7 +42,7 @@ pub fn end(entry: &Entry, ledger: &Ledger, grace: Duration) -> Result<Outcome> {
     let has_engines_id = lease.container.as_deref().is_some_and(is_engines_id);
     match lease.holder() {
         Holder::Job | Holder::EngineClient => {
-            signal_all(entry, found, grace).map(|()| Outcome::Stopped)
+            signals::end_all(entry, grace).map(|()| Outcome::Stopped)
         }
         // Without its lease, the container fails to be created.
         _ if lease.state == State::Pending => {
@@ -56,13 +54,13 @@ pub fn end(entry: &Entry, ledger: &Ledger, grace: Duration) -> Result<Outcome> {
             Err(would_restart("systemd", entry).with_remedy(how_to_stop(unit)))
         }
         Holder::Container(Manager::Podman) if has_engines_id => {
-            ask_engine(engine("podman"), entry, grace)
+            end_container(engine("podman"), entry, grace)
         }
         Holder::Container(Manager::Docker) if has_engines_id => {
-            ask_engine(engine("docker"), entry, grace)
+            end_container(engine("docker"), entry, grace)
         }
         Holder::Container(_) => {
-            signal_all(entry, found, grace).map(|()| Outcome::SignalledContainer)
+            signals::end_all(entry, grace).map(|()| Outcome::SignalledContainer)
         }
     }
 }
@@ -79,20 +77,25 @@ fn how_to_stop(unit: Unit) -> String {
     )
 }
 
-/// A container ends with its first process.
-fn processes(lease: &Lease) -> Vec<ProcessId> {
-    if lease.holder().is_run() {
-        return job_lock::trail(lease).work();
+/// The engine may keep its containers or its socket where only the command that started it knew.
+fn end_container(engine: Command, entry: &Entry, grace: Duration) -> Result<Outcome> {
+    let refusal = match ask_engine(engine, entry, grace) {
+        Ok(outcome) => return Ok(outcome),
+        Err(refusal) => refusal,
+    };
+    let is_in_sight = matches!(entry.liveness, Liveness::Running | Liveness::Stopped);
+    if is_in_sight && signals::end_all(entry, grace).or_log("signal it").is_some() {
+        return Ok(Outcome::SignalledContainer);
     }
-    let first = lease.visible_process(Identity::current().pid_namespace);
-    Vec::from_iter(first.filter(|first| process::is_running(*first)))
+    Err(refusal)
 }
 
 /// Only the engine can stop a container so that its restart policy leaves it stopped.
 fn ask_engine(mut command: Command, entry: &Entry, grace: Duration) -> Result<Outcome> {
     let container = entry.lease.container.as_deref().unwrap_or_default();
-    command.args(["stop", "-t", &grace.as_secs().to_string(), container]);
-    let said = match command.output() {
+    let seconds = grace.as_millis().div_ceil(1000).to_string();
+    command.args(["stop", "-t", &seconds, container]);
+    let said = match run_within(&mut command, grace.saturating_add(ENGINES_TIME)) {
         Ok(output) if output.status.success() => return Ok(Outcome::Stopped),
         Ok(output) => String::from_utf8_lossy(&output.stderr).into_owned(),
         Err(error) => error.to_string(),
@@ -112,39 +115,15 @@ fn ask_engine(mut command: Command, entry: &Entry, grace: Duration) -> Result<Ou
     )))
 }
 
-/// Sends SIGTERM to the processes, and after the grace SIGKILL to all that the lease still has.
-fn signal_all(entry: &Entry, mut running: Vec<ProcessId>, grace: Duration) -> Result<()> {
-    let deadline = Instant::now() + grace;
-    // Only these get SIGTERM. What they start in order to clean up has until the deadline.
-    send(entry, &mut running, Signal::SIGTERM)?;
-    // A suspended process could not act on it.
-    send(entry, &mut running, Signal::SIGCONT)?;
-    while !running.is_empty() {
-        if Instant::now() >= deadline {
-            send(entry, &mut running, Signal::SIGKILL)?;
-        }
-        thread::sleep(PAUSE);
-        running.retain(|process| process::is_running(*process));
-        if running.is_empty() {
-            running = processes(&entry.lease);
-        }
+fn run_within(command: &mut Command, limit: Duration) -> io::Result<Output> {
+    let start = Instant::now();
+    let mut child = command.stderr(Stdio::piped()).spawn()?;
+    while child.try_wait()?.is_none() {
+        let Some(left) = limit.checked_sub(start.elapsed()) else {
+            child.kill()?;
+            return Err(io::Error::other("it does not answer"));
+        };
+        process::wait_for_end(child.id(), left);
     }
-    Ok(())
-}
-
-/// Drops the processes that may not be signalled. It fails if that is all of them.
-fn send(entry: &Entry, processes: &mut Vec<ProcessId>, signal: Signal) -> Result<()> {
-    let Some(first) = processes.first().copied() else {
-        return Ok(());
-    };
-    processes.retain(|process| process::signal(*process, signal).is_ok());
-    if !processes.is_empty() {
-        return Ok(());
-    }
-    Err(Error::host(format!(
-        "the process of {} may not be signalled by the lease's owner, because it belongs to {}",
-        describe(entry),
-        process::describe(first.pid)
-    ))
-    .with_remedy("ask that user to end it, or free the room with tfgpu release --force"))
+    child.wait_with_output()
 }

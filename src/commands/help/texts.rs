@@ -55,8 +55,8 @@ Example:
   tfgpu wait 215f f1c4";
 
 pub const STOP: &str = "\
-You can stop your own work, and root can stop anyone's. A job gets SIGTERM, and SIGKILL after
-the grace period. A container is stopped through Docker or Podman.
+You can stop your own work, and root can stop anyone's. A job's main processes get SIGTERM,
+and whatever outlasts the grace period is killed. A container is stopped through Docker or Podman.
 
 Examples:
   tfgpu stop 215f

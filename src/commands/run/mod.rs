@@ -14,7 +14,8 @@ use crate::allocate::{Allocator, Applicant, Reservation, Started, Terms};
 use crate::engines::run_command::{self, RunCommand, Work};
 use crate::error::{Error, Kind, Result};
 use crate::host::config::Config;
-use crate::host::{logging, programs, users};
+use crate::host::logging::{self, OrLog};
+use crate::host::{mark, programs, users};
 use crate::ledger::{self, Ledger, job_lock};
 use crate::model::driver::SMI;
 use crate::model::gpu::Gpu;
@@ -92,6 +93,8 @@ pub fn run(args: &Args, file: &ConfigFile) -> Result<Exit> {
         return Ok(cannot_run(args.program(), cause));
     }
 
+    // This job, its keeper and its engine are not the work of any job that has started this process.
+    mark::carry(Some(mark::NO_JOB)).or_log("leave any outer job");
     if let Some(outer) = job_env::outer_lease() {
         job_lock::close_inherited(&outer);
     }

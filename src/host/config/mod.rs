@@ -30,7 +30,7 @@ const PATH_VARIABLE: &str = "TFGPU_CONFIG";
 const MAX_BYTES: u64 = 1 << 20;
 
 /// In the order of `docs/reference.md`.
-pub const KEYS: [&str; 35] = [
+pub const KEYS: [&str; 36] = [
     "state_dir",
     "data_dir",
     "driver_root",
@@ -58,6 +58,7 @@ pub const KEYS: [&str; 35] = [
     "monitor.interval",
     "history.keep",
     "reclaim.max_time",
+    "reclaim.max_grace",
     "reclaim.idle_after",
     "reclaim.idle_when",
     "reclaim.over_share",

@@ -174,6 +174,7 @@ fn set(config: &mut Config, key: &str, value: &str) -> Result<(), Rejection> {
         "monitor.interval" => config.monitor_interval = units::duration(value)?,
         "history.keep" => config.history_keep = retention(value)?,
         "reclaim.max_time" => config.reclaim.max_time = unless_off(value, units::duration)?,
+        "reclaim.max_grace" => config.reclaim.max_grace = units::duration_or_zero(value)?,
         "reclaim.idle_after" => config.reclaim.idle_after = unless_off(value, units::duration)?,
         "reclaim.idle_when" => config.reclaim.idle_when = units::choice(value)?,
         "reclaim.over_share" => config.reclaim.over_share = units::choice(value)?,

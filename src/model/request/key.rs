@@ -25,6 +25,7 @@ pub enum Key {
     Committable,
     Fallback,
     Time,
+    Grace,
     Containers,
     User,
     Lease,

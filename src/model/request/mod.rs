@@ -30,6 +30,9 @@ use std::time::Duration;
 /// The annotation with which a pod names its main container.
 pub const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
 
+/// The time between SIGTERM and SIGKILL, for a request that names none.
+pub const DEFAULT_GRACE: Duration = Duration::from_secs(60);
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Request {
     pub share: Share,
@@ -49,6 +52,8 @@ pub struct Request {
     pub fallback: Fallback,
     /// The work is stopped after this long.
     pub time: Option<Duration>,
+    /// The time between SIGTERM and SIGKILL, when the work is stopped.
+    pub grace: Option<Duration>,
     /// The containers of a pod that get the share. Empty means that none was named.
     pub containers: Vec<String>,
     /// The name or numeric ID of the user whom it should count against.
@@ -79,6 +84,7 @@ impl Default for Request {
             committable: false,
             fallback: Fallback::Refuse,
             time: None,
+            grace: None,
             containers: Vec::new(),
             user: None,
             handover: None,
@@ -178,6 +184,7 @@ impl Request {
         Self {
             owner: Some(waiter.uid),
             time: waiter.time_limit(),
+            grace: waiter.grace(),
             ..Self::from_record(&waiter.request)
         }
     }
@@ -201,6 +208,7 @@ impl Request {
             Key::Committable => self.committable = units::boolean(value)?,
             Key::Fallback => self.fallback = units::choice(value)?,
             Key::Time => self.time = Some(units::duration(value)?),
+            Key::Grace => self.grace = Some(units::duration_or_zero(value)?),
             Key::Containers => self.containers = values::list(value)?,
             Key::User => self.user = Some(value.to_owned()),
             Key::Lease => self.handover = LeaseId::parse(value),
@@ -211,11 +219,18 @@ impl Request {
 
     /// The kubelet would start a container again that tfgpu had stopped.
     pub fn check_suits_pod(&self) -> Result<()> {
-        if self.time.is_none() {
-            return Ok(());
-        }
-        Err(Error::request(format!("{} cannot limit a pod", Key::Time))
-            .with_remedy("set the pod's activeDeadlineSeconds instead"))
+        let (key, field) = match (self.time, self.grace) {
+            (Some(_), _) => (Key::Time, "activeDeadlineSeconds"),
+            (None, Some(_)) => (Key::Grace, "terminationGracePeriodSeconds"),
+            (None, None) => return Ok(()),
+        };
+        Err(Error::request(format!("{key} cannot limit a pod"))
+            .with_remedy(format!("set the pod's {field} instead")))
+    }
+
+    /// The longest time limit with which the work, with its grace, is sure to be over within `span`.
+    pub fn time_to_end_within(&self, span: Duration) -> Duration {
+        span.saturating_sub(self.grace.unwrap_or(DEFAULT_GRACE))
     }
 
     pub fn is_whole(&self) -> bool {

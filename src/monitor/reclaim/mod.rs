@@ -21,8 +21,6 @@ use notices::Notices;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-/// The time between SIGTERM and SIGKILL.
-const GRACE: Duration = Duration::from_secs(10);
 const RETRY_AFTER: Duration = Duration::from_secs(60);
 
 /// Brings the watchlist's warnings up to date, and says what is to be done.
@@ -174,7 +172,7 @@ fn stop(entry: &Entry, config: &Config) -> Result<()> {
     let stopper = Stopper {
         config,
         ledger: Ledger::of(config),
-        grace: GRACE,
+        grace: None,
     };
     let mut outcome = Ok(());
     stopper.stop(&[entry], |_, stopped| outcome = stopped.map(drop));

@@ -13,7 +13,7 @@ use crate::placement::{Card, Claimant};
 use std::time::Duration;
 
 pub struct Backfill {
-    /// The longest time limit that counts as short.
+    /// The longest time limit, with its grace, that counts as short.
     longest: Duration,
     /// The leases that started in this way.
     running: Vec<Claimant>,
@@ -36,7 +36,7 @@ impl Backfill {
         Self { longest, running }
     }
 
-    /// The longest time limit with which a job may pass this waiter now. It is zero if none may.
+    /// How long a job that passes this waiter now may last, with its grace. It is zero if none may.
     pub fn allowance(&self, waiter: &Request, cards: &[Card], rules: &Rules) -> Duration {
         let would_fit = cards
             .iter()

@@ -225,9 +225,16 @@ fn backfilled(number: u64) -> Entry {
 
 #[test]
 fn a_short_job_passes_a_waiter_only_while_something_else_is_in_its_way() {
-    let cases: [(&str, &str, Change, bool); 7] = [
-        ("short", "count=1 time=1h", |_| {}, true),
-        ("too long", "count=1 time=61m", |_| {}, false),
+    let cases: [(&str, &str, Change, bool); 9] = [
+        ("short", "count=1 time=59m", |_| {}, true),
+        (
+            "short, with no grace",
+            "count=1 time=1h grace=0",
+            |_| {},
+            true,
+        ),
+        ("long grace", "count=1 time=55m grace=6m", |_| {}, false),
+        ("too long", "count=1 time=1h", |_| {}, false),
         ("endless", "count=1", |_| {}, false),
         (
             "no monitor",
@@ -243,7 +250,7 @@ fn a_short_job_passes_a_waiter_only_while_something_else_is_in_its_way() {
         ),
         (
             "beside another",
-            "memory=1G time=1h",
+            "memory=1G time=59m",
             |state| state.snapshot.living.push(backfilled(3)),
             true,
         ),

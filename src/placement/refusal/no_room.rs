@@ -188,7 +188,9 @@ impl Refusal<'_> {
 
     /// The longest time limit with which the request would fit on GPUs that a waiter holds.
     fn time_to_pass_the_queue(&self) -> Option<Duration> {
-        let awaited = self.cards_with(Verdict::Awaited).map(|card| card.backfill);
+        let awaited = self
+            .cards_with(Verdict::Awaited)
+            .map(|card| self.request.time_to_end_within(card.backfill));
         let allowances: Vec<Duration> = awaited.filter(|time| !time.is_zero()).collect();
         if self.cards_with(Verdict::Fits).count() + allowances.len() < self.request.count {
             return None;

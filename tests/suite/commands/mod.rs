@@ -16,6 +16,7 @@ mod install_nodes;
 mod jobs;
 mod packages;
 mod release;
+mod saving;
 mod selftest;
 mod selftest_hosts;
 mod status;

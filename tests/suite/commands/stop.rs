@@ -56,7 +56,7 @@ fn a_suspended_job_still_gets_to_clean_up() {
 fn every_process_of_a_job_is_ended_and_no_other() {
     let host = Host::new(1);
     let mut bystander = sleeper();
-    // One has only the env, one only the lock's descriptor, and one is only a child.
+    // One has lost the lock's descriptor, one the env, and one both.
     let script = "setsid -f $0 500>&-; env -i setsid -f $0; env -i $0 500>&-; true";
     let job = host
         .tfgpu("run bash -c")
@@ -264,4 +264,24 @@ fn a_container_id_that_looks_like_a_flag_never_reaches_an_engine() {
     stop.env("PATH", host.path("bin")).ok();
     assert!(!container.is_running());
     assert!(!host.path("bin/podman.called").exists());
+}
+
+#[test]
+#[ignore = "needs root and Podman"]
+fn a_container_in_a_storage_of_its_own_is_stopped_at_its_time_limit() {
+    isolated(|| {
+        let host = Host::installed(1);
+        host.configure_monitor("");
+        let _monitor = host.monitor();
+        let mut podman = Podman::new(4, "crun");
+        let [root, runroot] = ["storage", "run"].map(|name| scratch(name).display().to_string());
+        podman.flags += &format!(" --root {root} --runroot {runroot}");
+        podman.command("import -q").arg(image_tar()).arg(IMAGE).ok();
+        let asks =
+            "--annotation tfgpu.count=1 --annotation tfgpu.time=2s --annotation tfgpu.grace=1s";
+        let mut start = podman.detached("apart", asks);
+        start.words("sleep 600").ok();
+        host.await_end("apart", "time_limit");
+        assert!(host.leases().is_empty());
+    });
 }

@@ -97,3 +97,19 @@ fn a_private_ledger_that_an_earlier_release_made_is_not_used() {
         assert_has(&docker.ask().fails(), "cannot see the host's ledger");
     });
 }
+
+#[test]
+#[ignore = "needs root, Docker and RootlessKit"]
+fn its_container_is_stopped_although_only_its_user_knows_the_socket() {
+    isolated(|| {
+        let host = host();
+        command("install -d -m 1777 /run/tfgpu").ok();
+        let docker = RootlessDocker::start("true");
+        docker.ask().ok();
+        let said = host.tfgpu("stop --name gpu --grace 100ms").ok();
+        assert_has(&said, "restart policy");
+        until("Docker has noticed", || {
+            docker.client("ps -q").ok().is_empty()
+        });
+    });
+}

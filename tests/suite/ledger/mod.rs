@@ -3,6 +3,7 @@
 mod fairness;
 mod job_lifetime;
 mod leases;
+mod marks;
 mod owners;
 mod queue;
 mod stress;

@@ -45,7 +45,8 @@ fn the_hardened_unit_stops_work_and_saves_the_last_news_when_it_is_stopped() {
                 "{as_ann} tfgpu run --name job --time 1s sleep 600"
             ))
             .fails();
-        let asks = "--annotation tfgpu.count=1 --annotation tfgpu.time=2s";
+        let asks =
+            "--annotation tfgpu.count=1 --annotation tfgpu.time=2s --annotation tfgpu.grace=1s";
         booted
             .run(&format!(
                 "podman --runtime runc run -d --name container {asks} {IMAGE}"

@@ -193,16 +193,16 @@ fn short_jobs_use_the_gpus_that_a_large_waiter_holds_until_they_alone_are_in_its
     let _monitor = host.monitor();
     let endless: Vec<_> = (0..8).map(|_| host.start("memory=8GiB")).collect();
     let _large = host.job("--name large --count 8 --wait 5m");
-    for request in ["", "--time 2h"] {
+    for request in ["", "--time 1h"] {
         let refusal = host
             .tfgpu(&format!("run --fraction 0.5 {request} true"))
             .run();
         assert_has(
             &refusal.exits(exit::NO_ROOM),
-            "start now with --time 1h or less",
+            "start now with --time 59m or less",
         );
     }
-    host.tfgpu("run --fraction 0.5 --time 1h --wait 5m true")
+    host.tfgpu("run --fraction 0.5 --time 59m --wait 5m true")
         .ok();
     let short = host.job("--name short --fraction 0.5 --time 30m");
     let extension = host

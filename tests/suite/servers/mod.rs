@@ -3,6 +3,7 @@
 mod defaults;
 mod pods;
 mod reboots;
+mod services;
 mod units;
 
 use crate::support::packages::package;

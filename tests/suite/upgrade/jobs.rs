@@ -1,7 +1,7 @@
 //! The jobs and waiters of the released programs carry on under the new ones.
 
 use crate::support::cap::{client_job, saving_selftest};
-use crate::support::engines::isolated;
+use crate::support::engines::{isolated, tfgpu_as};
 use crate::support::*;
 
 #[test]
@@ -125,5 +125,23 @@ fn a_job_and_a_waiter_can_be_stopped() {
         host.tfgpu("stop --mine").ok();
         running.finish().fails();
         waiter.finish().exits(exit::NO_ROOM);
+    });
+}
+
+#[test]
+#[ignore = "needs root and the released programs"]
+fn a_daemon_that_has_closed_its_descriptors_is_seen_by_all_and_can_be_stopped() {
+    isolated(|| {
+        let host = Host::upgradable(1);
+        host.open_ledger_to_all();
+        let mut job = tfgpu_as("ann", "run bash -c");
+        job.arg("exec 500>&-; setsid sleep 600 &").ok();
+
+        Version::New.install();
+        tfgpu_as("bob", "run true").run().exits(exit::NO_ROOM);
+        tfgpu_as("ann", "stop --mine").ok();
+        until("it ends", || {
+            tfgpu_as("bob", "run true").run().status.success()
+        });
     });
 }

@@ -192,9 +192,9 @@ proptest! {
         host.ends.push((LeaseId::from_number(1), notebook_ends));
         let large = host.submit(DORA, "count=4");
         for (jobs, luck) in seconds.iter().cycle().take((notebook_ends + LONGEST_RUN).try_into().unwrap()) {
-            host.submit(BOB, &format!("memory=1G time={LONGEST_RUN}s"));
+            host.submit(BOB, &format!("memory=1G time={LONGEST_RUN}s grace=0"));
             for (uid, text) in jobs {
-                host.submit(*uid, &format!("{text} time={LONGEST_RUN}s"));
+                host.submit(*uid, &format!("{text} time={LONGEST_RUN}s grace=0"));
             }
             host.step(*luck);
             prop_assert!(host.most_promised() <= Bytes::mib(CAPACITY));
