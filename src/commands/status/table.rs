@@ -224,6 +224,11 @@ fn lease_table(leases: &[LeaseStatus]) -> Vec<String> {
             let over: Bytes = lease.gpus.iter().map(ShareStatus::overrun).sum();
             lines.extend(note(RED, LEASE_NOTE, &format!("{over} over its share")));
         }
+        if !lease.other_gpus.is_empty() {
+            let others = join(&lease.other_gpus, ",");
+            let text = format!("it uses GPU {others}, which is outside its lease");
+            lines.extend(note(RED, LEASE_NOTE, &text));
+        }
         if lease.in_background {
             lines.extend(note(
                 YELLOW,
@@ -262,11 +267,14 @@ fn monitors_notes(lease: &LeaseStatus) -> Vec<String> {
     if let Some(warning) = &lease.warning
         && let Some(left) = warning.stop_in_seconds
     {
-        let text = format!(
-            "it will be stopped in {}, because {}",
-            span_of(left),
-            warning.detail
-        );
+        let text = match left {
+            0 => format!("it is being stopped, because {}", warning.detail),
+            _ => format!(
+                "it will be stopped in {}, because {}",
+                span_of(left),
+                warning.detail
+            ),
+        };
         lines.extend(note(RED, LEASE_NOTE, &text));
     }
     lines
@@ -288,6 +296,9 @@ fn lease_line(lease: &LeaseStatus) -> String {
     if lease.gpus.is_empty() {
         indices = "-".into();
         limit = "cpu";
+    }
+    if lease.escaped_cap || !lease.other_gpus.is_empty() {
+        limit = "escaped";
     }
     format!(
         "{:.8} {} {} {} {share:>8} {used:>8} {limit:8} {:>4}",

@@ -10,14 +10,14 @@ use crate::host::users::Identity;
 use crate::host::{clock, process, users};
 use crate::ledger::liveness;
 use crate::model::gpu::{GpuLabel, GpuProcess};
-use crate::model::lease::{GpuShare, Lease, State};
+use crate::model::lease::{GpuShare, Lease, LimitKind, State};
 use crate::model::rules::Rules;
 use crate::model::snapshot::{Liveness, Resting};
-use crate::model::state::HostState;
+use crate::model::state::{HostState, Owner};
 use crate::model::units::Bytes;
 use crate::nvidia::gpus::{MayChange, Scope};
 use crate::placement::{self, Card, Occupancy, Outlook, Standing, Turn};
-use crate::state::reader;
+use crate::state::{reader, usage};
 use std::collections::{BTreeMap, BTreeSet};
 
 impl Status {
@@ -68,6 +68,7 @@ impl Status {
                 status.leases.push(LeaseStatus::of(lease, &leased));
             }
         }
+        status.add_other_gpus(&leased, state);
         status.waiters = WaiterStatus::of_queue(state);
         status.resting = state
             .snapshot
@@ -81,6 +82,23 @@ impl Status {
                 .push(format!("{}.lease: {}", file.id, file.why));
         }
         status
+    }
+
+    /// A lease's process counts as an outsider on a GPU that the lease does not have.
+    fn add_other_gpus(&mut self, leased: &Occupancy, state: &HostState) {
+        for card in &leased.cards {
+            let mut elsewhere = Vec::from_iter(&state.snapshot.living);
+            elsewhere.retain(|entry| {
+                entry.lease.state == State::Bound && card.claim_of(&entry.lease.id).is_none()
+            });
+            for outsider in &card.outsiders {
+                if let Owner::Lease(id) = usage::owner(outsider.pid, &elsewhere)
+                    && let Some(lease) = self.leases.iter_mut().find(|lease| lease.id == id)
+                {
+                    lease.other_gpus.insert(card.gpu.index);
+                }
+            }
+        }
     }
 
     pub fn of_gpus(cards: &[Card], rules: &Rules) -> Self {
@@ -183,6 +201,10 @@ impl LeaseStatus {
             in_background: lease.holder().is_run()
                 && liveness::of_process(lease, Identity::current()) == Liveness::Dead,
             over_share: gpus.iter().any(|gpu| gpu.overrun() > Bytes::ZERO),
+            escaped_cap: lease.limit == LimitKind::Capped
+                && gpus
+                    .iter()
+                    .any(|gpu| gpu.overrun() > occupancy.rules.idle_below),
             age_seconds: lease.age(clock::unix_seconds()),
             gpus,
             ..Self::default()

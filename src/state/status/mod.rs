@@ -100,6 +100,12 @@ pub struct LeaseStatus {
     pub limit: LimitKind,
     pub confined: bool,
     pub over_share: bool,
+    /// Whether it is capped, and yet clearly over its share.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub escaped_cap: bool,
+    /// The indices of the GPUs that its processes use, and that it does not have.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub other_gpus: BTreeSet<u32>,
     /// Whether it is a job whose command has ended, and that lasts for what that left running.
     #[serde(skip_serializing_if = "Not::not")]
     pub in_background: bool,

@@ -237,3 +237,26 @@ fn watching_fits_the_window_and_still_shows_each_table() {
         assert_has(&screen, expected);
     }
 }
+
+#[test]
+fn a_capped_lease_that_is_clearly_over_its_share_has_escaped() {
+    let mut host = cap::capping_host(1);
+    let job = host.job("--memory 2GiB");
+    for (used_mib, has_escaped, limit) in [(2100, false, " capped "), (9000, true, " escaped ")] {
+        host.set_processes(0, &[(job.pid(), used_mib)]);
+        assert_eq!(host.leases()[0]["escaped_cap"] == true, has_escaped);
+        assert_eq!(host.leases()[0]["limit"], "capped");
+        assert_has(&host.tfgpu("status").ok(), limit);
+    }
+}
+
+#[test]
+fn a_lease_that_uses_a_gpu_outside_its_own_has_escaped() {
+    let mut host = cap::capping_host(2);
+    let job = host.job("--memory 2GiB --devices 0");
+    host.set_processes(1, &[(job.pid(), 1000)]);
+    assert_eq!(host.leases()[0]["other_gpus"], json("[1]"));
+    let shown = host.tfgpu("status").ok();
+    assert_has(&shown, " escaped ");
+    assert_has(&shown, "it uses GPU 1, which is outside its lease");
+}

@@ -69,14 +69,15 @@ fn leave_a_stopped_container(host: &Host) {
 
 /// A monitored host on which every optional field appears, and the processes that keep it so.
 fn busy_host() -> (Host, Vec<Background>) {
-    let mut host = Host::new(4);
-    host.configure_monitor("restart_grace = '1h'");
+    let mut host = Host::with_cuda(4);
+    host.configure_monitor("restart_grace = '1h'\nenforce = 'library'");
     host.partition(3, &[MigDevice::new(0, "1g.10gb", 9728)]);
     let monitor = host.monitor();
     let outsider = sleeper();
     let over_its_share = host.job("--devices 0 --memory 2GiB --time 1h");
     let on_mig = host.job("--devices 3:0");
     host.set_processes(0, &[(over_its_share.pid(), 9000), (outsider.pid(), 2000)]);
+    host.set_processes(1, &[(over_its_share.pid(), 100)]);
 
     let mut daemon = host.tfgpu("run --devices 0 --memory 2GiB -- setsid --fork");
     daemon.arg(host.work()).ok();
