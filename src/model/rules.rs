@@ -81,7 +81,8 @@ impl Default for QueueRules {
         Self {
             order: Order::Fair,
             priority_after: Duration::from_secs(3600),
-            backfill: Duration::from_secs(3600),
+            // A job with a limit of one hour is short, with its usual grace.
+            backfill: Duration::from_secs(61 * 60),
             limit: 2000,
             limit_per_user: 1000,
         }

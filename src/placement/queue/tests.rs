@@ -226,15 +226,15 @@ fn backfilled(number: u64) -> Entry {
 #[test]
 fn a_short_job_passes_a_waiter_only_while_something_else_is_in_its_way() {
     let cases: [(&str, &str, Change, bool); 9] = [
-        ("short", "count=1 time=59m", |_| {}, true),
+        ("short", "count=1 time=1h", |_| {}, true),
         (
             "short, with no grace",
-            "count=1 time=1h grace=0",
+            "count=1 time=61m grace=0",
             |_| {},
             true,
         ),
-        ("long grace", "count=1 time=55m grace=6m", |_| {}, false),
-        ("too long", "count=1 time=1h", |_| {}, false),
+        ("long grace", "count=1 time=56m grace=6m", |_| {}, false),
+        ("too long", "count=1 time=61m", |_| {}, false),
         ("endless", "count=1", |_| {}, false),
         (
             "no monitor",
@@ -250,7 +250,7 @@ fn a_short_job_passes_a_waiter_only_while_something_else_is_in_its_way() {
         ),
         (
             "beside another",
-            "memory=1G time=59m",
+            "memory=1G time=1h",
             |state| state.snapshot.living.push(backfilled(3)),
             true,
         ),

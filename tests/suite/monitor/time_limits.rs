@@ -199,10 +199,10 @@ fn short_jobs_use_the_gpus_that_a_large_waiter_holds_until_they_alone_are_in_its
             .run();
         assert_has(
             &refusal.exits(exit::NO_ROOM),
-            "start now with --time 59m or less",
+            "start now with --time 1h or less",
         );
     }
-    host.tfgpu("run --fraction 0.5 --time 59m --wait 5m true")
+    host.tfgpu("run --fraction 0.5 --time 1h --wait 5m true")
         .ok();
     let short = host.job("--name short --fraction 0.5 --time 30m");
     let extension = host
