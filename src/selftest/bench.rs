@@ -13,7 +13,7 @@ use crate::model::request::Request;
 use crate::model::units::Bytes;
 use crate::nvidia::driver::Driver;
 use crate::state::reader::Reader;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::path::Path;
 use std::process::Command;
 
@@ -152,10 +152,10 @@ impl TestLease {
 }
 
 /// The value that a command's process would get.
-fn variable_of(command: &Command, key: &str) -> Option<String> {
+fn variable_of(command: &Command, key: &str) -> Option<OsString> {
     match command.get_envs().find(|(name, _)| *name == key) {
-        Some((_, value)) => Some(value?.to_string_lossy().into_owned()),
-        None => std::env::var(key).ok(),
+        Some((_, value)) => value.map(OsString::from),
+        None => std::env::var_os(key),
     }
 }
 
