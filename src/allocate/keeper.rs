@@ -9,7 +9,8 @@ use crate::host::{background, job_processes, process};
 use crate::ledger::liveness::Left;
 use crate::ledger::{End, Ledger};
 use crate::model::holder::Holder;
-use crate::model::lease::Lease;
+use crate::model::lease::{Lease, LeaseId};
+use crate::model::snapshot::Entry;
 use std::os::fd::AsFd;
 use std::time::Duration;
 use std::{env, thread};
@@ -19,19 +20,20 @@ const RECHECK: Duration = Duration::from_secs(2);
 /// The pauses between searches for work that cannot be found double from this, up to `RECHECK`.
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 
-/// This process must be the job's first, and must not have the job's mark yet.
-pub fn start(ledger: &Ledger, job: &Lease) -> Result<()> {
-    let lock = ledger.keepers_lock(&job.id)?;
+/// This process must be the job's first, and must not have the job's mark yet. The job may still be waiting.
+pub fn start(ledger: &Ledger, id: &LeaseId) -> Result<()> {
+    let lock = ledger.keepers_lock(id)?;
     let first = std::process::id();
     background::spawn(&[lock.as_fd()], || {
         env::set_current_dir("/").or_log("leave the job's directory");
         while !process::wait_for_end(first, Duration::MAX) {}
-        // What an engine's client leaves running is a container, which has taken the lease over.
-        if job.holder() == Holder::EngineClient {
-            return;
+        // What an engine's client leaves running is a container, which takes the lease over.
+        if let Some(Entry { lease: job, .. }) = ledger.entry(id)
+            && job.holder() == Holder::Job
+        {
+            wait_for_later_work(ledger, &job);
+            ledger.finish(&job, End::Seen).or_log("end a job's lease");
         }
-        wait_for_later_work(ledger, job);
-        ledger.finish(job, End::Seen).or_log("end a job's lease");
     })
 }
 

@@ -25,15 +25,12 @@ pub use wait::Terms;
 
 use crate::error::{Error, Result};
 use crate::host::config::Config;
-use crate::host::logging::OrLog;
 use crate::host::mark;
-use crate::ledger::job_lock::JobLock;
-use crate::ledger::{Locked, reserved};
+use crate::ledger::reserved;
 use crate::model::holder::Holder;
-use crate::model::lease::Lease;
 use crate::model::state::HostState;
 use crate::nvidia::gpus::{MayChange, Scope};
-use crate::placement::{self, Decision, Occupancy, Patience, Placement, Standing, decide};
+use crate::placement::{Decision, Occupancy, Patience, Placement, Standing, decide};
 use crate::state::reader::Reader;
 use crate::workload::Edits;
 use std::thread;
@@ -146,7 +143,6 @@ impl<'a> Allocator<'a> {
 
         let compat = facts.compat_folders(&applicant.request, &state.inventory, &placement)?;
 
-        // Commit. From here on, a failure drops the reservation, which gives the room back.
         let mut lease = applicant.lease(&placement, facts.is_confined(), self.config());
         lease.passed.extend(placement.passed_waiters());
         if lease.holder() == Holder::Job {
@@ -156,44 +152,24 @@ impl<'a> Allocator<'a> {
                 .filter_map(|entry| entry.lease.mark);
             lease.mark = mark::choose(&Vec::from_iter(taken));
         }
-        let job_lock = commit(lock, &lease, &applicant.standing, &state)?;
         let mut reservation = Reservation::new(&self.reader, &applicant.request, lease, placement);
-        reservation.job_lock = job_lock;
+        let write_files = |reservation: &Reservation| -> Result<Edits> {
+            let edits = facts.edits(reservation, &applicant.request, compat, &self.reader)?;
+            let ledger = &self.reader.ledger;
+            ledger.write_folder(&reservation.lease.id, &edits.folder)?;
+            Ok(edits)
+        };
 
-        // Edits.
-        let edits = facts.edits(&reservation, &applicant.request, compat, &self.reader)?;
-        self.reader
-            .ledger
-            .write_folder(&reservation.lease.id, &edits.folder)?;
+        // Commit, and edits. After the commit, a failure drops the reservation, which gives the room back.
+        // A waiter would then have lost its place, so it alone writes its files first, under the lock.
+        let edits = if let Standing::Queued(_) = applicant.standing {
+            let edits = write_files(&reservation)?;
+            reservation.commit(lock, &applicant.standing, &state)?;
+            edits
+        } else {
+            reservation.commit(lock, &applicant.standing, &state)?;
+            write_files(&reservation)?
+        };
         Ok(Attempt::Started(Started { reservation, edits }))
     }
-}
-
-/// Writes the lease, and unlocks the ledger. A job that has not queued gets its lock now.
-fn commit(
-    mut ledger: Locked,
-    lease: &Lease,
-    standing: &Standing,
-    state: &HostState,
-) -> Result<Option<JobLock>> {
-    match standing {
-        Standing::Queued(_) => {
-            ledger.grant_waiter(lease)?;
-            // The lease may be gone by the user's next turn, so the time goes into a waiter's record.
-            if let Some(next) = placement::successor(state, lease) {
-                ledger
-                    .change_waiter(&next.id, |next| next.last_turn = Some(state.now))
-                    .or_log("note this user's turn");
-            }
-        }
-        Standing::HandedOver(_) => ledger.take_over(lease)?,
-        Standing::Restarting(former) => {
-            ledger.add(lease)?;
-            ledger.remove_former(former);
-        }
-        Standing::Last | Standing::First | Standing::Direct { .. } | Standing::Joining { .. } => {
-            return Ok(ledger.add(lease)?.job_lock);
-        }
-    }
-    Ok(None)
 }

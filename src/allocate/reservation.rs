@@ -5,24 +5,26 @@ use crate::error::{Context, Result};
 use crate::host::logging::OrLog;
 use crate::host::mark;
 use crate::ledger::job_lock::JobLock;
-use crate::ledger::{End, Ledger};
+use crate::ledger::{End, Ledger, Locked};
 use crate::model::holder::Holder;
 use crate::model::lease::{Lease, State};
 use crate::model::request::Request;
-use crate::placement::{GrantedGpu, Placement};
+use crate::model::state::HostState;
+use crate::placement::{self, GrantedGpu, Placement, Standing};
 use crate::state::reader::Reader;
 use crate::text::join;
 use crate::workload::FrameworkLimits;
 use std::{fmt, io};
 
-/// The lease ends when this is dropped, unless it is kept or this process becomes its workload.
+/// Once committed, the lease ends when this is dropped, unless it is kept or this process becomes its workload.
 pub struct Reservation {
     pub lease: Lease,
     pub gpus: Vec<GrantedGpu>,
     pub limits: FrameworkLimits,
     pub(super) job_lock: Option<JobLock>,
+    pub(super) has_keeper: bool,
     ledger: Ledger,
-    is_kept: bool,
+    ends_on_drop: bool,
 }
 
 impl Reservation {
@@ -38,13 +40,50 @@ impl Reservation {
             gpus: placement.gpus,
             job_lock: None,
             ledger: reader.ledger.clone(),
-            is_kept: false,
+            has_keeper: false,
+            ends_on_drop: false,
         }
+    }
+
+    /// Writes the lease, and unlocks the ledger. A job that has not queued gets its lock now.
+    pub(super) fn commit(
+        &mut self,
+        mut ledger: Locked,
+        standing: &Standing,
+        state: &HostState,
+    ) -> Result<()> {
+        let lease = &self.lease;
+        match standing {
+            Standing::Queued(_) => {
+                ledger.grant_waiter(lease)?;
+                // The lease may be gone by the user's next turn, so the time goes into a waiter's record.
+                if let Some(next) = placement::successor(state, lease) {
+                    ledger
+                        .change_waiter(&next.id, |next| next.last_turn = Some(state.now))
+                        .or_log("note this user's turn");
+                }
+            }
+            Standing::HandedOver(_) => ledger.take_over(lease)?,
+            Standing::Restarting(former) => {
+                ledger.add(lease)?;
+                ledger.remove_former(former);
+            }
+            Standing::Last
+            | Standing::First
+            | Standing::Direct { .. }
+            | Standing::Joining { .. } => {
+                self.job_lock = ledger.add(lease)?.job_lock;
+            }
+        }
+        self.ends_on_drop = true;
+        Ok(())
     }
 
     /// Makes a job's lease last through this process's exec, and for as long as the command's work does.
     pub fn leave_to_command(&self) -> Result<()> {
-        keeper::start(&self.ledger, &self.lease)?;
+        if !self.has_keeper {
+            keeper::start(&self.ledger, &self.lease.id)?;
+        }
         // An engine would pass the descriptor and the mark on to services of its own, which never end.
         if self.lease.holder() != Holder::Job {
             return Ok(());
@@ -67,13 +106,13 @@ impl Reservation {
 
     /// Leaves the lease in the ledger for its workload.
     pub fn keep(mut self) {
-        self.is_kept = true;
+        self.ends_on_drop = false;
     }
 }
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        if !self.is_kept {
+        if self.ends_on_drop {
             // Whatever kind of lease it is, its work never began.
             self.lease.state = State::Pending;
             let ended = self.ledger.finish(&self.lease, End::Seen);

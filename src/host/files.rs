@@ -177,11 +177,17 @@ pub fn is_noexec(path: &Path) -> bool {
     statvfs(path).is_ok_and(|found| found.flags().contains(FsFlags::ST_NOEXEC))
 }
 
-/// Whether the file system at `path` has no room for a user's new file. One with no limit has no totals.
+/// Whether the file system at `path` has no room for a user's new file.
 pub fn is_full(path: &Path) -> bool {
+    has_less_room_than(path, 1)
+}
+
+/// The room is for files of one block each. A file system with no limit has no totals.
+pub fn has_less_room_than(path: &Path, bytes: u64) -> bool {
     statvfs(path).is_ok_and(|space| {
-        (space.blocks() > 0 && space.blocks_available() == 0)
-            || (space.files() > 0 && space.files_available() == 0)
+        let wanted = bytes.div_ceil(space.fragment_size().max(1));
+        (space.blocks() > 0 && space.blocks_available() < wanted)
+            || (space.files() > 0 && space.files_available() < wanted)
     })
 }
 

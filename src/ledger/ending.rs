@@ -4,7 +4,7 @@
 //! takes the same news twice with no effect. Syslog is told once, by whoever removes the record.
 
 use super::journal::Journal;
-use super::{Ledger, liveness};
+use super::{FileKind, Ledger, liveness};
 use crate::error::Result;
 use crate::host::logging::OrLog;
 use crate::host::{clock, logging, users};
@@ -28,7 +28,10 @@ pub enum End {
 impl Ledger {
     /// Ends a lease, and tells of that. Like `end`, it takes no lock.
     pub fn finish(&self, lease: &Lease, end: End) -> Result<()> {
-        let latest = self.entry(&lease.id);
+        let mut latest = self.entry(&lease.id);
+        if lease.state == State::Waiting {
+            latest = latest.or_else(|| self.entry_in(&lease.id, FileKind::Resting));
+        }
         let lease = match &latest {
             // A waiter may have started since its record was read.
             Some(entry) if lease.state == State::Waiting => &entry.lease,

@@ -3,13 +3,14 @@
 use super::Ledger;
 use crate::error::Result;
 use crate::host::files::{self, PUBLIC_FILE, PUBLIC_FOLDER};
+use crate::host::logging::OrLog;
 use crate::model::lease::LeaseId;
 use crate::workload::{Content, Folder};
 use nix::fcntl::{AtFlags, OFlag, open, openat};
 use nix::sys::stat::{Mode, fstat, mkdirat};
 use nix::unistd::{geteuid, linkat, symlinkat};
 use rustix::fs::{XattrFlags, lsetxattr};
-use std::fs::{File, Permissions};
+use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::PermissionsExt;
@@ -23,6 +24,25 @@ impl Ledger {
     pub fn write_folder(&self, id: &LeaseId, folder: &Folder) -> Result<()> {
         files::unmasked(|| write(&self.folder(id), folder))
             .map_err(|error| self.failure("write", &error))
+    }
+
+    /// For a waiter that has failed to start. The directory itself stays, or another user could take its name.
+    pub fn empty_folder(&self, id: &LeaseId) {
+        let folder = self.folder(id);
+        if !self.owns_folder(&folder) {
+            return;
+        }
+        for entry in files::list(&folder) {
+            let path = entry.path();
+            let removed = fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path));
+            removed.or_log(format_args!("remove {}", path.display()));
+        }
+    }
+
+    /// Whether a lease's files might not fit.
+    pub fn is_short_of_space(&self) -> bool {
+        const AMPLE_FOR_A_LEASE: u64 = 128 << 10;
+        files::has_less_room_than(&self.dir, AMPLE_FOR_A_LEASE)
     }
 }
 

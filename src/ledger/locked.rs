@@ -103,7 +103,13 @@ impl Locked<'_> {
             Some(entry) if entry.lease.state == State::Waiting => entry.lease,
             _ => return Ok(false),
         };
-        self.end_now(&waiter, End::Released)?;
+        let removed = match self.ledger.tell_history(&waiter, End::Released) {
+            Ok(()) => self.ledger.remove_record(id).map(drop),
+            // The record leaves the queue, and stays until a sweep can tell history of it.
+            Err(_) => self.ledger.set_aside(id),
+        };
+        removed?;
+        self.ended.push(id.clone());
         self.ledger.ring(id, Ring::Look);
         Ok(true)
     }
@@ -146,20 +152,15 @@ impl Locked<'_> {
 
     /// For the record that a restarted container has left, whose room nobody may find again.
     pub fn remove_former(&mut self, former: &Lease) {
-        self.end_now(former, End::Found)
-            .or_log(format_args!("remove the ended lease {}", former.id));
-    }
-
-    fn end_now(&mut self, lease: &Lease, end: End) -> Result<()> {
-        if self.ledger.has_record(&lease.id) {
-            let told = self.ledger.tell_history(lease, end);
+        if self.ledger.has_record(&former.id) {
+            let told = self.ledger.tell_history(former, End::Found);
             told.or_log("tell history of an end");
         }
-        if self.ledger.remove_record(&lease.id)? {
-            self.ledger.tell_syslog(lease, end);
+        let removed = self.ledger.remove_record(&former.id);
+        if removed.or_log("remove a restarted container's record") == Some(true) {
+            self.ledger.tell_syslog(former, End::Found);
         }
-        self.ended.push(lease.id.clone());
-        Ok(())
+        self.ended.push(former.id.clone());
     }
 }
 

@@ -65,7 +65,7 @@ enum FileKind {
     Lock,
     /// A waiter's `Bell`.
     Bell,
-    /// The record of a container that its runtime has said has stopped.
+    /// The record of a container that its runtime has said has stopped, or of a cancelled waiter.
     Resting,
     /// An empty file, made when a container was first seen to have stopped without that being said.
     #[strum(serialize = "stopped")]
@@ -239,11 +239,15 @@ impl Ledger {
         files::remove_if_exists(&path).or_log(format_args!("remove {}", path.display()));
     }
 
-    /// Leaves another user's directory alone, because its owner could make it endless.
+    /// Another user's directory is left alone, because its owner could make it endless.
+    fn owns_folder(&self, folder: &Path) -> bool {
+        let found = folder.symlink_metadata();
+        found.is_ok_and(|found| found.is_dir() && found.uid() == self.me.euid)
+    }
+
     fn remove_folder(&self, id: &LeaseId) {
         let folder = self.folder(id);
-        let found = folder.symlink_metadata();
-        if found.is_ok_and(|found| found.is_dir() && found.uid() == self.me.euid) {
+        if self.owns_folder(&folder) {
             fs::remove_dir_all(&folder).or_log(format_args!("remove {}", folder.display()));
         }
     }

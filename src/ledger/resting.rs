@@ -32,10 +32,7 @@ impl Ledger {
         // A listing could miss a file that is being renamed. But nothing may keep a container from
         // stopping, so this goes on without the lock if it must.
         let lock = self.lock(LOCK_TIMEOUT).or_log("lock the ledger");
-        let renamed = fs::rename(
-            self.path(id, FileKind::Record),
-            self.path(id, FileKind::Resting),
-        );
+        let renamed = self.set_aside(id);
         drop(lock);
         if renamed.or_log("keep a stopped container's room").is_none() {
             return self.finish(lease, End::Seen);
@@ -43,6 +40,13 @@ impl Ledger {
         self.tell_syslog(lease, End::Seen);
         self.remove_folder(id);
         Ok(())
+    }
+
+    /// Renames a record, so that it is no longer a lease or a waiter to anyone. That needs no space.
+    pub(super) fn set_aside(&self, id: &LeaseId) -> Result<()> {
+        let [record, resting] =
+            [FileKind::Record, FileKind::Resting].map(|kind| self.path(id, kind));
+        fs::rename(record, resting).map_err(|error| self.failure("write", &error))
     }
 
     /// Frees the room of a lease whose work has ended, with no grace.

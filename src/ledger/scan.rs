@@ -54,7 +54,11 @@ impl Ledger {
 
     /// One record, whether or not it is alive.
     pub fn entry(&self, id: &LeaseId) -> Option<Entry> {
-        let found = self.find(id, FileKind::Record);
+        self.entry_in(id, FileKind::Record)
+    }
+
+    pub(super) fn entry_in(&self, id: &LeaseId, kind: FileKind) -> Option<Entry> {
+        let found = self.find(id, kind);
         match found.or_log(format_args!("read lease {id}"))? {
             Found::Entry(entry) => Some(entry),
             Found::Damaged(_) | Found::Missing => None,

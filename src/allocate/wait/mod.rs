@@ -4,10 +4,12 @@
 //! others sleep, and each keeps an eye on one older waiter, so that someone takes over when the watcher goes.
 
 mod reach;
+mod turn;
 mod watch;
 
 use super::applicant::released;
-use super::{Allocator, Applicant, Attempt, Reading, Started};
+use super::workload::Workload;
+use super::{Allocator, Applicant, Attempt, Reading, Started, keeper};
 use crate::error::{Error, Result};
 use crate::host::config::{Config, ConfigChanges};
 use crate::host::logging::OrLog;
@@ -20,10 +22,11 @@ use crate::model::rules::QueueRules;
 use crate::model::snapshot::{Liveness, Snapshot};
 use crate::model::state::HostState;
 use crate::nvidia::driver::Driver;
-use crate::placement::{self, Decision, Occupancy, Outlook, Patience, Standing, decide};
+use crate::placement::{self, Decision, Occupancy, Patience, Standing, decide};
 use crate::state::reader::Reader;
 use crate::text::{counted, excerpt};
 use log::debug;
+use std::io::ErrorKind;
 use std::path::Path;
 use std::time::{Duration, Instant};
 use watch::Watch;
@@ -66,13 +69,15 @@ impl Allocator<'_> {
         match waiter.wait(state, show) {
             Ok(mut started) => {
                 started.reservation.job_lock = Some(waiter.job_lock);
+                started.reservation.has_keeper = waiter.has_keeper;
                 Ok(started)
             }
             Err(error) => {
-                waiter
-                    .ledger
-                    .end(&waiter.record.id)
-                    .or_log("leave the queue");
+                // Whoever has cancelled the job has seen to its record.
+                let id = &waiter.record.id;
+                if waiter.ledger.has_record(id) {
+                    waiter.ledger.end(id).or_log("leave the queue");
+                }
                 Err(error)
             }
         }
@@ -98,7 +103,7 @@ impl Allocator<'_> {
     fn read_in_turn<'w>(&self, waiter: &mut Applicant<'w>) -> Result<Reading<'w>> {
         let reading = self.read(waiter)?;
         if let Standing::Queued(own) = &waiter.standing {
-            let_those_ahead_start(own, &reading.state, &self.reader.ledger);
+            turn::let_those_ahead_start(own, &reading.state, &self.reader.ledger);
         }
         Ok(reading)
     }
@@ -130,6 +135,7 @@ struct Waiter<'a> {
     ledger: Ledger,
     record: Lease,
     job_lock: JobLock,
+    has_keeper: bool,
     bell: Bell,
     role: Role,
     position: usize,
@@ -157,6 +163,7 @@ impl<'a> Waiter<'a> {
             ledger,
             record,
             job_lock,
+            has_keeper: false,
             bell,
             role: Role::Watching(Watch::default()),
             position: 0,
@@ -180,7 +187,7 @@ impl<'a> Waiter<'a> {
             match self.act_on(&news) {
                 Ok(Some(started)) => return Ok(started),
                 Ok(None) => {}
-                Err(error) if !self.ledger.has_record(&self.record.id) => return Err(error),
+                Err(_) if !self.ledger.has_record(&self.record.id) => return Err(released()),
                 Err(error) => self.note_failure(&error),
             }
         }
@@ -269,10 +276,15 @@ impl<'a> Waiter<'a> {
     }
 
     /// One failure may be chance. After more, the waiter keeps its place but no longer keeps GPUs idle.
+    fn has_stepped_aside(&self) -> bool {
+        matches!(self.role, Role::Failing(2..))
+    }
+
     fn promise_to_answer(&self, within: Duration) {
-        let promised = match self.role {
-            Role::Failing(2..) => self.job_lock.step_aside(),
-            _ => self.job_lock.promise_to_answer(within),
+        let promised = if self.has_stepped_aside() {
+            self.job_lock.step_aside()
+        } else {
+            self.job_lock.promise_to_answer(within)
         };
         promised.or_log("show that this waiter is not frozen");
     }
@@ -283,12 +295,34 @@ impl<'a> Waiter<'a> {
             return Ok(None);
         }
         self.promise_to_answer(self.config.nvml_timeout + self.config.lock_timeout);
+        self.prepare_to_start()?;
         let allocator = allocator_of(&self.config)?;
-        let reading = allocator.read_in_turn(&mut self.applicant)?;
+        let mut reading = allocator.read_in_turn(&mut self.applicant)?;
+        if self.has_stepped_aside() {
+            self.role = Role::Failing(1);
+            self.promise_to_answer(self.config.nvml_timeout + self.config.lock_timeout);
+            turn::recall_those_ahead(&self.record, &reading.state, &self.ledger);
+            reading = allocator.read_in_turn(&mut self.applicant)?;
+        }
         match allocator.take(&mut self.applicant, reading, Patience::InQueue)? {
             Attempt::Started(started) => Ok(Some(started)),
             Attempt::NotYet(state) => self.take_in(&state).map(|()| None),
         }
+    }
+
+    /// Does now what could otherwise fail after the grant, when this waiter's place would be gone.
+    fn prepare_to_start(&mut self) -> Result<()> {
+        // The container's files are written only when its engine creates it.
+        if matches!(self.applicant.workload, Workload::EngineClient)
+            && self.ledger.is_short_of_space()
+        {
+            return Err(self.ledger.failure("write", &ErrorKind::StorageFull.into()));
+        }
+        if !self.has_keeper {
+            keeper::start(&self.ledger, &self.record.id)?;
+            self.has_keeper = true;
+        }
+        Ok(())
     }
 
     /// Does what this waiter's role asks of it, and says whether it should try to start.
@@ -332,8 +366,11 @@ impl<'a> Waiter<'a> {
     /// A passing fault of the host must not cost a place that took hours to reach.
     fn note_failure(&mut self, error: &Error) {
         debug!("staying in the queue although {}", error.first_line());
+        // Nobody else could start on a full disk either, so there is no reason to step aside.
+        let is_hosts_fault = self.ledger.is_short_of_space();
+        self.ledger.empty_folder(&self.record.id);
         self.role = match self.role {
-            Role::Failing(times) => Role::Failing(times.saturating_add(1)),
+            Role::Failing(times) if !is_hosts_fault => Role::Failing(times.saturating_add(1)),
             _ => Role::Failing(1),
         };
     }
@@ -356,18 +393,6 @@ impl<'a> Waiter<'a> {
 /// The driver is looked for each time, because it may have been upgraded during the wait.
 fn allocator_of(config: &Config) -> Result<Allocator<'_>> {
     Allocator::new(Reader::new(config)?)
-}
-
-/// Waiters that get room together read NVML together, but must take it in the queue's order. Otherwise a
-/// later one's share could change where an earlier one's would go, and so leave it no room.
-fn let_those_ahead_start(own: &Lease, state: &HostState, ledger: &Ledger) {
-    const LONGEST_WAIT: Duration = Duration::from_secs(2);
-    let turns = placement::turns(state);
-    let ahead = turns.iter().take_while(|turn| turn.lease.id != own.id);
-    let last_ready = ahead.filter(|turn| turn.outlook == Outlook::Ready).last();
-    if let Some(rope) = last_ready.and_then(|turn| ledger.rope(&turn.lease.id)) {
-        rope.wait_until_left(LONGEST_WAIT);
-    }
 }
 
 fn is_present(liveness: Liveness) -> bool {

@@ -1,6 +1,7 @@
 //! The ledger: leases, the queue, and sharing it among users.
 
 mod fairness;
+mod host_faults;
 mod job_lifetime;
 mod leases;
 mod marks;
