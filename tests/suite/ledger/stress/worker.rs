@@ -1,12 +1,15 @@
 //! One user of the host, who does things at random.
 
 use super::Model;
+use super::daemons::{self, Daemon};
+use super::people::Person;
+use super::storms::on_hosts_clock;
 use crate::support::driver::CAPACITY;
 use crate::support::*;
 use proptest::prelude::Rng;
 use proptest::test_runner::TestRng;
 use serde_json::{Value, json};
-use std::path::PathBuf;
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 const REQUESTS: [&str; 6] = [
@@ -17,20 +20,22 @@ const REQUESTS: [&str; 6] = [
     "count=1",
     "fraction=1/5;count=2",
 ];
-const SAY_SHARE: &str = "echo $TFGPU_GPUS $TFGPU_MEMORY_MIB";
+const SAY_LEASE: &str = "echo $TFGPU_LEASE $TFGPU_GPUS $TFGPU_MEMORY_MIB";
+const DISK_IS_FULL: &str = "No space left on device";
 const TERMINATED: i32 = 128 + 15;
 
 struct Workload {
+    id: String,
     gpus: Vec<usize>,
     mib: u64,
     kind: Kind,
 }
 
+#[derive(strum::IntoStaticStr)]
 enum Kind {
     Job(Background),
-    Detached {
-        id: String,
-    },
+    Daemon(Daemon),
+    Detached,
     /// One that was run with `--rm`.
     Container {
         edited: Value,
@@ -47,6 +52,8 @@ enum Kind {
 pub struct Worker<'a> {
     host: &'a Host,
     model: &'a Model,
+    /// The user of this worker's jobs. Its containers are the tester's.
+    person: &'a Person,
     random: TestRng,
     /// How long the last whole call took, so that kills land all through one on any machine.
     pace: Duration,
@@ -56,10 +63,11 @@ pub struct Worker<'a> {
 }
 
 impl<'a> Worker<'a> {
-    pub fn new(host: &'a Host, model: &'a Model, random: TestRng) -> Self {
+    pub fn new(host: &'a Host, model: &'a Model, person: &'a Person, random: TestRng) -> Self {
         Self {
             host,
             model,
+            person,
             random,
             pace: Duration::ZERO,
             running: Vec::new(),
@@ -82,10 +90,12 @@ impl<'a> Worker<'a> {
                 self.end_or_restart();
                 continue;
             }
-            match self.below(7) {
+            match self.below(9) {
                 0 | 1 => self.start_container(request),
-                2 | 3 => self.start_job(request),
-                4 | 5 => self.start_service(request),
+                2 => self.start_job(request),
+                3 | 4 => self.start_daemon(request),
+                5 | 6 => self.start_service(request),
+                7 => self.look_at_status(),
                 _ => self.submit_or_cancel(request),
             }
         }
@@ -146,13 +156,16 @@ impl<'a> Worker<'a> {
         if let Some(outcome) = self.finish_or_kill(bind)
             && self.is_bound(outcome)
         {
-            self.started(&share_in(&edited), Kind::Container { edited, process });
+            self.started(&lease_in(&edited), Kind::Container { edited, process });
         }
     }
 
     fn is_bound(&self, bind: Outcome) -> bool {
         if bind.status.success() {
             return true;
+        }
+        if self.lacked_space(&bind) {
+            return false;
         }
         assert_has(&bind.exits(exit::HOST_FAULT), "expired");
         self.model.count("expired");
@@ -179,7 +192,7 @@ impl<'a> Worker<'a> {
                 .run_hook(&edited, "createRuntime", "container", process.pid()),
         ) {
             self.started(
-                &share_in(&edited),
+                &lease_in(&edited),
                 Kind::Service {
                     input,
                     edited,
@@ -189,10 +202,44 @@ impl<'a> Worker<'a> {
         }
     }
 
+    fn tfgpu(&self, words: &str) -> Command {
+        self.person.tfgpu(self.host, words)
+    }
+
+    fn start_daemon(&mut self, request: &str) {
+        let _direct = self.model.direct_requests.read().unwrap();
+        let shapes = daemons::shapes(self.person);
+        let shape = shapes[self.below(shapes.len())];
+        let run = self.tfgpu(&format!("run {}", flags(request)));
+        let daemon = match Daemon::start(self.host, run, shape) {
+            Ok(daemon) => daemon,
+            Err(outcome) => return self.refused(outcome),
+        };
+        self.model.count("daemons");
+        if self.below(3) == 0 {
+            daemon.kill_keeper();
+            self.model.count("keepers killed");
+        }
+        let told = format!("{} {}", daemon.id, daemon.told);
+        self.started(&told, Kind::Daemon(daemon));
+    }
+
+    /// Each user judges for themselves which work is alive, and must find the residents' too.
+    fn look_at_status(&self) {
+        let status = json(&self.tfgpu("status --json").ok());
+        let listed = column(&status["leases"], "id");
+        for Workload { id, .. } in &self.running {
+            assert!(listed.contains(&id.as_str()), "{id} is not in {status}");
+        }
+        let residents_gpu = &status["gpus"][super::GPUS];
+        assert_eq!(residents_gpu["outside_bytes"], 0, "{status}");
+    }
+
     fn start_job(&mut self, request: &str) {
         let _direct = self.model.direct_requests.read().unwrap();
-        let mut job = self.host.tfgpu(&format!("run {} sh -c", flags(request)));
-        let job = job.arg(format!("{SAY_SHARE}; exec sleep 3600")).start("");
+        let mut job = self.tfgpu(&format!("run {} sh -c", flags(request)));
+        on_hosts_clock(&mut job, self.model);
+        let job = job.arg(format!("{SAY_LEASE}; exec sleep 3600")).start("");
         let Some(job) = self.wait_or_kill(job, |job| job.stdout().ends_with('\n')) else {
             return;
         };
@@ -211,58 +258,70 @@ impl<'a> Worker<'a> {
             self.model.count("cancelled");
             return;
         }
-        // The job ends with the tests, even if they fail.
-        let script = format!(
-            "{SAY_SHARE}; exec tail -f /dev/null --pid={}",
-            std::process::id()
-        );
-        let mut job = self
-            .host
-            .tfgpu(&format!("run --detach --wait 1h {} sh -c", flags(request)));
-        self.queued = Some(job.arg(script).ok().trim().to_owned());
+        let script = format!("{SAY_LEASE}; {}", daemons::stay());
+        let mut job = self.tfgpu(&format!("run --detach --wait 1h {} sh -c", flags(request)));
+        let outcome = job.arg(script).run();
+        if self.lacked_space(&outcome) {
+            return;
+        }
+        let id = outcome.ok().trim().to_owned();
+        self.model.expect_in_history(&id, "waiter");
+        self.queued = Some(id);
         self.model.count("queued");
-    }
-
-    fn job_folder(&self, id: &str) -> PathBuf {
-        self.host.path("home-state/tfgpu/jobs").join(id)
     }
 
     fn notice_start(&mut self) {
         let Some(id) = self.queued.clone() else {
             return;
         };
-        let told = read(self.job_folder(&id).join("output"));
+        let told = read(self.person.job_folder(self.host, &id).join("output"));
         if told.ends_with('\n') {
+            assert!(told.starts_with(&id), "{id} has lost its place: {told}");
             self.queued = None;
             self.model.count("started from the queue");
-            self.started(&told, Kind::Detached { id });
+            self.started(&told, Kind::Detached);
         }
     }
 
     /// Stops a detached job, which must then have one of these exit codes.
     fn stop(&mut self, id: &str, codes: &[i32]) {
-        let stop = self.host.tfgpu("stop").arg(id).start("");
+        let stop = self.tfgpu("stop").arg(id).start("");
         match self.finish_or_kill(stop) {
             Some(outcome) => drop(outcome.ok()),
             // The call that was killed may have done its work, and this one then finds no such job.
-            None => drop(self.host.tfgpu("stop").arg(id).run()),
+            None => drop(self.tfgpu("stop").arg(id).run()),
         }
-        let outcome = self.host.tfgpu("wait").arg(id).run();
+        let outcome = self.tfgpu("wait").arg(id).run();
         assert!(
             codes.contains(&outcome.status.code().unwrap()),
             "{outcome:?}"
         );
-        std::fs::remove_dir_all(self.job_folder(id)).unwrap();
+        std::fs::remove_dir_all(self.person.job_folder(self.host, id)).unwrap();
+    }
+
+    /// A new request may fail while the ledger's disk is full.
+    fn lacked_space(&self, outcome: &Outcome) -> bool {
+        let lacked = !outcome.status.success() && outcome.stderr.contains(DISK_IS_FULL);
+        if lacked {
+            self.model.count("lacked space");
+        }
+        lacked
     }
 
     fn refused(&self, outcome: Outcome) {
+        if self.lacked_space(&outcome) {
+            return;
+        }
         outcome.exits(exit::NO_ROOM);
         self.model.count("refused");
     }
 
-    /// Adds a workload to the model. It was `told` its GPUs and its share, as `UUIDS MIB`.
+    /// Adds a workload to the model. The workload was `told` its lease, as `ID UUIDS MIB`.
     fn started(&mut self, told: &str, kind: Kind) {
-        let (uuids, mib) = told.trim().split_once(' ').unwrap();
+        let [id, uuids, mib] = Vec::from_iter(told.split_whitespace())[..] else {
+            panic!("{told}");
+        };
+        self.model.expect_in_history(id, (&kind).into());
         let gpus = self.host.indices(uuids);
         let mib = mib.parse().unwrap();
         for gpu in &gpus {
@@ -275,19 +334,28 @@ impl<'a> Worker<'a> {
             );
         }
         self.model.count("granted");
-        self.running.push(Workload { gpus, mib, kind });
+        self.running.push(Workload {
+            id: id.into(),
+            gpus,
+            mib,
+            kind,
+        });
     }
 
     fn end_or_restart(&mut self) {
         let index = self.below(self.running.len());
         let workload = self.running.swap_remove(index);
+        let id = &workload.id;
+        let record = self.host.path(&format!("state/{id}.lease"));
+        assert!(record.exists(), "{id} has lost its lease");
         for gpu in workload.gpus {
             self.model.held.lock().unwrap()[gpu] -= workload.mib;
         }
         match workload.kind {
-            Kind::Job(process) => drop(process),
-            Kind::Detached { id } => {
-                self.stop(&id, &[TERMINATED]);
+            Kind::Job(mut process) => assert!(process.is_running(), "{id} was stopped"),
+            Kind::Daemon(daemon) => self.end_daemon(&daemon),
+            Kind::Detached => {
+                self.stop(id, &[TERMINATED]);
                 self.model.count("stopped");
             }
             Kind::Container { edited, process } => self.end_container(&edited, process),
@@ -302,10 +370,23 @@ impl<'a> Worker<'a> {
                 edited, process, ..
             } => {
                 self.end_container(&edited, process);
-                let id = env_of(&edited, "TFGPU_LEASE").unwrap();
-                self.host.tfgpu("release").arg(id).ok();
+                let released = self.host.tfgpu("release").arg(id).run();
+                // A step of the clock can have cut the container's grace short.
+                if !released.stderr.contains("no lease's ID starts") {
+                    released.ok();
+                }
             }
         }
+    }
+
+    fn end_daemon(&mut self, daemon: &Daemon) {
+        daemon.assert_has_lease(self.host);
+        if self.below(2) == 0 {
+            return daemon.kill();
+        }
+        self.tfgpu("stop").arg(&daemon.id).ok();
+        assert!(!daemon.is_running(), "{} has survived its stop", daemon.id);
+        self.model.count("stopped");
     }
 
     /// Half of the containers end without their poststop hook.
@@ -320,6 +401,7 @@ impl<'a> Worker<'a> {
     }
 
     fn restart(&mut self, input: String, edited: &Value, process: Background) {
+        let _calm = self.model.calm.read().unwrap();
         let _no_direct = self.model.direct_requests.write().unwrap();
         self.end_container(edited, process);
         let again = json(&self.host.tfgpu("hook precreate").feed(&input).ok());
@@ -338,4 +420,10 @@ fn share_in(edited: &Value) -> String {
     ["TFGPU_GPUS", "TFGPU_MEMORY_MIB"]
         .map(|key| env_of(edited, key).unwrap())
         .join(" ")
+}
+
+/// The same, after the lease's ID.
+fn lease_in(edited: &Value) -> String {
+    let id = env_of(edited, "TFGPU_LEASE").unwrap();
+    format!("{id} {}", share_in(edited))
 }
