@@ -96,10 +96,10 @@ impl<Message> Drop for Child<Message> {
         let mut pause = FIRST_PAUSE;
         while waitpid(self.pid, Some(WaitPidFlag::WNOHANG)) == Ok(WaitStatus::StillAlive) {
             if pause >= LAST_PAUSE {
-                debug!("process {} is stuck in the driver", self.pid);
+                debug!("process {} is stuck", self.pid);
                 return;
             }
-            kill(self.pid, Signal::SIGKILL).or_log("kill the driver's reader");
+            kill(self.pid, Signal::SIGKILL).or_log("kill a child");
             thread::sleep(pause);
             pause *= 2;
         }

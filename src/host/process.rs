@@ -182,6 +182,12 @@ pub fn may_signal(pid: u32) -> bool {
     is_proc_own() && checked_pid(pid).is_some_and(|pid| kill(pid, None) != Err(Errno::EPERM))
 }
 
+/// Whether the process has a handler for the signal.
+pub fn catches(pid: u32, signal: Signal) -> bool {
+    let stat = open(pid).and_then(|process| process.stat().or_log("read a process's signals"));
+    stat.is_some_and(|stat| stat.sigcatch & (1 << (signal as u32 - 1)) != 0)
+}
+
 /// False where `/proc` is another PID namespace's, so that its numbers mean other processes here.
 pub fn is_proc_own() -> bool {
     let me = std::fs::read_link("/proc/self");

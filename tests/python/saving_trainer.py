@@ -9,8 +9,7 @@ import torch
 
 signals = []
 signal.signal(signal.SIGTERM, lambda number, _frame: signals.append(number))
-workers = int(os.environ.get("WORKERS", "2"))
-batches = iter(torch.utils.data.DataLoader(range(10**9), num_workers=workers))
+batches = iter(torch.utils.data.DataLoader(range(10**9), num_workers=2))
 next(batches)
 os.write(1, b"training\n")
 while not signals:

@@ -1,5 +1,6 @@
 //! Ends jobs and containers at a person's request, and takes waiters out of the queue.
 
+mod programs;
 mod signals;
 mod work;
 

@@ -1,31 +1,24 @@
 //! Signals a lease's processes in the order that lets a trainer save.
 //!
-//! A process gets SIGTERM only once its parent has ended, so a trainer keeps its data loaders, and a
-//! launcher such as `torchrun` passes the signal on by itself. A shell passes nothing on. So a shell is
-//! suspended, which keeps it from its next command, and gets SIGTERM after its children have ended. If it
-//! ended first, the terminal or service that waits for it could take the trainer down.
+//! A process gets SIGTERM only once its parent has ended, so a trainer keeps its data loaders. A program
+//! that only runs others is the exception, and gets SIGTERM after its children have ended. If it ended
+//! first, the terminal or service that waits for it could take the trainer down.
 
-use super::PAUSE;
+use super::programs::Kind;
+use super::{PAUSE, TIME_TO_DIE, still_running};
 use crate::allocate::lookup::describe;
 use crate::error::{Error, Result};
 use crate::host::logging::OrLog;
-use crate::host::users::Identity;
 use crate::host::{job_processes, process};
-use crate::model::lease::{Lease, ProcessId};
+use crate::model::lease::ProcessId;
 use crate::model::snapshot::Entry;
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::Signal;
 use nix::unistd::setsid;
 use std::collections::BTreeSet;
-use std::path::Path;
 use std::time::{Duration, Instant};
 use std::{iter, thread};
 
-/// Programs that only run other programs, and wait for them.
-const WRAPPERS: &[&str] = &[
-    "sh", "ash", "bash", "csh", "dash", "fish", "ksh", "tcsh", "zsh", "flock", "make", "sg",
-    "time", "xargs",
-];
 /// The processes are searched for again after this long, even if none has ended.
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
 
@@ -38,6 +31,9 @@ pub fn end_all(entry: &Entry, grace: Duration) -> Result<()> {
     let start = Instant::now();
     let mut order = None;
     while let Some(running) = processes(entry)? {
+        if start.elapsed() > grace.saturating_add(TIME_TO_DIE) {
+            return Err(still_running(entry));
+        }
         let order = order.get_or_insert_with(|| Order::of(&running));
         let left = grace.saturating_sub(start.elapsed());
         if left.is_zero() && order.has_begun {
@@ -55,7 +51,7 @@ pub fn end_all(entry: &Entry, grace: Duration) -> Result<()> {
 
 /// Those that may be signalled, or `None` once the work has gone. It fails if only others are left.
 fn processes(entry: &Entry) -> Result<Option<Vec<ProcessId>>> {
-    let found = find(&entry.lease);
+    let found = job_processes::all(&entry.lease);
     let Some(first) = found.work.first().copied() else {
         return Ok((!found.is_complete).then(Vec::new));
     };
@@ -70,19 +66,6 @@ fn processes(entry: &Entry) -> Result<Option<Vec<ProcessId>>> {
         process::describe(first.pid)
     ))
     .with_remedy("ask that user to end it, or free the room with tfgpu release --force"))
-}
-
-/// A container ends with its first process.
-fn find(lease: &Lease) -> job_processes::Found {
-    if lease.holder().is_run() {
-        return job_processes::all(lease);
-    }
-    let first = lease.visible_process(Identity::current().pid_namespace);
-    job_processes::Found {
-        work: Vec::from_iter(first.filter(|first| process::is_running(*first))),
-        has_helper: false,
-        is_complete: true,
-    }
 }
 
 fn send(process: ProcessId, signal: Signal) {
@@ -103,7 +86,7 @@ fn wait_for_an_end(running: &[ProcessId], limit: Duration) {
 struct Member {
     process: ProcessId,
     parent: u32,
-    is_wrapper: bool,
+    kind: Kind,
     /// The pipes that its standard input, output and error are, by inode.
     pipes: [Option<u64>; 3],
 }
@@ -111,16 +94,10 @@ struct Member {
 impl Member {
     fn read(process: &ProcessId) -> Option<Self> {
         let parent = process::running(*process)?.parent;
-        // A script's process is named for the script, but its first argument is the shell.
-        let arguments = process::arguments(process.pid).unwrap_or_default();
-        let program = arguments
-            .first()
-            .map_or("", |word| word.trim_start_matches('-'));
-        let program = Path::new(program);
         Some(Self {
             process: *process,
             parent,
-            is_wrapper: WRAPPERS.iter().any(|name| program.ends_with(name)),
+            kind: Kind::of(process.pid),
             pipes: [0, 1, 2].map(|descriptor| process::pipe(process.pid, descriptor)),
         })
     }
@@ -178,7 +155,9 @@ impl Order {
             self.due
                 .extend(late.filter(|child| !self.at_first.contains(child)));
             if self.waits_for_any(member, &children) {
-                send(member.process, Signal::SIGSTOP);
+                if member.kind == Kind::Wrapper {
+                    send(member.process, Signal::SIGSTOP);
+                }
                 next.extend(
                     children
                         .iter()
@@ -209,6 +188,6 @@ impl Order {
     fn waits_for_any(&self, member: &Member, children: &[&Member]) -> bool {
         let is_awaited =
             |child: &&Member| self.at_first.contains(&child.process) && !child.reads_from(member);
-        member.is_wrapper && children.iter().any(is_awaited)
+        member.kind != Kind::Worker && children.iter().any(is_awaited)
     }
 }

@@ -1,5 +1,6 @@
 //! Ends the work of one lease. This runs in a child process.
 
+use super::programs::Kind;
 use super::{ENGINES_TIME, Outcome, signals};
 use crate::allocate::lookup::describe;
 use crate::engines::containers::is_engines_id;
@@ -9,12 +10,13 @@ use crate::host::process;
 use crate::host::users::{self, Identity};
 use crate::ledger::{End, Ledger};
 use crate::model::holder::{Holder, Manager, Unit};
-use crate::model::lease::State;
+use crate::model::lease::{Lease, State};
 use crate::model::snapshot::{Entry, Liveness};
 use crate::text::{clip, excerpt, shell_quote};
-use std::io;
+use nix::sys::signal::Signal;
 use std::process::{Command, Output, Stdio};
 use std::time::{Duration, Instant};
+use std::{io, thread};
 
 pub fn end(entry: &Entry, ledger: &Ledger, grace: Duration) -> Result<Outcome> {
     let lease = &entry.lease;
@@ -79,7 +81,17 @@ fn how_to_stop(unit: Unit) -> String {
 
 /// The engine may keep its containers or its socket where only the command that started it knew.
 fn end_container(engine: Command, entry: &Entry, grace: Duration) -> Result<Outcome> {
-    let refusal = match ask_engine(engine, entry, grace) {
+    let answer = thread::scope(|threads| {
+        // The engine signals only the first process, so such a shell's commands would never hear of it.
+        if starts_with_deaf_shell(&entry.lease) {
+            let signal = || signals::end_all(entry, grace).or_log("signal the shell's commands");
+            thread::Builder::new()
+                .spawn_scoped(threads, signal)
+                .or_log("start a thread");
+        }
+        ask_engine(engine, entry, grace)
+    });
+    let refusal = match answer {
         Ok(outcome) => return Ok(outcome),
         Err(refusal) => refusal,
     };
@@ -88,6 +100,15 @@ fn end_container(engine: Command, entry: &Entry, grace: Duration) -> Result<Outc
         return Ok(Outcome::SignalledContainer);
     }
     Err(refusal)
+}
+
+fn starts_with_deaf_shell(container: &Lease) -> bool {
+    let Some(first) = container.visible_process(Identity::current().pid_namespace) else {
+        return false;
+    };
+    process::is_running(first)
+        && Kind::of(first.pid) == Kind::Wrapper
+        && !process::catches(first.pid, Signal::SIGTERM)
 }
 
 /// Only the engine can stop a container so that its restart policy leaves it stopped.

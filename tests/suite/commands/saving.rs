@@ -1,5 +1,7 @@
 //! A stop lets the work save its state.
 
+use crate::support::docker::{Docker, with_docker_tools};
+use crate::support::engines::{IMAGE, Podman, isolated};
 use crate::support::*;
 use nix::sys::signal::Signal;
 use std::os::unix::process::ExitStatusExt;
@@ -81,6 +83,12 @@ fn a_trainer_behind_a_launcher_that_passes_nothing_on_saves() {
 }
 
 #[test]
+fn a_trainer_under_timeout_keeps_its_helper() {
+    assert_saves("exec timeout 5h ./train");
+    assert_saves("timeout 5h ./train; true");
+}
+
+#[test]
 fn a_daemon_saves() {
     assert_saves("exec setsid --fork ./train");
 }
@@ -114,6 +122,32 @@ fn a_trainer_saves_in_a_terminal_that_would_hang_up_when_its_script_ends() {
     until("it trains", || terminal.stdout().contains("training"));
     host.tfgpu("stop --mine").ok();
     assert_eq!(read(host.path("checkpoint")), SAVED);
+}
+
+#[test]
+#[ignore = "needs root, Docker and Podman"]
+fn a_trainer_behind_a_containers_shell_saves() {
+    // To the stop, a shell under another name is a trainer.
+    const SCRIPT: &str = r#"busybox sh -c "$0"; echo over"#;
+    const TRAIN: &str =
+        "trap 'echo saved; exit' TERM; echo training; while true; do sleep 0.1; done";
+    isolated(|| {
+        let host = Host::installed(1);
+        let docker = Docker::new("");
+        let podman = Podman::new(4, "runc");
+        let path = with_docker_tools("printenv PATH").ok();
+        let run = "run --rm --network none --annotation tfgpu.count=1";
+        for mut engine in [
+            docker.command(&format!("{run} --runtime tfgpu {IMAGE}")),
+            podman.command(&format!("{run} {IMAGE}")),
+        ] {
+            let container = engine.args(["sh", "-c", SCRIPT, TRAIN]).start("");
+            container.wait_for_output();
+            let mut stop = host.tfgpu("stop --mine --grace 20s");
+            stop.env("PATH", path.trim()).ok();
+            assert_has(&container.finish().stdout, "saved");
+        }
+    });
 }
 
 fn stubborn_job(host: &Host, flags: &str) -> Background {
@@ -216,10 +250,10 @@ fn pytorch_with_data_loaders_saves_at_its_time_limit() {
 
 #[test]
 #[ignore = "needs PyTorch"]
-fn each_rank_of_torchrun_gets_one_signal() {
+fn each_rank_of_torchrun_gets_one_signal_and_keeps_its_data_loaders() {
     let host = Host::new(1);
     let script = "$1 -m torch.distributed.run --standalone --local-addr 127.0.0.1 --nproc-per-node 2 $2 $3; echo next";
-    let job = pytorch_job(&host, "", script).env("WORKERS", "0").start("");
+    let job = pytorch_job(&host, "", script).start("");
     until("both train", || job.stdout().lines().count() == 2);
     host.tfgpu("stop --mine").ok();
     for rank in 0..2 {
