@@ -6,6 +6,7 @@
 use crate::error::Result;
 use crate::host::logging::OrLog;
 use crate::host::{background, job_processes, process};
+use crate::ledger::job_lock::JobLock;
 use crate::ledger::liveness::Left;
 use crate::ledger::{End, Ledger};
 use crate::model::holder::Holder;
@@ -31,17 +32,18 @@ pub fn start(ledger: &Ledger, id: &LeaseId) -> Result<()> {
         if let Some(Entry { lease: job, .. }) = ledger.entry(id)
             && job.holder() == Holder::Job
         {
-            wait_for_later_work(ledger, &job);
+            wait_for_later_work(ledger, &job, &lock);
             ledger.finish(&job, End::Seen).or_log("end a job's lease");
         }
     })
 }
 
-fn wait_for_later_work(ledger: &Ledger, job: &Lease) {
+fn wait_for_later_work(ledger: &Ledger, job: &Lease, lock: &JobLock) {
     let mut pause = FIRST_PAUSE;
     loop {
         match ledger.left_of(job) {
             Left::Work(work) => {
+                lock.point_to(work.pid).or_log("point to a job's work");
                 while job_processes::is_work(job, work) && !process::wait_for_end(work.pid, RECHECK)
                 {
                 }

@@ -182,17 +182,23 @@ pub struct Found {
 
 /// Finds all of the job's processes that this user can see.
 pub fn all(job: &Lease) -> Found {
-    search(job, usize::MAX)
+    search(job, Wanted::All)
 }
 
 /// Like `all`, but stops at the first process that is work.
 pub fn any(job: &Lease) -> Found {
-    search(job, 1)
+    search(job, Wanted::Any)
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Wanted {
+    All,
+    Any,
 }
 
 /// A process can fork and exit during a search. So `/proc` is listed again, until every process that is
 /// new in a listing has stayed to be judged.
-fn search(job: &Lease, enough: usize) -> Found {
+fn search(job: &Lease, wanted: Wanted) -> Found {
     let mut found = Found::default();
     let mut seen = BTreeSet::new();
     for listing in 0..MOST_LISTINGS {
@@ -205,8 +211,8 @@ fn search(job: &Lease, enough: usize) -> Found {
         pids.sort_by_key(|pid| pid.wrapping_sub(job.pid.unwrap_or(0)));
         let mut all_stayed = true;
         for pid in pids {
-            all_stayed &= found.add(job, pid);
-            if found.work.len() >= enough {
+            all_stayed &= found.add(job, pid, wanted);
+            if wanted == Wanted::Any && !found.work.is_empty() {
                 return found;
             }
         }
@@ -221,7 +227,7 @@ fn search(job: &Lease, enough: usize) -> Found {
 
 impl Found {
     /// Returns false if the process has ended before it could be judged.
-    fn add(&mut self, job: &Lease, pid: u32) -> bool {
+    fn add(&mut self, job: &Lease, pid: u32, wanted: Wanted) -> bool {
         let stat = match process::sight(pid) {
             Sighting::Seen(stat) if stat.state != RunState::Ended => stat,
             Sighting::Seen(_) | Sighting::Gone => return false,
@@ -236,6 +242,10 @@ impl Found {
         if is_first(job, pid, &stat) {
             self.work.push(process);
             return true;
+        }
+        // A process without the mark is work only below one that has it, and that one will do.
+        if wanted == Wanted::Any && job.mark.is_some() && mark::of(pid) != job.mark {
+            return process::is_running(process);
         }
         match Lineage::read(pid, stat, start_of(job)).role(job) {
             Role::Work { .. } => self.work.push(process),

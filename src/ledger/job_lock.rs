@@ -15,7 +15,7 @@ use nix::sys::stat::Mode;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::time::{Duration, UNIX_EPOCH};
 
 /// Shell scripts take descriptors 3 to 9 for themselves, and often 200.
@@ -102,6 +102,18 @@ impl JobLock {
         let mut lock = part.lock(libc::F_RDLCK);
         fcntl(&self.0, FcntlArg::F_OFD_GETLK(&mut lock))?;
         Ok(c_int::from(lock.l_type) != libc::F_UNLCK)
+    }
+
+    /// The keeper writes which process it follows, so that readers need not search for one.
+    pub fn point_to(&self, pid: u32) -> io::Result<()> {
+        self.0.write_all_at(&pid.to_le_bytes(), 0)
+    }
+
+    /// The answer is only a hint, because the file is its user's.
+    pub(super) fn pointed_to(&self) -> Option<u32> {
+        let mut bytes = [0; size_of::<u32>()];
+        self.0.read_exact_at(&mut bytes, 0).ok()?;
+        Some(u32::from_le_bytes(bytes))
     }
 
     /// A waiter says when it will next show that it is not frozen. The file's modification time holds

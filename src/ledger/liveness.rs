@@ -67,6 +67,9 @@ impl Ledger {
     }
 
     pub fn left_of(&self, job: &Lease) -> Left {
+        if let Some(followed) = self.followed_by_keeper(job) {
+            return Left::Work(followed);
+        }
         let found = job_processes::any(job);
         if let Some(work) = found.work.first() {
             return Left::Work(*work);
@@ -77,6 +80,11 @@ impl Ledger {
             return Left::Unknown;
         }
         Left::Nothing
+    }
+
+    fn followed_by_keeper(&self, job: &Lease) -> Option<ProcessId> {
+        let pid = self.inspect_job_lock(&job.id).ok()?.pointed_to()?;
+        process::identify(pid).filter(|process| job_processes::is_work(job, *process))
     }
 
     fn is_locked(&self, job: &Lease) -> bool {
