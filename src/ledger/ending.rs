@@ -10,7 +10,7 @@ use crate::host::logging::OrLog;
 use crate::host::{clock, logging, users};
 use crate::model::episode::{Ending, Episode};
 use crate::model::lease::{Lease, State};
-use crate::model::snapshot::Liveness;
+use crate::model::snapshot::{Entry, Liveness};
 use crate::text::span;
 use std::io;
 use std::time::Duration;
@@ -32,6 +32,11 @@ impl Ledger {
         if lease.state == State::Waiting {
             latest = latest.or_else(|| self.entry_in(&lease.id, FileKind::Resting));
         }
+        // A container may have taken the lease over since it was found dead.
+        let is_living = |entry: &Entry| entry.liveness != Liveness::Dead;
+        if end == End::Found && latest.as_ref().is_some_and(is_living) {
+            return Ok(());
+        }
         let lease = match &latest {
             // A waiter may have started since its record was read.
             Some(entry) if lease.state == State::Waiting => &entry.lease,
@@ -40,7 +45,7 @@ impl Ledger {
         if let Some(entry) = &latest
             && (entry.own || self.me.is_root())
             && self.tell_history(lease, end).is_err()
-            && entry.liveness == Liveness::Dead
+            && !is_living(entry)
         {
             // The record holds no room, and a later sweep tries again.
             return Ok(());
