@@ -269,6 +269,8 @@ impl<'a> Waiter<'a> {
             Role::Following { .. } => SLEEP_PER_POSITION
                 .saturating_mul(position)
                 .min(LONGEST_SLEEP),
+            // Only a waiter that has stepped aside may sleep for longer than it promises to.
+            Role::Failing(1) => SOONEST_RETRY,
             Role::Failing(_) => RETRY_PER_POSITION
                 .saturating_mul(position)
                 .max(SOONEST_RETRY),

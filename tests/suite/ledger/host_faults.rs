@@ -5,7 +5,7 @@ use crate::support::*;
 use std::fs;
 use std::process::Command;
 
-const JOBS: usize = 4;
+const JOBS: usize = 12;
 const PAGE: usize = 4096;
 
 /// Each job adds its number to the file `order`.
@@ -32,7 +32,8 @@ fn assert_all_run_in_order(host: &Host, waiters: Vec<Background>) {
     for waiter in waiters {
         waiter.finish().ok();
     }
-    assert_eq!(read(host.path("order")), "0\n1\n2\n3\n");
+    let in_order = String::from_iter((0..JOBS).map(|number| format!("{number}\n")));
+    assert_eq!(read(host.path("order")), in_order);
 }
 
 /// The host's one GPU is cordoned, so that waiters get their turn with no lease giving space back.
