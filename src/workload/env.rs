@@ -5,8 +5,9 @@ use crate::model::lease::{ID_VARIABLE, LeaseId};
 use crate::model::request::visible;
 use crate::text::shell_quote;
 use serde::{Deserialize, Serialize};
-use std::env::split_paths;
 use std::ffi::{OsStr, OsString};
+use std::iter;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 /// This variable lists the UUIDs of the granted GPUs.
 pub const GPUS_VARIABLE: &str = "TFGPU_GPUS";
@@ -120,14 +121,14 @@ impl Env {
             changes.push((key.as_str(), None));
         }
         for (key, folder) in &self.prepend {
-            let mut entries = entries_except(&old(key), folder);
-            entries.insert(0, folder.into());
-            changes.push((key.as_str(), Some(entries.join(OsStr::new(":")))));
+            let old = old(key);
+            let entries = iter::once(folder.as_bytes()).chain(entries_except(&old, folder));
+            changes.push((key.as_str(), Some(search_path(entries))));
         }
         for (key, folder) in &self.append {
-            let mut entries = entries_except(&old(key), folder);
-            entries.push(folder.into());
-            changes.push((key.as_str(), Some(entries.join(OsStr::new(":")))));
+            let old = old(key);
+            let entries = entries_except(&old, folder).chain([folder.as_bytes()]);
+            changes.push((key.as_str(), Some(search_path(entries))));
         }
         changes
     }
@@ -165,14 +166,16 @@ impl Env {
 }
 
 /// An empty search path has no entries, but an empty entry in one means the working directory.
-fn entries_except(search_path: &OsStr, folders: &str) -> Vec<OsString> {
-    if search_path.is_empty() {
-        return Vec::new();
-    }
-    let entries = split_paths(search_path).map(OsString::from);
-    entries
-        .filter(|entry| folders.split(':').all(|ours| entry != ours))
-        .collect()
+fn entries_except<'a>(search_path: &'a OsStr, folders: &'a str) -> impl Iterator<Item = &'a [u8]> {
+    let entries = search_path.as_bytes().split(|byte| *byte == b':');
+    entries.filter(move |entry| {
+        !search_path.is_empty() && folders.split(':').all(|ours| ours.as_bytes() != *entry)
+    })
+}
+
+fn search_path<'a>(entries: impl Iterator<Item = &'a [u8]>) -> OsString {
+    let with_colons = entries.flat_map(|entry| b":".iter().chain(entry));
+    OsString::from_vec(with_colons.skip(1).copied().collect())
 }
 
 #[cfg(test)]
