@@ -193,7 +193,7 @@ fn short_jobs_use_the_gpus_that_a_large_waiter_holds_until_they_alone_are_in_its
     let _monitor = host.monitor();
     let endless: Vec<_> = (0..8).map(|_| host.start("memory=8GiB")).collect();
     let _large = host.job("--name large --count 8 --wait 5m");
-    for request in ["", "--time 1h"] {
+    for request in ["", "--time 61m"] {
         let refusal = host
             .tfgpu(&format!("run --fraction 0.5 {request} true"))
             .run();
