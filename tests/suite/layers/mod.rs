@@ -93,7 +93,9 @@ impl Source {
     }
 
     fn mentions(&self, words: &[&str]) -> Vec<String> {
-        let found = words.iter().filter(|word| self.code.contains(**word));
+        // That module is not the crate nix.
+        let code = self.code.replace("std::os::unix::", "");
+        let found = words.iter().filter(|word| code.contains(**word));
         found
             .map(|word| format!("{} uses {word}", self.path.display()))
             .collect()
