@@ -8,7 +8,8 @@ use std::os::fd::AsRawFd;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
-/// How long a program may run before the test gives up. Some tests build the crate.
+/// How long a program may run before the test gives up. Some tests build the crate, and a stress
+/// test of a chosen length takes as long as it needs.
 const FINISH_TIMEOUT: Duration = Duration::from_secs(900);
 /// How long `until` waits.
 const UNTIL_TIMEOUT: Duration = Duration::from_secs(120);
@@ -174,7 +175,7 @@ impl Background {
         let mut pause = Duration::from_micros(200);
         while self.is_running() {
             assert!(
-                start.elapsed() < FINISH_TIMEOUT,
+                start.elapsed() < FINISH_TIMEOUT || std::env::var_os("STRESS_OPERATIONS").is_some(),
                 "it hangs: {:?}",
                 self.said()
             );
