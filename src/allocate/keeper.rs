@@ -11,7 +11,6 @@ use crate::ledger::liveness::Left;
 use crate::ledger::{End, Ledger};
 use crate::model::holder::Holder;
 use crate::model::lease::{Lease, LeaseId};
-use crate::model::snapshot::Entry;
 use std::os::fd::AsFd;
 use std::time::Duration;
 use std::{env, thread};
@@ -29,7 +28,7 @@ pub fn start(ledger: &Ledger, id: &LeaseId) -> Result<()> {
         env::set_current_dir("/").or_log("leave the job's directory");
         while !process::wait_for_end(first, Duration::MAX) {}
         // What an engine's client leaves running is a container, which takes the lease over.
-        if let Some(Entry { lease: job, .. }) = ledger.entry(id)
+        if let Some(job) = ledger.peek(id).map(|record| record.lease)
             && job.holder() == Holder::Job
         {
             wait_for_later_work(ledger, &job, &lock);

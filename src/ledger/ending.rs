@@ -4,13 +4,13 @@
 //! takes the same news twice with no effect. Syslog is told once, by whoever removes the record.
 
 use super::journal::Journal;
+use super::scan::Peeked;
 use super::{FileKind, Ledger, liveness};
 use crate::error::Result;
 use crate::host::logging::OrLog;
 use crate::host::{clock, logging, users};
 use crate::model::episode::{Ending, Episode};
 use crate::model::lease::{Lease, State};
-use crate::model::snapshot::{Entry, Liveness};
 use crate::text::span;
 use std::io;
 use std::time::Duration;
@@ -28,24 +28,24 @@ pub enum End {
 impl Ledger {
     /// Ends a lease, and tells of that. Like `end`, it takes no lock.
     pub fn finish(&self, lease: &Lease, end: End) -> Result<()> {
-        let mut latest = self.entry(&lease.id);
+        let mut latest = self.peek(&lease.id);
         if lease.state == State::Waiting {
-            latest = latest.or_else(|| self.entry_in(&lease.id, FileKind::Resting));
+            latest = latest.or_else(|| self.peek_in(&lease.id, FileKind::Resting));
         }
         // A container may have taken the lease over since it was found dead.
-        let is_living = |entry: &Entry| entry.liveness != Liveness::Dead;
-        if end == End::Found && latest.as_ref().is_some_and(is_living) {
+        let is_taken_over = |latest: &Peeked| latest.lease.process() != lease.process();
+        if end == End::Found && latest.as_ref().is_some_and(is_taken_over) {
             return Ok(());
         }
         let lease = match &latest {
             // A waiter may have started since its record was read.
-            Some(entry) if lease.state == State::Waiting => &entry.lease,
+            Some(latest) if lease.state == State::Waiting => &latest.lease,
             _ => lease,
         };
-        if let Some(entry) = &latest
-            && (entry.own || self.me.is_root())
+        if let Some(latest) = &latest
+            && (latest.own || self.me.is_root())
             && self.tell_history(lease, end).is_err()
-            && !is_living(entry)
+            && self.living(&lease.id).is_none()
         {
             // The record holds no room, and a later sweep tries again.
             return Ok(());

@@ -42,6 +42,12 @@ enum Found {
     Missing,
 }
 
+pub struct Peeked {
+    pub lease: Lease,
+    /// Whether this user wrote the record.
+    pub own: bool,
+}
+
 impl Ledger {
     pub fn snapshot(&self) -> Result<Snapshot> {
         self.snapshot_after(Snapshot::default())
@@ -54,15 +60,29 @@ impl Ledger {
 
     /// One record, whether or not it is alive.
     pub fn entry(&self, id: &LeaseId) -> Option<Entry> {
-        self.entry_in(id, FileKind::Record)
-    }
-
-    pub(super) fn entry_in(&self, id: &LeaseId, kind: FileKind) -> Option<Entry> {
-        let found = self.find(id, kind);
+        let found = self.find(id, FileKind::Record);
         match found.or_log(format_args!("read lease {id}"))? {
             Found::Entry(entry) => Some(entry),
             Found::Damaged(_) | Found::Missing => None,
         }
+    }
+
+    /// One valid record, with no look at whether it is alive, which can take a search of `/proc`.
+    pub fn peek(&self, id: &LeaseId) -> Option<Peeked> {
+        self.peek_in(id, FileKind::Record)
+    }
+
+    pub(super) fn peek_in(&self, id: &LeaseId, kind: FileKind) -> Option<Peeked> {
+        let file = File::from(open(&self.path(id, kind), UNTRUSTED, Mode::empty()).ok()?);
+        let metadata = file.metadata().ok()?;
+        let bytes = files::read_limited(file, record::MAX_BYTES).or_log("read a record")?;
+        let Record::Valid(lease) = Record::parse(id, &bytes, clock::now()) else {
+            return None;
+        };
+        Some(Peeked {
+            lease: self.booked_to_writer(lease, &metadata),
+            own: metadata.uid() == self.me.euid,
+        })
     }
 
     /// One record, if it is alive.
@@ -200,11 +220,16 @@ impl Ledger {
         }
     }
 
-    fn judge(&self, mut lease: Lease, file: &Metadata, kind: FileKind) -> Entry {
-        // Only root may book a lease to someone else.
+    /// Only root may book a lease to someone else.
+    fn booked_to_writer(&self, mut lease: Lease, file: &Metadata) -> Lease {
         if let Some(writer @ 1..) = self.me.host_uid(file.uid()) {
             lease.uid = writer;
         }
+        lease
+    }
+
+    fn judge(&self, lease: Lease, file: &Metadata, kind: FileKind) -> Entry {
+        let lease = self.booked_to_writer(lease, file);
         let liveness = match kind {
             FileKind::Resting => Liveness::Dead,
             _ => self.liveness(&lease),
