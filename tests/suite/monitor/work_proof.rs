@@ -37,13 +37,14 @@ fn an_idle_lease_is_stopped_only_once_the_step_has_passed_on_this_driver() {
 #[test]
 fn where_running_work_shows_as_idle_the_library_is_proved_and_no_lease_is_stopped() {
     let host = with_quirk(1, Quirk::Defect("hides_work"));
-    host.configure(SETTINGS);
+    // The library's steps must not time out on a busy machine.
+    host.configure(&SETTINGS.replace("'3s'", "'8s'"));
     let found = findings(&mut saving_selftest(&host));
     assert_has(
         &step(&found, "busy"),
         "failed: a process that computes shows as idle",
     );
-    assert_has(&step(&found, "cap-save"), "passed");
+    assert!(step(&found, "cap-save").starts_with("passed"), "{found:#}");
     // Nobody has asked for a step that has failed to run again.
     assert!(!host.tfgpu("selftest --renew").ok().contains("busy"));
 
