@@ -149,7 +149,10 @@ impl MonitorDir {
             let full = io::ErrorKind::StorageFull.into();
             return Some(Ledger::at(&self.state_dir).failure("write", &full));
         }
-        self.read(FAULT).filter(|_| self.has_monitor())
+        if !self.has_monitor() {
+            return None;
+        }
+        self.read(FAULT)
     }
 
     /// The list is empty if no monitor has left one since boot.

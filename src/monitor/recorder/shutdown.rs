@@ -20,7 +20,9 @@ pub fn began() -> Option<u64> {
         return None;
     }
     let mut asking = Child::spawn(|answer| answer(&ask_systemd())).or_log("ask systemd")?;
-    let began = asking.receive(Instant::now() + TIMEOUT).ok()??;
+    let Ok(Some(began)) = asking.receive(Instant::now() + TIMEOUT) else {
+        return None;
+    };
     let now = Duration::from(clock_gettime(ClockId::CLOCK_MONOTONIC).ok()?);
     let ago = now.saturating_sub(began) + HEAD_START;
     Some(millis(clock::unix_time().saturating_sub(ago)))
