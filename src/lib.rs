@@ -23,6 +23,7 @@ mod error;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
 mod host;
+mod jobs;
 mod ledger;
 mod model;
 mod monitor;

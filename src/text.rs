@@ -31,6 +31,17 @@ pub fn clip(text: &str, most: usize) -> String {
         .collect()
 }
 
+/// At most `most` characters, with an ellipsis for any that were cut from the middle.
+pub fn clip_middle(text: &str, most: usize) -> String {
+    let length = text.chars().count();
+    if length <= most {
+        return text.to_owned();
+    }
+    let kept_at_end = most / 2;
+    let end = text.chars().skip(length - kept_at_end);
+    clip(text, most - kept_at_end) + &String::from_iter(end)
+}
+
 /// Someone's text, short and safe, for the middle of a message.
 pub fn excerpt(text: &str) -> String {
     plain(&clip(text, 64))
@@ -38,6 +49,15 @@ pub fn excerpt(text: &str) -> String {
 
 pub fn shell_quote(text: &str) -> String {
     format!("'{}'", text.replace('\'', r"'\''"))
+}
+
+/// Quoted only if a shell needs that.
+pub fn shell_word(text: &str) -> String {
+    let is_plain = |c: char| c.is_alphanumeric() || "_-+=.,:/@%".contains(c);
+    if !text.is_empty() && text.chars().all(is_plain) {
+        return text.to_owned();
+    }
+    shell_quote(text)
 }
 
 /// The known word that `typed` is closest to, if it is close to any.

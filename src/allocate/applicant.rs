@@ -8,17 +8,16 @@ use crate::host::config::Config;
 use crate::host::users::Identity;
 use crate::host::{clock, process};
 use crate::ledger;
-use crate::model::gpu::Gpu;
+use crate::model::gpu::{Gpu, Inventory};
 use crate::model::holder::Holder;
+use crate::model::job::Confinement;
 use crate::model::lease::{self, GpuShare, Lease, LeaseId, MAX_NAME, State};
 use crate::model::request::{Fallback, Key, Request, visible};
 use crate::model::snapshot::Snapshot;
 use crate::model::state::HostState;
 use crate::model::time::millis;
-use crate::nvidia::gpus::{MayChange, Scope};
 use crate::placement::{Admission, HardLimit, Patience, Placement, Reach, Standing};
-use crate::state::reader::Reader;
-use crate::text::{clip, excerpt, join, shell_quote};
+use crate::text::{clip, clip_middle, excerpt, join, shell_quote};
 use crate::workload::oci::GpuContainer;
 
 const MAX_POD_UID: usize = 64;
@@ -34,7 +33,7 @@ pub struct Applicant<'a> {
     /// A container's ID, where its engine has let that be known.
     container: Option<String>,
     /// All of the lease that does not depend on the decision.
-    draft: Lease,
+    pub(super) draft: Lease,
 }
 
 impl<'a> Applicant<'a> {
@@ -51,7 +50,7 @@ impl<'a> Applicant<'a> {
             id: ledger::random_id()?,
             uid: me.uid(),
             quota: config.quota_of(me.uid()),
-            name: clip(name, MAX_NAME),
+            name: clip_middle(name, MAX_NAME),
             request: request.lease_record(),
             time_ms: request.time.map(millis),
             grace_ms: request.grace.map(millis),
@@ -170,6 +169,8 @@ impl<'a> Applicant<'a> {
             applicant.draft.id = earlier.id.clone();
             applicant.draft.since = earlier.since;
             applicant.draft.granted = earlier.granted;
+            applicant.draft.first_id.clone_from(&earlier.first_id);
+            applicant.draft.submitted.clone_from(&earlier.submitted);
             applicant.inherit_from(&earlier);
             applicant.standing = Standing::HandedOver(earlier);
         } else if let Some(uid) = owner::of_container(container)? {
@@ -237,25 +238,15 @@ impl<'a> Applicant<'a> {
 
     /// Gives it a name that its owner has chosen, so that `stop --name` finds its container too.
     pub fn set_name(&mut self, name: &str) {
-        self.draft.name = clip(name, MAX_NAME);
+        self.draft.name = clip_middle(name, MAX_NAME);
         self.draft.named = true;
     }
 
-    /// Keeps a job to the GPUs that its caller was given. `visible` is its `CUDA_VISIBLE_DEVICES`.
-    pub fn keep_within(&mut self, visible: &str, reader: &Reader) -> Result<()> {
-        let inventory = reader.inventory(Scope::queue(MayChange::OwnFilesAndNodes))?;
-        let given = visible::gpus(visible, &inventory.gpus);
-        let mut allowed = given.clone();
-        allowed.retain(|gpu| self.request.allows(gpu));
-        if given.is_empty() && self.request.fallback == Fallback::Cpu {
-            self.sent_to_cpu = true;
-        } else if allowed.is_empty() {
-            return Err(outside_given(visible, &given));
-        }
-        let uuids = |gpus: &[&Gpu]| Vec::from_iter(gpus.iter().map(|gpu| gpu.uuid.clone()));
-        self.request = self.request.pinned(&uuids(&allowed));
-        self.draft.given = uuids(&given);
-        Ok(())
+    /// Keeps a job to the GPUs that its caller was given.
+    pub fn confine(&mut self, confinement: &Confinement) {
+        self.sent_to_cpu = confinement.given.is_empty();
+        self.request = self.request.pinned(&confinement.allowed);
+        self.draft.given.clone_from(&confinement.given);
     }
 
     pub(super) fn can_be_stopped(&self) -> bool {
@@ -297,7 +288,7 @@ impl<'a> Applicant<'a> {
     }
 
     /// The applicant's record for the queue.
-    pub(super) fn waiter(&self) -> Lease {
+    pub fn waiter(&self) -> Lease {
         let mut request = self.request.waiter_record();
         if !self.draft.given.is_empty() {
             request.insert(Key::Devices.name().into(), join(&self.request.devices, " "));
@@ -310,14 +301,13 @@ impl<'a> Applicant<'a> {
     }
 
     /// Only a new request is checked. A waiter, a hand-over or a restart has passed before.
-    pub(super) fn check_terms(&self, config: &Config, state: &HostState) -> Result<()> {
+    pub fn check_terms(&self, config: &Config, state: &HostState) -> Result<()> {
         let (Standing::Direct { uid } | Standing::Joining { uid }) = self.standing else {
             return Ok(());
         };
         if self.lacks_owner {
             return Err(owner::required());
         }
-        config.reclaim.check_grace(&self.request)?;
         time_limit::check(&self.request, uid, config, state)
     }
 
@@ -328,6 +318,22 @@ impl<'a> Applicant<'a> {
             _ => Ok(()),
         }
     }
+}
+
+/// `visible` is the `CUDA_VISIBLE_DEVICES` of a job's caller.
+pub fn confinement(visible: &str, request: &Request, inventory: &Inventory) -> Result<Confinement> {
+    let given = visible::gpus(visible, &inventory.gpus);
+    let mut allowed = given.clone();
+    allowed.retain(|gpu| request.allows(gpu));
+    let is_for_cpu = given.is_empty() && request.fallback == Fallback::Cpu;
+    if allowed.is_empty() && !is_for_cpu {
+        return Err(outside_given(visible, &given));
+    }
+    let uuids = |gpus: &[&Gpu]| Vec::from_iter(gpus.iter().map(|gpu| gpu.uuid.clone()));
+    Ok(Confinement {
+        given: uuids(&given),
+        allowed: uuids(&allowed),
+    })
 }
 
 fn outside_given(visible: &str, given: &[&Gpu]) -> Error {

@@ -5,12 +5,14 @@ use super::time_limit;
 use crate::error::{Error, Result};
 use crate::host::users::{self, Identity};
 use crate::host::{clock, process};
+use crate::model::lease::Lease;
 use crate::model::request::Request;
 use crate::model::snapshot::Entry;
 use crate::model::state::HostState;
 use crate::nvidia::gpus::{MayChange, Scope};
 use crate::placement::{
-    Admission, Decision, Denial, LeaseName, Names, Occupancy, Placement, Refusal, Standing, decide,
+    Admission, Decision, Denial, HardLimit, LeaseName, Names, Occupancy, Placement, Refusal,
+    Standing, decide,
 };
 use crate::state::reader::Reader;
 use crate::text::excerpt;
@@ -29,7 +31,6 @@ pub enum Forecast {
 pub fn forecast(reader: &Reader, request: &Request) -> Result<Forecast> {
     let state = reader.read(Scope::decision(request, MayChange::Nothing))?;
     let uid = Identity::current().uid();
-    reader.config.reclaim.check_grace(request)?;
     time_limit::check(request, uid, reader.config, &state)?;
     let request = &request.on_behalf_of(uid);
     let admission = Admission {
@@ -99,4 +100,22 @@ fn names(state: &HostState, occupancy: &Occupancy, applicant: u32) -> Names {
         names.outsiders.insert(outsider.pid, description);
     }
     names
+}
+
+/// Why a waiter cannot start yet. `None` if it is about to.
+pub fn obstacle(state: &HostState, waiter: &Lease) -> Option<Error> {
+    let request = &Request::of_waiter(waiter);
+    let admission = Admission {
+        uid: waiter.uid,
+        quota: waiter.quota,
+        hard_limit: HardLimit::Deferred,
+        ..Admission::new(request)
+    };
+    let occupancy = Occupancy::after_queue(state, &Standing::Queued(waiter.clone()));
+    match decide(&occupancy, &admission) {
+        Decision::Grant(_) => None,
+        Decision::UseCpu(denial) | Decision::Wait(denial) | Decision::Refuse(denial) => {
+            Some(refusal(state, &occupancy, &admission, &denial))
+        }
+    }
 }

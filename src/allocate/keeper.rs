@@ -4,13 +4,16 @@
 //! changes nothing for it. Other readers rely on the keeper's lock, and on its removing the record.
 
 use crate::error::Result;
+use crate::host::exit_watch::ExitWatch;
 use crate::host::logging::OrLog;
-use crate::host::{background, job_processes, process};
+use crate::host::{background, clock, job_processes, process};
 use crate::ledger::job_lock::JobLock;
 use crate::ledger::liveness::Left;
 use crate::ledger::{End, Ledger};
+use crate::model::episode::{Ending, Episode};
 use crate::model::holder::Holder;
-use crate::model::lease::{Lease, LeaseId};
+use crate::model::lease::{Lease, LeaseId, State};
+use crate::model::outcome::Exit;
 use std::os::fd::AsFd;
 use std::time::Duration;
 use std::{env, thread};
@@ -24,17 +27,36 @@ const FIRST_PAUSE: Duration = Duration::from_millis(10);
 pub fn start(ledger: &Ledger, id: &LeaseId) -> Result<()> {
     let lock = ledger.keepers_lock(id)?;
     let first = std::process::id();
-    background::spawn(&[lock.as_fd()], || {
+    let exit_watch = ExitWatch::on_this_process();
+    let mut kept = vec![lock.as_fd()];
+    kept.extend(exit_watch.as_ref().map(AsFd::as_fd));
+    background::spawn(&kept, || {
         env::set_current_dir("/").or_log("leave the job's directory");
         while !process::wait_for_end(first, Duration::MAX) {}
-        // What an engine's client leaves running is a container, which takes the lease over.
-        if let Some(job) = ledger.peek(id).map(|record| record.lease)
-            && job.holder() == Holder::Job
+        if let Some(episode) = see_out(ledger, id, &lock)
+            && let Some(code) = exit_watch.as_ref().and_then(ExitWatch::code)
         {
-            wait_for_later_work(ledger, &job, &lock);
-            ledger.finish(&job, End::Seen).or_log("end a job's lease");
+            ledger.tell_of_exit(episode, Exit::new(code, ""));
         }
     })
+}
+
+/// Once a job's first process has ended, waits for the rest of its work, and ends its lease. It returns the
+/// lease's episode, unless someone else has ended it.
+pub fn see_out(ledger: &Ledger, id: &LeaseId, lock: &JobLock) -> Option<Episode> {
+    let job = ledger.peek(id)?.lease;
+    // What an engine's client leaves running is a container, which takes the lease over.
+    if job.holder() != Holder::Job {
+        return None;
+    }
+    wait_for_later_work(ledger, &job, lock);
+    let episode = Episode {
+        ending: Some(Ending::Finished),
+        ..Episode::of(&job, clock::now())
+    };
+    let is_own_to_end = job.state == State::Bound && ledger.has_record(id);
+    ledger.finish(&job, End::Seen).or_log("end a job's lease");
+    is_own_to_end.then_some(episode)
 }
 
 fn wait_for_later_work(ledger: &Ledger, job: &Lease, lock: &JobLock) {

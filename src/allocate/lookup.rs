@@ -1,56 +1,224 @@
-//! Finds the record that a person means by the start of an ID, and says whose it is.
+//! Finds the work that a person means by a name or by the start of an ID, and says whose it is.
 
 use crate::error::{Error, Result};
 use crate::host::users::{self, Identity};
-use crate::ledger::detached;
-use crate::model::lease::LeaseId;
+use crate::ledger::Ledger;
+use crate::ledger::jobs::{self, Queue};
+use crate::model::job::Job;
+use crate::model::lease::{Lease, LeaseId};
 use crate::model::snapshot::{Entry, Snapshot};
 use crate::text::excerpt;
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 /// With fewer, a place in the queue or a GPU's index would pass for the start of someone's ID.
 const LEAST_CHARACTERS: usize = 4;
 
-pub fn find_id<'a>(typed: &str, known: impl IntoIterator<Item = &'a LeaseId>) -> Result<LeaseId> {
-    let start = typed.trim().to_ascii_lowercase();
-    if start.len() < LEAST_CHARACTERS {
-        return Err(
-            Error::request(format!("{} is too short to be an ID", excerpt(typed))).with_remedy(
-                format!(
-                    "give at least {LEAST_CHARACTERS} characters of the ID that tfgpu status shows"
-                ),
-            ),
-        );
+/// The ledger's records, and this user's jobs, which outlast theirs.
+pub struct Known {
+    pub snapshot: Snapshot,
+    pub queues: Vec<Queue>,
+}
+
+impl Known {
+    pub fn read(ledger: &Ledger) -> Result<Self> {
+        Ok(Self {
+            snapshot: ledger.snapshot()?,
+            queues: Queue::all(),
+        })
     }
-    let matching: BTreeSet<&LeaseId> = known
-        .into_iter()
-        .filter(|id| id.as_str().starts_with(&start))
-        .collect();
-    let problem = match Vec::from_iter(matching)[..] {
-        [id] => return Ok(id.clone()),
-        [] => "no lease's ID starts",
-        _ => "several leases' IDs start",
-    };
-    Err(Error::request(format!("{problem} with {}", excerpt(typed)))
-        .with_remedy("give the ID from the first column of tfgpu status, and not a name"))
-}
 
-/// Among the ledger's records, and this user's detached jobs, which outlast theirs.
-pub fn find_job(typed: &str, snapshot: &Snapshot) -> Result<LeaseId> {
-    find_id(typed, snapshot.known_ids().chain(&detached::ids()))
-}
+    /// `id` is the job's own, or that of any of its leases.
+    pub fn job(&self, id: &LeaseId) -> Option<(&Queue, &Job)> {
+        let mut queues = self.queues.iter();
+        queues.find_map(|queue| Some((queue, queue.jobs.get(id)?)))
+    }
 
-/// As `find_job`, for several. A job that is named twice is listed once.
-pub fn find_jobs(typed: &[String], snapshot: &Snapshot) -> Result<Vec<LeaseId>> {
-    let detached = detached::ids();
-    let mut ids = Vec::new();
-    for typed in typed {
-        let id = find_id(typed, snapshot.known_ids().chain(&detached))?;
-        if !ids.contains(&id) {
-            ids.push(id);
+    /// Oldest first within each queue.
+    pub fn jobs(&self) -> impl Iterator<Item = (&Queue, &Job)> {
+        let queues = self.queues.iter();
+        queues.flat_map(|queue| queue.jobs.all.iter().map(move |job| (queue, job)))
+    }
+
+    /// The record of a lease, or of a job's present attempt.
+    pub fn entry(&self, id: &LeaseId) -> Option<&Entry> {
+        let lease = self.job(id).map_or(id, |(_, job)| &job.lease);
+        self.snapshot.known_as(lease)
+    }
+
+    /// Fails for a job that only another host can change.
+    pub fn check_host(&self, id: &LeaseId) -> Result<()> {
+        match self.job(id) {
+            Some((queue, job)) => queue.check_host(&job.describe()),
+            None => Ok(()),
         }
     }
-    Ok(ids)
+
+    /// Fails for anything but a job of this queue.
+    pub fn job_in(&self, queue: &Queue, id: &LeaseId) -> Result<&Job> {
+        let (its_own, job) = self.job(id).ok_or_else(|| not_submitted(id))?;
+        if its_own.dir == queue.dir {
+            return Ok(job);
+        }
+        let job = job.describe();
+        its_own.check_host(&job)?;
+        let summary =
+            format!("{job} was submitted with another config file, or in another Slurm job");
+        Err(Error::request(summary).with_remedy("run this command in the same way"))
+    }
+
+    /// An ID means one piece of work, and a name may mean many.
+    pub fn find(&self, typed: &str) -> Result<Vec<LeaseId>> {
+        let by_id = self.with_id_starting(typed);
+        let by_name = self.named(typed)?;
+        let typed = excerpt(typed);
+        match (by_id.len(), by_name.len()) {
+            (1, 0) => Ok(by_id),
+            (0, 1..) => Ok(by_name),
+            (0, 0) => Err(unknown(&typed)),
+            (_, 0) => Err(several(&typed)),
+            _ => Err(
+                Error::request(format!("{typed} is both a name and the start of an ID"))
+                    .with_remedy("give the whole ID"),
+            ),
+        }
+    }
+
+    /// As `find`, for several. What is named twice is listed once.
+    pub fn find_all(&self, typed: &[String]) -> Result<Vec<LeaseId>> {
+        let mut ids = Vec::new();
+        for typed in typed {
+            ids.extend(self.find(typed)?);
+        }
+        let mut seen = HashSet::new();
+        ids.retain(|id| seen.insert(id.clone()));
+        Ok(ids)
+    }
+
+    /// The leases of what `find` finds. Of several, it keeps those whose record `suits`. If none does,
+    /// it keeps one, of which the caller can say why.
+    pub fn find_leases(&self, typed: &str, suits: impl Fn(&Lease) -> bool) -> Result<Vec<LeaseId>> {
+        let ids = self.find(typed)?;
+        let entries = ids.iter().filter_map(|id| self.entry(id));
+        let leases = entries
+            .filter(|entry| suits(&entry.lease))
+            .map(|entry| entry.lease.id.clone());
+        let leases = Vec::from_iter(leases);
+        match ids.first() {
+            Some(id) if leases.is_empty() => {
+                self.check_host(id)?;
+                Ok(vec![self.job(id).map_or(id, |(_, job)| &job.lease).clone()])
+            }
+            _ => Ok(leases),
+        }
+    }
+
+    /// Work that has ended counts only if no other matches, so that four characters stay enough.
+    fn with_id_starting(&self, typed: &str) -> Vec<LeaseId> {
+        let damaged = self.snapshot.ignored.iter().map(|file| &file.id);
+        let of_jobs = self.queues.iter().flat_map(|queue| queue.jobs.ids());
+        let with_folders = jobs::folder_ids();
+        let all = self.snapshot.known_ids().chain(damaged).chain(of_jobs);
+        let found = starting_with(typed, all.chain(&with_folders));
+
+        // A job, or a container that has restarted, can be found under several IDs.
+        let own_ids = found.into_iter().map(|id| match self.job(id) {
+            Some((_, job)) => job.id.clone(),
+            None => id.clone(),
+        });
+        let ids = BTreeSet::from_iter(own_ids).into_iter();
+        let (going_on, ended): (Vec<_>, _) = ids.partition(|id| match self.job(id) {
+            Some((_, job)) => !job.has_ended(),
+            None => self.entry(id).is_some(),
+        });
+        if going_on.is_empty() { ended } else { going_on }
+    }
+
+    /// This user's work of that name, or else that of the one other user who has any.
+    fn named(&self, name: &str) -> Result<Vec<LeaseId>> {
+        let mut entries = Vec::from_iter(self.snapshot.claimants());
+        entries.retain(|entry| has_name(&entry.lease, name) && self.job(&entry.lease.id).is_none());
+        let (own, others): (Vec<&Entry>, _) =
+            entries.into_iter().partition(|entry| is_this_users(entry));
+        let ids =
+            |entries: &[&Entry]| Vec::from_iter(entries.iter().map(|entry| entry.lease.id.clone()));
+
+        let mut jobs = self.jobs_named(name);
+        if !own.is_empty() && jobs.iter().all(|job| job.has_ended()) {
+            jobs.clear();
+        }
+        if !own.is_empty() || !jobs.is_empty() {
+            return Ok(jobs
+                .iter()
+                .map(|job| job.id.clone())
+                .chain(ids(&own))
+                .collect());
+        }
+        if BTreeSet::from_iter(others.iter().map(|entry| entry.lease.uid)).len() > 1 {
+            let summary = format!("several users have work named {}", excerpt(name));
+            return Err(Error::request(summary).with_remedy("give an ID from tfgpu status"));
+        }
+        Ok(ids(&others))
+    }
+
+    /// Names are used again, so of the jobs that have ended, only the last submission's count. Another
+    /// host's count only if this one has none.
+    pub fn jobs_named(&self, name: &str) -> Vec<&Job> {
+        let named = self.jobs().filter(|(_, job)| {
+            let sweep = &job.submission.name;
+            sweep == name || (name.starts_with(sweep) && job.name() == name)
+        });
+        let here = users::host_name();
+        let (local, remote): (Vec<_>, _) =
+            named.partition(|(queue, _)| queue.jobs.place.host == here);
+        let found = if local.is_empty() { remote } else { local };
+        let mut jobs = Vec::from_iter(found.into_iter().map(|(_, job)| job));
+        let latest = jobs.iter().map(|job| job.submission.at.unix_ms).max();
+        jobs.retain(|job| !job.has_ended() || Some(job.submission.at.unix_ms) == latest);
+        jobs
+    }
+}
+
+fn has_name(lease: &Lease, name: &str) -> bool {
+    let submitted = lease.submitted.as_ref();
+    lease.name == name || submitted.is_some_and(|job| job.sweep_name == name)
+}
+
+fn starting_with<'a>(
+    typed: &str,
+    ids: impl IntoIterator<Item = &'a LeaseId>,
+) -> BTreeSet<&'a LeaseId> {
+    let start = typed.trim().to_ascii_lowercase();
+    if start.len() < LEAST_CHARACTERS {
+        return BTreeSet::new();
+    }
+    let ids = ids.into_iter();
+    ids.filter(|id| id.as_str().starts_with(&start)).collect()
+}
+
+/// Fails unless exactly one of the IDs starts with what was typed.
+pub fn find_id<'a>(typed: &str, known: impl IntoIterator<Item = &'a LeaseId>) -> Result<LeaseId> {
+    match Vec::from_iter(starting_with(typed, known))[..] {
+        [id] => Ok(id.clone()),
+        [] => Err(unknown(&excerpt(typed))),
+        _ => Err(several(&excerpt(typed))),
+    }
+}
+
+fn unknown(typed: &str) -> Error {
+    Error::request(format!("nothing has the name or the ID {typed}")).with_remedy(format!(
+        "give a name, or at least {LEAST_CHARACTERS} characters of an ID, from tfgpu jobs or tfgpu status"
+    ))
+}
+
+pub fn not_submitted(id: &LeaseId) -> Error {
+    Error::request(format!(
+        "{id} is not among the jobs that you have submitted"
+    ))
+    .with_remedy("tfgpu jobs lists those, and tfgpu history has all other work")
+}
+
+fn several(typed: &str) -> Error {
+    Error::request(format!("several IDs start with {typed}")).with_remedy("give more of the ID")
 }
 
 /// Such as `215f2141c0ffee00 (alice/jupyter)`, and safe to print.

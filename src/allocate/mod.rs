@@ -4,7 +4,7 @@ mod applicant;
 pub mod bind;
 pub mod container;
 pub mod explain;
-mod keeper;
+pub mod keeper;
 pub mod lookup;
 pub mod outcome;
 pub mod owner;
@@ -14,14 +14,16 @@ pub mod release;
 mod reservation;
 mod start_deadline;
 pub mod stop;
+mod submitted;
 pub mod time_limit;
 pub mod unannotated;
 mod wait;
 mod workload;
 
-pub use applicant::Applicant;
+pub use applicant::{Applicant, confinement};
 pub use reservation::Reservation;
-pub use wait::Terms;
+pub use submitted::Prospect;
+pub use wait::{Obstacles, Terms, check_limits, reach, turn};
 
 use crate::error::{Error, Result};
 use crate::host::config::Config;
@@ -75,8 +77,13 @@ impl<'a> Allocator<'a> {
     }
 
     /// Takes room now, or refuses.
-    pub fn start(&self, mut applicant: Applicant) -> Result<Started> {
-        let reading = self.read(&mut applicant)?;
+    pub fn start(&self, applicant: Applicant) -> Result<Started> {
+        self.start_from(self.read_host(&applicant)?, applicant)
+    }
+
+    /// Like `start`, for a caller that has just read the host.
+    pub fn start_from(&self, state: HostState, mut applicant: Applicant) -> Result<Started> {
+        let reading = self.complete(state, &mut applicant)?;
         if let Attempt::Started(started) = self.take(&mut applicant, reading, Patience::Brief)? {
             return Ok(started);
         }
@@ -96,6 +103,10 @@ impl<'a> Allocator<'a> {
     /// Does all that is slow, or can fail for want of the driver, which must come before the lock. The
     /// applicant learns from the host whether it is a restart, and which GPUs its image can use.
     fn read<'w>(&self, applicant: &mut Applicant<'w>) -> Result<Reading<'w>> {
+        self.complete(self.read_host(applicant)?, applicant)
+    }
+
+    fn read_host(&self, applicant: &Applicant) -> Result<HostState> {
         let mut scope = Scope {
             cuda_version: applicant.workload.names_cuda_version(),
             ..Scope::decision(&applicant.request, MayChange::OwnFilesAndNodes)
@@ -104,7 +115,14 @@ impl<'a> Allocator<'a> {
         if matches!(applicant.workload, Workload::Job) {
             scope.devices = &[];
         }
-        let mut state = self.reader.read(scope)?;
+        self.reader.read(scope)
+    }
+
+    fn complete<'w>(
+        &self,
+        mut state: HostState,
+        applicant: &mut Applicant<'w>,
+    ) -> Result<Reading<'w>> {
         applicant.recognise_restart(&state.snapshot);
         applicant.check_terms(self.config(), &state)?;
         reserved::admit(&mut state, &[applicant.uid()].into());

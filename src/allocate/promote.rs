@@ -12,10 +12,9 @@ use crate::model::lease::LeaseId;
 use crate::state::reader;
 
 /// Returns a sentence that says what was done.
-pub fn promote(config: &Config, typed: &str) -> Result<String> {
+pub fn promote(config: &Config, id: &LeaseId) -> Result<String> {
     let ledger = Ledger::at(&config.state_dir);
     let snapshot = ledger.snapshot()?;
-    let id = &lookup::find_job(typed, &snapshot)?;
     let Some(entry) = snapshot.waiters().find(|entry| entry.lease.id == *id) else {
         return Err(not_waiting(id));
     };

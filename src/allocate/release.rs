@@ -5,23 +5,25 @@ use crate::error::{Error, Result};
 use crate::host::config::Config;
 use crate::host::job_processes;
 use crate::host::users::{self, Identity};
-use crate::ledger::{End, Ledger};
-use crate::model::lease::State;
+use crate::ledger::{End, Ledger, Why};
+use crate::model::lease::{LeaseId, State};
 use crate::model::snapshot::{Entry, Liveness};
 
-/// `typed` is the record's ID, or the start of that. Without `force`, a running lease is refused.
-/// Returns the record's ID with its user and name.
-pub fn release(config: &Config, typed: &str, force: bool) -> Result<String> {
+/// Without `force`, a running lease is refused. Returns the record's ID with its user and name.
+pub fn release(config: &Config, id: &LeaseId, force: bool) -> Result<String> {
     let ledger = Ledger::of(config);
     let snapshot = ledger.snapshot()?;
-    let records = snapshot.entries().map(|entry| &entry.lease.id);
-    let damaged = snapshot.ignored.iter().map(|file| &file.id);
-    let id = lookup::find_id(typed, records.chain(damaged))?;
-    let Some(entry) = snapshot.entry(&id) else {
-        ledger.end(&id)?;
+    let Some(entry) = snapshot.entry(id) else {
+        if !snapshot.ignored.iter().any(|file| file.id == *id) {
+            return Err(
+                Error::request(format!("{id} has no lease, and no place in the queue"))
+                    .with_remedy("to cancel a job that has yet to get one, use tfgpu stop"),
+            );
+        }
+        ledger.end(id)?;
         return Ok(format!("{id} (a damaged record)"));
     };
-    if snapshot.is_resting(&id) && lookup::is_this_users(entry) {
+    if snapshot.is_resting(id) && lookup::is_this_users(entry) {
         ledger.give_up(entry)?;
         return Ok(describe(entry));
     }
@@ -30,11 +32,16 @@ pub fn release(config: &Config, typed: &str, force: bool) -> Result<String> {
         ledger.finish(&entry.lease, End::Found)?;
     } else if entry.lease.state != State::Waiting {
         ledger.finish(&entry.lease, End::Released)?;
-    } else if !ledger.lock(config.lock_timeout)?.dismiss_waiter(&id)? && ledger.has_record(&id) {
+    } else if !dismiss(&ledger, config, id)? && ledger.has_record(id) {
         // It has started meanwhile, so it must be judged again.
-        return release(config, id.as_str(), force);
+        return release(config, id, force);
     }
     Ok(describe(entry))
+}
+
+fn dismiss(ledger: &Ledger, config: &Config, id: &LeaseId) -> Result<bool> {
+    let why = Why::asked_by_this_user(None);
+    ledger.lock(config.lock_timeout)?.dismiss_waiter(id, &why)
 }
 
 fn check_may_release(entry: &Entry, force: bool) -> Result<()> {

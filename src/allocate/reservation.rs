@@ -22,7 +22,7 @@ pub struct Reservation {
     pub gpus: Vec<GrantedGpu>,
     pub limits: FrameworkLimits,
     pub(super) job_lock: Option<JobLock>,
-    pub(super) has_keeper: bool,
+    pub has_keeper: bool,
     ledger: Ledger,
     ends_on_drop: bool,
 }

@@ -14,8 +14,9 @@ use crate::model::state::HostState;
 use crate::text::span;
 use std::time::Duration;
 
-/// For a new request of this user's.
+/// For the time and the grace of a new request of this user's.
 pub fn check(request: &Request, uid: u32, config: &Config, state: &HostState) -> Result<()> {
+    config.reclaim.check_grace(request)?;
     let Some(time) = request.time else {
         return Ok(());
     };
@@ -42,11 +43,10 @@ pub fn check(request: &Request, uid: u32, config: &Config, state: &HostState) ->
 }
 
 /// Returns a sentence that says what was done.
-pub fn extend(config: &Config, typed: &str, extra: Duration) -> Result<String> {
+pub fn extend(config: &Config, id: &LeaseId, extra: Duration) -> Result<String> {
     let ledger = Ledger::of(config);
     let snapshot = ledger.snapshot()?;
-    let id = lookup::find_job(typed, &snapshot)?;
-    let entry = &living(&id, &snapshot)?.clone();
+    let entry = &living(id, &snapshot)?.clone();
     let lease = &entry.lease;
     check_may_extend(entry, &snapshot)?;
     let is_exempt = config.is_exempt(lease.uid);
@@ -54,7 +54,7 @@ pub fn extend(config: &Config, typed: &str, extra: Duration) -> Result<String> {
     // The limit is read again under the lock, or extensions that overlap would overwrite each other.
     let lock = ledger.lock(config.lock_timeout)?;
     let snapshot = ledger.snapshot_after(snapshot)?;
-    let latest = living(&id, &snapshot)?;
+    let latest = living(id, &snapshot)?;
     let Some(limit) = config.reclaim.time_limit(&latest.lease, is_exempt) else {
         drop(lock);
         return Err(

@@ -1,22 +1,30 @@
 //! `tfgpu extend`.
 
 use super::output::{self, Exit};
+use crate::allocate::lookup::Known;
 use crate::allocate::time_limit;
 use crate::error::Result;
 use crate::host::config::Config;
+use crate::ledger::Ledger;
+use crate::model::lease::State;
 use crate::model::units;
 use std::time::Duration;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The ID that tfgpu status shows, or at least its first four characters
-    id: String,
+    /// The name or ID of a job or container. A sweep's name means its running jobs
+    job: String,
     /// The time to add, such as 30m or 8h
     #[arg(value_parser = units::duration)]
     time: Duration,
 }
 
 pub fn run(args: &Args, config: &Config) -> Result<Exit> {
-    output::print(time_limit::extend(config, &args.id, args.time)? + "\n")?;
-    Ok(Exit::Success)
+    let known = Known::read(&Ledger::of(config))?;
+    let leases = known.find_leases(&args.job, |lease| lease.state != State::Waiting)?;
+    output::print_each(
+        leases
+            .iter()
+            .map(|id| time_limit::extend(config, id, args.time)),
+    )
 }

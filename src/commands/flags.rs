@@ -60,6 +60,16 @@ impl RequestFlags {
         self.request_with(&[], &Settings::default(), &[])
     }
 
+    /// Only what was typed, to replace those settings of an earlier request.
+    pub fn changes(&self) -> Result<Settings> {
+        let checked = self.request()?.typed;
+        let mut changes = Settings::default();
+        for (key, _) in self.given() {
+            changes.add(key, checked.get(key).unwrap_or_default())?;
+        }
+        Ok(changes)
+    }
+
     /// Reads the flags together with what an engine's command line already has. Flags and annotations
     /// win over `TFGPU_REQUEST`, and all three over what `--gpus` and its like imply.
     pub fn request_with(

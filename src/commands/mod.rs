@@ -2,6 +2,7 @@
 
 #[cfg(feature = "cluster")]
 pub mod cluster;
+mod command_line;
 mod config_file;
 mod cordon;
 mod demo;
@@ -14,23 +15,28 @@ mod help;
 mod history;
 mod hook;
 mod install;
+mod jobs;
 mod monitor;
 mod output;
 mod prepare;
 mod promote;
 mod release;
+mod rerun;
 mod reserve;
 mod run;
 pub mod runtime;
 mod selftest;
 mod status;
 mod stop;
+mod submit;
 #[cfg(test)]
 mod tests;
 mod usage;
 
 use crate::error::Result;
 use crate::host::logging;
+use crate::jobs::{runner, wake};
+use crate::ledger::jobs::revival;
 use clap::{CommandFactory, Parser, Subcommand};
 use config_file::ConfigFile;
 use help::texts;
@@ -73,7 +79,16 @@ enum UserCommand {
     /// Run a command on a share of a GPU, or queue for one
     #[command(after_help = texts::RUN)]
     Run(Box<run::Args>),
-    /// Print the output of a job that was started with --detach
+    /// Queue a job or a sweep to run in the background, and print the IDs
+    #[command(after_help = texts::SUBMIT)]
+    Submit(Box<submit::Args>),
+    /// List your jobs and their outcomes, or show why one waits
+    #[command(after_help = texts::jobs())]
+    Jobs(jobs::Args),
+    /// Queue jobs again that have ended, with any request flags replaced
+    #[command(after_help = texts::RERUN)]
+    Rerun(Box<rerun::Args>),
+    /// Print the output of a job that you have submitted
     #[command(after_help = texts::LOGS)]
     Logs(follow::LogsArgs),
     /// Wait for jobs to end, and exit with the code of the first that failed
@@ -155,6 +170,12 @@ enum InternalCommand {
     /// Run an OCI hook, as container engines and runtimes do
     #[command(subcommand)]
     Hook(hook::Hook),
+    /// Wait for one user's jobs and start them, as tfgpu submit has it do
+    #[command(name = wake::COMMAND, hide = true)]
+    Runner { queue: PathBuf },
+    /// Start the runner that has left this ticket, as the monitor has it do
+    #[command(name = revival::COMMAND, hide = true)]
+    Revive { ticket: PathBuf },
     #[command(subcommand, name = crate::selftest::protocol::COMMAND, hide = true)]
     SelftestProbe(selftest::probe::Probe),
 }
@@ -202,6 +223,9 @@ impl UserCommand {
         match self {
             Self::Status(args) => status::run(&args, &file.load()?),
             Self::Run(args) => run::run(&args, file),
+            Self::Submit(args) => submit::run(&args, file),
+            Self::Jobs(args) => jobs::run(&args, &file.salvage()),
+            Self::Rerun(args) => rerun::run(&args, file),
             Self::Logs(args) => follow::logs(&args, &file.salvage()),
             Self::Wait(args) => follow::wait(&args, &file.salvage()),
             Self::Stop(args) => stop::run(&args, &file.salvage()),
@@ -242,6 +266,8 @@ impl InternalCommand {
         match self {
             Self::SelftestProbe(probe) => selftest::probe::run(&probe, file),
             Self::Manual { folder } => help::manual(Cli::command(), &folder),
+            Self::Runner { queue } => runner::run(&queue).map(|()| Exit::Success),
+            Self::Revive { ticket } => wake::revive(&ticket).map(|()| Exit::Success),
             Self::Hook(hook) => Ok(hook::run(&hook, file)),
         }
     }

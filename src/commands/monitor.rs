@@ -6,7 +6,7 @@ use crate::allocate::lookup;
 use crate::error::{Error, Result};
 use crate::host::config::{Config, ConfigChanges};
 use crate::host::{clock, logging};
-use crate::monitor::{self, Monitor};
+use crate::monitor::{self, Monitor, Reviver};
 use crate::text::span;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -57,6 +57,7 @@ fn dry_run(config: &Config) -> Result<Exit> {
 
 fn serve(mut monitor: Monitor, file: &ConfigFile) -> ! {
     let mut changes = ConfigChanges::of(file.named());
+    let mut reviver = Reviver::default();
     let mut known_faults = Vec::new();
     loop {
         let start = Instant::now();
@@ -68,6 +69,7 @@ fn serve(mut monitor: Monitor, file: &ConfigFile) -> ! {
             };
         }
         let mut faults = Vec::from_iter(monitor.promise_next_round().err());
+        faults.extend(reviver.revive(&monitor.config).err());
         faults.extend(monitor.round());
         report(&faults, &known_faults);
         known_faults = faults;

@@ -2,6 +2,7 @@
 
 use crate::error::{Context, Kind, Result};
 use crate::host::logging::{self, OrLog};
+use crate::model::outcome::Outcome;
 use crate::text::{self, plain};
 use anstyle::{AnsiColor, Style};
 use serde::Serialize;
@@ -22,10 +23,7 @@ pub const BLUE: Style = AnsiColor::Blue.on_default();
 pub enum Exit {
     Success,
     Failure(Kind),
-    /// The command of `tfgpu run` could not be run. These two have a shell's exit codes.
-    CannotRun,
-    NotFound,
-    /// A detached job's exit code.
+    /// A job's exit code, or a shell's for a command that could not be run.
     Code(u8),
 }
 
@@ -45,8 +43,6 @@ pub fn exit_code(outcome: Result<Exit>) -> u8 {
     match outcome {
         Ok(Exit::Success) => 0,
         Ok(Exit::Failure(kind)) => kind.exit_code(),
-        Ok(Exit::CannotRun) => 126,
-        Ok(Exit::NotFound) => 127,
         Ok(Exit::Code(code)) => code,
         Err(error) => {
             logging::stderr(error.for_user());
@@ -86,6 +82,23 @@ pub fn print_json(value: &impl Serialize) -> Result<()> {
 
 pub fn print_json_line(value: &impl Serialize) -> Result<()> {
     print(escaped(&serde_json::to_string(value).context("write JSON")?) + "\n")
+}
+
+/// For a command that acts on several things, of which one may fail. Each success is a line.
+pub fn print_each(outcomes: impl Iterator<Item = Result<String>>) -> Result<Exit> {
+    let mut exit = Exit::Success;
+    let mut lines = String::new();
+    for outcome in outcomes {
+        match outcome {
+            Ok(line) => lines += &(line + "\n"),
+            Err(error) => {
+                logging::stderr(error.for_user());
+                exit = Exit::Failure(error.kind);
+            }
+        }
+    }
+    print(lines)?;
+    Ok(exit)
 }
 
 /// Prints what `print_json` would for a list, one item at a time.
@@ -139,6 +152,19 @@ pub fn cell(text: &str, width: usize) -> String {
     text + &padding
 }
 
+/// Like `cell`, but it cuts the middle out, because similar names differ at one end or the other.
+pub fn name_cell(name: &str, width: usize) -> String {
+    cell(&text::clip_middle(name, width), width)
+}
+
+/// Such as `ok` or `failed 1`.
+pub fn outcome_cell(outcome: Outcome, exit_code: Option<u8>) -> String {
+    match (outcome, exit_code) {
+        (Outcome::Failed, Some(code)) => format!("{outcome} {code}"),
+        _ => outcome.to_string(),
+    }
+}
+
 /// How many of a bar's cells are at least half filled, when this part of it is.
 pub fn filled_cells(part: f64, cells: usize) -> usize {
     let exact = part * cells as f64;
@@ -174,4 +200,19 @@ pub fn wrapped(indent: usize, text: &str) -> Vec<String> {
 /// `wrapped` as one string, to follow a label that is `indent` columns wide.
 pub fn wrapped_after_label(indent: usize, text: &str) -> String {
     wrapped(indent, text).join("\n").trim_start().to_owned()
+}
+
+/// One thing in full: each value after its label. The values are untrusted text, and none is cut.
+pub fn labelled(lines: &[(&str, String)]) -> String {
+    const LABEL_WIDTH: usize = 11;
+    let line = |(label, value): &(&str, String)| {
+        let is_too_long = |word: &str| plain(word).len() > WIDTH - LABEL_WIDTH;
+        let value = if value.split(' ').any(is_too_long) {
+            plain(value)
+        } else {
+            wrapped_after_label(LABEL_WIDTH, value)
+        };
+        format!("{label:LABEL_WIDTH$}{value}\n")
+    };
+    lines.iter().map(line).collect()
 }

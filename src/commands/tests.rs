@@ -142,7 +142,10 @@ fn the_help_lists_every_command_but_those_that_only_programs_call() {
         .map(|command| command.get_name())
         .collect();
     unlisted.retain(|name| !users.iter().chain(&admins).any(|listed| listed == name));
-    assert_eq!(unlisted, ["manual", "hook", "selftest-probe"]);
+    assert_eq!(
+        unlisted,
+        ["manual", "hook", "runner", "revive", "selftest-probe"]
+    );
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Starts a process that outlives this one, and that this one's terminal and callers do not notice.
 
 use super::logging::OrLog;
-use super::{files, process};
+use super::{files, process, programs, signals};
 use crate::error::{Context, Error, Result};
 use nix::errno::Errno;
 use nix::libc;
@@ -9,10 +9,15 @@ use nix::sys::prctl;
 use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{ForkResult, Pid, dup2_stderr, dup2_stdin, dup2_stdout, fork, setsid};
-use std::ffi::CStr;
+use rustix::process::WaitOptions;
+use std::env;
+use std::ffi::{CStr, OsStr, OsString};
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::time::{Duration, Instant};
 
 /// What `ps` calls such a process.
 pub const NAME: &CStr = c"tfgpu-keeper";
@@ -74,19 +79,79 @@ pub fn fork_child(work: impl FnOnce() -> u8) -> io::Result<Pid> {
     }
 }
 
-/// Runs `work` in a child process, and returns its exit code as a shell would report it.
-pub fn run_child(work: impl FnOnce() -> u8) -> io::Result<u8> {
+/// Like `spawn`, but it becomes this program with other arguments. That gets `input` as its standard input,
+/// and nothing else of this process's: no environment, directory or ignored signal.
+pub fn spawn_self(arguments: &[&OsStr], input: BorrowedFd) -> Result<()> {
+    let mut words = vec![programs::own_path()?.into_os_string()];
+    words.extend(arguments.iter().map(OsString::from));
+    spawn(&[input], || {
+        for ignored in Signal::iterator() {
+            // SAFETY: the default action is no handler.
+            unsafe { signal(ignored, SigHandler::SigDfl) }.or_log("reset a signal");
+        }
+        env::set_current_dir("/").or_log("leave the caller's directory");
+        let path = format!("PATH={}", programs::SYSTEM_PATH);
+        let started = dup2_stdin(input).and_then(|()| programs::exec(&words, Some(&[path.into()])));
+        started.or_log("start this program again");
+    })
+}
+
+/// A child of a process that `spawn` has started, and that therefore blocks every signal.
+pub struct Ward {
+    pid: Pid,
+    /// When this process last got SIGTERM.
+    told_to_end: Option<Instant>,
+}
+
+impl Ward {
+    pub fn fork(work: impl FnOnce() -> u8) -> io::Result<Self> {
+        // SAFETY: the default action is no handler. If SIGCHLD stayed ignored, the code would be lost.
+        unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
+        Ok(Self {
+            pid: fork_child(work)?,
+            told_to_end: None,
+        })
+    }
+
+    /// Returns the child's exit code as a shell would report it.
+    pub fn wait(&mut self) -> io::Result<u8> {
+        let child = rustix::process::Pid::from_raw(self.pid.as_raw());
+        loop {
+            if let Some((_, status)) = rustix::process::waitpid(child, WaitOptions::NOHANG)? {
+                return Ok(shells_code(status.as_raw()));
+            }
+            if (Signal::SIGCHLD | Signal::SIGTERM).wait()? == Signal::SIGTERM {
+                self.told_to_end = Some(Instant::now());
+            }
+        }
+    }
+
+    /// Whether the host or the session is going down. systemd then signals every process, and kills
+    /// what is left a minute and a half later.
+    pub fn is_all_ending(&self) -> bool {
+        const LONGEST_SHUTDOWN: Duration = Duration::from_secs(100);
+        let is_recent = |told: Instant| told.elapsed() < LONGEST_SHUTDOWN;
+        self.told_to_end.is_some_and(is_recent) || signals::take_pending(Signal::SIGTERM.into())
+    }
+}
+
+/// `status` is as `waitpid` gives it.
+pub fn shells_code(status: i32) -> u8 {
     const KILLED_BY_SIGNAL: i32 = 128;
-    // SAFETY: the default action is no handler. If SIGCHLD stayed ignored, the code would be lost.
-    unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
-    let child = rustix::process::Pid::from_raw(fork_child(work)?.as_raw());
-    let ended = rustix::process::waitpid(child, rustix::process::WaitOptions::empty())?;
-    let code = ended.and_then(|(_, status)| match status.terminating_signal() {
-        Some(signal) => Some(KILLED_BY_SIGNAL + signal),
-        None => status.exit_status(),
-    });
+    let status = ExitStatus::from_raw(status);
+    let code = status
+        .code()
+        .or(status.signal().map(|signal| KILLED_BY_SIGNAL + signal));
     code.and_then(|code| code.try_into().ok())
-        .ok_or_else(|| io::Error::other("it has no exit code"))
+        .unwrap_or(u8::MAX)
+}
+
+/// Runs `work`, and returns once every process that it has left in the background has ended.
+pub fn outlast<T>(work: impl FnOnce() -> T) -> T {
+    prctl::set_child_subreaper(true).or_log("adopt orphans");
+    let outcome = work();
+    while rustix::process::wait(WaitOptions::empty()).is_ok() {}
+    outcome
 }
 
 /// Closes the descriptors for a file of this name, which this program itself must not have opened.

@@ -61,6 +61,12 @@ pub fn date_and_time(time: u64) -> String {
     local(time).strftime("%Y-%m-%d %H:%M").to_string()
 }
 
+/// Such as `01-15 18:00`, for a table.
+pub fn without_year(time: u64) -> String {
+    let whole = date_and_time(time);
+    whole.split_once('-').unwrap_or_default().1.to_owned()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

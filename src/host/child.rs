@@ -4,6 +4,7 @@
 //! exec. The child also keeps NVML's descriptors, output and crashes away from the container.
 
 use super::logging::OrLog;
+use super::users::{self, Identity};
 use super::{background, files};
 use crate::error::{Context, Result};
 use log::debug;
@@ -104,6 +105,23 @@ impl<Message> Drop for Child<Message> {
             pause *= 2;
         }
     }
+}
+
+/// Runs `work` as that user, in a child of root's. For this user, it simply runs it.
+pub fn act_as<T: Serialize + DeserializeOwned>(
+    uid: u32,
+    work: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    const LONGEST: Duration = Duration::from_secs(90);
+    if uid == Identity::current().uid() {
+        return work();
+    }
+    let doing = format!("act as user {uid}");
+    let mut child = Child::spawn(|answer| {
+        answer(&users::become_user(uid).context(&doing).and_then(|_| work()));
+    })?;
+    let answer = child.receive(Instant::now() + LONGEST);
+    answer.or(Err("there was no answer")).context(&doing)?
 }
 
 /// The child's side.

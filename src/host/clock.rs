@@ -2,6 +2,8 @@
 
 use super::files;
 use super::logging::OrLog;
+use super::users::Identity;
+use crate::model::job::Stamp;
 use crate::model::time::{Moment, micros, millis};
 use nix::time::{ClockId, clock_gettime};
 use std::fs;
@@ -59,6 +61,15 @@ pub fn now() -> Moment {
     Moment {
         uptime: uptime_micros(),
         unix_ms: millis(unix_time()),
+    }
+}
+
+pub fn stamp() -> Stamp {
+    let Moment { uptime, unix_ms } = now();
+    Stamp {
+        boot_id: Identity::current().boot_id.clone(),
+        uptime,
+        unix_ms,
     }
 }
 

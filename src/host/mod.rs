@@ -8,6 +8,9 @@ pub mod cgroups;
 pub mod child;
 pub mod clock;
 pub mod config;
+// It calls an ioctl.
+#[allow(unsafe_code)]
+pub mod exit_watch;
 pub mod files;
 pub mod image;
 pub mod job_processes;
@@ -17,5 +20,9 @@ pub mod namespace;
 pub mod notes;
 pub mod process;
 pub mod programs;
+pub mod signals;
+// It replaces the environment.
+#[allow(unsafe_code)]
+pub mod surroundings;
 pub mod terminals;
 pub mod users;

@@ -28,6 +28,13 @@ pub fn own_path() -> Result<PathBuf> {
     }
 }
 
+/// The program that an upgrade has put in this one's place, if one has.
+pub fn replacement() -> Option<PathBuf> {
+    let path = own_path().ok()?;
+    let is_replaced = env::current_exe().ok()? != path && is_program(&path);
+    is_replaced.then_some(path)
+}
+
 /// The error that `exec` is sure to give, if there is one.
 pub fn why_cannot_run(program: &Path) -> Option<Errno> {
     if !may_exist(program) {

@@ -3,7 +3,7 @@
 use super::logging::OrLog;
 use super::programs::SYSTEM_PATH;
 use crate::model::who::Who;
-use nix::unistd::{Group, User, geteuid, getgrouplist, initgroups};
+use nix::unistd::{Group, User, geteuid, getgrouplist, gethostname, initgroups};
 use nix::unistd::{setgid, setgroups, setsid, setuid};
 use std::ffi::{CString, OsString};
 use std::os::unix::fs::MetadataExt;
@@ -18,6 +18,12 @@ pub fn name(uid: u32) -> String {
     let user = User::from_uid(uid.into()).or_log(format_args!("look up user {uid}"));
     user.flatten()
         .map_or_else(|| uid.to_string(), |user| user.name)
+}
+
+/// Homes are often shared between hosts, so a job's record names its own.
+pub fn host_name() -> String {
+    let name = gethostname().or_log("read the host's name");
+    name.unwrap_or_default().to_string_lossy().into_owned()
 }
 
 /// The group's name, or else the number as text.

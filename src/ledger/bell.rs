@@ -83,12 +83,6 @@ impl Rope {
         self.send(number).or_log("wake a waiter");
     }
 
-    /// Returns once the waiter has left the queue, or `limit` has passed.
-    pub fn wait_until_left(&self, limit: Duration) {
-        let mut events = [PollFd::new(self.0.as_fd(), PollFlags::empty())];
-        poll(&mut events, timeout(limit)).or_log("wait for another waiter");
-    }
-
     /// SIGPIPE must keep its action for the job's command, so it is only put off and then discarded.
     fn send(&self, number: u32) -> nix::Result<usize> {
         let broken_pipe = SigSet::from(Signal::SIGPIPE);
@@ -103,7 +97,7 @@ impl Rope {
 }
 
 /// A timeout is in whole milliseconds, and must not end just short of a deadline.
-fn timeout(limit: Duration) -> PollTimeout {
+pub(super) fn timeout(limit: Duration) -> PollTimeout {
     PollTimeout::try_from(limit + Duration::from_millis(1)).unwrap_or(PollTimeout::MAX)
 }
 

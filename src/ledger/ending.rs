@@ -8,9 +8,12 @@ use super::scan::Peeked;
 use super::{FileKind, Ledger, liveness};
 use crate::error::Result;
 use crate::host::logging::OrLog;
+use crate::host::users::Identity;
 use crate::host::{clock, logging, users};
 use crate::model::episode::{Ending, Episode};
+use crate::model::holder::Holder;
 use crate::model::lease::{Lease, State};
+use crate::model::outcome::Exit;
 use crate::text::span;
 use std::io;
 use std::time::Duration;
@@ -61,9 +64,14 @@ impl Ledger {
     pub(super) fn tell_history(&self, lease: &Lease, end: End) -> io::Result<()> {
         let episode = match lease.state {
             State::Waiting if liveness::is_from_earlier_boot(lease, self.me) => return Ok(()),
+            // The job goes on waiting, for another runner.
+            State::Waiting if lease.submitted.is_some() && end != End::Released => return Ok(()),
             State::Waiting => waiters_episode(lease, end),
             State::Pending | State::Bound => self.last_episode(lease, end),
         };
+        if lease.state != State::Waiting {
+            self.tell_keeper(lease, &episode);
+        }
         let journal = Journal::of(&self.dir);
         journal.add(&episode).or_else(|_| {
             self.remove_folder(&lease.id);
@@ -93,8 +101,11 @@ impl Ledger {
             _ if lease.state == State::Pending => Ending::NotStarted,
             End::Seen | End::Found => Ending::Finished,
         });
+        if let Holder::Container(manager) = lease.holder() {
+            episode.container = lease.container.clone().map(|id| (manager, id));
+        }
         if end == End::Released {
-            episode.detail = Some(self.by_this_user());
+            episode.detail = Some(by_this_user());
         }
         // Its times after boot mean nothing now.
         if liveness::is_from_earlier_boot(lease, self.me) {
@@ -105,20 +116,56 @@ impl Ledger {
         episode
     }
 
+    /// For a lease whose work this process is about to end.
+    pub fn announce_stop(&self, lease: &Lease, why: &Why) {
+        self.tell_keeper(lease, &why.episode(lease));
+    }
+
     /// For a lease whose work this process has just ended. Its hook or keeper could not know why.
-    pub fn tell_of_stop(&self, lease: &Lease) {
-        let episode = Episode {
-            ending: Some(Ending::Stopped),
-            detail: Some(self.by_this_user()),
-            ..Episode::of(lease, clock::now())
-        };
-        let added = Journal::of(&self.dir).add(&episode);
+    pub fn tell_of_stop(&self, lease: &Lease, why: &Why) {
+        let added = Journal::of(&self.dir).add(&why.episode(lease));
         added.or_log("tell history of a stop");
     }
 
-    fn by_this_user(&self) -> String {
-        format!("by {}", users::name(self.me.uid()))
+    /// For a lease whose end has been told, by whoever then learns how its command exited.
+    pub fn tell_of_exit(&self, mut episode: Episode, exit: Exit) {
+        episode.exit = Some(exit);
+        Journal::of(&self.dir).add_exit(&episode);
     }
+}
+
+/// Why work is stopped.
+#[derive(Clone, Debug)]
+pub struct Why {
+    pub ending: Ending,
+    pub detail: String,
+}
+
+impl Why {
+    pub fn asked_by_this_user(reason: Option<&str>) -> Self {
+        let mut detail = by_this_user();
+        if let Some(reason) = reason {
+            detail += &format!(": {reason}");
+        }
+        Self {
+            ending: Ending::Stopped,
+            detail,
+        }
+    }
+
+    fn episode(&self, lease: &Lease) -> Episode {
+        let now = clock::now();
+        let episode = Episode {
+            ending: Some(self.ending),
+            detail: Some(self.detail.clone()),
+            ..Episode::of(lease, now)
+        };
+        episode.within_reason(now)
+    }
+}
+
+fn by_this_user() -> String {
+    format!("by {}", users::name(Identity::current().uid()))
 }
 
 /// The waiter cannot be left to tell of its own end, because it may be suspended or killed.

@@ -3,19 +3,24 @@
 //! These are locks of an open file, so they last until the last process that has inherited the
 //! descriptor has ended. Any user can test one from any namespace, in constant time. Only the file's
 //! owner can open it for writing, and so nobody else can take one.
+//!
+//! The keeper of a submitted job has the file open even once the lease has gone. So whoever stops or ends
+//! that lease leaves word there, as they do for history.
 
 use super::{FileKind, Ledger, UNTRUSTED};
 use crate::error::Result;
 use crate::host::files::{self, PUBLIC_FILE};
+use crate::host::logging::OrLog;
 use crate::host::{background, clock};
-use crate::model::lease::LeaseId;
-use nix::fcntl::{FcntlArg, FdFlag, fcntl, open};
+use crate::model::episode::Episode;
+use crate::model::lease::{Lease, LeaseId};
+use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl, open};
 use nix::libc::{self, c_int, c_short};
 use nix::sys::stat::Mode;
-use std::fs::File;
-use std::io;
+use std::fs::{File, Metadata};
+use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::time::{Duration, UNIX_EPOCH};
 
 /// Shell scripts take descriptors 3 to 9 for themselves, and often 200.
@@ -23,6 +28,8 @@ const INHERITED_DESCRIPTOR: c_int = 500;
 
 /// How late a waiter may be before it is passed over. A busy host can keep a process waiting.
 const ALLOWED_DELAY: Duration = Duration::from_secs(4);
+
+const MOST_WORD_BYTES: usize = 64 << 10;
 
 /// Each is a range of the file's bytes.
 #[derive(Clone, Copy)]
@@ -69,6 +76,8 @@ impl Ledger {
         let file = files::unmasked(|| options.open(self.path(id, FileKind::Lock)))?;
         let lock = JobLock(files::above_standard_streams(file)?);
         lock.hold(Part::Inherited)?;
+        // Word for the keeper then fits in this block, even on a full disk.
+        lock.point_to(0)?;
         lock.promise_to_answer(Duration::ZERO)?;
         Ok(lock)
     }
@@ -85,6 +94,29 @@ impl Ledger {
         reopen().map_err(|error| self.failure("write", &error))
     }
 
+    /// Does nothing for a lease that is not a submitted job's.
+    pub(super) fn tell_keeper(&self, lease: &Lease, episode: &Episode) {
+        if lease.submitted.is_some() {
+            let told = self.append_to_job_lock(lease, episode);
+            told.or_log("leave word for a job's keeper");
+        }
+    }
+
+    fn append_to_job_lock(&self, lease: &Lease, episode: &Episode) -> io::Result<()> {
+        let path = self.path(&lease.id, FileKind::Lock);
+        // Root must not open a device or someone else's file that was put in its place.
+        let is_plain = |found: Metadata| found.is_file() && found.nlink() == 1;
+        if !is_plain(path.symlink_metadata()?) {
+            return Err(io::ErrorKind::InvalidInput.into());
+        }
+        let flags = UNTRUSTED | OFlag::O_WRONLY | OFlag::O_APPEND;
+        let mut file = File::from(open(&path, flags, Mode::empty())?);
+        if !is_plain(file.metadata()?) {
+            return Err(io::ErrorKind::InvalidInput.into());
+        }
+        file.write_all(format!("\n{}", serde_json::json!(episode)).as_bytes())
+    }
+
     /// Opens anyone's file, to test its locks.
     pub(super) fn inspect_job_lock(&self, id: &LeaseId) -> nix::Result<JobLock> {
         let file = open(&self.path(id, FileKind::Lock), UNTRUSTED, Mode::empty())?;
@@ -93,6 +125,11 @@ impl Ledger {
 }
 
 impl JobLock {
+    /// The copy has the same locks.
+    pub fn try_clone(&self) -> io::Result<Self> {
+        self.0.try_clone().map(Self)
+    }
+
     fn hold(&self, part: Part) -> nix::Result<()> {
         fcntl(&self.0, FcntlArg::F_OFD_SETLK(&part.lock(libc::F_WRLCK))).map(drop)
     }
@@ -114,6 +151,16 @@ impl JobLock {
         let mut bytes = [0; size_of::<u32>()];
         self.0.read_exact_at(&mut bytes, 0).ok()?;
         Some(u32::from_le_bytes(bytes))
+    }
+
+    /// All that others have said of the lease's end, taken together.
+    pub fn word_left(&self) -> Option<Episode> {
+        let mut bytes = vec![0; MOST_WORD_BYTES];
+        let length = self.0.read_at(&mut bytes, size_of::<u32>() as u64);
+        bytes.truncate(length.or_log("read what the keeper was told")?);
+        let lines = bytes.split(|byte| *byte == b'\n');
+        let episodes = lines.flat_map(serde_json::from_slice::<Episode>);
+        episodes.reduce(|earlier, later| Episode::updated(Some(&earlier), &later, u64::MAX))
     }
 
     /// A waiter says when it will next show that it is not frozen. The file's modification time holds

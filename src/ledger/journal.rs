@@ -40,6 +40,8 @@ pub struct Journal {
 /// One file of the journal.
 pub struct News {
     pub episode: Episode,
+    /// The user who has written it. That is root for the container of anyone who uses Docker.
+    pub writer: u32,
     path: PathBuf,
 }
 
@@ -65,6 +67,11 @@ impl Journal {
             outcome => outcome.or_log("add to the journal"),
         };
         Ok(())
+    }
+
+    pub(super) fn add_exit(&self, episode: &Episode) {
+        self.write(episode, "exit", MOST_LEASES)
+            .or_log("add to the journal");
     }
 
     pub fn add_refusal(&self, episode: &Episode) {
@@ -114,8 +121,8 @@ impl Journal {
                 continue;
             }
             let path = file.path();
-            match read_episode(&path).or_log(format_args!("read {}", path.display())) {
-                Some(episode) => found.push(News { episode, path }),
+            match read_news(&path).or_log(format_args!("read {}", path.display())) {
+                Some(news) => found.push(news),
                 None => {
                     fs::remove_file(&path).or_log("remove a file that is not news");
                 }
@@ -133,7 +140,7 @@ impl Journal {
     }
 }
 
-fn read_episode(path: &Path) -> io::Result<Episode> {
+fn read_news(path: &Path) -> io::Result<News> {
     let file = File::from(open(path, UNTRUSTED, Mode::empty())?);
     let found = file.metadata()?;
     let Stored { mut episode, .. } =
@@ -151,5 +158,9 @@ fn read_episode(path: &Path) -> io::Result<Episode> {
         percent_ms: 0,
         ..episode.measures
     };
-    Ok(episode.within_reason(clock::now()))
+    Ok(News {
+        episode: episode.within_reason(clock::now()),
+        writer: found.uid(),
+        path: path.to_owned(),
+    })
 }

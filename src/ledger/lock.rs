@@ -82,7 +82,7 @@ fn stuck(folder: &Path, timeout: Duration) -> Error {
     };
     let time = humantime::format_duration(timeout);
     Error::host(format!(
-        "{who} has kept the ledger {} locked for {time}",
+        "{who} has kept {} locked for {time}",
         folder.display()
     ))
     .with_remedy("end that process")

@@ -3,7 +3,7 @@
 use super::bell::{Bell, Ring};
 use super::job_lock::JobLock;
 use super::lock::Lock;
-use super::{End, FileKind, Ledger, random_id};
+use super::{End, FileKind, Ledger, Why, random_id};
 use crate::error::Result;
 use crate::host::files::{self, PUBLIC_FILE, PUBLIC_FOLDER};
 use crate::host::logging::OrLog;
@@ -84,7 +84,8 @@ impl Locked<'_> {
         if lease.locked {
             handles.job_lock = Some(self.ledger.create_job_lock(&lease.id)?);
         }
-        if lease.state == State::Waiting {
+        // A runner watches the ledger for itself.
+        if lease.state == State::Waiting && lease.submitted.is_none() {
             handles.bell = Some(self.ledger.create_bell(&lease.id)?);
         }
         Ok(handles)
@@ -98,11 +99,12 @@ impl Locked<'_> {
     }
 
     /// Takes a waiter out of the queue, and wakes it to find that out. It returns whether it was waiting.
-    pub fn dismiss_waiter(&mut self, id: &LeaseId) -> Result<bool> {
+    pub fn dismiss_waiter(&mut self, id: &LeaseId, why: &Why) -> Result<bool> {
         let waiter = match self.ledger.entry(id) {
             Some(entry) if entry.lease.state == State::Waiting => entry.lease,
             _ => return Ok(false),
         };
+        self.ledger.announce_stop(&waiter, why);
         let removed = match self.ledger.tell_history(&waiter, End::Released) {
             Ok(()) => self.ledger.remove_record(id).map(drop),
             // The record leaves the queue, and stays until a sweep can tell history of it.
@@ -135,7 +137,9 @@ impl Locked<'_> {
             .and_then(|()| fs::rename(&fresh, self.ledger.folder(&lease.id)))
             .map_err(|error| self.ledger.failure("write", &error))?;
         self.write(lease)?;
-        self.ledger.remove_file(&lease.id, FileKind::Lock);
+        if lease.submitted.is_none() {
+            self.ledger.remove_file(&lease.id, FileKind::Lock);
+        }
         Ok(())
     }
 

@@ -2,14 +2,15 @@
 //!
 //! Other users' files are untrusted. Paths are built from validated IDs, never from a record.
 
+pub mod alarm;
 pub mod bell;
 pub mod cordons;
-pub mod detached;
 mod ending;
 mod extension;
 mod folder;
 pub mod history;
 pub mod job_lock;
+pub mod jobs;
 pub mod journal;
 pub mod liveness;
 mod lock;
@@ -23,7 +24,7 @@ mod strays;
 #[cfg(test)]
 mod tests;
 
-pub use ending::End;
+pub use ending::{End, Why};
 pub use locked::{Handles, Locked};
 
 use crate::error::{Context, Error, Result};

@@ -62,6 +62,11 @@ impl Ledger {
         Ok(())
     }
 
+    /// Whether a stopped container's room is no longer kept, although its grace may not have run out.
+    pub fn is_given_up(&self, lease: &Lease) -> bool {
+        self.is_waived(lease) || !(self.is_resting(&lease.id) || self.has_record(&lease.id))
+    }
+
     fn is_waived(&self, lease: &Lease) -> bool {
         let waiver = self.path(&lease.id, FileKind::Waiver).symlink_metadata();
         waiver.is_ok_and(|waiver| self.me.host_uid(waiver.uid()) == Some(lease.uid))

@@ -4,7 +4,7 @@ use super::{FileKind, Ledger, UNTRUSTED};
 use crate::error::Result;
 use crate::host::logging::OrLog;
 use crate::host::{clock, files};
-use crate::model::lease::{self, Lease, LeaseId};
+use crate::model::lease::{self, Lease, LeaseId, State};
 use crate::model::record::{self, Record};
 use crate::model::snapshot::{Entry, FileVersion, Ignored, Liveness, Snapshot};
 use log::debug;
@@ -70,6 +70,11 @@ impl Ledger {
     /// One valid record, with no look at whether it is alive, which can take a search of `/proc`.
     pub fn peek(&self, id: &LeaseId) -> Option<Peeked> {
         self.peek_in(id, FileKind::Record)
+    }
+
+    pub fn is_waiting(&self, id: &LeaseId) -> bool {
+        self.peek(id)
+            .is_some_and(|record| record.lease.state == State::Waiting)
     }
 
     pub(super) fn peek_in(&self, id: &LeaseId, kind: FileKind) -> Option<Peeked> {
@@ -140,7 +145,7 @@ impl Ledger {
             }
         }
         let living = &mut scan.snapshot.living;
-        living.sort_by_cached_key(|entry| entry.lease.since);
+        living.sort_by_cached_key(|entry| entry.lease.seniority());
         Ok(scan)
     }
 

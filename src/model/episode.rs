@@ -1,7 +1,9 @@
 //! What history keeps of one lease, or of one refusal.
 
 use super::gpu::MAX_GPUS;
+use super::holder::Manager;
 use super::lease::{GpuShare, Lease, LeaseId, MAX_NAME};
+use super::outcome::{Exit, Outcome};
 use super::time::{Moment, millis};
 use super::units::{Bytes, DAY};
 use crate::text::{clip, join};
@@ -120,6 +122,9 @@ pub struct Episode {
     pub ending: Option<Ending>,
     /// A phrase that says more about the ending.
     pub detail: Option<String>,
+    pub exit: Option<Exit>,
+    /// The engine that can be asked for the exit code, and its ID for the container. History does not keep it.
+    pub container: Option<(Manager, String)>,
 }
 
 impl Episode {
@@ -140,6 +145,26 @@ impl Episode {
             ..Self::default()
         }
         .within_reason(now)
+    }
+
+    /// `None` while it runs, for work that never started, and where the exit code would be needed.
+    pub fn outcome(&self) -> Option<Outcome> {
+        match self.ending? {
+            Ending::TimeLimit => Some(Outcome::TimedOut),
+            Ending::Stopped | Ending::Idle | Ending::OverShare => Some(Outcome::Stopped),
+            Ending::Reboot => Some(Outcome::Lost),
+            Ending::NotStarted | Ending::Refused => None,
+            Ending::Finished | Ending::Released | Ending::Unknown => {
+                let exit = self.exit?;
+                Some(if exit.code == 0 {
+                    Outcome::Ok
+                } else if exit.blames_memory || self.measures.shortfall.is_some() {
+                    Outcome::OutOfMemory
+                } else {
+                    Outcome::Failed
+                })
+            }
+        }
     }
 
     /// In Unix milliseconds. For one that is running, this is when it was last seen.
@@ -178,7 +203,7 @@ impl Episode {
             ..news.clone()
         };
         let certain_ms = stored.map_or(0, |stored| stored.duration_ms);
-        if news.is_upper_bound && news.duration_ms > certain_ms + longest_gap_ms {
+        if news.is_upper_bound && news.duration_ms > certain_ms.saturating_add(longest_gap_ms) {
             merged.duration_ms = certain_ms;
         }
         let Some(stored) = stored else {
@@ -191,6 +216,7 @@ impl Episode {
         }
         merged.duration_ms = merged.duration_ms.max(certain_ms);
         merged.measures = news.measures.furthest(stored.measures);
+        merged.exit = Exit::fuller(stored.exit, news.exit);
         if news.ending.is_some() && stored.ending >= news.ending {
             merged.ending = stored.ending;
             merged.detail.clone_from(&stored.detail);

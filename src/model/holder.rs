@@ -33,7 +33,8 @@ impl Holder<'_> {
 }
 
 /// The engine that must be asked to stop a container, so that a restart policy leaves it stopped.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Manager {
     Podman,
     Docker,

@@ -3,6 +3,8 @@
 use super::gpu::{Gpu, GpuUuid};
 use super::holder::{Holder, Manager, Service, Unit};
 use super::units::Bytes;
+use super::word::Word;
+use crate::text::{clip, clip_middle, plain};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::fmt;
@@ -19,6 +21,9 @@ pub const ID_VARIABLE: &str = "TFGPU_LEASE";
 
 /// The longest name in a record, in characters. It keeps the record far below the size limit.
 pub const MAX_NAME: usize = 256;
+
+/// No sweep has more jobs, whatever the limits of the queue are.
+pub const MOST_JOBS: usize = 1_000_000;
 
 /// Sixteen hex digits, so it is safe in a path.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -144,6 +149,23 @@ impl Restart {
     }
 }
 
+/// What everyone may know of a job that was submitted. Its waiting record belongs to its user's runner, and
+/// may stand for many jobs of one sweep that ask for the same.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Submitted {
+    /// The directory that has the job's records.
+    pub queue: Word,
+    /// The ID of the submission's first job, and the name that all its jobs share.
+    pub sweep: LeaseId,
+    pub sweep_name: String,
+    /// These two order the jobs that have waited since before the boot. The first is in Unix milliseconds.
+    pub queued_ms: u64,
+    pub position: usize,
+    /// How many waiting jobs the record stands for, and how many of those `--at-once` lets start.
+    pub jobs: usize,
+    pub may_start: usize,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Lease {
     pub version: u64,
@@ -190,7 +212,7 @@ pub struct Lease {
     /// Set for a container that its engine may start again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub restart: Option<Restart>,
-    /// The ID that a restarted container had at first, and that people may still know it by.
+    /// The ID that people know it by, if it is a restarted container or a later attempt of a job.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub first_id: Option<LeaseId>,
     /// When it got its room, in microseconds after boot. A hand-over keeps it.
@@ -217,6 +239,8 @@ pub struct Lease {
     /// The systemd service that runs its container.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub service: Option<Service>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub submitted: Option<Submitted>,
 }
 
 impl Lease {
@@ -269,6 +293,24 @@ impl Lease {
     /// The lease's ID, and its first if that was another.
     pub fn known_ids(&self) -> impl Iterator<Item = &LeaseId> {
         [&self.id].into_iter().chain(&self.first_id)
+    }
+
+    /// How many jobs a waiter's record stands for.
+    pub fn waiting_jobs(&self) -> usize {
+        match &self.submitted {
+            // The record is anyone's, and sums of this must not overflow.
+            Some(submitted) => submitted.jobs.clamp(1, MOST_JOBS),
+            None => 1,
+        }
+    }
+
+    /// The least is the oldest.
+    pub fn seniority(&self) -> (u64, Option<(u64, usize)>) {
+        let submitted = self.submitted.as_ref();
+        (
+            self.since,
+            submitted.map(|job| (job.queued_ms, job.position)),
+        )
     }
 
     pub fn uuids(&self) -> Vec<GpuUuid> {
@@ -334,14 +376,19 @@ impl Lease {
 
     /// As syslog names it.
     pub fn in_syslog(&self) -> String {
-        let name = crate::text::clip(&self.name, MAX_NAME);
+        let name = clip(&self.name, MAX_NAME);
         format!("lease {} of uid {} for {name}", self.id, self.uid)
     }
 
     /// Such as `alice/jupyter`, and safe to print.
     pub fn label(&self, user_name: &str) -> String {
-        crate::text::excerpt(&format!("{user_name}/{}", self.name))
+        label(user_name, &self.name)
     }
+}
+
+/// Such as `alice/jupyter`, and safe to print.
+pub fn label(user_name: &str, name: &str) -> String {
+    plain(&clip_middle(&format!("{user_name}/{name}"), 64))
 }
 
 #[cfg(test)]

@@ -83,8 +83,8 @@ impl Default for QueueRules {
             priority_after: Duration::from_secs(3600),
             // A job with a limit of one hour is short, with its usual grace.
             backfill: Duration::from_secs(61 * 60),
-            limit: 2000,
-            limit_per_user: 1000,
+            limit: 100_000,
+            limit_per_user: 20_000,
         }
     }
 }

@@ -59,6 +59,24 @@ impl Bytes {
         Self::mib(self.whole_mib())
     }
 
+    /// As a request would spell it, with no more than a part of a MiB rounded away.
+    pub fn in_full(self) -> String {
+        match self.whole_mib() {
+            mib if mib.is_multiple_of(512) => self.to_string(),
+            mib => format!("{mib}MiB"),
+        }
+    }
+
+    /// Rounded down.
+    #[expect(
+        clippy::cast_possible_truncation,
+        clippy::cast_sign_loss,
+        reason = "the cast saturates"
+    )]
+    pub fn times(self, factor: f64) -> Self {
+        Self((self.0 as f64 * factor) as u64)
+    }
+
     /// This amount as a part of `whole`.
     pub fn over(self, whole: Self) -> f64 {
         self.0 as f64 / whole.0.max(1) as f64
@@ -255,6 +273,37 @@ pub fn duration_or_zero(text: &str) -> Parsed<Duration> {
     match humantime::parse_duration(&text.trim().to_ascii_lowercase()) {
         Ok(Duration::ZERO) => Ok(Duration::ZERO),
         _ => duration(text),
+    }
+}
+
+/// How long a job may wait for room.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Wait {
+    For(Duration),
+    Forever,
+}
+
+impl Wait {
+    pub fn parse(text: &str) -> Parsed<Self> {
+        if text.trim().eq_ignore_ascii_case("forever") {
+            return Ok(Self::Forever);
+        }
+        match duration(text) {
+            Ok(limit) => Ok(Self::For(limit)),
+            Err(Invalid { why, remedy }) => Err(Invalid::new(why, remedy + ", or forever")),
+        }
+    }
+
+    pub fn limit(self) -> Option<Duration> {
+        match self {
+            Self::For(limit) => Some(limit),
+            Self::Forever => None,
+        }
+    }
+
+    /// No host stays up for a century.
+    pub fn longest(self) -> Duration {
+        self.limit().unwrap_or(DAY * 36_500)
     }
 }
 

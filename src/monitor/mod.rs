@@ -5,6 +5,9 @@
 
 mod reclaim;
 mod recorder;
+mod runners;
+
+pub use runners::Reviver;
 
 use crate::error::{Error, Result};
 use crate::host::clock;

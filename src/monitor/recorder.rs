@@ -1,5 +1,6 @@
 //! Moves what the watchlist and the journal have into history.
 
+mod exit_codes;
 mod shutdown;
 
 use crate::error::Result;
@@ -14,6 +15,7 @@ use crate::model::lease::LeaseId;
 use crate::model::time::millis;
 use crate::model::watch::Watchlist;
 use crate::text::counted;
+use exit_codes::ExitCodes;
 use std::collections::BTreeSet;
 
 /// The most files of the journal that are read at once, which bounds the monitor's memory.
@@ -28,6 +30,7 @@ pub struct Recorder {
     rounds: u64,
     /// The running leases that history has.
     saved: BTreeSet<LeaseId>,
+    exit_codes: ExitCodes,
 }
 
 impl Recorder {
@@ -39,6 +42,7 @@ impl Recorder {
     ) -> Result<()> {
         let outcome = self.save_all(config, watchlist, gpus);
         MonitorDir::of(&config.state_dir).note_recording(outcome.as_ref().err());
+        self.exit_codes.ask(config);
         outcome
     }
 
@@ -99,6 +103,7 @@ impl Recorder {
         self.saved = watchlist.leases.keys().cloned().collect();
         watchlist.unsaved.clear();
         for news in &news {
+            self.exit_codes.note(news);
             news.discard();
         }
         Ok(is_full_batch && !news.is_empty())

@@ -9,6 +9,7 @@ mod card;
 mod choose;
 mod decide;
 mod judge;
+pub mod line;
 mod occupancy;
 mod queue;
 mod quota;
@@ -24,9 +25,9 @@ pub use decide::{
     Admission, Decision, Denial, GrantedGpu, HardLimit, Patience, Placement, Reach, decide,
 };
 pub use occupancy::{Occupancy, Standing};
-pub use queue::{Outlook, Turn, successor, turns};
+pub use queue::{Outlook, Turn, latest_starts, successor, turns};
 pub use reclaim::{Action, Review};
 pub use refusal::{LeaseName, Names, Refusal};
-pub use suggestion::{Suggestion, suggest};
+pub use suggestion::{Suggestion, larger_share, suggest};
 #[cfg(feature = "cluster")]
 pub use {judge::fits, queue::Hold};

@@ -1,6 +1,7 @@
 //! The share to ask for next time, from what a lease used.
 
 use crate::model::episode::{Episode, Measures};
+use crate::model::outcome::Outcome;
 use crate::model::rules::ContextReserve;
 use crate::model::units::Bytes;
 
@@ -21,12 +22,20 @@ pub fn suggest(episode: &Episode, reserve: ContextReserve) -> Option<Suggestion>
         peak, shortfall, ..
     } = episode.measures;
     let refused = shortfall.map(|shortfall| shortfall.beside + shortfall.asked);
-    let need = peak.max(refused).filter(|need| *need > Bytes::ZERO)?;
     let gpu = episode.gpus.iter().max_by_key(|gpu| gpu.share)?;
+    let mut need = peak.max(refused).unwrap_or_default();
+    // A framework that refuses by itself does not say how much it lacked.
+    let has_run_out = episode.outcome() == Some(Outcome::OutOfMemory);
+    if has_run_out {
+        need = need.max(gpu.share);
+    }
+    if need == Bytes::ZERO {
+        return None;
+    }
     // A framework stops at the share less the reserve, whether or not the context fills that.
     let reserve = reserve.of(gpu.share, gpu.capacity);
     let came_near = need <= gpu.share && need.over(gpu.share - reserve) >= 0.95;
-    let was_at_limit = came_near || refused.is_some();
+    let was_at_limit = came_near || refused.is_some() || has_run_out;
     // The next run may differ a little, and samples miss short peaks.
     let mut wanted = need + Bytes(need.0 / 10) + reserve;
     if was_at_limit {
@@ -43,6 +52,21 @@ pub fn suggest(episode: &Episode, reserve: ContextReserve) -> Option<Suggestion>
         is_whole: share >= gpu.capacity,
         was_at_limit,
     })
+}
+
+/// The share for the next attempt of work that has run out of memory. `None` if it can have no more.
+pub fn larger_share(
+    episode: &Episode,
+    reserve: ContextReserve,
+    quota: Option<f64>,
+) -> Option<Bytes> {
+    let gpu = episode.gpus.iter().max_by_key(|gpu| gpu.share)?;
+    let mut share = suggest(episode, reserve)?.share;
+    if let Some(quota) = quota {
+        share = share.min(gpu.capacity.times(quota / episode.gpus.len() as f64));
+    }
+    let share = share.floor_mib();
+    (share > gpu.share).then_some(share)
 }
 
 #[cfg(test)]

@@ -11,7 +11,7 @@ use crate::host::config::Config;
 use crate::host::logging::OrLog;
 use crate::host::users::Identity;
 use crate::host::{job_processes, process};
-use crate::ledger::Ledger;
+use crate::ledger::{Ledger, Why};
 use crate::model::holder::Holder;
 use crate::model::lease::{ID_VARIABLE, State};
 use crate::model::snapshot::{Entry, Liveness};
@@ -42,6 +42,7 @@ pub struct Stopper<'a> {
     pub ledger: Ledger,
     /// The time between SIGTERM and SIGKILL. `None` gives each lease its own.
     pub grace: Option<Duration>,
+    pub why: Why,
 }
 
 /// Each stop runs in a child, so that many are stopped at once, and so that root can act as the record's owner.
@@ -73,7 +74,7 @@ impl Stopper<'_> {
             return Ok(false);
         }
         let mut locked = self.ledger.lock(self.config.lock_timeout)?;
-        locked.dismiss_waiter(&target.lease.id)
+        locked.dismiss_waiter(&target.lease.id, &self.why)
     }
 
     /// The record is read again, because a waiter may have started, or a container taken over.
@@ -85,6 +86,9 @@ impl Stopper<'_> {
                 liveness: Liveness::Dead,
                 ..target.clone()
             });
+        if entry.liveness != Liveness::Dead && entry.lease.holder().can_be_stopped() {
+            self.ledger.announce_stop(&entry.lease, &self.why);
+        }
         Child::spawn(|answer| answer(&work::end(&entry, &self.ledger, self.grace_of(&entry))))
     }
 
@@ -122,13 +126,13 @@ impl Stopper<'_> {
             .or_log("free a stopped lease's room");
         let was_running = target.liveness != Liveness::Dead && target.lease.state != State::Waiting;
         if was_running && outcome != Outcome::HadEnded {
-            self.ledger.tell_of_stop(&target.lease);
+            self.ledger.tell_of_stop(&target.lease, &self.why);
         }
         Ok(outcome)
     }
 }
 
-fn check_may_stop(target: &Entry) -> Result<()> {
+pub fn check_may_stop(target: &Entry) -> Result<()> {
     if !lookup::is_this_users(target) && !Identity::current().is_root() {
         return Err(lookup::not_yours(target));
     }

@@ -1,11 +1,14 @@
-//! Waiting for room.
+//! Waiting for room, in the foreground. A runner waits for the jobs that were submitted.
 //!
 //! Each user's oldest waiter watches the host, and rings the others' bells when their turns come. The
 //! others sleep, and each keeps an eye on one older waiter, so that someone takes over when the watcher goes.
 
-mod reach;
-mod turn;
+mod obstacles;
+pub mod reach;
+pub mod turn;
 mod watch;
+
+pub use obstacles::Obstacles;
 
 use super::applicant::released;
 use super::workload::Workload;
@@ -21,6 +24,7 @@ use crate::model::lease::Lease;
 use crate::model::rules::QueueRules;
 use crate::model::snapshot::{Liveness, Snapshot};
 use crate::model::state::HostState;
+use crate::model::units::Wait;
 use crate::nvidia::driver::Driver;
 use crate::placement::{self, Decision, Occupancy, Patience, Standing, decide};
 use crate::state::reader::Reader;
@@ -40,7 +44,7 @@ const RETRY_PER_POSITION: Duration = Duration::from_secs(1);
 const SOONEST_RETRY: Duration = Duration::from_secs(2);
 
 pub struct Terms<'a> {
-    pub limit: Duration,
+    pub limit: Wait,
     /// The config file, if one was named. Changes to it apply during the wait.
     pub config_file: Option<&'a Path>,
 }
@@ -87,7 +91,7 @@ impl Allocator<'_> {
     /// makes the room itself and so has nothing to watch for.
     pub fn wait_during(&self, applicant: Applicant, meanwhile: impl FnOnce()) -> Result<Started> {
         let terms = Terms {
-            limit: Duration::ZERO,
+            limit: Wait::For(Duration::ZERO),
             config_file: None,
         };
         let mut waiter = Waiter::join(self, applicant, &terms)?;
@@ -129,7 +133,7 @@ enum Role {
 
 struct Waiter<'a> {
     applicant: Applicant<'a>,
-    limit: Duration,
+    limit: Wait,
     config: Config,
     config_changes: ConfigChanges<'a>,
     ledger: Ledger,
@@ -172,7 +176,7 @@ impl<'a> Waiter<'a> {
 
     /// `state` is the host as it was just before this waiter joined.
     fn wait(&mut self, state: HostState, mut show: impl FnMut(usize)) -> Result<Started> {
-        let deadline = Instant::now() + self.limit;
+        let deadline = Instant::now() + self.limit.longest();
         self.settle_in(state)?;
         let mut shown = None;
         while Instant::now() < deadline {
@@ -196,7 +200,8 @@ impl<'a> Waiter<'a> {
 
     fn settle_in(&mut self, mut state: HostState) -> Result<()> {
         state.snapshot = self.ledger.snapshot_after(state.snapshot)?;
-        check_limits(&self.record, &state.snapshot, &self.config.queue)?;
+        // This comes after joining, so that jobs that all arrive at once cannot all find the queue short.
+        check_limits(self.record.uid, 0, &state.snapshot, &self.config.queue)?;
         let turns = placement::turns(&state);
         let ahead = turns
             .iter()
@@ -210,8 +215,8 @@ impl<'a> Waiter<'a> {
     /// Brings this waiter's record and its role up to date with what it has just seen of the host.
     fn take_in(&mut self, state: &HostState) -> Result<()> {
         let driver = Driver::find(&self.config.driver_root)?;
-        let Lease { given, request, .. } =
-            reach::record(&self.applicant, &state.inventory, &driver)?;
+        let open = reach::open_gpus(&state.inventory, &driver);
+        let Lease { given, request, .. } = reach::record(&self.applicant, open.as_deref())?;
         self.amend_record(|record| {
             record.given.clone_from(&given);
             record.request.clone_from(&request);
@@ -381,15 +386,13 @@ impl<'a> Waiter<'a> {
         self.promise_to_answer(self.config.nvml_timeout);
         let outcome = allocator_of(&self.config)
             .and_then(|allocator| allocator.last_attempt(&mut self.applicant));
-        outcome.map_err(|error| Error {
-            summary: format!(
-                "gave up after {}: {}",
-                humantime::format_duration(self.limit),
-                error.summary
-            ),
-            ..error
-        })
+        outcome.map_err(|error| gave_up(self.limit.longest(), error))
     }
+}
+
+pub(super) fn gave_up(limit: Duration, refusal: Error) -> Error {
+    let limit = humantime::format_duration(limit);
+    refusal.about(format_args!("gave up after {limit}"))
 }
 
 /// The driver is looked for each time, because it may have been upgraded during the wait.
@@ -401,20 +404,25 @@ fn is_present(liveness: Liveness) -> bool {
     matches!(liveness, Liveness::Running | Liveness::Unseen)
 }
 
-/// The limits are checked after joining, so that jobs that all arrive at once cannot all find the queue short.
-fn check_limits(own: &Lease, snapshot: &Snapshot, rules: &QueueRules) -> Result<()> {
-    let of_this_user = snapshot
-        .waiters()
-        .filter(|entry| entry.lease.uid == own.uid);
-    if of_this_user.count() > rules.limit_per_user {
-        let user = excerpt(&users::name(own.uid));
+/// `unlisted` is how many of the user's waiting jobs the snapshot lacks.
+pub fn check_limits(
+    uid: u32,
+    unlisted: usize,
+    snapshot: &Snapshot,
+    rules: &QueueRules,
+) -> Result<()> {
+    let waiters = || snapshot.waiters().map(|entry| &entry.lease);
+    let all: usize = waiters().map(Lease::waiting_jobs).sum();
+    let of_this_user = waiters().filter(|waiter| waiter.uid == uid);
+    if unlisted + of_this_user.map(Lease::waiting_jobs).sum::<usize>() > rules.limit_per_user {
+        let user = excerpt(&users::name(uid));
         let jobs = counted(rules.limit_per_user, "job");
         return Err(queue_is_full(
             format!("{user} may have only {jobs} in the queue"),
             "queue.limit_per_user",
         ));
     }
-    if snapshot.waiters().count() > rules.limit {
+    if unlisted + all > rules.limit {
         let jobs = counted(rules.limit, "job");
         return Err(queue_is_full(
             format!("the queue is full, with {jobs}"),

@@ -9,14 +9,23 @@ use crate::model::request::Key;
 use crate::nvidia::driver::Driver;
 use crate::text::join;
 
-/// The applicant's record for the queue, without the GPUs that are closed to this process.
-pub fn record(applicant: &Applicant, inventory: &Inventory, driver: &Driver) -> Result<Lease> {
-    let mut record = applicant.waiter();
+/// The GPUs that this process can open. `None` if it can open them all.
+pub fn open_gpus(inventory: &Inventory, driver: &Driver) -> Option<Vec<Gpu>> {
     let known = inventory.gpus.iter().filter(|gpu| gpu.uuid.is_known());
-    let (closed, mut open): (Vec<&Gpu>, _) = known.partition(|gpu| driver.is_closed(gpu.minor));
+    let (closed, open): (Vec<&Gpu>, _) = known.partition(|gpu| driver.is_closed(gpu.minor));
     if closed.is_empty() {
-        return Ok(record);
+        return None;
     }
+    Some(open.into_iter().cloned().collect())
+}
+
+/// The applicant's record for the queue, kept to the `open_gpus`.
+pub fn record(applicant: &Applicant, open: Option<&[Gpu]>) -> Result<Lease> {
+    let mut record = applicant.waiter();
+    let Some(open) = open else {
+        return Ok(record);
+    };
+    let mut open = Vec::from_iter(open);
     if record.given.is_empty() {
         record.given = uuids(&open);
     }

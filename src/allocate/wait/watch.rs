@@ -1,24 +1,20 @@
 //! The one waiter that looks at the host on behalf of its user's others.
 
-use super::is_present;
+use super::{Obstacles, is_present};
 use crate::error::Result;
 use crate::ledger::Ledger;
 use crate::ledger::bell::Ring;
-use crate::model::lease::{Lease, LeaseId, State};
-use crate::model::snapshot::{Liveness, Snapshot};
+use crate::model::lease::{Lease, LeaseId};
+use crate::model::snapshot::Snapshot;
 use crate::model::state::HostState;
 use crate::nvidia::gpus::{MayChange, Scope};
 use crate::placement::{self, Outlook, Turn};
 use crate::state::reader::Reader;
 use std::collections::HashMap;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 /// How often the watcher checks for a change. That takes no longer with a longer queue.
 pub const INTERVAL: Duration = Duration::from_millis(200);
-/// How often it looks while nothing changes, to notice memory that others free, and cordons.
-const IDLE_LOOK: Duration = Duration::from_secs(5);
-/// An ended job's memory can take a moment to go, so each change is followed by a second look.
-const SECOND_LOOK: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub struct Watch {
@@ -30,9 +26,7 @@ pub struct Watch {
 
 struct Look {
     began: SystemTime,
-    next_due: Instant,
-    /// The leases, and the waiters that keep others back. Any can end without a file changing.
-    in_the_way: Vec<(Lease, Liveness)>,
+    obstacles: Obstacles,
 }
 
 /// The older waiters that `own` could leave the watching to, oldest first.
@@ -43,7 +37,12 @@ pub fn able_to_watch_for<'a>(own: &Lease, snapshot: &'a Snapshot) -> Vec<&'a Lea
         let is_older = (other.since, &other.id) < (own.since, &own.id);
         // What a waiter can see of the host depends on its user, and on the GPUs that it can open.
         let sees_enough = other.given.is_empty() || other.given == own.given;
-        if is_older && other.uid == own.uid && sees_enough && is_present(entry.liveness) {
+        if is_older
+            && other.submitted.is_none()
+            && other.uid == own.uid
+            && sees_enough
+            && is_present(entry.liveness)
+        {
             able.push(other);
         }
     }
@@ -55,10 +54,9 @@ impl Watch {
         let Some(look) = &self.last_look else {
             return true;
         };
-        let mut in_the_way = look.in_the_way.iter();
-        self.has_seen_change = ledger.has_changed_since(look.began)
-            || in_the_way.any(|(lease, liveness)| ledger.liveness(lease) != *liveness);
-        self.has_seen_change || Instant::now() >= look.next_due
+        self.has_seen_change =
+            ledger.has_changed_since(look.began) || look.obstacles.have_changed(ledger);
+        self.has_seen_change || look.obstacles.is_look_due()
     }
 
     /// Reads the host, wakes the waiters that have room, and tells the others their new positions.
@@ -69,16 +67,9 @@ impl Watch {
         let turns = placement::turns(&state);
         self.ring_bells(&reader.ledger, &turns);
 
-        let usual_pause = if self.has_seen_change {
-            SECOND_LOOK
-        } else {
-            IDLE_LOOK
-        };
-        let graces = state.snapshot.resting.iter().map(|resting| resting.left);
         self.last_look = Some(Look {
             began,
-            next_due: Instant::now() + graces.fold(usual_pause, Duration::min),
-            in_the_way: in_the_way(&state.snapshot, &turns),
+            obstacles: Obstacles::of(&state, &turns, self.has_seen_change),
         });
         Ok(state)
     }
@@ -96,19 +87,4 @@ impl Watch {
             self.told.insert(id.clone(), position);
         }
     }
-}
-
-fn in_the_way(snapshot: &Snapshot, turns: &[Turn]) -> Vec<(Lease, Liveness)> {
-    let keeping_others_back: Vec<&LeaseId> = turns
-        .iter()
-        .filter(|turn| matches!(turn.outlook, Outlook::Ready | Outlook::Draining))
-        .map(|turn| &turn.lease.id)
-        .collect();
-    let mut found = Vec::new();
-    for entry in &snapshot.living {
-        if entry.lease.state != State::Waiting || keeping_others_back.contains(&&entry.lease.id) {
-            found.push((entry.lease.clone(), entry.liveness));
-        }
-    }
-    found
 }

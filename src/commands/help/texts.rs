@@ -1,5 +1,7 @@
 //! What `--help` says below each command's options. A man page has the same text as its description.
 
+use crate::ledger::jobs::KEPT_DAYS;
+
 pub const TFGPU: &str = "\
 A container asks for a GPU with an annotation, and any other program with tfgpu run.
 tfgpu chooses a GPU that has room, and records the share as a lease until the work ends.
@@ -8,6 +10,7 @@ Examples:
   podman run --annotation tfgpu.fraction=0.25 IMAGE
   docker run --annotation tfgpu.memory=8GiB IMAGE
   tfgpu run --fraction 0.25 --wait 2h -- python train.py
+  tfgpu submit --memory 8GiB --each seed=1..5 -- python train.py --seed {seed}
   tfgpu status
 
 Exit codes:
@@ -38,21 +41,49 @@ Each request flag is also an annotation. For example, --memory 8GiB is tfgpu.mem
 
 Examples:
   tfgpu run --fraction 0.25 -- python train.py
-  tfgpu run --count 4 --wait 2h -- podman run --rm IMAGE python ddp.py
-  tfgpu run -m 8GiB -d --wait 8h --name sweep-1 -- python train.py";
+  tfgpu run --count 4 --wait 2h -- podman run --rm IMAGE python ddp.py";
+
+pub const SUBMIT: &str = "\
+A job waits for as long as it takes, through a logout or a reboot, and then runs in this directory
+with this environment. With several --each, there is one job for each combination of their values.
+
+The command of --notify gets a line that says how it went, on standard input and in $TFGPU_MESSAGE.
+
+Examples:
+  tfgpu submit --memory 8G --name sweep --each lr=0.1,0.01 --retry 2 -- python train.py --lr {lr}
+  tfgpu submit --memory 4G --name eval --after sweep -- python eval.py";
+
+pub fn jobs() -> String {
+    format!(
+        "\
+A job's outcome is ok, failed, out-of-memory, timed-out, stopped, skipped or lost.
+Its record and its output are kept for at least {KEPT_DAYS} days after it has ended.
+
+Examples:
+  tfgpu jobs sweep
+  tfgpu jobs 215f"
+    )
+}
+
+pub const RERUN: &str = "\
+A job keeps its ID, command, directory and environment, and its output is added to its log.
+The jobs that were skipped because it had failed are queued again too.
+
+Example:
+  tfgpu rerun --name 'sweep*' --failed --memory 16G";
 
 pub const LOGS: &str = "\
-The output is kept in ~/.local/state/tfgpu/jobs until you delete it.
+The output is in ~/.local/state/tfgpu/jobs/ID/output. Its last line says how the job ended.
 
 Example:
   tfgpu logs --follow 215f";
 
 pub const WAIT: &str = "\
-Only your own jobs that were started with --detach record an exit code.
+Only your own jobs from submit or run --detach record an exit code.
 For any other work, this command exits with code 1 when the work ends.
 
 Example:
-  tfgpu wait 215f f1c4";
+  tfgpu wait sweep f1c4";
 
 pub const STOP: &str = "\
 You can stop your own work, and root can stop anyone's. A job's main processes get SIGTERM,
@@ -60,7 +91,8 @@ and whatever outlasts the grace period is killed. A container is stopped through
 
 Examples:
   tfgpu stop 215f
-  tfgpu stop --name 'sweep-*'";
+  tfgpu stop sweep --reason 'wrong data set'
+  sudo tfgpu stop --user alice --name 'test*' --dry-run";
 
 pub const EXTEND: &str = "\
 You can extend your own work, and root can extend anyone's. Neither can go beyond the

@@ -3,23 +3,26 @@
 mod text;
 
 use super::output::{self, Exit, JsonList};
-use crate::allocate::lookup;
+use crate::allocate::lookup::{self, Known};
 use crate::error::Result;
 use crate::host::config::Config;
+use crate::host::users::Identity;
 use crate::host::{calendar, logging};
+use crate::ledger::Ledger;
 use crate::ledger::history::{Filter, History, KnownGpu, Past};
 use crate::ledger::monitor_dir::MonitorDir;
 use crate::model::episode::Ending;
 use crate::model::gpu::{GpuLabel, GpuUuid};
 use crate::model::lease::{GpuShare, LeaseId};
+use crate::model::outcome::Outcome;
 use crate::model::units::Bytes;
 use crate::placement::{self, Suggestion};
 use serde::Serialize;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Show this lease in full, with the share to ask for next time
-    #[arg(value_name = "ID", conflicts_with_all = ["user", "since"])]
+    /// Show this job or lease in full, by name or ID, with the share to ask for next time
+    #[arg(value_name = "JOB", conflicts_with_all = ["user", "since"])]
     id: Option<String>,
     /// List only this user's leases, by name or by UID
     #[arg(long, value_name = "USER")]
@@ -48,6 +51,8 @@ struct Item {
     seconds: f64,
     reason: Option<Ending>,
     detail: Option<String>,
+    outcome: Option<Outcome>,
+    exit_code: Option<u8>,
     peak_bytes: Option<Bytes>,
     /// Whether the peak is only the most that a sample saw.
     peak_is_sampled: bool,
@@ -81,7 +86,7 @@ pub fn run(args: &Args, config: &Config) -> Result<Exit> {
         user: args.user.as_deref(),
     };
     if let Some(typed) = &args.id {
-        let items = Vec::from_iter(find(typed, &history)?.into_iter().map(item));
+        let items = Vec::from_iter(find(typed, &history, config)?.into_iter().map(item));
         print_in_full(&items, args.json)?;
     } else if args.json {
         let mut list = JsonList::default();
@@ -117,13 +122,32 @@ pub fn open(config: &Config) -> Result<History> {
     Ok(history)
 }
 
-/// Several leases are found only if another user has forged a record with the same ID.
-fn find(typed: &str, history: &History) -> Result<Vec<Past>> {
-    let found = history.with_id_starting(&typed.trim().to_ascii_lowercase())?;
-    lookup::find_id(typed, found.iter().map(|past| &past.episode.id)).map_err(|error| {
-        error.with_remedy("tfgpu history lists them, a few seconds after they begin")
-    })?;
-    Ok(found)
+/// A job has a lease for each attempt. Other work's name means this user's last of that name.
+fn find(typed: &str, history: &History, config: &Config) -> Result<Vec<Past>> {
+    let known = Known::read(&Ledger::at(&config.state_dir))?;
+    let by_id = history.with_id_starting(&typed.trim().to_ascii_lowercase())?;
+    let (ids, unknown) = match lookup::find_id(typed, by_id.iter().map(|past| &past.episode.id)) {
+        Ok(id) => (vec![id], None),
+        Err(error) => (known.find(typed).unwrap_or_default(), Some(error)),
+    };
+    let mut found = Vec::new();
+    for id in &ids {
+        let leases = known
+            .job(id)
+            .map_or(vec![id], |(_, job)| job.leases.iter().collect());
+        for lease in leases {
+            found.extend(history.with_id_starting(lease.as_str())?);
+        }
+    }
+    if found.is_empty() {
+        found = history.last_named(typed, Identity::current().uid())?;
+    }
+    match unknown {
+        Some(error) if found.is_empty() => {
+            Err(error.with_remedy("tfgpu history lists them, a few seconds after they begin"))
+        }
+        _ => Ok(found),
+    }
 }
 
 impl Item {
@@ -147,6 +171,8 @@ impl Item {
             idle_seconds: seconds(episode.measures.idle_ms),
             suggested_bytes: suggestion.map(|suggestion| suggestion.share),
             suggestion,
+            outcome: episode.outcome(),
+            exit_code: episode.exit.map(|exit| exit.code),
             id: episode.id,
             user,
             uid: episode.uid,

@@ -1,16 +1,13 @@
 //! History as people read it, in 80 columns.
 
 use super::Item;
-use crate::commands::output::{self, BOLD, cell, or_unknown, paint, wrapped_after_label};
+use crate::commands::output::{self, BOLD, cell, labelled, name_cell, or_unknown, paint};
 use crate::error::Result;
 use crate::host::calendar;
 use crate::model::episode::Ending;
-use crate::placement::Suggestion;
+use crate::model::outcome::Outcome;
 use crate::text::{join, span};
 use std::time::Duration;
-
-/// The column at which the values of one lease start.
-const LABEL_WIDTH: usize = 11;
 
 /// Prints leases as they come.
 #[derive(Default)]
@@ -43,8 +40,7 @@ impl Table {
 }
 
 fn row(item: &Item) -> String {
-    let started = calendar::date_and_time(item.started);
-    let without_year = started.split_once('-').unwrap_or_default().1;
+    let started = calendar::without_year(item.started);
     let mut figures = [
         duration(item.seconds),
         peak_cell(item),
@@ -55,14 +51,20 @@ fn row(item: &Item) -> String {
     }
     let [time, peak, busy] = figures;
     format!(
-        "{:.8} {} {} {without_year} {time:>7} {peak:>8} {busy:>4} {}\n",
+        "{:.8} {} {} {started} {time:>7} {peak:>8} {busy:>4} {}\n",
         item.id,
         cell(&item.user, 8),
-        cell(&item.name, 12),
-        item.reason
-            .map_or("running", Ending::name)
-            .replace('_', " "),
+        name_cell(&item.name, 12),
+        end_cell(item),
     )
+}
+
+fn end_cell(item: &Item) -> String {
+    match (item.reason, item.outcome) {
+        (None, _) => "running".into(),
+        (Some(Ending::Finished), Some(outcome)) => output::outcome_cell(outcome, item.exit_code),
+        (Some(ending), _) => ending.name().replace('_', " "),
+    }
 }
 
 /// A peak that only samples saw may have been higher.
@@ -95,21 +97,11 @@ pub fn in_full(item: &Item) -> String {
             ("Peak", peak(item)),
             ("Refused", shortfall(item)),
             ("Busy", activity(item)),
-            (
-                "Next time",
-                item.suggestion
-                    .map_or("no memory use was seen".into(), advice),
-            ),
+            ("Next time", advice(item)),
         ]);
     }
     lines.retain(|(_, value)| !value.is_empty());
-    let lines = lines.iter().map(|(label, value)| {
-        format!(
-            "{label:LABEL_WIDTH$}{}\n",
-            wrapped_after_label(LABEL_WIDTH, value)
-        )
-    });
-    lines.collect()
+    labelled(&lines)
 }
 
 fn shares(item: &Item) -> String {
@@ -141,7 +133,7 @@ fn why(item: &Item) -> String {
             "its end was not recorded, so this shows when it was last seen".into()
         }
         Some(Ending::Reboot) => "the host went down".into(),
-        Some(Ending::Finished) => "its work ended, and tfgpu did not stop it".into(),
+        Some(Ending::Finished) => how_it_finished(item),
         Some(Ending::NotStarted) => "it got its share, but its work never started".into(),
         Some(Ending::Released) => format!("it was released {detail}"),
         Some(Ending::Stopped) => format!("it was stopped {detail}"),
@@ -149,6 +141,16 @@ fn why(item: &Item) -> String {
             format!("the monitor stopped it, because {detail}")
         }
         Some(Ending::Refused) => detail.into(),
+    }
+}
+
+fn how_it_finished(item: &Item) -> String {
+    match (item.outcome, item.exit_code) {
+        (Some(Outcome::OutOfMemory), Some(code)) => {
+            format!("it ran out of GPU memory, and exited with code {code}")
+        }
+        (_, Some(code)) => format!("it exited with code {code}"),
+        (_, None) => "its work ended, and tfgpu did not stop it".into(),
     }
 }
 
@@ -177,13 +179,19 @@ fn activity(item: &Item) -> String {
     }
 }
 
-fn advice(suggestion: Suggestion) -> String {
+fn advice(item: &Item) -> String {
+    let Some(suggestion) = item.suggestion else {
+        return "no memory use was seen".into();
+    };
     let share = suggestion.share;
     let ask = if suggestion.is_whole {
         "ask for a whole GPU".into()
     } else {
         format!("ask for --memory {share}, or tfgpu.memory={share}")
     };
+    if matches!(item.outcome, Some(Outcome::Ok | Outcome::OutOfMemory)) {
+        return ask;
+    }
     if suggestion.was_at_limit {
         return format!("it reached its limit, so if it ran out of memory, {ask}");
     }

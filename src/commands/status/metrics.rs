@@ -88,7 +88,8 @@ impl Page<'_> {
             status.whole_gpus as u64,
         );
         self.host("leases", "Leases held.", status.leases.len() as u64);
-        self.host("waiters", "Jobs in the queue.", status.waiters.len() as u64);
+        let waiting: usize = status.waiters.iter().map(|waiter| waiter.jobs).sum();
+        self.host("waiters", "Jobs in the queue.", waiting as u64);
         self.host(
             "longest_wait_seconds",
             "How long the oldest job in the queue has waited.",

@@ -1,7 +1,8 @@
 //! The status as people read it, in 80 columns.
 
 use crate::commands::output::{
-    BLUE, BOLD, GREEN, RED, WIDTH, YELLOW, cell, filled_cells, or_unknown, paint, wrapped,
+    BLUE, BOLD, GREEN, RED, WIDTH, YELLOW, cell, filled_cells, name_cell, or_unknown, paint,
+    wrapped,
 };
 use crate::host::calendar;
 use crate::model::lease::State;
@@ -13,9 +14,11 @@ use crate::state::status::{
 };
 use crate::text::{age, counted, join, span};
 use anstyle::Style;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 const BAR_CELLS: usize = 15;
+const NAME_WIDTH: usize = 20;
 const MOST_OUTSIDERS: usize = 3;
 /// The columns at which the notes under a GPU and under a lease start.
 const GPU_NOTE: usize = 22;
@@ -217,8 +220,10 @@ fn lease_table(leases: &[LeaseStatus]) -> Vec<String> {
         "LEASE", "USER", "NAME", "GPU", "SHARE", "USED", "LIMIT", "AGE"
     );
     let mut lines = vec![paint(BOLD, &heading)];
+    let names = Names::of(leases.iter().map(|lease| &lease.name));
     for lease in leases {
         lines.push(lease_line(lease));
+        lines.extend(names.in_full_if_unclear(&lease.name));
         lines.extend(monitors_notes(lease));
         if lease.over_share {
             let over: Bytes = lease.gpus.iter().map(ShareStatus::overrun).sum();
@@ -304,7 +309,7 @@ fn lease_line(lease: &LeaseStatus) -> String {
         "{:.8} {} {} {} {share:>8} {used:>8} {limit:8} {:>4}",
         lease.id,
         cell(&lease.user, 10),
-        cell(&lease.name, 20),
+        name_cell(&lease.name, NAME_WIDTH),
         cell(&indices, 7),
         age(lease.age_seconds),
     )
@@ -316,16 +321,19 @@ fn waiter_table(waiters: &[WaiterStatus]) -> Vec<String> {
         "WAITING", "USER", "NAME", "PLACE", "REQUEST", "AGE"
     );
     let mut lines = vec![paint(BOLD, &heading)];
-    for waiter in waiters {
+    let waiters = with_sweeps_folded(waiters);
+    let names = Names::of(waiters.iter().map(|waiter| &waiter.name));
+    for waiter in &waiters {
         lines.push(format!(
             "{:.8} {} {} {:>5} {} {:>4}",
             waiter.id,
             cell(&waiter.user, 10),
-            cell(&waiter.name, 20),
+            name_cell(&waiter.name, NAME_WIDTH),
             waiter.place,
             cell(&wanted(waiter), 28),
             age(waiter.age_seconds)
         ));
+        lines.extend(names.in_full_if_unclear(&waiter.name));
         if let Some(obstacle) = &waiter.obstacle {
             lines.extend(note(
                 YELLOW,
@@ -337,14 +345,70 @@ fn waiter_table(waiters: &[WaiterStatus]) -> Vec<String> {
     lines
 }
 
+/// A sweep has one line, at the place of its first waiting job.
+fn with_sweeps_folded(waiters: &[WaiterStatus]) -> Vec<WaiterStatus> {
+    let mut folded: Vec<WaiterStatus> = Vec::new();
+    for waiter in waiters {
+        let Some(sweep) = &waiter.sweep else {
+            folded.push(waiter.clone());
+            continue;
+        };
+        let is_sibling =
+            |other: &&mut WaiterStatus| other.uid == waiter.uid && other.sweep == waiter.sweep;
+        match folded.iter_mut().find(is_sibling) {
+            Some(first) => {
+                first.jobs += waiter.jobs;
+                first.name.clone_from(&sweep.name);
+            }
+            None if waiter.jobs > 1 => folded.push(WaiterStatus {
+                name: sweep.name.clone(),
+                ..waiter.clone()
+            }),
+            None => folded.push(waiter.clone()),
+        }
+    }
+    folded
+}
+
+/// The different names of a table, by what its column shows of them.
+struct Names<'a>(BTreeMap<String, BTreeSet<&'a String>>);
+
+impl<'a> Names<'a> {
+    fn of(names: impl Iterator<Item = &'a String>) -> Self {
+        let mut by_cell: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
+        for name in names {
+            by_cell
+                .entry(name_cell(name, NAME_WIDTH))
+                .or_default()
+                .insert(name);
+        }
+        Self(by_cell)
+    }
+
+    /// The lines that follow the row of a name which has been cut to look like another.
+    fn in_full_if_unclear(&self, name: &str) -> Vec<String> {
+        let alike = self.0.get(&name_cell(name, NAME_WIDTH));
+        if alike.is_none_or(|alike| alike.len() < 2) {
+            return Vec::new();
+        }
+        let characters = Vec::from_iter(name.chars());
+        let parts = characters.chunks(WIDTH - LEASE_NOTE).map(String::from_iter);
+        parts.flat_map(|part| wrapped(LEASE_NOTE, &part)).collect()
+    }
+}
+
 /// The devices come last, because their UUIDs would leave no room for the rest.
 fn wanted(waiter: &WaiterStatus) -> String {
     let mut settings = Vec::from_iter(&waiter.request);
     settings.sort_by_key(|(key, _)| *key == Key::Devices.name());
-    join(
+    let settings = join(
         settings.iter().map(|(key, value)| format!("{key}={value}")),
         " ",
-    )
+    );
+    match waiter.jobs {
+        ..=1 => settings,
+        jobs => format!("{jobs} jobs: {settings}"),
+    }
 }
 
 fn resting_line(resting: &RestingStatus) -> String {
@@ -352,7 +416,7 @@ fn resting_line(resting: &RestingStatus) -> String {
         "{:.8} {} {} stopped; room kept {} for a restart",
         resting.id,
         cell(&resting.user, 10),
-        cell(&resting.name, 20),
+        name_cell(&resting.name, NAME_WIDTH),
         age(resting.seconds_left)
     )
 }

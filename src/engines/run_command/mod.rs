@@ -14,7 +14,7 @@ use super::{Engine, RUNTIME_NAME};
 use crate::error::Result;
 use crate::host::{files, programs};
 use crate::model::lease::LeaseId;
-use crate::model::request::{Key, Request, unquote, variable};
+use crate::model::request::{Key, Request, own_key, unquote, variable};
 use arguments::{Call, Flag};
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
@@ -127,6 +127,11 @@ impl<'a> RunCommand<'a> {
         String::new()
     }
 
+    /// Gives the container of a command that `handing_over` has made a variable, unless that sets it itself.
+    pub fn add_default_variable(&self, command: &mut Vec<OsString>, setting: &str) {
+        command.insert(self.after_run, format!("--env={setting}").into());
+    }
+
     /// The command, changed to ask for `request` in the room of `lease`, which is `owner`'s. The user's
     /// own flags come later, and so they win.
     pub fn handing_over(&self, request: &Request, lease: &LeaseId, owner: &str) -> Vec<OsString> {
@@ -147,7 +152,7 @@ impl<'a> RunCommand<'a> {
 
         let mut words = self.words.to_vec();
         for flag in self.flags.iter().rev() {
-            if gpus::is_for_toolkit(flag) {
+            if gpus::is_for_toolkit(flag) || is_outdated(flag, request) {
                 words.drain(flag.span.clone());
             }
         }
@@ -157,6 +162,15 @@ impl<'a> RunCommand<'a> {
         );
         words
     }
+}
+
+/// `rerun` and a retry change a request, which the command's own annotations would otherwise undo.
+fn is_outdated(flag: &Flag, request: &Request) -> bool {
+    let (name, value) = flag.value.split_once('=').unwrap_or_default();
+    let Some(key) = own_key(name).and_then(Key::parse) else {
+        return false;
+    };
+    flag.name == "--annotation" && request.typed.get(key) != Some(unquote(value))
 }
 
 fn annotation(key: Key, value: &str) -> String {

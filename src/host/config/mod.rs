@@ -243,6 +243,11 @@ impl Config {
         Some(most)
     }
 
+    /// The time limit that this user's work gets if it asks for `own`.
+    pub fn time_limit_for(&self, own: Option<Duration>, uid: u32) -> Option<Duration> {
+        own.into_iter().chain(self.max_time_of(uid)).min()
+    }
+
     /// Every user and group that the file names.
     pub fn people(&self) -> Vec<Who> {
         let users = self.quota.users.keys().cloned().map(Who::User);

@@ -3,6 +3,8 @@
 ALTER TABLE leases ADD peak_is_counted INTEGER;
 ALTER TABLE leases ADD refused_bytes INTEGER;
 ALTER TABLE leases ADD refused_beside_bytes INTEGER;
+ALTER TABLE leases ADD exit_code INTEGER;
+ALTER TABLE leases ADD blames_memory INTEGER;
 
 CREATE TABLE named_hours (
     hour INTEGER NOT NULL,

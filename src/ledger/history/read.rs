@@ -6,6 +6,7 @@ use crate::error::Result;
 use crate::model::episode::{Ending, Episode, Measures, Shortfall};
 use crate::model::gpu::{GpuLabel, GpuUuid};
 use crate::model::lease::LeaseId;
+use crate::model::outcome::Exit;
 use crate::model::units::Bytes;
 use rusqlite::{Connection, OptionalExtension, Params, Row, params};
 use std::collections::BTreeMap;
@@ -62,6 +63,12 @@ impl History {
         // Every hex digit comes before g.
         let condition = "id >= ?1 AND id < ?1 || 'g'";
         self.checked(select(&self.connection, condition, [start]))
+    }
+
+    /// The user's latest lease or refusal of this name.
+    pub fn last_named(&self, name: &str, uid: u32) -> Result<Vec<Past>> {
+        let condition = "name = ? AND uid = ? ORDER BY started_ms DESC LIMIT 1";
+        self.checked(select(&self.connection, condition, params![name, uid]))
     }
 
     pub fn gpus(&self) -> Result<BTreeMap<u32, KnownGpu>> {
@@ -197,6 +204,8 @@ fn episode(row: &Row) -> rusqlite::Result<Episode> {
         },
         ending: ending.map(|name| name.parse().unwrap_or(Ending::Unknown)),
         detail: row.get("detail")?,
+        exit: exit(row).ok(),
+        container: None,
     })
 }
 
@@ -204,5 +213,12 @@ fn shortfall(row: &Row) -> rusqlite::Result<Shortfall> {
     Ok(Shortfall {
         asked: Bytes(row.get("refused_bytes")?),
         beside: Bytes(row.get("refused_beside_bytes")?),
+    })
+}
+
+fn exit(row: &Row) -> rusqlite::Result<Exit> {
+    Ok(Exit {
+        code: row.get("exit_code")?,
+        blames_memory: row.get("blames_memory")?,
     })
 }

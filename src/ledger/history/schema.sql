@@ -21,6 +21,8 @@ CREATE TABLE leases (
     peak_is_counted INTEGER,
     refused_bytes INTEGER,
     refused_beside_bytes INTEGER,
+    exit_code INTEGER,
+    blames_memory INTEGER,
     PRIMARY KEY (id, uid)
 );
 CREATE INDEX leases_by_end ON leases (started_ms + duration_ms);

@@ -112,7 +112,7 @@ fn put(connection: &Connection, episode: &Episode, user: &str) -> rusqlite::Resu
     let mut statement = connection.prepare_cached(
         "REPLACE INTO leases VALUES (:id, :uid, :user, :name, :request, :gpus, :boot_id, :queued_ms,
          :started_ms, :duration_ms, :busy_ms, :idle_ms, :percent_ms, :peak_bytes, :ending, :detail,
-         :peak_is_counted, :refused_bytes, :refused_beside_bytes)",
+         :peak_is_counted, :refused_bytes, :refused_beside_bytes, :exit_code, :blames_memory)",
     )?;
     let measures = &episode.measures;
     let values = named_params! {
@@ -135,6 +135,8 @@ fn put(connection: &Connection, episode: &Episode, user: &str) -> rusqlite::Resu
         ":refused_beside_bytes": measures.shortfall.map(|shortfall| storable(shortfall.beside)),
         ":ending": episode.ending.map(Ending::name),
         ":detail": episode.detail,
+        ":exit_code": episode.exit.map(|exit| exit.code),
+        ":blames_memory": episode.exit.map(|exit| exit.blames_memory),
     };
     statement.execute(values).map(drop)
 }

@@ -88,13 +88,18 @@ impl Settings {
         }
     }
 
+    /// `name` is a key without its prefix.
+    pub fn add_named(&mut self, name: &str, value: &str) -> Result<()> {
+        self.add(known_key(name)?, value)
+    }
+
     /// Adds an annotation if it is tfgpu's.
     pub fn add_annotation(&mut self, name: &str, value: &str) -> Result<()> {
         if let Some(meant) = suggestions::key_with_wrong_prefix(name) {
             return Err(unknown(name, Some(meant)));
         }
         match own_key(name) {
-            Some(key) => self.add(known_key(key)?, value),
+            Some(key) => self.add_named(key, value),
             None => Ok(()),
         }
     }

@@ -9,7 +9,7 @@ use crate::host::child::{Child, Silence};
 use crate::host::config::Config;
 use crate::host::logging::OrLog;
 use crate::host::{clock, namespace, users};
-use crate::ledger::Ledger;
+use crate::ledger::{Ledger, Why};
 use crate::model::lease::{Lease, LeaseId};
 use crate::model::reclaim::Warning;
 use crate::model::snapshot::{Entry, Snapshot};
@@ -106,7 +106,7 @@ impl Reclaimer {
 
     fn begin(&mut self, entry: &Entry, warning: Warning, config: &Config) {
         let lease = entry.lease.clone();
-        match Child::spawn(|answer| answer(&stop(entry, config))) {
+        match Child::spawn(|answer| answer(&stop(entry, &warning, config))) {
             Ok(child) => {
                 let stop = Stop {
                     child,
@@ -166,13 +166,17 @@ impl Reclaimer {
 }
 
 /// Runs in a child. `Stopper` acts as the record's owner, so a forged record stops nobody else's work.
-fn stop(entry: &Entry, config: &Config) -> Result<()> {
+fn stop(entry: &Entry, warning: &Warning, config: &Config) -> Result<()> {
     // Podman unmounts a container that it stops, and that must happen where the container was mounted.
     namespace::enter_hosts_mounts().or_log("enter the host's mounts");
     let stopper = Stopper {
         config,
         ledger: Ledger::of(config),
         grace: None,
+        why: Why {
+            ending: warning.cause.into(),
+            detail: warning.reason.clone(),
+        },
     };
     let mut outcome = Ok(());
     stopper.stop(&[entry], |_, stopped| outcome = stopped.map(drop));

@@ -5,6 +5,7 @@
 //! for two A100s keeps newcomers off every A100, so that they empty, but not off a T4.
 
 mod backfill;
+mod forecast;
 mod hold;
 mod order;
 #[cfg(test)]
@@ -18,6 +19,7 @@ use crate::model::lease::Lease;
 use crate::model::rules::Order;
 use crate::model::state::HostState;
 use backfill::Backfill;
+pub use forecast::latest_starts;
 pub use hold::Hold;
 use order::Waiter;
 
@@ -43,16 +45,21 @@ pub enum Outlook {
     Absent,
 }
 
-/// The whole queue, first in line first.
+/// The whole queue, first in line first. A record of several jobs has the turn of its first.
 pub fn turns(state: &HostState) -> Vec<Turn<'_>> {
     let mut occupancy = Occupancy::before_queue(state, None);
     let mut round = Round::start(state, &mut occupancy);
-    let waiters = order::waiters(state, &round.drained, None);
-    let turns = waiters.iter().map(|waiter| Turn {
-        lease: waiter.lease,
-        outlook: round.serve(waiter),
-    });
-    turns.collect()
+    let mut turns = Vec::new();
+    for waiter in order::waiters(state, &round.drained, None) {
+        let outlook = round.serve(&waiter);
+        if !waiter.is_copy {
+            turns.push(Turn {
+                lease: waiter.lease,
+                outlook,
+            });
+        }
+    }
+    turns
 }
 
 /// If `starting` is first in its user's line, the waiter that then will be. A job that merely slips past

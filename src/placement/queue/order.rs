@@ -16,12 +16,21 @@ use crate::placement::choose::choose;
 use crate::placement::quota::worth;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
+use std::iter;
+use std::rc::Rc;
 use std::time::Duration;
+
+/// A record gets a turn for each job that it stands for, up to this many, which bounds every start's work.
+pub const MOST_TURNS: usize = 64;
 
 #[derive(Clone, Debug)]
 pub struct Waiter<'a> {
     pub lease: &'a Lease,
-    pub request: Request,
+    pub request: Rc<Request>,
+    /// Whether it is one of the record's later jobs.
+    pub is_copy: bool,
+    /// When it joined the queue, in microseconds after boot.
+    arrival: u64,
     /// Whether it could take its turn. A suspended or frozen waiter could not.
     pub is_present: bool,
     /// The GPUs' worth that it wants. `None` if it would not fit even with every lease ended.
@@ -67,16 +76,27 @@ pub fn waiters<'a>(
 
 fn oldest_first<'a>(state: &'a HostState, drained: &[Card]) -> Vec<Waiter<'a>> {
     let mut waiters = Vec::new();
-    for entry in state.snapshot.waiters() {
-        let request = Request::of_waiter(&entry.lease);
+    for (place, entry) in (0..).zip(state.snapshot.waiters()) {
+        let lease = &entry.lease;
+        let request = Request::of_waiter(lease);
         let chosen = choose(&request, drained, &[], &state.rules);
-        waiters.push(Waiter {
-            lease: &entry.lease,
+        let first = Waiter {
+            lease,
+            is_copy: false,
+            // All the jobs from before the boot have waited since 0, and this keeps them in order.
+            arrival: lease.since.max(place),
             is_present: entry.liveness != Liveness::Stopped,
             wanted: chosen.map(|chosen| worth(&request, &chosen, drained)),
-            request,
+            request: Rc::new(request),
             has_priority: false,
-        });
+        };
+        let copy = Waiter {
+            is_copy: true,
+            ..first.clone()
+        };
+        let turns = lease.submitted.as_ref().map_or(1, |jobs| jobs.may_start);
+        waiters.push(first);
+        waiters.extend(iter::repeat_n(copy, turns.clamp(1, MOST_TURNS) - 1));
     }
     waiters
 }
@@ -134,9 +154,9 @@ impl<'a> Line<'a> {
     fn new(state: &'a HostState, uid: u32, mut jobs: Vec<Waiter<'a>>) -> Self {
         let living = state.snapshot.living.iter().map(|entry| &entry.lease);
         let own = living.filter(|lease| lease.uid == uid);
-        let arrivals = jobs.iter().map(|job| job.lease.since).collect();
+        let arrivals = jobs.iter().map(|job| job.arrival).collect();
         let oldest = jobs.iter().find(|job| job.could_start());
-        let arrival = oldest.map_or(state.now, |job| job.lease.since);
+        let arrival = oldest.map_or(state.now, |job| job.arrival);
         let last_turn = jobs.iter().filter_map(|job| job.lease.last_turn).max();
         let waiting_since = arrival.max(last_turn.unwrap_or(0));
         let waited = Duration::from_micros(state.now.saturating_sub(waiting_since));
@@ -181,7 +201,7 @@ impl<'a> Line<'a> {
 }
 
 impl Waiter<'_> {
-    fn could_start(&self) -> bool {
+    pub fn could_start(&self) -> bool {
         self.is_present && self.wanted.is_some()
     }
 }

@@ -2,7 +2,7 @@
 
 use super::{
     GpuState, GpuStatus, LeaseStatus, Outsider, ReservedStatus, RestingStatus, ShareStatus, Status,
-    UserStatus, WaiterStatus,
+    SweepStatus, UserStatus, WaiterStatus,
 };
 use crate::error::Result;
 use crate::host::config::Config;
@@ -268,9 +268,24 @@ impl WaiterStatus {
                 request: lease.request.clone(),
                 age_seconds: lease.age(clock::unix_seconds()),
                 obstacle: obstacle(outlook).map(String::from),
+                jobs: lease.waiting_jobs(),
+                sweep: SweepStatus::of(lease),
             });
         }
         waiters
+    }
+}
+
+impl SweepStatus {
+    fn of(lease: &Lease) -> Option<Self> {
+        let submitted = lease.submitted.as_ref()?;
+        if submitted.sweep_name == lease.name {
+            return None;
+        }
+        Some(Self {
+            id: submitted.sweep.clone(),
+            name: submitted.sweep_name.clone(),
+        })
     }
 }
 
@@ -310,7 +325,7 @@ impl UserStatus {
         for lease in living.filter(|lease| lease.uid == uid) {
             user.held += lease.worth();
             match lease.state {
-                State::Waiting => user.waiters += 1,
+                State::Waiting => user.waiters += lease.waiting_jobs(),
                 State::Pending | State::Bound => user.leases += 1,
             }
         }

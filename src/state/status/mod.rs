@@ -160,6 +160,18 @@ pub struct WaiterStatus {
     /// What stops it, if that is more than a lack of room.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub obstacle: Option<String>,
+    /// How many jobs it stands for, which are the first and any that follow it in its sweep.
+    #[serde(default)]
+    pub jobs: usize,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sweep: Option<SweepStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SweepStatus {
+    /// That of its first job.
+    pub id: LeaseId,
+    pub name: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

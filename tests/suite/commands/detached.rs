@@ -30,7 +30,11 @@ fn a_job_keeps_its_id_from_the_queue_to_its_log_and_its_exit_code() {
 
     drop(running);
     waiting.finish().exits(JOBS_OWN_CODE);
-    assert_eq!(following.finish().ok(), format!("{id}\noops\n"));
+    let last_line = format!("tfgpu: job {id:.8} (queued) failed with exit code 7 after");
+    assert_has(
+        &following.finish().ok(),
+        &format!("{id}\noops\n{last_line}"),
+    );
 
     // Both outlast the lease's record.
     host.grant("count=1");
@@ -168,6 +172,6 @@ fn a_detached_container_keeps_its_id_and_gives_its_output_and_its_code() {
         let id = with_docker_tools(&start).arg(script).ok();
         drop(running);
         command("tfgpu wait").arg(&id).run().exits(JOBS_OWN_CODE);
-        assert_eq!(command("tfgpu logs").arg(&id).ok(), id);
+        assert!(command("tfgpu logs").arg(&id).ok().starts_with(&id));
     });
 }

@@ -14,7 +14,7 @@ fn m_is_short_for_memory() {
 fn d_is_short_for_detach() {
     let host = Host::new(1);
     let id = host.tfgpu("run -d -m 8GiB echo hello").ok();
-    assert_eq!(host.tfgpu("logs --follow").arg(id.trim()).ok(), "hello\n");
+    assert_has(&host.tfgpu("logs --follow").arg(id.trim()).ok(), "hello\n");
 }
 
 #[test]

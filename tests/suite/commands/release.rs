@@ -84,6 +84,6 @@ fn a_lease_that_has_ended_is_not_found() {
     release(&host, lease, "").ok();
     assert_has(
         &release(&host, lease, "").exits(exit::INVALID),
-        "no lease's ID starts with",
+        "nothing has the name or the ID",
     );
 }

@@ -102,7 +102,7 @@ fn a_mistake_stops_nothing() {
     for (words, expected) in [
         (String::new(), "required"),
         (id[..3].to_owned(), "at least 4 characters"),
-        (format!("{id} zzzz"), "no lease's ID starts with zzzz"),
+        (format!("{id} zzzz"), "nothing has the name or the ID zzzz"),
         (format!("{id} --mine"), "cannot be used with"),
         ("--name other*".into(), "is named other*"),
         ("--name [".into(), "invalid range pattern"),

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 /// From the top. A part of `src/` imports only from the rows below its own.
 const ROWS: [&[&str]; 10] = [
     &["commands"],
-    &["cluster", "monitor", "selftest"],
+    &["cluster", "jobs", "monitor", "selftest"],
     &["allocate"],
     &["state"],
     &["ledger"],

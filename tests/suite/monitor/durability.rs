@@ -116,7 +116,7 @@ fn news_that_is_read_again_changes_nothing() {
     command("cp -aT")
         .args([host.path("copy"), host.path("state/monitor")])
         .ok();
-    assert_eq!(journal_files(&host), 1);
+    assert_eq!(journal_files(&host), ["its end", "its exit code"].len());
     host.tfgpu("monitor --once").ok();
     assert_eq!((host.history(), host.usage("")), before);
 }
@@ -205,14 +205,15 @@ fn the_journal_of_a_monitor_that_is_down_stops_growing() {
     // Links stand in for all the others but one.
     let files = fs::read_dir(host.path("state/monitor/journal")).unwrap();
     for path in Vec::from_iter(files.map(|file| file.unwrap().path())) {
-        let is_lease = path.to_str().unwrap().contains(".lease.");
+        let is_lease = !path.to_str().unwrap().contains(".refusal.");
         for copy in 2..if is_lease { MOST_LEASES } else { MOST_REFUSALS } {
             fs::hard_link(&path, path.with_extension(copy.to_string())).unwrap();
         }
     }
     for _ in 0..3 {
         one_of_each();
-        assert_eq!(journal_files(&host), MOST_LEASES + MOST_REFUSALS);
+        // Each lease has a second file, with its exit code.
+        assert_eq!(journal_files(&host), 2 * MOST_LEASES + MOST_REFUSALS);
     }
 
     host.tfgpu("monitor --once").ok();

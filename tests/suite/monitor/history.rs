@@ -156,7 +156,7 @@ fn a_long_history_is_printed_in_less_memory_than_it_takes() {
     const MANY_LARGE_REFUSALS: &str = "
         WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < 2000)
         INSERT INTO leases SELECT printf('%016x', n), 0, 'root', 'job', '', '[]', '', 0,
-            unixepoch() * 1000 - n, 0, 0, 0, 0, NULL, 'refused', hex(zeroblob(10000)), 0, NULL, NULL
+            unixepoch() * 1000 - n, 0, 0, 0, 0, NULL, 'refused', hex(zeroblob(10000)), 0, NULL, NULL, NULL, NULL
         FROM numbers";
     const LIMIT: u64 = 32 * MIB;
     let host = Host::new(1);
@@ -176,7 +176,7 @@ fn a_mistake_is_answered_with_the_remedy() {
     host.tfgpu("monitor --once").ok();
     for (words, expected) in [
         ("history abcd", "tfgpu history lists them"),
-        ("history a", "too short"),
+        ("history a", "nothing has the name or the ID a"),
         ("history --since 7", "write it like 3d"),
         ("usage --by name", "user, gpu, day"),
     ] {

@@ -1,6 +1,7 @@
 //! A simulated host in a temporary folder: driver, nodes, config and ledger.
 
 mod extras;
+mod jobs;
 mod monitoring;
 mod using;
 

@@ -1,4 +1,4 @@
-//! The env that `tfgpu run` finds, and the one that it gives the command.
+//! The env that a job's caller has, and the one that its command gets.
 
 use crate::host::logging::OrLog;
 use crate::model::lease::{ID_VARIABLE, LeaseId};
@@ -11,6 +11,9 @@ use std::collections::BTreeMap;
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
+
+/// Without this, Python keeps what it prints to a file in a buffer, which a stop then loses.
+pub const UNBUFFERED: &str = "PYTHONUNBUFFERED";
 
 /// The caller's `CUDA_VISIBLE_DEVICES`, unless it was an outer job or container of tfgpu's that set it.
 pub fn callers_gpus() -> Option<String> {
@@ -29,6 +32,14 @@ pub fn callers_gpus() -> Option<String> {
 /// The lease of the job that this command is run in.
 pub fn outer_lease() -> Option<LeaseId> {
     LeaseId::parse(&env::var(ID_VARIABLE).ok()?)
+}
+
+/// This process's env for a job that may start once any outer job has ended.
+pub fn to_store() -> BTreeMap<OsString, OsString> {
+    let mut variables: BTreeMap<OsString, OsString> = env::vars_os().collect();
+    remove_outer_job(&mut variables);
+    variables.entry(UNBUFFERED.into()).or_insert("1".into());
+    variables
 }
 
 /// An engine's client gets no edits, but it must not pass for an outer job's work.

@@ -1,0 +1,35 @@
+//! Puts signals off, and tells whether one has come meanwhile.
+
+use super::logging::OrLog;
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+
+/// Whether one of these blocked signals is waiting. It then waits no longer.
+pub fn take_pending(signals: SigSet) -> bool {
+    let flags = SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC;
+    let read = SignalFd::with_flags(&signals, flags).and_then(|file| file.read_signal());
+    matches!(read.or_log("look for signals"), Some(Some(_)))
+}
+
+/// Ctrl-C and its like, for a command that must say what it has done before it exits.
+#[derive(Default)]
+pub struct Interrupts {
+    has_come: bool,
+}
+
+impl Interrupts {
+    fn signals() -> SigSet {
+        Signal::SIGINT | Signal::SIGTERM | Signal::SIGHUP | Signal::SIGQUIT
+    }
+
+    /// For the rest of this process's life. A closed pipe then shows as a failed write.
+    pub fn put_off(&self) {
+        let blocked = (Self::signals() | Signal::SIGPIPE).thread_block();
+        blocked.or_log("put interrupts off");
+    }
+
+    pub fn has_come(&mut self) -> bool {
+        self.has_come |= take_pending(Self::signals());
+        self.has_come
+    }
+}

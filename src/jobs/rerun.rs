@@ -1,0 +1,131 @@
+//! Queues jobs again that have ended, along with those that were skipped for them.
+
+use super::submit::add_within_limits;
+use crate::allocate::{self, Allocator, Applicant};
+use crate::error::{Error, Result};
+use crate::host::clock;
+use crate::host::config::Config;
+use crate::host::signals::Interrupts;
+use crate::ledger;
+use crate::ledger::jobs::Queue;
+use crate::model::job::{Again, Ask, Event, Job, Jobs};
+use crate::model::lease::LeaseId;
+use crate::model::outcome::Outcome;
+use crate::model::request::{Request, Settings, Spelling};
+use crate::model::state::HostState;
+use crate::state::reader::Reader;
+use crate::text::join;
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
+
+/// `changes` replace those settings of each job's request. It returns the jobs that now wait, with
+/// interrupts put off. The runner has yet to be woken.
+pub fn rerun(
+    queue: &mut Queue,
+    ids: &[LeaseId],
+    changes: &Settings,
+    config: &Config,
+    interrupts: &Interrupts,
+) -> Result<Vec<LeaseId>> {
+    let asks = new_asks(queue, ids, changes, config)?;
+    interrupts.put_off();
+    let mut queued = Vec::new();
+    add_within_limits(queue, config, |jobs| {
+        let mut events = Vec::new();
+        for job in with_revived(jobs, ids)? {
+            let ask = asks.get(&job.id).unwrap_or(&job.ask);
+            queued.push(job.id.clone());
+            events.push(Event::Rerun {
+                job: job.id.clone(),
+                at: clock::stamp(),
+                again: Again {
+                    lease: ledger::random_id()?,
+                    ask: (**ask).clone(),
+                },
+            });
+        }
+        Ok(events)
+    })?;
+    Ok(queued)
+}
+
+/// Each different request is checked as a new one would be, against one reading of the host.
+fn new_asks(
+    queue: &Queue,
+    ids: &[LeaseId],
+    changes: &Settings,
+    config: &Config,
+) -> Result<HashMap<LeaseId, Rc<Ask>>> {
+    let allocator = Allocator::new(Reader::new(config)?)?;
+    let state = allocator.read_for_jobs(true)?;
+    let mut checked: Vec<(Rc<Ask>, Rc<Ask>)> = Vec::new();
+    let mut asks = HashMap::new();
+    for job in ids.iter().filter_map(|id| queue.jobs.get(id)) {
+        let ask = match checked.iter().find(|(old, _)| *old == job.ask) {
+            Some((_, new)) => new.clone(),
+            None => {
+                let changed = Job {
+                    ask: Rc::new(changed(&job.ask, changes, &state)?),
+                    ..job.clone()
+                };
+                let applicant = Applicant::submitted(config, &queue.dir, &changed)?;
+                if allocator.prospect(state.clone(), applicant)? == allocate::Prospect::Cpu {
+                    return Err(Error::no_room(format!(
+                        "no GPU here could ever serve {}",
+                        job.describe()
+                    ))
+                    .with_remedy("ask for less, or submit it afresh to run it on the CPU"));
+                }
+                checked.push((job.ask.clone(), changed.ask.clone()));
+                changed.ask
+            }
+        };
+        asks.insert(job.id.clone(), ask);
+    }
+    Ok(asks)
+}
+
+fn changed(ask: &Ask, changes: &Settings, state: &HostState) -> Result<Ask> {
+    let mut typed = changes.clone();
+    typed.fill_from(&ask.typed()?);
+    let request = Request::from_settings(typed, Spelling::Flags)?;
+    let confinement = ask.confinement.as_ref().map(|confinement| {
+        allocate::confinement(&join(&confinement.given, ","), &request, &state.inventory)
+    });
+    Ok(Ask::new(&request, confinement.transpose()?))
+}
+
+/// In the order of their submission. A job only ever waits for earlier ones, so one pass finds them all.
+fn with_revived<'a>(jobs: &'a Jobs, ids: &[LeaseId]) -> Result<Vec<&'a Job>> {
+    let asked_for: HashSet<&LeaseId> = ids.iter().collect();
+    let mut chosen: HashSet<&LeaseId> = HashSet::new();
+    let mut found = Vec::new();
+    for batch in &jobs.batches {
+        let after = &batch.submission.after;
+        let dooms = |job: &&Job| {
+            job.has_ended() && job.outcome() != Some(Outcome::Ok) && !chosen.contains(&job.id)
+        };
+        let obstacle = after.iter().filter_map(|id| jobs.get(id)).find(dooms);
+        let is_revived = obstacle.is_none() && after.iter().any(|id| chosen.contains(id));
+        for job in jobs.of(batch).iter().filter(|job| job.has_ended()) {
+            if asked_for.contains(&job.id) {
+                if let Some(obstacle) = obstacle {
+                    return Err(doomed(&job.describe(), obstacle));
+                }
+            } else if !is_revived || job.outcome() != Some(Outcome::Skipped) {
+                continue;
+            }
+            chosen.insert(&job.id);
+            found.push(job);
+        }
+    }
+    Ok(found)
+}
+
+fn doomed(subject: &str, awaited: &Job) -> Error {
+    let summary = format!(
+        "{subject} waits for {}, which did not succeed",
+        awaited.describe()
+    );
+    Error::request(summary).with_remedy(format!("run tfgpu rerun {:.8}", awaited.id))
+}

@@ -1,0 +1,123 @@
+//! Asks Docker and Podman how their containers exited. A runtime's hooks are not told that.
+//!
+//! The answer comes from the engine's events, which outlast a container that was started with `--rm`. It
+//! returns through the journal, so nothing here waits.
+
+use crate::engines::containers::is_engines_id;
+use crate::host::child::{Child, Silence};
+use crate::host::config::Config;
+use crate::host::logging::OrLog;
+use crate::host::users::{self, Identity};
+use crate::host::{namespace, programs};
+use crate::ledger::Ledger;
+use crate::ledger::journal::News;
+use crate::model::episode::Episode;
+use crate::model::holder::Manager;
+use crate::model::outcome::Exit;
+use std::collections::{BTreeMap, VecDeque};
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+/// The engine logs the end a moment after the runtime has run its last hook.
+const LOGGED_WITHIN_MS: u64 = 1500;
+const TIMEOUT: Duration = Duration::from_secs(60);
+/// Of one user's containers, this many can wait to be asked about, and this many are asked about in a round.
+const MOST_WAITING: usize = 1000;
+const MOST_AT_A_TIME: usize = 50;
+
+/// By the user whose engine it is, so that one that hangs holds nobody else's up.
+#[derive(Default)]
+pub struct ExitCodes {
+    waiting: BTreeMap<u32, VecDeque<Episode>>,
+    asking: BTreeMap<u32, (Child<()>, Instant)>,
+}
+
+impl ExitCodes {
+    pub fn note(&mut self, news: &News) {
+        if news.episode.container.is_none() || news.episode.exit.is_some() {
+            return;
+        }
+        let waiting = self.waiting.entry(news.writer).or_default();
+        if waiting.len() < MOST_WAITING {
+            waiting.push_back(news.episode.clone());
+        }
+    }
+
+    pub fn ask(&mut self, config: &Config) {
+        self.asking.retain(|_, (child, since)| {
+            child.receive(Instant::now()) == Err(Silence::Hung) && since.elapsed() < TIMEOUT
+        });
+        for (uid, waiting) in &mut self.waiting {
+            if self.asking.contains_key(uid) {
+                continue;
+            }
+            let episodes = Vec::from_iter(waiting.drain(..waiting.len().min(MOST_AT_A_TIME)));
+            let child = Child::spawn(|_| {
+                ask_as(*uid, episodes, config);
+            });
+            if let Some(child) = child.or_log("ask for exit codes") {
+                self.asking.insert(*uid, (child, Instant::now()));
+            }
+        }
+        self.waiting.retain(|_, waiting| !waiting.is_empty());
+    }
+}
+
+/// This runs in a child, and as the user, because their news can say anything.
+fn ask_as(uid: u32, episodes: Vec<Episode>, config: &Config) -> Option<()> {
+    // Rootless Podman writes in its user's home, which the monitor's unit makes read-only.
+    namespace::enter_hosts_mounts().or_log("enter the host's mounts");
+    let mut owners_env = None;
+    if uid != Identity::current().uid() {
+        owners_env = Some(users::become_user(uid).or_log("become the engine's user")?);
+    }
+    for episode in episodes {
+        let Some(mut command) = question(&episode) else {
+            continue;
+        };
+        if let Some(env) = &owners_env {
+            command.env_clear().envs(env.clone());
+        }
+        let output = command.output().or_log("ask the engine")?;
+        // A container that has restarted has several ends, and this lease's is the first since it began.
+        let answer = String::from_utf8_lossy(&output.stdout);
+        if let Some(Ok(code)) = answer.lines().next().map(str::parse) {
+            Ledger::of(config).tell_of_exit(episode, Exit::new(code, ""));
+        }
+    }
+    Some(())
+}
+
+fn question(episode: &Episode) -> Option<Command> {
+    let (manager, id) = episode.container.as_ref()?;
+    // This also keeps a forged ID from being taken for a flag.
+    if !is_engines_id(id) {
+        return None;
+    }
+    let seconds = |millis: u64| format!("{}.{:03}", millis / 1000, millis % 1000);
+    let mut command;
+    match manager {
+        Manager::Docker => {
+            command = Command::new(programs::find("docker".as_ref())?);
+            command.args([
+                "events",
+                "--filter=event=die",
+                "--format={{.Actor.Attributes.exitCode}}",
+            ]);
+            command.args(["--until", &seconds(episode.ended_ms() + LOGGED_WITHIN_MS)]);
+        }
+        Manager::Podman => {
+            command = Command::new(programs::find("podman".as_ref())?);
+            command.args([
+                "events",
+                "--filter=event=died",
+                "--format={{.ContainerExitCode}}",
+            ]);
+            command.arg("--stream=false");
+        }
+        Manager::Unknown => return None,
+    }
+    command.args(["--since", &seconds(episode.started_ms), "--filter"]);
+    command.arg(format!("container={id}"));
+    Some(command)
+}

@@ -1,0 +1,96 @@
+//! Which of one user's jobs stand in the host's queue, and under which records.
+//!
+//! Every start reads every record, so a sweep of thousands has only two: one for its next job, and one for
+//! the rest. The second keeps the sweep's place at the moment when the first is granted.
+
+use crate::model::job::{Job, Jobs, Readiness, Stamp};
+use std::cmp::Reverse;
+
+/// Any further jobs get their records as these start.
+const MOST_RECORDS: usize = 1000;
+
+/// The waiting jobs that one record stands for.
+#[derive(Clone, Debug)]
+pub struct Group<'a> {
+    pub first: &'a Job,
+    /// Since when it has lacked nothing but room.
+    pub since: &'a Stamp,
+    /// When one of its siblings last ended, if `--at-once` made it wait for that.
+    pub last_turn: Option<&'a Stamp>,
+    pub jobs: usize,
+    /// How many of them `--at-once` lets start.
+    pub may_start: usize,
+}
+
+/// In the order in which they should start. A job that waits for another is in none.
+pub fn groups(jobs: &Jobs) -> Vec<Group<'_>> {
+    let mut groups = Vec::new();
+    for batch in &jobs.batches {
+        let siblings = jobs.of(batch);
+        if !siblings.iter().any(Job::is_waiting) {
+            continue;
+        }
+        if let Readiness::Ready { since } = jobs.readiness(&batch.submission) {
+            groups.extend(of_siblings(siblings, since, jobs.free_slots(&siblings[0])));
+        }
+    }
+    groups.sort_by_key(|group| rank(group.first));
+    groups.truncate(MOST_RECORDS);
+    groups
+}
+
+/// The waiting jobs among these, the next one first.
+pub fn in_order(siblings: &[Job]) -> Vec<&Job> {
+    let mut waiting = Vec::from_iter(siblings.iter().filter(|job| job.is_waiting()));
+    waiting.sort_by_key(|job| rank(job));
+    waiting
+}
+
+/// Whether one record can stand for both of these siblings.
+pub fn are_alike(job: &Job, other: &Job) -> bool {
+    job.promoted == other.promoted && job.ask == other.ask
+}
+
+fn rank(job: &Job) -> (Reverse<Option<u64>>, usize) {
+    let promoted = job.promoted.as_ref().map(|at| at.unix_ms);
+    (Reverse(promoted), job.position)
+}
+
+fn of_siblings<'a>(
+    siblings: &'a [Job],
+    ready_since: Option<&'a Stamp>,
+    slots: usize,
+) -> Vec<Group<'a>> {
+    let waiting = in_order(siblings);
+    let last_turn = last_freed_slot(siblings);
+    let mut groups: Vec<Group> = Vec::new();
+    for job in waiting.iter().take(slots) {
+        let is_alike = |group: &&mut Group| are_alike(group.first, job);
+        if let Some(group) = groups.iter_mut().skip(1).find(is_alike) {
+            group.jobs += 1;
+            group.may_start += 1;
+            continue;
+        }
+        groups.push(Group {
+            first: job,
+            since: match ready_since {
+                Some(ready) if ready.unix_ms > job.queued.unix_ms => ready,
+                _ => &job.queued,
+            },
+            last_turn,
+            jobs: 1,
+            may_start: 1,
+        });
+    }
+    if let Some(last) = groups.last_mut() {
+        last.jobs += waiting.len().saturating_sub(slots);
+    }
+    groups
+}
+
+/// Without this, a sweep that had only waited for itself would come back as overdue, ahead of everyone.
+fn last_freed_slot(siblings: &[Job]) -> Option<&Stamp> {
+    siblings.first()?.submission.at_once?;
+    let ends = siblings.iter().filter_map(Job::end);
+    ends.map(|end| &end.at).max_by_key(|at| at.unix_ms)
+}

@@ -1,0 +1,79 @@
+//! Submitting jobs on a simulated host, and asking after them.
+
+use super::Host;
+use crate::support::{Run, items, json, until};
+use serde_json::Value;
+use std::process::Command;
+
+impl Host {
+    /// `tfgpu submit` of a script for `sh`, which runs in the host's directory.
+    pub fn submission(&self, flags: &str, script: &str) -> Command {
+        let mut submit = self.tfgpu(&format!("submit {flags} -- sh -c"));
+        submit.arg(script).current_dir(self.path(""));
+        submit
+    }
+
+    /// Returns the jobs' IDs.
+    #[track_caller]
+    pub fn submit(&self, flags: &str, script: &str) -> Vec<String> {
+        let ids = self.submission(flags, script).ok();
+        ids.lines().map(String::from).collect()
+    }
+
+    /// `jobs --json` of these names and IDs, or of all.
+    #[track_caller]
+    pub fn jobs(&self, which: &str) -> Vec<Value> {
+        items(&json(&self.tfgpu("jobs --json").words(which).ok())).to_vec()
+    }
+
+    /// Each job's outcome, or its state until it has one.
+    #[track_caller]
+    pub fn states(&self, which: &str) -> Vec<String> {
+        let state = |job: &Value| {
+            job["outcome"]
+                .as_str()
+                .or(job["state"].as_str())
+                .unwrap()
+                .to_owned()
+        };
+        self.jobs(which).iter().map(state).collect()
+    }
+
+    #[track_caller]
+    pub fn wait_for_states(&self, which: &str, expected: &[&str]) {
+        until(&format!("{which} is {expected:?}"), || {
+            self.states(which) == expected
+        });
+    }
+
+    /// Waits for the jobs to end, and returns their outcomes.
+    #[track_caller]
+    pub fn outcomes(&self, which: &str) -> Vec<String> {
+        self.tfgpu("wait").words(which).run();
+        self.states(which)
+    }
+
+    /// What a job has printed itself.
+    #[track_caller]
+    pub fn output_of(&self, job: &str) -> String {
+        let log = self.tfgpu("logs").arg(job).ok();
+        let own = log
+            .split_inclusive('\n')
+            .filter(|line| !line.starts_with("tfgpu: job "));
+        own.collect()
+    }
+
+    /// The PID of the runner of this host's jobs, if there is one.
+    pub fn runner(&self) -> Option<i32> {
+        let home = self.path("home-state");
+        let mut processes = procfs::process::all_processes().unwrap().flatten();
+        let runner = processes.find(|process| {
+            let words = process.cmdline().unwrap_or_default();
+            process.stat().is_ok_and(|stat| stat.comm == "tfgpu-runner")
+                && words
+                    .last()
+                    .is_some_and(|queue| queue.starts_with(home.to_str().unwrap()))
+        });
+        runner.map(|process| process.pid)
+    }
+}
