@@ -5,6 +5,7 @@
 #[path = "../support/mod.rs"]
 #[allow(dead_code, unused_imports)]
 mod support;
+#[allow(dead_code)]
 mod timing;
 
 use procfs::process::Process;
@@ -63,9 +64,9 @@ fn task_spoolers_gap() -> f64 {
         tsp.env_clear().env("TMPDIR", folder.path()).words(words);
         tsp.env("TS_SOCKET", folder.path().join("socket")).ok()
     };
-    tsp("-S 0");
+    let gate = tsp("/bin/sleep 600");
     let ids = Vec::from_iter((0..CHAIN).map(|_| tsp(STAMP)));
-    tsp("-S 1");
+    tsp(&format!("-k {gate}"));
     tsp("-w");
     let stamps = String::from_iter(ids.iter().map(|id| tsp(&format!("-c {id}"))));
     tsp("-K");
