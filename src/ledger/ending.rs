@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::host::logging::OrLog;
 use crate::host::users::Identity;
 use crate::host::{clock, logging, users};
-use crate::model::episode::{Ending, Episode};
+use crate::model::episode::{Container, Ending, Episode};
 use crate::model::holder::Holder;
 use crate::model::lease::{Lease, State};
 use crate::model::outcome::Exit;
@@ -101,9 +101,7 @@ impl Ledger {
             _ if lease.state == State::Pending => Ending::NotStarted,
             End::Seen | End::Found => Ending::Finished,
         });
-        if let Holder::Container(manager) = lease.holder() {
-            episode.container = lease.container.clone().map(|id| (manager, id));
-        }
+        episode.container = self.container_of(lease);
         if end == End::Released {
             episode.detail = Some(by_this_user());
         }
@@ -114,6 +112,19 @@ impl Ledger {
             episode.ending = Some(Ending::Reboot);
         }
         episode
+    }
+
+    fn container_of(&self, lease: &Lease) -> Option<Container> {
+        let Holder::Container(manager) = lease.holder() else {
+            return None;
+        };
+        // Whoever runs the engine has written the record.
+        let is_anothers = self.peek(&lease.id).is_some_and(|record| !record.own);
+        Some(Container {
+            manager,
+            id: lease.container.clone()?,
+            is_rootless: is_anothers || !self.me.is_root(),
+        })
     }
 
     /// For a lease whose work this process is about to end.

@@ -40,8 +40,6 @@ pub struct Journal {
 /// One file of the journal.
 pub struct News {
     pub episode: Episode,
-    /// The user who has written it. That is root for the container of anyone who uses Docker.
-    pub writer: u32,
     path: PathBuf,
 }
 
@@ -148,9 +146,12 @@ fn read_news(path: &Path) -> io::Result<News> {
     if LeaseId::parse(episode.id.as_str()).is_none() || episode.ending.is_none() {
         return Err(io::Error::other("it tells of no lease's end"));
     }
-    // Only root may book hours to someone else, and only the monitor measures time.
+    // Only root may book hours to someone else or have its own engine asked, and only the monitor measures time.
     if found.uid() != 0 {
         episode.uid = found.uid();
+        if let Some(container) = &mut episode.container {
+            container.is_rootless = true;
+        }
     }
     episode.measures = Measures {
         busy_ms: 0,
@@ -160,7 +161,6 @@ fn read_news(path: &Path) -> io::Result<News> {
     };
     Ok(News {
         episode: episode.within_reason(clock::now()),
-        writer: found.uid(),
         path: path.to_owned(),
     })
 }

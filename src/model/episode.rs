@@ -123,8 +123,17 @@ pub struct Episode {
     /// A phrase that says more about the ending.
     pub detail: Option<String>,
     pub exit: Option<Exit>,
-    /// The engine that can be asked for the exit code, and its ID for the container. History does not keep it.
-    pub container: Option<(Manager, String)>,
+    /// History does not keep this.
+    pub container: Option<Container>,
+}
+
+/// What is needed to ask an engine for a container's exit code.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Container {
+    pub manager: Manager,
+    pub id: String,
+    /// Whether the engine runs as the lease's user, and not as root.
+    pub is_rootless: bool,
 }
 
 impl Episode {

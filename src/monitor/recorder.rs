@@ -103,7 +103,7 @@ impl Recorder {
         self.saved = watchlist.leases.keys().cloned().collect();
         watchlist.unsaved.clear();
         for news in &news {
-            self.exit_codes.note(news);
+            self.exit_codes.note(&news.episode);
             news.discard();
         }
         Ok(is_full_batch && !news.is_empty())

@@ -8,18 +8,23 @@ use crate::host::child::{Child, Silence};
 use crate::host::config::Config;
 use crate::host::logging::OrLog;
 use crate::host::users::{self, Identity};
-use crate::host::{namespace, programs};
+use crate::host::{clock, namespace, programs};
 use crate::ledger::Ledger;
-use crate::ledger::journal::News;
-use crate::model::episode::Episode;
+use crate::model::episode::{Container, Episode};
 use crate::model::holder::Manager;
 use crate::model::outcome::Exit;
 use std::collections::{BTreeMap, VecDeque};
+use std::ffi::OsString;
 use std::process::Command;
+use std::thread;
 use std::time::{Duration, Instant};
 
-/// The engine logs the end a moment after the runtime has run its last hook.
-const LOGGED_WITHIN_MS: u64 = 1500;
+/// An engine may log an end some time after the process has gone, so it is asked after each of these.
+const PAUSES: [Duration; 3] = [
+    Duration::ZERO,
+    Duration::from_secs(2),
+    Duration::from_secs(10),
+];
 const TIMEOUT: Duration = Duration::from_secs(60);
 /// Of one user's containers, this many can wait to be asked about, and this many are asked about in a round.
 const MOST_WAITING: usize = 1000;
@@ -33,13 +38,21 @@ pub struct ExitCodes {
 }
 
 impl ExitCodes {
-    pub fn note(&mut self, news: &News) {
-        if news.episode.container.is_none() || news.episode.exit.is_some() {
+    pub fn note(&mut self, episode: &Episode) {
+        let Some(container) = &episode.container else {
+            return;
+        };
+        if container.manager == Manager::Unknown || episode.exit.is_some() {
             return;
         }
-        let waiting = self.waiting.entry(news.writer).or_default();
+        let engines_uid = if container.is_rootless {
+            episode.uid
+        } else {
+            0
+        };
+        let waiting = self.waiting.entry(engines_uid).or_default();
         if waiting.len() < MOST_WAITING {
-            waiting.push_back(news.episode.clone());
+            waiting.push_back(episode.clone());
         }
     }
 
@@ -64,32 +77,43 @@ impl ExitCodes {
 }
 
 /// This runs in a child, and as the user, because their news can say anything.
-fn ask_as(uid: u32, episodes: Vec<Episode>, config: &Config) -> Option<()> {
+fn ask_as(uid: u32, mut episodes: Vec<Episode>, config: &Config) -> Option<()> {
     // Rootless Podman writes in its user's home, which the monitor's unit makes read-only.
     namespace::enter_hosts_mounts().or_log("enter the host's mounts");
     let mut owners_env = None;
     if uid != Identity::current().uid() {
         owners_env = Some(users::become_user(uid).or_log("become the engine's user")?);
     }
-    for episode in episodes {
-        let Some(mut command) = question(&episode) else {
-            continue;
-        };
-        if let Some(env) = &owners_env {
-            command.env_clear().envs(env.clone());
+    for pause in PAUSES {
+        thread::sleep(pause);
+        let mut unanswered = Vec::new();
+        for episode in episodes {
+            match exit_code(&episode, owners_env.as_deref()) {
+                Some(code) => Ledger::of(config).tell_of_exit(episode, Exit::new(code, "")),
+                None => unanswered.push(episode),
+            }
         }
-        let output = command.output().or_log("ask the engine")?;
-        // A container that has restarted has several ends, and this lease's is the first since it began.
-        let answer = String::from_utf8_lossy(&output.stdout);
-        if let Some(Ok(code)) = answer.lines().next().map(str::parse) {
-            Ledger::of(config).tell_of_exit(episode, Exit::new(code, ""));
+        if unanswered.is_empty() {
+            break;
         }
+        episodes = unanswered;
     }
     Some(())
 }
 
+fn exit_code(episode: &Episode, owners_env: Option<&[(&str, OsString)]>) -> Option<u8> {
+    let mut command = question(episode)?;
+    if let Some(env) = owners_env {
+        command.env_clear().envs(env.iter().cloned());
+    }
+    let output = command.output().or_log("ask the engine")?;
+    // A container that has restarted has several ends, and this lease's is the first since it began.
+    let answer = String::from_utf8_lossy(&output.stdout);
+    answer.lines().next()?.parse().ok()
+}
+
 fn question(episode: &Episode) -> Option<Command> {
-    let (manager, id) = episode.container.as_ref()?;
+    let Container { manager, id, .. } = episode.container.as_ref()?;
     // This also keeps a forged ID from being taken for a flag.
     if !is_engines_id(id) {
         return None;
@@ -104,7 +128,7 @@ fn question(episode: &Episode) -> Option<Command> {
                 "--filter=event=die",
                 "--format={{.Actor.Attributes.exitCode}}",
             ]);
-            command.args(["--until", &seconds(episode.ended_ms() + LOGGED_WITHIN_MS)]);
+            command.args(["--until", &seconds(clock::now().unix_ms)]);
         }
         Manager::Podman => {
             command = Command::new(programs::find("podman".as_ref())?);
