@@ -161,10 +161,14 @@ pub struct WaiterStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub obstacle: Option<String>,
     /// How many jobs it stands for, which are the first and any that follow it in its sweep.
-    #[serde(default)]
+    #[serde(default = "one_job")]
     pub jobs: usize,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sweep: Option<SweepStatus>,
+}
+
+fn one_job() -> usize {
+    1
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
