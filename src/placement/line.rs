@@ -94,3 +94,97 @@ fn last_freed_slot(siblings: &[Job]) -> Option<&Stamp> {
     let ends = siblings.iter().filter_map(Job::end);
     ends.map(|end| &end.at).max_by_key(|at| at.unix_ms)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::job::{End, Event, Submission};
+    use crate::model::lease::LeaseId;
+    use crate::model::outcome::Outcome;
+    use std::ops::Range;
+
+    fn id(number: u64) -> LeaseId {
+        LeaseId::from_number(number)
+    }
+
+    fn submission(numbers: Range<u64>) -> Submission {
+        Submission {
+            ids: numbers.map(id).collect(),
+            ..Submission::default()
+        }
+    }
+
+    fn started(number: u64) -> Event {
+        Event::Started {
+            job: id(number),
+            at: Stamp::default(),
+        }
+    }
+
+    fn ended(number: u64, outcome: Outcome) -> Event {
+        let end = End::new(outcome, "", Stamp::default());
+        Event::Ended {
+            job: id(number),
+            end,
+            again: None,
+        }
+    }
+
+    /// Each record's first job, how many jobs it stands for, and how many of those may start.
+    #[track_caller]
+    fn assert_records(
+        submissions: &[Submission],
+        events: &[Event],
+        expected: &[(u64, usize, usize)],
+    ) {
+        let mut jobs = Jobs::default();
+        for submission in submissions {
+            jobs.apply(Event::Submitted(Box::new(submission.clone())));
+        }
+        events.iter().for_each(|event| jobs.apply(event.clone()));
+        let found = groups(&jobs)
+            .into_iter()
+            .map(|group| (group.first.id.clone(), group.jobs, group.may_start));
+        let expected = expected
+            .iter()
+            .map(|&(first, jobs, may_start)| (id(first), jobs, may_start));
+        assert_eq!(Vec::from_iter(found), Vec::from_iter(expected));
+    }
+
+    #[test]
+    fn a_sweep_has_one_record_for_its_next_job_and_one_for_the_rest() {
+        let both = [submission(0..100), submission(100..101)];
+        assert_records(&both, &[], &[(0, 1, 1), (1, 99, 99), (100, 1, 1)]);
+        assert_records(&both, &[started(0)], &[(1, 1, 1), (2, 98, 98), (100, 1, 1)]);
+        let promoted = Event::Promoted {
+            job: id(100),
+            at: Stamp::default(),
+        };
+        assert_records(&both, &[promoted], &[(100, 1, 1), (0, 1, 1), (1, 99, 99)]);
+    }
+
+    #[test]
+    fn a_sweep_with_no_free_slot_has_no_record() {
+        let sweep = [Submission {
+            at_once: Some(2),
+            ..submission(0..10)
+        }];
+        assert_records(&sweep, &[], &[(0, 1, 1), (1, 9, 1)]);
+        assert_records(&sweep, &[started(0)], &[(1, 9, 1)]);
+        assert_records(&sweep, &[started(0), started(1)], &[]);
+    }
+
+    #[test]
+    fn a_job_has_no_record_until_what_it_waits_for_has_succeeded() {
+        let chain = [
+            submission(0..1),
+            Submission {
+                after: vec![id(0)],
+                ..submission(1..2)
+            },
+        ];
+        assert_records(&chain, &[started(0)], &[]);
+        assert_records(&chain, &[started(0), ended(0, Outcome::Failed)], &[]);
+        assert_records(&chain, &[started(0), ended(0, Outcome::Ok)], &[(1, 1, 1)]);
+    }
+}

@@ -96,6 +96,28 @@ mod tests {
     }
 
     #[test]
+    fn a_retry_grows_as_far_as_the_quota_and_the_gpu_allow() {
+        for (share, asked, quota, expected) in [
+            (2000, 3000, None, Some(4096)),
+            (2000, 3000, Some(0.375), Some(3000)),
+            (2000, 3000, Some(0.25), None),
+            (2000, 90_000, None, Some(8000)),
+            (8000, 90_000, None, None),
+        ] {
+            let mut episode = Episode {
+                gpus: bound(1, 0, share).lease.gpus,
+                ..Episode::default()
+            };
+            episode.measures.shortfall = Some(Shortfall {
+                asked: Bytes::mib(asked),
+                beside: Bytes::ZERO,
+            });
+            let found = larger_share(&episode, ContextReserve::Auto, quota);
+            assert_eq!(found, expected.map(Bytes::mib), "{asked} in {share}");
+        }
+    }
+
+    #[test]
     fn after_a_refusal_the_suggestion_has_room_for_it_and_is_never_less_than_the_share() {
         for (asked, beside, expected) in [
             (Bytes::mib(3000), 1000, 5120),

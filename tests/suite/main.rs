@@ -12,6 +12,7 @@ mod gpus;
 mod hardware;
 mod harness;
 mod images;
+mod jobs;
 mod layers;
 mod ledger;
 mod manual;

@@ -182,7 +182,7 @@ fn install_engines() {
     fs::copy(image_tar(), IMAGE_TAR).unwrap();
 }
 
-/// The admin has sudo and the built package. The others have a training script.
+/// The admin has sudo and the built package. The others have their scripts.
 fn add_people() {
     command("groupadd -f docker").ok();
     for name in [ADMIN, RESEARCHER, COLLEAGUE] {
@@ -203,6 +203,8 @@ fn add_people() {
     write_program("/usr/bin/python", PYTHON);
     fs::copy(cap::client(), "/usr/bin/client").unwrap();
     for name in [RESEARCHER, COLLEAGUE] {
-        write(add_user(name).dir.join("train.py"), "");
+        for script in ["train.py", "plot.py"] {
+            write(add_user(name).dir.join(script), "");
+        }
     }
 }

@@ -73,12 +73,12 @@ pub fn assert_shows(real: &str, shown: &str) {
     }
 }
 
-/// The line without its IDs, PIDs and ages, which differ from run to run.
+/// The line without its IDs, PIDs, ages and dates, which differ from run to run.
 fn lasting_words(line: &str) -> String {
     let mut lasting = Vec::new();
     let mut previous = "";
     for word in line.split_whitespace() {
-        if !is_id(word) && !is_age(word) && previous != "(pid" {
+        if !is_id(word) && !is_age(word) && !is_date_or_time(word) && previous != "(pid" {
             lasting.push(word);
         }
         previous = word;
@@ -93,4 +93,14 @@ fn is_id(word: &str) -> bool {
 fn is_age(word: &str) -> bool {
     let number = word.strip_suffix(['s', 'm', 'h']);
     number.is_some_and(|number| number.parse::<u32>().is_ok())
+}
+
+/// Such as `01-15` or `09:30`.
+fn is_date_or_time(word: &str) -> bool {
+    let parts = word.split_once(['-', ':']);
+    parts.is_some_and(|(first, second)| {
+        [first, second]
+            .iter()
+            .all(|part| part.len() == 2 && part.parse::<u8>().is_ok())
+    })
 }

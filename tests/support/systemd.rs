@@ -44,6 +44,13 @@ impl Booted {
         Self::new()
     }
 
+    /// Has systemd stop everything in its usual way, and boots again.
+    pub fn shut_down_and_boot(mut self) -> Self {
+        self.run("systemctl halt --no-block");
+        until("all has ended", || !self.0.is_running());
+        Self::new()
+    }
+
     fn first_pid(&self) -> String {
         read(format!("/proc/{0}/task/{0}/children", self.0.pid()))
             .trim()

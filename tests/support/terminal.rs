@@ -3,7 +3,7 @@
 use nix::fcntl::OFlag;
 use nix::pty::{PtyMaster, grantpt, posix_openpt, ptsname_r, unlockpt};
 use std::fs::File;
-use std::io::Read;
+use std::io::{Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
 
 /// Both ends close on `exec`. Those of `openpty` do not, so they would leak into the children of
@@ -38,6 +38,10 @@ impl Terminal {
             ws_ypixel: 0,
         };
         rustix::termios::tcsetwinsize(&self.0, size).unwrap();
+    }
+
+    pub fn type_in(&mut self, keys: &str) {
+        self.0.write_all(keys.as_bytes()).unwrap();
     }
 
     /// The start of what has been written to the terminal.

@@ -124,3 +124,51 @@ impl Future<'_> {
         Some(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{bound, host, waiting};
+
+    const HOUR: Duration = Duration::from_secs(3600);
+
+    /// Each of two GPUs has half of it held, one for another hour and one for three. It returns the hours
+    /// within which the waiters will start.
+    fn hours(requests: &[&str], quota: Option<f64>) -> Vec<Option<u64>> {
+        let mut state = host(&[8000, 8000]);
+        for (gpu, hours) in [(0, 1), (1, 3)] {
+            let mut entry = bound(100 + u64::from(gpu), gpu, 4000);
+            entry.lease.time_ms = Some(hours * 3_600_000);
+            state.snapshot.living.push(entry);
+        }
+        let numbers = (200..).take(requests.len());
+        for (number, request) in numbers.clone().zip(requests) {
+            let mut entry = waiting(number, request);
+            entry.lease.quota = quota;
+            state.snapshot.living.push(entry);
+        }
+        let starts = latest_starts(&state, Lease::time_limit);
+        let start =
+            |number| Some(starts.get(&LeaseId::from_number(number))?[0].as_secs() / HOUR.as_secs());
+        numbers.map(start).collect()
+    }
+
+    #[test]
+    fn each_waiter_starts_once_the_limits_of_all_in_its_way_have_run_out() {
+        assert_eq!(hours(&["fraction=0.5"], None), [Some(0)]);
+        assert_eq!(hours(&["count=1", "count=1"], None), [Some(1), Some(3)]);
+        assert_eq!(
+            hours(&["count=1 time=1h", "count=1"], None),
+            [Some(1), Some(2)]
+        );
+        assert_eq!(
+            hours(&["count=2 time=1h", "fraction=0.5"], None),
+            [Some(3), Some(4)]
+        );
+        assert_eq!(
+            hours(&["count=1", "count=2", "fraction=0.1"], None),
+            [Some(1), None, None]
+        );
+        assert_eq!(hours(&["count=1"], Some(1.0)), [Some(3)]);
+    }
+}

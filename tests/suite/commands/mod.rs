@@ -3,7 +3,6 @@
 mod completions;
 mod cordon;
 mod demo;
-mod detached;
 mod doctor;
 mod doctor_live;
 mod dry_runs;

@@ -10,8 +10,8 @@ use std::collections::BTreeSet;
 
 type Names = BTreeSet<String>;
 
-/// Its keys are those of the annotations, and not fields.
-const REQUEST: &str = "waiters[].request";
+/// Their keys are those of the annotations, and not fields.
+const REQUESTS: [&str; 2] = ["waiters[].request", "[].request"];
 
 /// A row is either "`a`, `b`", or "`parent` with `a`, `b`".
 fn documented_fields(command: &str) -> Names {
@@ -29,7 +29,7 @@ fn documented_fields(command: &str) -> Names {
 /// The path of each field that has no fields of its own, such as `gpus[].index`.
 fn printed_fields(path: &str, value: &Value) -> Names {
     match value {
-        Value::Object(fields) if path != REQUEST => fields
+        Value::Object(fields) if !REQUESTS.contains(&path) => fields
             .iter()
             .flat_map(|(name, value)| {
                 printed_fields(format!("{path}.{name}").trim_start_matches('.'), value)
@@ -87,6 +87,7 @@ fn busy_host() -> (Host, Vec<Background>) {
         .ok();
     host.tfgpu("cordon 2").ok();
     let waiter = host.job("--devices 2 --wait 5m");
+    host.submit("--devices 2 --each n=1..3", "echo {n}");
 
     until("the monitor has warned, and has seen a lease idle", || {
         let fields = printed_fields("", &host.status());
@@ -107,10 +108,10 @@ fn the_fields_of_status() {
 }
 
 #[test]
-fn the_fields_of_history_and_usage() {
+fn the_fields_of_jobs_history_and_usage() {
     let (host, _processes) = busy_host();
     until("some hours are counted", || !host.usage("").is_empty());
-    for command in ["history", "usage"] {
+    for command in ["jobs", "history", "usage"] {
         assert_documented(command, &json(&host.tfgpu(command).arg("--json").ok()));
     }
 }

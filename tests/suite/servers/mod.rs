@@ -1,6 +1,7 @@
 //! Whole servers under a real systemd: the package, its units, reboots, and pods.
 
 mod defaults;
+mod jobs;
 mod pods;
 mod reboots;
 mod services;

@@ -2,7 +2,10 @@
 
 use super::Host;
 use crate::support::{Run, items, json, until};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use serde_json::Value;
+use std::path::PathBuf;
 use std::process::Command;
 
 impl Host {
@@ -18,6 +21,35 @@ impl Host {
     pub fn submit(&self, flags: &str, script: &str) -> Vec<String> {
         let ids = self.submission(flags, script).ok();
         ids.lines().map(String::from).collect()
+    }
+
+    /// Like `submit`, for one job.
+    #[track_caller]
+    pub fn submit_one(&self, flags: &str, script: &str) -> String {
+        self.submission(flags, script).ok().trim().to_owned()
+    }
+
+    /// A script that stays until `finish_work` is called or the host is dropped.
+    pub fn lasting(&self) -> String {
+        format!("exec {}", self.work().display())
+    }
+
+    /// The lines that jobs have added to the file `trace` in their directory.
+    pub fn trace(&self) -> Vec<String> {
+        let trace = std::fs::read_to_string(self.path("trace")).unwrap_or_default();
+        trace.lines().map(String::from).collect()
+    }
+
+    /// The directory of the one queue that has been used.
+    pub fn queue_folder(&self) -> PathBuf {
+        let mut queues = self.path("home-state/tfgpu/queues").read_dir().unwrap();
+        queues.next().unwrap().unwrap().path()
+    }
+
+    #[track_caller]
+    pub fn last_line_of(&self, job: &str) -> String {
+        let log = self.tfgpu("logs").arg(job).ok();
+        log.lines().last().unwrap().to_owned()
     }
 
     /// `jobs --json` of these names and IDs, or of all.
@@ -61,6 +93,18 @@ impl Host {
             .split_inclusive('\n')
             .filter(|line| !line.starts_with("tfgpu: job "));
         own.collect()
+    }
+
+    /// Does nothing if the runner has exited by itself.
+    pub fn kill_runner(&self) {
+        if let Some(pid) = self.runner() {
+            let _ = kill(Pid::from_raw(pid), Signal::SIGKILL);
+            // Its command line goes well before its locks do.
+            until("the runner has gone", || {
+                let stat = procfs::process::Process::new(pid).and_then(|process| process.stat());
+                !stat.is_ok_and(|stat| stat.state != 'Z')
+            });
+        }
     }
 
     /// The PID of the runner of this host's jobs, if there is one.
