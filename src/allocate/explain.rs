@@ -6,7 +6,7 @@ use crate::error::{Error, Result};
 use crate::host::users::{self, Identity};
 use crate::host::{clock, process};
 use crate::model::lease::Lease;
-use crate::model::request::Request;
+use crate::model::request::{Request, Settings};
 use crate::model::snapshot::Entry;
 use crate::model::state::HostState;
 use crate::nvidia::gpus::{MayChange, Scope};
@@ -102,9 +102,12 @@ fn names(state: &HostState, occupancy: &Occupancy, applicant: u32) -> Names {
     names
 }
 
-/// Why a waiter cannot start yet. `None` if it is about to.
-pub fn obstacle(state: &HostState, waiter: &Lease) -> Option<Error> {
-    let request = &Request::of_waiter(waiter);
+/// Why a waiter cannot start yet, in the terms of what its owner has typed. `None` if it is about to.
+pub fn obstacle(state: &HostState, waiter: &Lease, typed: Settings) -> Option<Error> {
+    let request = &Request {
+        typed,
+        ..Request::of_waiter(waiter)
+    };
     let admission = Admission {
         uid: waiter.uid,
         quota: waiter.quota,

@@ -235,6 +235,7 @@ impl<'a> Viewer<'a> {
                 .find(|entry| entry.lease.id == job.lease)
         };
         let entry = record(job).or_else(|| siblings.find_map(record))?;
-        explain::obstacle(state, &entry.lease)
+        let typed = job.ask.typed().or_log("read the job's request")?;
+        explain::obstacle(state, &entry.lease, typed)
     }
 }

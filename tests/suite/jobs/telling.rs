@@ -13,6 +13,7 @@ fn a_waiting_job_says_who_is_in_its_way() {
     for job in ["sweep:n=1", "sweep:n=9"] {
         let shown = host.tfgpu("jobs").arg(job).ok();
         assert_has(&shown, &format!("{}/notebook", own_user_name()));
+        assert_has(&shown, "no room for 8GiB (memory=8GiB)");
         assert_has(&shown, "no time limit");
     }
     assert!(host.jobs("")[0]["starts_by"].is_null());

@@ -44,6 +44,7 @@ fn busy_server() -> (Host, Booted) {
             .ok();
     }
     command("install -m 666 /dev/null").arg(TRACE).ok();
+    booted.run("tfgpu install").ok();
     until("the monitor is running", || {
         json(&booted.run("tfgpu status --json").ok())["monitor"] == true
     });
