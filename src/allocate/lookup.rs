@@ -4,11 +4,13 @@ use crate::error::{Error, Result};
 use crate::host::users::{self, Identity};
 use crate::ledger::Ledger;
 use crate::ledger::jobs::{self, Queue};
-use crate::model::job::Job;
+use crate::model::job::{Job, without_outdated};
 use crate::model::lease::{Lease, LeaseId};
 use crate::model::snapshot::{Entry, Snapshot};
+use crate::model::word::Word;
 use crate::text::excerpt;
-use std::collections::{BTreeSet, HashSet};
+use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 /// With fewer, a place in the queue or a GPU's index would pass for the start of someone's ID.
 const LEAST_CHARACTERS: usize = 4;
@@ -17,6 +19,19 @@ const LEAST_CHARACTERS: usize = 4;
 pub struct Known {
     pub snapshot: Snapshot,
     pub queues: Vec<Queue>,
+    /// Those of this host, in any queue that this user may change. Only a command that cancels jobs adds them.
+    pub unfinished: Vec<Unfinished>,
+}
+
+/// What root may know of anyone's job that has not ended. Most of a sweep has no record in the ledger.
+#[derive(Serialize, Deserialize)]
+pub struct Unfinished {
+    pub id: LeaseId,
+    pub uid: u32,
+    pub queue: Word,
+    pub name: String,
+    pub sweep_name: String,
+    pub is_waiting: bool,
 }
 
 impl Known {
@@ -24,6 +39,7 @@ impl Known {
         Ok(Self {
             snapshot: ledger.snapshot()?,
             queues: Queue::all(),
+            unfinished: Vec::new(),
         })
     }
 
@@ -112,69 +128,72 @@ impl Known {
         }
     }
 
-    /// Work that has ended counts only if no other matches, so that four characters stay enough.
     fn with_id_starting(&self, typed: &str) -> Vec<LeaseId> {
         let damaged = self.snapshot.ignored.iter().map(|file| &file.id);
         let of_jobs = self.queues.iter().flat_map(|queue| queue.jobs.ids());
+        let unfinished = self.unfinished.iter().map(|job| &job.id);
         let with_folders = jobs::folder_ids();
         let all = self.snapshot.known_ids().chain(damaged).chain(of_jobs);
-        let found = starting_with(typed, all.chain(&with_folders));
+        let found = starting_with(typed, all.chain(unfinished).chain(&with_folders));
 
-        // A job, or a container that has restarted, can be found under several IDs.
-        let own_ids = found.into_iter().map(|id| match self.job(id) {
-            Some((_, job)) => job.id.clone(),
-            None => id.clone(),
-        });
-        let ids = BTreeSet::from_iter(own_ids).into_iter();
-        let (going_on, ended): (Vec<_>, _) = ids.partition(|id| match self.job(id) {
-            Some((_, job)) => !job.has_ended(),
-            None => self.entry(id).is_some(),
-        });
-        if going_on.is_empty() { ended } else { going_on }
+        // A job has an ID for each attempt.
+        let own_ids = found
+            .into_iter()
+            .map(|id| self.job(id).map_or(id, |(_, job)| &job.id));
+        BTreeSet::from_iter(own_ids).into_iter().cloned().collect()
     }
 
     /// This user's work of that name, or else that of the one other user who has any.
     fn named(&self, name: &str) -> Result<Vec<LeaseId>> {
-        let mut entries = Vec::from_iter(self.snapshot.claimants());
-        entries.retain(|entry| has_name(&entry.lease, name) && self.job(&entry.lease.id).is_none());
-        let (own, others): (Vec<&Entry>, _) =
-            entries.into_iter().partition(|entry| is_this_users(entry));
-        let ids =
-            |entries: &[&Entry]| Vec::from_iter(entries.iter().map(|entry| entry.lease.id.clone()));
-
+        let mut by_user = self.other_work_named(name);
+        let own = by_user
+            .remove(&Identity::current().uid())
+            .unwrap_or_default();
         let mut jobs = self.jobs_named(name);
         if !own.is_empty() && jobs.iter().all(|job| job.has_ended()) {
             jobs.clear();
         }
         if !own.is_empty() || !jobs.is_empty() {
-            return Ok(jobs
-                .iter()
-                .map(|job| job.id.clone())
-                .chain(ids(&own))
-                .collect());
+            return Ok(jobs.iter().map(|job| job.id.clone()).chain(own).collect());
         }
-        if BTreeSet::from_iter(others.iter().map(|entry| entry.lease.uid)).len() > 1 {
+        if by_user.len() > 1 {
             let summary = format!("several users have work named {}", excerpt(name));
             return Err(Error::request(summary).with_remedy("give an ID from tfgpu status"));
         }
-        Ok(ids(&others))
+        Ok(by_user.into_values().flatten().collect())
     }
 
-    /// Names are used again, so of the jobs that have ended, only the last submission's count. Another
-    /// host's count only if this one has none.
-    pub fn jobs_named(&self, name: &str) -> Vec<&Job> {
+    /// By user, all that is not in this user's queues.
+    fn other_work_named(&self, name: &str) -> BTreeMap<u32, Vec<LeaseId>> {
+        let entries = self
+            .snapshot
+            .claimants()
+            .filter(|entry| has_name(&entry.lease, name));
+        let leases = entries.map(|entry| (entry.lease.uid, &entry.lease.id));
+        let jobs = self
+            .unfinished
+            .iter()
+            .filter(|job| job.name == name || job.sweep_name == name);
+        let mut by_user: BTreeMap<u32, Vec<LeaseId>> = BTreeMap::new();
+        for (uid, id) in leases.chain(jobs.map(|job| (job.uid, &job.id))) {
+            if self.job(id).is_none() {
+                by_user.entry(uid).or_default().push(id.clone());
+            }
+        }
+        by_user
+    }
+
+    /// Another host's count only if this one has none.
+    fn jobs_named(&self, name: &str) -> Vec<&Job> {
         let named = self.jobs().filter(|(_, job)| {
             let sweep = &job.submission.name;
             sweep == name || (name.starts_with(sweep) && job.name() == name)
         });
         let here = users::host_name();
         let (local, remote): (Vec<_>, _) =
-            named.partition(|(queue, _)| queue.jobs.place.host == here);
+            named.partition(|(queue, _)| queue.jobs.site.host == here);
         let found = if local.is_empty() { remote } else { local };
-        let mut jobs = Vec::from_iter(found.into_iter().map(|(_, job)| job));
-        let latest = jobs.iter().map(|job| job.submission.at.unix_ms).max();
-        jobs.retain(|job| !job.has_ended() || Some(job.submission.at.unix_ms) == latest);
-        jobs
+        without_outdated(found.into_iter().map(|(_, job)| job).collect())
     }
 }
 

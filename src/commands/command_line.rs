@@ -46,8 +46,10 @@ pub struct CommandLine {
 
 impl CommandLine {
     pub fn job_name(&self) -> String {
-        let by_default = || name::by_default(&self.command);
-        self.name.clone().unwrap_or_else(by_default)
+        match self.name.as_deref() {
+            None | Some("") => name::by_default(&self.command),
+            Some(name) => name.into(),
+        }
     }
 
     pub fn examine<'a>(&'a self, config: &'a Config) -> Result<Command<'a>> {

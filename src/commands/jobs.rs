@@ -85,7 +85,7 @@ fn tell_of_fault(queue: &Queue) {
     if let Some(fault) = queue.runners_report().fault
         && !queue.jobs.have_all_ended()
     {
-        let host = &queue.jobs.place.host;
+        let host = &queue.jobs.site.host;
         logging::notice(format_args!(
             "your jobs on {host} cannot start for now: {fault}"
         ));

@@ -11,12 +11,12 @@ use crate::host::signals::Interrupts;
 use crate::jobs::rerun::rerun;
 use crate::ledger::Ledger;
 use crate::ledger::jobs::Queue;
-use crate::model::job::Job;
+use crate::model::job::{Job, without_outdated};
 use crate::model::lease::LeaseId;
 use crate::model::outcome::Outcome;
-use crate::text::{counted, excerpt};
+use crate::text::excerpt;
 use glob::Pattern;
-use std::collections::HashSet;
+use std::collections::BTreeMap;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("which").required(true))]
@@ -45,10 +45,7 @@ pub fn run(args: &Args, file: &ConfigFile) -> Result<Exit> {
     };
     let ids = to_rerun(&named, args.failed, &queue, &known)?;
     if ids.is_empty() {
-        logging::notice(format_args!(
-            "none of the {} has failed",
-            counted(named.len(), "job")
-        ));
+        logging::notice("nothing was queued, because no such job has failed");
         return Ok(Exit::Success);
     }
 
@@ -58,15 +55,15 @@ pub fn run(args: &Args, file: &ConfigFile) -> Result<Exit> {
     Ok(submit::announce(&queue, &queued, true, &mut interrupts))
 }
 
-/// A job is left out if the same has been submitted again since. Another queue's jobs count only if this
-/// one has none, and are then refused by name.
+/// Another queue's jobs count only if this one has none, and are then refused by name.
 fn matching(pattern: &Pattern, queue: &Queue, known: &Known) -> Result<Vec<LeaseId>> {
     let matches =
         |job: &&Job| pattern.matches(&job.submission.name) || pattern.matches(&job.name());
-    let mut jobs = Vec::from_iter(queue.jobs.all.iter().rev().filter(matches));
-    let mut seen = HashSet::new();
-    jobs.retain(|job| seen.insert((job.name(), job.command(), &job.submission.directory)));
-    jobs.reverse();
+    let mut by_name: BTreeMap<&str, Vec<&Job>> = BTreeMap::new();
+    for job in queue.jobs.all.iter().filter(matches) {
+        by_name.entry(&job.submission.name).or_default().push(job);
+    }
+    let mut jobs = Vec::from_iter(by_name.into_values().flat_map(without_outdated));
     if jobs.is_empty() {
         jobs.extend(known.jobs().map(|(_, job)| job).find(matches));
     }

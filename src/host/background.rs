@@ -7,14 +7,17 @@ use nix::errno::Errno;
 use nix::libc;
 use nix::sys::prctl;
 use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
+use nix::sys::signalfd::siginfo;
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{ForkResult, Pid, dup2_stderr, dup2_stdin, dup2_stdout, fork, setsid};
+use procfs::process::Process;
 use rustix::process::WaitOptions;
 use std::env;
 use std::ffi::{CStr, OsStr, OsString};
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::os::unix::fs::FileExt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
@@ -99,7 +102,7 @@ pub fn spawn_self(arguments: &[&OsStr], input: BorrowedFd) -> Result<()> {
 /// A child of a process that `spawn` has started, and that therefore blocks every signal.
 pub struct Ward {
     pid: Pid,
-    /// When this process last got SIGTERM.
+    /// When the init system last sent this process SIGTERM.
     told_to_end: Option<Instant>,
 }
 
@@ -120,7 +123,7 @@ impl Ward {
             if let Some((_, status)) = rustix::process::waitpid(child, WaitOptions::NOHANG)? {
                 return Ok(shells_code(status.as_raw()));
             }
-            if (Signal::SIGCHLD | Signal::SIGTERM).wait()? == Signal::SIGTERM {
+            if signals::take_next(Signal::SIGCHLD | Signal::SIGTERM)?.is_some_and(is_shutdown) {
                 self.told_to_end = Some(Instant::now());
             }
         }
@@ -131,8 +134,29 @@ impl Ward {
     pub fn is_all_ending(&self) -> bool {
         const LONGEST_SHUTDOWN: Duration = Duration::from_secs(100);
         let is_recent = |told: Instant| told.elapsed() < LONGEST_SHUTDOWN;
-        self.told_to_end.is_some_and(is_recent) || signals::take_pending(Signal::SIGTERM.into())
+        self.told_to_end.is_some_and(is_recent)
+            || signals::take_pending(Signal::SIGTERM.into()).is_some_and(is_shutdown)
     }
+}
+
+/// A person's `pkill` sends SIGTERM too. A user's own systemd sends it when their session ends.
+fn is_shutdown(signal: siginfo) -> bool {
+    let is_from_init =
+        || signal.ssi_pid == 1 || process::command(signal.ssi_pid).as_deref() == Some("systemd");
+    signal.ssi_signo == Signal::SIGTERM as u32 && is_from_init()
+}
+
+/// Leaves only `NAME` of what `ps` shows as this process's command line.
+pub fn forget_command_line() -> io::Result<()> {
+    let stat = Process::myself().and_then(|process| process.stat());
+    let stat = stat.map_err(io::Error::other)?;
+    let (Some(start), Some(end)) = (stat.arg_start, stat.arg_end) else {
+        return Err(io::ErrorKind::Unsupported.into());
+    };
+    let mut line = NAME.to_bytes().to_vec();
+    line.resize(end.saturating_sub(start).try_into().unwrap_or(0), 0);
+    let memory = File::options().write(true).open("/proc/self/mem")?;
+    memory.write_all_at(&line, start)
 }
 
 /// `status` is as `waitpid` gives it.

@@ -2,13 +2,18 @@
 
 use super::logging::OrLog;
 use nix::sys::signal::{SigSet, Signal};
-use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::signalfd::{SfdFlags, SignalFd, siginfo};
 
-/// Whether one of these blocked signals is waiting. It then waits no longer.
-pub fn take_pending(signals: SigSet) -> bool {
+/// One of these blocked signals, if any is waiting. It then waits no longer.
+pub fn take_pending(signals: SigSet) -> Option<siginfo> {
     let flags = SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC;
     let read = SignalFd::with_flags(&signals, flags).and_then(|file| file.read_signal());
-    matches!(read.or_log("look for signals"), Some(Some(_)))
+    read.or_log("look for signals").flatten()
+}
+
+/// Waits for one of these blocked signals.
+pub fn take_next(signals: SigSet) -> nix::Result<Option<siginfo>> {
+    SignalFd::with_flags(&signals, SfdFlags::SFD_CLOEXEC)?.read_signal()
 }
 
 /// Ctrl-C and its like, for a command that must say what it has done before it exits.
@@ -29,7 +34,7 @@ impl Interrupts {
     }
 
     pub fn has_come(&mut self) -> bool {
-        self.has_come |= take_pending(Self::signals());
+        self.has_come |= take_pending(Self::signals()).is_some();
         self.has_come
     }
 }

@@ -68,22 +68,51 @@ impl Surroundings {
         }
     }
 
-    /// Takes on the rest, as far as this process may.
-    pub fn take_limits(&self) {
+    /// Takes on the rest, as far as this process may. It returns the names of what it could not raise.
+    pub fn take_limits(&self) -> Vec<&'static str> {
+        let mut lacking = Vec::new();
         umask(Mode::from_bits_truncate(self.umask));
-        setpriority_process(None, self.nice).or_log("set the job's priority");
+        if setpriority_process(None, self.nice).is_err() {
+            lacking.push("priority");
+        }
         let mut affinity = CpuSet::new();
         for cpu in &self.cpus {
             affinity.set(*cpu).or_log("name a processor");
         }
         sched_setaffinity(THIS_PROCESS, &affinity).or_log("set the job's processors");
         for (name, resource) in LIMITS {
-            if let (Some((soft, hard)), Ok((_, most))) =
-                (self.limits.get(name), getrlimit(resource))
-            {
-                setrlimit(resource, most.min(*soft), most.min(*hard)).or_log("set a limit");
+            let (Some(&(soft, hard)), Ok((_, most))) = (self.limits.get(name), getrlimit(resource))
+            else {
+                continue;
+            };
+            setrlimit(resource, most.min(soft), most.min(hard)).or_log("set a limit");
+            if most < soft {
+                lacking.push(name);
             }
         }
+        lacking
+    }
+}
+
+/// A process's priority and hard limits, above which none of its children can get.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Ceiling {
+    nice: i32,
+    limits: [u64; LIMITS.len()],
+}
+
+impl Ceiling {
+    pub fn of_this_process() -> Self {
+        Self {
+            nice: getpriority_process(None).unwrap_or(0),
+            limits: LIMITS.map(|(_, resource)| getrlimit(resource).map_or(0, |(_, hard)| hard)),
+        }
+    }
+
+    /// Whether it is higher in some way, and lower in none.
+    pub fn is_above(&self, other: &Self) -> bool {
+        let mut limits = self.limits.iter().zip(other.limits);
+        self != other && self.nice <= other.nice && limits.all(|(own, others)| *own >= others)
     }
 }
 

@@ -1,17 +1,22 @@
 //! What `stop` and `promote` change in a queue. Root does it as the queue's owner, and sees only names.
 
-use super::ending::{self, Ending};
+use super::ending::{self, Conclusion};
 use super::wake;
-use crate::error::Result;
+use crate::allocate::lookup::{Known, Unfinished};
+use crate::error::{Context, Result};
 use crate::host::child;
 use crate::host::clock;
+use crate::host::config::Config;
 use crate::host::logging::OrLog;
 use crate::host::users::Identity;
-use crate::ledger::jobs::Queue;
+use crate::ledger::Ledger;
+use crate::ledger::jobs::{Queue, revival};
 use crate::model::job::{Event, Job};
 use crate::model::lease::LeaseId;
 use crate::model::outcome::Outcome;
+use crate::model::word::Word;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -27,14 +32,6 @@ pub struct Handle {
     pub dir: PathBuf,
 }
 
-/// A job that has not ended.
-#[derive(Serialize, Deserialize)]
-pub struct Unfinished {
-    pub id: LeaseId,
-    pub name: String,
-    pub sweep_name: String,
-}
-
 /// How a job stood when it was told to stop.
 #[derive(Serialize, Deserialize)]
 pub enum Halt {
@@ -45,17 +42,30 @@ pub enum Halt {
 }
 
 impl Handle {
-    pub fn unfinished(&self) -> Result<Vec<Unfinished>> {
-        child::act_as(self.uid, || {
+    pub fn of(job: &Unfinished) -> Self {
+        Self {
+            uid: job.uid,
+            dir: job.queue.as_path().into(),
+        }
+    }
+
+    fn unfinished(&self) -> Result<Vec<Unfinished>> {
+        let mut listed = child::act_as(self.uid, || {
             let queue = Queue::at(&self.dir)?;
             let jobs = queue.jobs.all.iter().filter(|job| !job.has_ended());
             let listed = jobs.map(|job| Unfinished {
                 id: job.id.clone(),
+                uid: self.uid,
+                queue: Word::of(&self.dir),
                 name: job.name(),
                 sweep_name: job.submission.name.clone(),
+                is_waiting: job.is_waiting(),
             });
-            Ok(listed.collect())
-        })
+            Ok(Vec::from_iter(listed))
+        })?;
+        // A child that runs as a user must not have root act as another.
+        listed.retain(|job| job.uid == self.uid);
+        Ok(listed)
     }
 
     /// Cancels the jobs that wait, all in one step, so that none takes the room that another frees.
@@ -68,8 +78,9 @@ impl Handle {
         })
     }
 
-    /// Gives the keepers of jobs whose work has been stopped a moment to record that.
-    pub fn wait_for_keepers(&self, ids: &[LeaseId]) -> Result<()> {
+    /// Gives the keepers of jobs whose work has been stopped a moment to record that. It returns the jobs
+    /// that are still running.
+    pub fn wait_for_keepers(&self, ids: &[LeaseId]) -> Result<Vec<LeaseId>> {
         child::act_as(self.uid, || {
             let queue = Queue::at(&self.dir)?;
             let start = Instant::now();
@@ -78,7 +89,8 @@ impl Handle {
                     thread::sleep(PAUSE);
                 }
             }
-            Ok(())
+            let running = ids.iter().filter(|id| queue.folder(id).has_keeper());
+            Ok(running.cloned().collect())
         })
     }
 
@@ -97,17 +109,64 @@ impl Handle {
     }
 }
 
+/// Like `Known::read`, with the unfinished jobs of every queue that this user may change.
+pub fn read_with_unfinished(config: &Config) -> Result<Known> {
+    let mut known = Known::read(&Ledger::of(config))?;
+    for handle in handles(&known, config) {
+        // The leases of a queue that cannot be read are stopped as any others are.
+        let jobs = handle.unfinished().or_log("list a user's jobs");
+        known.unfinished.extend(jobs.into_iter().flatten());
+    }
+    Ok(known)
+}
+
+/// Root cannot know where a user keeps a queue, so it goes by the ledger, and by the tickets of runners that are down.
+fn handles(known: &Known, config: &Config) -> BTreeSet<Handle> {
+    let me = Identity::current();
+    let may_change = |uid| me.is_root() || uid == me.uid();
+    let mut queues = Vec::new();
+    for queue in known.queues.iter().filter(|queue| queue.is_on_this_host()) {
+        queues.push((me.uid(), queue.dir.clone()));
+    }
+    for entry in known.snapshot.entries() {
+        if let Some(submitted) = &entry.lease.submitted
+            && may_change(entry.lease.uid)
+        {
+            queues.push((entry.lease.uid, submitted.queue.as_path().into()));
+        }
+    }
+    for ticket in revival::all(&config.data_dir) {
+        let read = || {
+            revival::queue_in(&ticket.path)
+                .map(Word::of)
+                .context("read a ticket")
+        };
+        if may_change(ticket.uid)
+            && let Some(dir) = child::act_as(ticket.uid, read).or_log("find a queue")
+        {
+            queues.push((ticket.uid, dir.as_path().into()));
+        }
+    }
+    queues
+        .into_iter()
+        .map(|(uid, dir)| Handle { uid, dir })
+        .collect()
+}
+
 fn halt(queue: &mut Queue, ids: &[LeaseId], by_whom: &str) -> Result<Vec<Halt>> {
     let mut locked = queue.lock()?;
     let (mut halts, mut endings, mut events) = (Vec::new(), Vec::new(), Vec::new());
     for id in ids {
         halts.push(match locked.jobs().get(id) {
             Some(job) if job.is_waiting() => {
-                endings.push(Ending::new(job, Outcome::Stopped, by_whom));
+                endings.push(Conclusion::new(job, Outcome::Stopped, by_whom));
                 Halt::LeftQueue
             }
             Some(job) if job.is_running() => {
-                events.push(Event::Stopping { job: id.clone() });
+                events.push(Event::Stopping {
+                    job: id.clone(),
+                    by_whom: by_whom.into(),
+                });
                 Halt::Running(job.lease.clone())
             }
             _ => Halt::HadEnded,

@@ -5,7 +5,7 @@ use crate::host::clock;
 use crate::host::logging::OrLog;
 use crate::ledger::jobs::{JobFolder, LockedQueue, Queue};
 use crate::ledger::{self, Ledger};
-use crate::model::job::{Again, End, Event, Job, Jobs, Readiness, Stage};
+use crate::model::job::{Again, End, Event, Job, Jobs, Readiness, Stage, Stamp};
 use crate::model::lease::LeaseId;
 use crate::model::outcome::Outcome;
 use crate::model::snapshot::Liveness;
@@ -13,14 +13,14 @@ use crate::model::units::Bytes;
 use std::io;
 
 #[derive(Clone)]
-pub struct Ending {
+pub struct Conclusion {
     pub job: LeaseId,
     pub end: End,
     /// What a retry should ask for.
     pub larger_share: Option<Bytes>,
 }
 
-impl Ending {
+impl Conclusion {
     /// For a job whose command never ran, or was not seen to end.
     pub fn new(job: &Job, outcome: Outcome, detail: impl Into<String>) -> Self {
         Self {
@@ -32,7 +32,7 @@ impl Ending {
 }
 
 /// The jobs must not have ended. Their output gets its last line first, so whoever sees the end finds that.
-pub fn conclude(queue: &mut LockedQueue, endings: Vec<Ending>) -> Result<()> {
+pub fn conclude(queue: &mut LockedQueue, endings: Vec<Conclusion>) -> Result<()> {
     let mut events = Vec::new();
     for ending in endings {
         let Some(job) = queue.jobs().get(&ending.job) else {
@@ -53,7 +53,7 @@ pub fn conclude(queue: &mut LockedQueue, endings: Vec<Ending>) -> Result<()> {
     queue.append(events)
 }
 
-fn retry(job: &Job, ending: &Ending) -> Result<Option<Again>> {
+fn retry(job: &Job, ending: &Conclusion) -> Result<Option<Again>> {
     if !job.is_running() || job.retries_left == 0 || !ending.end.outcome.deserves_retry() {
         return Ok(None);
     }
@@ -66,7 +66,12 @@ fn retry(job: &Job, ending: &Ending) -> Result<Option<Again>> {
     }))
 }
 
-fn write_end(folder: &JobFolder, job: &Job, ending: &Ending, is_retried: bool) -> io::Result<()> {
+fn write_end(
+    folder: &JobFolder,
+    job: &Job,
+    ending: &Conclusion,
+    is_retried: bool,
+) -> io::Result<()> {
     let line = job.last_line(&ending.end);
     match ending.larger_share {
         Some(share) if is_retried => folder.say(&format!(
@@ -92,7 +97,7 @@ pub fn skip_doomed(queue: &mut Queue) -> Result<()> {
     Ok(())
 }
 
-fn doomed(jobs: &Jobs) -> Vec<Ending> {
+fn doomed(jobs: &Jobs) -> Vec<Conclusion> {
     let mut endings = Vec::new();
     for batch in jobs
         .batches
@@ -108,7 +113,7 @@ fn doomed(jobs: &Jobs) -> Vec<Ending> {
             && let Readiness::Doomed(awaited) = jobs.readiness(&batch.submission)
         {
             let detail = format!("because {} did not succeed", awaited.describe());
-            endings.extend(waiting.map(|job| Ending::new(job, Outcome::Skipped, &detail)));
+            endings.extend(waiting.map(|job| Conclusion::new(job, Outcome::Skipped, &detail)));
         }
     }
     endings
@@ -133,19 +138,28 @@ pub fn give_up_on_lost(queue: &mut Queue, ledger: &Ledger) -> Result<()> {
     let mut endings = Vec::new();
     for earlier in &unkept {
         // Its keeper may have recorded the end just before it exited.
-        let now = locked.jobs().get(&earlier.id).map(|job| &job.stage);
-        let entry = snapshot.known_as(&earlier.lease);
-        if let Stage::Running { since } = &earlier.stage
-            && now == Some(&earlier.stage)
+        let Some(job) = locked.jobs().get(&earlier.id) else {
+            continue;
+        };
+        let entry = snapshot.known_as(&job.lease);
+        if let Stage::Running { since } = &job.stage
+            && job.stage == earlier.stage
             && entry.is_none_or(|entry| entry.liveness == Liveness::Dead)
         {
-            let detail = if since.boot_id == clock::stamp().boot_id {
-                "because its tfgpu-keeper process was killed"
-            } else {
-                "because the host went down"
-            };
-            endings.push(Ending::new(earlier, Outcome::Lost, detail));
+            endings.push(unseen_end(job, since));
         }
     }
     conclude(&mut locked, endings)
+}
+
+fn unseen_end(job: &Job, started: &Stamp) -> Conclusion {
+    if let Some(by_whom) = &job.stopped_by {
+        return Conclusion::new(job, Outcome::Stopped, by_whom);
+    }
+    let detail = if started.boot_id == clock::stamp().boot_id {
+        "because its tfgpu-keeper process was killed"
+    } else {
+        "because the host went down"
+    };
+    Conclusion::new(job, Outcome::Lost, detail)
 }

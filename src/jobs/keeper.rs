@@ -1,6 +1,6 @@
 //! The parent of a submitted job's command. It records the start, and later how the job has ended.
 
-use super::ending::{self, Ending};
+use super::ending::{self, Conclusion};
 use super::wake;
 use crate::allocate::keeper::see_out;
 use crate::error::Result;
@@ -12,7 +12,7 @@ use crate::ledger::Ledger;
 use crate::ledger::job_lock::JobLock;
 use crate::ledger::jobs::{Attempt, Queue};
 use crate::ledger::monitor_dir::MonitorDir;
-use crate::model::episode::{self, Episode};
+use crate::model::episode::{Ending, Episode};
 use crate::model::job::{End, Event, Job, Stamp};
 use crate::model::outcome::{Exit, Outcome};
 use crate::model::snapshot::Liveness;
@@ -93,9 +93,12 @@ impl<'a> Keeper<'a> {
         }
         let episode = Episode {
             exit: Some(exit),
-            ..told.unwrap_or_default()
+            ..told.unwrap_or_else(|| Episode {
+                ending: Some(Ending::Finished),
+                ..Episode::default()
+            })
         };
-        self.record(&self.judge(episode, is_all_ending));
+        self.record(&self.judge(&episode, exit, is_all_ending));
         drop(attempt);
         if !is_all_ending && wake::has_work(&self.queue.jobs) {
             wake::start_runner(&self.queue).or_log("start the runner");
@@ -129,33 +132,50 @@ impl<'a> Keeper<'a> {
         has_outlasted
     }
 
-    fn judge(&self, mut episode: Episode, is_all_ending: bool) -> Ending {
-        let mut detail = match (episode.ending, episode.detail.take()) {
-            (Some(episode::Ending::Stopped), Some(by_whom)) => Some(by_whom),
-            (Some(episode::Ending::Released), _) | (_, None) => None,
-            (_, Some(reason)) => Some(format!("because {reason}")),
-        };
-        if detail.is_none() {
-            episode.ending = Some(episode::Ending::Finished);
+    /// The outcome, with any phrase that says more.
+    fn outcome(
+        &self,
+        episode: &Episode,
+        exit: Exit,
+        is_all_ending: bool,
+    ) -> (Outcome, Option<String>) {
+        if let (Some(outcome @ (Outcome::Stopped | Outcome::TimedOut)), Some(detail)) =
+            (episode.outcome(), &episode.detail)
+        {
+            let link = if episode.ending == Some(Ending::Stopped) {
+                ""
+            } else {
+                "because "
+            };
+            return (outcome, Some(format!("{link}{detail}")));
         }
-        let mut outcome = episode.outcome().unwrap_or(Outcome::Failed);
-        if detail.is_none() && is_all_ending {
-            outcome = Outcome::Lost;
-            detail = Some("because the host or the login session was shut down".into());
+        if is_all_ending {
+            return (
+                Outcome::Lost,
+                Some("because the host or the login session was shut down".into()),
+            );
         }
-        if outcome == Outcome::Failed && self.queue.folder(&self.job.id).is_out_of_space() {
-            detail = Some("while the disk that has its output was full".into());
+        match exit.outcome(episode.measures.shortfall.is_some()) {
+            Outcome::Failed if self.queue.folder(&self.job.id).is_out_of_space() => (
+                Outcome::Failed,
+                Some("while the disk that has its output was full".into()),
+            ),
+            outcome => (outcome, None),
         }
+    }
+
+    fn judge(&self, episode: &Episode, exit: Exit, is_all_ending: bool) -> Conclusion {
+        let (outcome, detail) = self.outcome(episode, exit, is_all_ending);
         let at = clock::stamp();
-        Ending {
+        Conclusion {
             job: self.job.id.clone(),
             larger_share: match outcome {
-                Outcome::OutOfMemory => self.larger_share(&episode),
+                Outcome::OutOfMemory => self.larger_share(episode),
                 _ => None,
             },
             end: End {
                 outcome,
-                exit_code: episode.exit.map(|exit| exit.code),
+                exit_code: Some(exit.code),
                 detail,
                 ran_ms: Some(millis(self.started.age(&at))),
                 peak: episode.measures.peak.or_else(|| self.sampled_peak()),
@@ -166,7 +186,7 @@ impl<'a> Keeper<'a> {
 
     fn larger_share(&self, episode: &Episode) -> Option<Bytes> {
         // The quota may have changed in the days that the job has run.
-        let file = self.queue.jobs.place.config.as_ref();
+        let file = self.queue.jobs.site.config.as_ref();
         let config =
             Config::load(file.map(|file| file.as_path())).or_log("read the config file again");
         let config = config.as_ref().unwrap_or(self.config);
@@ -183,7 +203,7 @@ impl<'a> Keeper<'a> {
     }
 
     /// Only this process knows the outcome, so it stays until the home directory takes that.
-    fn record(&mut self, ending: &Ending) {
+    fn record(&mut self, ending: &Conclusion) {
         while self.queue.exists() {
             let locked = self.queue.lock();
             let recorded = locked.and_then(|mut locked| {

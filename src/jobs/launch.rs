@@ -33,15 +33,15 @@ pub struct Launch<'a> {
     pub state: &'a HostState,
     pub queue: &'a Queue,
     pub job: &'a Job,
-    pub turn: Turn<'a>,
+    pub launcher: Launcher<'a>,
 }
 
 #[derive(Clone, Copy)]
-pub enum Turn<'a> {
-    /// The launcher is submitting the job, which is stored only if it starts.
-    New { may_wait: bool },
-    /// The launcher is the runner, and has this record in the host's queue.
-    Queued {
+pub enum Launcher<'a> {
+    /// The job is new, and is stored only if it starts.
+    Submitter { may_wait: bool },
+    /// The runner has this record in the host's queue.
+    Runner {
         record: &'a Lease,
         lock: &'a JobLock,
         /// The job's `--wait`, once that has run out.
@@ -78,7 +78,7 @@ impl Launch<'_> {
 
     fn with_lock<'f>(&'f self, files: &[BorrowedFd<'f>]) -> Vec<BorrowedFd<'f>> {
         let mut files = files.to_vec();
-        if let Turn::Queued { lock, .. } = self.turn {
+        if let Launcher::Runner { lock, .. } = self.launcher {
             files.push(lock.as_fd());
         }
         files
@@ -86,7 +86,15 @@ impl Launch<'_> {
 
     /// The keeper's side. It fails only before the launcher has had its news.
     fn keep(&self, launcher: &UnixStream) -> Result<()> {
-        let attempt = self.queue.folder(&self.job.id).begin_attempt()?;
+        let folder = self.queue.folder(&self.job.id);
+        let attempt = match folder.begin_attempt() {
+            // Any other fault would stop the user's other jobs too, and may pass.
+            Err(error) if folder.is_write_protected() => {
+                send(launcher, &News::Unfit(error));
+                return Ok(());
+            }
+            attempt => attempt?,
+        };
         let (mut to_child, childs_end) = socket_pair()?;
         let mut ward =
             Ward::fork(|| self.become_job(&attempt, &childs_end)).context("start the job")?;
@@ -96,27 +104,34 @@ impl Launch<'_> {
         background::close_all_but(&kept).or_log("close the waiter's lock");
         env::set_current_dir("/").or_log("leave the job's directory");
 
-        let news = receive(&to_child).unwrap_or_else(News::Failed);
-        let is_new = matches!(self.turn, Turn::New { .. });
-        let keeper = match news {
-            News::Started(_) => {
-                Keeper::record_start(self.allocator.config(), self.queue, self.job, is_new)
-            }
-            _ => Ok(None),
+        // A submission's command line may have a secret in it, and pkill -f would take this for the job.
+        background::forget_command_line().or_log("hide the command line");
+
+        let news = match receive(&to_child) {
+            Ok(News::Started(grant)) => match self.record_start() {
+                Ok(Some(keeper)) => {
+                    to_child.write_all(&GO_ON).or_log("let the job go on");
+                    send(launcher, &News::Started(grant));
+                    keeper.see_through(ward, attempt);
+                    return Ok(());
+                }
+                Ok(None) => News::NotYet,
+                Err(error) => News::Failed(error),
+            },
+            Ok(news) => news,
+            Err(error) => News::Failed(error),
         };
-        let Ok(Some(keeper)) = keeper else {
-            // The child gives any room back once it hears nothing.
-            drop(to_child);
-            ward.wait().or_log("wait for the job's process");
-            drop(attempt);
-            let is_too_late = keeper?.is_none() && matches!(news, News::Started(_));
-            send(launcher, if is_too_late { &News::NotYet } else { &news });
-            return Ok(());
-        };
-        to_child.write_all(&GO_ON).or_log("let the job go on");
+        // The child gives any room back once it hears nothing.
+        drop(to_child);
+        ward.wait().or_log("wait for the job's process");
+        drop(attempt);
         send(launcher, &news);
-        keeper.see_through(ward, attempt);
         Ok(())
+    }
+
+    fn record_start(&self) -> Result<Option<Keeper<'_>>> {
+        let is_new = matches!(self.launcher, Launcher::Submitter { .. });
+        Keeper::record_start(self.allocator.config(), self.queue, self.job, is_new)
     }
 
     /// The child's side. It returns only if the command does not run.
@@ -142,7 +157,13 @@ impl Launch<'_> {
             return 0;
         }
         outcome::log_grant(command.config, &started.reservation);
-        surroundings.take_limits();
+        let lacking = surroundings.take_limits();
+        if !lacking.is_empty() {
+            logging::notice(format_args!(
+                "this job has less than it was submitted with, because its runner may not raise these: {}",
+                lacking.join(", ")
+            ));
+        }
         SigSet::empty().thread_set_mask().or_log("unblock signals");
         command.exec(&started)
     }
@@ -152,7 +173,7 @@ impl Launch<'_> {
         let submission = &self.job.submission;
         let surroundings = self.queue.surroundings(submission)?;
         surroundings.take_env();
-        if let Turn::Queued { .. } = self.turn {
+        if let Launcher::Runner { .. } = self.launcher {
             let directory = submission.directory.as_path();
             env::set_current_dir(directory)
                 .context(format_args!("enter {}", directory.display()))?;
@@ -179,10 +200,14 @@ impl Launch<'_> {
     fn take_room(&self) -> Result<Option<Started>> {
         let (allocator, state) = (self.allocator, self.state.clone());
         let applicant = Applicant::submitted(allocator.config(), &self.queue.dir, self.job)?;
-        let mut started = match self.turn {
-            Turn::New { may_wait: false } => Some(allocator.start_from(state, applicant)?),
-            Turn::New { may_wait: true } => allocator.start_unless_queued(state, applicant)?,
-            Turn::Queued {
+        let mut started = match self.launcher {
+            Launcher::Submitter { may_wait: false } => {
+                Some(allocator.start_from(state, applicant)?)
+            }
+            Launcher::Submitter { may_wait: true } => {
+                allocator.start_unless_queued(state, applicant)?
+            }
+            Launcher::Runner {
                 record,
                 lock,
                 spent_limit,

@@ -1,7 +1,8 @@
 //! Queues jobs again that have ended, along with those that were skipped for them.
 
 use super::submit::add_within_limits;
-use crate::allocate::{self, Allocator, Applicant};
+use super::wake;
+use crate::allocate::{self, Allocator, Applicant, Prospect};
 use crate::error::{Error, Result};
 use crate::host::clock;
 use crate::host::config::Config;
@@ -27,6 +28,7 @@ pub fn rerun(
     config: &Config,
     interrupts: &Interrupts,
 ) -> Result<Vec<LeaseId>> {
+    wake::prepare_runner(queue)?;
     let asks = new_asks(queue, ids, changes, config)?;
     interrupts.put_off();
     let mut queued = Vec::new();
@@ -69,15 +71,13 @@ fn new_asks(
                     ..job.clone()
                 };
                 let applicant = Applicant::submitted(config, &queue.dir, &changed)?;
-                if allocator.prospect(state.clone(), applicant)? == allocate::Prospect::Cpu {
-                    return Err(Error::no_room(format!(
-                        "no GPU here could ever serve {}",
-                        job.describe()
-                    ))
-                    .with_remedy("ask for less, or submit it afresh to run it on the CPU"));
-                }
-                checked.push((job.ask.clone(), changed.ask.clone()));
-                changed.ask
+                let prospect = allocator.prospect(state.clone(), applicant)?;
+                let new = Rc::new(Ask {
+                    is_left_to_cpu: prospect == Prospect::Cpu,
+                    ..(*changed.ask).clone()
+                });
+                checked.push((job.ask.clone(), new.clone()));
+                new
             }
         };
         asks.insert(job.id.clone(), ask);
@@ -108,15 +108,14 @@ fn with_revived<'a>(jobs: &'a Jobs, ids: &[LeaseId]) -> Result<Vec<&'a Job>> {
         let obstacle = after.iter().filter_map(|id| jobs.get(id)).find(dooms);
         let is_revived = obstacle.is_none() && after.iter().any(|id| chosen.contains(id));
         for job in jobs.of(batch).iter().filter(|job| job.has_ended()) {
-            if asked_for.contains(&job.id) {
-                if let Some(obstacle) = obstacle {
-                    return Err(doomed(&job.describe(), obstacle));
-                }
-            } else if !is_revived || job.outcome() != Some(Outcome::Skipped) {
-                continue;
+            let is_asked_for = asked_for.contains(&job.id);
+            if is_asked_for && let Some(obstacle) = obstacle {
+                return Err(doomed(&job.describe(), obstacle));
             }
-            chosen.insert(&job.id);
-            found.push(job);
+            if is_asked_for || (is_revived && job.outcome() == Some(Outcome::Skipped)) {
+                chosen.insert(&job.id);
+                found.push(job);
+            }
         }
     }
     Ok(found)

@@ -1,7 +1,7 @@
 //! Stores a submission, and starts its job if it has only one and that has room.
 
 use super::command::Grant;
-use super::launch::{Launch, News, Turn};
+use super::launch::{Launch, Launcher, News};
 use super::{env, wake};
 use crate::allocate::outcome::{self, Refused};
 use crate::allocate::{self, Allocator, Applicant, Prospect};
@@ -59,10 +59,7 @@ impl Submitter<'_> {
         submission: &mut Submission,
         interrupts: &Interrupts,
     ) -> Result<Receipt> {
-        // Earlier jobs that a reboot has left must be back in the queue, or this one would pass them.
-        if !self.queue.jobs.have_all_ended() && wake::start_runner(&self.queue)? {
-            wake::wait_until_seen(&self.queue, || false);
-        }
+        wake::prepare_runner(&self.queue)?;
         if self.may_wait && self.has_waiting_twin(submission) {
             let state = reader::with_ledger(self.config, Inventory::default())?;
             self.applicant(&first_job(submission)?)?
@@ -78,25 +75,23 @@ impl Submitter<'_> {
             submission.ask.confinement =
                 Some(allocate::confinement(&visible, &request, &state.inventory)?);
         }
-        let job = first_job(submission)?;
         let prospect = if self.may_wait {
-            allocator.prospect(state.clone(), self.applicant(&job)?)?
+            allocator.prospect(state.clone(), self.applicant(&first_job(submission)?)?)?
         } else {
             Prospect::Room
         };
-        if prospect == Prospect::Cpu {
-            submission.wait_ms = Some(0);
-        }
+        submission.ask.is_left_to_cpu = prospect == Prospect::Cpu;
         self.save_surroundings(submission, interrupts)?;
 
         let stands_alone = submission.ids.len() == 1 && submission.awaited().next().is_none();
         if stands_alone && prospect != Prospect::Queue {
+            let job = first_job(submission)?;
             let launch = Launch {
                 allocator: &allocator,
                 state: &state,
                 queue: &self.queue,
                 job: &job,
-                turn: Turn::New {
+                launcher: Launcher::Submitter {
                     may_wait: self.may_wait,
                 },
             };
@@ -125,7 +120,6 @@ impl Submitter<'_> {
             job.is_waiting()
                 && *job.ask == submission.ask
                 && job.submission.is_container == submission.is_container
-                && job.wait_ms != Some(0)
         };
         env::callers_gpus().is_none() && self.queue.jobs.all.iter().any(is_twin)
     }

@@ -125,7 +125,7 @@ impl<'a> Viewer<'a> {
         Item {
             id: job.id.clone(),
             name: job.name(),
-            host: queue.jobs.place.host.clone(),
+            host: queue.jobs.site.host.clone(),
             state,
             outcome: job.outcome(),
             exit_code: end.and_then(|end| end.exit_code),

@@ -2,9 +2,11 @@
 
 use super::notify;
 use crate::error::{Context, Result};
-use crate::host::background;
+use crate::host::surroundings::Ceiling;
+use crate::host::{background, process};
 use crate::ledger::jobs::{Queue, Report, revival};
 use crate::model::job::Jobs;
+use nix::sys::signal::Signal;
 use std::os::fd::AsFd;
 use std::path::Path;
 use std::thread;
@@ -30,6 +32,28 @@ pub fn start_runner(queue: &Queue) -> Result<bool> {
     file.report(&Report::default());
     background::spawn_self(&[COMMAND.as_ref(), queue.dir.as_ref()], file.as_fd())?;
     Ok(true)
+}
+
+/// Comes before jobs are added. Earlier ones that a reboot has left must be back in the host's queue, or the
+/// new ones would pass them.
+pub fn prepare_runner(queue: &Queue) -> Result<()> {
+    if queue.jobs.have_all_ended() {
+        return Ok(());
+    }
+    if start_runner(queue)? || queue.runners_report().runner.is_none() {
+        wait_until_seen(queue, || false);
+    }
+    // A runner that was started under `nice` or `ulimit` would pass those on to every job.
+    if let Some((runner, ceiling)) = queue.runners_report().runner
+        && Ceiling::of_this_process().is_above(&ceiling)
+        && process::is_running(runner)
+    {
+        process::signal(runner, Signal::SIGTERM).context("replace the runner")?;
+        process::wait_for_end(runner.pid, LONGEST_WAIT);
+        start_runner(queue)?;
+        wait_until_seen(queue, || false);
+    }
+    Ok(())
 }
 
 /// For any command that finds jobs with no runner, so that a host needs no monitor for that.

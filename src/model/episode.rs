@@ -164,14 +164,7 @@ impl Episode {
             Ending::Reboot => Some(Outcome::Lost),
             Ending::NotStarted | Ending::Refused => None,
             Ending::Finished | Ending::Released | Ending::Unknown => {
-                let exit = self.exit?;
-                Some(if exit.code == 0 {
-                    Outcome::Ok
-                } else if exit.blames_memory || self.measures.shortfall.is_some() {
-                    Outcome::OutOfMemory
-                } else {
-                    Outcome::Failed
-                })
+                Some(self.exit?.outcome(self.measures.shortfall.is_some()))
             }
         }
     }

@@ -112,7 +112,7 @@ impl GpuShare {
 }
 
 /// Identifies one process, even after its PID has been reused.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ProcessId {
     pub pid: u32,
     pub start_time: u64,

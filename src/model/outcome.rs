@@ -61,6 +61,15 @@ impl Exit {
         }
     }
 
+    /// For work that ended by itself. `was_refused` is whether the cap ever refused it memory.
+    pub fn outcome(self, was_refused: bool) -> Outcome {
+        match self.code {
+            0 => Outcome::Ok,
+            _ if self.blames_memory || was_refused => Outcome::OutOfMemory,
+            _ => Outcome::Failed,
+        }
+    }
+
     /// `last_words` is the end of the command's output, where that is known.
     pub fn new(code: u8, last_words: &str) -> Self {
         let mut complaints = COMPLAINTS.iter();

@@ -6,7 +6,7 @@ use crate::host::config::Config;
 use crate::host::logging::OrLog;
 use crate::host::programs::{self, SYSTEM_PATH};
 use crate::host::users::{self, Identity};
-use crate::ledger::jobs::revival::{self, Abandoned};
+use crate::ledger::jobs::revival::{self, Found};
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::unix::process::parent_id;
@@ -57,7 +57,7 @@ impl Reviver {
     }
 }
 
-fn start(ticket: &Abandoned) -> Result<()> {
+fn start(ticket: &Found) -> Result<()> {
     let mut command = vec![
         programs::own_path()?.into(),
         revival::COMMAND.into(),

@@ -15,6 +15,8 @@ pub struct Group<'a> {
     pub first: &'a Job,
     /// Since when it has lacked nothing but room.
     pub since: &'a Stamp,
+    /// Its age in the queue. That is older if it must go ahead of its user's jobs that were ready before it.
+    pub counts_from: &'a Stamp,
     /// When one of its siblings last ended, if `--at-once` made it wait for that.
     pub last_turn: Option<&'a Stamp>,
     pub jobs: usize,
@@ -36,6 +38,13 @@ pub fn groups(jobs: &Jobs) -> Vec<Group<'_>> {
     }
     groups.sort_by_key(|group| rank(group.first));
     groups.truncate(MOST_RECORDS);
+    for at in (1..groups.len()).rev() {
+        let later = groups[at].counts_from;
+        let group = &mut groups[at - 1];
+        if group.first.promoted.is_none() && later.unix_ms < group.counts_from.unix_ms {
+            group.counts_from = later;
+        }
+    }
     groups
 }
 
@@ -71,12 +80,14 @@ fn of_siblings<'a>(
             group.may_start += 1;
             continue;
         }
+        let since = match ready_since {
+            Some(ready) if ready.unix_ms > job.queued.unix_ms => ready,
+            _ => &job.queued,
+        };
         groups.push(Group {
             first: job,
-            since: match ready_since {
-                Some(ready) if ready.unix_ms > job.queued.unix_ms => ready,
-                _ => &job.queued,
-            },
+            since,
+            counts_from: since,
             last_turn,
             jobs: 1,
             may_start: 1,

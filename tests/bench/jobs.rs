@@ -162,17 +162,15 @@ fn large_sweep() {
     );
     figure("  and in", 100.0 * used, "% of one core");
 
-    let starts: [(&str, fn(&Host) -> f64); 2] = [
-        ("  another user's tfgpu run true", time_others_job),
-        ("  hook precreate", time_precreate),
-    ];
-    for (what, start) in starts {
+    let compare = |what, start: fn(&Host) -> f64| {
         row(
             what,
             medians(101, [&mut || start(&host), &mut || start(&empty)]),
             "on an empty host",
         );
-    }
+    };
+    compare("  another user's tfgpu run true", time_others_job);
+    compare("  hook precreate", time_precreate);
     figure(
         "  tfgpu jobs lists it in",
         time(&mut tfgpu(&host, "jobs")),

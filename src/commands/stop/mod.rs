@@ -9,7 +9,7 @@ use crate::error::{Context, Error, Result};
 use crate::host::config::Config;
 use crate::host::logging::{self, OrLog};
 use crate::host::users;
-use crate::jobs::control::{Halt, Handle};
+use crate::jobs::control::{self, Halt, Handle};
 use crate::ledger::{Ledger, Why};
 use crate::model::lease::LeaseId;
 use crate::model::units;
@@ -17,6 +17,7 @@ use crate::text::{counted, excerpt, join};
 use glob::Pattern;
 use std::collections::BTreeMap;
 use std::io::{self, IsTerminal, Write};
+use std::slice;
 use std::time::Duration;
 use targets::{Selection, Target};
 
@@ -49,7 +50,7 @@ pub struct Args {
 /// If one target cannot be stopped, the others still are, and the command fails.
 pub fn run(args: &Args, config: &Config) -> Result<Exit> {
     let ledger = Ledger::of(config);
-    let known = Known::read(&ledger)?;
+    let known = control::read_with_unfinished(config)?;
     let Selection { targets, ended } = targets::select(args, &known)?;
     let mut report = Report {
         lines: String::from_iter(ended.iter().map(|id| format!("{id} had already ended\n"))),
@@ -167,6 +168,13 @@ fn stop_leases(
     for (target, lease) in leases {
         match snapshot.known_as(lease) {
             Some(entry) => entries.push(entry),
+            None if runs_without_lease(target) => report.fail(
+                &Error::host(format!(
+                    "job {} is running, but its lease has been released",
+                    target.id
+                ))
+                .with_remedy("end its processes with kill"),
+            ),
             None if matches!(report.exit, Exit::Success) => {
                 report.add(target, |work| line(work, Outcome::HadEnded))
             }
@@ -178,6 +186,14 @@ fn stop_leases(
         Err(error) => report.fail(&error),
     });
     Ok(())
+}
+
+fn runs_without_lease(target: &Target) -> bool {
+    let Some(queue) = &target.queue else {
+        return false;
+    };
+    let running = queue.wait_for_keepers(slice::from_ref(&target.id));
+    running.is_ok_and(|running| !running.is_empty())
 }
 
 struct Report {

@@ -1,10 +1,10 @@
 //! Which work `tfgpu stop` has been asked to stop.
 
 use super::Args;
-use crate::allocate::lookup::{self, Known};
+use crate::allocate::lookup::{Known, Unfinished};
 use crate::allocate::stop;
 use crate::error::{Error, Result};
-use crate::host::logging::{self, OrLog};
+use crate::host::logging;
 use crate::host::users::{self, Identity};
 use crate::jobs::control::Handle;
 use crate::ledger::jobs::JobFolder;
@@ -12,7 +12,7 @@ use crate::model::job::Job;
 use crate::model::lease::{self, LeaseId};
 use crate::model::snapshot::Entry;
 use crate::text::{counted, excerpt};
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 
 pub struct Target {
     pub id: LeaseId,
@@ -30,6 +30,16 @@ impl Target {
         format!("{} ({})", self.id, lease::label(user_name, &self.name))
     }
 
+    fn of_job(job: &Unfinished) -> Self {
+        Self {
+            id: job.id.clone(),
+            uid: job.uid,
+            name: job.name.clone(),
+            sweep_name: Some(job.sweep_name.clone()),
+            queue: Some(Handle::of(job)),
+        }
+    }
+
     fn of_lease(entry: &Entry) -> Self {
         Self {
             id: entry.lease.id.clone(),
@@ -41,7 +51,6 @@ impl Target {
     }
 }
 
-#[derive(Default)]
 pub struct Selection {
     pub targets: Vec<Target>,
     /// What was named, and had ended before.
@@ -57,40 +66,28 @@ pub fn select(args: &Args, known: &Known) -> Result<Selection> {
         });
     }
     let ids = known.find_all(&args.jobs)?;
-    let entries = Vec::from_iter(ids.iter().filter_map(|id| known.entry(id)));
-    let others = BTreeSet::from_iter(entries.iter().map(|entry| entry.lease.uid));
+    let entries = ids.iter().filter_map(|id| known.entry(id));
     let mut wanted = HashSet::<&LeaseId>::from_iter(&ids);
-    wanted.extend(entries.iter().flat_map(|entry| entry.lease.known_ids()));
+    wanted.extend(entries.flat_map(|entry| entry.lease.known_ids()));
+    let jobs = known
+        .unfinished
+        .iter()
+        .filter(|job| wanted.contains(&job.id));
+    let mut targets = Vec::from_iter(jobs.map(Target::of_job));
 
-    // The ledger lists only the first few of another user's sweep.
-    let me = Identity::current().uid();
-    let is_named_sweep = |job: &Target| {
-        job.uid != me
-            && job
-                .sweep_name
-                .as_ref()
-                .is_some_and(|name| args.jobs.contains(name))
-    };
-    let mut selection = Selection::default();
-    selection.targets = submitted(known, |uid| uid == me || others.contains(&uid));
-    selection
-        .targets
-        .retain(|job| wanted.contains(&job.id) || is_named_sweep(job));
-
-    let taken = HashSet::<LeaseId>::from_iter(selection.targets.iter().map(|job| job.id.clone()));
+    let taken = HashSet::<LeaseId>::from_iter(targets.iter().map(|job| job.id.clone()));
+    let mut ended = Vec::new();
     for id in ids.iter().filter(|id| !taken.contains(id)) {
         match known.entry(id) {
             Some(entry) if is_of(entry, &taken) => {}
-            Some(entry) if known.job(id).is_none() => {
-                selection.targets.push(Target::of_lease(entry))
-            }
+            Some(entry) if known.job(id).is_none() => targets.push(Target::of_lease(entry)),
             _ => {
                 check_has_ended(id, known)?;
-                selection.ended.push(id.clone());
+                ended.push(id.clone());
             }
         }
     }
-    Ok(selection)
+    Ok(Selection { targets, ended })
 }
 
 /// Work that this host does not have may still be going on elsewhere, if the home is shared.
@@ -115,7 +112,8 @@ fn is_of(entry: &Entry, jobs: &HashSet<LeaseId>) -> bool {
 fn matching(args: &Args, known: &Known) -> Result<Vec<Target>> {
     let owner = owner(args)?;
     let is_owners = |uid| owner.is_none_or(|owner| owner == uid);
-    let mut targets = submitted(known, is_owners);
+    let jobs = known.unfinished.iter().filter(|job| is_owners(job.uid));
+    let mut targets = Vec::from_iter(jobs.map(Target::of_job));
     let jobs = HashSet::from_iter(targets.iter().map(|job| job.id.clone()));
     // A resting container may be about to be restarted by its policy.
     let leases = known
@@ -189,43 +187,10 @@ fn tell_of_other_hosts(
             Some(_) => logging::notice(format_args!(
                 "this leaves {} on {}, which only that host can stop",
                 counted(meant.len(), "job"),
-                queue.jobs.place.host
+                queue.jobs.site.host
             )),
             None => {}
         }
     }
     Ok(())
-}
-
-/// The unfinished jobs on this host that this user may stop, of the users that `is_wanted` picks.
-fn submitted(known: &Known, is_wanted: impl Fn(u32) -> bool) -> Vec<Target> {
-    let me = Identity::current();
-    let own = known.queues.iter().filter(|queue| queue.is_on_this_host());
-    let mut handles = BTreeSet::from_iter(own.map(|queue| Handle {
-        uid: me.uid(),
-        dir: queue.dir.clone(),
-    }));
-    for entry in &known.snapshot.living {
-        if let Some(submitted) = &entry.lease.submitted
-            && (me.is_root() || lookup::is_this_users(entry))
-        {
-            handles.insert(Handle {
-                uid: entry.lease.uid,
-                dir: submitted.queue.as_path().into(),
-            });
-        }
-    }
-    let mut targets = Vec::new();
-    for handle in handles.into_iter().filter(|handle| is_wanted(handle.uid)) {
-        // The leases of a queue that cannot be read are stopped as any others are.
-        let jobs = handle.unfinished().or_log("list a user's jobs");
-        targets.extend(jobs.into_iter().flatten().map(|job| Target {
-            id: job.id,
-            uid: handle.uid,
-            name: job.name,
-            sweep_name: Some(job.sweep_name),
-            queue: Some(handle.clone()),
-        }));
-    }
-    targets
 }

@@ -7,7 +7,7 @@ use crate::allocate::{Allocator, Obstacles, reach, turn};
 use crate::error::{Error, Result};
 use crate::host::clock;
 use crate::host::logging::OrLog;
-use crate::jobs::launch::{Launch, News, Turn};
+use crate::jobs::launch::{Launch, Launcher, News};
 use crate::ledger::bell::Ring;
 use crate::model::lease::{Lease, LeaseId};
 use crate::model::outcome::Outcome;
@@ -151,7 +151,7 @@ impl Runner<'_> {
             state,
             queue: &self.queue,
             job,
-            turn: Turn::Queued {
+            launcher: Launcher::Runner {
                 record: &place.record,
                 lock: &place.lock,
                 spent_limit,

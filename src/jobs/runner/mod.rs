@@ -3,13 +3,14 @@
 mod look;
 mod places;
 
-use super::ending::{self, Ending};
+use super::ending::{self, Conclusion};
 use super::notify;
 use super::wake::{COMMAND, has_work};
 use crate::error::{Context, Error, Result};
 use crate::host::config::{Config, ConfigChanges};
 use crate::host::logging::{self, OrLog};
-use crate::host::{clock, mark, programs, surroundings};
+use crate::host::surroundings::{self, Ceiling};
+use crate::host::{clock, mark, process, programs};
 use crate::ledger::Ledger;
 use crate::ledger::alarm::Alarm;
 use crate::ledger::jobs::revival::Ticket;
@@ -51,7 +52,7 @@ pub fn run(dir: &Path) -> Result<()> {
 
     let file = RunnerFile::from_standard_input().context("keep the runner's file")?;
     let queue = Queue::at(dir)?;
-    let config_file = queue.jobs.place.config.clone();
+    let config_file = queue.jobs.site.config.clone();
     let config_file = config_file.as_ref().map(Word::as_path);
     let Some(config) = wait_for_config(config_file, &queue, &file) else {
         return Ok(());
@@ -61,14 +62,22 @@ pub fn run(dir: &Path) -> Result<()> {
     Ok(())
 }
 
+fn first_report() -> Report {
+    let runner = process::this_process().map(|process| (process, Ceiling::of_this_process()));
+    Report {
+        runner,
+        ..Report::default()
+    }
+}
+
 /// A broken file may have been meant to set quotas, so no job starts without it.
 fn wait_for_config(path: Option<&Path>, queue: &Queue, file: &RunnerFile) -> Option<Config> {
     while queue.exists() {
         match Config::load(path) {
             Ok(config) => return Some(config),
             Err(error) => file.report(&Report {
-                events: 0,
                 fault: Some(error.first_line()),
+                ..first_report()
             }),
         }
         thread::sleep(RETRY_STEP);
@@ -112,7 +121,7 @@ impl<'a> Runner<'a> {
             config,
             config_changes: ConfigChanges::of(config_file),
             places: Places::default(),
-            report: Report::default(),
+            report: first_report(),
             last_look: None,
             failures: 0,
             no_look_before: Instant::now() + pause,
@@ -187,7 +196,7 @@ impl<'a> Runner<'a> {
 
     /// The monitor may first run after this process has started. A Slurm job's queue ends with that job.
     fn keep_ticket(&mut self) {
-        if self.ticket.is_none() && self.queue.jobs.place.slurm_job.is_none() {
+        if self.ticket.is_none() && self.queue.jobs.site.slurm_job.is_none() {
             self.ticket = Ticket::leave(&self.config.data_dir, &self.queue.dir).ok();
         }
     }
@@ -230,7 +239,7 @@ impl<'a> Runner<'a> {
         let mut locked = self.queue.lock()?;
         let endings = match locked.jobs().get(lease) {
             Some(job) if job.is_waiting() && job.lease == *lease => {
-                vec![Ending::new(job, outcome, detail)]
+                vec![Conclusion::new(job, outcome, detail)]
             }
             _ => Vec::new(),
         };
@@ -255,7 +264,11 @@ impl<'a> Runner<'a> {
     }
 
     fn tell(&mut self, events: usize, fault: Option<String>) {
-        let report = Report { events, fault };
+        let report = Report {
+            events,
+            fault,
+            ..self.report.clone()
+        };
         if report != self.report {
             self.file.report(&report);
             self.report = report;

@@ -41,7 +41,7 @@ struct Terms {
 impl Terms {
     fn of(group: &Group, now: &Stamp) -> Self {
         Self {
-            since: group.since.uptime_by(now),
+            since: group.counts_from.uptime_by(now),
             promoted: group.first.promoted.as_ref().map(|at| at.uptime_by(now)),
             last_turn: group.last_turn.map(|at| at.uptime_by(now)),
             jobs: group.jobs,
@@ -172,7 +172,7 @@ impl Places {
                 place.terms = terms;
                 changes.has_changed_others = true;
             } else if let Some(lock) = add(&mut locked, &ledger, &record)? {
-                let limit = group.first.wait_ms.map(Duration::from_millis);
+                let limit = group.first.longest_wait();
                 let deadline =
                     |limit: Duration| Instant::now() + limit.saturating_sub(group.since.age(&now));
                 changes.added.push(record.clone());

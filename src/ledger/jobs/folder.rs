@@ -99,6 +99,13 @@ impl JobFolder {
         begin().map_err(|error| failure("write", &self.0, &error))
     }
 
+    pub fn is_write_protected(&self) -> bool {
+        let is_denied = |error: io::Error| error.kind() == io::ErrorKind::PermissionDenied;
+        [OUTPUT, EXIT]
+            .iter()
+            .any(|name| self.open_to_add(name).is_err_and(is_denied))
+    }
+
     pub fn notify_output(&self) -> io::Result<File> {
         self.open_to_add(NOTIFY)
     }

@@ -1,7 +1,7 @@
 //! A user's jobs, in that user's home, where they outlast their leases and a reboot.
 //!
 //! ```text
-//! tfgpu/queues/PLACE/   a `Queue`: its log, each submission's environment, and its runner's file
+//! tfgpu/queues/SITE/   a `Queue`: its log, each submission's environment, and its runner's file
 //! tfgpu/jobs/ID/        a `JobFolder`
 //! ```
 

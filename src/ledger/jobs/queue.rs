@@ -1,6 +1,6 @@
-//! One user's jobs in one place, as a log of events that is only ever added to.
+//! One user's jobs in one site, as a log of events that is only ever added to.
 //!
-//! Only that place's host writes it, so its lock need not reach other hosts. Readers take no lock, and
+//! Only that site's host writes it, so its lock need not reach other hosts. Readers take no lock, and
 //! leave a last line that is not whole yet.
 
 use super::{JOBS, JobFolder, PRIVATE_FILE, QUEUES, failure, home, make_private_folders};
@@ -10,7 +10,7 @@ use crate::host::logging::{self, OrLog};
 use crate::host::surroundings::Surroundings;
 use crate::host::{config, users};
 use crate::ledger::lock::Lock;
-use crate::model::job::{Event, Jobs, Place, Submission, VERSION};
+use crate::model::job::{Event, Jobs, Site, Submission, VERSION};
 use crate::model::lease::LeaseId;
 use crate::model::word::Word;
 use crate::text::excerpt;
@@ -49,15 +49,15 @@ impl Queue {
     pub fn here(config_file: Option<&Path>) -> Result<Self> {
         let config = config_file.map(path::absolute).transpose();
         let config = config.context("find the config file")?;
-        let place = Place {
+        let site = Site {
             host: users::host_name(),
             config: config
                 .filter(|path| path != Path::new(config::DEFAULT_PATH))
                 .map(Word::of),
             slurm_job: slurm_job(),
         };
-        let mut queue = Self::at(&home()?.join(QUEUES).join(folder_name(&place)))?;
-        queue.jobs.place = place;
+        let mut queue = Self::at(&home()?.join(QUEUES).join(folder_name(&site)))?;
+        queue.jobs.site = site;
         Ok(queue)
     }
 
@@ -96,12 +96,12 @@ impl Queue {
     }
 
     pub fn is_on_this_host(&self) -> bool {
-        self.jobs.place.host == users::host_name()
+        self.jobs.site.host == users::host_name()
     }
 
-    /// Whether a runner that this process started would be in the right place.
+    /// Whether a runner that this process started would be in the right site.
     pub fn is_here(&self) -> bool {
-        self.is_on_this_host() && self.jobs.place.slurm_job == slurm_job()
+        self.is_on_this_host() && self.jobs.site.slurm_job == slurm_job()
     }
 
     /// Fails for a queue that only another host may change. `subject` is one of its jobs.
@@ -109,7 +109,7 @@ impl Queue {
         if self.is_on_this_host() {
             return Ok(());
         }
-        let host = excerpt(&self.jobs.place.host);
+        let host = excerpt(&self.jobs.site.host);
         Err(Error::request(format!("{subject} is a job on {host}"))
             .with_remedy(format!("run this command on {host}")))
     }
@@ -128,7 +128,7 @@ impl Queue {
         };
         let found = log.metadata().map_err(failed)?;
         if found.ino() != self.inode || found.len() < self.length {
-            self.jobs = Jobs::in_place(self.jobs.place.clone());
+            self.jobs = Jobs::at_site(self.jobs.site.clone());
             self.inode = found.ino();
             self.length = 0;
         }
@@ -214,12 +214,12 @@ fn slurm_job() -> Option<u64> {
     env::var("SLURM_JOB_ID").ok()?.parse().ok()
 }
 
-fn folder_name(place: &Place) -> String {
-    let mut name = place.host.clone();
-    if let Some(id) = place.slurm_job {
+fn folder_name(site: &Site) -> String {
+    let mut name = site.host.clone();
+    if let Some(id) = site.slurm_job {
         name += &format!("+slurm-{id}");
     }
-    if let Some(config) = &place.config {
+    if let Some(config) = &site.config {
         name += &format!("+{:016x}", super::revival::digest(config.as_path()));
     }
     name.replace('/', "-")
@@ -242,7 +242,7 @@ impl LockedQueue<'_> {
         if self.queue.length == 0 {
             let opened = Event::Opened {
                 version: VERSION,
-                place: self.queue.jobs.place.clone(),
+                site: self.queue.jobs.site.clone(),
             };
             events.insert(0, opened);
         }

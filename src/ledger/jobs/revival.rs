@@ -26,8 +26,8 @@ pub struct Ticket {
     _locked: File,
 }
 
-/// A ticket whose runner has gone.
-pub struct Abandoned {
+/// A ticket as anyone but its runner sees it.
+pub struct Found {
     pub path: PathBuf,
     pub uid: u32,
 }
@@ -82,12 +82,22 @@ pub fn queue_in(ticket: &Path) -> io::Result<PathBuf> {
     Ok(OsString::from_vec(fs::read(ticket)?).into())
 }
 
-pub fn abandoned(data_dir: &Path) -> Vec<Abandoned> {
+pub fn all(data_dir: &Path) -> Vec<Found> {
     let tickets = files::list(&data_dir.join(FOLDER));
-    tickets.iter().filter_map(if_abandoned).collect()
+    tickets.iter().filter_map(if_genuine).collect()
 }
 
-fn if_abandoned(ticket: &DirEntry) -> Option<Abandoned> {
+/// Those whose runner has gone.
+pub fn abandoned(data_dir: &Path) -> Vec<Found> {
+    let mut tickets = all(data_dir);
+    tickets.retain(|ticket| {
+        let file = open(&ticket.path, UNTRUSTED, Mode::empty()).map(File::from);
+        file.is_ok_and(|file| file.try_lock_shared().is_ok())
+    });
+    tickets
+}
+
+fn if_genuine(ticket: &DirEntry) -> Option<Found> {
     let found = ticket.metadata().ok()?;
     let name = ticket.file_name().into_string().ok()?;
     let (uid, digest) = name.split_once('.')?;
@@ -96,11 +106,8 @@ fn if_abandoned(ticket: &DirEntry) -> Option<Abandoned> {
     if !is_genuine || !digest.bytes().all(|byte| byte.is_ascii_hexdigit()) {
         return None;
     }
-    let path = ticket.path();
-    let file = File::from(open(&path, UNTRUSTED, Mode::empty()).ok()?);
-    file.try_lock_shared().ok()?;
-    Some(Abandoned {
-        path,
+    Some(Found {
+        path: ticket.path(),
         uid: found.uid(),
     })
 }

@@ -4,6 +4,8 @@ use super::{PRIVATE_FILE, Queue, failure};
 use crate::error::Result;
 use crate::host::files;
 use crate::host::logging::OrLog;
+use crate::host::surroundings::Ceiling;
+use crate::model::lease::ProcessId;
 use crate::text::clip;
 use serde::{Deserialize, Serialize};
 use std::fs::{File, TryLockError};
@@ -22,6 +24,8 @@ pub struct Report {
     pub events: usize,
     /// Why no job can start.
     pub fault: Option<String>,
+    /// The runner's process, and the most that it can give a job.
+    pub runner: Option<(ProcessId, Ceiling)>,
 }
 
 /// The lock goes with the open file, so whoever takes it hands it to the runner that they start.
@@ -59,7 +63,7 @@ impl RunnerFile {
         let fault = report.fault.as_deref();
         let report = Report {
             fault: fault.map(|fault| clip(fault, MOST_FAULT_CHARACTERS)),
-            ..*report
+            ..report.clone()
         };
         let mut bytes = serde_json::json!(report).to_string().into_bytes();
         bytes.resize(REPORT_BYTES, b' ');

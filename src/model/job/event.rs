@@ -22,7 +22,7 @@ pub enum Event {
     /// The first line.
     Opened {
         version: u64,
-        place: Place,
+        site: Site,
     },
     Submitted(Box<Submission>),
     /// This is on the disk before the command runs, so that no attempt can run twice.
@@ -39,6 +39,7 @@ pub enum Event {
     /// Someone is stopping the running job, so it gets no retry however it ends.
     Stopping {
         job: LeaseId,
+        by_whom: String,
     },
     Rerun {
         job: LeaseId,
@@ -71,7 +72,7 @@ impl Event {
             Self::Submitted(submission) => submission.ids.first(),
             Self::Started { job, .. }
             | Self::Ended { job, .. }
-            | Self::Stopping { job }
+            | Self::Stopping { job, .. }
             | Self::Rerun { job, .. }
             | Self::Promoted { job, .. }
             | Self::Notified { job } => Some(job),
@@ -79,9 +80,9 @@ impl Event {
     }
 }
 
-/// Where a queue's jobs run. Hosts may share a home directory, so each place has a queue of its own.
+/// Where a queue's jobs run. Hosts may share a home directory, so each site has a queue of its own.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Place {
+pub struct Site {
     pub host: String,
     /// A config file other than the default, which may name another ledger.
     pub config: Option<Word>,
@@ -146,6 +147,8 @@ pub struct Submission {
 pub struct Ask {
     pub settings: BTreeMap<String, String>,
     pub confinement: Option<Confinement>,
+    /// Whether it allows the CPU, and no GPU here could ever serve it. There is then nothing to wait for.
+    pub is_left_to_cpu: bool,
 }
 
 /// What a caller's `CUDA_VISIBLE_DEVICES` leaves to a job.
@@ -164,6 +167,7 @@ impl Ask {
         Self {
             settings: settings.collect(),
             confinement,
+            is_left_to_cpu: false,
         }
     }
 

@@ -1,15 +1,15 @@
 //! A queue's jobs, as its events have left them.
 
-use super::{Again, End, Event, Job, Place, Stage, Stamp, Submission};
+use super::{Again, End, Event, Job, Site, Stage, Stamp, Submission};
 use crate::model::lease::LeaseId;
 use crate::model::outcome::Outcome;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 use std::rc::Rc;
 
 #[derive(Clone, Debug, Default)]
 pub struct Jobs {
-    pub place: Place,
+    pub site: Site,
     /// In the order of their submission.
     pub all: Vec<Job>,
     pub batches: Vec<Batch>,
@@ -41,9 +41,9 @@ pub enum Readiness<'a> {
 }
 
 impl Jobs {
-    pub fn in_place(place: Place) -> Self {
+    pub fn at_site(site: Site) -> Self {
         Self {
-            place,
+            site,
             ..Self::default()
         }
     }
@@ -114,14 +114,17 @@ impl Jobs {
         self.events += 1;
         let at = event.job().and_then(|id| self.by_id.get(id)).copied();
         match (event, at) {
-            (Event::Opened { place, .. }, _) => self.place = place,
+            (Event::Opened { site, .. }, _) => self.site = site,
             (Event::Submitted(submission), None) => self.add(Rc::from(submission)),
             (Event::Started { at: since, .. }, Some(at)) => {
                 self.all[at].stage = Stage::Running { since };
                 self.all[at].attempts += 1;
             }
             (Event::Ended { end, again, .. }, Some(at)) => self.end(at, end, again),
-            (Event::Stopping { .. }, Some(at)) => self.all[at].retries_left = 0,
+            (Event::Stopping { by_whom, .. }, Some(at)) => {
+                self.all[at].retries_left = 0;
+                self.all[at].stopped_by = Some(by_whom);
+            }
             (Event::Rerun { at: now, again, .. }, Some(at)) => {
                 self.all[at].retries_left = self.all[at].submission.retries;
                 self.queue_again(at, now, again);
@@ -151,7 +154,7 @@ impl Jobs {
                 queued: queued.clone(),
                 position: self.last_position,
                 promoted: None,
-                wait_ms: submission.wait_ms,
+                stopped_by: None,
                 attempts: 0,
                 retries_left: submission.retries,
                 earlier: Vec::new(),
@@ -186,7 +189,7 @@ impl Jobs {
         job.queued = Rc::new(now);
         job.position = self.last_position;
         job.promoted = None;
-        job.wait_ms = None;
+        job.stopped_by = None;
         if *job.ask != again.ask {
             job.ask = Rc::new(again.ask);
         }
@@ -203,4 +206,20 @@ impl Submission {
     pub fn awaited(&self) -> impl Iterator<Item = &LeaseId> {
         self.after.iter().chain(&self.after_any)
     }
+}
+
+/// Names are used again. So of these jobs, which share one, only the last submission's count once they have
+/// ended. Submissions in quick succession, as from a loop, are taken as one.
+pub fn without_outdated(mut jobs: Vec<&Job>) -> Vec<&Job> {
+    const LONGEST_PAUSE_MS: u64 = 10_000;
+    let submitted = |job: &Job| job.submission.at.unix_ms;
+    let times = BTreeSet::from_iter(jobs.iter().map(|job| submitted(job)));
+    let mut first = times.last().copied().unwrap_or_default();
+    for time in times.into_iter().rev() {
+        if first - time <= LONGEST_PAUSE_MS {
+            first = time;
+        }
+    }
+    jobs.retain(|job| !job.has_ended() || submitted(job) >= first);
+    jobs
 }

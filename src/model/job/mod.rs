@@ -5,13 +5,14 @@ mod list;
 pub mod name;
 pub mod sweep;
 
-pub use event::{Again, Ask, Confinement, End, Event, Place, Stamp, Submission, VERSION};
-pub use list::{Batch, Jobs, Readiness};
+pub use event::{Again, Ask, Confinement, End, Event, Site, Stamp, Submission, VERSION};
+pub use list::{Batch, Jobs, Readiness, without_outdated};
 
 use super::lease::LeaseId;
 use super::outcome::Outcome;
 use std::ffi::OsString;
 use std::rc::Rc;
+use std::time::Duration;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Stage {
@@ -38,8 +39,8 @@ pub struct Job {
     /// A job that was queued later has a higher one.
     pub position: usize,
     pub promoted: Option<Stamp>,
-    /// How long it may wait. `None` is for ever.
-    pub wait_ms: Option<u64>,
+    /// Who has begun to stop its present attempt, and why.
+    pub stopped_by: Option<String>,
     /// How often it has started.
     pub attempts: u32,
     pub retries_left: u32,
@@ -57,6 +58,14 @@ impl Job {
         let values = sweep::values(&self.submission.each, self.number);
         let words = self.submission.command.iter();
         words.map(|word| sweep::fill_in(&word.0, &values)).collect()
+    }
+
+    /// How long each attempt may wait. `None` is for ever.
+    pub fn longest_wait(&self) -> Option<Duration> {
+        if self.ask.is_left_to_cpu {
+            return Some(Duration::ZERO);
+        }
+        self.submission.wait_ms.map(Duration::from_millis)
     }
 
     pub fn is_waiting(&self) -> bool {

@@ -26,17 +26,17 @@ const SCRIPT_ENDINGS: [&str; 6] = [".py", ".ipynb", ".sh", ".R", ".jl", ".pl"];
 /// The script or module that an interpreter runs, even behind `nice` or in a container, or else the program.
 pub fn by_default(command: &[OsString]) -> String {
     let words = Vec::from_iter(command.iter().map(|word| word.to_string_lossy()));
-    let interpreter = words.iter().position(|word| is_interpreter(word));
-    for pair in words[interpreter.unwrap_or(words.len())..].windows(2) {
-        let (before, word) = (&pair[0], &pair[1]);
-        // The code that follows this flag may have a secret in it, and everyone can see a name.
-        if before.starts_with('-') && !before.starts_with("--") && before.ends_with('c') {
-            break;
-        }
+    let from_interpreter = words.iter().skip_while(|word| !is_interpreter(word));
+    let mut is_among_its_options = false;
+    let mut is_module = false;
+    for word in from_interpreter {
         let is_script = SCRIPT_ENDINGS.iter().any(|ending| word.ends_with(ending));
-        if before == "-m" || (is_script && !word.starts_with('-')) {
+        if (is_module || is_script) && is_plain_path(word) {
             return file_name(word).into();
         }
+        is_module = is_among_its_options && word == "-m";
+        is_among_its_options =
+            is_interpreter(word) || (is_among_its_options && word.starts_with('-'));
     }
     file_name(words.first().map_or("", |word| word)).into()
 }
@@ -44,6 +44,14 @@ pub fn by_default(command: &[OsString]) -> String {
 fn is_interpreter(word: &str) -> bool {
     let is_version = |c: char| c.is_ascii_digit() || c == '.';
     INTERPRETERS.contains(&file_name(word).trim_end_matches(is_version))
+}
+
+/// Everyone can see a name, and a piece of code or an option's value may have a secret in it.
+fn is_plain_path(word: &str) -> bool {
+    !word.starts_with('-')
+        && word
+            .chars()
+            .all(|c| c.is_alphanumeric() || "/._-+".contains(c))
 }
 
 fn file_name(path: &str) -> &str {
@@ -80,6 +88,9 @@ mod tests {
             ("nice docker run -m 8g lab python ddp.py", "ddp.py"),
             ("bash ./all.sh", "all.sh"),
             ("bash -lc TOKEN=x;./all.sh", "bash"),
+            ("bash ./deploy -m secret", "bash"),
+            ("perl -e $key=1;#x.pl", "perl"),
+            ("uv run python -u -m lab.eval", "lab.eval"),
             ("python", "python"),
             ("./render scene.py", "render"),
         ] {

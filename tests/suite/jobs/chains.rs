@@ -78,6 +78,20 @@ fn a_failure_that_is_retried_skips_nothing() {
 }
 
 #[test]
+fn a_job_keeps_its_place_among_its_users_jobs_while_it_waits_for_another() {
+    let host = Host::new(2);
+    let running = host.job("--devices 0");
+    host.submit("--name train --devices 1", &host.lasting());
+    host.submit("--devices 0 --after train", "echo eval >>trace");
+    host.submit("--name later --devices 0 --each n=1,2", "echo {n} >>trace");
+    host.finish_work();
+    until("all are in the queue", || host.waiters().len() == 3);
+    drop(running);
+    host.tfgpu("wait later").ok();
+    assert_eq!(host.trace(), ["eval", "1", "2"]);
+}
+
+#[test]
 fn only_a_submitted_job_can_be_waited_for() {
     let host = Host::new(1);
     let _running = host.job("--name foreground");

@@ -33,10 +33,65 @@ fn a_name_that_is_used_again_means_the_last_submission() {
     let host = Host::new(1);
     host.submit("--name train", "echo first; false");
     assert_eq!(host.outcomes("train"), ["failed"]);
+    host.let_days_pass(1);
     host.submit("--name train", "echo second");
     host.submit("--name eval --after train", "true");
     assert_eq!(host.outcomes("train eval"), ["ok", "ok"]);
     assert_eq!(host.output_of("train"), "second\n");
+}
+
+#[test]
+fn the_jobs_of_a_loop_share_their_name_however_soon_they_end() {
+    let host = Host::new(1);
+    for code in ["1", "1", "0"] {
+        let id = host
+            .submission("--name loop", "exit $CODE")
+            .env("CODE", code)
+            .ok();
+        host.tfgpu("wait").arg(id.trim()).run();
+    }
+    assert_eq!(host.states("loop"), ["failed", "failed", "ok"]);
+    host.submit("--name eval --after loop", "true");
+    assert_eq!(host.outcomes("eval"), ["skipped"]);
+    assert_eq!(
+        host.tfgpu("rerun --name loo* --failed")
+            .ok()
+            .lines()
+            .count(),
+        3
+    );
+}
+
+#[test]
+fn the_start_of_an_id_never_picks_one_of_several_jobs() {
+    let host = Host::new(1);
+    let _running = host.job("");
+    let mut ids = host.submit("--each n=1..2000", "echo {n}");
+    ids.sort();
+    let twins = ids
+        .windows(2)
+        .find(|pair| pair[0][..4] == pair[1][..4])
+        .unwrap();
+    host.tfgpu("stop").arg(&twins[0]).ok();
+    let said = host
+        .tfgpu("stop")
+        .arg(&twins[0][..4])
+        .run()
+        .exits(exit::INVALID);
+    assert_has(&said, "several IDs");
+}
+
+#[test]
+fn a_sweeps_name_means_all_of_it_to_release_and_from_another_shell() {
+    let host = Host::new(1);
+    let _running = host.job("");
+    host.submit("--name first --each n=1..5", "echo {n}");
+    host.submit("--name second --each n=1..5", "echo {n}");
+    assert_eq!(host.tfgpu("release first").ok().lines().count(), 5);
+    host.tfgpu("stop second")
+        .env("XDG_STATE_HOME", host.path("other"))
+        .ok();
+    assert_eq!(host.states(""), ["stopped"; 10]);
 }
 
 #[test]

@@ -120,6 +120,51 @@ fn a_job_whose_keeper_is_killed_is_lost_but_only_once_its_work_has_ended() {
     assert_has(&host.last_line_of(&id), "tfgpu-keeper process was killed");
 }
 
+#[test]
+fn a_stray_signal_to_the_keeper_changes_no_outcome() {
+    let host = Host::new(1);
+    let id = host.submit_one(
+        "--retry 1 --notify true#secret",
+        &format!("echo $PPID >>trace; {}", host.lasting()),
+    );
+    until("it has begun", || !host.trace().is_empty());
+    let keeper = host.trace().remove(0);
+    assert_eq!(
+        read(format!("/proc/{keeper}/cmdline")).trim_end_matches('\0'),
+        "tfgpu-keeper"
+    );
+    kill(Pid::from_raw(keeper.parse().unwrap()), Signal::SIGTERM).unwrap();
+    host.finish_work();
+    assert_eq!(host.outcomes(&id), ["ok"]);
+    assert_eq!(host.trace().len(), 1);
+}
+
+#[test]
+fn a_job_that_is_stopped_without_its_keeper_is_still_stopped() {
+    let host = Host::new(1);
+    let id = host.submit_one("", &format!("echo $PPID >>trace; {}", host.lasting()));
+    until("it has begun", || !host.trace().is_empty());
+    kill(
+        Pid::from_raw(host.trace()[0].parse().unwrap()),
+        Signal::SIGKILL,
+    )
+    .unwrap();
+    host.tfgpu("stop --reason enough").arg(&id).ok();
+    assert_eq!(host.outcomes(&id), ["stopped"]);
+    assert_has(&host.last_line_of(&id), "enough");
+}
+
+#[test]
+fn stop_does_not_say_that_a_job_has_ended_when_only_its_lease_has() {
+    let host = Host::new(1);
+    let id = host.submit_one("", &host.lasting());
+    host.tfgpu("release --force").arg(&id).ok();
+    assert_has(
+        &host.tfgpu("stop").arg(&id).run().exits(exit::HOST_FAULT),
+        "is running",
+    );
+}
+
 /// Only from Linux 6.15 can a process learn how another has exited that is not its child.
 #[test]
 fn history_has_a_foreground_jobs_code_where_the_kernel_tells_it() {

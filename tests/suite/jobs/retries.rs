@@ -169,3 +169,30 @@ fn a_rerun_that_cannot_be_done_changes_nothing() {
     }
     assert_eq!(host.states(""), ["failed", "running"]);
 }
+
+#[test]
+fn a_job_that_no_gpu_can_serve_falls_back_each_time() {
+    let host = Host::new(1);
+    let script = "echo on [$CUDA_VISIBLE_DEVICES] >>trace; false";
+    let id = host.submit_one("--model H100 --fallback cpu --retry 1", script);
+    assert_eq!(host.outcomes(&id), ["failed"]);
+    host.tfgpu("rerun").arg(&id).ok();
+    assert_eq!(host.outcomes(&id), ["failed"]);
+    assert_eq!(host.trace(), ["on []"; 4]);
+
+    let _running = host.job("");
+    host.tfgpu("rerun --model A100").arg(&id).ok();
+    until("it says why it waits", || {
+        host.tfgpu("jobs").arg(&id).ok().contains("no room")
+    });
+}
+
+#[test]
+fn each_attempt_waits_no_longer_than_the_first_may() {
+    let host = Host::new(1);
+    let id = host.submit_one("--wait 1s", "true");
+    host.tfgpu("wait").arg(&id).ok();
+    let _running = host.job("");
+    host.tfgpu("rerun").arg(&id).ok();
+    assert_eq!(host.outcomes(&id), ["timed-out"]);
+}

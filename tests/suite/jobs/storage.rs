@@ -95,28 +95,6 @@ fn a_damaged_log_is_reported_and_left_as_it_is() {
     assert_eq!(read(&log), damaged);
 }
 
-/// Moves every time in the queue's log into the past.
-fn let_days_pass(host: &Host, days: u64) {
-    fn move_back(value: &mut serde_json::Value, millis: u64) {
-        for (key, inner) in value.as_object_mut().into_iter().flatten() {
-            match inner.as_u64() {
-                Some(time) if key == "unix_ms" => *inner = (time - millis).into(),
-                _ => move_back(inner, millis),
-            }
-        }
-    }
-    until("the runner has gone", || host.runner().is_none());
-    let log = host.queue_folder().join("log");
-    let mut events = Vec::from_iter(read(&log).lines().map(json));
-    for event in &mut events {
-        move_back(event, days * 24 * 3600 * 1000);
-    }
-    write(
-        log,
-        String::from_iter(events.iter().map(|event| format!("{event}\n"))),
-    );
-}
-
 #[test]
 fn a_job_is_forgotten_after_90_days_but_never_an_earlier_releases() {
     let host = Host::new(1);
@@ -128,7 +106,7 @@ fn a_job_is_forgotten_after_90_days_but_never_an_earlier_releases() {
     for (name, days_after) in [("old", 10), ("recent", 85), ("last", 2), ("today", 0)] {
         ids.push(host.submit_one(&format!("--name {name}"), "true"));
         host.tfgpu("wait").arg(name).ok();
-        let_days_pass(&host, days_after);
+        host.let_days_pass(days_after);
     }
     let names = host.jobs("--since 1y").into();
     assert_eq!(column(&names, "name"), ["recent", "last", "today"]);

@@ -1,6 +1,6 @@
 //! The submitted jobs of several users.
 
-use crate::support::engines::{isolated, scratch, tfgpu_as};
+use crate::support::engines::{add_user, as_user, isolated, scratch, tfgpu_as};
 use crate::support::*;
 use serde_json::Value;
 
@@ -101,5 +101,70 @@ fn on_a_terminal_a_pattern_that_matches_several_users_work_is_confirmed() {
             stop.finish().exits(code);
             assert_eq!(column(&jobs_of("bob"), "state"), [state; 5]);
         }
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn root_can_name_any_job_of_a_user_whose_runner_is_down() {
+    isolated(|| {
+        let host = shared_host();
+        host.configure_monitor("");
+        drop(host.monitor());
+        let _running = host.job("");
+        let ids = tfgpu_as("ann", "submit --name sweep --each n=1..5 echo {n}").ok();
+        tfgpu_as("ann", "submit --name eval --after-any sweep true").ok();
+        let runner = host.status()["waiters"][0]["pid"].to_string();
+        command("kill -KILL").arg(runner).ok();
+        until("her records have gone", || host.waiters().is_empty());
+        // Any start clears dead records away.
+        host.tfgpu("run true").run().exits(exit::NO_ROOM);
+
+        for job in ["eval", "sweep:n=4", &ids.lines().last().unwrap()[..8]] {
+            assert_has(&host.tfgpu("stop").arg(job).ok(), "out of the queue");
+        }
+        assert_eq!(host.tfgpu("stop --user ann").ok().lines().count(), 3);
+        assert_eq!(column(&jobs_of("ann"), "outcome"), ["stopped"; 6]);
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn one_submissions_limits_do_not_pass_to_the_next() {
+    isolated(|| {
+        let host = shared_host();
+        let running = host.job("");
+        let show = "sh -c 'echo $(nice) $(ulimit -t)'";
+        let mut shell = as_user(&add_user("ann"), "sh");
+        shell.arg("-ec").arg(format!(
+            "(ulimit -t 100; nice -n 19 tfgpu submit --name modest {show}); tfgpu submit --name usual {show}"
+        )).ok();
+        drop(running);
+        let usual = format!("{} unlimited\n", command("nice").ok().trim());
+        for (name, expected) in [("modest", "19 100\n"), ("usual", &usual)] {
+            let log = tfgpu_as("ann", "logs --follow").arg(name).ok();
+            assert!(log.starts_with(expected), "{log}");
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_job_whose_log_is_write_protected_fails_and_holds_no_other_up() {
+    isolated(|| {
+        let host = shared_host();
+        let running = host.job("");
+        for _ in 0..2 {
+            tfgpu_as("ann", "submit true").ok();
+        }
+        command("chmod a-w")
+            .arg(jobs_of("ann")[0]["output"].as_str().unwrap())
+            .ok();
+        drop(running);
+        assert_has(
+            &tfgpu_as("ann", "wait true").run().fails(),
+            "Permission denied",
+        );
+        assert_eq!(column(&jobs_of("ann"), "outcome"), ["failed", "ok"]);
     });
 }

@@ -1,7 +1,7 @@
 //! Submitting jobs on a simulated host, and asking after them.
 
 use super::Host;
-use crate::support::{Run, items, json, until};
+use crate::support::{Run, items, json, read, until, write};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::Value;
@@ -93,6 +93,28 @@ impl Host {
             .split_inclusive('\n')
             .filter(|line| !line.starts_with("tfgpu: job "));
         own.collect()
+    }
+
+    /// Moves every time in the queue's log into the past, once all jobs have ended.
+    pub fn let_days_pass(&self, days: u64) {
+        fn move_back(value: &mut Value, millis: u64) {
+            for (key, inner) in value.as_object_mut().into_iter().flatten() {
+                match inner.as_u64() {
+                    Some(time) if key == "unix_ms" => *inner = (time - millis).into(),
+                    _ => move_back(inner, millis),
+                }
+            }
+        }
+        until("the runner has gone", || self.runner().is_none());
+        let log = self.queue_folder().join("log");
+        let mut events = Vec::from_iter(read(&log).lines().map(json));
+        for event in &mut events {
+            move_back(event, days * 24 * 3600 * 1000);
+        }
+        write(
+            log,
+            String::from_iter(events.iter().map(|event| format!("{event}\n"))),
+        );
     }
 
     /// Does nothing if the runner has exited by itself.

@@ -372,7 +372,7 @@ impl<'a> Worker<'a> {
                 self.end_container(&edited, process);
                 let released = self.host.tfgpu("release").arg(id).run();
                 // A step of the clock can have cut the container's grace short.
-                if !released.stderr.contains("nothing has the name or the ID") {
+                if released.status.code() != Some(exit::INVALID) {
                     released.ok();
                 }
             }
