@@ -34,8 +34,10 @@ struct Try {
 
 impl Reviver {
     pub fn revive(&mut self, config: &Config) -> Result<()> {
-        let doing = format_args!("prepare {} for runners", config.data_dir.display());
-        revival::prepare(&config.data_dir).context(doing)?;
+        revival::prepare(&config.data_dir).context(format_args!(
+            "prepare {} for runners",
+            config.data_dir.display()
+        ))?;
         let abandoned = revival::abandoned(&config.data_dir);
         self.tried
             .retain(|path, _| abandoned.iter().any(|ticket| ticket.path == *path));
