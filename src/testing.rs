@@ -165,11 +165,11 @@ mod for_tests {
     /// A running lease of `mib` on one GPU of 8000 MiB.
     pub fn bound(number: u64, gpu_index: u32, mib: u64) -> Entry {
         let mut entry = entry(number, State::Bound);
-        entry.lease.gpus.push(GpuShare {
-            uuid: uuid(gpu_index),
-            share: Bytes::mib(mib),
-            capacity: Bytes::mib(8000),
-        });
+        entry.lease.gpus.push(GpuShare::fixed(
+            uuid(gpu_index),
+            Bytes::mib(mib),
+            Bytes::mib(8000),
+        ));
         entry
     }
 

@@ -12,7 +12,7 @@ use crate::model::gpu::{Gpu, Inventory};
 use crate::model::holder::Holder;
 use crate::model::job::Confinement;
 use crate::model::lease::{self, GpuShare, Lease, LeaseId, MAX_NAME, State};
-use crate::model::request::{Fallback, Key, Request, visible};
+use crate::model::request::{Fallback, Key, Request, Settings, visible};
 use crate::model::snapshot::Snapshot;
 use crate::model::state::HostState;
 use crate::model::time::millis;
@@ -111,6 +111,30 @@ impl<'a> Applicant<'a> {
         self.draft.grace_ms = earlier.grace_ms.or(self.draft.grace_ms);
         if earlier.named {
             self.set_name(&earlier.name);
+        }
+        self.take_changes(earlier);
+    }
+
+    fn take_changes(&mut self, record: &Lease) {
+        if !record.changed.is_empty() {
+            self.request = self
+                .request
+                .changed(&Settings::from_record(&record.changed));
+            self.draft.changed.clone_from(&record.changed);
+        }
+    }
+
+    /// Takes in what `tfgpu change` has written into a foreground waiter's record.
+    pub(super) fn follow_record(&mut self, record: &Lease) {
+        if record.submitted.is_some() {
+            return;
+        }
+        self.take_changes(record);
+        self.request.time = record.time_limit();
+        self.draft.time_ms = record.time_ms;
+        self.draft.since = record.since;
+        if !record.changed.is_empty() {
+            self.draft.request = self.request.lease_record();
         }
     }
 
@@ -270,6 +294,8 @@ impl<'a> Applicant<'a> {
             uuid: granted.gpu.uuid.clone(),
             share: granted.share,
             capacity: granted.gpu.capacity,
+            range: self.request.range_on(granted.gpu.capacity),
+            past: None,
         });
         let expires = match self.workload {
             Workload::Container { .. } => Some(clock::uptime_micros_in(config.pending_timeout)),
@@ -312,11 +338,13 @@ impl<'a> Applicant<'a> {
     }
 
     /// Fails for a waiter whose record has been removed by `tfgpu release`.
-    pub(super) fn check_still_queued(&self, snapshot: &Snapshot) -> Result<()> {
-        match &self.standing {
-            Standing::Queued(waiter) if !snapshot.is_waiting(&waiter.id) => Err(released()),
-            _ => Ok(()),
-        }
+    pub(super) fn follow_own_record(&mut self, snapshot: &Snapshot) -> Result<()> {
+        let Standing::Queued(waiter) = &self.standing else {
+            return Ok(());
+        };
+        let entry = snapshot.waiters().find(|entry| entry.lease.id == waiter.id);
+        self.follow_record(&entry.ok_or_else(released)?.lease);
+        Ok(())
     }
 }
 

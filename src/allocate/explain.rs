@@ -10,6 +10,7 @@ use crate::model::request::{Request, Settings};
 use crate::model::snapshot::Entry;
 use crate::model::state::HostState;
 use crate::nvidia::gpus::{MayChange, Scope};
+use crate::placement::resize::offers;
 use crate::placement::{
     Admission, Decision, Denial, HardLimit, LeaseName, Names, Occupancy, Placement, Refusal,
     Standing, decide,
@@ -39,7 +40,15 @@ pub fn forecast(reader: &Reader, request: &Request) -> Result<Forecast> {
         hard_limit: hard_limit_for_this_user(),
         ..Admission::new(request)
     };
-    let occupancy = &Occupancy::after_queue(&state, &Standing::Direct { uid });
+    let standing = &Standing::Direct { uid };
+    let given_back = offers::needed(&state, offers::of_spare(&state), |state| {
+        matches!(
+            decide(&Occupancy::after_queue(state, standing), &admission),
+            Decision::Grant(_)
+        )
+    });
+    let state = offers::after(&state, &given_back);
+    let occupancy = &Occupancy::after_queue(&state, standing);
     let names = &names(&state, occupancy, uid);
     let words = Refusal {
         request,
@@ -70,7 +79,7 @@ pub(super) fn refusal(
 
 /// The names that a refusal to `applicant` needs. Looking users up can be slow, so this must not
 /// run under the lock.
-fn names(state: &HostState, occupancy: &Occupancy, applicant: u32) -> Names {
+pub(super) fn names(state: &HostState, occupancy: &Occupancy, applicant: u32) -> Names {
     let mut names = Names {
         applicant: excerpt(&users::name(applicant)),
         ..Names::default()

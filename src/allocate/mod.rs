@@ -12,6 +12,7 @@ mod particulars;
 pub mod promote;
 pub mod release;
 mod reservation;
+pub mod resize;
 mod start_deadline;
 pub mod stop;
 mod submitted;
@@ -23,7 +24,7 @@ mod workload;
 pub use applicant::{Applicant, confinement};
 pub use reservation::Reservation;
 pub use submitted::Prospect;
-pub use wait::{Obstacles, Terms, check_limits, reach, turn};
+pub use wait::{Obstacles, Terms, change, check_limits, reach, turn};
 
 use crate::error::{Error, Result};
 use crate::host::config::Config;
@@ -35,6 +36,7 @@ use crate::nvidia::gpus::{MayChange, Scope};
 use crate::placement::{Decision, Occupancy, Patience, Placement, Standing, decide};
 use crate::state::reader::Reader;
 use crate::workload::Edits;
+use resize::{give_back, sizer};
 use std::thread;
 use std::time::Duration;
 use workload::{Workload, WorkloadFacts};
@@ -127,6 +129,7 @@ impl<'a> Allocator<'a> {
         applicant.check_terms(self.config(), &state)?;
         reserved::admit(&mut state, &[applicant.uid()].into());
         let facts = WorkloadFacts::read(&applicant.workload, &self.reader, &state.inventory)?;
+        facts.check_growth(&applicant.request)?;
         applicant.request = facts.narrowed(&applicant.request, &state.inventory);
         Ok(Reading { state, facts })
     }
@@ -138,8 +141,15 @@ impl<'a> Allocator<'a> {
         patience: Patience,
     ) -> Result<Attempt> {
         let Reading { state, facts } = reading;
+        let state = give_back::until(state, &self.reader.ledger, |state| {
+            let occupancy = Occupancy::after_queue(state, &applicant.standing);
+            matches!(
+                decide(&occupancy, &applicant.admission(patience)),
+                Decision::Grant(_)
+            )
+        })?;
         let (lock, state) = self.reader.lock(state)?;
-        applicant.check_still_queued(&state.snapshot)?;
+        applicant.follow_own_record(&state.snapshot)?;
         // Only a listing under the lock is sure to have the record of a container that was just stopping.
         applicant.recognise_restart(&state.snapshot);
 
@@ -162,6 +172,7 @@ impl<'a> Allocator<'a> {
         let compat = facts.compat_folders(&applicant.request, &state.inventory, &placement)?;
 
         let mut lease = applicant.lease(&placement, facts.is_confined(), self.config());
+        lease.resizable = facts.is_resizable(&applicant.request, &placement);
         lease.passed.extend(placement.passed_waiters());
         if lease.holder() == Holder::Job {
             let taken = state
@@ -188,6 +199,7 @@ impl<'a> Allocator<'a> {
             reservation.commit(lock, &applicant.standing, &state)?;
             write_files(&reservation)?
         };
+        sizer::start_if_needed(self.config(), &reservation.lease, &state.inventory)?;
         Ok(Attempt::Started(Started { reservation, edits }))
     }
 }

@@ -1,4 +1,4 @@
-//! Checks the time limit that a request asks for, and extends one.
+//! Checks the time limit that a request asks for, and changes one.
 
 use super::lookup::{self, describe};
 use crate::error::{Error, Result};
@@ -6,8 +6,8 @@ use crate::host::config::Config;
 use crate::host::users::Identity;
 use crate::host::{clock, logging};
 use crate::ledger::Ledger;
-use crate::ledger::monitor_dir::HOW_TO_START;
-use crate::model::lease::{LeaseId, State};
+use crate::ledger::monitor_dir::{HOW_TO_START, MonitorDir};
+use crate::model::lease::{Lease, LeaseId, State};
 use crate::model::request::{Key, Request};
 use crate::model::snapshot::{Entry, Snapshot};
 use crate::model::state::HostState;
@@ -42,47 +42,100 @@ pub fn check(request: &Request, uid: u32, config: &Config, state: &HostState) ->
     Ok(())
 }
 
+#[derive(Clone, Copy)]
+pub enum Change {
+    Add(Duration),
+    /// The whole limit, from the grant.
+    Set(Duration),
+}
+
 /// Returns a sentence that says what was done.
-pub fn extend(config: &Config, id: &LeaseId, extra: Duration) -> Result<String> {
+pub fn change(config: &Config, id: &LeaseId, change: Change) -> Result<String> {
     let ledger = Ledger::of(config);
     let snapshot = ledger.snapshot()?;
     let entry = &living(id, &snapshot)?.clone();
     let lease = &entry.lease;
-    check_may_extend(entry, &snapshot)?;
+    check_may_change(entry)?;
     let is_exempt = config.is_exempt(lease.uid);
+    let old = config
+        .reclaim
+        .time_limit(lease, is_exempt)
+        .map(|limit| limit.length);
+    match change {
+        Change::Add(_) if old.is_none() => {
+            return Err(
+                Error::request(format!("{} has no time limit", describe(entry)))
+                    .with_remedy("it runs for as long as it needs"),
+            );
+        }
+        Change::Set(total) if old.is_none_or(|old| total <= old) => {
+            check_may_shorten(entry, total, config)?
+        }
+        Change::Add(_) | Change::Set(_) => check_holds_nobody_up(entry, &snapshot)?,
+    }
 
     // The limit is read again under the lock, or extensions that overlap would overwrite each other.
     let lock = ledger.lock(config.lock_timeout)?;
     let snapshot = ledger.snapshot_after(snapshot)?;
     let latest = living(id, &snapshot)?;
-    let Some(limit) = config.reclaim.time_limit(&latest.lease, is_exempt) else {
-        drop(lock);
-        return Err(
-            Error::request(format!("{} has no time limit", describe(entry)))
-                .with_remedy("it runs for as long as it needs"),
-        );
+    let limit = config.reclaim.time_limit(&latest.lease, is_exempt);
+    let old = limit.map_or(Duration::ZERO, |limit| limit.length);
+    let total = match change {
+        Change::Add(extra) => old.saturating_add(extra),
+        Change::Set(total) => total,
     };
-    let total = limit.length.saturating_add(extra);
     if let Some(most) = config.reclaim.max_time
         && total > most
         && !is_exempt
     {
         drop(lock);
-        return Err(too_long(entry, limit.length, most));
+        return Err(too_long(entry, old, most));
     }
     ledger.set_time_limit(&latest.lease, total)?;
     drop(lock);
 
-    let line = format!("extended {} to {}", lease.in_syslog(), span(total));
+    let verb = if total > old && limit.is_some() {
+        "extended"
+    } else {
+        "limited"
+    };
+    let line = format!("{verb} {} to {}", lease.in_syslog(), span(total));
     logging::syslog(config.syslog.as_deref(), &line);
-    let now = clock::now();
-    let used = Duration::from_millis(now.millis_since(lease.first_grant_time()));
-    let left = span(total.saturating_sub(used));
+    let left = span(total.saturating_sub(time_used(lease)));
     Ok(format!(
         "{} now has {} in total, and {left} left",
         describe(entry),
         span(total)
     ))
+}
+
+fn time_used(lease: &Lease) -> Duration {
+    Duration::from_millis(clock::now().millis_since(lease.first_grant_time()))
+}
+
+fn check_may_shorten(entry: &Entry, total: Duration, config: &Config) -> Result<()> {
+    let subject = describe(entry);
+    if !entry.lease.can_be_reclaimed() {
+        return Err(Error::request(format!(
+            "no time limit can stop {subject}, because it would be started again"
+        )));
+    }
+    if !MonitorDir::of(&config.state_dir).has_monitor() {
+        return Err(
+            Error::host("a time limit needs the monitor, which is not running")
+                .with_remedy(HOW_TO_START),
+        );
+    }
+    // Its owner may have meant the time from now, and would lose their work.
+    let used = time_used(&entry.lease);
+    if total <= used {
+        return Err(Error::request(format!(
+            "{subject} has already run for {}, and the limit counts from its start",
+            span(used)
+        ))
+        .with_remedy("give a longer time, or use tfgpu stop"));
+    }
+    Ok(())
 }
 
 fn living<'a>(id: &LeaseId, snapshot: &'a Snapshot) -> Result<&'a Entry> {
@@ -93,16 +146,20 @@ fn living<'a>(id: &LeaseId, snapshot: &'a Snapshot) -> Result<&'a Entry> {
     }
 }
 
-fn check_may_extend(entry: &Entry, snapshot: &Snapshot) -> Result<()> {
+fn check_may_change(entry: &Entry) -> Result<()> {
     if !lookup::is_this_users(entry) && !Identity::current().is_root() {
         return Err(lookup::not_yours(entry));
     }
     if entry.lease.state == State::Waiting {
         return Err(
             Error::request(format!("{} is still in the queue", describe(entry)))
-                .with_remedy("extend it once it has started"),
+                .with_remedy("give it another limit with tfgpu change --time"),
         );
     }
+    Ok(())
+}
+
+fn check_holds_nobody_up(entry: &Entry, snapshot: &Snapshot) -> Result<()> {
     let mut waiters = snapshot.waiters();
     if let Some(passed) = waiters.find(|waiter| entry.lease.passed.contains(&waiter.lease.id)) {
         return Err(Error::no_room(format!(

@@ -1,20 +1,22 @@
 //! The kinds of workload, and what each needs from the host to get its edits.
 
 use super::Reservation;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::host::config::Config;
 use crate::host::image::Image;
 use crate::host::logging::OrLog;
 use crate::host::programs::{self, SYSTEM_PATH};
 use crate::host::users::Identity;
+use crate::ledger;
 use crate::model::driver::{DriverFiles, SharedParts};
 use crate::model::gpu::{Gpu, Inventory};
 use crate::model::lease::{Lease, LimitKind};
-use crate::model::request::Request;
+use crate::model::request::{Key, Request};
 use crate::nvidia::driver::{char_links, prepared};
 use crate::nvidia::gpus::GpuSource;
 use crate::placement::Placement;
 use crate::state::reader::Reader;
+use crate::workload::budget::Terms;
 use crate::workload::oci::{DeviceEdits, DeviceFacts, Hooks, Spec};
 use crate::workload::{
     Cap, ContainerFacts, Edits, Graphics, JobFacts, Numbering, Provision, compat, wants_graphics,
@@ -118,6 +120,35 @@ impl<'a> WorkloadFacts<'a> {
         }
     }
 
+    /// Whether the lease gets a budget whose size can be changed. Whole GPUs get one only for that.
+    pub fn is_resizable(&self, request: &Request, placement: &Placement) -> bool {
+        let has_library = match self {
+            Self::Job(_, cap) => cap.is_some(),
+            Self::EngineClient => false,
+            Self::Container(container) => container.cap.is_some() && !container.facts.is_pod,
+        };
+        let is_counted = placement.limit == LimitKind::Capped
+            || (placement.limit == LimitKind::Whole && request.cap);
+        has_library && is_counted && placement.gpus.iter().all(|granted| granted.gpu.can_resize)
+    }
+
+    /// Fails for a container whose share could not grow as it asks.
+    pub fn check_growth(&self, request: &Request) -> Result<()> {
+        if request.up_to.is_none()
+            || self
+                .container()
+                .is_none_or(|facts| facts.selinux_label.is_none())
+        {
+            return Ok(());
+        }
+        let summary = format!(
+            "{} cannot be honoured, because SELinux keeps the container from asking for more",
+            request.spelling.key(Key::UpTo)
+        );
+        Err(Error::request(summary)
+            .with_remedy("add --security-opt label=disable, or ask for a fixed share"))
+    }
+
     /// The image's directories whose libcuda comes before the host's. It fails for an image that could
     /// not run on these GPUs, so it is asked before the lease is written.
     pub fn compat_folders(
@@ -171,19 +202,28 @@ impl<'a> WorkloadFacts<'a> {
         let Reservation { lease, limits, .. } = reservation;
         let folder = reader.ledger.folder(&lease.id);
         match self {
-            Self::Job(job, cap) => {
-                let cap = if job_gets_library(reservation, request) {
-                    cap.as_ref()
-                } else {
-                    None
-                };
-                Ok(Edits::for_job(&lease.id, limits, &folder, job, cap))
+            Self::Job(job, found) => {
+                let mut cap = None;
+                if job_gets_library(reservation, request) {
+                    cap = found.clone().map(|cap| Cap {
+                        counts: is_counted(lease),
+                        ..cap
+                    });
+                }
+                Ok(Edits::for_job(
+                    &lease.id,
+                    limits,
+                    &folder,
+                    job,
+                    cap.as_ref(),
+                ))
             }
             Self::EngineClient => Ok(Edits::default()),
             Self::Container(container) => {
-                let cap = match lease.limit {
-                    LimitKind::Capped => container.cap.as_ref(),
-                    _ => None,
+                let cap = if is_counted(lease) {
+                    container.cap.as_ref()
+                } else {
+                    None
                 };
                 let provision = Provision {
                     cap,
@@ -202,6 +242,10 @@ impl<'a> WorkloadFacts<'a> {
 fn capability_major(reader: &Reader, inventory: &Inventory) -> Option<i64> {
     inventory.gpus.iter().find(|gpu| gpu.mig.is_some())?;
     reader.gpus.driver()?.capability_major()
+}
+
+fn is_counted(lease: &Lease) -> bool {
+    lease.limit == LimitKind::Capped || lease.resizable
 }
 
 /// A job that is not capped gets it too, where it is proved, because it keeps the job to its GPUs.
@@ -225,10 +269,16 @@ fn read_cap(
     found: Option<&DriverFiles>,
 ) -> Result<Option<Cap>> {
     let files = reader.gpus.cap_files(reader.config, inventory, found)?;
+    let terms = Terms {
+        required: reader.config.rules().must_enforce,
+        key: ledger::random_id()?.to_string(),
+        patience: reader.config.longest_resize(),
+    };
     Ok(files.map(|files| Cap {
         files,
         driver_version: inventory.driver_version.clone(),
-        required: reader.config.rules().must_enforce,
+        terms,
+        counts: true,
         lumps_processes: inventory.lumps_processes,
         gpus_are_well: inventory.gpus.iter().all(Gpu::was_read),
         is_roots: Identity::current().is_root(),

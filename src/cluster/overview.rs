@@ -64,6 +64,8 @@ fn as_pending_lease(node: &Node, uid: &str, booking: &Booking) -> LeaseStatus {
         .flatten()
         .filter_map(|uuid| node.occupancy().card(uuid));
     let gpus = cards.map(|card| ShareStatus {
+        floor_bytes: None,
+        ceiling_bytes: None,
         uuid: card.gpu.uuid.clone(),
         index: Some(card.gpu.index),
         mig_index: card.gpu.label().mig_index,

@@ -2,7 +2,7 @@
 
 use super::output::{self, Exit};
 use crate::allocate::lookup::Known;
-use crate::allocate::time_limit;
+use crate::allocate::time_limit::{self, Change};
 use crate::error::Result;
 use crate::host::config::Config;
 use crate::ledger::Ledger;
@@ -25,6 +25,6 @@ pub fn run(args: &Args, config: &Config) -> Result<Exit> {
     output::print_each(
         leases
             .iter()
-            .map(|id| time_limit::extend(config, id, args.time)),
+            .map(|id| time_limit::change(config, id, Change::Add(args.time))),
     )
 }

@@ -14,6 +14,9 @@ pub struct RequestFlags {
     /// Ask for this much of a GPU's memory, such as 8GiB
     #[arg(long, short, value_name = "SIZE")]
     memory: Option<String>,
+    /// Let the share grow on demand up to this size, or to all of the GPU
+    #[arg(long, value_name = "SIZE|all")]
+    up_to: Option<String>,
     /// Ask for this many GPUs, with the same share of each [default: 1]
     #[arg(long, value_name = "N")]
     count: Option<String>,
@@ -119,6 +122,7 @@ impl RequestFlags {
         let flags = [
             (Key::Fraction, &self.fraction),
             (Key::Memory, &self.memory),
+            (Key::UpTo, &self.up_to),
             (Key::Count, &self.count),
             (Key::MinFree, &self.min_free),
             (Key::Devices, &self.devices),

@@ -1,5 +1,6 @@
 //! The command lines. This is the only layer that parses arguments or prints results.
 
+mod change;
 #[cfg(feature = "cluster")]
 pub mod cluster;
 mod command_line;
@@ -97,6 +98,9 @@ enum UserCommand {
     /// Stop jobs and containers, or take them out of the queue
     #[command(after_help = texts::STOP)]
     Stop(stop::Args),
+    /// Change the size or the time limit of running or waiting work
+    #[command(after_help = texts::CHANGE)]
+    Change(change::Args),
     /// Extend the time limit of a job or container
     #[command(after_help = texts::EXTEND)]
     Extend(extend::Args),
@@ -229,6 +233,7 @@ impl UserCommand {
             Self::Logs(args) => follow::logs(&args, &file.salvage()),
             Self::Wait(args) => follow::wait(&args, &file.salvage()),
             Self::Stop(args) => stop::run(&args, &file.salvage()),
+            Self::Change(args) => change::run(&args, &file.load()?),
             Self::Extend(args) => extend::run(&args, &file.load()?),
             Self::Promote(args) => promote::run(&args, &file.load()?),
             Self::History(args) => history::run(&args, &file.load()?),

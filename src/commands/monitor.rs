@@ -5,10 +5,10 @@ use super::output::{self, Exit};
 use crate::allocate::lookup;
 use crate::error::{Error, Result};
 use crate::host::config::{Config, ConfigChanges};
+use crate::host::logging::OrLog;
 use crate::host::{clock, logging};
 use crate::monitor::{self, Monitor, Reviver};
 use crate::text::span;
-use std::thread;
 use std::time::{Duration, Instant};
 
 #[derive(clap::Args)]
@@ -58,6 +58,7 @@ fn dry_run(config: &Config) -> Result<Exit> {
 fn serve(mut monitor: Monitor, file: &ConfigFile) -> ! {
     let mut changes = ConfigChanges::of(file.named());
     let mut reviver = Reviver::default();
+    let mut listener = None;
     let mut known_faults = Vec::new();
     loop {
         let start = Instant::now();
@@ -69,16 +70,14 @@ fn serve(mut monitor: Monitor, file: &ConfigFile) -> ! {
             };
         }
         let mut faults = Vec::from_iter(monitor.promise_next_round().err());
+        if listener.is_none() {
+            listener = monitor.listen().or_log("listen for users");
+        }
         faults.extend(reviver.revive(&monitor.config).err());
         faults.extend(monitor.round());
         report(&faults, &known_faults);
         known_faults = faults;
-        thread::sleep(
-            monitor
-                .config
-                .sample_interval()
-                .saturating_sub(start.elapsed()),
-        );
+        monitor.serve_until(listener.as_ref(), start + monitor.config.sample_interval());
     }
 }
 

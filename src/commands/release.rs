@@ -6,10 +6,10 @@ use crate::allocate::release::release;
 use crate::error::Result;
 use crate::host::config::Config;
 use crate::host::users;
-use crate::jobs::control::{self, Handle};
+use crate::jobs::control;
 use crate::ledger::{Ledger, Why};
 use crate::model::lease::{self, LeaseId};
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -22,8 +22,7 @@ pub struct Args {
 
 pub fn run(args: &Args, config: &Config) -> Result<Exit> {
     let known = control::read_with_unfinished(config)?;
-    let named = HashSet::from_iter(known.find(&args.lease)?);
-    let cancelled = cancel_waiting(&named, &known)?;
+    let cancelled = cancel_waiting(&known.find(&args.lease)?, &known)?;
     let mut leases = known.find_leases(&args.lease, |_| true)?;
     if !cancelled.is_empty() {
         let ledger = Ledger::of(config);
@@ -35,24 +34,22 @@ pub fn run(args: &Args, config: &Config) -> Result<Exit> {
 }
 
 /// Most of a sweep's waiting jobs have no record to remove. It returns a description of each.
-fn cancel_waiting(named: &HashSet<LeaseId>, known: &Known) -> Result<Vec<String>> {
-    let mut by_queue: BTreeMap<Handle, Vec<LeaseId>> = BTreeMap::new();
-    let mut cancelled = Vec::new();
-    for job in &known.unfinished {
-        if job.is_waiting && named.contains(&job.id) {
-            by_queue
-                .entry(Handle::of(job))
-                .or_default()
-                .push(job.id.clone());
-            cancelled.push(format!(
-                "{} ({})",
-                job.id,
-                lease::label(&users::name(job.uid), &job.name)
-            ));
-        }
-    }
-    for (queue, ids) in by_queue {
+fn cancel_waiting(named: &[LeaseId], known: &Known) -> Result<Vec<String>> {
+    let mut cancelled = HashSet::new();
+    for (queue, ids) in control::waiting_by_queue(named, known) {
         queue.halt(&ids, &Why::asked_by_this_user(None).detail)?;
+        cancelled.extend(ids);
     }
-    Ok(cancelled)
+    let jobs = known
+        .unfinished
+        .iter()
+        .filter(|job| cancelled.contains(&job.id));
+    let described = jobs.map(|job| {
+        format!(
+            "{} ({})",
+            job.id,
+            lease::label(&users::name(job.uid), &job.name)
+        )
+    });
+    Ok(described.collect())
 }

@@ -62,7 +62,14 @@ fn the_docs_and_the_packaged_file_give_every_config_key_and_its_default() {
     for text in [&documented, packaged] {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, text).unwrap();
-        assert_eq!(Config::load(Some(file.path())), Ok(Config::default()));
+        let loaded = Config::load(Some(file.path())).unwrap();
+        assert_eq!(
+            Config {
+                file: None,
+                ..loaded
+            },
+            Config::default()
+        );
     }
 }
 
@@ -87,10 +94,10 @@ fn the_docs_list_every_command_with_its_flags() {
         let flags = command
             .get_arguments()
             .filter_map(|argument| argument.get_long());
-        // `stop` has a `--grace` of its own.
+        // `stop` and `change` have some such flags of their own.
         let takes_request = command
             .get_arguments()
-            .any(|argument| argument.get_id() == "fraction");
+            .any(|argument| argument.get_id() == "count");
         let (request, own): (BTreeSet<&str>, BTreeSet<&str>) = flags.partition(|flag| {
             takes_request && Key::parse(flag).is_some_and(|key| key < Key::Containers)
         });

@@ -21,6 +21,7 @@ pub mod notes;
 pub mod process;
 pub mod programs;
 pub mod signals;
+pub mod socket;
 // It replaces the environment.
 #[allow(unsafe_code)]
 pub mod surroundings;

@@ -7,7 +7,7 @@ use nix::unistd::{Group, User, geteuid, getgrouplist, gethostname, initgroups};
 use nix::unistd::{setgid, setgroups, setsid, setuid};
 use std::ffi::{CString, OsString};
 use std::os::unix::fs::MetadataExt;
-use std::sync::LazyLock;
+use std::sync::{Mutex, PoisonError};
 use std::{fs, io};
 
 /// How a user namespace shows a user that it has no number for.
@@ -97,7 +97,12 @@ pub fn become_user(uid: u32) -> io::Result<Vec<(&'static str, OsString)>> {
             setgid(NO_GROUP.into())?;
         }
     }
+    let identity = Identity {
+        euid: uid,
+        ..Identity::current().clone()
+    };
     setuid(uid.into())?;
+    *CURRENT.lock().unwrap_or_else(PoisonError::into_inner) = Some(Box::leak(Box::new(identity)));
     Ok(env)
 }
 
@@ -146,10 +151,13 @@ pub struct Identity {
     uid_map: Vec<IdRange>,
 }
 
+/// It is read once, and changes only with `become_user`.
+static CURRENT: Mutex<Option<&Identity>> = Mutex::new(None);
+
 impl Identity {
     pub fn current() -> &'static Self {
-        static CURRENT: LazyLock<Identity> = LazyLock::new(Identity::read);
-        &CURRENT
+        let mut current = CURRENT.lock().unwrap_or_else(PoisonError::into_inner);
+        current.get_or_insert_with(|| Box::leak(Box::new(Self::read())))
     }
 
     fn read() -> Self {

@@ -105,7 +105,10 @@ fn describe(reservation: &Reservation, request: &Request) -> String {
         if request.is_whole() {
             return format!("all of GPU {label}");
         }
-        format!("{} of GPU {label}", granted.share)
+        match request.range_on(granted.gpu.capacity) {
+            Some(range) => format!("{} to {} of GPU {label}", range.floor, range.ceiling),
+            None => format!("{} of GPU {label}", granted.share),
+        }
     });
     let news = format!("granted {} to job {id:.8}", join(shares, ", "));
 

@@ -15,8 +15,9 @@ use crate::model::job::{Event, Job};
 use crate::model::lease::LeaseId;
 use crate::model::outcome::Outcome;
 use crate::model::word::Word;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::PathBuf;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -70,11 +71,20 @@ impl Handle {
 
     /// Cancels the jobs that wait, all in one step, so that none takes the room that another frees.
     pub fn halt(&self, ids: &[LeaseId], by_whom: &str) -> Result<Vec<Halt>> {
+        self.change(|queue| halt(queue, ids, by_whom))
+    }
+
+    /// Has the queue's owner make a change, and returns once the host's queue shows it.
+    pub fn change<T: Serialize + DeserializeOwned>(
+        &self,
+        work: impl FnOnce(&mut Queue) -> Result<T>,
+    ) -> Result<T> {
+        let is_own = self.uid == Identity::current().uid();
         child::act_as(self.uid, || {
             let mut queue = Queue::at(&self.dir)?;
-            let halts = halt(&mut queue, ids, by_whom)?;
-            self.let_runner_see(&queue);
-            Ok(halts)
+            let outcome = work(&mut queue)?;
+            let_runner_see(&queue, is_own);
+            Ok(outcome)
         })
     }
 
@@ -93,19 +103,19 @@ impl Handle {
             Ok(running.cloned().collect())
         })
     }
+}
 
-    /// A runner that root started would run the user's jobs in root's session, so that is left to the monitor.
-    fn let_runner_see(&self, queue: &Queue) {
-        let has_runner = if self.uid == Identity::current().uid() && queue.is_here() {
-            wake::start_runner(queue)
-                .or_log("start the runner")
-                .is_some()
-        } else {
-            matches!(queue.claim_runner_file(), Ok(None))
-        };
-        if has_runner {
-            wake::wait_until_seen(queue, || false);
-        }
+/// A runner that root started would run the user's jobs in root's session, so that is left to the monitor.
+fn let_runner_see(queue: &Queue, is_own: bool) {
+    let has_runner = if is_own && queue.is_here() {
+        wake::start_runner(queue)
+            .or_log("start the runner")
+            .is_some()
+    } else {
+        matches!(queue.claim_runner_file(), Ok(None))
+    };
+    if has_runner {
+        wake::wait_until_seen(queue, || false);
     }
 }
 
@@ -118,6 +128,23 @@ pub fn read_with_unfinished(config: &Config) -> Result<Known> {
         known.unfinished.extend(jobs.into_iter().flatten());
     }
     Ok(known)
+}
+
+/// Those of these jobs that are waiting, by the queue that has them.
+pub fn waiting_by_queue(ids: &[LeaseId], known: &Known) -> BTreeMap<Handle, Vec<LeaseId>> {
+    let mut wanted = HashSet::<&LeaseId>::from_iter(ids);
+    let entries = ids.iter().filter_map(|id| known.entry(id));
+    wanted.extend(entries.flat_map(|entry| entry.lease.known_ids()));
+    let mut by_queue: BTreeMap<Handle, Vec<LeaseId>> = BTreeMap::new();
+    for job in &known.unfinished {
+        if job.is_waiting && wanted.contains(&job.id) {
+            by_queue
+                .entry(Handle::of(job))
+                .or_default()
+                .push(job.id.clone());
+        }
+    }
+    by_queue
 }
 
 /// Root cannot know where a user keeps a queue, so it goes by the ledger, and by the tickets of runners that are down.
@@ -189,10 +216,6 @@ pub fn promote(queue: &Queue, jobs: &[&Job]) -> Result<()> {
         at: at.clone(),
     });
     queue.lock()?.append(events.collect())?;
-    let handle = Handle {
-        uid: Identity::current().uid(),
-        dir: queue.dir.clone(),
-    };
-    handle.let_runner_see(&queue);
+    let_runner_see(&queue, true);
     Ok(())
 }

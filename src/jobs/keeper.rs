@@ -50,7 +50,7 @@ impl<'a> Keeper<'a> {
         let mut events = Vec::new();
         if is_new {
             events.push(Event::Submitted(Box::new((*job.submission).clone())));
-        } else if !locked.jobs().may_start(&job.lease) {
+        } else if !locked.jobs().may_start(job) {
             return Ok(None);
         }
         let started = clock::stamp();

@@ -4,6 +4,7 @@
 //! for it, and launches it when its turn comes. From then on its own keeper waits for it, and records its
 //! end. Each of them may be killed at any moment, because every step is one line of the queue's log.
 
+pub mod change;
 pub mod command;
 pub mod control;
 mod ending;

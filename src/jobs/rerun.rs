@@ -1,23 +1,18 @@
 //! Queues jobs again that have ended, along with those that were skipped for them.
 
 use super::submit::add_within_limits;
-use super::wake;
-use crate::allocate::{self, Allocator, Applicant, Prospect};
+use super::{change, wake};
 use crate::error::{Error, Result};
 use crate::host::clock;
 use crate::host::config::Config;
 use crate::host::signals::Interrupts;
 use crate::ledger;
 use crate::ledger::jobs::Queue;
-use crate::model::job::{Again, Ask, Event, Job, Jobs};
+use crate::model::job::{Again, Event, Job, Jobs};
 use crate::model::lease::LeaseId;
 use crate::model::outcome::Outcome;
-use crate::model::request::{Request, Settings, Spelling};
-use crate::model::state::HostState;
-use crate::state::reader::Reader;
-use crate::text::join;
-use std::collections::{HashMap, HashSet};
-use std::rc::Rc;
+use crate::model::request::Settings;
+use std::collections::HashSet;
 
 /// `changes` replace those settings of each job's request. It returns the jobs that now wait, with
 /// interrupts put off. The runner has yet to be woken.
@@ -29,7 +24,7 @@ pub fn rerun(
     interrupts: &Interrupts,
 ) -> Result<Vec<LeaseId>> {
     wake::prepare_runner(queue)?;
-    let asks = new_asks(queue, ids, changes, config)?;
+    let (asks, _) = change::new_asks(queue, ids, changes, config)?;
     interrupts.put_off();
     let mut queued = Vec::new();
     add_within_limits(queue, config, |jobs| {
@@ -49,50 +44,6 @@ pub fn rerun(
         Ok(events)
     })?;
     Ok(queued)
-}
-
-/// Each different request is checked as a new one would be, against one reading of the host.
-fn new_asks(
-    queue: &Queue,
-    ids: &[LeaseId],
-    changes: &Settings,
-    config: &Config,
-) -> Result<HashMap<LeaseId, Rc<Ask>>> {
-    let allocator = Allocator::new(Reader::new(config)?)?;
-    let state = allocator.read_for_jobs(true)?;
-    let mut checked: Vec<(Rc<Ask>, Rc<Ask>)> = Vec::new();
-    let mut asks = HashMap::new();
-    for job in ids.iter().filter_map(|id| queue.jobs.get(id)) {
-        let ask = match checked.iter().find(|(old, _)| *old == job.ask) {
-            Some((_, new)) => new.clone(),
-            None => {
-                let changed = Job {
-                    ask: Rc::new(changed(&job.ask, changes, &state)?),
-                    ..job.clone()
-                };
-                let applicant = Applicant::submitted(config, &queue.dir, &changed)?;
-                let prospect = allocator.prospect(state.clone(), applicant)?;
-                let new = Rc::new(Ask {
-                    is_left_to_cpu: prospect == Prospect::Cpu,
-                    ..(*changed.ask).clone()
-                });
-                checked.push((job.ask.clone(), new.clone()));
-                new
-            }
-        };
-        asks.insert(job.id.clone(), ask);
-    }
-    Ok(asks)
-}
-
-fn changed(ask: &Ask, changes: &Settings, state: &HostState) -> Result<Ask> {
-    let mut typed = changes.clone();
-    typed.fill_from(&ask.typed()?);
-    let request = Request::from_settings(typed, Spelling::Flags)?;
-    let confinement = ask.confinement.as_ref().map(|confinement| {
-        allocate::confinement(&join(&confinement.given, ","), &request, &state.inventory)
-    });
-    Ok(Ask::new(&request, confinement.transpose()?))
 }
 
 /// In the order of their submission. A job only ever waits for earlier ones, so one pass finds them all.

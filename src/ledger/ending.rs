@@ -41,8 +41,10 @@ impl Ledger {
             return Ok(());
         }
         let lease = match &latest {
-            // A waiter may have started since its record was read.
-            Some(latest) if lease.state == State::Waiting => &latest.lease,
+            // A waiter may have started since its record was read, and a share may have changed size.
+            Some(latest) if lease.state == State::Waiting || latest.lease.gpus != lease.gpus => {
+                &latest.lease
+            }
             _ => lease,
         };
         if let Some(latest) = &latest

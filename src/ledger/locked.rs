@@ -10,6 +10,7 @@ use crate::host::logging::OrLog;
 use crate::model::lease::{self, Lease, LeaseId, State};
 use crate::model::record;
 use crate::model::snapshot::Snapshot;
+use rustix::fs::{CWD, RenameFlags, renameat_with};
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
@@ -145,9 +146,22 @@ impl Locked<'_> {
 
     /// Writes a record, or replaces it, in one step.
     pub fn write(&self, lease: &Lease) -> Result<()> {
+        self.write_by(lease, |new, record| fs::rename(new, record))
+    }
+
+    /// Ending a lease takes no lock, so this fails rather than bring a record back that has just gone.
+    pub fn replace(&self, lease: &Lease) -> Result<()> {
+        self.write_by(lease, |new, record| {
+            renameat_with(CWD, new, CWD, record, RenameFlags::EXCHANGE)?;
+            files::remove_if_exists(new).or_log("remove a replaced record");
+            Ok(())
+        })
+    }
+
+    fn write_by(&self, lease: &Lease, rename: fn(&Path, &Path) -> io::Result<()>) -> Result<()> {
         let unfinished = self.ledger.path(&random_id()?, FileKind::Unfinished);
         let record = self.ledger.path(&lease.id, FileKind::Record);
-        let outcome = write_new(&unfinished, lease).and_then(|()| fs::rename(&unfinished, record));
+        let outcome = write_new(&unfinished, lease).and_then(|()| rename(&unfinished, &record));
         if outcome.is_err() {
             files::remove_if_exists(&unfinished).or_log("remove an unfinished record");
         }

@@ -4,6 +4,7 @@
 
 pub mod alarm;
 pub mod bell;
+pub mod budget;
 pub mod cordons;
 mod ending;
 mod extension;
@@ -188,6 +189,20 @@ impl Ledger {
     /// The directory of the files that the lease's workload gets.
     pub fn folder(&self, id: &LeaseId) -> PathBuf {
         self.path(id, FileKind::Folder)
+    }
+
+    /// The same, for changing its files. If the lease has ended, another user could have taken the name.
+    pub fn own_folder(&self, id: &LeaseId) -> Result<PathBuf> {
+        let folder = self.folder(id);
+        if !self.owns_folder(&folder) {
+            return Err(Error::request(format!("{id} has already ended")));
+        }
+        Ok(folder)
+    }
+
+    /// Keeps two changes of one lease's size apart. The ledger's own lock is taken after this one.
+    pub fn lock_size(&self, id: &LeaseId, timeout: Duration) -> Result<lock::Lock> {
+        lock::Lock::take(&self.own_folder(id)?, timeout)
     }
 
     /// Removes a record and its files. It takes no lock, so that nothing can keep a container from stopping.

@@ -6,6 +6,7 @@ use crate::host::clock;
 use crate::host::files::{self, Durability, PUBLIC_FILE};
 use crate::host::logging::OrLog;
 use crate::host::process::{self, RunState, Sighting};
+use crate::host::socket::{self, Listener};
 use crate::host::users::Identity;
 use crate::model::lease::ProcessId;
 use crate::model::watch::Watchlist;
@@ -16,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -25,6 +27,7 @@ pub const HOW_TO_START: &str = "as root, run systemctl enable --now tfgpu-monito
 const VERSION: u64 = 1;
 const MAX_BYTES: u64 = 64 << 20;
 const PRESENCE: &str = "presence";
+const SOCKET: &str = "socket";
 const FAULT: &str = "fault";
 const WATCHLIST: &str = "watchlist";
 
@@ -123,6 +126,18 @@ impl MonitorDir {
             until: clock::uptime_micros_in(within),
         };
         self.write(PRESENCE, &presence)
+    }
+
+    /// For the changes that a user cannot make to a container of root's engine.
+    pub fn listen(&self) -> Result<Listener> {
+        Listener::at(&self.path, SOCKET).context("listen for changes of size")
+    }
+
+    pub fn connect(&self) -> io::Result<UnixStream> {
+        if !self.has_monitor() {
+            return Err(io::ErrorKind::NotConnected.into());
+        }
+        socket::connect(&self.path, SOCKET)
     }
 
     pub fn has_monitor(&self) -> bool {

@@ -15,7 +15,7 @@ use std::os::unix::fs::MetadataExt;
 impl Ledger {
     /// The figures are empty unless the library has seen the lease's work use a GPU.
     pub fn counted_by_library(&self, lease: &Lease) -> Measures {
-        if lease.limit != LimitKind::Capped {
+        if lease.limit != LimitKind::Capped && !lease.resizable {
             return Measures::default();
         }
         let figures = self.read_peaks(lease).or_log("read a lease's peak");

@@ -174,6 +174,13 @@ impl Episode {
         self.started_ms.saturating_add(self.duration_ms)
     }
 
+    fn last_resize(&self) -> Option<u64> {
+        self.gpus
+            .iter()
+            .filter_map(|gpu| Some(gpu.past?.age_ms))
+            .max()
+    }
+
     /// Bounds every size and time, because any user may have written them. A date that cannot be right
     /// may come from a clock that has since been set, so the episode keeps its length and ends now.
     pub fn within_reason(self, now: Moment) -> Self {
@@ -217,6 +224,10 @@ impl Episode {
             merged.started_ms = stored.started_ms;
         }
         merged.duration_ms = merged.duration_ms.max(certain_ms);
+        // Whoever tells of an end may have read the record before the share last changed.
+        if stored.last_resize() > news.last_resize() {
+            merged.gpus.clone_from(&stored.gpus);
+        }
         merged.measures = news.measures.furthest(stored.measures);
         merged.exit = Exit::fuller(stored.exit, news.exit);
         if news.ending.is_some() && stored.ending >= news.ending {

@@ -113,6 +113,9 @@ pub struct Gpu {
     pub hard_limit_obstacle: Option<Fault>,
     /// Whether a share of it can be held by the capping library.
     pub library_ready: bool,
+    /// Whether a share of it can change size. No pod's does, so a node's report leaves this out.
+    #[serde(skip)]
+    pub can_resize: bool,
     /// `None` where the driver does not list them.
     pub processes: Option<Vec<GpuProcess>>,
     /// `None` where the driver cannot say, or was not asked.

@@ -2,7 +2,8 @@
 
 use super::gpu::{Gpu, GpuUuid};
 use super::holder::{Holder, Manager, Service, Unit};
-use super::units::Bytes;
+pub use super::share::GpuShare;
+use super::units::Wait;
 use super::word::Word;
 use crate::text::{clip, clip_middle, plain};
 use serde::{Deserialize, Serialize};
@@ -85,29 +86,6 @@ pub enum LimitKind {
 impl LimitKind {
     pub fn name(self) -> &'static str {
         self.into()
-    }
-}
-
-/// A lease's part of one GPU.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct GpuShare {
-    pub uuid: GpuUuid,
-    pub share: Bytes,
-    pub capacity: Bytes,
-}
-
-impl GpuShare {
-    /// For a GPU that an unreadable record mentions, and so may hold.
-    pub fn guessed(uuid: GpuUuid) -> Self {
-        Self {
-            uuid,
-            share: Bytes::ZERO,
-            capacity: Bytes::ZERO,
-        }
-    }
-
-    pub fn is_guessed(&self) -> bool {
-        self.capacity == Bytes::ZERO
     }
 }
 
@@ -241,6 +219,15 @@ pub struct Lease {
     pub service: Option<Service>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub submitted: Option<Submitted>,
+    /// Whether the capping library counts its memory, and follows a change of its size.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub resizable: bool,
+    /// The settings that have since replaced those of its request. They pass to its container, and to a restart.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub changed: BTreeMap<String, String>,
+    /// What has replaced the `--wait` of a waiter in the foreground.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub changed_wait: Option<Wait>,
 }
 
 impl Lease {
@@ -334,6 +321,15 @@ impl Lease {
         share.filter(|share| share.is_guessed())
     }
 
+    pub fn can_be_held_to_another_size(&self) -> bool {
+        (self.resizable || self.limit == LimitKind::Hard) && self.holder() != Holder::Pod
+    }
+
+    /// Whether its share follows what it allocates, which takes a sizer.
+    pub fn grows_by_itself(&self) -> bool {
+        self.resizable && self.gpus.iter().any(|gpu| gpu.range.is_some())
+    }
+
     /// How many GPUs it amounts to.
     pub fn worth(&self) -> f64 {
         self.gpus
@@ -394,6 +390,7 @@ pub fn label(user_name: &str, name: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::units::Bytes;
 
     #[test]
     fn an_id_is_sixteen_lower_case_hex_digits() {
@@ -456,6 +453,8 @@ mod tests {
     #[test]
     fn worth_adds_up_the_part_of_each_gpu() {
         let part = |share, capacity| GpuShare {
+            range: None,
+            past: None,
             uuid: GpuUuid::default(),
             share: Bytes::mib(share),
             capacity: Bytes::mib(capacity),

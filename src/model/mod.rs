@@ -13,6 +13,7 @@ pub mod reclaim;
 pub mod record;
 pub mod request;
 pub mod rules;
+pub mod share;
 pub mod snapshot;
 pub mod state;
 pub mod time;

@@ -277,7 +277,8 @@ pub fn duration_or_zero(text: &str) -> Parsed<Duration> {
 }
 
 /// How long a job may wait for room.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Wait {
     For(Duration),
     Forever,

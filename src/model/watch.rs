@@ -62,6 +62,8 @@ pub struct Watched {
     pub samples_over: u32,
     /// Whether its owner has ever been told of that.
     pub was_told_of_overrun: bool,
+    /// Whether it has been shrunk since it last worked, or that has been tried.
+    pub was_shrunk: bool,
     pub warnings: Vec<Warning>,
     /// The warning is saved before the work is signalled, so that history gets the reason whatever happens.
     pub stopping: Option<Warning>,
@@ -108,6 +110,7 @@ impl Watched {
             Bytes::ZERO => 0,
             _ => self.samples_over.saturating_add(1),
         };
+        self.was_shrunk &= self.idle_for_ms > 0;
         self.overrun = reading.overrun;
         self.activity = activity;
         self.episode = episode;

@@ -6,13 +6,16 @@
 mod reclaim;
 mod recorder;
 mod runners;
+mod sizers;
 
 pub use runners::Reviver;
 
+use crate::allocate::resize::by_hand;
 use crate::error::{Error, Result};
 use crate::host::clock;
 use crate::host::config::Config;
 use crate::host::logging::OrLog;
+use crate::host::socket::Listener;
 use crate::ledger::Ledger;
 use crate::ledger::monitor_dir::MonitorDir;
 use crate::model::reclaim::Warning;
@@ -28,7 +31,7 @@ use reclaim::Reclaimer;
 use recorder::Recorder;
 use std::fs::File;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// Someone who holds the ledger's lock must not hold the monitor up.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
@@ -87,12 +90,31 @@ impl Monitor {
         self.reclaimer.act(actions, &state.snapshot, &self.config);
 
         self.sweep(&state);
+        sizers::tend(&self.config, &state);
         let recorded =
             self.recorder
                 .record(&self.config, &mut self.watchlist, &state.inventory.gpus);
         faults.extend(recorded.err());
         faults.extend(self.reclaimer.failures());
         faults
+    }
+
+    pub fn listen(&self) -> Result<Listener> {
+        self.folder.listen()
+    }
+
+    /// Sleeps until the next round, and meanwhile changes sizes for users who cannot.
+    pub fn serve_until(&self, listener: Option<&Listener>, deadline: Instant) {
+        while let Some(left) = deadline.checked_duration_since(Instant::now()) {
+            let Some(listener) = listener else {
+                return thread::sleep(left);
+            };
+            listener.serve_one(left, |question, uid| {
+                by_hand::answer(&self.config, question, uid)
+            });
+            // Anyone can connect, and each caller costs a process of root's.
+            thread::sleep(PAUSE.min(deadline.saturating_duration_since(Instant::now())));
+        }
     }
 
     /// One round, and if that begins any stop, more until history has its end.

@@ -186,6 +186,7 @@ impl Card {
         gpu.used = Bytes::ZERO;
         if gpu.unopened {
             gpu.hard_limit_ready = true;
+            gpu.can_resize = true;
             if !gpu.has_known_capacity() {
                 gpu.capacity = AMPLE;
             }

@@ -16,6 +16,8 @@ pub enum Verdict {
     OnlyAlone,
     /// The host requires that shares are enforced, and on this GPU they cannot be.
     Unenforceable,
+    /// The share is to grow by itself, and on this GPU none can.
+    OnlyFixed,
     CardTooSmall,
     ShareTooSmall,
     Cordoned,
@@ -42,6 +44,7 @@ impl Verdict {
                 | Self::OtherModel
                 | Self::OnlyAlone
                 | Self::Unenforceable
+                | Self::OnlyFixed
         )
     }
 }
@@ -81,6 +84,9 @@ fn lasting_obstacle(request: &Request, card: &Card, rules: &Rules) -> Option<Ver
     if rules.must_enforce && !gpu.can_enforce() && !request.is_whole() {
         return Some(Verdict::Unenforceable);
     }
+    if request.up_to.is_some() && !gpu.can_resize {
+        return Some(Verdict::OnlyFixed);
+    }
     let share = request.share.on(gpu.capacity);
     if share.max(request.min_free.unwrap_or_default()) > gpu.capacity {
         return Some(Verdict::CardTooSmall);
@@ -92,7 +98,7 @@ fn lasting_obstacle(request: &Request, card: &Card, rules: &Rules) -> Option<Ver
 }
 
 /// What stops the request for now.
-fn passing_obstacle(request: &Request, card: &Card, rules: &Rules) -> Option<Verdict> {
+pub(super) fn passing_obstacle(request: &Request, card: &Card, rules: &Rules) -> Option<Verdict> {
     if card.cordon.is_some() {
         return Some(Verdict::Cordoned);
     }

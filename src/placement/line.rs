@@ -57,7 +57,7 @@ pub fn in_order(siblings: &[Job]) -> Vec<&Job> {
 
 /// Whether one record can stand for both of these siblings.
 pub fn are_alike(job: &Job, other: &Job) -> bool {
-    job.promoted == other.promoted && job.ask == other.ask
+    job.promoted == other.promoted && job.ask == other.ask && job.changed_wait == other.changed_wait
 }
 
 fn rank(job: &Job) -> (Reverse<Option<u64>>, usize) {

@@ -15,6 +15,7 @@ mod queue;
 mod quota;
 mod reclaim;
 mod refusal;
+pub mod resize;
 mod resting;
 mod suggestion;
 mod topology;
@@ -25,9 +26,9 @@ pub use decide::{
     Admission, Decision, Denial, GrantedGpu, HardLimit, Patience, Placement, Reach, decide,
 };
 pub use occupancy::{Occupancy, Standing};
-pub use queue::{Outlook, Turn, latest_starts, successor, turns};
+pub use queue::{Outlook, Turn, latest_starts, successor, turns, would_jump};
 pub use reclaim::{Action, Review};
-pub use refusal::{LeaseName, Names, Refusal};
+pub use refusal::{LeaseName, Names, ONLY_FIXED, Refusal};
 pub use suggestion::{Suggestion, larger_share, suggest};
 #[cfg(feature = "cluster")]
 pub use {judge::fits, queue::Hold};

@@ -124,6 +124,12 @@ impl Occupancy {
         self.cards.iter().find(|card| card.gpu.uuid == *uuid)
     }
 
+    /// `None` if the GPU was not read.
+    pub fn use_by(&self, lease: &LeaseId, uuid: &GpuUuid) -> Option<Bytes> {
+        let card = self.card(uuid).filter(|card| card.gpu.was_read())?;
+        Some(card.claim_of(lease)?.used)
+    }
+
     pub(super) fn worth_of(&self, uid: u32) -> f64 {
         let both = [&self.worth_by_user, &self.queued_worth];
         both.iter().filter_map(|by_user| by_user.get(&uid)).sum()

@@ -33,8 +33,9 @@ pub fn suggest(episode: &Episode, reserve: ContextReserve) -> Option<Suggestion>
         return None;
     }
     // A framework stops at the share less the reserve, whether or not the context fills that.
-    let reserve = reserve.of(gpu.share, gpu.capacity);
-    let came_near = need <= gpu.share && need.over(gpu.share - reserve) >= 0.95;
+    let limit = gpu.ceiling();
+    let reserve = reserve.of(limit, gpu.capacity);
+    let came_near = need <= limit && need.over(limit - reserve) >= 0.95;
     let was_at_limit = came_near || refused.is_some() || has_run_out;
     // The next run may differ a little, and samples miss short peaks.
     let mut wanted = need + Bytes(need.0 / 10) + reserve;

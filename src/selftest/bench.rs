@@ -98,6 +98,13 @@ impl<'a> Bench<'a> {
         self.take(annotations)
     }
 
+    /// Like `lease`, but it starts at this size, and grows to the usual one on demand.
+    pub fn growing_lease(&self, floor: Bytes) -> Result<TestLease> {
+        let mut annotations = annotations(floor, &self.gpu.uuid.0);
+        annotations.push(("tfgpu.up-to", self.share.in_full()));
+        self.take(annotations)
+    }
+
     fn take(&self, annotations: Annotations) -> Result<TestLease> {
         take(&self.allocator, annotations).map_err(|error| self.audience.refusal(error))
     }

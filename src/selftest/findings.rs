@@ -2,7 +2,9 @@
 
 use super::anonymity::{Audience, Names};
 use super::facts::{GpuFacts, HostFacts};
-use super::step_names::{BUSY, CUDA_STEPS, FRAMEWORKS, LIBRARY_STEPS, SAVE, is_needed_for_proof};
+use super::step_names::{
+    BUSY, CUDA_STEPS, FRAMEWORKS, LIBRARY_STEPS, RESIZE, SAVE, is_needed_for_proof,
+};
 use crate::error::{Kind, Result};
 use crate::model::gpu::{Gpu, GpuUuid};
 use crate::model::units::Bytes;
@@ -139,7 +141,7 @@ impl Findings {
 
     pub fn has_library_failed(&self) -> bool {
         let mut steps = self.report.steps.iter();
-        steps.any(|step| step.has_failed() && LIBRARY_STEPS.contains(&step.name))
+        steps.any(|step| step.spoils_proof() && LIBRARY_STEPS.contains(&step.name))
     }
 
     /// What stands in the way of a proof: a step that failed, or else one of the library's that was skipped.
@@ -171,8 +173,9 @@ impl Step {
     }
 
     fn spoils_proof(&self) -> bool {
-        let says_nothing_of_library = self.name == BUSY || FRAMEWORKS.contains(&self.name);
-        self.has_failed() && self.name != SAVE && !says_nothing_of_library
+        let says_nothing_of_cap =
+            [BUSY, RESIZE].contains(&self.name) || FRAMEWORKS.contains(&self.name);
+        self.has_failed() && self.name != SAVE && !says_nothing_of_cap
     }
 
     fn is_missing_from_proof(&self) -> bool {

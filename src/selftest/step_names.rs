@@ -11,6 +11,7 @@ pub const NAMES: &str = "cap-names";
 pub const SIZE: &str = "cap-size";
 pub const KINDS: &str = "cap-kinds";
 pub const SHARED: &str = "cap-shared";
+pub const RESIZE: &str = "cap-resize";
 pub const NAMESPACE: &str = "cap-pidns";
 pub const NUMBERS: &str = "cap-number";
 pub const RUNTIME: &str = "cap-cudart";
@@ -19,11 +20,12 @@ pub const SAVE: &str = "cap-save";
 
 /// The self-test proves nothing unless one of these passes.
 pub const CUDA_STEPS: [&str; 3] = [MEMORY, CONTAINER, HARD_LIMIT];
-pub const LIBRARY_STEPS: [&str; 8] = [
-    NAMES, SIZE, KINDS, SHARED, NAMESPACE, NUMBERS, RUNTIME, LOADER,
+pub const LIBRARY_STEPS: [&str; 9] = [
+    NAMES, SIZE, KINDS, SHARED, RESIZE, NAMESPACE, NUMBERS, RUNTIME, LOADER,
 ];
 
 /// A host that allows no namespaces runs no containers, and one with no framework has no use for the loader.
+/// Fixed shares do without resizing.
 pub fn is_needed_for_proof(step: &str) -> bool {
-    LIBRARY_STEPS.contains(&step) && ![NAMESPACE, LOADER].contains(&step)
+    LIBRARY_STEPS.contains(&step) && ![RESIZE, NAMESPACE, LOADER].contains(&step)
 }

@@ -3,7 +3,7 @@
 use super::config_proto::ConfigProto;
 use super::{
     Bind, CONFIG_PROTO, Cap, ContainerFacts, Content, ENV_RECORD, Edits, Env, FrameworkLimits,
-    JobFacts, MOUNT_POINT, Numbering, Provision, numbering, python,
+    JobFacts, LIMITS_RECORD, MOUNT_POINT, Numbering, Provision, numbering, python,
 };
 use crate::model::driver::SMI;
 use crate::model::lease::{ID_VARIABLE, LeaseId};
@@ -104,6 +104,7 @@ impl Edits {
         self.folder
             .add_file(ENV_SCRIPT, self.env.script().into_bytes());
         self.folder.add_json(ENV_RECORD, &self.env);
+        self.folder.add_json(LIMITS_RECORD, limits);
         self.folder
             .add_file(CONFIG_PROTO, ConfigProto::new(limits).encode_to_vec());
     }

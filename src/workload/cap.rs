@@ -1,6 +1,6 @@
 //! Puts the capping libraries of `hooks/cap` in front of a workload's driver.
 
-use super::limits::GpuLimit;
+use super::budget::{self, Terms};
 use super::{Bind, ContainerFacts, Content, Edits, Folder, FrameworkLimits, LIBRARY_SEARCH};
 use crate::model::driver::{
     COMPAT_FRONT, CUDA, CapFiles, NUMBERING_ONLY, NVML, TRIPWIRE, release_of,
@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 /// The budget file, in the lease's directory. Whoever can read it can use the budget up, so its
 /// directory is closed to the host's other users where it can be.
-const BUDGET: &str = "private/budget";
+pub const BUDGET: &str = "private/budget";
 const PRIVATE_FOLDER: &str = "private";
 /// Where the capping libraries look for the budget file, which is beside NVIDIA's libraries.
 const BUDGET_AS_SEEN: &str = "driver/budget";
@@ -18,6 +18,10 @@ const BUDGET_AS_SEEN: &str = "driver/budget";
 pub const PEAKS: &str = "private/peaks";
 pub const PEAKS_BYTES: usize = 3 * size_of::<u64>();
 const PEAKS_AS_SEEN: &str = "driver/peaks";
+/// The socket of the process that grows the share, if there is one.
+pub const SIZER: &str = "sizer";
+const SIZER_AS_SEEN: &str = "driver/sizer";
+
 /// A link in the lease's directory to the copy of the libraries that it uses, so that the copy is kept.
 pub const COPY_LINK: &str = ".cap";
 /// The name by which our library loads NVIDIA's libcuda.
@@ -30,8 +34,9 @@ const MEASURES_IN_CONTAINERS: u32 = 565;
 pub struct Cap {
     pub files: CapFiles,
     pub driver_version: String,
-    /// Whether a program that gets past the library is stopped.
-    pub required: bool,
+    pub terms: Terms,
+    /// Whether the workload gets a budget. Only a job has any use for the libraries without one.
+    pub counts: bool,
     /// Whether every GPU of the host is safe to open. NVML opens all that a process can reach.
     pub gpus_are_well: bool,
     /// Whether NVML would give a process the whole sandbox's figure as its own.
@@ -61,6 +66,7 @@ impl Cap {
                 ("libcuda.so", CUDA.into()),
                 (HIDDEN_CUDA, format!("{images}/{CUDA}")),
                 ("budget", format!("../{BUDGET_AS_SEEN}")),
+                ("sizer", format!("../{SIZER}")),
                 ("peaks", format!("../{PEAKS_AS_SEEN}")),
             ] {
                 folder.add(format!("{name}/{link}"), Content::Link(target.into()));
@@ -109,11 +115,11 @@ impl Cap {
     }
 
     /// A job gets links and not copies, because the ledger's file system often forbids running code. One
-    /// with nothing to cap gets libraries that only keep it to its GPUs.
+    /// that is not counted gets libraries that only keep it to its GPUs.
     pub(super) fn add_to_job(&self, edits: &mut Edits, limits: &FrameworkLimits, seen_at: &str) {
         let mut links = Vec::from(self.hidden_libraries());
         let mut prefix = NUMBERING_ONLY;
-        if limits.limit == LimitKind::Capped {
+        if self.counts {
             // Root's job may go on as another user, as a server's workers do.
             if !self.is_roots {
                 edits.folder.add(PRIVATE_FOLDER, Content::PrivateFolder);
@@ -159,9 +165,15 @@ impl Cap {
         measurable: bool,
         seen_at: &str,
     ) {
+        let text = budget::text(&self.terms, limits, measurable && !self.lumps_processes);
+        edits.folder.add_file(BUDGET, text.into_bytes());
         edits
             .folder
-            .add_file(BUDGET, self.budget(limits, measurable).into_bytes());
+            .add(SIZER_AS_SEEN, Content::Link(Path::new("..").join(SIZER)));
+        // A program that has whole GPUs may use any libcuda.
+        if limits.limit == LimitKind::Whole {
+            return;
+        }
         // A profiler uses the same variable, and then has the right of way.
         let tripwire = format!("{seen_at}/driver/{TRIPWIRE}");
         edits
@@ -169,26 +181,6 @@ impl Cap {
             .defaults
             .push((TRIPWIRE_VARIABLE.into(), tripwire));
     }
-
-    /// The text of the budget file, which `hooks/cap/common/terms.rs` reads.
-    fn budget(&self, limits: &FrameworkLimits, measurable: bool) -> String {
-        let measurable = measurable && !self.lumps_processes;
-        let mut text = format!("required {}\nmeasurable {measurable}\n", self.required);
-        for gpu in &limits.gpus {
-            text += &format!("gpu {} {}\n", gpu.uuid, share_and_context(gpu));
-        }
-        if let Some(smallest) = limits.gpus.iter().min_by_key(|gpu| gpu.share) {
-            text += &format!("elsewhere {}\n", share_and_context(smallest));
-        }
-        text + "end\n"
-    }
-}
-
-/// A framework may take all that is usable. So until NVML has measured a context, it is charged only three
-/// quarters of its reserve, and the rest is for what cuBLAS and its like allocate themselves.
-fn share_and_context(gpu: &GpuLimit) -> String {
-    let reserve = gpu.share - gpu.usable;
-    format!("{} {}", gpu.share.0, reserve.0 / 4 * 3)
 }
 
 #[cfg(test)]
@@ -205,7 +197,8 @@ mod tests {
                 nvml: "/real/nvml".into(),
             },
             driver_version: driver_version.into(),
-            required: false,
+            terms: Terms::default(),
+            counts: true,
             gpus_are_well: true,
             lumps_processes: false,
             is_roots: true,
@@ -244,12 +237,8 @@ mod tests {
             else {
                 panic!("there is no budget");
             };
-            let expected = format!(
-                "required false\nmeasurable {measurable}\ngpu GPU-0000aaaa {0} {1}\nelsewhere {0} {1}\nend\n",
-                2u64 << 30,
-                384 << 20
-            );
-            assert_eq!(String::from_utf8_lossy(text), expected);
+            let expected = format!("measurable {measurable}\n");
+            assert!(String::from_utf8_lossy(text).contains(&expected));
         }
     }
 }

@@ -1,15 +1,15 @@
 //! Turns shares into the numbers that frameworks take.
 
 use crate::model::gpu::GpuUuid;
-use crate::model::lease::LimitKind;
+use crate::model::lease::{Lease, LimitKind};
 use crate::model::request::{Request, Share};
 use crate::model::rules::ContextReserve;
 use crate::model::units::Bytes;
 use crate::placement::{GrantedGpu, Placement};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// The Python loader reads this as JSON.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FrameworkLimits {
     pub limit: LimitKind,
     pub allow_growth: bool,
@@ -20,14 +20,17 @@ pub struct FrameworkLimits {
     pub gpus: Vec<GpuLimit>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct GpuLimit {
     pub uuid: GpuUuid,
     /// The host's number for the GPU.
     #[serde(skip)]
     pub index: u32,
     pub capacity: Bytes,
+    /// The most that the share can become by itself, which is what a capped workload is told.
     pub share: Bytes,
+    /// The part of that which is guaranteed.
+    pub floor: Bytes,
     /// The share less the CUDA context, which lies outside every framework's own limit.
     pub usable: Bytes,
     /// `usable`, as a part of what CUDA will report as the GPU's size.
@@ -42,23 +45,43 @@ impl FrameworkLimits {
             allow_growth: request.allow_growth,
             autoload: request.autoload,
             gpus: gpus
-                .map(|granted| GpuLimit::new(granted, request.share, placement.limit, reserve))
+                .map(|granted| GpuLimit::new(granted, request, placement.limit, reserve))
                 .collect(),
+        }
+    }
+
+    /// For the processes that start after a lease has been given other sizes.
+    pub fn follow(&mut self, lease: &Lease, reserve: ContextReserve) {
+        self.limit = lease.limit;
+        for gpu in &mut self.gpus {
+            if let Some(part) = lease.share_of(&gpu.uuid) {
+                gpu.share = part.ceiling();
+                gpu.floor = part.floor();
+                gpu.usable = gpu.share - reserve.of(gpu.share, gpu.capacity);
+                gpu.fraction = gpu.usable.over(gpu.share);
+            }
         }
     }
 }
 
 impl GpuLimit {
-    fn new(granted: &GrantedGpu, asked: Share, limit: LimitKind, reserve: ContextReserve) -> Self {
-        let share = granted.share;
+    fn new(
+        granted: &GrantedGpu,
+        request: &Request,
+        limit: LimitKind,
+        reserve: ContextReserve,
+    ) -> Self {
         let capacity = granted.gpu.capacity;
+        let share = request
+            .range_on(capacity)
+            .map_or(granted.share, |range| range.ceiling);
         let reserve = reserve.of(share, capacity);
         let usable = match limit {
             // With `tfgpu.min-free`, a part of a whole GPU may be in use outside tfgpu.
             LimitKind::Whole => granted.room - reserve,
             LimitKind::Advisory | LimitKind::Capped | LimitKind::Hard => share - reserve,
         };
-        let fraction = match (limit, asked) {
+        let fraction = match (limit, request.share) {
             // Under the capping library or a hard limit, CUDA reports the share as the GPU's size.
             (LimitKind::Capped | LimitKind::Hard, _) => usable.over(share),
             (_, Share::Fraction(fraction)) => fraction.to_f64() - reserve.over(capacity),
@@ -69,6 +92,7 @@ impl GpuLimit {
             index: granted.gpu.index,
             capacity,
             share,
+            floor: granted.share,
             usable,
             fraction,
         }
@@ -90,16 +114,16 @@ mod tests {
             ("min-free=4G", LimitKind::Whole, 5120, 0.625),
         ] {
             let gpu = cards(&[8192]).remove(0).gpu;
-            let asked = request(text).share;
+            let asked = request(text);
             let granted = GrantedGpu {
-                share: asked.on(gpu.capacity),
+                share: asked.share.on(gpu.capacity),
                 room: Bytes::mib(6144),
                 gpu,
                 passes: None,
             };
             let found = GpuLimit::new(
                 &granted,
-                asked,
+                &asked,
                 limit,
                 ContextReserve::Fixed(Bytes::mib(1024)),
             );

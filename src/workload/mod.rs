@@ -1,6 +1,7 @@
 //! All that a workload gets, as plain values. Nothing here does I/O or reads a clock.
 
 mod assemble;
+pub mod budget;
 mod cap;
 pub mod compat;
 pub mod config_proto;
@@ -15,7 +16,7 @@ mod numbering;
 pub mod oci;
 mod python;
 
-pub use cap::{COPY_LINK, Cap, PEAKS, PEAKS_BYTES};
+pub use cap::{BUDGET, COPY_LINK, Cap, PEAKS, PEAKS_BYTES, SIZER};
 pub use driver::Provision;
 pub use edits::{Access, Bind, Edits};
 pub use env::{Env, GPUS_VARIABLE, SPELLINGS_VARIABLE};
@@ -47,6 +48,8 @@ pub const CONFIG_PROTO: &str = "config.pb";
 pub const CONFIG_PROTO_VARIABLE: &str = "TFGPU_CONFIG_PROTO";
 /// The `Env` as JSON, in that directory. `exec` reads it.
 pub const ENV_RECORD: &str = ".env.json";
+/// The `FrameworkLimits` as JSON, in that directory. The Python loader reads them.
+pub const LIMITS_RECORD: &str = ".limits.json";
 
 /// Whether a path in a container is that of its lease's directory, or of something in it.
 pub fn is_in_lease_folder(path: impl AsRef<Path>) -> bool {

@@ -40,9 +40,6 @@ pub(super) fn add_loader(
         edits.folder.add_file(format!("{FOLDER}/{name}"), bytes);
     }
     edits
-        .folder
-        .add_json(format!("{FOLDER}/_tfgpu/limits.json"), limits);
-    edits
         .env
         .prepend
         .push(("PYTHONPATH".into(), format!("{seen_at}/{FOLDER}")));
@@ -52,8 +49,7 @@ pub(super) fn add_loader(
 mod tests {
     use super::*;
     use crate::testing::limits;
-    use crate::workload::Content;
-    use serde_json::{Value, json};
+    use serde_json::json;
 
     #[test]
     fn the_loader_gets_the_fields_that_it_reads_and_comes_first_in_the_path() {
@@ -68,13 +64,8 @@ mod tests {
             edits.env.prepend,
             [("PYTHONPATH".into(), "/t/python".into())]
         );
-        let Some(("python/_tfgpu/limits.json", Content::Bytes(record))) =
-            edits.folder.files().last()
-        else {
-            panic!("the limits are not the last file");
-        };
-        let gpu = json!({"uuid": "GPU-0000aaaa", "capacity": 8u64 << 30, "share": 2560u64 << 20, "usable": 2u64 << 30, "fraction": 0.25});
+        let gpu = json!({"uuid": "GPU-0000aaaa", "capacity": 8u64 << 30, "share": 2560u64 << 20, "floor": 2560u64 << 20, "usable": 2u64 << 30, "fraction": 0.25});
         let expected = json!({"limit": "advisory", "allow_growth": true, "gpus": [gpu]});
-        assert_eq!(serde_json::from_slice::<Value>(record).unwrap(), expected);
+        assert_eq!(json!(limits("memory=2560M", &[8192])), expected);
     }
 }

@@ -3,18 +3,23 @@
 //! Each GPU has a region of the budget file's offsets, and each process has a slot there. What a
 //! process holds is the length of its read lock in that slot. Read locks never block one another, and
 //! the kernel drops a process's locks when it ends, so there is nothing to wait for or to clean up.
+//!
+//! A share's size is read after the lock has grown. Whoever shrinks it writes the size first, and then adds
+//! up the locks. So either this process sees the new size, or they see its lock.
 
 use crate::loader::LibraryPath;
+use crate::sizer::{self, Sizer};
 use crate::system::{self, File, Result};
-use crate::terms::{Gpu, Terms};
+use crate::terms::{Gpu, Size, Terms};
 use alloc::ffi::CString;
 use alloc::string::String;
 use alloc::{format, vec, vec::Vec};
 use core::ffi::CStr;
 use core::ops::Range;
+use core::time::Duration;
 
 const FILE_NAME: &str = "budget";
-const MAX_FILE_BYTES: usize = 32 << 10;
+const MAX_FILE_BYTES: usize = 64 << 10;
 
 /// One byte of a lock stands for this much memory. A smaller change makes no system call.
 pub const STEP: u64 = 2 << 20;
@@ -27,9 +32,13 @@ const SLOTS_PER_GPU: u64 = 1 << 30;
 const RETRIES: usize = 2;
 const LONGEST_PAUSE_MICROSECONDS: u32 = 2000;
 
+/// A program may ask what is free before every allocation.
+const REACH_LASTS: Duration = Duration::from_millis(250);
+
 pub struct Budget {
     pub terms: Terms,
     path: CString,
+    sizers_path: CString,
     file: File,
     /// This process's claim on each GPU.
     claims: Vec<Claim>,
@@ -40,16 +49,29 @@ struct Claim {
     /// The slot's first offset, once one has been taken.
     slot: Option<u64>,
     steps: u64,
+    /// How large the share could become, and until when that is believed.
+    reach: (u64, Duration),
+}
+
+/// A share as a program is told of it.
+pub struct View {
+    pub total: u64,
+    pub used: u64,
+    /// An allocation of this size would fit now, if need be after growth.
+    pub free: u64,
 }
 
 impl Budget {
     /// Opens the budget file in the directory of a library. So a process needs no env to find it, and
     /// cannot be given another by accident.
     pub fn beside(library: &LibraryPath) -> Result<Self> {
-        Self::open(&library.sibling(FILE_NAME)?)
+        Self::open(
+            &library.sibling(FILE_NAME)?,
+            &library.sibling(sizer::FILE_NAME)?,
+        )
     }
 
-    fn open(path: &CStr) -> Result<Self> {
+    fn open(path: &CStr, sizers_path: &CStr) -> Result<Self> {
         let name = path.to_string_lossy();
         let (file, content) = File::open(path, MAX_FILE_BYTES)
             .map_err(|cause| format!("cannot read {name}: {cause}"))?;
@@ -59,6 +81,7 @@ impl Budget {
             claims: vec![Claim::default(); terms.gpus.len()],
             terms,
             path: path.into(),
+            sizers_path: sizers_path.into(),
             file,
         })
     }
@@ -69,7 +92,7 @@ impl Budget {
         if wanted <= self.claims[gpu].steps {
             return self.hold(gpu, bytes).map(|()| true);
         }
-        if wanted > self.share_steps(gpu) {
+        if wanted > MAX_STEPS {
             return Ok(false);
         }
         self.reopen_if_closed()?;
@@ -106,23 +129,77 @@ impl Budget {
         Ok(steps.saturating_mul(STEP))
     }
 
-    /// What is left of the share beside `used`. An allocation of this size fits.
-    pub fn room(&self, gpu: Gpu, used: u64) -> u64 {
-        (self.share_steps(gpu) * STEP).saturating_sub(used)
+    pub fn size(&mut self, gpu: Gpu) -> Result<Size> {
+        self.reopen_if_closed()?;
+        self.read_size(gpu)
+    }
+
+    /// What is left of the present size. An allocation of this size fits.
+    pub fn room(&mut self, gpu: Gpu) -> Result<u64> {
+        let used = self.used(gpu)?;
+        Ok(left_of(self.read_size(gpu)?.present, used))
+    }
+
+    /// `None` for a whole GPU, of which the driver's own figures are true.
+    pub fn view(&mut self, gpu: Gpu) -> Result<Option<View>> {
+        let size = self.size(gpu)?;
+        if size.is_whole() {
+            return Ok(None);
+        }
+        let reach = self.reach(gpu, size);
+        let used = self.used(gpu)?;
+        Ok(Some(View {
+            total: size.ceiling,
+            used: used.min(size.ceiling),
+            free: left_of(reach, used),
+        }))
+    }
+
+    fn reach(&mut self, gpu: Gpu, size: Size) -> u64 {
+        if size.present >= size.ceiling {
+            return size.present;
+        }
+        let (mut reach, until) = self.claims[gpu].reach;
+        if system::now() >= until {
+            reach = self.sizer(gpu).reach().unwrap_or(0);
+            self.claims[gpu].reach = (reach, system::now() + REACH_LASTS);
+        }
+        reach.clamp(size.present, size.ceiling)
+    }
+
+    pub fn sizer(&self, gpu: Gpu) -> Sizer {
+        Sizer {
+            path: self.sizers_path.clone(),
+            key: self.terms.key.clone(),
+            uuid: self.terms.gpus[gpu].uuid.clone(),
+            patience: self.terms.patience,
+        }
     }
 
     /// A race between other processes overdraws it for a moment, and that does not count.
     pub fn is_overdrawn(&mut self, gpu: Gpu) -> Result<bool> {
-        let share = self.terms.gpus[gpu].bytes;
-        Ok(!with_retries(|| Ok(self.used(gpu)? <= share))?)
+        Ok(!with_retries(|| {
+            Ok(self.used(gpu)? <= self.read_size(gpu)?.present)
+        })?)
     }
 
-    fn share_steps(&self, gpu: Gpu) -> u64 {
-        (self.terms.gpus[gpu].bytes / STEP).min(MAX_STEPS)
+    fn read_size(&self, gpu: Gpu) -> Result<Size> {
+        const TRIES: usize = 100;
+        let mut line = [0; Size::LINE_BYTES];
+        for _ in 0..TRIES {
+            self.file
+                .read_at(&mut line, (gpu * Size::LINE_BYTES) as u64)?;
+            if let Some(size) = str::from_utf8(&line).ok().and_then(Size::parse) {
+                return Ok(size);
+            }
+            system::pause_up_to(LONGEST_PAUSE_MICROSECONDS);
+        }
+        Err("the budget file is damaged".into())
     }
 
     fn fits(&self, gpu: Gpu, steps: u64) -> Result<bool> {
-        Ok(steps + self.steps_of_others(gpu)? <= self.share_steps(gpu))
+        let all = steps + self.steps_of_others(gpu)?;
+        Ok(all <= self.read_size(gpu)?.present / STEP)
     }
 
     /// The kernel answers with any one lock in a range, so both sides of each answer are searched.
@@ -181,7 +258,7 @@ impl Budget {
         if self.file.is_still_open() {
             return Ok(());
         }
-        let mut reopened = Self::open(&self.path)?;
+        let mut reopened = Self::open(&self.path, &self.sizers_path)?;
         if reopened.terms != self.terms {
             return Err("the budget file has changed".into());
         }
@@ -191,6 +268,11 @@ impl Budget {
         *self = reopened;
         Ok(())
     }
+}
+
+/// A part of a step cannot be used.
+fn left_of(size: u64, used: u64) -> u64 {
+    (size / STEP * STEP).saturating_sub(used)
 }
 
 /// Whether any of a few tries succeeds.
@@ -219,16 +301,21 @@ mod tests {
 
     const SHARE: u64 = 100 * STEP;
 
+    fn size_line(size: u64) -> String {
+        format!("size {size:020} {size:020} {:020}\n", 2 * size)
+    }
+
     fn budget_file(gpus: usize) -> NamedTempFile {
         let file = NamedTempFile::new().unwrap();
-        let lines = format!("gpu GPU-a {SHARE} 0\n").repeat(gpus);
-        std::fs::write(&file, format!("{lines}elsewhere {SHARE} 0\nend\n")).unwrap();
+        let sizes = size_line(SHARE).repeat(gpus + 1);
+        let lines = "gpu GPU-a 0\n".repeat(gpus);
+        std::fs::write(&file, format!("{sizes}{lines}elsewhere 0\nend\n")).unwrap();
         file
     }
 
     /// Each opening has locks of its own, so it stands for a process.
     fn open(file: &NamedTempFile) -> Budget {
-        Budget::open(&CString::new(file.path().to_str().unwrap()).unwrap()).unwrap()
+        Budget::open(&CString::new(file.path().to_str().unwrap()).unwrap(), c"").unwrap()
     }
 
     #[test]
@@ -247,9 +334,23 @@ mod tests {
         let mut budget = open(&file);
         budget.hold(0, u64::MAX).unwrap();
         assert_eq!(budget.is_overdrawn(0), Ok(true));
-        assert_eq!(budget.room(0, SHARE + 1), 0);
+        assert_eq!(budget.room(0), Ok(0));
         assert_eq!(budget.try_hold(0, 2 * SHARE), Ok(true));
         assert_eq!(open(&file).used(0), Ok(2 * SHARE));
+    }
+
+    #[test]
+    fn a_new_size_holds_a_process_that_is_running() {
+        use std::os::unix::fs::FileExt;
+        let file = budget_file(1);
+        let mut budget = open(&file);
+        for size in [SHARE / 2, 2 * SHARE] {
+            file.as_file()
+                .write_all_at(size_line(size).as_bytes(), 0)
+                .unwrap();
+            assert_eq!(budget.try_hold(0, size + 1), Ok(false));
+            assert_eq!(budget.try_hold(0, size), Ok(true));
+        }
     }
 
     #[test]

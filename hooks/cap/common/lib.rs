@@ -18,7 +18,10 @@ pub mod per_process;
 #[cfg(not(test))]
 #[allow(unsafe_code)]
 mod runtime;
+pub mod sizer;
 pub mod sizes;
+#[allow(unsafe_code)]
+mod socket;
 #[allow(unsafe_code)]
 pub mod system;
 pub mod terms;

@@ -42,12 +42,13 @@ unsafe extern "C" {
     fn read(file: c_int, buffer: *mut u8, size: usize) -> isize;
     fn write(file: c_int, buffer: *const u8, size: usize) -> isize;
     fn pwrite(file: c_int, buffer: *const u8, size: usize, offset: i64) -> isize;
+    fn pread(file: c_int, buffer: *mut u8, size: usize, offset: u64) -> isize;
     fn fcntl(file: c_int, command: c_int, ...) -> c_int;
     fn access(path: *const c_char, mode: c_int) -> c_int;
     fn getenv(name: *const c_char) -> *mut c_char;
     fn setenv(name: *const c_char, value: *const c_char, replace: c_int) -> c_int;
     static program_invocation_short_name: *const c_char;
-    safe fn close(file: c_int) -> c_int;
+    pub(crate) safe fn close(file: c_int) -> c_int;
     safe fn lseek(file: c_int, offset: i64, whence: c_int) -> i64;
     safe fn clock_gettime(clock: c_int, time: &mut Timespec) -> c_int;
     safe fn strerror(errno: c_int) -> *const c_char;
@@ -61,7 +62,7 @@ unsafe extern "C" {
 /// Why a call failed, in words.
 pub type Result<T> = core::result::Result<T, String>;
 
-fn last_error() -> String {
+pub(crate) fn last_error() -> String {
     // SAFETY: libc gives this thread's `errno`, and a terminated string for any value of it.
     let text = unsafe { CStr::from_ptr(strerror(*__errno_location())) };
     text.to_string_lossy().into_owned()
@@ -90,6 +91,14 @@ impl File {
         let file = Self { descriptor, mark };
         content.truncate(length?);
         Ok((file, content))
+    }
+
+    pub fn read_at(&self, buffer: &mut [u8], offset: u64) -> Result<()> {
+        // SAFETY: the buffer has this length.
+        if unsafe { pread(self.descriptor, buffer.as_mut_ptr(), buffer.len(), offset) } < 0 {
+            return Err(last_error());
+        }
+        Ok(())
     }
 
     /// Some programs close every descriptor, and may then open another file under the same number.

@@ -2,6 +2,7 @@
 
 use alloc::string::String;
 use alloc::vec::Vec;
+use core::time::Duration;
 
 /// A GPU's position in `Terms::gpus`.
 pub type Gpu = usize;
@@ -15,6 +16,10 @@ pub struct Terms {
     pub required: bool,
     /// Whether NVML lists a process by an ID that the process itself knows.
     pub measurable: bool,
+    /// Shows the lease's sizer that a request comes from one of the lease's own processes.
+    pub key: String,
+    /// The longest that the sizer may take to grow the share.
+    pub patience: Duration,
     pub gpus: Vec<Share>,
     /// The share that all other GPUs have together. A job can reach them, and has been told a fraction
     /// that would be nearly all of one.
@@ -25,18 +30,47 @@ pub struct Terms {
 pub struct Share {
     /// As NVML spells it.
     pub uuid: String,
-    pub bytes: u64,
     /// What each CUDA context is charged.
     pub context_bytes: u64,
 }
 
 impl Share {
-    fn parse(uuid: &str, bytes: &str, context_bytes: &str) -> Option<Self> {
+    fn parse(uuid: &str, context_bytes: &str) -> Option<Self> {
         Some(Self {
             uuid: uuid.into(),
-            bytes: bytes.parse().ok()?,
             context_bytes: context_bytes.parse().ok()?,
         })
+    }
+}
+
+/// How large a share is. The file starts with one line of this for each share, which is rewritten in place.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Size {
+    pub present: u64,
+    /// How far the sizer may grow it. This is what a program is told is the GPU's size.
+    pub ceiling: u64,
+}
+
+impl Size {
+    pub const LINE_BYTES: usize = 68;
+
+    /// The line ends with the sum of its figures, which shows whether it was read while being rewritten.
+    pub fn parse(line: &str) -> Option<Self> {
+        let figures = line.strip_prefix("size ")?.split_whitespace();
+        let figures: Vec<u64> = figures
+            .map(|figure| figure.parse().ok())
+            .collect::<Option<_>>()?;
+        match figures[..] {
+            [present, ceiling, sum] if present.wrapping_add(ceiling) == sum => {
+                Some(Self { present, ceiling })
+            }
+            _ => None,
+        }
+    }
+
+    /// A whole GPU is only counted, so that it can be shrunk later.
+    pub fn is_whole(self) -> bool {
+        self.present == u64::MAX
     }
 }
 
@@ -50,11 +84,14 @@ impl Terms {
             match words[..] {
                 ["required", value] => terms.required = value.parse().ok()?,
                 ["measurable", value] => terms.measurable = value.parse().ok()?,
-                ["gpu", uuid, bytes, context] => {
-                    terms.gpus.push(Share::parse(uuid, bytes, context)?)
+                ["size", ..] => {}
+                ["key", key] => terms.key = key.into(),
+                ["patience", millis] => {
+                    terms.patience = Duration::from_millis(millis.parse().ok()?)
                 }
-                ["elsewhere", bytes, context] => {
-                    elsewhere = Share::parse("the GPUs outside the lease", bytes, context);
+                ["gpu", uuid, context] => terms.gpus.push(Share::parse(uuid, context)?),
+                ["elsewhere", context] => {
+                    elsewhere = Share::parse("the GPUs outside the lease", context);
                 }
                 _ => return None,
             }
@@ -78,7 +115,7 @@ mod tests {
     use super::*;
 
     const TEXT: &str =
-        "required true\nmeasurable false\ngpu GPU-a 8 1\ngpu GPU-b 6 2\nelsewhere 6 2\nend\n";
+        "required true\nmeasurable false\nkey k\ngpu GPU-a 1\ngpu GPU-b 2\nelsewhere 2\nend\n";
 
     #[test]
     fn every_line_is_read() {
@@ -87,7 +124,19 @@ mod tests {
         assert_eq!(terms.find("GPU-b"), Some(1));
         assert_eq!(terms.find("GPU-c"), None);
         assert_eq!(terms.elsewhere, 2);
-        assert_eq!([terms.gpus[1].bytes, terms.gpus[1].context_bytes], [6, 2]);
+        assert_eq!(terms.gpus[1].context_bytes, 2);
+    }
+
+    #[test]
+    fn a_size_that_is_half_rewritten_is_no_size() {
+        assert_eq!(
+            Size::parse("size 02 40 42\n"),
+            Some(Size {
+                present: 2,
+                ceiling: 40
+            })
+        );
+        assert_eq!(Size::parse("size 32 40 42\n"), None);
     }
 
     #[test]
@@ -96,9 +145,9 @@ mod tests {
             assert_eq!(Terms::parse(&TEXT[..length]), None, "{length}");
         }
         for text in [
-            "gpu GPU-a 8 1\nend\n",
-            "elsewhere -8 1\nend\n",
-            "elsewhere 8\nend\n",
+            "gpu GPU-a 1\nend\n",
+            "elsewhere -1\nend\n",
+            "elsewhere\nend\n",
         ] {
             assert_eq!(Terms::parse(text), None, "{text}");
         }

@@ -1,6 +1,7 @@
 //! Graphs that allocate. The driver backs their memory when a graph is uploaded or launched.
 
-use crate::reserving::{make_room, refuse};
+use crate::caches::Overgrown;
+use crate::reserving::{Try, fit, make_room, refuse};
 use crate::streams::is_capturing;
 use crate::types::{Device, Handle, Instantiation, Out, Result, Stream, answer, ask, per_thread};
 use crate::{caches, driver, frees, meter};
@@ -47,8 +48,8 @@ fn admit_allocation(node: Handle) -> Result<bool> {
         return Ok(false);
     };
     let gpu = meter::gpu_of(device)?;
-    if allocation.bytes > meter::share_of(gpu)? {
-        return Err(refuse(gpu, allocation.bytes));
+    if allocation.bytes > meter::size_of_share(gpu)?.ceiling {
+        return Err(refuse(gpu, allocation.bytes, None));
     }
     caches::watch(Cache::Graphs(device), gpu)?;
     Ok(true)
@@ -82,7 +83,7 @@ fn takes_memory(executable: Handle, stream: Stream) -> bool {
 }
 
 /// What a graph needs is known only once the driver has backed it. If that is too much, idle memory
-/// is given up, and the graph has one more try.
+/// is given up, and the graph is tried again as any allocation would be.
 fn upload(executable: Handle, stream: Stream) -> Result {
     let try_once = || {
         driver::cuGraphUpload(executable, stream)?;
@@ -93,13 +94,12 @@ fn upload(executable: Handle, stream: Stream) -> Result {
         }
         Ok(overgrown)
     };
-    if try_once()?.is_none() {
+    let Some(Overgrown { gpu, .. }) = try_once()? else {
         return Ok(());
-    }
-    match try_once()? {
-        Some(overgrown) => Err(refuse(overgrown.gpu, overgrown.by)),
-        None => Ok(()),
-    }
+    };
+    fit(gpu, || {
+        Ok(try_once()?.map_or(Try::Fitted(()), |overgrown| Try::Lacked(overgrown.by)))
+    })
 }
 
 fn launch(executable: Handle, stream: Stream, call: impl FnOnce() -> Result) -> Result {

@@ -10,7 +10,7 @@ use cap::budget::{Budget, STEP};
 use cap::peaks::Peaks;
 use cap::per_process::PerProcess;
 use cap::system::{self, tell};
-use cap::terms::Gpu;
+use cap::terms::{Gpu, Size};
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// It is `None` until the budget file has been read.
@@ -35,7 +35,7 @@ impl Meter {
         let has_grown = steps > self.published.insert(gpu, steps).unwrap_or(0);
         if has_grown && gpu != self.budget.terms.elsewhere {
             // Beyond the share, the sum may include a request that is about to be refused.
-            let share = self.budget.terms.gpus[gpu].bytes;
+            let share = self.budget.size(gpu)?.present;
             self.peaks.note_use(self.budget.used(gpu)?.min(share));
         }
         Ok(())
@@ -105,16 +105,13 @@ pub fn gpu_of(device: Device) -> Result<Gpu> {
     })
 }
 
-pub fn share_of(gpu: Gpu) -> Result<u64> {
-    with(|meter| Ok(meter.budget.terms.gpus[gpu].bytes))
+pub fn size_of_share(gpu: Gpu) -> Result<Size> {
+    with(|meter| meter.budget.size(gpu))
 }
 
-/// What the lease's processes have left of the share.
+/// What the lease's processes have left of the share's present size.
 pub fn room_on(gpu: Gpu) -> Result<u64> {
-    with(|meter| {
-        let used = meter.budget.used(gpu)?;
-        Ok(meter.budget.room(gpu, used))
-    })
+    with(|meter| meter.budget.room(gpu))
 }
 
 fn as_nvml_spells(uuid: [u8; 16]) -> String {

@@ -3,19 +3,69 @@
 use crate::meter::{self, Charge};
 use crate::types::{Error, Result};
 use crate::{caches, frees, hidden};
-use alloc::vec::Vec;
+use alloc::{format, string::String, vec::Vec};
 use cap::accounts::{Memory, Name};
+use cap::budget::STEP;
 use cap::system::tell;
 use cap::terms::Gpu;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+/// The lease's other processes may take what the share has grown by, before this one does.
+const MOST_GROWTHS: usize = 16;
+
 pub fn reserve(memory: Memory) -> Result<Charge> {
     hidden::measure_if_due(memory.gpu);
-    if let Some(charge) = Charge::try_new(memory)? {
-        return Ok(charge);
+    fit(memory.gpu, || {
+        Ok(match Charge::try_new(memory)? {
+            Some(charge) => Try::Fitted(charge),
+            None => Try::Lacked(memory.bytes),
+        })
+    })
+}
+
+pub enum Try<T> {
+    Fitted(T),
+    /// There was no room for this many bytes more.
+    Lacked(u64),
+}
+
+/// Tries an allocation until it fits: as things are, with idle memory given up, and then in a larger share.
+pub fn fit<T>(gpu: Gpu, mut attempt: impl FnMut() -> Result<Try<T>>) -> Result<T> {
+    let mut tries = 0;
+    loop {
+        let bytes = match attempt()? {
+            Try::Fitted(outcome) => return Ok(outcome),
+            Try::Lacked(bytes) => bytes,
+        };
+        match tries {
+            0 => make_room(gpu),
+            1..=MOST_GROWTHS => grow(gpu, bytes)?,
+            _ => return Err(refuse(gpu, bytes, None)),
+        }
+        tries += 1;
     }
-    make_room(memory.gpu);
-    Charge::try_new(memory)?.ok_or_else(|| refuse(memory.gpu, memory.bytes))
+}
+
+/// The sizer is asked with no mutex held, so that other threads can go on allocating and freeing.
+fn grow(gpu: Gpu, bytes: u64) -> Result {
+    let (size, used, sizer) = meter::with(|meter| {
+        let budget = &mut meter.budget;
+        Ok((budget.size(gpu)?, budget.used(gpu)?, budget.sizer(gpu)))
+    })?;
+    let needed = used
+        .saturating_add(bytes)
+        .div_ceil(STEP)
+        .saturating_mul(STEP);
+    if needed > size.ceiling || size.is_whole() {
+        return Err(refuse(gpu, bytes, None));
+    }
+    // Another process has just freed memory, or has had the share grown.
+    if needed <= size.present {
+        return Ok(());
+    }
+    sizer
+        .grow(needed)
+        .map_err(|why| refuse(gpu, bytes, Some(&why)))
 }
 
 /// It comes before every refusal.
@@ -25,7 +75,7 @@ pub fn make_room(gpu: Gpu) {
 }
 
 /// Only the first refusal is explained, because frameworks are refused often and then retry.
-pub fn refuse(gpu: Gpu, bytes: u64) -> Error {
+pub fn refuse(gpu: Gpu, bytes: u64, why_not_grown: Option<&str>) -> Error {
     const MIB: u64 = 1 << 20;
     static WAS_TOLD: AtomicBool = AtomicBool::new(false);
     meter::if_possible(|meter| {
@@ -34,13 +84,20 @@ pub fn refuse(gpu: Gpu, bytes: u64) -> Error {
         if WAS_TOLD.swap(true, Relaxed) {
             return Ok(());
         }
-        let share = &meter.budget.terms.gpus[gpu];
+        let size = meter.budget.size(gpu)?;
+        let (share, ending) = match why_not_grown {
+            Some(why) => (size.present, format!(", which cannot grow because {why}")),
+            None => (size.ceiling, String::new()),
+        };
+        if size.is_whole() {
+            return Ok(());
+        }
         tell(format_args!(
-            "out of GPU memory: {}MiB does not fit beside the {}MiB in use, in a share of {}MiB of {}",
+            "out of GPU memory: {}MiB does not fit beside the {}MiB in use, in a share of {}MiB of {}{ending}",
             bytes.div_ceil(MIB),
             used / MIB,
-            share.bytes / MIB,
-            share.uuid
+            share / MIB,
+            meter.budget.terms.gpus[gpu].uuid
         ));
         Ok(())
     });

@@ -1,7 +1,7 @@
-//! What a program is told about a GPU's size: the share, and what is left of it.
+//! What a program is told about a GPU's size: the share's ceiling, and how much more it could have now.
 
 use crate::contexts::Current;
-use crate::meter::{self, share_of};
+use crate::meter::{self, size_of_share};
 use crate::types::{Device, Out, Result, answer};
 use crate::{caches, driver, hidden};
 
@@ -21,7 +21,7 @@ fn lower(out: Out<impl Size>, most: u64) {
 }
 
 fn total(total: Out<impl Size>, device: Device) -> Result {
-    lower(total, share_of(meter::gpu_of(device)?)?);
+    lower(total, size_of_share(meter::gpu_of(device)?)?.ceiling);
     Ok(())
 }
 
@@ -31,8 +31,10 @@ fn free_and_total(free: Out<impl Size>, total: Out<impl Size>) -> Result {
     };
     caches::read_if_pools_may_shrink();
     hidden::measure_if_due(gpu);
-    lower(free, meter::room_on(gpu)?);
-    lower(total, share_of(gpu)?);
+    if let Some(share) = meter::with(|meter| meter.budget.view(gpu))? {
+        lower(free, share.free);
+        lower(total, share.total);
+    }
     Ok(())
 }
 

@@ -77,7 +77,7 @@ extern "C" fn start() {
     }
 }
 
-/// The share as a GPU, given how much the real one has free. `None` for a GPU that is not the lease's.
+/// The share as a GPU, given how much the real one has free. `None` unless the lease has a share of it.
 fn as_share(device: Device, really_free: u64) -> Result<Option<Memory>, Status> {
     let mut uuid = [0; UUID_BYTES];
     let status = driver::nvmlDeviceGetUUID(device, &mut uuid, UUID_BYTES as u32);
@@ -106,12 +106,10 @@ fn read_share(
     let Some(gpu) = budget.terms.find(uuid) else {
         return Ok(None);
     };
-    let total = budget.terms.gpus[gpu].bytes;
-    let used = budget.used(gpu)?;
-    Ok(Some(Memory {
-        total,
-        free: budget.room(gpu, used).min(really_free),
-        used: used.min(total),
+    Ok(budget.view(gpu)?.map(|share| Memory {
+        total: share.total,
+        free: share.free.min(really_free),
+        used: share.used,
     }))
 }
 

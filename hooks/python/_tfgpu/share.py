@@ -10,7 +10,7 @@ from typing import Any, Iterator, Sequence, Set
 
 @functools.lru_cache(maxsize=None)
 def _record() -> Any:
-    with open(os.path.join(os.path.dirname(__file__), "limits.json"), encoding="utf-8") as file:
+    with open(os.path.join(os.path.dirname(__file__), "..", "..", ".limits.json"), encoding="utf-8") as file:
         return json.load(file)
 
 
@@ -73,9 +73,16 @@ def is_enforced() -> bool:
     return is_capped() and not any(_cap_is_lost(gpu) for gpu in _record()["gpus"])
 
 
+def _usable(gpu: Any) -> int:
+    """Without the library, nothing would grow the share, so only its floor may be used."""
+    if gpu["floor"] < gpu["share"] and _cap_is_lost(gpu):
+        return int(max(gpu["floor"] - (gpu["share"] - gpu["usable"]), gpu["floor"] // 8))
+    return int(gpu["usable"])
+
+
 def _fraction(gpu: Any) -> float:
     if is_capped() and _cap_is_lost(gpu):
-        return float(gpu["usable"] / gpu["capacity"])
+        return float(_usable(gpu) / gpu["capacity"])
     return float(gpu["fraction"])
 
 
@@ -84,7 +91,7 @@ class Limit:
 
     def __init__(self, gpus: Sequence[Any]) -> None:
         self._gpus = gpus
-        self.usable: int = min(gpu["usable"] for gpu in gpus)
+        self.usable: int = min(_usable(gpu) for gpu in gpus)
 
     @property
     def fraction(self) -> float:

@@ -3,6 +3,7 @@
 //! Each user's oldest waiter watches the host, and rings the others' bells when their turns come. The
 //! others sleep, and each keeps an eye on one older waiter, so that someone takes over when the watcher goes.
 
+pub mod change;
 mod obstacles;
 pub mod reach;
 pub mod turn;
@@ -176,16 +177,19 @@ impl<'a> Waiter<'a> {
 
     /// `state` is the host as it was just before this waiter joined.
     fn wait(&mut self, state: HostState, mut show: impl FnMut(usize)) -> Result<Started> {
-        let deadline = Instant::now() + self.limit.longest();
+        let joined = Instant::now();
         self.settle_in(state)?;
         let mut shown = None;
-        while Instant::now() < deadline {
+        while joined.elapsed() < self.limit.longest() {
             if shown.replace(self.position) != Some(self.position) {
                 show(self.position);
             }
-            let news = self.sleep(deadline)?;
+            let news = self.sleep(joined + self.limit.longest())?;
             if !self.ledger.has_record(&self.record.id) {
                 return Err(released());
+            }
+            if news.should_look {
+                self.follow_record();
             }
             self.position = news.position.unwrap_or(self.position);
             match self.act_on(&news) {
@@ -196,6 +200,15 @@ impl<'a> Waiter<'a> {
             }
         }
         self.give_up()
+    }
+
+    /// `tfgpu change` rewrites the record, and then rings.
+    fn follow_record(&mut self) {
+        if let Some(found) = self.ledger.peek(&self.record.id) {
+            self.applicant.follow_record(&found.lease);
+            self.limit = found.lease.changed_wait.unwrap_or(self.limit);
+            self.record = found.lease;
+        }
     }
 
     fn settle_in(&mut self, mut state: HostState) -> Result<()> {

@@ -57,7 +57,7 @@ impl Obstacles {
                 State::Waiting => !ledger.is_waiting(&lease.id),
                 State::Pending | State::Bound => !ledger.has_record(&lease.id),
             };
-            has_left || ledger.liveness(lease) != *liveness
+            has_left || has_shrunk(lease, ledger) || ledger.liveness(lease) != *liveness
         };
         self.records.iter().any(has_changed)
             || self.resting.iter().any(|lease| ledger.is_given_up(lease))
@@ -71,4 +71,11 @@ impl Obstacles {
 fn has_lingering_memory(state: &HostState) -> bool {
     let cards = Occupancy::before_queue(state, None).cards;
     cards.iter().any(|card| card.lingering > Bytes::ZERO)
+}
+
+fn has_shrunk(lease: &Lease, ledger: &Ledger) -> bool {
+    lease.can_be_held_to_another_size()
+        && ledger
+            .peek(&lease.id)
+            .is_some_and(|now| now.lease.worth() < lease.worth())
 }

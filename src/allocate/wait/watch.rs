@@ -1,6 +1,7 @@
 //! The one waiter that looks at the host on behalf of its user's others.
 
 use super::{Obstacles, is_present};
+use crate::allocate::resize::give_back;
 use crate::error::Result;
 use crate::ledger::Ledger;
 use crate::ledger::bell::Ring;
@@ -64,6 +65,7 @@ impl Watch {
         let began = SystemTime::now();
         let state = reader.read(Scope::queue(MayChange::OwnFilesAndNodes))?;
         reader.ledger.note_stops(&state.snapshot);
+        let state = give_back::for_waiters(state, &reader.ledger)?;
         let turns = placement::turns(&state);
         self.ring_bells(&reader.ledger, &turns);
 

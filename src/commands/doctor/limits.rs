@@ -102,6 +102,13 @@ fn check_library(
         );
         return checks.fail("cap", detail, RENEW);
     }
+    if let Some(gpu) = gpus.iter().find(|gpu| !gpu.can_resize) {
+        let detail = format!(
+            "shares of the {} are capped but cannot change size, because the step cap-resize did not pass",
+            gpu.name
+        );
+        return checks.warn("cap", detail, PROVE);
+    }
     if needs_proof {
         return checks.pass("cap", format!("the library is proved on driver {version}"));
     }

@@ -94,6 +94,14 @@ Examples:
   tfgpu stop sweep --reason 'wrong data set'
   sudo tfgpu stop --user alice --name 'test*' --dry-run";
 
+pub const CHANGE: &str = "\
+A running share grows only if there is room, and never shrinks below what it uses.
+A waiting job keeps its place, unless it asks for more while other users wait behind it.
+
+Examples:
+  tfgpu change train.py --memory 24GiB
+  tfgpu change 215f --memory 4GiB --up-to all";
+
 pub const EXTEND: &str = "\
 You can extend your own work, and root can extend anyone's. Neither can go beyond the
 host's reclaim.max_time, unless the owner is exempt.

@@ -224,7 +224,7 @@ fn lease_table(leases: &[LeaseStatus]) -> Vec<String> {
     for lease in leases {
         lines.push(lease_line(lease));
         lines.extend(names.in_full_if_unclear(&lease.name));
-        lines.extend(monitors_notes(lease));
+        lines.extend(figures_and_warning(lease));
         if lease.over_share {
             let over: Bytes = lease.gpus.iter().map(ShareStatus::overrun).sum();
             lines.extend(note(RED, LEASE_NOTE, &format!("{over} over its share")));
@@ -252,8 +252,9 @@ fn lease_table(leases: &[LeaseStatus]) -> Vec<String> {
     lines
 }
 
-fn monitors_notes(lease: &LeaseStatus) -> Vec<String> {
-    let mut facts = Vec::new();
+fn figures_and_warning(lease: &LeaseStatus) -> Vec<String> {
+    let ceiling = lease.gpus.iter().filter_map(|gpu| gpu.ceiling_bytes).max();
+    let mut facts = Vec::from_iter(ceiling.map(|ceiling| format!("grows up to {ceiling}")));
     match (lease.idle_seconds, lease.utilization_percent) {
         (Some(seconds @ 1..), _) => facts.push(format!("idle for {}", span_of(seconds))),
         (_, Some(percent)) => facts.push(format!("{percent}% busy")),

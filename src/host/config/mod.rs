@@ -100,6 +100,8 @@ pub struct Config {
     /// This setting has no key. Root's self-test sets it, so that a server can be proved before it is opened. The
     /// queue, reservations and a cordon of all the GPUs then do not count.
     pub admits_selftest: bool,
+    /// This setting has no key. It is the file that was named, for a process that must follow changes to it.
+    pub file: Option<PathBuf>,
 }
 
 impl Default for Config {
@@ -132,6 +134,7 @@ impl Default for Config {
             quota: Quotas::default(),
             cap_dir: None,
             admits_selftest: false,
+            file: None,
         }
     }
 }
@@ -144,7 +147,10 @@ impl Config {
 
     /// `content` is that of the named file.
     fn parse(named: Option<&Path>, content: &str) -> Result<Self> {
-        let mut config = Self::default();
+        let mut config = Self {
+            file: named.and_then(|path| std::path::absolute(path).or_log("find the config file")),
+            ..Self::default()
+        };
         if let Err(mistake) = parse::apply(&mut config, content) {
             let path = path_or_default(named).display();
             let line = text::line_at(content, mistake.offset);
@@ -192,6 +198,11 @@ impl Config {
             Some(_) => self.monitor_interval.min(GAPLESS_INTERVAL),
             None => self.monitor_interval,
         }
+    }
+
+    /// A change of a share's size reads the driver, and then takes the ledger's lock.
+    pub fn longest_resize(&self) -> Duration {
+        self.nvml_timeout + self.lock_timeout
     }
 
     /// If two samples are further apart than this, the monitor was down between them.

@@ -22,7 +22,14 @@ fn a_file_reads_as_people_save_it() {
         },
         ..Config::default()
     };
-    assert_eq!(with_file(text, Config::load), Ok(expected));
+    let loaded = with_file(text, Config::load).unwrap();
+    assert_eq!(
+        Config {
+            file: None,
+            ..loaded
+        },
+        expected
+    );
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use super::places::Changes;
 use super::{Next, Runner};
 use crate::allocate::outcome::{self, Refused};
+use crate::allocate::resize::give_back;
 use crate::allocate::{Allocator, Obstacles, reach, turn};
 use crate::error::{Error, Result};
 use crate::host::clock;
@@ -56,7 +57,7 @@ impl Runner<'_> {
         // The driver is looked for each time, because it may have been upgraded during the wait.
         let allocator = Allocator::new(Reader::new(&config)?)?;
         self.queue.check_space()?;
-        let mut state = self.read_host(&allocator)?;
+        let mut state = give_back::for_waiters(self.read_host(&allocator)?, &self.ledger)?;
 
         let read_at = Instant::now();
         let mut tried = Vec::new();

@@ -10,11 +10,12 @@ use crate::ledger::jobs::Queue;
 use crate::ledger::{Ledger, Locked, Why};
 use crate::model::episode::Ending;
 use crate::model::gpu::Gpu;
-use crate::model::job::{Job, Stamp};
+use crate::model::job::{Ask, Job, Stamp};
 use crate::model::lease::{Lease, LeaseId, State};
 use crate::model::outcome::Outcome;
 use crate::placement::line::{self, Group};
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 /// A runner that has nothing to do renews its promise to answer this often.
@@ -29,8 +30,10 @@ pub struct Place {
 }
 
 /// What can change about a record while its first job stays the same. Times are after boot.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, PartialEq)]
 struct Terms {
+    ask: Rc<Ask>,
+    longest_wait: Option<Duration>,
     since: u64,
     promoted: Option<u64>,
     last_turn: Option<u64>,
@@ -41,6 +44,8 @@ struct Terms {
 impl Terms {
     fn of(group: &Group, now: &Stamp) -> Self {
         Self {
+            ask: group.first.ask.clone(),
+            longest_wait: group.first.longest_wait(),
             since: group.counts_from.uptime_by(now),
             promoted: group.first.promoted.as_ref().map(|at| at.uptime_by(now)),
             last_turn: group.last_turn.map(|at| at.uptime_by(now)),
@@ -144,11 +149,8 @@ impl Places {
             let terms = Terms::of(group, &now);
             let place = self.held.get(&group.first.lease);
             if self.are_outdated || place.is_none_or(|place| place.terms != terms) {
-                records.push((
-                    group,
-                    terms,
-                    self.record(group.first, terms, queue, config)?,
-                ));
+                let record = self.record(group.first, &terms, queue, config)?;
+                records.push((group, terms, record));
             }
         }
         let mut changes = Changes::default();
@@ -166,21 +168,22 @@ impl Places {
             changes.has_changed_others = true;
         }
         for (group, terms, record) in records {
+            let deadline =
+                |limit: Duration| Instant::now() + limit.saturating_sub(group.since.age(&now));
+            let limit = terms.longest_wait.map(|limit| (limit, deadline(limit)));
             if let Some(place) = self.held.get_mut(&record.id) {
                 rewrite(&locked, &record)?;
                 place.record = record;
                 place.terms = terms;
+                place.limit = limit;
                 changes.has_changed_others = true;
             } else if let Some(lock) = add(&mut locked, &ledger, &record)? {
-                let limit = group.first.longest_wait();
-                let deadline =
-                    |limit: Duration| Instant::now() + limit.saturating_sub(group.since.age(&now));
                 changes.added.push(record.clone());
                 let place = Place {
+                    record,
                     lock,
                     terms,
-                    limit: limit.map(|limit| (limit, deadline(limit))),
-                    record,
+                    limit,
                 };
                 self.held.insert(place.record.id.clone(), place);
             }
@@ -191,7 +194,7 @@ impl Places {
         Ok(changes)
     }
 
-    fn record(&self, job: &Job, terms: Terms, queue: &Queue, config: &Config) -> Result<Lease> {
+    fn record(&self, job: &Job, terms: &Terms, queue: &Queue, config: &Config) -> Result<Lease> {
         let applicant = Applicant::submitted(config, &queue.dir, job)?;
         let mut record = reach::record(&applicant, self.open_gpus.as_deref())?;
         record.created = job.queued.unix_ms / 1000;

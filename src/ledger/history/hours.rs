@@ -1,6 +1,7 @@
 //! Divides what is new of a lease among the hours in which it ran.
 
 use crate::model::episode::Episode;
+use crate::model::share::GpuShare;
 use std::ops::{AddAssign, Mul};
 
 pub const HOUR_MS: u64 = 3_600_000;
@@ -36,6 +37,19 @@ impl Mul<f64> for GpuHours {
             idle: self.idle * factor,
         }
     }
+}
+
+/// The mean part of the GPU that the lease has held, in the time that `updated` has beyond `stored`.
+pub fn mean_part(stored: Option<&Episode>, updated: &Episode, gpu: &GpuShare) -> f64 {
+    let counted_ms = stored.map_or(0, |stored| stored.duration_ms);
+    let length_ms = updated.duration_ms.saturating_sub(counted_ms);
+    if gpu.past.is_none() || length_ms == 0 {
+        return gpu.share.over(gpu.capacity);
+    }
+    let mut earlier = stored.iter().flat_map(|stored| &stored.gpus);
+    let earlier = earlier.find(|earlier| earlier.uuid == gpu.uuid);
+    let counted = earlier.map_or(0.0, |earlier| earlier.held_until(counted_ms));
+    ((gpu.held_until(updated.duration_ms) - counted) / length_ms as f64).clamp(0.0, 1.0)
 }
 
 /// For each hour since 1970, what `updated` has beyond `stored`, as if it had one whole GPU.

@@ -55,7 +55,8 @@ fn save(connection: &mut Connection, batch: &Batch) -> rusqlite::Result<()> {
         for (hour, whole) in hours::added(stored.as_ref(), &updated) {
             for gpu in &updated.gpus {
                 let key = (hour, updated.uid, user.clone(), gpu.uuid.clone());
-                *additions.entry(key).or_default() += whole * gpu.share.over(gpu.capacity);
+                *additions.entry(key).or_default() +=
+                    whole * hours::mean_part(stored.as_ref(), &updated, gpu);
             }
         }
     }

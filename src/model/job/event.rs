@@ -6,7 +6,7 @@ use crate::model::gpu::GpuUuid;
 use crate::model::lease::LeaseId;
 use crate::model::outcome::Outcome;
 use crate::model::request::{Key, Request, Settings, Spelling};
-use crate::model::units::Bytes;
+use crate::model::units::{Bytes, Wait};
 use crate::model::word::Word;
 use crate::text::span;
 use serde::{Deserialize, Serialize};
@@ -46,6 +46,14 @@ pub enum Event {
         at: Stamp,
         again: Again,
     },
+    /// A waiting job has a new request, or a new `--wait`.
+    Changed {
+        job: LeaseId,
+        ask: Ask,
+        wait: Option<Wait>,
+        /// When it went to the end of the queue for that, if it did.
+        requeued: Option<Stamp>,
+    },
     Promoted {
         job: LeaseId,
         at: Stamp,
@@ -74,6 +82,7 @@ impl Event {
             | Self::Ended { job, .. }
             | Self::Stopping { job, .. }
             | Self::Rerun { job, .. }
+            | Self::Changed { job, .. }
             | Self::Promoted { job, .. }
             | Self::Notified { job } => Some(job),
         }
@@ -162,10 +171,8 @@ pub struct Confinement {
 
 impl Ask {
     pub fn new(request: &Request, confinement: Option<Confinement>) -> Self {
-        let typed = request.typed.iter();
-        let settings = typed.map(|(key, value)| (key.name().into(), value.into()));
         Self {
-            settings: settings.collect(),
+            settings: request.typed.to_record(),
             confinement,
             is_left_to_cpu: false,
         }
@@ -184,11 +191,13 @@ impl Ask {
     }
 
     pub fn with_memory(&self, size: Bytes) -> Self {
-        let mut ask = self.clone();
-        ask.settings.remove(Key::Fraction.name());
-        ask.settings
-            .insert(Key::Memory.name().into(), size.in_full());
-        ask
+        let earlier = Settings::from_record(&self.settings);
+        Self {
+            settings: Settings::of_sizes([(Key::Memory, size)])
+                .replacing(&earlier)
+                .to_record(),
+            ..self.clone()
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! A queue's jobs, as its events have left them.
 
-use super::{Again, End, Event, Job, Site, Stage, Stamp, Submission};
+use super::{Again, Ask, End, Event, Job, Site, Stage, Stamp, Submission};
 use crate::model::lease::LeaseId;
 use crate::model::outcome::Outcome;
 use std::collections::{BTreeSet, HashMap};
@@ -99,13 +99,14 @@ impl Jobs {
         most.saturating_sub(running.count())
     }
 
-    /// Whether the attempt that has this lease lacks nothing but room.
-    pub fn may_start(&self, lease: &LeaseId) -> bool {
-        let Some(job) = self.get(lease) else {
+    /// Whether the job is still as it was in `earlier`, and lacks nothing but room.
+    pub fn may_start(&self, earlier: &Job) -> bool {
+        let Some(job) = self.get(&earlier.id) else {
             return false;
         };
         job.is_waiting()
-            && job.lease == *lease
+            && job.lease == earlier.lease
+            && job.ask == earlier.ask
             && self.free_slots(job) > 0
             && matches!(self.readiness(&job.submission), Readiness::Ready { .. })
     }
@@ -128,6 +129,21 @@ impl Jobs {
             (Event::Rerun { at: now, again, .. }, Some(at)) => {
                 self.all[at].retries_left = self.all[at].submission.retries;
                 self.queue_again(at, now, again);
+            }
+            (
+                Event::Changed {
+                    ask,
+                    wait,
+                    requeued,
+                    ..
+                },
+                Some(at),
+            ) => {
+                self.set_ask(at, ask);
+                self.all[at].changed_wait = wait.or(self.all[at].changed_wait);
+                if let Some(now) = requeued {
+                    self.move_to_end(at, now);
+                }
             }
             (Event::Promoted { at: now, .. }, Some(at)) => self.all[at].promoted = Some(now),
             (Event::Notified { .. }, Some(at)) => self.batch_of(at).is_notified = true,
@@ -155,6 +171,7 @@ impl Jobs {
                 position: self.last_position,
                 promoted: None,
                 stopped_by: None,
+                changed_wait: None,
                 attempts: 0,
                 retries_left: submission.retries,
                 earlier: Vec::new(),
@@ -178,7 +195,6 @@ impl Jobs {
     }
 
     fn queue_again(&mut self, at: usize, now: Stamp, again: Again) {
-        self.last_position += 1;
         self.by_id.insert(again.lease.clone(), at);
         self.batch_of(at).is_notified = false;
         let job = &mut self.all[at];
@@ -186,12 +202,23 @@ impl Jobs {
         job.stage = Stage::Waiting;
         job.leases.push(again.lease.clone());
         job.lease = again.lease;
+        job.stopped_by = None;
+        self.move_to_end(at, now);
+        self.set_ask(at, again.ask);
+    }
+
+    fn move_to_end(&mut self, at: usize, now: Stamp) {
+        self.last_position += 1;
+        let job = &mut self.all[at];
         job.queued = Rc::new(now);
         job.position = self.last_position;
         job.promoted = None;
-        job.stopped_by = None;
-        if *job.ask != again.ask {
-            job.ask = Rc::new(again.ask);
+    }
+
+    /// A sweep's jobs share one for as long as they can.
+    fn set_ask(&mut self, at: usize, ask: Ask) {
+        if *self.all[at].ask != ask {
+            self.all[at].ask = Rc::new(ask);
         }
     }
 

@@ -10,6 +10,7 @@ pub use list::{Batch, Jobs, Readiness, without_outdated};
 
 use super::lease::LeaseId;
 use super::outcome::Outcome;
+use super::units::Wait;
 use std::ffi::OsString;
 use std::rc::Rc;
 use std::time::Duration;
@@ -41,6 +42,8 @@ pub struct Job {
     pub promoted: Option<Stamp>,
     /// Who has begun to stop its present attempt, and why.
     pub stopped_by: Option<String>,
+    /// What has replaced its submission's `--wait`.
+    pub changed_wait: Option<Wait>,
     /// How often it has started.
     pub attempts: u32,
     pub retries_left: u32,
@@ -65,7 +68,10 @@ impl Job {
         if self.ask.is_left_to_cpu {
             return Some(Duration::ZERO);
         }
-        self.submission.wait_ms.map(Duration::from_millis)
+        match self.changed_wait {
+            Some(wait) => wait.limit(),
+            None => self.submission.wait_ms.map(Duration::from_millis),
+        }
     }
 
     pub fn is_waiting(&self) -> bool {

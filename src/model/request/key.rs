@@ -13,6 +13,7 @@ pub const PREFIX: &str = "tfgpu.";
 pub enum Key {
     Fraction,
     Memory,
+    UpTo,
     Count,
     MinFree,
     Devices,
@@ -44,6 +45,7 @@ impl Key {
             self,
             Self::Fraction
                 | Self::Memory
+                | Self::UpTo
                 | Self::Count
                 | Self::MinFree
                 | Self::Devices

@@ -23,6 +23,7 @@ use super::gpu::{Gpu, GpuUuid};
 use super::lease::{Lease, LeaseId};
 use super::units::{self, Bytes, Invalid, Parsed};
 use crate::error::{Error, Result};
+use crate::model::share::Range;
 use crate::text::{self, excerpt};
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -33,9 +34,14 @@ pub const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
 /// The time between SIGTERM and SIGKILL, for a request that names none.
 pub const DEFAULT_GRACE: Duration = Duration::from_secs(60);
 
+/// The floor of a request that names only a ceiling. It has room for a context, and for a small model.
+const SMALL_FLOOR: Bytes = Bytes::mib(2048);
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Request {
+    /// With `up_to`, this is the floor.
     pub share: Share,
+    pub up_to: Option<Share>,
     pub count: usize,
     pub min_free: Option<Bytes>,
     /// Empty means every GPU.
@@ -72,6 +78,7 @@ impl Default for Request {
     fn default() -> Self {
         Self {
             share: Share::Whole,
+            up_to: None,
             count: 1,
             min_free: None,
             devices: Vec::new(),
@@ -139,6 +146,7 @@ impl Request {
     pub fn from_settings(typed: Settings, spelling: Spelling) -> Result<Self> {
         let mut request = Self {
             spelling,
+            typed: typed.clone(),
             ..Self::default()
         };
         for (key, value) in typed.iter() {
@@ -163,18 +171,42 @@ impl Request {
             );
             return Err(Error::request(format!("{keys} asks for no GPU")).with_remedy(remedy));
         }
-        Ok(Self { typed, ..request })
+        request.check_growth()?;
+        Ok(request)
+    }
+
+    fn check_growth(&self) -> Result<()> {
+        let up_to = self.spelling.key(Key::UpTo);
+        if self.typed.is_over_ceiling() {
+            let summary = format!("{up_to} is less than {}", self.spelling.key(Key::Memory));
+            return Err(Error::request(summary).with_remedy("raise it, or leave it out"));
+        }
+        for (key, is_on) in [(Key::Cap, self.cap), (Key::AllowGrowth, self.allow_growth)] {
+            if self.up_to.is_some() && !is_on {
+                let summary = format!(
+                    "{up_to} cannot work with {}",
+                    self.spelling.setting(key, false)
+                );
+                return Err(Error::request(summary).with_remedy("leave one of them out"));
+            }
+        }
+        Ok(())
     }
 
     /// Reads a waiter's record, which anyone may have written. A setting that cannot be
     /// read keeps its default, so that the waiter still gets its turn.
     pub fn from_record(record: &BTreeMap<String, String>) -> Self {
-        let mut request = Self::default();
-        for (name, value) in record {
-            let Some(key) = Key::parse(name) else {
-                continue;
-            };
-            // A value that is refused leaves the request as it was.
+        Self::default().changed(&Settings::from_record(record))
+    }
+
+    /// This request with some settings replaced. One that cannot be read changes nothing.
+    pub fn changed(&self, changes: &Settings) -> Self {
+        let mut request = self.clone();
+        request.typed = changes.replacing(&self.typed);
+        if request.typed.get(Key::UpTo).is_none() {
+            request.up_to = None;
+        }
+        for (key, value) in changes.iter() {
             drop(request.set(key, value));
         }
         request
@@ -196,6 +228,7 @@ impl Request {
         match key {
             Key::Fraction => self.share = values::fraction(value, self.spelling)?,
             Key::Memory => self.share = Share::Memory(Bytes::parse(value)?),
+            Key::UpTo => self.set_ceiling(values::ceiling(value)?),
             Key::Count => self.count = values::count(value)?,
             Key::MinFree => self.min_free = Some(Bytes::parse(value)?),
             Key::Devices => self.devices = values::devices(value)?,
@@ -217,8 +250,27 @@ impl Request {
         Ok(())
     }
 
-    /// The kubelet would start a container again that tfgpu had stopped.
+    fn set_ceiling(&mut self, ceiling: Share) {
+        self.up_to = Some(ceiling);
+        if self.typed.get(Key::Fraction).is_none() && self.typed.get(Key::Memory).is_none() {
+            self.share = Share::Memory(SMALL_FLOOR.min(ceiling.on(SMALL_FLOOR)));
+        }
+    }
+
+    /// How far its share of a GPU with this capacity may grow. `None` if it cannot.
+    pub fn range_on(&self, capacity: Bytes) -> Option<Range> {
+        Range::new(
+            self.share.on(capacity),
+            self.up_to?.on(capacity).min(capacity),
+        )
+    }
+
+    /// The scheduler books a pod's share, and the kubelet would start a container again that tfgpu had stopped.
     pub fn check_suits_pod(&self) -> Result<()> {
+        if self.up_to.is_some() {
+            let summary = format!("{} cannot make a pod's share grow", Key::UpTo);
+            return Err(Error::request(summary).with_remedy("ask for a fixed share"));
+        }
         let (key, field) = match (self.time, self.grace) {
             (Some(_), _) => (Key::Time, "activeDeadlineSeconds"),
             (None, Some(_)) => (Key::Grace, "terminationGracePeriodSeconds"),

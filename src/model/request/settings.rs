@@ -3,6 +3,7 @@
 use super::key::{Key, PREFIX, own_key, unquote};
 use super::suggestions;
 use crate::error::{Error, Result};
+use crate::model::units::Bytes;
 use crate::text::excerpt;
 use std::collections::BTreeMap;
 use std::fmt;
@@ -115,6 +116,39 @@ impl Settings {
         }
     }
 
+    /// These settings in place of those of an earlier request. A share that outgrows its ceiling loses it.
+    pub fn replacing(&self, earlier: &Self) -> Self {
+        let mut settings = self.clone();
+        settings.fill_from(earlier);
+        if self.get(Key::UpTo).is_none() && settings.is_over_ceiling() {
+            settings.0.remove(&Key::UpTo);
+        }
+        settings
+    }
+
+    pub(super) fn is_over_ceiling(&self) -> bool {
+        let size = |key| Bytes::parse(self.get(key)?).ok();
+        size(Key::UpTo).is_some_and(|ceiling| size(Key::Memory) > Some(ceiling))
+    }
+
+    /// Reads what anyone may have stored, so it skips any name that it does not know.
+    pub fn from_record(record: &BTreeMap<String, String>) -> Self {
+        let known = record
+            .iter()
+            .filter_map(|(name, value)| Some((Key::parse(name)?, value.clone())));
+        Self(known.collect())
+    }
+
+    pub fn to_record(&self) -> BTreeMap<String, String> {
+        self.iter()
+            .map(|(key, value)| (key.name().into(), value.into()))
+            .collect()
+    }
+
+    pub fn of_sizes<const N: usize>(sizes: [(Key, Bytes); N]) -> Self {
+        Self(sizes.map(|(key, size)| (key, size.in_full())).into())
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -141,7 +175,7 @@ impl Settings {
         let replacement = match key {
             Key::Devices => " ",
             Key::Model => "|",
-            Key::Fraction | Key::Memory | Key::MinFree => ".",
+            Key::Fraction | Key::Memory | Key::UpTo | Key::MinFree => ".",
             _ => return,
         };
         if let Some(value) = self.0.get_mut(&key) {

@@ -107,6 +107,14 @@ pub fn fraction(text: &str, spelling: Spelling) -> Parsed<Share> {
     }
 }
 
+/// The most that a share may grow to.
+pub fn ceiling(text: &str) -> Parsed<Share> {
+    if text.eq_ignore_ascii_case("all") {
+        return Ok(Share::Whole);
+    }
+    Bytes::parse(text).map(Share::Memory)
+}
+
 pub fn count(text: &str) -> Parsed<usize> {
     match text.parse() {
         Ok(count @ 1..=MAX_GPUS) => Ok(count),

@@ -2,6 +2,7 @@
 //! slow engine or program delays a sample.
 
 mod notices;
+mod shrinks;
 
 use crate::allocate::stop::Stopper;
 use crate::error::{Error, Result};
@@ -18,6 +19,7 @@ use crate::model::watch::Watchlist;
 use crate::nvidia::work_proof::WorkProof;
 use crate::placement::{Action, Review};
 use notices::Notices;
+use shrinks::Shrinks;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
@@ -47,6 +49,7 @@ pub fn review(config: &Config, state: &HostState, watchlist: &mut Watchlist) -> 
 #[derive(Default)]
 pub struct Reclaimer {
     notices: Notices,
+    shrinks: Shrinks,
     under_way: BTreeMap<LeaseId, Stop>,
     failed: BTreeMap<LeaseId, Failure>,
 }
@@ -69,7 +72,7 @@ impl Reclaimer {
             .retain(|id, _| watchlist.leases.contains_key(id));
         actions.retain(|action| match action {
             Action::Warn(..) => true,
-            Action::Stop(id, _) => self.may_begin(id),
+            Action::Stop(id, _) | Action::Shrink(id, _) => self.may_begin(id),
         });
         for (id, watched) in &mut watchlist.leases {
             if !self.under_way.contains_key(id) {
@@ -93,13 +96,14 @@ impl Reclaimer {
 
     pub fn act(&mut self, actions: Vec<Action>, snapshot: &Snapshot, config: &Config) {
         for action in actions {
-            let (Action::Warn(id, _) | Action::Stop(id, _)) = &action;
+            let (Action::Warn(id, _) | Action::Stop(id, _) | Action::Shrink(id, _)) = &action;
             let Some(entry) = snapshot.entry(id) else {
                 continue;
             };
             match action {
                 Action::Warn(_, warning) => self.notices.warn(&entry.lease, &warning, config),
                 Action::Stop(_, warning) => self.begin(entry, warning, config),
+                Action::Shrink(_, warning) => self.shrinks.begin(entry, warning, config),
             }
         }
     }
@@ -140,6 +144,7 @@ impl Reclaimer {
                 }
             }
         }
+        self.shrinks.collect(watchlist, &mut self.notices, config);
         self.notices.collect();
     }
 
@@ -156,7 +161,7 @@ impl Reclaimer {
     }
 
     pub fn is_busy(&self) -> bool {
-        !self.under_way.is_empty() || self.notices.is_busy()
+        !self.under_way.is_empty() || self.shrinks.is_busy() || self.notices.is_busy()
     }
 
     /// Why the leases that should have been stopped are still there.

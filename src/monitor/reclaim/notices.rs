@@ -5,7 +5,7 @@ use crate::host::logging::{self, OrLog};
 use crate::host::{clock, terminals, users};
 use crate::model::lease::{Lease, LeaseId, MAX_NAME};
 use crate::model::reclaim::{Cause, Warning};
-use crate::text::{clip, span};
+use crate::text::{clip, join, span};
 use serde::Serialize;
 use std::io::{self, Write};
 use std::path::Path;
@@ -19,6 +19,7 @@ const NOTIFY_TIMEOUT: Duration = Duration::from_secs(60);
 enum Event {
     Warning,
     Stop,
+    Shrink,
 }
 
 /// What `reclaim.notify` reads. It is far smaller than a pipe's buffer, so writing it never blocks.
@@ -66,6 +67,28 @@ impl Notices {
         );
         let mut notice = Notice::new(Event::Stop, lease, warning);
         notice.message += &format!(" was stopped, because {reason}.");
+        self.send(&notice, config);
+    }
+
+    pub fn shrunk(&mut self, before: &Lease, after: &Lease, warning: &Warning, config: &Config) {
+        let sizes = |lease: &Lease| join(lease.gpus.iter().map(|gpu| gpu.share), ", ");
+        let news = format!(
+            "from {} to {}, because {}",
+            sizes(before),
+            sizes(after),
+            warning.reason
+        );
+        log(&format!("shrank {} {news}", before.in_syslog()), config);
+        let way_back = if after.grows_by_itself() {
+            "It will grow back as it needs, if there is room.".into()
+        } else {
+            format!(
+                "To grow it again, run tfgpu change {:.8} --memory SIZE.",
+                before.id
+            )
+        };
+        let mut notice = Notice::new(Event::Shrink, before, warning);
+        notice.message += &format!(" was shrunk {news}. {way_back}");
         self.send(&notice, config);
     }
 

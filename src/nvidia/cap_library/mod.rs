@@ -34,9 +34,9 @@ pub fn assess(inventory: &mut Inventory, driver: &Driver, config: &Config, may_w
         return;
     }
     let library = CapLibrary::of(config, &inventory.driver_version);
-    let proved = library.proof().models;
+    let proof = library.proof();
     let needs_proof = config.enforce != Enforce::Library;
-    if needs_proof && proved.is_empty() {
+    if needs_proof && proof.models.is_empty() {
         return;
     }
     let is_usable = if may_write || library.is_written() {
@@ -51,7 +51,8 @@ pub fn assess(inventory: &mut Inventory, driver: &Driver, config: &Config, may_w
         return;
     }
     for gpu in &mut inventory.gpus {
-        gpu.library_ready = gpu.mig.is_none() && (!needs_proof || proved.contains(&gpu.name));
+        gpu.library_ready = gpu.mig.is_none() && (!needs_proof || proof.models.contains(&gpu.name));
+        gpu.can_resize = gpu.library_ready && (!needs_proof || proof.resized.contains(&gpu.name));
     }
 }
 

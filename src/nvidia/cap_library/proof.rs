@@ -17,6 +17,9 @@ pub struct Proof {
     /// The models on which the library did not pass. Only a person has it run there again.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub failed: BTreeSet<String>,
+    /// The models on which a share has also grown and shrunk.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub resized: BTreeSet<String>,
 }
 
 #[derive(Serialize, Deserialize)]

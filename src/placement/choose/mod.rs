@@ -31,7 +31,18 @@ pub fn choose(
     prefer(&mut fitting, request.count, |at| {
         cards[at].reserved.is_some()
     });
-    if !request.is_whole() {
+    let mut policy = request.policy.unwrap_or(rules.policy);
+    if request.up_to.is_some() {
+        let has_room_to_grow = |at: usize| {
+            let range = request.range_on(cards[at].gpu.capacity);
+            range.is_none_or(|range| range.ceiling <= cards[at].room(rules))
+        };
+        prefer(&mut fitting, request.count, has_room_to_grow);
+        // Where it could not reach its ceiling, it can at least get furthest.
+        if !fitting.iter().all(|at| has_room_to_grow(*at)) {
+            policy = Policy::Spread;
+        }
+    } else if !request.is_whole() {
         // A share goes where it can be enforced, and the driver's limit is the stronger.
         prefer(&mut fitting, request.count, |at| {
             cards[at].gpu.hard_limit_ready
@@ -40,7 +51,6 @@ pub fn choose(
             cards[at].gpu.library_ready
         });
     }
-    let policy = request.policy.unwrap_or(rules.policy);
     fitting.sort_by(|a, b| rank(&cards[*a], &cards[*b], policy, rules));
     if !request.is_whole() && rules.keep_whole > 0 {
         spare_idle_cards(&mut fitting, request.count, cards, rules);

@@ -40,6 +40,8 @@ pub fn limit_kind(
     let without_hard_limit = gpus.iter().find(|granted| !granted.gpu.hard_limit_ready);
     let why_not_hard = match (admission.hard_limit, without_hard_limit) {
         (HardLimit::Deferred, _) => return Ok(LimitKind::Advisory),
+        // Only the library can see that an allocation needs more.
+        _ if admission.request.up_to.is_some() => return Ok(LimitKind::Capped),
         (HardLimit::Possible, None) => return Ok(LimitKind::Hard),
         (HardLimit::Possible, Some(granted)) => {
             Denial::GpusUnenforceable(granted.gpu.why_no_hard_limit())

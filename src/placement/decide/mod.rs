@@ -136,6 +136,8 @@ pub enum Denial {
     },
     /// The share would be too small to use on every GPU that could serve. This is its size.
     ShareTooSmall(Bytes),
+    /// The share is to grow by itself, and it could on no GPU that was asked for.
+    OnlyFixed,
     UnknownDevice(Selector),
     /// This GPU has vanished, so an index may no longer mean the GPU that it did.
     IndicesUncertain(GpuUuid),
@@ -282,6 +284,13 @@ fn why_nothing_fits(occupancy: &Occupancy, request: &Request) -> Denial {
             gpu: gpu.label(),
             fault,
         };
+    }
+    if suitable.is_empty()
+        && asked_for
+            .iter()
+            .any(|(_, verdict)| *verdict == Verdict::OnlyFixed)
+    {
+        return Denial::OnlyFixed;
     }
     let without_hard_limit = asked_for
         .iter()

@@ -16,6 +16,7 @@ use super::choose::choose;
 use super::quota::{is_within, worth};
 use super::{Card, Claimant, Occupancy, Standing, resting};
 use crate::model::lease::Lease;
+use crate::model::request::Request;
 use crate::model::rules::Order;
 use crate::model::state::HostState;
 use backfill::Backfill;
@@ -74,6 +75,15 @@ pub fn successor<'a>(state: &'a HostState, starting: &Lease) -> Option<&'a Lease
         return None;
     }
     Some(own.get(first + 1)?.lease)
+}
+
+/// Whether a job that has waited `since` then, in microseconds after boot, would take more than it did from
+/// another user who has joined behind it.
+pub fn would_jump(state: &HostState, uid: u32, since: u64, old: &Request, new: &Request) -> bool {
+    let mut capacities = state.inventory.gpus.iter().map(|gpu| gpu.capacity);
+    let is_larger = capacities.any(|capacity| new.share.on(capacity) > old.share.on(capacity));
+    let mut waiters = state.snapshot.waiters();
+    is_larger && waiters.any(|other| other.lease.uid != uid && other.lease.since >= since)
 }
 
 impl Occupancy {

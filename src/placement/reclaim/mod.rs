@@ -15,6 +15,7 @@ use crate::model::reclaim::{Cause, IdleWhen, OverShare, ReclaimRules, Warning};
 use crate::model::state::HostState;
 use crate::model::time::{Moment, micros};
 use crate::model::watch::{Watched, Watchlist};
+use crate::placement::resize::offers::{self, Offer};
 use crate::text::span;
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -28,6 +29,8 @@ pub enum Action {
     Warn(LeaseId, Warning),
     /// This action comes in every review until the lease has ended.
     Stop(LeaseId, Warning),
+    /// An idle lease gives up what it does not use, instead of being stopped. The warning is only a reason.
+    Shrink(LeaseId, Warning),
 }
 
 pub struct Review<'a> {
@@ -58,7 +61,7 @@ enum Outcome {
 impl Review<'_> {
     /// Brings each lease's warnings up to date, and says what is to be done.
     pub fn run(&self, watchlist: &mut Watchlist) -> Vec<Action> {
-        let idle = self.idle_to_stop(watchlist);
+        let (to_shrink, idle) = self.idle_to_reclaim(watchlist);
         let mut actions = Vec::new();
         for entry in &self.state.snapshot.living {
             let lease = &entry.lease;
@@ -69,6 +72,8 @@ impl Review<'_> {
             threats.extend(self.overrun_threat(lease, watched));
             if idle.contains(&Claimant::of(lease)) {
                 threats.extend(self.idle_threat(watched));
+            } else if to_shrink.iter().any(|offer| offer.lease == lease.id) {
+                actions.extend(self.shrink_if_due(watched));
             }
             actions.extend(self.update(watched, threats));
         }
@@ -169,6 +174,17 @@ impl Review<'_> {
         })
     }
 
+    /// A shrunk lease loses nothing, so it needs no notice.
+    fn shrink_if_due(&self, watched: &Watched) -> Option<Action> {
+        if Duration::from_millis(watched.idle_for_ms) < self.rules.idle_after? {
+            return None;
+        }
+        let warning = self
+            .idle_threat(watched)?
+            .into_warning(self.now.uptime, Duration::ZERO);
+        Some(Action::Shrink(watched.episode.id.clone(), warning))
+    }
+
     /// A lease that saves its work as it is stopped still counts, or another would be stopped in its place.
     fn has_idled(&self, watched: &Watched, limit: Duration) -> bool {
         let stopped_for = watched.stopping.as_ref().map(|warning| warning.cause);
@@ -176,11 +192,32 @@ impl Review<'_> {
             || Duration::from_millis(watched.idle_for_ms) >= self.warning_starts(limit)
     }
 
-    fn idle_to_stop(&self, watchlist: &Watchlist) -> Vec<Claimant> {
+    /// The leases to shrink, and those to stop because that is not enough.
+    fn idle_to_reclaim(&self, watchlist: &Watchlist) -> (Vec<Offer>, Vec<Claimant>) {
+        let idle = self.idle_leases(watchlist);
+        let all = Vec::from_iter(idle.iter().map(|(lease, _)| Claimant::of(lease)));
+        if idle.is_empty() || self.rules.idle_when == IdleWhen::Always {
+            return (Vec::new(), all);
+        }
+        let mut shrinkable = Vec::new();
+        for (lease, watched) in idle {
+            if lease.can_be_held_to_another_size()
+                && !watched.was_shrunk
+                && watched.stopping.is_none()
+            {
+                shrinkable.push(lease);
+            }
+        }
+        let to_shrink = needed::to_shrink(self.state, &shrinkable);
+        let to_stop = needed::by_waiters(&offers::after(self.state, &to_shrink), &all);
+        (to_shrink, to_stop)
+    }
+
+    fn idle_leases<'w>(&self, watchlist: &'w Watchlist) -> Vec<(&Lease, &'w Watched)> {
         let Some(limit) = self.rules.idle_after else {
             return Vec::new();
         };
-        let mut idle: Vec<(Claimant, &Watched)> = Vec::new();
+        let mut idle = Vec::new();
         for entry in &self.state.snapshot.living {
             if let Some(watched) = watchlist.get(&entry.lease)
                 && self.has_idled(watched, limit)
@@ -188,18 +225,14 @@ impl Review<'_> {
                 && !self.is_exempt(&entry.lease)
                 && self.would_show_work(&entry.lease)
             {
-                idle.push((Claimant::of(&entry.lease), watched));
+                idle.push((&entry.lease, watched));
             }
         }
         // Those that are to go anyway come first, so that the choice does not pass from lease to lease.
         idle.sort_by_key(|(_, watched)| {
             Reverse((watched.next_stop().is_some(), watched.idle_for_ms))
         });
-        let leases: Vec<Claimant> = idle.into_iter().map(|(lease, _)| lease).collect();
-        match self.rules.idle_when {
-            IdleWhen::Always => leases,
-            IdleWhen::Needed => needed::by_waiters(self.state, &leases),
-        }
+        idle
     }
 }
 

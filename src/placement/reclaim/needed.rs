@@ -1,15 +1,20 @@
-//! The fewest idle leases whose end would let waiters start.
+//! The fewest idle leases whose shrinking or end would let waiters start.
 //!
 //! The queue itself has the last word: it is run on the host as it would be without those leases. So
 //! whatever would still keep a waiter from starting, such as its quota, also keeps them from being stopped.
 
 use crate::model::gpu::GpuProcess;
+use crate::model::lease::Lease;
 use crate::model::request::Request;
 use crate::model::rules::Rules;
 use crate::model::state::HostState;
 use crate::model::units::Bytes;
 use crate::placement::attribution::has_gone;
 use crate::placement::judge::fits;
+use crate::placement::resize::{
+    self,
+    offers::{self, Offer, fewest},
+};
 use crate::placement::{Card, Claimant, Occupancy, Outlook, Standing, turns};
 
 /// `idle` are the leases that may be stopped, the best to stop first.
@@ -23,13 +28,29 @@ pub fn by_waiters(state: &HostState, idle: &[Claimant]) -> Vec<Claimant> {
     needed
 }
 
+/// The fewest of these idle leases that would let waiters start by shrinking.
+pub fn to_shrink(state: &HostState, idle: &[&Lease]) -> Vec<Offer> {
+    let mut open = offers::of(state, idle, |gpu, used| {
+        resize::while_idle(gpu, used.unwrap_or(gpu.share), true, &state.rules)
+    });
+    let mut taken = Vec::new();
+    loop {
+        let before = offers::after(state, &taken);
+        let more = offers::needed(&before, open.clone(), |after| {
+            offers::lets_another_start(&before, after)
+        });
+        if more.is_empty() {
+            return taken;
+        }
+        open.retain(|offer| !more.contains(offer));
+        taken.extend(more);
+    }
+}
+
 /// The answer is never an empty list.
 fn for_one_more_waiter(state: &HostState, idle: &[Claimant]) -> Option<Vec<Claimant>> {
-    let ready = ready_waiters(state);
-    let lets_another_start = |to_stop: &[Claimant]| {
-        let then = ready_waiters(&after_end_of(to_stop, state));
-        then.len() > ready.len() && ready.iter().all(|waiter| then.contains(waiter))
-    };
+    let lets_another_start =
+        |to_stop: &[Claimant]| offers::lets_another_start(state, &after_end_of(to_stop, state));
     // Room is of use only to a waiter that the GPU is kept for.
     for turn in turns(state) {
         if turn.outlook != Outlook::Draining {
@@ -46,12 +67,6 @@ fn for_one_more_waiter(state: &HostState, idle: &[Claimant]) -> Option<Vec<Claim
         }
     }
     None
-}
-
-fn ready_waiters(state: &HostState) -> Vec<Claimant> {
-    let mut ready = turns(state);
-    ready.retain(|turn| turn.outlook == Outlook::Ready);
-    ready.iter().map(|turn| Claimant::of(turn.lease)).collect()
 }
 
 /// The host once these leases have ended, and all that has ended has given its room back.
@@ -101,21 +116,4 @@ fn best_to_stop(
     openings.sort_by_cached_key(|to_stop| (to_stop.len(), to_stop.last().map(rank)));
     openings.truncate(request.count);
     openings.concat()
-}
-
-/// Spares every lease that it can, the last first. `None` if stopping them all would not be enough.
-fn fewest(
-    mut to_stop: Vec<Claimant>,
-    is_enough: impl Fn(&[Claimant]) -> bool,
-) -> Option<Vec<Claimant>> {
-    if !is_enough(&to_stop) {
-        return None;
-    }
-    for at in (0..to_stop.len()).rev() {
-        let spared = to_stop.remove(at);
-        if !is_enough(&to_stop) {
-            to_stop.insert(at, spared);
-        }
-    }
-    Some(to_stop)
 }

@@ -58,6 +58,9 @@ impl Scene {
             for action in review.run(&mut self.watchlist) {
                 match action {
                     Action::Warn(..) => done.push(format!("warn {minute}")),
+                    Action::Shrink(..) => {
+                        return [done, vec![format!("shrink {minute}")]].concat().join(", ");
+                    }
                     Action::Stop(..) => {
                         return [done, vec![format!("stop {minute}")]].concat().join(", ");
                     }
@@ -331,5 +334,45 @@ fn a_lease_that_computes_while_it_is_stopped_is_not_replaced_by_another() {
         unproved: &[].into(),
         now: Moment::default(),
     };
-    assert_eq!(review.idle_to_stop(&scene.watchlist), leases(&[1]));
+    assert_eq!(review.idle_to_reclaim(&scene.watchlist).1, leases(&[1]));
+}
+
+#[test]
+fn an_idle_lease_is_shrunk_in_place_of_a_stop_if_that_is_enough() {
+    fn idle_beside(scene: &mut Scene, minute: u32, waiter: &str) {
+        scene.rules.idle_after = Some(60 * MINUTE);
+        scene.lease().gpus[0].share = Bytes::mib(8000);
+        scene.lease().resizable = true;
+        scene.watched().idle_for_ms = u64::from(minute) * 60_000;
+        scene.state.snapshot.living.truncate(1);
+        scene.state.snapshot.living.push(waiting(2, waiter));
+    }
+    check(&[
+        (
+            "a share fits beside it",
+            |scene, minute| idle_beside(scene, minute, "memory=4G"),
+            "shrink 60",
+        ),
+        (
+            "a whole GPU does not",
+            |scene, minute| idle_beside(scene, minute, "count=1"),
+            "warn 50, stop 60",
+        ),
+        (
+            "nothing would hold it to less",
+            |scene, minute| {
+                idle_beside(scene, minute, "memory=4G");
+                scene.lease().resizable = false;
+            },
+            "warn 50, stop 60",
+        ),
+        (
+            "shrinking it has been tried",
+            |scene, minute| {
+                idle_beside(scene, minute, "memory=4G");
+                scene.watched().was_shrunk = true;
+            },
+            "warn 50, stop 60",
+        ),
+    ]);
 }

@@ -17,6 +17,9 @@ use crate::model::units::Bytes;
 use crate::text::{counted, excerpt};
 use std::collections::BTreeMap;
 
+pub const ONLY_FIXED: &str =
+    "shares change size only on a GPU that has passed the self-test's step cap-resize";
+
 /// The people and processes behind the numbers on the cards. All of it is safe to print.
 #[derive(Clone, Debug, Default)]
 pub struct Names {
@@ -69,6 +72,11 @@ impl Refusal<'_> {
             Denial::GpusUnenforceable(obstacle) => limit_required(obstacle),
             Denial::GpusFaulty { gpu, fault } => self.gpus_faulty(*gpu, fault),
             Denial::ShareTooSmall(share) => self.share_too_small(*share),
+            Denial::OnlyFixed => Error::host(format!(
+                "{} cannot be honoured, because {ONLY_FIXED}",
+                self.request.spelling.key(Key::UpTo)
+            ))
+            .with_remedy("ask for a fixed share, or ask the admin to run tfgpu doctor"),
             Denial::UnknownDevice(selector) => Error::request(format!(
                 "{} names {selector}, but this host's {} do not include it",
                 self.request.spelling.key(Key::Devices),
@@ -83,6 +91,22 @@ impl Refusal<'_> {
                 "give {} a UUID from nvidia-smi -L",
                 self.request.spelling.key(Key::Devices)
             )),
+        }
+    }
+
+    /// The request is what a lease would grow by, on the one card that it names.
+    pub fn of_growth(&self, denial: &Denial) -> String {
+        match denial {
+            Denial::Quota { quota, .. } => format!(
+                "that would pass {}'s quota of {}",
+                self.names.applicant,
+                in_gpus(*quota)
+            ),
+            _ => {
+                let mut cards = self.occupancy.cards.iter();
+                let obstacle = cards.find_map(|card| self.obstacle(card));
+                obstacle.unwrap_or_else(|| "its GPU cannot be read".into())
+            }
         }
     }
 

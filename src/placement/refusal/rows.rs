@@ -59,6 +59,25 @@ impl Refusal<'_> {
         rows.iter().map(|row| row.render(width)).collect()
     }
 
+    /// The card's row as a clause.
+    pub(super) fn obstacle(&self, card: &Card) -> Option<String> {
+        let Description { state, reason } = self.describe(card)?;
+        let label = card.gpu.label();
+        Some(match self.verdict(card) {
+            Verdict::Faulty | Verdict::Cordoned | Verdict::Reserved | Verdict::Taken => {
+                format!("GPU {label} is {state} ({reason})")
+            }
+            Verdict::Awaited => format!("GPU {label} is {state} {reason}"),
+            _ => {
+                let room = card.room(&self.occupancy.rules);
+                format!(
+                    "GPU {label} has only {room} more room ({})",
+                    self.occupants(card)
+                )
+            }
+        })
+    }
+
     /// `None` for a GPU that was not asked for.
     fn describe(&self, card: &Card) -> Option<Description> {
         let gpu = &card.gpu;
@@ -75,6 +94,7 @@ impl Refusal<'_> {
                 "it cannot be combined with another GPU".into(),
             ),
             Verdict::Unenforceable => ("no hard limit", gpu.why_no_hard_limit().reason),
+            Verdict::OnlyFixed => ("fixed shares only", String::new()),
             Verdict::CardTooSmall => ("too small", format!("it has only {}", gpu.capacity)),
             Verdict::ShareTooSmall => (
                 "share too small",

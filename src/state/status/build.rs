@@ -226,6 +226,8 @@ impl ShareStatus {
             index: None,
             mig_index: None,
             share_bytes: part.share,
+            floor_bytes: part.range.map(|range| range.floor),
+            ceiling_bytes: part.range.map(|range| range.ceiling),
             used_bytes: None,
         };
         let Some(card) = occupancy.card(&part.uuid) else {

@@ -143,6 +143,11 @@ pub struct ShareStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mig_index: Option<u32>,
     pub share_bytes: Bytes,
+    /// Only a share that grows by itself has these two.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub floor_bytes: Option<Bytes>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ceiling_bytes: Option<Bytes>,
     /// `None` where the GPU could not be read.
     pub used_bytes: Option<Bytes>,
 }

@@ -5,7 +5,7 @@ mod shrinking;
 
 use crate::contexts::Current;
 use crate::meter::{self, Charge};
-use crate::reserving::{give_back_pointer, make_room, refuse, reserve};
+use crate::reserving::{Try, fit, give_back_pointer, reserve};
 use crate::streams::{context_of, is_capturing, within};
 use crate::types::{Error, Handle, Out, Result, Stream, answer, ask, per_thread};
 use crate::{caches, driver, frees, hidden};
@@ -45,14 +45,7 @@ impl Request<'_> {
         };
         let gpu = meter::gpu_of(device)?;
         hidden::measure_if_due(gpu);
-        if self.try_from(pool, gpu, &call)? {
-            return Ok(());
-        }
-        make_room(gpu);
-        if self.try_from(pool, gpu, &call)? {
-            return Ok(());
-        }
-        Err(refuse(gpu, self.bytes))
+        fit(gpu, || self.try_from(pool, gpu, &call))
     }
 
     fn allocate_managed(&self, gpu: Gpu, call: impl FnOnce() -> Result) -> Result {
@@ -65,14 +58,13 @@ impl Request<'_> {
         Ok(())
     }
 
-    /// Returns whether it fitted. How far a pool will grow is known only afterwards, so the least that it
-    /// must is reserved first.
-    fn try_from(&self, pool: Handle, gpu: Gpu, call: impl FnOnce() -> Result) -> Result<bool> {
+    /// How far a pool will grow is known only afterwards, so the least that it must is reserved first.
+    fn try_from(&self, pool: Handle, gpu: Gpu, call: impl FnOnce() -> Result) -> Result<Try<()>> {
         const USED_MEM_CURRENT: u32 = 7;
         let cache = Cache::Pool(pool);
         // The pool would rather grow than use what another stream is still freeing. A pool often fills
         // its share, so only a request that could overdraw that by much pays for a wait.
-        let tolerated = meter::share_of(gpu)? / 8;
+        let tolerated = meter::size_of_share(gpu)?.present / 8;
         if self.bytes > tolerated && self.bytes - tolerated > meter::room_on(gpu)? {
             frees::wait_for_other_streams(self.stream);
         }
@@ -80,20 +72,20 @@ impl Request<'_> {
         let slack = held.saturating_sub(caches::pool_attribute(pool, USED_MEM_CURRENT)?);
         let growth = Memory::unowned(gpu, self.bytes.saturating_sub(slack));
         let Some(reserved) = Charge::try_new(growth)? else {
-            return Ok(false);
+            return Ok(Try::Lacked(self.bytes));
         };
         call()?;
 
         let address = answer(self.address);
-        if caches::admit(cache, reserved)?.is_some() {
+        if let Some(overgrown) = caches::admit(cache, reserved)? {
             driver::cuMemFreeAsync(address, self.stream)?;
             frees::note(self.stream);
             caches::give_up_idle_memory();
-            return Ok(false);
+            return Ok(Try::Lacked(self.bytes.max(overgrown.by)));
         }
         // A pool that is destroyed keeps its memory until its last pointer is freed.
         Charge::shared_with(Name::Cache(cache)).keep_as(Name::Pointer(address));
-        Ok(true)
+        Ok(Try::Fitted(()))
     }
 }
 

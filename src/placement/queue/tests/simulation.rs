@@ -100,6 +100,8 @@ impl Simulation {
         lease
             .gpus
             .extend(placement.gpus.iter().map(|granted| GpuShare {
+                range: None,
+                past: None,
                 uuid: granted.gpu.uuid.clone(),
                 share: granted.share,
                 capacity: granted.gpu.capacity,

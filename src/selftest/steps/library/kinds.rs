@@ -65,11 +65,19 @@ pub fn check_reach(reached: Bytes, room: Bytes) -> Result<()> {
 
 /// `allocated` is what the lease's processes hold now.
 pub fn check_real_use(bench: &Bench, lease: &TestLease, allocated: Bytes) -> Result<()> {
+    check_real_use_within(lease.share(), bench, lease, allocated)
+}
+
+pub fn check_real_use_within(
+    share: Bytes,
+    bench: &Bench,
+    lease: &TestLease,
+    allocated: Bytes,
+) -> Result<()> {
     let used = memory::use_of(bench, lease)?;
-    if used.bytes > lease.share() + MARGIN || used.bytes < allocated {
+    if used.bytes > share + MARGIN || used.bytes < allocated {
         return Err(used.mismatch(format!(
-            "with {allocated} allocated in a share of {}, the GPU shows {} in use",
-            lease.share(),
+            "with {allocated} allocated in a share of {share}, the GPU shows {} in use",
             used.bytes
         )));
     }

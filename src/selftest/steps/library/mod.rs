@@ -4,6 +4,7 @@ mod kinds;
 mod loader;
 mod names;
 mod namespace;
+mod resizing;
 mod runtime;
 pub mod runtime_files;
 pub mod saving;
@@ -18,7 +19,7 @@ use crate::nvidia::cap_library::CapLibrary;
 use crate::selftest::bench::Bench;
 use crate::selftest::findings::Findings;
 use crate::selftest::step_names::{
-    KINDS, LIBRARY_STEPS, LOADER, MEMORY, NAMES, NAMESPACE, NUMBERS, RUNTIME, SHARED, SIZE,
+    KINDS, LIBRARY_STEPS, LOADER, MEMORY, NAMES, NAMESPACE, NUMBERS, RESIZE, RUNTIME, SHARED, SIZE,
 };
 use std::path::Path;
 
@@ -45,6 +46,7 @@ pub fn run_steps(
     findings.add(SIZE, size::check(&bench))?;
     findings.add(KINDS, kinds::check(&bench))?;
     findings.add(SHARED, sharing::check(&bench))?;
+    findings.add(RESIZE, resizing::check(&bench))?;
     findings.add(NAMESPACE, namespace::check(&bench))?;
     findings.add(NUMBERS, numbers::check_translation(&bench))?;
     let outcome = runtime::check(&bench, trial, findings);
