@@ -8,7 +8,8 @@
 mod support;
 
 use serde_json::Value;
-use support::cap::{capping_host, job};
+use std::time::Instant;
+use support::cap::{Notebook, capping_host, job, size_mib};
 use support::driver::compile;
 use support::*;
 
@@ -18,6 +19,67 @@ fn row(what: &str, times: &Value) {
         "{what:40} {:+7.2} µs {:5.2}x  the driver alone, {direct:.2} µs",
         capped - direct,
         capped / direct
+    );
+}
+
+fn median(mut figures: Vec<f64>) -> f64 {
+    figures.sort_by(f64::total_cmp);
+    figures[figures.len() / 2]
+}
+
+/// Each kind of share takes its turn in every round.
+fn kinds_of_share(host: &Host) {
+    let timing = compile("cuda/timing.c", "");
+    let kinds = ["--memory 8GiB", "--memory 8GiB --up-to all", "--count 1"];
+    let mut times = kinds.map(|_| Vec::new());
+    for _ in 0..9 {
+        for (flags, times) in kinds.iter().zip(&mut times) {
+            let printed = json(&job(host, flags).arg(&timing).arg("0").ok());
+            times.push(printed["allocation"][0].as_f64().unwrap());
+        }
+    }
+    let [fixed, growing, whole] = times.map(median);
+    for (what, time) in [
+        ("in a share that can grow", growing),
+        ("on a whole GPU", whole),
+    ] {
+        println!(
+            "{:40} {time:7.2} µs {:5.2}x  a fixed share, {fixed:.2} µs",
+            format!("The same {what}"),
+            time / fixed
+        );
+    }
+}
+
+/// A program takes the whole GPU in small pieces. The baseline is one start of a job.
+fn growth(host: &Host) {
+    const PIECE_MIB: u64 = 256;
+    let mut notebook = Notebook::job(host, "--name grower --up-to all");
+    let mut growths = Vec::new();
+    let mut size = size_mib(host, "grower");
+    loop {
+        let start = Instant::now();
+        if !notebook.takes(PIECE_MIB) {
+            break;
+        }
+        let millis = start.elapsed().as_secs_f64() * 1e3;
+        if std::mem::replace(&mut size, size_mib(host, "grower")) != size {
+            growths.push(millis);
+        }
+    }
+    drop(notebook);
+    let start_job = |_| {
+        let start = Instant::now();
+        job(host, "--memory 1GiB").arg("true").status().unwrap();
+        start.elapsed().as_secs_f64() * 1e3
+    };
+    let start = median((0..21).map(start_job).collect());
+    println!("From 2 GiB to {size} MiB takes {} growths", growths.len());
+    let one = median(growths);
+    println!(
+        "{:40} {one:7.2} ms {:5.2}x  tfgpu run true, {start:.2} ms",
+        "An allocation that grows the share",
+        one / start
     );
 }
 
@@ -40,4 +102,6 @@ fn main() {
             println!("The launch is wrapped: {}", times["launch_is_wrapped"]);
         }
     }
+    kinds_of_share(&host);
+    growth(&host);
 }

@@ -55,6 +55,13 @@ static void fork_and_free(void) {
     wait(NULL);
 }
 
+static void take_step(const char *step);
+
+/* Takes each line of standard input as a step, and says when it is done. */
+static void take_typed_steps(void) {
+    for (char line[256]; fgets(line, sizeof line, stdin); puts("done")) take_step(strtok(line, "\n"));
+}
+
 static void take_step(const char *step) {
     u64 number, free_bytes, total;
     if (sscanf(step, "gpu=%llu", &number)) {
@@ -78,6 +85,10 @@ static void take_step(const char *step) {
         fork_and_free();
     } else if (!strcmp(step, "close-all")) {
         closefrom(3);
+    } else if (sscanf(step, "pool=%llu", &number)) {
+        printf("%llu: %s\n", number, verdict(CUDA(cuMemAllocAsync)(&last_address, number * MIB, NULL)));
+    } else if (!strcmp(step, "typed")) {
+        take_typed_steps();
     } else if (!strcmp(step, "hold")) {
         puts("holding"), fflush(stdout), pause();
     } else if (system(step)) {

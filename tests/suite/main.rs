@@ -18,6 +18,7 @@ mod ledger;
 mod manual;
 mod monitor;
 mod servers;
+mod sizes;
 mod start;
 mod upgrade;
 mod workloads;

@@ -3,8 +3,10 @@
 use super::driver::{compile, stand_in};
 use super::selftest::selftest;
 use super::{Host, MIB, Run, tool};
+use std::io::{BufRead, BufReader, Lines, Write};
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Child, ChildStdout, Command, Stdio};
+use tempfile::NamedTempFile;
 
 /// What the stand-in's context takes.
 pub const CONTEXT_MIB: u64 = 530;
@@ -60,4 +62,95 @@ pub fn saving_selftest(host: &Host) -> Command {
         .words("--save --cuda-runtime")
         .arg(stand_in("cudart.c", "libcudart.so.12"));
     command
+}
+
+/// A client that takes one step at a time, as a notebook does. Dropping it ends its input, and so the client.
+pub struct Notebook {
+    child: Child,
+    answers: Lines<BufReader<ChildStdout>>,
+    complaints: NamedTempFile,
+}
+
+impl Notebook {
+    /// A job, once it has a context on its first GPU.
+    #[track_caller]
+    pub fn job(host: &Host, flags: &str) -> Self {
+        Self::start(client_job(host, flags, ""))
+    }
+
+    /// `command` runs the client, and passes its input on.
+    #[track_caller]
+    pub fn start(mut command: Command) -> Self {
+        let complaints = NamedTempFile::new().unwrap();
+        command
+            .arg("typed")
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped());
+        let mut child = command
+            .stderr(complaints.reopen().unwrap())
+            .spawn()
+            .unwrap();
+        let answers = BufReader::new(child.stdout.take().unwrap()).lines();
+        let mut notebook = Self {
+            child,
+            answers,
+            complaints,
+        };
+        assert_eq!(
+            notebook.step("gpu=0"),
+            "context: granted",
+            "{}",
+            notebook.stderr()
+        );
+        notebook
+    }
+
+    pub fn begin(&mut self, step: &str) {
+        drop(writeln!(self.child.stdin.as_ref().unwrap(), "{step}"));
+    }
+
+    /// What the step that has begun prints. It is empty if the client has ended.
+    pub fn answer(&mut self) -> String {
+        let lines = self.answers.by_ref().map(Result::unwrap);
+        Vec::from_iter(lines.take_while(|line| line != "done")).join("\n")
+    }
+
+    pub fn step(&mut self, step: &str) -> String {
+        self.begin(step);
+        self.answer()
+    }
+
+    /// Whether it is granted.
+    #[track_caller]
+    pub fn takes(&mut self, mib: u64) -> bool {
+        let answer = self.step(&format!("take={mib}"));
+        assert!(
+            answer.ends_with("granted") || answer.ends_with("refused"),
+            "{answer}{}",
+            self.stderr()
+        );
+        answer.ends_with("granted")
+    }
+
+    pub fn stderr(&self) -> String {
+        super::read(self.complaints.path())
+    }
+
+    pub fn kill(mut self) {
+        self.child.kill().unwrap();
+    }
+}
+
+impl Drop for Notebook {
+    fn drop(&mut self) {
+        drop(self.child.wait());
+    }
+}
+
+/// The present size of the first share of the lease with this name.
+#[track_caller]
+pub fn size_mib(host: &Host, name: &str) -> u64 {
+    let leases = host.leases();
+    let lease = leases.iter().find(|lease| lease["name"] == name).unwrap();
+    lease["gpus"][0]["share_bytes"].as_u64().unwrap() / MIB
 }

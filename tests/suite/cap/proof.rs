@@ -42,6 +42,10 @@ fn a_pass_that_is_not_saved_changes_nothing() {
             "passed: a second process got 960MiB beside the first, and 1GiB more",
         ),
         (
+            "cap-resize",
+            "passed: a share grew from 1GiB to 2.5GiB on demand, and then held at 1.5GiB",
+        ),
+        (
             "cap-number",
             "passed: in a job, the number 0 means the granted GPU",
         ),

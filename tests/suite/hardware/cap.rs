@@ -54,6 +54,7 @@ fn the_self_tests_steps_pass() {
         "cap-size",
         "cap-kinds",
         "cap-shared",
+        "cap-resize",
         "cap-pidns",
         "cap-number",
     ] {

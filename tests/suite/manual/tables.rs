@@ -79,7 +79,7 @@ fn busy_host() -> (Host, Vec<Background>) {
     host.set_processes(0, &[(over_its_share.pid(), 9000), (outsider.pid(), 2000)]);
     host.set_processes(1, &[(over_its_share.pid(), 100)]);
 
-    let mut daemon = host.tfgpu("run --devices 0 --memory 2GiB -- setsid --fork");
+    let mut daemon = host.tfgpu("run --devices 0 --up-to 4GiB -- setsid --fork");
     daemon.arg(host.work()).ok();
     leave_a_stopped_container(&host);
     host.tfgpu("reserve 1 --until 1d --for")

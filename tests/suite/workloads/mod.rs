@@ -3,7 +3,7 @@
 mod allocators;
 mod by_hand;
 mod config_proto;
-mod hard_limit;
+pub mod hard_limit;
 mod loader;
 mod numbering;
 mod search_paths;
