@@ -133,7 +133,8 @@ impl<'a> Applicant<'a> {
         self.request.time = record.time_limit();
         self.draft.time_ms = record.time_ms;
         self.draft.since = record.since;
-        if !record.changed.is_empty() {
+        // A container finds its engine's lease by the request that its annotations have.
+        if !record.changed.is_empty() && matches!(self.workload, Workload::Job) {
             self.draft.request = self.request.lease_record();
         }
     }

@@ -1,7 +1,7 @@
 //! Puts signals off, and tells whether one has come meanwhile.
 
 use super::logging::OrLog;
-use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd, siginfo};
 
 /// One of these blocked signals, if any is waiting. It then waits no longer.
@@ -37,4 +37,14 @@ impl Interrupts {
         self.has_come |= take_pending(Self::signals()).is_some();
         self.has_come
     }
+}
+
+/// Ctrl-C and its like take effect only once `work` has returned.
+pub fn uninterrupted<T>(work: impl FnOnce() -> T) -> T {
+    let earlier = Interrupts::signals().thread_swap_mask(SigmaskHow::SIG_BLOCK);
+    let outcome = work();
+    earlier
+        .and_then(|mask| mask.thread_set_mask())
+        .or_log("let interrupts in again");
+    outcome
 }

@@ -9,7 +9,7 @@ use crate::allocate::{SETTLING_TIME, explain};
 use crate::error::{Context, Error, Result};
 use crate::host::config::Config;
 use crate::host::logging::{self, OrLog};
-use crate::host::{clock, files};
+use crate::host::{clock, files, signals};
 use crate::ledger::{Ledger, reserved};
 use crate::model::gpu::GpuUuid;
 use crate::model::lease::{Lease, LeaseId, LimitKind, State};
@@ -60,14 +60,16 @@ pub fn resize(config: &Config, id: &LeaseId, wish: &Wish) -> Result<Resized> {
     }
     // This comes before the lease's own lock, because two leases may ask each other.
     let early = Resizer::new(&reader, id, wish, &mut state)?;
-    let least = early.plan(&state, Bytes::ZERO)?;
+    let least = early.plan(&state)?;
     let mut state = give_back::until(state, &reader.ledger, |state| {
         early.growth(state).check(&least.gpus).is_ok()
     })?;
 
     let _only_one = reader.ledger.lock_size(id, config.lock_timeout)?;
     state.snapshot = reader.ledger.snapshot_after(state.snapshot)?;
-    Resizer::new(&reader, id, wish, &mut state)?.carry_out(state)
+    let resizer = Resizer::new(&reader, id, wish, &mut state)?;
+    // Ctrl-C between two steps would be safe, but could leave the work less than its record says.
+    signals::uninterrupted(|| resizer.carry_out(state))
 }
 
 /// The record as it was written, without any extension of its time.
@@ -110,8 +112,8 @@ impl<'a> Resizer<'a> {
         growth_of(&self.lease, self.quota, state, self.reader.config)
     }
 
-    /// The record that the wish asks for. A share that grows on demand gets no more than `most`, unless it needs that.
-    fn plan(&self, state: &HostState, most: Bytes) -> Result<Lease> {
+    /// The least that the wish asks for. A share that grows on demand gets more once its room is known.
+    fn plan(&self, state: &HostState) -> Result<Lease> {
         let mut planned = self.lease.clone();
         let in_use = self.limit.in_use(state, &self.lease)?;
         for (gpu, used) in planned.gpus.iter_mut().zip(in_use) {
@@ -126,7 +128,7 @@ impl<'a> Resizer<'a> {
                     resize::by_hand(gpu, *floor, *ceiling, used, &state.rules).map_err(misfit)?
                 }
                 Wish::Grow(uuid, needed) if *uuid == gpu.uuid => {
-                    resize::on_demand(gpu, *needed, most)
+                    resize::on_demand(gpu, *needed, *needed)
                 }
                 Wish::Grow(..) => continue,
                 Wish::GiveBack => resize::without_spare(gpu, used),
@@ -148,7 +150,7 @@ impl<'a> Resizer<'a> {
     }
 
     fn carry_out(self, state: HostState) -> Result<Resized> {
-        let least = self.plan(&state, Bytes::ZERO)?;
+        let least = self.plan(&state)?;
         let recorded = self
             .lower_limit(&least)
             .and_then(|()| self.record(least, state));
@@ -182,9 +184,7 @@ impl<'a> Resizer<'a> {
     fn lesser_of(&self, planned: &Lease) -> Lease {
         let mut lesser = planned.clone();
         for (gpu, old) in lesser.gpus.iter_mut().zip(&self.lease.gpus) {
-            if gpu.share > old.share {
-                gpu.share = old.share;
-            }
+            gpu.share = gpu.share.min(old.share);
         }
         lesser
     }
@@ -251,16 +251,10 @@ impl<'a> Resizer<'a> {
         let bytes = files::read_at_most(&folder.join(LIMITS_RECORD), MAX_BYTES).context(doing)?;
         let mut limits: FrameworkLimits = serde_json::from_slice(&bytes).context(doing)?;
         limits.follow(lease, self.reader.config.context_reserve);
-        files::publish(
-            &folder.join(LIMITS_RECORD),
-            &serde_json::to_vec(&limits).context(doing)?,
-        )
-        .context(doing)?;
-        files::publish(
-            &folder.join(CONFIG_PROTO),
-            &ConfigProto::new(&limits).encode_to_vec(),
-        )
-        .context(doing)
+        let record = serde_json::to_vec(&limits).context(doing)?;
+        let config_proto = ConfigProto::new(&limits).encode_to_vec();
+        files::publish(&folder.join(LIMITS_RECORD), &record).context(doing)?;
+        files::publish(&folder.join(CONFIG_PROTO), &config_proto).context(doing)
     }
 }
 

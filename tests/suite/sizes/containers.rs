@@ -2,7 +2,7 @@
 
 use super::GIB;
 use crate::support::cap::*;
-use crate::support::docker::Docker;
+use crate::support::docker::{Docker, with_docker_tools};
 use crate::support::engines::*;
 use crate::support::*;
 use crate::workloads::hard_limit::Created;
@@ -109,6 +109,23 @@ fn its_owner_shrinks_a_whole_docker_container_through_the_monitor_and_it_restart
                 "free of 8192",
             );
         }
+    });
+}
+
+#[test]
+#[ignore = "needs root and Docker"]
+fn a_container_gets_the_size_that_it_was_given_while_it_waited() {
+    isolated(|| {
+        let host = installed_host();
+        let _docker = Docker::new("");
+        let _running = host.job("--memory 60GiB");
+        let words = format!(
+            "tfgpu run --name box --memory 40GiB --wait 5m -- docker run --rm --network none {IMAGE} client gpu=0 size"
+        );
+        let waiter = with_docker_tools(&words).start("");
+        until("it waits", || host.waiters() == ["box"]);
+        host.tfgpu("change box --memory 8GiB").ok();
+        assert_has(&waiter.finish().ok(), "free of 8192");
     });
 }
 

@@ -305,3 +305,22 @@ fn the_monitor_grows_a_share_over_what_the_driver_has_taken_by_itself() {
         size_mib(&host, "grower") >= 3000 + CONTEXT_MIB
     });
 }
+
+#[test]
+fn a_job_that_a_neighbour_has_kept_from_growing_is_retried_with_a_floor() {
+    let host = capping_host(1);
+    let neighbour = host.job("--memory 60GiB");
+    let script = format!(
+        "{} gpu=0 take=30000 | grep '30000: granted'",
+        client().display()
+    );
+    let mut job = host.submission("--name hungry --up-to all --retry 1", &script);
+    job.env("LD_LIBRARY_PATH", &host.nvml_folder).ok();
+    host.wait_for_states("hungry", &["waiting"]);
+    assert_eq!(
+        host.jobs("")[0]["request"],
+        serde_json::json!({"memory": "34GiB", "up-to": "all"})
+    );
+    drop(neighbour);
+    assert_eq!(host.outcomes("hungry"), ["ok"]);
+}

@@ -363,3 +363,35 @@ fn the_loader_is_silent_in_a_program_with_no_framework() {
         assert_eq!(outcome.exits(exit::DONE), "");
     }
 }
+
+#[test]
+#[ignore = "needs TensorFlow, JAX and CuPy"]
+fn frameworks_can_follow_a_growing_share_to_its_ceiling() {
+    let host = cap::capping_host(1);
+    let growing = |environment| {
+        let mut python = python(&host, "--memory 8GiB --up-to 40GiB", environment);
+        python.env("LD_LIBRARY_PATH", &host.nvml_folder);
+        python
+    };
+    assert_cases(growing("tensorflow"), "eager: 0 growth [[39936]]");
+    let jax = "import jax; from jaxlib import xla_client; options = xla_client.generate_pjrt_gpu_plugin_options()\n\
+               print(options['memory_fraction'], options['preallocate'])";
+    assert_eq!(
+        growing("tensorflow").args(["-c", jax]).ok(),
+        "0.975 False\n"
+    );
+    let cupy = "import cupy; print(cupy.cuda.memory._parse_limit_string()['size'] >> 20)";
+    assert_eq!(growing("pytorch").args(["-c", cupy]).ok(), "39936\n");
+}
+
+#[test]
+#[ignore = "needs Python 3.6"]
+fn past_the_library_a_framework_gets_only_the_floor() {
+    let host = cap::capping_host(1);
+    let mut job = cap::job(&host, "--memory 8GiB --up-to 40GiB");
+    job.arg("env")
+        .arg(format!("LD_LIBRARY_PATH={}", host.nvml_folder.display()));
+    job.arg(tool("python36/bin/python3"));
+    let script = "from _tfgpu import share; print(share.tightest().usable >> 20)";
+    assert_eq!(job.args(["-c", script]).ok(), "7168\n");
+}
