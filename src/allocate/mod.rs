@@ -141,14 +141,13 @@ impl<'a> Allocator<'a> {
         patience: Patience,
     ) -> Result<Attempt> {
         let Reading { state, facts } = reading;
-        let state = give_back::until(state, &self.reader.ledger, |state| {
+        let (lock, state) = give_back::lock_when(&self.reader, state, |state| {
             let occupancy = Occupancy::after_queue(state, &applicant.standing);
             matches!(
                 decide(&occupancy, &applicant.admission(patience)),
                 Decision::Grant(_)
             )
         })?;
-        let (lock, state) = self.reader.lock(state)?;
         applicant.follow_own_record(&state.snapshot)?;
         // Only a listing under the lock is sure to have the record of a container that was just stopping.
         applicant.recognise_restart(&state.snapshot);

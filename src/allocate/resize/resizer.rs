@@ -3,10 +3,10 @@
 //! The work is never allowed more than its record says. So its limit is lowered before the record is written, and
 //! raised after that, and this process may be killed between any two steps.
 
-use super::give_back;
+use super::give_back::{self, Asker};
 use super::limit::{Limit, read_host};
 use crate::allocate::{SETTLING_TIME, explain};
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Error, Kind, Result};
 use crate::host::config::Config;
 use crate::host::logging::{self, OrLog};
 use crate::host::{clock, files, signals};
@@ -58,18 +58,27 @@ pub fn resize(config: &Config, id: &LeaseId, wish: &Wish) -> Result<Resized> {
         thread::sleep(SETTLING_TIME);
         state = read_host(&reader, &running(&reader.ledger, id)?)?;
     }
-    // This comes before the lease's own lock, because two leases may ask each other.
-    let early = Resizer::new(&reader, id, wish, &mut state)?;
-    let least = early.plan(&state)?;
-    let mut state = give_back::until(state, &reader.ledger, |state| {
-        early.growth(state).check(&least.gpus).is_ok()
-    })?;
-
-    let _only_one = reader.ledger.lock_size(id, config.lock_timeout)?;
-    state.snapshot = reader.ledger.snapshot_after(state.snapshot)?;
-    let resizer = Resizer::new(&reader, id, wish, &mut state)?;
-    // Ctrl-C between two steps would be safe, but could leave the work less than its record says.
-    signals::uninterrupted(|| resizer.carry_out(state))
+    let mut asker = Asker::start();
+    loop {
+        let only_one = reader.ledger.lock_size(id, config.lock_timeout)?;
+        state.snapshot = reader.ledger.snapshot_after(state.snapshot)?;
+        let resizer = Resizer::new(&reader, id, wish, &mut state)?;
+        let least = resizer.plan(&state)?;
+        // Ctrl-C between two steps would be safe, but could leave the work less than its record says.
+        let error = match signals::uninterrupted(|| resizer.carry_out(least.clone(), state.clone()))
+        {
+            Err(error) if error.kind == Kind::NoRoom => error,
+            outcome => return outcome,
+        };
+        // Two leases may ask each other, so neither may keep its own lock meanwhile.
+        drop(only_one);
+        state.snapshot = reader.ledger.snapshot_after(state.snapshot)?;
+        let is_enough = |state: &HostState| resizer.growth(state).check(&least.gpus).is_ok();
+        let Some(lender) = asker.next(&state, is_enough) else {
+            return Err(error);
+        };
+        give_back::ask(&reader.ledger, &lender);
+    }
 }
 
 /// The record as it was written, without any extension of its time.
@@ -149,8 +158,7 @@ impl<'a> Resizer<'a> {
         Ok(planned)
     }
 
-    fn carry_out(self, state: HostState) -> Result<Resized> {
-        let least = self.plan(&state)?;
+    fn carry_out(&self, least: Lease, state: HostState) -> Result<Resized> {
         let recorded = self
             .lower_limit(&least)
             .and_then(|()| self.record(least, state));
@@ -174,7 +182,7 @@ impl<'a> Resizer<'a> {
             );
         }
         Ok(Resized {
-            before: self.lease,
+            before: self.lease.clone(),
             after,
             state,
         })
@@ -279,7 +287,10 @@ fn request_for_restart(lease: &Lease) -> Settings {
         .map(GpuShare::floor)
         .min()
         .unwrap_or_default();
-    if !lease.grows_by_itself() && !lease.request.contains_key(Key::UpTo.name()) {
+    let has_had_ceiling = [&lease.request, &lease.changed]
+        .iter()
+        .any(|settings| settings.contains_key(Key::UpTo.name()));
+    if !lease.grows_by_itself() && !has_had_ceiling {
         return Settings::of_sizes([(Key::Memory, floor)]);
     }
     let ceiling = lease

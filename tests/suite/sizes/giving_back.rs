@@ -75,3 +75,38 @@ fn spare_room_does_not_use_up_its_users_quota() {
     let _job = grown_job(&host);
     host.grant("devices=1;fraction=0.75");
 }
+
+#[test]
+fn two_shares_that_grow_at_once_both_get_what_fits() {
+    let host = capping_host(1);
+    for _ in 0..10 {
+        let mut jobs = [0, 1].map(|_| Notebook::job(&host, "--up-to all"));
+        jobs.iter_mut().for_each(|job| job.begin("take=38000"));
+        for job in &mut jobs {
+            assert_eq!(job.answer(), "38000: granted", "{}", job.stderr());
+        }
+    }
+}
+
+#[test]
+fn two_starts_at_once_both_get_spare_room() {
+    let host = capping_host(1);
+    let mut jobs = [0, 1].map(|_| Notebook::job(&host, "--up-to all"));
+    for _ in 0..5 {
+        for job in &mut jobs {
+            assert!(job.takes(36 * GIB));
+        }
+        for job in &mut jobs {
+            job.step("free");
+        }
+        let mut starts = [0, 1].map(|_| host.tfgpu("run --memory 30GiB sleep 600").start(""));
+        until("both run", || {
+            assert!(
+                starts.iter_mut().all(Background::is_running),
+                "{:?}",
+                starts.each_ref().map(Background::said)
+            );
+            host.leases().len() == 4
+        });
+    }
+}
