@@ -8,6 +8,7 @@
 use cap::budget::Budget;
 use cap::loader::{Library, LibraryPath};
 use cap::system::{self, tell};
+use cap::terms::Size;
 
 const SUCCESS: i32 = 1;
 
@@ -17,9 +18,16 @@ extern "C" fn InitializeInjection() -> i32 {
     if libcuda.is_some_and(|libcuda| libcuda.find(c"tfgpuCap") != 0) {
         return SUCCESS;
     }
+    let mut budget = Budget::beside(&LibraryPath::own());
+    // A program may use any libcuda for as long as it has whole GPUs.
+    if budget
+        .as_mut()
+        .is_ok_and(|budget| budget.size(0).is_ok_and(Size::is_whole))
+    {
+        return SUCCESS;
+    }
     let cause = "this program has loaded another libcuda than tfgpu's";
     let remedy = "keep tfgpu's directory first in LD_LIBRARY_PATH";
-    let budget = Budget::beside(&LibraryPath::own());
     if budget.is_ok_and(|budget| budget.terms.required) {
         tell(format_args!(
             "{cause}, and this host requires that a share is enforced: {remedy}, or ask for a whole GPU"

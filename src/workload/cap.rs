@@ -5,7 +5,6 @@ use super::{Bind, ContainerFacts, Content, Edits, Folder, FrameworkLimits, LIBRA
 use crate::model::driver::{
     COMPAT_FRONT, CUDA, CapFiles, NUMBERING_ONLY, NVML, TRIPWIRE, release_of,
 };
-use crate::model::lease::LimitKind;
 use std::path::{Path, PathBuf};
 
 /// The budget file, in the lease's directory. Whoever can read it can use the budget up, so its
@@ -170,10 +169,6 @@ impl Cap {
         edits
             .folder
             .add(SIZER_AS_SEEN, Content::Link(Path::new("..").join(SIZER)));
-        // A program that has whole GPUs may use any libcuda.
-        if limits.limit == LimitKind::Whole {
-            return;
-        }
         // A profiler uses the same variable, and then has the right of way.
         let tripwire = format!("{seen_at}/driver/{TRIPWIRE}");
         edits

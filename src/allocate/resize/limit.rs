@@ -34,6 +34,11 @@ fn seen_in_use(state: &HostState, lease: &Lease) -> Vec<Bytes> {
     lease.gpus.iter().map(used).collect()
 }
 
+/// The count is only an estimate for contexts, so it may be somewhat low.
+fn is_mostly_uncounted(seen: Bytes, counted: Bytes, state: &HostState) -> bool {
+    seen - counted > counted + state.rules.idle_below
+}
+
 impl<'a> Limit<'a> {
     /// Fails for a lease that nothing could hold to another size.
     pub fn of(lease: &Lease, reader: &Reader<'a>, state: &HostState) -> Result<Self> {
@@ -64,9 +69,8 @@ impl<'a> Limit<'a> {
         };
         for (gpu, used) in lease.gpus.iter().zip(&mut in_use) {
             let counted = budget.used(&gpu.uuid)?;
-            // Nothing warns a program that has whole GPUs against using another libcuda.
-            if lease.limit == LimitKind::Whole && *used > counted + counted + state.rules.idle_below
-            {
+            // A program that has whole GPUs may use any libcuda, and is not warned of it.
+            if lease.limit == LimitKind::Whole && is_mostly_uncounted(*used, counted, state) {
                 return Err(Error::request(
                     "it uses its GPU past the capping library, so nothing would make it follow",
                 )
