@@ -7,7 +7,10 @@ use crate::allocate::resize::by_hand;
 use crate::allocate::time_limit;
 use crate::error::{Error, Result};
 use crate::host::config::Config;
-use crate::jobs::{self, control};
+use crate::jobs::{
+    self,
+    control::{self, Handle},
+};
 use crate::ledger::Ledger;
 use crate::model::lease::{LeaseId, State};
 use crate::model::request::{Key, Request, Settings, Spelling};
@@ -65,11 +68,7 @@ pub fn run(args: &Args, config: &Config) -> Result<Exit> {
         settings: sizes.clone(),
         wait: args.wait,
     };
-    if let Some(time) = args.time {
-        changes
-            .settings
-            .add(Key::Time, &humantime::format_duration(time).to_string())?;
-    }
+    add_time(&mut changes.settings, args.time)?;
     let known = control::read_with_unfinished(config)?;
     let mut ids = known.find(&args.job)?;
     let first = ids.first().cloned().unwrap_or_default();
@@ -95,6 +94,9 @@ pub fn run(args: &Args, config: &Config) -> Result<Exit> {
             State::Waiting if lease.submitted.is_some() => {}
             State::Waiting => outcomes.push(change::change(config, entry, &changes)),
             State::Pending | State::Bound => {
+                if args.wait.is_some() && ids.len() == 1 && changed.is_empty() {
+                    return Err(nothing_to_change(&first, &known));
+                }
                 outcomes.extend(change_running(entry, &sizes, args.time, config))
             }
         }
@@ -136,7 +138,34 @@ fn change_running(
             time_limit::Change::Set(time),
         ));
     }
+    if !outcomes.is_empty() && outcomes.iter().all(Result::is_ok) {
+        outcomes.extend(remember(&entry.lease.id, time, config).err().map(Err));
+    }
     outcomes
+}
+
+fn add_time(settings: &mut Settings, time: Option<Duration>) -> Result<()> {
+    match time {
+        Some(time) => settings.add(Key::Time, &humantime::format_duration(time).to_string()),
+        None => Ok(()),
+    }
+}
+
+/// A submitted job's next attempt asks for what this one has been given.
+fn remember(id: &LeaseId, time: Option<Duration>, config: &Config) -> Result<()> {
+    let Some(lease) = Ledger::of(config).peek(id).map(|found| found.lease) else {
+        return Ok(());
+    };
+    let Some(submitted) = &lease.submitted else {
+        return Ok(());
+    };
+    let mut changes = Settings::from_record(&lease.changed);
+    add_time(&mut changes, time)?;
+    let queue = Handle {
+        uid: lease.uid,
+        dir: submitted.queue.as_path().into(),
+    };
+    queue.change(|queue| jobs::change::of_running(queue, id, &changes))
 }
 
 fn nothing_to_change(id: &LeaseId, known: &Known) -> Error {

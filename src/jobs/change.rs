@@ -39,7 +39,10 @@ pub fn of_waiting(
             &old,
             &new,
         );
-        news.push((job.id.clone(), Changes::news(&job.describe(), loses_place)));
+        news.push((
+            job.id.clone(),
+            Changes::news(&job.describe(), &new, loses_place),
+        ));
         events.push(Event::Changed {
             job: job.id.clone(),
             ask: (**ask).clone(),
@@ -49,6 +52,21 @@ pub fn of_waiting(
     }
     locked.append(events)?;
     Ok(news)
+}
+
+/// Makes a change to a running job last for its retries and reruns too.
+pub fn of_running(queue: &mut Queue, lease: &LeaseId, changes: &Settings) -> Result<()> {
+    let mut locked = queue.lock()?;
+    let Some(job) = locked.jobs().get(lease).filter(|job| job.is_running()) else {
+        return Ok(());
+    };
+    let event = Event::Changed {
+        job: job.id.clone(),
+        ask: job.ask.with(changes),
+        wait: None,
+        requeued: None,
+    };
+    locked.append(vec![event])
 }
 
 /// Each different request is checked as a new one would be, against one reading of the host.

@@ -62,7 +62,7 @@ pub struct Watched {
     pub samples_over: u32,
     /// Whether its owner has ever been told of that.
     pub was_told_of_overrun: bool,
-    /// Whether it has been shrunk since it last worked, or that has been tried.
+    /// Whether it has been shrunk since it last worked or grew, or that has been tried.
     pub was_shrunk: bool,
     pub warnings: Vec<Warning>,
     /// The warning is saved before the work is signalled, so that history gets the reason whatever happens.
@@ -110,7 +110,10 @@ impl Watched {
             Bytes::ZERO => 0,
             _ => self.samples_over.saturating_add(1),
         };
-        self.was_shrunk &= self.idle_for_ms > 0;
+        let mut sizes = episode.gpus.iter().zip(&self.episode.gpus);
+        if self.idle_for_ms == 0 || sizes.any(|(now, before)| now.share > before.share) {
+            self.was_shrunk = false;
+        }
         self.overrun = reading.overrun;
         self.activity = activity;
         self.episode = episode;

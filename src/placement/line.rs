@@ -80,14 +80,14 @@ fn of_siblings<'a>(
             group.may_start += 1;
             continue;
         }
-        let since = match ready_since {
-            Some(ready) if ready.unix_ms > job.queued.unix_ms => ready,
-            _ => &job.queued,
+        let or_when_ready = |time: &'a Stamp| match ready_since {
+            Some(ready) if ready.unix_ms > time.unix_ms => ready,
+            _ => time,
         };
         groups.push(Group {
             first: job,
-            since,
-            counts_from: since,
+            since: or_when_ready(&job.waits_since),
+            counts_from: or_when_ready(&job.queued),
             last_turn,
             jobs: 1,
             may_start: 1,

@@ -49,7 +49,7 @@ impl Sizer {
         if system::now().as_secs() >= SILENT_UNTIL.load(Relaxed) {
             let answer = socket::ask(&self.path, question, patience);
             if let Some(answer) = answer
-                .map_err(|cause| format!("its tfgpu-sizer process cannot be reached ({cause})"))?
+                .map_err(|cause| format!("its tfgpu-sizer process cannot be reached ({cause}), and only the monitor or tfgpu change starts another"))?
             {
                 return Ok(answer);
             }

@@ -6,9 +6,9 @@ use crate::{caches, frees, hidden};
 use alloc::{format, string::String, vec::Vec};
 use cap::accounts::{Memory, Name};
 use cap::budget::STEP;
-use cap::system::tell;
+use cap::system::{self, tell};
 use cap::terms::Gpu;
-use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// The lease's other processes may take what the share has grown by, before this one does.
 const MOST_GROWTHS: usize = 16;
@@ -31,18 +31,18 @@ pub enum Try<T> {
 
 /// Tries an allocation until it fits: as things are, with idle memory given up, and then in a larger share.
 pub fn fit<T>(gpu: Gpu, mut attempt: impl FnMut() -> Result<Try<T>>) -> Result<T> {
-    let mut tries = 0;
+    if let Try::Fitted(outcome) = attempt()? {
+        return Ok(outcome);
+    }
+    make_room(gpu);
+    let mut growths = 0;
     loop {
-        let bytes = match attempt()? {
+        match attempt()? {
             Try::Fitted(outcome) => return Ok(outcome),
-            Try::Lacked(bytes) => bytes,
-        };
-        match tries {
-            0 => make_room(gpu),
-            1..=MOST_GROWTHS => grow(gpu, bytes)?,
-            _ => return Err(refuse(gpu, bytes, None)),
+            Try::Lacked(bytes) if growths == MOST_GROWTHS => return Err(refuse(gpu, bytes, None)),
+            Try::Lacked(bytes) => grow(gpu, bytes)?,
         }
-        tries += 1;
+        growths += 1;
     }
 }
 
@@ -74,24 +74,32 @@ pub fn make_room(gpu: Gpu) {
     hidden::measure(gpu);
 }
 
-/// Only the first refusal is explained, because frameworks are refused often and then retry.
+/// Frameworks are refused often and then retry, so only the first refusal is explained. What keeps a share
+/// from growing can change, so that is told again after a while.
+fn should_tell(is_about_growth: bool) -> bool {
+    const QUIET_SECONDS: u64 = 60;
+    static LAST_TOLD: AtomicU64 = AtomicU64::new(0);
+    let (last, now) = (LAST_TOLD.load(Relaxed), system::now().as_secs());
+    let is_due = last == 0 || (is_about_growth && now > last + QUIET_SECONDS);
+    if is_due {
+        LAST_TOLD.store(now, Relaxed);
+    }
+    is_due
+}
+
 pub fn refuse(gpu: Gpu, bytes: u64, why_not_grown: Option<&str>) -> Error {
     const MIB: u64 = 1 << 20;
-    static WAS_TOLD: AtomicBool = AtomicBool::new(false);
     meter::if_possible(|meter| {
         let used = meter.budget.used(gpu)?;
         meter.peaks.note_refusal(bytes, used);
-        if WAS_TOLD.swap(true, Relaxed) {
+        let size = meter.budget.size(gpu)?;
+        if size.is_whole() || !should_tell(why_not_grown.is_some()) {
             return Ok(());
         }
-        let size = meter.budget.size(gpu)?;
         let (share, ending) = match why_not_grown {
             Some(why) => (size.present, format!(", which cannot grow because {why}")),
             None => (size.ceiling, String::new()),
         };
-        if size.is_whole() {
-            return Ok(());
-        }
         tell(format_args!(
             "out of GPU memory: {}MiB does not fit beside the {}MiB in use, in a share of {}MiB of {}{ending}",
             bytes.div_ceil(MIB),

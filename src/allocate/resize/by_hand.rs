@@ -74,7 +74,7 @@ fn news(before: &Lease, after: &Lease) -> String {
         None => gpu.share.to_string(),
     }));
     sizes.dedup();
-    let mut news = format!("now has {}", join(sizes, "; "));
+    let mut news = format!("now has {}", join(sizes, "; and on its next GPU "));
     let mut pairs = before.gpus.iter().zip(&after.gpus);
     if pairs.any(|(old, new)| new.ceiling() > old.ceiling()) {
         news += "\nTensorFlow, JAX and CuPy keep the limit that they started with, so they can use more only in a new process.";

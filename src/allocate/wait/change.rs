@@ -8,7 +8,7 @@ use crate::host::users::Identity;
 use crate::host::{child, clock};
 use crate::ledger::bell::Ring;
 use crate::model::lease::Lease;
-use crate::model::request::{Key, Request, Settings, Spelling};
+use crate::model::request::{Key, Request, Settings, Share, Spelling};
 use crate::model::snapshot::Entry;
 use crate::model::state::HostState;
 use crate::model::time::millis;
@@ -27,30 +27,31 @@ pub struct Changes {
 
 impl Changes {
     /// What is said of a waiter that has been changed.
-    pub fn news(subject: &str, has_lost_place: bool) -> String {
-        if has_lost_place {
-            return format!(
-                "changed {subject}, which now waits last, because it asks for more than when others joined behind it"
-            );
+    pub fn news(subject: &str, request: &Request, has_lost_place: bool) -> String {
+        let mut news = format!("{subject} now waits for {}", request.summary());
+        if let (Some(_), Share::Memory(floor)) = (request.up_to, request.share) {
+            news += &format!(", of which {floor} is guaranteed");
         }
-        format!("changed {subject}, which keeps its place in the queue")
+        if has_lost_place {
+            return news
+                + ", and waits last, because others joined behind it when it asked for less";
+        }
+        news + ", and keeps its place"
     }
 }
 
 pub fn change(config: &Config, entry: &Entry, changes: &Changes) -> Result<String> {
-    let work = || as_owner(config, &entry.lease, changes);
-    let has_lost_place = if entry.own {
-        work()?
-    } else if Identity::current().is_root() {
-        child::act_as(entry.lease.uid, work)?
-    } else {
+    if entry.own {
+        return as_owner(config, entry, changes);
+    }
+    if !Identity::current().is_root() {
         return Err(lookup::not_yours(entry));
-    };
-    Ok(Changes::news(&describe(entry), has_lost_place))
+    }
+    child::act_as(entry.lease.uid, || as_owner(config, entry, changes))
 }
 
-/// Returns whether the waiter has lost its place.
-fn as_owner(config: &Config, waiter: &Lease, changes: &Changes) -> Result<bool> {
+fn as_owner(config: &Config, entry: &Entry, changes: &Changes) -> Result<String> {
+    let waiter = &entry.lease;
     let reader = Reader::new(config)?;
     let state = reader.read(Scope::queue(MayChange::OwnFiles))?;
     let old = Request::of_waiter(waiter);
@@ -58,6 +59,7 @@ fn as_owner(config: &Config, waiter: &Lease, changes: &Changes) -> Result<bool> 
         spelling: Spelling::Flags,
         ..old.changed(&changes.settings)
     };
+    new.check_growth()?;
     check_could_start(&new, waiter, &state, config)?;
     let loses_place = placement::would_jump(&state, waiter.uid, waiter.since, &old, &new);
 
@@ -90,7 +92,7 @@ fn as_owner(config: &Config, waiter: &Lease, changes: &Changes) -> Result<bool> 
             reader.ledger.ring(&other.id, Ring::Look);
         }
     }
-    Ok(loses_place)
+    Ok(Changes::news(&describe(entry), &new, loses_place))
 }
 
 /// Fails for a request that no wait would help.

@@ -75,6 +75,8 @@ struct ItemGpu {
     mig_index: Option<u32>,
     share_bytes: Bytes,
     capacity_bytes: Bytes,
+    #[serde(skip)]
+    has_changed: bool,
 }
 
 pub fn run(args: &Args, config: &Config) -> Result<Exit> {
@@ -194,6 +196,7 @@ impl ItemGpu {
             mig_index: label.and_then(|label| label.mig_index),
             share_bytes: part.share,
             capacity_bytes: part.capacity,
+            has_changed: part.past.is_some(),
         }
     }
 

@@ -112,7 +112,12 @@ fn shares(item: &Item) -> String {
         let name = gpu
             .label()
             .map_or(gpu.uuid.to_string(), |label| format!("GPU {label}"));
-        format!("{} of {name}", gpu.share_bytes)
+        let when = if gpu.has_changed {
+            " after its last change of size"
+        } else {
+            ""
+        };
+        format!("{} of {name}{when}", gpu.share_bytes)
     });
     join(shares, ", ")
 }

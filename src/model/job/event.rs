@@ -46,7 +46,7 @@ pub enum Event {
         at: Stamp,
         again: Again,
     },
-    /// A waiting job has a new request, or a new `--wait`.
+    /// A job has a new request, or a new `--wait`.
     Changed {
         job: LeaseId,
         ask: Ask,
@@ -191,11 +191,13 @@ impl Ask {
     }
 
     pub fn with_memory(&self, size: Bytes) -> Self {
+        self.with(&Settings::of_sizes([(Key::Memory, size)]))
+    }
+
+    pub fn with(&self, changes: &Settings) -> Self {
         let earlier = Settings::from_record(&self.settings);
         Self {
-            settings: Settings::of_sizes([(Key::Memory, size)])
-                .replacing(&earlier)
-                .to_record(),
+            settings: changes.replacing(&earlier).to_record(),
             ..self.clone()
         }
     }

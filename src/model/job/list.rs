@@ -168,6 +168,7 @@ impl Jobs {
                 leases: vec![id.clone()],
                 stage: Stage::Waiting,
                 queued: queued.clone(),
+                waits_since: queued.clone(),
                 position: self.last_position,
                 promoted: None,
                 stopped_by: None,
@@ -203,6 +204,7 @@ impl Jobs {
         job.leases.push(again.lease.clone());
         job.lease = again.lease;
         job.stopped_by = None;
+        job.waits_since = Rc::new(now.clone());
         self.move_to_end(at, now);
         self.set_ask(at, again.ask);
     }

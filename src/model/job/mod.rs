@@ -37,6 +37,8 @@ pub struct Job {
     pub stage: Stage,
     /// When it was last submitted, retried or rerun.
     pub queued: Rc<Stamp>,
+    /// The same, but its `--wait` goes on counting from this if a change sends it to the end of the queue.
+    pub waits_since: Rc<Stamp>,
     /// A job that was queued later has a higher one.
     pub position: usize,
     pub promoted: Option<Stamp>,

@@ -175,7 +175,7 @@ impl Request {
         Ok(request)
     }
 
-    fn check_growth(&self) -> Result<()> {
+    pub fn check_growth(&self) -> Result<()> {
         let up_to = self.spelling.key(Key::UpTo);
         if self.typed.is_over_ceiling() {
             let summary = format!("{up_to} is less than {}", self.spelling.key(Key::Memory));
@@ -327,11 +327,14 @@ impl Request {
             .collect()
     }
 
-    /// What a waiter records. Others need its policy too, to know which GPU it is about to take.
+    /// What a waiter records. Others need its policy too, to know which GPU it is about to take, and
+    /// `tfgpu change` needs to know whether its share could grow.
     pub fn waiter_record(&self) -> BTreeMap<String, String> {
         let mut record = self.lease_record();
-        if let Some(policy) = self.typed.get(Key::Policy) {
-            record.insert(Key::Policy.name().to_owned(), policy.to_owned());
+        for key in [Key::Policy, Key::Cap, Key::AllowGrowth] {
+            if let Some(value) = self.typed.get(key) {
+                record.insert(key.name().to_owned(), value.to_owned());
+            }
         }
         record
     }

@@ -80,7 +80,7 @@ impl Notices {
         );
         log(&format!("shrank {} {news}", before.in_syslog()), config);
         let way_back = if after.grows_by_itself() {
-            "It will grow back as it needs, if there is room.".into()
+            "It will grow back as it needs, if there is room that no job is waiting for.".into()
         } else {
             format!(
                 "To grow it again, run tfgpu change {:.8} --memory SIZE.",

@@ -64,6 +64,7 @@ impl Refusal<'_> {
         let Description { state, reason } = self.describe(card)?;
         let label = card.gpu.label();
         Some(match self.verdict(card) {
+            Verdict::Cordoned if reason.is_empty() => format!("GPU {label} is {state}"),
             Verdict::Faulty | Verdict::Cordoned | Verdict::Reserved | Verdict::Taken => {
                 format!("GPU {label} is {state} ({reason})")
             }

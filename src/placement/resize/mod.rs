@@ -82,7 +82,7 @@ pub fn without_spare(gpu: &GpuShare, in_use: Bytes) -> GpuShare {
 /// `may_regrow`, its old size becomes its ceiling.
 pub fn while_idle(gpu: &GpuShare, in_use: Bytes, may_regrow: bool, rules: &Rules) -> GpuShare {
     let size = rounded_up(in_use + Bytes::mib(ROUND_MIB), ROUND_MIB).max(rules.least_share());
-    if size + size > gpu.share {
+    if size.over(gpu.share) > 0.5 {
         return gpu.clone();
     }
     let ceiling = if may_regrow { gpu.ceiling() } else { size };

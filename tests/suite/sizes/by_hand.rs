@@ -178,7 +178,7 @@ fn a_change_that_makes_no_sense_says_why() {
         ("train --memory 1MiB", "too little"),
         ("train --memory 8G --fraction 0.5", "both set the share"),
         ("train --up-to 4G", "it is guaranteed 8GiB"),
-        ("train --wait 1h", "no longer waiting"),
+        ("train --wait 1h --memory 9G", "no longer waiting"),
         ("over --memory 4G", "has already ended"),
     ] {
         assert_has(
@@ -186,4 +186,34 @@ fn a_change_that_makes_no_sense_says_why() {
             expected,
         );
     }
+}
+
+#[test]
+fn a_program_is_warned_off_another_libcuda_only_once_its_whole_gpu_has_shrunk() {
+    let host = capping_host(1);
+    let mut job = Notebook::job(&host, "--name shell");
+    let other = format!(
+        "LD_LIBRARY_PATH={} {} list",
+        host.nvml_folder.display(),
+        client().display()
+    );
+    job.step(&other);
+    assert_eq!(job.stderr(), "");
+    host.tfgpu("change shell --memory 8GiB").ok();
+    job.step(&other);
+    assert_has(&job.stderr(), "has loaded another libcuda");
+}
+
+#[test]
+fn a_submitted_job_keeps_its_new_size_when_it_is_retried() {
+    let host = capping_host(1);
+    let script = format!(
+        "echo $TFGPU_MEMORY_MIB >>trace; {}; false",
+        host.work().display()
+    );
+    host.submit("--name train --memory 4GiB --retry 1", &script);
+    host.tfgpu("change train --memory 20GiB").ok();
+    host.finish_work();
+    assert_eq!(host.outcomes("train"), ["failed"]);
+    assert_eq!(host.trace(), ["4096", "20480"]);
 }

@@ -28,6 +28,9 @@ fn an_idle_notebook_is_shrunk_for_a_waiter_is_told_and_grows_back() {
         "was shrunk from 79.1GiB to 3.5GiB",
     );
 
+    host.tfgpu("change notebook --fraction 1").ok();
+    host.submit("--name second --memory 8GiB", "true");
+    assert_eq!(host.outcomes("second"), ["ok"]);
     assert!(notebook.takes(75 * GIB));
 }
 

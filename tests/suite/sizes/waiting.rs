@@ -65,6 +65,10 @@ fn a_request_that_could_never_start_is_not_taken() {
             .arg(name)
             .run()
             .exits(exit::NO_ROOM);
+        host.tfgpu("change --up-to 4GiB")
+            .arg(name)
+            .run()
+            .exits(exit::INVALID);
         host.tfgpu("change --up-to all")
             .arg(name)
             .run()
@@ -105,7 +109,7 @@ fn a_larger_request_loses_its_place_only_to_another_user_who_waits_behind_it() {
         for name in ["submitted", "front"] {
             assert_has(
                 &tfgpu_as("ann", "change --memory 20GiB").arg(name).ok(),
-                "now waits last",
+                "and waits last",
             );
         }
         assert_eq!(host.waiters(), ["later", "bobs", "submitted", "front"]);
