@@ -65,14 +65,20 @@ pub fn resize(config: &Config, id: &LeaseId, wish: &Wish) -> Result<Resized> {
         let resizer = Resizer::new(&reader, id, wish, &mut state)?;
         let least = resizer.plan(&state)?;
         // Ctrl-C between two steps would be safe, but could leave the work less than its record says.
-        let error = match signals::uninterrupted(|| resizer.carry_out(least.clone(), state.clone()))
-        {
+        let error = match signals::uninterrupted(|| resizer.carry_out(&least, &mut state)) {
+            Ok(after) => {
+                return Ok(Resized {
+                    before: resizer.lease,
+                    after,
+                    state,
+                });
+            }
             Err(error) if error.kind == Kind::NoRoom => error,
-            outcome => return outcome,
+            Err(error) => return Err(error),
         };
         // Two leases may ask each other, so neither may keep its own lock meanwhile.
         drop(only_one);
-        state.snapshot = reader.ledger.snapshot_after(state.snapshot)?;
+        // The lender is chosen on the host that refused. If it has given back since, the next try finds that.
         let is_enough = |state: &HostState| resizer.growth(state).check(&least.gpus).is_ok();
         let Some(lender) = asker.next(&state, is_enough) else {
             return Err(error);
@@ -158,11 +164,12 @@ impl<'a> Resizer<'a> {
         Ok(planned)
     }
 
-    fn carry_out(&self, least: Lease, state: HostState) -> Result<Resized> {
+    /// Leaves `state` as it was when the size was decided.
+    fn carry_out(&self, least: &Lease, state: &mut HostState) -> Result<Lease> {
         let recorded = self
-            .lower_limit(&least)
-            .and_then(|()| self.record(least, state));
-        let (after, state) = recorded.inspect_err(|_| {
+            .lower_limit(least)
+            .and_then(|()| self.record(least.clone(), state));
+        let after = recorded.inspect_err(|_| {
             self.limit
                 .set(&self.lease)
                 .or_log("restore a lease's limit");
@@ -181,11 +188,7 @@ impl<'a> Resizer<'a> {
                 &format!("resized {} to {sizes}", after.in_syslog()),
             );
         }
-        Ok(Resized {
-            before: self.lease.clone(),
-            after,
-            state,
-        })
+        Ok(after)
     }
 
     /// Each share as the smaller of what it was, and what it is in `planned`.
@@ -213,20 +216,16 @@ impl<'a> Resizer<'a> {
     }
 
     /// The one decision, under the ledger's lock.
-    fn record(&self, mut planned: Lease, state: HostState) -> Result<(Lease, HostState)> {
+    fn record(&self, mut planned: Lease, state: &mut HostState) -> Result<Lease> {
         if planned == self.lease {
-            return Ok((planned, state));
+            return Ok(planned);
         }
-        let (lock, state) = self.reader.lock(state)?;
-        let growth = self.growth(&state);
+        let (lock, latest) = self.reader.lock(state.clone())?;
+        *state = latest;
+        let growth = self.growth(state);
         if let Err(shortage) = growth.check(&planned.gpus) {
             drop(lock);
-            return Err(refusal(
-                &state,
-                &growth.occupancy,
-                &shortage,
-                self.lease.uid,
-            ));
+            return Err(refusal(state, &growth.occupancy, &shortage, self.lease.uid));
         }
         let age_ms = clock::now().millis_since(self.lease.grant_time());
         for (gpu, old) in planned.gpus.iter_mut().zip(&self.lease.gpus) {
@@ -238,7 +237,7 @@ impl<'a> Resizer<'a> {
             gpu.past = Some(old.past_at(age_ms));
         }
         lock.replace(&planned)?;
-        Ok((planned, state))
+        Ok(planned)
     }
 
     /// The limit could not be raised, so the record must not say that it was.

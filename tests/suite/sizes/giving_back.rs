@@ -110,3 +110,18 @@ fn two_starts_at_once_both_get_spare_room() {
         });
     }
 }
+
+#[test]
+fn shares_that_grow_at_once_all_get_what_one_neighbour_gives_back() {
+    let host = capping_host(1);
+    for _ in 0..5 {
+        let mut jobs = [0, 1, 2].map(|_| Notebook::job(&host, "--up-to all"));
+        let mut lender = Notebook::job(&host, "--up-to all");
+        assert!(lender.takes(68 * GIB));
+        lender.step("free");
+        jobs.iter_mut().for_each(|job| job.begin("take=18000"));
+        for job in &mut jobs {
+            assert_eq!(job.answer(), "18000: granted", "{}", job.stderr());
+        }
+    }
+}
