@@ -45,8 +45,12 @@ impl Known {
 
     /// `id` is the job's own, or that of any of its leases.
     pub fn job(&self, id: &LeaseId) -> Option<(&Queue, &Job)> {
-        let mut queues = self.queues.iter();
-        queues.find_map(|queue| Some((queue, queue.jobs.get(id)?)))
+        let find = |id| {
+            let mut queues = self.queues.iter();
+            queues.find_map(|queue| Some((queue, queue.jobs.get(id)?)))
+        };
+        // The queue is not told of the lease that a restart gives a job's container.
+        find(id).or_else(|| find(self.snapshot.entry(id)?.lease.first_id.as_ref()?))
     }
 
     /// Oldest first within each queue.
@@ -57,8 +61,11 @@ impl Known {
 
     /// The record of a lease, or of a job's present attempt.
     pub fn entry(&self, id: &LeaseId) -> Option<&Entry> {
-        let lease = self.job(id).map_or(id, |(_, job)| &job.lease);
-        self.snapshot.known_as(lease)
+        match self.job(id) {
+            Some((_, job)) if job.is_waiting() => self.snapshot.entry(&job.lease),
+            Some((_, job)) => self.snapshot.of_attempt(&job.lease, &job.id),
+            None => self.snapshot.known_as(id),
+        }
     }
 
     /// Fails for a job that only another host can change.

@@ -6,6 +6,7 @@ pub mod cri_o;
 pub mod docker;
 mod engine;
 pub mod error_log;
+pub mod exit_codes;
 pub mod image_env;
 mod inherit;
 pub mod live;

@@ -141,7 +141,7 @@ pub fn give_up_on_lost(queue: &mut Queue, ledger: &Ledger) -> Result<()> {
         let Some(job) = locked.jobs().get(&earlier.id) else {
             continue;
         };
-        let entry = snapshot.known_as(&job.lease);
+        let entry = snapshot.of_attempt(&job.lease, &job.id);
         if let Stage::Running { since } = &job.stage
             && job.stage == earlier.stage
             && entry.is_none_or(|entry| entry.liveness == Liveness::Dead)

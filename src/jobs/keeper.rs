@@ -1,7 +1,7 @@
 //! The parent of a submitted job's command. It records the start, and later how the job has ended.
 
 use super::ending::{self, Conclusion};
-use super::wake;
+use super::{container, wake};
 use crate::allocate::keeper::see_out;
 use crate::error::Result;
 use crate::host::background::Ward;
@@ -15,14 +15,12 @@ use crate::ledger::monitor_dir::MonitorDir;
 use crate::model::episode::{Ending, Episode};
 use crate::model::job::{End, Event, Job, Stamp};
 use crate::model::outcome::{Exit, Outcome};
-use crate::model::snapshot::Liveness;
 use crate::model::time::millis;
 use crate::model::units::Bytes;
 use crate::placement;
 use std::thread;
 use std::time::Duration;
 
-const PAUSE: Duration = Duration::from_millis(100);
 const RETRY_AFTER: Duration = Duration::from_secs(5);
 
 pub struct Keeper<'a> {
@@ -75,70 +73,51 @@ impl<'a> Keeper<'a> {
         let Some(code) = ward.wait().or_log("wait for the job") else {
             return;
         };
-        let is_code_of_work = if self.job.submission.is_container {
-            !self.wait_for_container()
+        let mut has_outlasted = false;
+        if self.job.submission.is_container {
+            has_outlasted = container::wait_for_end(self.job, &self.ledger, &self.lock);
         } else {
             see_out(&self.ledger, &self.job.lease, &self.lock);
-            true
-        };
+        }
         let is_all_ending = ward.is_all_ending();
+        let told = self.lock.word_left();
+        let mut episode = told.clone().unwrap_or_else(|| Episode {
+            ending: Some(Ending::Finished),
+            ..Episode::default()
+        });
         let last_words = attempt.last_words().or_log("read the job's output");
         let exit = Exit::new(code, &last_words.unwrap_or_default());
-
-        let told = self.lock.word_left();
-        if let Some(episode) = &told
-            && is_code_of_work
-        {
-            self.ledger.tell_of_exit(episode.clone(), exit);
+        episode.exit = Some(exit);
+        if has_outlasted {
+            self.add_containers_end(&mut episode);
+        } else if let Some(told) = told {
+            self.ledger.tell_of_exit(told, exit);
         }
-        let episode = Episode {
-            exit: Some(exit),
-            ..told.unwrap_or_else(|| Episode {
-                ending: Some(Ending::Finished),
-                ..Episode::default()
-            })
-        };
-        self.record(&self.judge(&episode, exit, is_all_ending));
+        self.record(&self.judge(&episode, is_all_ending));
         drop(attempt);
         if !is_all_ending && wake::has_work(&self.queue.jobs) {
             wake::start_runner(&self.queue).or_log("start the runner");
         }
     }
 
-    /// Returns whether the container has outlasted its engine's client, as it does with `-d`.
-    fn wait_for_container(&self) -> bool {
-        let mut has_outlasted = false;
-        // A container that has restarted has a new lease.
-        while let Some(snapshot) = self.ledger.snapshot().or_log("read the ledger")
-            && let Some(entry) = snapshot
-                .known_as(&self.job.lease)
-                .or(snapshot.known_as(&self.job.id))
-        {
-            if entry.liveness == Liveness::Dead {
-                break;
-            }
-            has_outlasted = true;
-            while self.ledger.living(&entry.lease.id).is_some() {
-                thread::sleep(PAUSE);
-            }
+    /// For a container that has outlasted its client, whose exit code `episode` has so far.
+    fn add_containers_end(&mut self, episode: &mut Episode) {
+        // A client that detaches exits with 0, so only its failure says anything.
+        let failure = episode.exit.filter(|exit| exit.code != 0);
+        let code = container::exit_code(self.job, &self.queue, episode);
+        episode.exit = code.map(|code| Exit::new(code, "")).or(failure);
+
+        // This process is told only of the first lease's end, and each restart has another.
+        self.queue.refresh().or_log("read the queue");
+        let job = self.queue.jobs.get(&self.job.id);
+        if let Some(by_whom) = job.and_then(|job| job.stopped_by.clone()) {
+            episode.ending = Some(Ending::Stopped);
+            episode.detail = Some(by_whom);
         }
-        // The poststop hook tells what the container was refused, a moment after its process has gone.
-        for _ in 0..10 {
-            if self.lock.word_left().is_some() || !self.ledger.has_record(&self.job.lease) {
-                break;
-            }
-            thread::sleep(PAUSE);
-        }
-        has_outlasted
     }
 
     /// The outcome, with any phrase that says more.
-    fn outcome(
-        &self,
-        episode: &Episode,
-        exit: Exit,
-        is_all_ending: bool,
-    ) -> (Outcome, Option<String>) {
+    fn outcome(&self, episode: &Episode, is_all_ending: bool) -> (Outcome, Option<String>) {
         if let (Some(outcome @ (Outcome::Stopped | Outcome::TimedOut)), Some(detail)) =
             (episode.outcome(), &episode.detail)
         {
@@ -155,6 +134,10 @@ impl<'a> Keeper<'a> {
                 Some("because the host or the login session was shut down".into()),
             );
         }
+        let Some(exit) = episode.exit else {
+            let why = "because its engine did not say how the container exited";
+            return (Outcome::Lost, Some(why.into()));
+        };
         match exit.outcome(episode.measures.shortfall.is_some()) {
             Outcome::Failed if self.queue.folder(&self.job.id).is_out_of_space() => (
                 Outcome::Failed,
@@ -164,8 +147,8 @@ impl<'a> Keeper<'a> {
         }
     }
 
-    fn judge(&self, episode: &Episode, exit: Exit, is_all_ending: bool) -> Conclusion {
-        let (outcome, detail) = self.outcome(episode, exit, is_all_ending);
+    fn judge(&self, episode: &Episode, is_all_ending: bool) -> Conclusion {
+        let (outcome, detail) = self.outcome(episode, is_all_ending);
         let at = clock::stamp();
         Conclusion {
             job: self.job.id.clone(),
@@ -175,7 +158,7 @@ impl<'a> Keeper<'a> {
             },
             end: End {
                 outcome,
-                exit_code: Some(exit.code),
+                exit_code: episode.exit.map(|exit| exit.code),
                 detail,
                 ran_ms: Some(millis(self.started.age(&at))),
                 peak: episode.measures.peak.or_else(|| self.sampled_peak()),

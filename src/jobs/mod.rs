@@ -6,6 +6,7 @@
 
 pub mod change;
 pub mod command;
+mod container;
 pub mod control;
 mod ending;
 pub mod env;

@@ -230,6 +230,7 @@ impl Episode {
         }
         merged.measures = news.measures.furthest(stored.measures);
         merged.exit = Exit::fuller(stored.exit, news.exit);
+        merged.container = merged.container.or_else(|| stored.container.clone());
         if news.ending.is_some() && stored.ending >= news.ending {
             merged.ending = stored.ending;
             merged.detail.clone_from(&stored.detail);

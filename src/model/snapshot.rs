@@ -75,11 +75,16 @@ impl Snapshot {
 
     /// The record with this ID, or else that of the container which had it before it restarted.
     pub fn known_as(&self, id: &LeaseId) -> Option<&Entry> {
+        self.of_attempt(id, id)
+    }
+
+    /// Like `known_as`, for the attempt of a job that began with this lease. A restart names only the job.
+    pub fn of_attempt(&self, lease: &LeaseId, job: &LeaseId) -> Option<&Entry> {
         let restarted = || {
             self.entries()
-                .find(|entry| entry.lease.first_id.as_ref() == Some(id))
+                .find(|entry| entry.lease.first_id.as_ref() == Some(job))
         };
-        self.entry(id).or_else(restarted)
+        self.entry(lease).or_else(restarted)
     }
 
     /// Every ID that `known_as` takes.

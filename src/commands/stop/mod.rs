@@ -166,7 +166,7 @@ fn stop_leases(
 
     let mut entries = Vec::new();
     for (target, lease) in leases {
-        match snapshot.known_as(lease) {
+        match snapshot.of_attempt(lease, &target.id) {
             Some(entry) => entries.push(entry),
             None if runs_without_lease(target) => report.fail(
                 &Error::host(format!(

@@ -80,7 +80,10 @@ pub fn select(args: &Args, known: &Known) -> Result<Selection> {
     for id in ids.iter().filter(|id| !taken.contains(id)) {
         match known.entry(id) {
             Some(entry) if is_of(entry, &taken) => {}
-            Some(entry) if known.job(id).is_none() => targets.push(Target::of_lease(entry)),
+            // A container can be started again after its job has ended.
+            Some(entry) if known.job(id).is_none() || known.snapshot.is_living(&entry.lease.id) => {
+                targets.push(Target::of_lease(entry))
+            }
             _ => {
                 check_has_ended(id, known)?;
                 ended.push(id.clone());

@@ -84,6 +84,15 @@ pub struct Flag {
     pub span: Range<usize>,
 }
 
+impl Flag {
+    /// Whether it turns this switch of `run` on, also among other letters, as in `-dit`.
+    pub fn turns_on(&self, letter: char, long: &str) -> bool {
+        let letters = self.name.strip_prefix('-').unwrap_or_default().chars();
+        let mut switches = letters.take_while(|letter| OF_RUN.short.contains(*letter));
+        (self.name == long || switches.any(|found| found == letter)) && self.value != "false"
+    }
+}
+
 /// An engine's client with its command, somewhere in a command line.
 pub struct Call {
     pub position: usize,

@@ -110,6 +110,13 @@ impl<'a> RunCommand<'a> {
             .collect()
     }
 
+    /// Whether the container is meant to go on once the client has exited, detached or by a restart.
+    pub fn outlasts_client(&self) -> bool {
+        self.flags.iter().any(|flag| {
+            flag.turns_on('d', "--detach") || (flag.name == "--restart" && flag.value != "no")
+        })
+    }
+
     /// The `TFGPU_REQUEST` that the command gives its container. It is empty if there is none.
     pub fn request_variable(&self) -> String {
         for flag in self.flags.iter().rev() {

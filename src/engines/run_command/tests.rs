@@ -156,3 +156,25 @@ fn a_script_is_podman_only_if_it_calls_that() {
         assert_eq!(is_call_of_podman(line), expected, "{line}");
     }
 }
+
+#[test]
+fn a_container_outlasts_its_client_if_it_is_detached_or_restarts() {
+    for (flags, expected) in [
+        ("-d x", true),
+        ("-itd x", true),
+        ("-dp 80:80 x", true),
+        ("--detach=true x", true),
+        ("--restart on-failure:3 x", true),
+        ("--detach=false x", false),
+        ("--restart=no x", false),
+        ("-vdata:/d x", false),
+        ("--device /dev/fuse x", false),
+        ("x train -d", false),
+    ] {
+        let words = words(&format!("podman run {flags}"));
+        let Ok(Work::Container(command)) = examine(&words) else {
+            panic!("{flags} starts no container");
+        };
+        assert_eq!(command.outlasts_client(), expected, "{flags}");
+    }
+}

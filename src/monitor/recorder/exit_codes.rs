@@ -1,31 +1,19 @@
-//! Asks Docker and Podman how their containers exited. A runtime's hooks are not told that.
-//!
-//! The answer comes from the engine's events, which outlast a container that was started with `--rm`. It
-//! returns through the journal, so nothing here waits.
+//! Asks the engines for the exit codes that history lacks. They return through the journal, so nothing here waits.
 
-use crate::engines::containers::is_engines_id;
+use crate::engines::exit_codes::{self, PAUSES, TIMEOUT};
 use crate::host::child::{Child, Silence};
 use crate::host::config::Config;
 use crate::host::logging::OrLog;
+use crate::host::namespace;
 use crate::host::users::{self, Identity};
-use crate::host::{clock, namespace, programs};
 use crate::ledger::Ledger;
-use crate::model::episode::{Container, Episode};
+use crate::model::episode::Episode;
 use crate::model::holder::Manager;
 use crate::model::outcome::Exit;
 use std::collections::{BTreeMap, VecDeque};
-use std::ffi::OsString;
-use std::process::Command;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-/// An engine may log an end some time after the process has gone, so it is asked after each of these.
-const PAUSES: [Duration; 3] = [
-    Duration::ZERO,
-    Duration::from_secs(2),
-    Duration::from_secs(10),
-];
-const TIMEOUT: Duration = Duration::from_secs(60);
 /// Of one user's containers, this many can wait to be asked about, and this many are asked about in a round.
 const MOST_WAITING: usize = 1000;
 const MOST_AT_A_TIME: usize = 50;
@@ -88,8 +76,8 @@ fn ask_as(uid: u32, mut episodes: Vec<Episode>, config: &Config) -> Option<()> {
         thread::sleep(pause);
         let mut unanswered = Vec::new();
         for episode in episodes {
-            match exit_code(&episode, owners_env.as_deref()) {
-                Some(code) => Ledger::of(config).tell_of_exit(episode, Exit::new(code, "")),
+            match exit_codes::since_start(&episode, owners_env.as_deref()).first() {
+                Some(&code) => Ledger::of(config).tell_of_exit(episode, Exit::new(code, "")),
                 None => unanswered.push(episode),
             }
         }
@@ -99,49 +87,4 @@ fn ask_as(uid: u32, mut episodes: Vec<Episode>, config: &Config) -> Option<()> {
         episodes = unanswered;
     }
     Some(())
-}
-
-fn exit_code(episode: &Episode, owners_env: Option<&[(&str, OsString)]>) -> Option<u8> {
-    let mut command = question(episode)?;
-    if let Some(env) = owners_env {
-        command.env_clear().envs(env.iter().cloned());
-    }
-    let output = command.output().or_log("ask the engine")?;
-    // A container that has restarted has several ends, and this lease's is the first since it began.
-    let answer = String::from_utf8_lossy(&output.stdout);
-    answer.lines().next()?.parse().ok()
-}
-
-fn question(episode: &Episode) -> Option<Command> {
-    let Container { manager, id, .. } = episode.container.as_ref()?;
-    // This also keeps a forged ID from being taken for a flag.
-    if !is_engines_id(id) {
-        return None;
-    }
-    let seconds = |millis: u64| format!("{}.{:03}", millis / 1000, millis % 1000);
-    let mut command;
-    match manager {
-        Manager::Docker => {
-            command = Command::new(programs::find("docker".as_ref())?);
-            command.args([
-                "events",
-                "--filter=event=die",
-                "--format={{.Actor.Attributes.exitCode}}",
-            ]);
-            command.args(["--until", &seconds(clock::now().unix_ms)]);
-        }
-        Manager::Podman => {
-            command = Command::new(programs::find("podman".as_ref())?);
-            command.args([
-                "events",
-                "--filter=event=died",
-                "--format={{.ContainerExitCode}}",
-            ]);
-            command.arg("--stream=false");
-        }
-        Manager::Unknown => return None,
-    }
-    command.args(["--since", &seconds(episode.started_ms), "--filter"]);
-    command.arg(format!("container={id}"));
-    Some(command)
 }
