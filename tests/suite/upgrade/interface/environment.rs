@@ -44,7 +44,8 @@ fn every_path_in_a_container_is_kept() {
     isolated(|| {
         let host = Host::upgradable(1);
         let podman = wired_podman(&host);
-        let script = "find /run/tfgpu /usr /dev/nvidia*";
+        // The loader's own package is no part of the interface.
+        let script = "find /run/tfgpu /usr /dev/nvidia* -name _tfgpu -prune -o -print";
         assert_none_is_lost(&["/run/tfgpu/lib/libcuda.so"], || {
             podman
                 .shell(QUARTER, script)
