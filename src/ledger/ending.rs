@@ -30,10 +30,17 @@ pub enum End {
 
 impl Ledger {
     /// Ends a lease, and tells of that. Like `end`, it takes no lock.
-    pub fn finish(&self, lease: &Lease, end: End) -> Result<()> {
+    pub fn finish(&self, lease: &Lease, mut end: End) -> Result<()> {
         let mut latest = self.peek(&lease.id);
-        if lease.state == State::Waiting {
-            latest = latest.or_else(|| self.peek_in(&lease.id, FileKind::Resting));
+        if lease.state == State::Waiting && latest.is_none() {
+            latest = self.peek_in(&lease.id, FileKind::Resting);
+            // A waiter is set aside only if it was cancelled while there was no space to tell of that.
+            if latest
+                .as_ref()
+                .is_some_and(|found| found.lease.state == State::Waiting)
+            {
+                end = End::Released;
+            }
         }
         // A container may have taken the lease over since it was found dead.
         let is_taken_over = |latest: &Peeked| latest.lease.process() != lease.process();

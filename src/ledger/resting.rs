@@ -52,14 +52,14 @@ impl Ledger {
     /// Frees the room of a lease whose work has ended, with no grace.
     pub fn give_up(&self, entry: &Entry) -> Result<()> {
         let id = &entry.lease.id;
-        let ended = self.finish(&entry.lease, End::Found);
-        // A user cannot remove the record of their own container under Docker, because it is root's.
-        if (ended.is_err() || self.is_resting(id)) && !self.is_waived(&entry.lease) {
-            return self
-                .mark(id, FileKind::Waiver)
-                .map_err(|error| self.failure("write", &error));
+        self.finish(&entry.lease, End::Found)
+            .or_log("remove an ended lease");
+        if self.is_given_up(&entry.lease) || self.living(id).is_some() {
+            return Ok(());
         }
-        Ok(())
+        // The record stays if the disk is full, or if it is root's, as that of a user's container under Docker is.
+        self.mark(id, FileKind::Waiver)
+            .map_err(|error| self.failure("write", &error))
     }
 
     /// Whether a stopped container's room is no longer kept, although its grace may not have run out.
@@ -69,7 +69,10 @@ impl Ledger {
 
     fn is_waived(&self, lease: &Lease) -> bool {
         let waiver = self.path(&lease.id, FileKind::Waiver).symlink_metadata();
-        waiver.is_ok_and(|waiver| self.me.host_uid(waiver.uid()) == Some(lease.uid))
+        let writer = waiver
+            .ok()
+            .and_then(|waiver| self.me.host_uid(waiver.uid()));
+        writer.is_some_and(|writer| writer == lease.uid || writer == 0)
     }
 
     fn mark(&self, id: &LeaseId, kind: FileKind) -> io::Result<()> {

@@ -122,8 +122,9 @@ fn work_that_ends_or_is_cancelled_on_a_full_disk_gets_its_row_later() {
         host.tfgpu("monitor --once").ok();
         let waiter = host.job("--wait 5m --name cancelled");
         let killed = host.job("--wait 5m --name killed");
+        host.submit("--name submitted", "true");
         fill_but_for(&host, 0);
-        host.tfgpu("stop --name cancelled").ok();
+        host.tfgpu("stop cancelled submitted").ok();
         waiter.finish().exits(exit::NO_ROOM);
         drop(killed);
         host.tfgpu("monitor --once").run();
@@ -133,5 +134,34 @@ fn work_that_ends_or_is_cancelled_on_a_full_disk_gets_its_row_later() {
         let _monitor = host.monitor();
         host.await_end("cancelled", "refused");
         host.await_end("killed", "refused");
+        host.await_end("submitted", "refused");
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_stopped_containers_room_can_be_released_on_a_full_disk() {
+    isolated(|| {
+        let host = host_with_small_ledger();
+        host.configure("restart_grace = '1h'");
+        host.tfgpu("uncordon 0").ok();
+        host.tfgpu("monitor --once").ok();
+        let edited = json(
+            &host
+                .precreate(&spec("containerd-1.7-container", "count=1"))
+                .ok(),
+        );
+        let process = sleeper();
+        host.run_hook(&edited, "createRuntime", "container", process.pid())
+            .ok();
+        drop(process);
+
+        // The lease's own directory would be given up for the news of its end.
+        let id = env_of(&edited, "TFGPU_LEASE").unwrap();
+        fs::remove_dir_all(host.path(&format!("state/{id}.files"))).unwrap();
+        fill_but_for(&host, 0);
+        host.tfgpu("release").arg(id).ok();
+        fs::remove_file(host.path("state/filler")).unwrap();
+        host.tfgpu("run --wait 1ms true").ok();
     });
 }

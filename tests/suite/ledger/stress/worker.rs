@@ -264,8 +264,12 @@ impl<'a> Worker<'a> {
         if self.lacked_space(&outcome) {
             return;
         }
+        // A job that is cancelled before there is space for it in the ledger is known only to its owner's queue.
+        let is_in_ledger = !outcome.stderr.contains(DISK_IS_FULL);
         let id = outcome.ok().trim().to_owned();
-        self.model.expect_in_history(&id, "waiter");
+        if is_in_ledger {
+            self.model.expect_in_history(&id, "waiter");
+        }
         self.queued = Some(id);
         self.model.count("queued");
     }
