@@ -27,14 +27,16 @@ fn median(mut figures: Vec<f64>) -> f64 {
     figures[figures.len() / 2]
 }
 
-/// Each kind of share takes its turn in every round.
-fn kinds_of_share(host: &Host) {
+/// Each kind of share takes its turn in every round. It gets a new host, because the stand-in slows down with
+/// each process that it has seen.
+fn kinds_of_share() {
     let timing = compile("cuda/timing.c", "");
     let kinds = ["--memory 8GiB", "--memory 8GiB --up-to all", "--count 1"];
     let mut times = kinds.map(|_| Vec::new());
     for _ in 0..9 {
         for (flags, times) in kinds.iter().zip(&mut times) {
-            let printed = json(&job(host, flags).arg(&timing).arg("0").ok());
+            let host = capping_host(1);
+            let printed = json(&job(&host, flags).arg(&timing).arg("0").ok());
             times.push(printed["allocation"][0].as_f64().unwrap());
         }
     }
@@ -102,6 +104,6 @@ fn main() {
             println!("The launch is wrapped: {}", times["launch_is_wrapped"]);
         }
     }
-    kinds_of_share(&host);
-    growth(&host);
+    kinds_of_share();
+    growth(&capping_host(1));
 }
