@@ -7,12 +7,11 @@ use crate::allocate::resize::by_hand;
 use crate::allocate::time_limit;
 use crate::error::{Error, Result};
 use crate::host::config::Config;
-use crate::jobs::{
-    self,
-    control::{self, Handle},
-};
+use crate::host::logging;
+use crate::jobs;
+use crate::jobs::control::{self, Handle};
 use crate::ledger::Ledger;
-use crate::model::lease::{LeaseId, State};
+use crate::model::lease::{Lease, LeaseId, State};
 use crate::model::request::{Key, Request, Settings, Spelling};
 use crate::model::snapshot::Entry;
 use crate::model::units::{self, Wait};
@@ -68,7 +67,9 @@ pub fn run(args: &Args, config: &Config) -> Result<Exit> {
         settings: sizes.clone(),
         wait: args.wait,
     };
-    add_time(&mut changes.settings, args.time)?;
+    if let Some(time) = args.time {
+        add_time(&mut changes.settings, time)?;
+    }
     let known = control::read_with_unfinished(config)?;
     let mut ids = known.find(&args.job)?;
     let first = ids.first().cloned().unwrap_or_default();
@@ -127,45 +128,57 @@ fn change_running(
     time: Option<Duration>,
     config: &Config,
 ) -> Vec<Result<String>> {
+    let id = &entry.lease.id;
     let mut outcomes = Vec::new();
     if !sizes.is_empty() {
-        outcomes.push(by_hand::change(config, entry, sizes));
+        outcomes.push(change_size(entry, sizes, config));
     }
     if let Some(time) = time {
-        outcomes.push(time_limit::change(
-            config,
-            &entry.lease.id,
-            time_limit::Change::Set(time),
-        ));
-    }
-    if !outcomes.is_empty() && outcomes.iter().all(Result::is_ok) {
-        outcomes.extend(remember(&entry.lease.id, time, config).err().map(Err));
+        outcomes.push(change_time(id, time, config));
     }
     outcomes
 }
 
-fn add_time(settings: &mut Settings, time: Option<Duration>) -> Result<()> {
-    match time {
-        Some(time) => settings.add(Key::Time, &humantime::format_duration(time).to_string()),
-        None => Ok(()),
-    }
+fn change_size(entry: &Entry, sizes: &Settings, config: &Config) -> Result<String> {
+    let news = by_hand::change(config, entry, sizes)?;
+    // The record has the floor and the ceiling that have resulted, of which only one may have been typed.
+    remember(&entry.lease.id, config, |lease| {
+        Settings::from_record(&lease.changed)
+    });
+    Ok(news)
+}
+
+fn change_time(id: &LeaseId, time: Duration, config: &Config) -> Result<String> {
+    let news = time_limit::change(config, id, time_limit::Change::Set(time))?;
+    let mut setting = Settings::default();
+    add_time(&mut setting, time)?;
+    remember(id, config, |_| setting);
+    Ok(news)
+}
+
+fn add_time(settings: &mut Settings, time: Duration) -> Result<()> {
+    settings.add(Key::Time, &humantime::format_duration(time).to_string())
 }
 
 /// A submitted job's next attempt asks for what this one has been given.
-fn remember(id: &LeaseId, time: Option<Duration>, config: &Config) -> Result<()> {
+fn remember(id: &LeaseId, config: &Config, changes: impl FnOnce(&Lease) -> Settings) {
     let Some(lease) = Ledger::of(config).peek(id).map(|found| found.lease) else {
-        return Ok(());
+        return;
     };
     let Some(submitted) = &lease.submitted else {
-        return Ok(());
+        return;
     };
-    let mut changes = Settings::from_record(&lease.changed);
-    add_time(&mut changes, time)?;
     let queue = Handle {
         uid: lease.uid,
         dir: submitted.queue.as_path().into(),
     };
-    queue.change(|queue| jobs::change::of_running(queue, id, &changes))
+    let changes = changes(&lease);
+    if let Err(error) = queue.change(|queue| jobs::change::of_running(queue, id, &changes)) {
+        logging::notice(format_args!(
+            "a retry or a rerun will not have this change: {}",
+            error.first_line()
+        ));
+    }
 }
 
 fn nothing_to_change(id: &LeaseId, known: &Known) -> Error {

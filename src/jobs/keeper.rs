@@ -138,7 +138,7 @@ impl<'a> Keeper<'a> {
             let why = "because its engine did not say how the container exited";
             return (Outcome::Lost, Some(why.into()));
         };
-        match exit.outcome(episode.measures.shortfall.is_some()) {
+        match exit.outcome(episode.unmet_need().is_some()) {
             Outcome::Failed if self.queue.folder(&self.job.id).is_out_of_space() => (
                 Outcome::Failed,
                 Some("while the disk that has its output was full".into()),

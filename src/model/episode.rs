@@ -164,9 +164,18 @@ impl Episode {
             Ending::Reboot => Some(Outcome::Lost),
             Ending::NotStarted | Ending::Refused => None,
             Ending::Finished | Ending::Released | Ending::Unknown => {
-                Some(self.exit?.outcome(self.measures.shortfall.is_some()))
+                Some(self.exit?.outcome(self.unmet_need().is_some()))
             }
         }
+    }
+
+    /// The share in which the last refused allocation would have fitted, unless the lease has since grown to that.
+    pub fn unmet_need(&self) -> Option<Bytes> {
+        let Shortfall { asked, beside } = self.measures.shortfall?;
+        let need = asked + beside;
+        let has_grown =
+            self.last_resize().is_some() && self.gpus.iter().all(|gpu| gpu.share >= need);
+        (!has_grown).then_some(need)
     }
 
     /// In Unix milliseconds. For one that is running, this is when it was last seen.

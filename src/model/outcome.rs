@@ -61,7 +61,7 @@ impl Exit {
         }
     }
 
-    /// For work that ended by itself. `was_refused` is whether the cap ever refused it memory.
+    /// For work that ended by itself. `was_refused` is whether the cap refused it memory that it never got.
     pub fn outcome(self, was_refused: bool) -> Outcome {
         match self.code {
             0 => Outcome::Ok,

@@ -1,6 +1,6 @@
 //! The share to ask for next time, from what a lease used.
 
-use crate::model::episode::{Episode, Measures};
+use crate::model::episode::Episode;
 use crate::model::outcome::Outcome;
 use crate::model::rules::ContextReserve;
 use crate::model::units::Bytes;
@@ -18,12 +18,9 @@ pub struct Suggestion {
 
 /// `None` for a lease that was never seen to want memory.
 pub fn suggest(episode: &Episode, reserve: ContextReserve) -> Option<Suggestion> {
-    let Measures {
-        peak, shortfall, ..
-    } = episode.measures;
-    let refused = shortfall.map(|shortfall| shortfall.beside + shortfall.asked);
+    let refused = episode.unmet_need();
     let gpu = episode.gpus.iter().max_by_key(|gpu| gpu.share)?;
-    let mut need = peak.max(refused).unwrap_or_default();
+    let mut need = episode.measures.peak.max(refused).unwrap_or_default();
     // A framework that refuses by itself does not say how much it lacked.
     let has_run_out = episode.outcome() == Some(Outcome::OutOfMemory);
     if has_run_out {

@@ -217,3 +217,40 @@ fn a_submitted_job_keeps_its_new_size_when_it_is_retried() {
     assert_eq!(host.outcomes("train"), ["failed"]);
     assert_eq!(host.trace(), ["4096", "20480"]);
 }
+
+#[test]
+fn a_refusal_that_a_change_has_cured_is_not_blamed_for_a_later_failure() {
+    let host = capping_host(1);
+    let script = format!(
+        "echo $TFGPU_MEMORY_MIB >>trace; {0} gpu=0 take=6000; {1}; {0} gpu=0 take=6000; false",
+        client().display(),
+        host.work().display()
+    );
+    host.submit("--name train --memory 4GiB --retry 1", &script);
+    until("it is refused", || {
+        host.output_of("train").contains("refused")
+    });
+    host.tfgpu("change train --memory 40GiB").ok();
+    host.finish_work();
+    assert_eq!(host.outcomes("train"), ["failed"]);
+    assert_eq!(host.trace(), ["4096", "40960"]);
+}
+
+#[test]
+fn each_part_of_a_change_is_kept_only_if_it_took_effect() {
+    let host = capping_host(1);
+    host.submit(
+        "--name train --memory 4GiB",
+        &host.work().display().to_string(),
+    );
+    // With no monitor, no time limit can be set.
+    let change = host.tfgpu("change train --memory 8GiB --time 1h").run();
+    change.exits(exit::HOST_FAULT);
+    assert_has(&host.tfgpu("jobs train").ok(), "memory=8GiB\n");
+
+    host.configure_monitor("");
+    let _monitor = host.monitor();
+    let change = host.tfgpu("change train --memory 100GiB --time 1h").run();
+    change.exits(exit::NO_ROOM);
+    assert_has(&host.tfgpu("jobs train").ok(), "memory=8GiB time=1h\n");
+}
