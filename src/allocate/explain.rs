@@ -41,7 +41,9 @@ pub fn forecast(reader: &Reader, request: &Request) -> Result<Forecast> {
         ..Admission::new(request)
     };
     let standing = &Standing::Direct { uid };
-    let given_back = offers::needed(&state, offers::of_spare(&state), |state| {
+    let mut spare = offers::of_spare(&state);
+    spare.retain(|offer| reader.ledger.has_sizer(&offer.lease));
+    let given_back = offers::needed(&state, spare, |state| {
         matches!(
             decide(&Occupancy::after_queue(state, standing), &admission),
             Decision::Grant(_)

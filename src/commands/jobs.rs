@@ -163,6 +163,9 @@ fn in_full(queue: &Queue, job: &Job, viewer: &Viewer) -> String {
             lines.push(("State", "waiting".into()));
             lines.extend(why_waiting(viewer.obstacle(queue, job)));
             lines.push(("Starts by", latest_start(&item)));
+            let longest = job.longest_wait();
+            lines
+                .extend(longest.map(|limit| ("Gives up", format!("after {} in all", span(limit)))));
         }
     }
     lines.extend(item.peak_bytes.map(|peak| ("Peak", peak.to_string())));

@@ -19,12 +19,14 @@ pub struct Args {
 pub fn run(args: &Args, config: &Config) -> Result<Exit> {
     let ledger = Ledger::of(config);
     let lines = promote_submitted(&args.job, &Known::read(&ledger)?)?;
-    if !lines.is_empty() && !Identity::current().is_root() {
+    let known = Known::read(&ledger)?;
+    let waiters = known.find_leases(&args.job, |lease| lease.state == State::Waiting)?;
+    // A job that waits for another has no place in the host's queue for root to change.
+    let has_place = waiters.iter().any(|id| known.snapshot.is_waiting(id));
+    if !lines.is_empty() && !(has_place && Identity::current().is_root()) {
         return output::print_each(lines.into_iter().map(Ok));
     }
-    let known = Known::read(&ledger)?;
     // Each goes to the very front, so the last is moved first.
-    let waiters = known.find_leases(&args.job, |lease| lease.state == State::Waiting)?;
     output::print_each(waiters.iter().rev().map(|id| promote(config, id)))
 }
 

@@ -15,7 +15,7 @@ use crate::ledger::jobs::Queue;
 use crate::ledger::monitor_dir::MonitorDir;
 use crate::ledger::{self, Ledger};
 use crate::model::job::sweep::{self, Axis};
-use crate::model::job::{Ask, Submission, name};
+use crate::model::job::{Ask, Readiness, Submission, name};
 use crate::model::lease::LeaseId;
 use crate::model::state::HostState;
 use crate::model::time::millis;
@@ -95,6 +95,12 @@ fn submit(line: &CommandLine, plan: &Plan, wait: Option<Wait>, file: &ConfigFile
         &mut interrupts,
     );
     tell(receipt, &submission, config)?;
+    if let Readiness::Doomed(awaited) = submitter.queue.jobs.readiness(&submission) {
+        logging::notice(format_args!(
+            "{} did not succeed, so this is skipped until you rerun that",
+            awaited.describe()
+        ));
+    }
     Ok(exit)
 }
 

@@ -41,7 +41,7 @@ pub fn of_waiting(
         );
         news.push((
             job.id.clone(),
-            Changes::news(&job.describe(), &new, loses_place),
+            changes.news(&job.describe(), &new, loses_place),
         ));
         events.push(Event::Changed {
             job: job.id.clone(),

@@ -3,11 +3,11 @@
 
 use super::{Ledger, UNTRUSTED};
 use crate::error::{Context, Result};
-use crate::host::files;
+use crate::host::{files, socket};
 use crate::model::gpu::GpuUuid;
 use crate::model::lease::LeaseId;
 use crate::model::units::Bytes;
-use crate::workload::{BUDGET, budget};
+use crate::workload::{BUDGET, SIZER, budget};
 use nix::fcntl::{FcntlArg, OFlag, fcntl, open};
 use nix::libc;
 use nix::sys::stat::Mode;
@@ -27,6 +27,11 @@ pub struct Budget {
 }
 
 impl Ledger {
+    /// Whether a process is there to change the lease's size on demand.
+    pub fn has_sizer(&self, id: &LeaseId) -> bool {
+        socket::connect(&self.folder(id), SIZER).is_ok()
+    }
+
     /// Only for a lease whose record this user wrote.
     pub fn budget(&self, id: &LeaseId) -> Result<Budget> {
         let path = self.own_folder(id)?.join(BUDGET);

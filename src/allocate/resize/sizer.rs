@@ -8,7 +8,7 @@ use super::resizer::{Wish, growth_of, resize};
 use crate::error::{Context, Error, Result};
 use crate::host::config::{Config, ConfigChanges};
 use crate::host::logging::OrLog;
-use crate::host::socket::{self, Listener};
+use crate::host::socket::Listener;
 use crate::host::{background, mark};
 use crate::ledger::{Ledger, reserved};
 use crate::model::gpu::{GpuUuid, Inventory};
@@ -32,7 +32,7 @@ const RECHECK: Duration = Duration::from_secs(2);
 const MOST_ANSWER_CHARACTERS: usize = 250;
 
 pub fn is_missing(ledger: &Ledger, lease: &Lease) -> bool {
-    lease.grows_by_itself() && socket::connect(&ledger.folder(&lease.id), SIZER).is_err()
+    lease.grows_by_itself() && !ledger.has_sizer(&lease.id)
 }
 
 /// `inventory` is any reading of the lease's GPUs.

@@ -18,6 +18,7 @@ use crate::placement::{
     self, Admission, Decision, HardLimit, Occupancy, Patience, Standing, decide,
 };
 use crate::state::reader::Reader;
+use crate::text::span;
 
 /// What is to be different about waiting work.
 pub struct Changes {
@@ -27,10 +28,18 @@ pub struct Changes {
 
 impl Changes {
     /// What is said of a waiter that has been changed.
-    pub fn news(subject: &str, request: &Request, has_lost_place: bool) -> String {
+    pub fn news(&self, subject: &str, request: &Request, has_lost_place: bool) -> String {
         let mut news = format!("{subject} now waits for {}", request.summary());
         if let (Some(_), Share::Memory(floor)) = (request.up_to, request.share) {
             news += &format!(", of which {floor} is guaranteed");
+        }
+        if let Some(time) = request.time {
+            news += &format!(", may then run for {}", span(time));
+        }
+        match self.wait {
+            Some(Wait::For(limit)) => news += &format!(", gives up after {} in all", span(limit)),
+            Some(Wait::Forever) => news += ", never gives up",
+            None => {}
         }
         if has_lost_place {
             return news
@@ -92,7 +101,7 @@ fn as_owner(config: &Config, entry: &Entry, changes: &Changes) -> Result<String>
             reader.ledger.ring(&other.id, Ring::Look);
         }
     }
-    Ok(Changes::news(&describe(entry), &new, loses_place))
+    Ok(changes.news(&describe(entry), &new, loses_place))
 }
 
 /// Fails for a request that no wait would help.

@@ -346,7 +346,7 @@ fn waiter_table(waiters: &[WaiterStatus]) -> Vec<String> {
     lines
 }
 
-/// A sweep has one line, at the place of its first waiting job.
+/// A sweep has one line for each different request, at the place of the first job that has it.
 fn with_sweeps_folded(waiters: &[WaiterStatus]) -> Vec<WaiterStatus> {
     let mut folded: Vec<WaiterStatus> = Vec::new();
     for waiter in waiters {
@@ -354,8 +354,11 @@ fn with_sweeps_folded(waiters: &[WaiterStatus]) -> Vec<WaiterStatus> {
             folded.push(waiter.clone());
             continue;
         };
-        let is_sibling =
-            |other: &&mut WaiterStatus| other.uid == waiter.uid && other.sweep == waiter.sweep;
+        let is_sibling = |other: &&mut WaiterStatus| {
+            other.uid == waiter.uid
+                && other.sweep == waiter.sweep
+                && other.request == waiter.request
+        };
         match folded.iter_mut().find(is_sibling) {
             Some(first) => {
                 first.jobs += waiter.jobs;

@@ -12,13 +12,12 @@ use crate::error::Error;
 use crate::model::fault::Fault;
 use crate::model::gpu::GpuLabel;
 use crate::model::lease::LeaseId;
-use crate::model::request::{Key, Request};
+use crate::model::request::{Key, Request, Share};
 use crate::model::units::Bytes;
 use crate::text::{counted, excerpt};
 use std::collections::BTreeMap;
 
-pub const ONLY_FIXED: &str =
-    "shares change size only on a GPU that has passed the self-test's step cap-resize";
+pub const ONLY_FIXED: &str = "shares change size only where the capping library is ready, and has passed the self-test's step cap-resize";
 
 /// The people and processes behind the numbers on the cards. All of it is safe to print.
 #[derive(Clone, Debug, Default)]
@@ -144,12 +143,17 @@ impl Refusal<'_> {
     fn share_too_small(&self, share: Bytes) -> Error {
         let asked = self.request.summary();
         let least = self.occupancy.rules.least_share().whole_mib();
+        let key = if self.request.up_to == Some(Share::Memory(share)) {
+            Key::UpTo
+        } else {
+            Key::Memory
+        };
         Error::request(format!(
             "{share} ({asked}) leaves too little beside CUDA's own context"
         ))
         .with_remedy(format!(
             "ask for at least {}MiB",
-            self.request.spelling.setting(Key::Memory, least)
+            self.request.spelling.setting(key, least)
         ))
     }
 }

@@ -106,6 +106,13 @@ impl Refusal<'_> {
         if let Some(largest) = self.largest_if_too_small() {
             return format!("the largest GPU has only {largest}");
         }
+        let is_kept = |card: &Card| {
+            card.awaited_by.is_some() && card.room(&self.occupancy.rules) > Bytes::ZERO
+        };
+        if self.suitable_cards().any(is_kept) {
+            return "there is too little room, and it is kept for earlier requests in the queue"
+                .into();
+        }
         let free = self
             .cards_with(Verdict::LittleFree)
             .map(|card| card.gpu.free());

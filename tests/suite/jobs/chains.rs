@@ -104,3 +104,23 @@ fn only_a_submitted_job_can_be_waited_for() {
     }
     assert!(host.jobs("").is_empty());
 }
+
+#[test]
+fn a_job_that_comes_after_a_failure_is_told_so_as_it_is_submitted() {
+    let host = Host::new(1);
+    host.submit("--name train", "false");
+    assert_eq!(host.outcomes("train"), ["failed"]);
+    let submitted = host.submission("--after train", "true").run();
+    assert_has(
+        &submitted.stderr,
+        "(train) did not succeed, so this is skipped",
+    );
+}
+
+#[test]
+fn a_job_can_be_promoted_while_it_waits_for_another() {
+    let host = Host::new(1);
+    host.submit("--name train", &host.lasting());
+    host.submit("--name eval --after train", "true");
+    assert_has(&host.tfgpu("promote eval").ok(), "ahead of your other jobs");
+}

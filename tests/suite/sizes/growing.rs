@@ -324,3 +324,17 @@ fn a_job_that_a_neighbour_has_kept_from_growing_is_retried_with_a_floor() {
     drop(neighbour);
     assert_eq!(host.outcomes("hungry"), ["ok"]);
 }
+
+#[test]
+fn explain_counts_on_spare_room_only_while_a_sizer_could_give_it_back() {
+    let host = capping_host(1);
+    let mut job = Notebook::job(&host, "--up-to all");
+    assert!(job.takes(50 * GIB));
+    job.step("free");
+    let explain = || host.tfgpu("explain --memory 50GiB").run();
+    explain().ok();
+    kill(sizer(&host), Signal::SIGKILL).unwrap();
+    until("it is refused", || {
+        explain().status.code() == Some(exit::NO_ROOM)
+    });
+}

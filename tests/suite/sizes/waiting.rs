@@ -119,3 +119,25 @@ fn a_larger_request_loses_its_place_only_to_another_user_who_waits_behind_it() {
         }
     });
 }
+
+#[test]
+fn a_waiters_new_terms_are_shown_apart_from_the_rest_of_its_sweep() {
+    let host = Host::new(1);
+    let _running = host.job("");
+    host.submit("--name sweep --each i=1..3 --memory 2GiB", "true {i}");
+    let change = "change sweep:i=2 --memory 70GiB --wait 2h";
+    assert_has(&host.tfgpu(change).ok(), "gives up after 2h");
+    assert_has(&host.tfgpu("jobs sweep:i=2").ok(), "after 2h in all");
+    let status = host.tfgpu("status").ok();
+    assert_has(&status, "2 jobs: memory=2GiB");
+    assert_has(&status, "memory=70GiB");
+}
+
+#[test]
+fn a_refusal_does_not_call_a_gpu_full_whose_room_is_kept_for_a_waiter() {
+    let host = Host::new(1);
+    let _running = host.job("--memory 60GiB");
+    host.submit("--memory 50GiB", "true");
+    let said = host.tfgpu("run --memory 50GiB true").run();
+    assert_has(&said.exits(exit::NO_ROOM), "kept for earlier requests");
+}
