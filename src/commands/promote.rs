@@ -23,7 +23,8 @@ pub fn run(args: &Args, config: &Config) -> Result<Exit> {
     let waiters = known.find_leases(&args.job, |lease| lease.state == State::Waiting)?;
     // A job that waits for another has no place in the host's queue for root to change.
     let has_place = waiters.iter().any(|id| known.snapshot.is_waiting(id));
-    if !lines.is_empty() && !(has_place && Identity::current().is_root()) {
+    let passes_other_users = has_place && Identity::current().is_root();
+    if !lines.is_empty() && !passes_other_users {
         return output::print_each(lines.into_iter().map(Ok));
     }
     // Each goes to the very front, so the last is moved first.
