@@ -1,13 +1,11 @@
 //! Which processes are a job's. Liveness, `stop` and usage all ask `Lineage::role`.
 
-use super::logging::OrLog;
 use super::mark;
 use super::process::{self, RunState, Sighting, Stat};
 use super::users::Identity;
 use crate::model::holder::Holder;
 use crate::model::lease::{ID_VARIABLE, Lease, ProcessId};
 use std::collections::BTreeSet;
-use std::ffi::OsStr;
 
 const MOST_ANCESTORS: usize = 64;
 const MOST_LISTINGS: usize = 20;
@@ -138,16 +136,16 @@ impl Link {
         if self.stat.command.starts_with("tfgpu") {
             return Sign::AnotherJob;
         }
-        let env = process::open(self.pid).and_then(|open| open.environ().or_log("read an env"));
-        // The env reads as empty for a moment during exec.
-        let Some(env) = env.filter(|env| !env.is_empty()) else {
+        let Some(env) = process::env(self.pid) else {
             if job.pid == Some(self.stat.group) {
                 return Sign::ThisLease;
             }
             return Sign::Nothing;
         };
-        match env.get(OsStr::new(ID_VARIABLE)) {
-            Some(id) if id == job.id.as_str() => Sign::ThisLease,
+        let start = format!("{ID_VARIABLE}=");
+        let mut entries = env.split(|byte| *byte == 0);
+        match entries.find_map(|entry| entry.strip_prefix(start.as_bytes())) {
+            Some(id) if id == job.id.as_str().as_bytes() => Sign::ThisLease,
             Some(_) => Sign::AnotherJob,
             None => Sign::Nothing,
         }

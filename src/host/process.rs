@@ -14,6 +14,7 @@ use procfs::FromRead;
 use procfs::process::{MountInfo, Process, StatFlags, Status};
 use rustix::process::{PidfdFlags, pidfd_open};
 use std::fmt;
+use std::io::Read;
 use std::os::fd::{AsFd, OwnedFd, RawFd};
 use std::path::{Path, PathBuf};
 use std::thread;
@@ -92,6 +93,33 @@ pub fn sight(pid: u32) -> Sighting {
         Some(pid) if kill(pid, None) != Err(Errno::ESRCH) => Sighting::Hidden,
         _ => Sighting::Gone,
     }
+}
+
+/// Each entry ends with a zero byte. `None` if there is none, or if the env is closed to this user. It reads as
+/// empty for a moment during exec, which is waited out.
+pub fn env(pid: u32) -> Option<Vec<u8>> {
+    const TRIES: usize = 200;
+    const MAX_BYTES: usize = 2 << 20;
+    let process = open(pid)?;
+    let mut env = vec![0; MAX_BYTES];
+    for _ in 0..TRIES {
+        // An exec between two reads would cut the env short.
+        let mut file = process.open_relative("environ").or_log("open an env")?;
+        let length = file.read(&mut env).or_log("read an env")?;
+        if length > 0 {
+            env.truncate(length);
+            return Some(env);
+        }
+        let stat = process.stat().ok()?;
+        let flags = StatFlags::from_bits_truncate(stat.flags);
+        let has_no_memory = flags.intersects(StatFlags::PF_KTHREAD | StatFlags::PF_EXITING);
+        // The kernel sets the start of a new program's code once its env is in place.
+        if has_no_memory || (stat.startcode != 0 && stat.env_start == stat.env_end) {
+            break;
+        }
+        thread::sleep(Duration::from_millis(1));
+    }
+    None
 }
 
 /// `None` if the process cannot be seen.

@@ -116,6 +116,25 @@ fn a_daemon_is_found_under_any_hard_limit_on_locks() {
 }
 
 #[test]
+fn a_daemon_that_has_no_mark_keeps_its_lease_during_exec() {
+    let host = Host::new(1);
+    let again = r#"test -e "$1" && exec sh -c "$0" "$0" "$1""#;
+    let daemon = r#"exec setsid --fork sh -c "$0" "$0" "$1" 500>&-"#;
+    let script = format!(r#"ulimit -x 0; exec {TFGPU} run bash -c "$@""#);
+    let mut job = host.program("bash", "-c");
+    let mut job = job
+        .args([&script, "bash", daemon, again])
+        .arg(host.work())
+        .start("");
+    until("the first process has ended", || !job.is_running());
+    for _ in 0..40 {
+        assert_eq!(host.leases().len(), 1);
+    }
+    host.finish_work();
+    until("the lease ends", || host.leases().is_empty());
+}
+
+#[test]
 fn work_that_keeps_forking_and_exiting_keeps_its_lease() {
     let host = Host::new(1);
     let relay = "while (-e $ARGV[0]) { select undef, undef, undef, 0.001; exit if fork }";
