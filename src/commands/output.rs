@@ -216,3 +216,11 @@ pub fn labelled(lines: &[(&str, String)]) -> String {
     };
     lines.iter().map(line).collect()
 }
+
+/// `wrapped`, with each line painted.
+pub fn note(style: Style, indent: usize, text: &str) -> Vec<String> {
+    wrapped(indent, text)
+        .iter()
+        .map(|line| paint(style, line))
+        .collect()
+}

@@ -4,11 +4,13 @@
 //! others sleep, and each keeps an eye on one older waiter, so that someone takes over when the watcher goes.
 
 pub mod change;
+mod limits;
 mod obstacles;
 pub mod reach;
 pub mod turn;
 mod watch;
 
+pub use limits::check_limits;
 pub use obstacles::Obstacles;
 
 use super::applicant::released;
@@ -17,19 +19,16 @@ use super::{Allocator, Applicant, Attempt, Reading, Started, keeper};
 use crate::error::{Error, Result};
 use crate::host::config::{Config, ConfigChanges};
 use crate::host::logging::OrLog;
-use crate::host::users;
 use crate::ledger::bell::{Bell, News, Rope};
 use crate::ledger::job_lock::JobLock;
 use crate::ledger::{Handles, Ledger};
 use crate::model::lease::Lease;
-use crate::model::rules::QueueRules;
 use crate::model::snapshot::{Liveness, Snapshot};
 use crate::model::state::HostState;
 use crate::model::units::Wait;
 use crate::nvidia::driver::Driver;
 use crate::placement::{self, Decision, Occupancy, Patience, Standing, decide};
 use crate::state::reader::Reader;
-use crate::text::{counted, excerpt};
 use log::debug;
 use std::io::ErrorKind;
 use std::path::Path;
@@ -415,38 +414,4 @@ fn allocator_of(config: &Config) -> Result<Allocator<'_>> {
 
 fn is_present(liveness: Liveness) -> bool {
     matches!(liveness, Liveness::Running | Liveness::Unseen)
-}
-
-/// `unlisted` is how many of the user's waiting jobs the snapshot lacks.
-pub fn check_limits(
-    uid: u32,
-    unlisted: usize,
-    snapshot: &Snapshot,
-    rules: &QueueRules,
-) -> Result<()> {
-    let waiters = || snapshot.waiters().map(|entry| &entry.lease);
-    let all: usize = waiters().map(Lease::waiting_jobs).sum();
-    let of_this_user = waiters().filter(|waiter| waiter.uid == uid);
-    if unlisted + of_this_user.map(Lease::waiting_jobs).sum::<usize>() > rules.limit_per_user {
-        let user = excerpt(&users::name(uid));
-        let jobs = counted(rules.limit_per_user, "job");
-        return Err(queue_is_full(
-            format!("{user} may have only {jobs} in the queue"),
-            "queue.limit_per_user",
-        ));
-    }
-    if unlisted + all > rules.limit {
-        let jobs = counted(rules.limit, "job");
-        return Err(queue_is_full(
-            format!("the queue is full, with {jobs}"),
-            "queue.limit",
-        ));
-    }
-    Ok(())
-}
-
-fn queue_is_full(summary: String, key: &str) -> Error {
-    Error::no_room(summary).with_remedy(format!(
-        "wait for some to start, or ask the admin to raise {key}"
-    ))
 }

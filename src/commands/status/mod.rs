@@ -1,5 +1,6 @@
 //! `tfgpu status` and `tfgpu metrics`.
 
+mod gpus;
 pub mod metrics;
 pub mod table;
 

@@ -1,27 +1,21 @@
 //! The status as people read it, in 80 columns.
 
+use super::gpus::gpu_table;
 use crate::commands::output::{
-    BLUE, BOLD, GREEN, RED, WIDTH, YELLOW, cell, filled_cells, name_cell, or_unknown, paint,
-    wrapped,
+    BOLD, RED, WIDTH, YELLOW, cell, name_cell, note, or_unknown, paint, wrapped,
 };
-use crate::host::calendar;
 use crate::model::lease::State;
 use crate::model::request::Key;
 use crate::model::units::Bytes;
 use crate::state::status::{
-    GpuState, GpuStatus, LeaseStatus, Outsider, RestingStatus, ShareStatus, Status, UserStatus,
-    WaiterStatus, describe_vanished,
+    LeaseStatus, RestingStatus, ShareStatus, Status, UserStatus, WaiterStatus,
 };
 use crate::text::{age, counted, join, span};
-use anstyle::Style;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-const BAR_CELLS: usize = 15;
 const NAME_WIDTH: usize = 20;
-const MOST_OUTSIDERS: usize = 3;
-/// The columns at which the notes under a GPU and under a lease start.
-const GPU_NOTE: usize = 22;
+/// The column at which the notes under a lease start.
 const LEASE_NOTE: usize = 20;
 
 /// The text is painted, so it is for `output::print_painted`.
@@ -74,13 +68,6 @@ fn sections(status: &Status) -> Vec<Vec<String>> {
     sections
 }
 
-fn note(style: Style, indent: usize, text: &str) -> Vec<String> {
-    wrapped(indent, text)
-        .iter()
-        .map(|line| paint(style, line))
-        .collect()
-}
-
 fn availability(status: &Status) -> String {
     let whole = counted(status.whole_gpus, "whole GPU");
     let offer = match (status.largest_share_bytes, status.whole_gpus) {
@@ -93,125 +80,6 @@ fn availability(status: &Status) -> String {
         (share, _) => format!("a share of up to {share}, or {whole}"),
     };
     format!("Available now: {offer}")
-}
-
-fn gpu_table(status: &Status) -> Vec<String> {
-    let heading = format!(
-        "GPU {:17} {:17} {:>8} {:>8} {:>8} {:>8} {:>4}",
-        "MODEL", "MEMORY", "CAPACITY", "PROMISED", "USED", "ROOM", "BUSY"
-    );
-    let mut lines = vec![paint(BOLD, &heading)];
-    lines.extend(status.gpus.iter().flat_map(gpu_lines));
-    for uuid in &status.vanished {
-        lines.extend(note(RED, 4, &describe_vanished(uuid)));
-    }
-    lines.push(format!(
-        "{:GPU_NOTE$}{} used by leases  {} promised  {} used outside tfgpu",
-        "",
-        paint(GREEN, "#"),
-        paint(BLUE, "="),
-        paint(YELLOW, "!")
-    ));
-    lines
-}
-
-/// A MIG device's name ends in its profile, which tells more than its GPU's model does.
-fn short_model(name: &str) -> &str {
-    match name.find("MIG ") {
-        Some(profile) => &name[profile..],
-        None => name
-            .trim_start_matches("NVIDIA ")
-            .trim_start_matches("GeForce "),
-    }
-}
-
-fn gpu_lines(gpu: &GpuStatus) -> Vec<String> {
-    let start = format!("{:>3} {}", gpu.label(), cell(short_model(&gpu.name), 17));
-    if gpu.state == GpuState::Unusable {
-        let reason = cell(gpu.reason.as_deref().unwrap_or_default(), WIDTH - GPU_NOTE);
-        let mut lines = vec![format!("{start} {}", paint(RED, reason.trim_end()))];
-        lines.extend(wrapped(GPU_NOTE, gpu.remedy.as_deref().unwrap_or_default()));
-        return lines;
-    }
-    let mut lines = vec![format!(
-        "{start} {} {:>8} {:>8} {:>8} {:>8} {:>4}",
-        bar(gpu),
-        gpu.capacity_bytes,
-        gpu.promised_bytes,
-        gpu.used_bytes,
-        gpu.room_bytes,
-        or_unknown(gpu.utilization_percent.map(|percent| format!("{percent}%")))
-    )];
-    lines.extend(gpu_notes(gpu));
-    lines
-}
-
-fn bar(gpu: &GpuStatus) -> String {
-    let used_by_leases = gpu.used_bytes - gpu.outside_bytes;
-    let promised = gpu
-        .promised_bytes
-        .min(gpu.capacity_bytes - gpu.outside_bytes)
-        .max(used_by_leases);
-    // Each part's end is rounded, and not its length, so that the lengths add up.
-    let used_end = cells(used_by_leases, gpu);
-    let promised_end = cells(promised, gpu);
-    let outside_end = cells(promised + gpu.outside_bytes, gpu);
-    format!(
-        "[{}{}{}{}]",
-        paint(GREEN, &"#".repeat(used_end)),
-        paint(BLUE, &"=".repeat(promised_end - used_end)),
-        paint(YELLOW, &"!".repeat(outside_end - promised_end)),
-        ".".repeat(BAR_CELLS - outside_end)
-    )
-}
-
-fn cells(bytes: Bytes, gpu: &GpuStatus) -> usize {
-    filled_cells(bytes.over(gpu.capacity_bytes), BAR_CELLS)
-}
-
-fn gpu_notes(gpu: &GpuStatus) -> Vec<String> {
-    let mut lines = Vec::new();
-    if gpu.state == GpuState::Cordoned {
-        let text = match gpu.reason.as_deref() {
-            None | Some("") => "cordoned".to_owned(),
-            Some(reason) => format!("cordoned: {reason}"),
-        };
-        lines.extend(note(RED, GPU_NOTE, &text));
-    }
-    if let Some(warning) = &gpu.warning {
-        lines.extend(note(
-            YELLOW,
-            GPU_NOTE,
-            &format!("in service, but {warning}"),
-        ));
-    }
-    if let Some(reserved) = &gpu.reserved {
-        let until = calendar::date_and_time(reserved.until);
-        let text = format!("reserved for {} until {until}", reserved.holder);
-        lines.extend(note(YELLOW, GPU_NOTE, &text));
-    }
-    if gpu.exclusive {
-        let text = "exclusive mode: one lease at a time; nvidia-smi -c DEFAULT lets it be shared";
-        lines.extend(note(YELLOW, GPU_NOTE, text));
-    }
-    for outsider in gpu.outsiders.iter().take(MOST_OUTSIDERS) {
-        lines.extend(note(YELLOW, GPU_NOTE, &describe_outsider(outsider)));
-    }
-    if gpu.outsiders.len() > MOST_OUTSIDERS {
-        let text = format!("and {} more", gpu.outsiders.len() - MOST_OUTSIDERS);
-        lines.extend(note(YELLOW, GPU_NOTE, &text));
-    }
-    lines
-}
-
-fn describe_outsider(outsider: &Outsider) -> String {
-    let Outsider {
-        pid, user, command, ..
-    } = outsider;
-    let used = outsider
-        .used_bytes
-        .map_or("some".into(), |used| used.to_string());
-    format!("{user} (pid {pid}, {command}) uses {used} outside tfgpu")
 }
 
 fn lease_table(leases: &[LeaseStatus]) -> Vec<String> {
