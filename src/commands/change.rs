@@ -128,13 +128,12 @@ fn change_running(
     time: Option<Duration>,
     config: &Config,
 ) -> Vec<Result<String>> {
-    let id = &entry.lease.id;
     let mut outcomes = Vec::new();
     if !sizes.is_empty() {
         outcomes.push(change_size(entry, sizes, config));
     }
     if let Some(time) = time {
-        outcomes.push(change_time(id, time, config));
+        outcomes.push(change_time(&entry.lease, time, config));
     }
     outcomes
 }
@@ -142,17 +141,17 @@ fn change_running(
 fn change_size(entry: &Entry, sizes: &Settings, config: &Config) -> Result<String> {
     let news = by_hand::change(config, entry, sizes)?;
     // The record has the floor and the ceiling that have resulted, of which only one may have been typed.
-    remember(&entry.lease.id, config, |lease| {
-        Settings::from_record(&lease.changed)
-    });
+    if let Some(found) = Ledger::of(config).peek(&entry.lease.id) {
+        remember(&found.lease, &Settings::from_record(&found.lease.changed));
+    }
     Ok(news)
 }
 
-fn change_time(id: &LeaseId, time: Duration, config: &Config) -> Result<String> {
-    let news = time_limit::change(config, id, time_limit::Change::Set(time))?;
+fn change_time(lease: &Lease, time: Duration, config: &Config) -> Result<String> {
+    let news = time_limit::change(config, &lease.id, time_limit::Change::Set(time))?;
     let mut setting = Settings::default();
     add_time(&mut setting, time)?;
-    remember(id, config, |_| setting);
+    remember(lease, &setting);
     Ok(news)
 }
 
@@ -161,10 +160,7 @@ fn add_time(settings: &mut Settings, time: Duration) -> Result<()> {
 }
 
 /// A submitted job's next attempt asks for what this one has been given.
-fn remember(id: &LeaseId, config: &Config, changes: impl FnOnce(&Lease) -> Settings) {
-    let Some(lease) = Ledger::of(config).peek(id).map(|found| found.lease) else {
-        return;
-    };
+fn remember(lease: &Lease, changes: &Settings) {
     let Some(submitted) = &lease.submitted else {
         return;
     };
@@ -172,8 +168,7 @@ fn remember(id: &LeaseId, config: &Config, changes: impl FnOnce(&Lease) -> Setti
         uid: lease.uid,
         dir: submitted.queue.as_path().into(),
     };
-    let changes = changes(&lease);
-    if let Err(error) = queue.change(|queue| jobs::change::of_running(queue, id, &changes)) {
+    if let Err(error) = queue.change(|queue| jobs::change::of_running(queue, &lease.id, changes)) {
         logging::notice(format_args!(
             "a retry or a rerun will not have this change: {}",
             error.first_line()
