@@ -130,7 +130,7 @@ impl Link {
         process::uid(self.pid).is_some_and(|uid| uid != job.uid && uid != 0)
     }
 
-    /// The job of an earlier release is known by its env, or by its process group where that is closed.
+    /// A job that has no mark is known by its env, or by its process group where that is closed.
     fn sign_without_mark(&self, job: &Lease) -> Sign {
         // A job that this one has queued has this one's env, and so has its keeper.
         if self.stat.command.starts_with("tfgpu") {

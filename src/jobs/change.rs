@@ -27,11 +27,13 @@ pub fn of_waiting(
     let (asks, state) = new_asks(queue, ids, &changes.settings, config)?;
     let now = clock::stamp();
     let mut locked = queue.lock()?;
-    let (mut events, mut news) = (Vec::new(), Vec::new());
+    let mut events = Vec::new();
+    let mut news = Vec::new();
     let jobs = ids.iter().filter_map(|id| locked.jobs().get(id));
     for job in jobs.filter(|job| job.is_waiting()) {
         let ask = asks.get(&job.id).unwrap_or(&job.ask);
-        let (old, new) = (job.ask.request()?, ask.request()?);
+        let old = job.ask.request()?;
+        let new = ask.request()?;
         let loses_place = placement::would_jump(
             &state,
             Identity::current().uid(),

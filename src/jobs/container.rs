@@ -36,14 +36,19 @@ pub fn wait_for_end(job: &Job, ledger: &Ledger, lock: &JobLock) -> bool {
             break;
         }
     }
-    // The poststop hook tells what the container was refused, a moment after its process has gone.
-    for _ in 0..10 {
+    wait_for_poststop(job, ledger, lock);
+    has_outlasted
+}
+
+/// That hook tells what the container was refused, a moment after its process has gone.
+fn wait_for_poststop(job: &Job, ledger: &Ledger, lock: &JobLock) {
+    const TRIES: usize = 10;
+    for _ in 0..TRIES {
         if lock.word_left().is_some() || !ledger.has_record(&job.lease) {
-            break;
+            return;
         }
         thread::sleep(PAUSE);
     }
-    has_outlasted
 }
 
 fn is_meant_to_outlast(job: &Job) -> bool {

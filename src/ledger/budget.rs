@@ -83,17 +83,16 @@ impl Budget {
         if range.is_empty() {
             return Ok(None);
         }
-        #[expect(clippy::cast_possible_truncation, reason = "the constants are small")]
-        let (write, none) = (libc::F_WRLCK as i16, libc::F_UNLCK as i16);
         let mut lock = libc::flock {
-            l_type: write,
+            #[expect(clippy::cast_possible_truncation, reason = "the constant is small")]
+            l_type: libc::F_WRLCK as i16,
             l_whence: 0,
             l_start: range.start,
             l_len: range.end - range.start,
             l_pid: 0,
         };
         fcntl(&self.file, FcntlArg::F_OFD_GETLK(&mut lock))?;
-        if lock.l_type == none {
+        if i32::from(lock.l_type) == libc::F_UNLCK {
             return Ok(None);
         }
         if lock.l_start % SLOT_BYTES != 0 || !(1..SLOT_BYTES).contains(&lock.l_len) {

@@ -47,9 +47,8 @@ impl Sizer {
 
     fn ask(&self, question: &str, patience: Duration) -> Result<String> {
         if system::now().as_secs() >= SILENT_UNTIL.load(Relaxed) {
-            let answer = socket::ask(&self.path, question, patience);
-            if let Some(answer) = answer
-                .map_err(|cause| format!("its tfgpu-sizer process cannot be reached ({cause}), and only the monitor or tfgpu change starts another"))?
+            if let Some(answer) =
+                socket::ask(&self.path, question, patience).map_err(cannot_be_reached)?
             {
                 return Ok(answer);
             }
@@ -57,4 +56,10 @@ impl Sizer {
         }
         Err("its tfgpu-sizer process does not answer".into())
     }
+}
+
+fn cannot_be_reached(cause: impl core::fmt::Display) -> String {
+    format!(
+        "its tfgpu-sizer process cannot be reached ({cause}), and only the monitor or tfgpu change starts another"
+    )
 }

@@ -79,8 +79,9 @@ pub fn make_room(gpu: Gpu) {
 fn should_tell(is_about_growth: bool) -> bool {
     const QUIET_SECONDS: u64 = 60;
     static LAST_TOLD: AtomicU64 = AtomicU64::new(0);
-    let (last, now) = (LAST_TOLD.load(Relaxed), system::now().as_secs());
-    let is_due = last == 0 || (is_about_growth && now > last + QUIET_SECONDS);
+    let last_told = LAST_TOLD.load(Relaxed);
+    let now = system::now().as_secs();
+    let is_due = last_told == 0 || (is_about_growth && now > last_told + QUIET_SECONDS);
     if is_due {
         LAST_TOLD.store(now, Relaxed);
     }
