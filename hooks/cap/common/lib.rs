@@ -10,6 +10,8 @@ extern crate alloc;
 pub mod accounts;
 pub mod budget;
 #[allow(unsafe_code)]
+mod child;
+#[allow(unsafe_code)]
 pub mod loader;
 pub mod numbering;
 pub mod peaks;
@@ -18,6 +20,7 @@ pub mod per_process;
 #[cfg(not(test))]
 #[allow(unsafe_code)]
 mod runtime;
+pub mod session;
 pub mod sizer;
 pub mod sizes;
 #[allow(unsafe_code)]

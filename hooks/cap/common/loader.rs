@@ -91,6 +91,12 @@ impl LibraryPath {
         }
     }
 
+    /// From now on, `sibling` answers as if the library had been loaded by this path.
+    pub fn replace(&self, path: &CStr) {
+        self.0
+            .store(CString::from(path).into_raw(), Ordering::Release);
+    }
+
     /// The path of another file in the library's directory.
     pub fn sibling(&self, name: &str) -> Result<CString> {
         let library = self.get().ok_or("NVIDIA's library is not loaded")?;

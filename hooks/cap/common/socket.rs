@@ -8,7 +8,6 @@ use core::time::Duration;
 const AF_UNIX: u16 = 1;
 const STREAM_NONBLOCK_CLOEXEC: c_int = 0o2_004_001;
 const MSG_NOSIGNAL: c_int = 0x4000;
-const POLLIN: i16 = 1;
 const PATH_BYTES: usize = 108;
 const ADDRESS_BYTES: u32 = 110;
 const MOST_ANSWER_BYTES: usize = 1024;
@@ -19,19 +18,11 @@ struct Address {
     path: [u8; PATH_BYTES],
 }
 
-#[repr(C)]
-struct Poll {
-    file: c_int,
-    events: i16,
-    happened: i16,
-}
-
 unsafe extern "C" {
     safe fn socket(family: c_int, kind: c_int, protocol: c_int) -> c_int;
     fn connect(socket: c_int, address: &Address, length: u32) -> c_int;
     fn send(socket: c_int, buffer: *const u8, size: usize, flags: c_int) -> isize;
     fn recv(socket: c_int, buffer: *mut u8, size: usize, flags: c_int) -> isize;
-    fn poll(files: &mut Poll, count: u64, milliseconds: c_int) -> c_int;
 }
 
 struct Socket(c_int);
@@ -44,7 +35,7 @@ pub fn ask(path: &CStr, question: &str, patience: Duration) -> Result<Option<Str
     if unsafe { send(socket.0, question.as_ptr(), question.len(), MSG_NOSIGNAL) } < 0 {
         return Err(last_error());
     }
-    if !socket.wait_for_answer(deadline) {
+    if !system::wait_for_input(socket.0, deadline) {
         return Ok(None);
     }
     let mut answer = [0; MOST_ANSWER_BYTES];
@@ -80,23 +71,6 @@ impl Socket {
             return Err(last_error());
         }
         Ok(socket)
-    }
-
-    /// A signal can cut any one wait short.
-    fn wait_for_answer(&self, deadline: Duration) -> bool {
-        while let Some(left) = deadline.checked_sub(system::now()) {
-            let mut file = Poll {
-                file: self.0,
-                events: POLLIN,
-                happened: 0,
-            };
-            let milliseconds = (left.as_millis() + 1).try_into().unwrap_or(c_int::MAX);
-            // SAFETY: there is one entry.
-            if unsafe { poll(&mut file, 1, milliseconds) } > 0 {
-                return true;
-            }
-        }
-        false
     }
 }
 

@@ -19,6 +19,8 @@ const F_RDLCK: i16 = 0;
 const F_WRLCK: i16 = 1;
 const F_UNLCK: i16 = 2;
 const CLOCK_MONOTONIC: c_int = 1;
+const POLLIN: i16 = 1;
+const PATH_MAX: usize = 4096;
 const STDERR: c_int = 2;
 
 #[repr(C)]
@@ -37,7 +39,17 @@ struct Timespec {
     nanoseconds: u64,
 }
 
+#[repr(C)]
+struct Poll {
+    file: c_int,
+    events: i16,
+    happened: i16,
+}
+
 unsafe extern "C" {
+    fn poll(files: &mut Poll, count: u64, milliseconds: c_int) -> c_int;
+    fn realpath(path: *const c_char, resolved: &mut [u8; PATH_MAX]) -> *const c_char;
+    fn unsetenv(name: *const c_char) -> c_int;
     fn open(path: *const c_char, flags: c_int, ...) -> c_int;
     fn read(file: c_int, buffer: *mut u8, size: usize) -> isize;
     fn write(file: c_int, buffer: *const u8, size: usize) -> isize;
@@ -63,9 +75,46 @@ unsafe extern "C" {
 pub type Result<T> = core::result::Result<T, String>;
 
 pub(crate) fn last_error() -> String {
-    // SAFETY: libc gives this thread's `errno`, and a terminated string for any value of it.
-    let text = unsafe { CStr::from_ptr(strerror(*__errno_location())) };
+    // SAFETY: libc gives this thread's `errno`.
+    error_text(unsafe { *__errno_location() })
+}
+
+pub(crate) fn error_text(errno: c_int) -> String {
+    // SAFETY: libc gives a terminated string for any value.
+    let text = unsafe { CStr::from_ptr(strerror(errno)) };
     text.to_string_lossy().into_owned()
+}
+
+/// Returns whether there is any by the deadline. A signal can cut any one wait short.
+pub(crate) fn wait_for_input(file: c_int, deadline: Duration) -> bool {
+    while let Some(left) = deadline.checked_sub(now()) {
+        let mut file = Poll {
+            file,
+            events: POLLIN,
+            happened: 0,
+        };
+        let milliseconds = (left.as_millis() + 1).try_into().unwrap_or(c_int::MAX);
+        // SAFETY: there is one entry.
+        if unsafe { poll(&mut file, 1, milliseconds) } > 0 {
+            return true;
+        }
+    }
+    false
+}
+
+/// The path with its links followed. `None` if there is no such file.
+pub fn real_path(path: &CStr) -> Option<String> {
+    let mut resolved = [0; PATH_MAX];
+    // SAFETY: the path is terminated, and the buffer has the length that libc needs.
+    if unsafe { realpath(path.as_ptr(), &mut resolved) }.is_null() {
+        return None;
+    }
+    Some(
+        CStr::from_bytes_until_nul(&resolved)
+            .ok()?
+            .to_string_lossy()
+            .into_owned(),
+    )
 }
 
 /// A file that is open for reading. Its locks belong to this opening, and end with its last descriptor.
@@ -178,6 +227,11 @@ pub fn set_variable(name: &CStr, value: &str) -> bool {
     let value = CString::new(value).unwrap_or_default();
     // SAFETY: both are terminated, and libc copies them.
     unsafe { setenv(name.as_ptr(), value.as_ptr(), 1) == 0 }
+}
+
+pub fn remove_variable(name: &CStr) {
+    // SAFETY: the name is terminated.
+    unsafe { unsetenv(name.as_ptr()) };
 }
 
 pub fn program_name() -> &'static CStr {

@@ -31,11 +31,21 @@ mod streams;
 mod types;
 mod virtual_memory;
 
+use core::ffi::{CStr, c_char};
+
 include!(env!("PLACEHOLDERS"));
 
 /// The tripwire and the Python loader know this library by this name.
 #[unsafe(no_mangle)]
 extern "C" fn tfgpuCap() {}
+
+/// A login session has loaded NVIDIA's library before it had a lease, so it says where the lease's link to
+/// that is. The budget is beside the link.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn tfgpuAdopt(driver_path: *const c_char) {
+    // SAFETY: the caller passes a terminated string.
+    driver::PATH.replace(unsafe { CStr::from_ptr(driver_path) });
+}
 
 /// The loader runs this before anything can call a wrapper.
 #[used]

@@ -8,7 +8,8 @@ use crate::types::{Handle, Out, Result};
 use cap::loader::{Address, Library};
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-/// What each of `FUNCTIONS` resolves to in this library: its wrapper, or else the driver's own.
+/// What each of `FUNCTIONS` resolves to in this library: its wrapper, or else the driver's own. Unless
+/// `start` has run, it is 0, and the driver's answers stand.
 static OURS: [AtomicUsize; FUNCTION_COUNT] = [const { AtomicUsize::new(0) }; FUNCTION_COUNT];
 
 pub fn start() {
@@ -25,7 +26,7 @@ fn swap_for_wrapper(function: Out<Address>) {
         return;
     };
     for ((_, real), ours) in FUNCTIONS.iter().zip(&OURS) {
-        if real.load(Relaxed) == function.get() {
+        if real.load(Relaxed) == function.get() && ours.load(Relaxed) != 0 {
             return function.set(ours.load(Relaxed));
         }
     }

@@ -12,6 +12,8 @@ pub struct Error(NonZeroU32);
 
 impl Error {
     pub const OUT_OF_MEMORY: Self = Self(NonZeroU32::new(2).unwrap());
+    #[allow(dead_code, reason = "only a session refuses so")]
+    pub const NO_DEVICE: Self = Self(NonZeroU32::new(100).unwrap());
     pub const INVALID_DEVICE: Self = Self(NonZeroU32::new(101).unwrap());
     pub const INVALID_CONTEXT: Self = Self(NonZeroU32::new(201).unwrap());
     pub const NOT_READY: Self = Self(NonZeroU32::new(600).unwrap());

@@ -19,6 +19,8 @@ pub struct Front {
     built: &'static [u8],
     /// A line for each function that is not wrapped. Some go on to say why they need no wrapper.
     unwrapped: &'static str,
+    /// Those of them that it wraps all the same.
+    also_wrapped: &'static [&'static str],
     /// The wrappers that keep a job to its GPUs, without their suffixes.
     numbering: [&'static str; 2],
 }
@@ -26,18 +28,33 @@ pub struct Front {
 pub static CUDA_FRONT: Front = Front {
     name: CUDA,
     prefix: "cu",
-    built: include_bytes!(concat!(env!("OUT_DIR"), "/libcuda.so.1")),
+    built: include_bytes!(concat!(env!("OUT_DIR"), "/cuda.so")),
     unwrapped: include_str!("../../../hooks/cap/cuda/names.txt"),
+    also_wrapped: &[],
     numbering: ["cuInit", "cuGetProcAddress"],
 };
 
 pub static NVML_FRONT: Front = Front {
     name: NVML,
     prefix: "nvml",
-    built: include_bytes!(concat!(env!("OUT_DIR"), "/libnvidia-ml.so.1")),
+    built: include_bytes!(concat!(env!("OUT_DIR"), "/nvml.so")),
     unwrapped: include_str!("../../../hooks/cap/nvml/names.txt"),
+    also_wrapped: &[],
     numbering: ["nvmlDeviceGetHandleByIndex", "nvmlDeviceGetIndex"],
 };
+
+/// What a login session has in place of those two, until its program has a lease.
+pub static SESSION_FRONTS: [Front; 2] = [
+    Front {
+        built: include_bytes!(concat!(env!("OUT_DIR"), "/session-cuda.so")),
+        ..CUDA_FRONT
+    },
+    Front {
+        built: include_bytes!(concat!(env!("OUT_DIR"), "/session-nvml.so")),
+        also_wrapped: &["nvmlInit", "nvmlDeviceGetCount_v2"],
+        ..NVML_FRONT
+    },
+];
 
 /// Each function that a library defines, with the place in the file of its address.
 type Exports = BTreeMap<String, Range<usize>>;
@@ -111,6 +128,7 @@ impl Front {
         let lines = self.unwrapped.lines().filter(|line| !line.starts_with('#'));
         lines
             .map(|line| line.split_once(' ').unwrap_or((line, "")))
+            .filter(|(name, _)| !self.also_wrapped.contains(name))
             .collect()
     }
 
@@ -155,4 +173,15 @@ fn exports(file: impl Read + Seek) -> std::result::Result<Exports, ParseError> {
         found.insert(name.to_owned(), entry + ADDRESS.start..entry + ADDRESS.end);
     }
     Ok(found)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_session_passes_on_every_call_that_the_capping_library_wraps() {
+        let [session, _] = &SESSION_FRONTS;
+        assert_eq!(session.wrappers().unwrap(), CUDA_FRONT.wrappers().unwrap());
+    }
 }
