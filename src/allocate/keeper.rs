@@ -23,11 +23,10 @@ const RECHECK: Duration = Duration::from_secs(2);
 /// The pauses between searches for work that cannot be found double from this, up to `RECHECK`.
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 
-/// This process must be the job's first, and must not have the job's mark yet. The job may still be waiting.
-pub fn start(ledger: &Ledger, id: &LeaseId) -> Result<()> {
+/// `first` is the job's first process. This one must not have the job's mark. The job may still be waiting.
+pub fn start(ledger: &Ledger, id: &LeaseId, first: u32) -> Result<()> {
     let lock = ledger.keepers_lock(id)?;
-    let first = std::process::id();
-    let exit_watch = ExitWatch::on_this_process();
+    let exit_watch = ExitWatch::on(first);
     let mut kept = vec![lock.as_fd()];
     kept.extend(exit_watch.as_ref().map(AsFd::as_fd));
     background::spawn(&kept, || {

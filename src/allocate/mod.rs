@@ -1,6 +1,7 @@
 //! The order of each operation on a lease. A start is `Allocator::read` and then `Allocator::take`.
 
 mod applicant;
+pub mod bare;
 pub mod bind;
 pub mod container;
 pub mod explain;

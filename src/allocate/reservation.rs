@@ -82,7 +82,7 @@ impl Reservation {
     /// Makes a job's lease last through this process's exec, and for as long as the command's work does.
     pub fn leave_to_command(&self) -> Result<()> {
         if !self.has_keeper {
-            keeper::start(&self.ledger, &self.lease.id)?;
+            keeper::start(&self.ledger, &self.lease.id, std::process::id())?;
         }
         // An engine would pass the descriptor and the mark on to services of its own, which never end.
         if self.lease.holder() != Holder::Job {

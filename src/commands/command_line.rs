@@ -41,7 +41,7 @@ pub struct CommandLine {
     #[arg(value_hint = clap::ValueHint::CommandWithArguments)]
     pub command: Vec<OsString>,
     #[command(flatten)]
-    request: RequestFlags,
+    pub request: RequestFlags,
 }
 
 impl CommandLine {

@@ -63,6 +63,10 @@ impl RequestFlags {
         self.request_with(&[], &Settings::default(), &[])
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.given().next().is_none()
+    }
+
     /// Only what was typed, to replace those settings of an earlier request.
     pub fn changes(&self) -> Result<Settings> {
         let checked = self.request()?.typed;

@@ -10,6 +10,7 @@ mod demo;
 mod doctor;
 mod explain;
 mod extend;
+mod first_use;
 mod flags;
 mod follow;
 mod help;
@@ -27,6 +28,7 @@ mod reserve;
 mod run;
 pub mod runtime;
 mod selftest;
+mod shell;
 mod status;
 mod stop;
 mod submit;
@@ -38,6 +40,7 @@ use crate::error::Result;
 use crate::host::logging;
 use crate::jobs::{runner, wake};
 use crate::ledger::jobs::revival;
+use crate::nvidia::cap_library::session;
 use clap::{CommandFactory, Parser, Subcommand};
 use config_file::ConfigFile;
 use help::texts;
@@ -80,6 +83,12 @@ enum UserCommand {
     /// Run a command on a share of a GPU, or queue for one
     #[command(after_help = texts::RUN)]
     Run(Box<run::Args>),
+    /// Start a shell whose CUDA programs get shares by themselves, or that holds one
+    #[command(after_help = texts::SHELL)]
+    Shell(Box<shell::ShellArgs>),
+    /// Run a command in the share of one of your running jobs
+    #[command(after_help = texts::EXEC)]
+    Exec(shell::ExecArgs),
     /// Queue a job or a sweep to run in the background, and print the IDs
     #[command(after_help = texts::SUBMIT)]
     Submit(Box<submit::Args>),
@@ -180,6 +189,9 @@ enum InternalCommand {
     /// Start the runner that has left this ticket, as the monitor has it do
     #[command(name = revival::COMMAND, hide = true)]
     Revive { ticket: PathBuf },
+    /// Give the parent its GPUs, as a login session's libraries have it do
+    #[command(name = session::COMMAND, hide = true)]
+    FirstUse { question: first_use::Question },
     #[command(subcommand, name = crate::selftest::protocol::COMMAND, hide = true)]
     SelftestProbe(selftest::probe::Probe),
 }
@@ -227,6 +239,8 @@ impl UserCommand {
         match self {
             Self::Status(args) => status::run(&args, &file.load()?),
             Self::Run(args) => run::run(&args, file),
+            Self::Shell(args) => shell::shell(*args, file),
+            Self::Exec(args) => shell::exec(&args, &file.load()?),
             Self::Submit(args) => submit::run(&args, file),
             Self::Jobs(args) => jobs::run(&args, &file.salvage()),
             Self::Rerun(args) => rerun::run(&args, file),
@@ -270,6 +284,7 @@ impl InternalCommand {
     fn run(self, file: &ConfigFile) -> Result<Exit> {
         match self {
             Self::SelftestProbe(probe) => selftest::probe::run(&probe, file),
+            Self::FirstUse { question } => first_use::run(question, file.load()),
             Self::Manual { folder } => help::manual(Cli::command(), &folder),
             Self::Runner { queue } => runner::run(&queue).map(|()| Exit::Success),
             Self::Revive { ticket } => wake::revive(&ticket).map(|()| Exit::Success),

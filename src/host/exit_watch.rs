@@ -3,7 +3,7 @@
 use super::background::shells_code;
 use nix::libc;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use rustix::process::{PidfdFlags, getpid, pidfd_open};
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 /// The code is there only once the process's parent has reaped it.
@@ -12,8 +12,8 @@ const LONGEST_WAIT_MS: u16 = 2000;
 pub struct ExitWatch(OwnedFd);
 
 impl ExitWatch {
-    pub fn on_this_process() -> Option<Self> {
-        let pidfd = pidfd_open(getpid(), PidfdFlags::empty()).ok()?;
+    pub fn on(pid: u32) -> Option<Self> {
+        let pidfd = pidfd_open(Pid::from_raw(pid.cast_signed())?, PidfdFlags::empty()).ok()?;
         let watch = Self(super::files::above_standard_streams(pidfd).ok()?);
         watch.info().is_some().then_some(watch)
     }

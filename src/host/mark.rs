@@ -8,7 +8,7 @@
 use super::logging::OrLog;
 use procfs::FromRead;
 use procfs::process::{LimitValue, Limits};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit, setrlimit};
 use std::fmt::Display;
 
 /// The mark of a process that has left the job which started it, and has no job of its own.
@@ -37,6 +37,16 @@ pub fn carry(mark: Option<u64>) -> rustix::io::Result<()> {
     let maximum = getrlimit(Resource::Locks).maximum;
     let current = mark.or(maximum);
     setrlimit(Resource::Locks, Rlimit { current, maximum })
+}
+
+/// Marks another process of this user's, which has this one's hard limit.
+pub fn give(pid: u32, mark: u64) -> rustix::io::Result<()> {
+    let maximum = getrlimit(Resource::Locks).maximum;
+    let limit = Rlimit {
+        current: Some(mark),
+        maximum,
+    };
+    prlimit(Pid::from_raw(pid.cast_signed()), Resource::Locks, limit).map(drop)
 }
 
 pub fn of(pid: u32) -> Option<u64> {

@@ -14,6 +14,7 @@ pub mod exit_watch;
 pub mod files;
 pub mod image;
 pub mod job_processes;
+pub mod launchers;
 pub mod logging;
 pub mod mark;
 pub mod namespace;

@@ -3,11 +3,18 @@
 use crate::error::{Context, Result};
 use nix::errno::Errno;
 use std::convert::Infallible;
-use std::env;
 use std::ffi::{CString, OsString};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::{env, fs};
 
+/// Where `install` copies tfgpu to. CoreOS can write the first, Flatcar the second, and a
+/// bootc image only the last.
+pub const PROGRAM_PLACES: [&str; 3] = [
+    "/usr/local/bin/tfgpu",
+    "/opt/bin/tfgpu",
+    "/var/lib/tfgpu/bin/tfgpu",
+];
 /// The `PATH` for what runs as root, in place of the caller's or the image's.
 pub const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
@@ -26,6 +33,25 @@ pub fn own_path() -> Result<PathBuf> {
         Some(replaced) => Ok(replaced.into()),
         None => Ok(path),
     }
+}
+
+/// Like `own_path`, but it prefers a copy that is installed. `cargo install` leaves the first in a home directory.
+pub fn installed_path() -> Result<PathBuf> {
+    let own = own_path()?;
+    let is_copy = |place: &&str| {
+        fs::read(place).is_ok_and(|copy| fs::read(&own).is_ok_and(|own| own == copy))
+    };
+    let copy = ["/usr/bin/tfgpu"]
+        .into_iter()
+        .chain(PROGRAM_PLACES)
+        .find(is_copy);
+    Ok(copy.map_or(own, PathBuf::from))
+}
+
+/// Whether the program and its directories are open to every user.
+pub fn can_anyone_run(program: &Path) -> bool {
+    let is_open = |path: &Path| path.metadata().is_ok_and(|found| found.mode() & 0o001 != 0);
+    is_program(program) && program.ancestors().all(is_open)
 }
 
 /// The program that an upgrade has put in this one's place, if one has.

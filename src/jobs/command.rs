@@ -51,7 +51,7 @@ impl Command<'_> {
             }
             None => {
                 let words = self.with_own_smi(&started.reservation);
-                programs::exec(&words, Some(&env::edited(&started.edits.env)))
+                programs::exec(&words, Some(&env::edited(&started.edits.env, self.config)))
             }
         };
         cannot_run(self.words[0].as_ref(), cause)
@@ -95,7 +95,7 @@ impl Command<'_> {
     }
 }
 
-fn describe(reservation: &Reservation, request: &Request) -> String {
+pub fn describe(reservation: &Reservation, request: &Request) -> String {
     let id = &reservation.lease.id;
     if reservation.gpus.is_empty() {
         return format!("no GPU is available, so job {id:.8} runs on the CPU (--fallback cpu)");

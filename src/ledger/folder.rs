@@ -1,11 +1,11 @@
 //! Fills a lease's directory with the files that its workload gets.
 
 use super::Ledger;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::host::files::{self, PUBLIC_FILE, PUBLIC_FOLDER};
 use crate::host::logging::OrLog;
 use crate::model::lease::LeaseId;
-use crate::workload::{Content, Folder};
+use crate::workload::{Content, ENV_RECORD, Env, Folder};
 use nix::fcntl::{AtFlags, OFlag, open, openat};
 use nix::sys::stat::{Mode, fstat, mkdirat};
 use nix::unistd::{geteuid, linkat, symlinkat};
@@ -24,6 +24,16 @@ impl Ledger {
     pub fn write_folder(&self, id: &LeaseId, folder: &Folder) -> Result<()> {
         files::unmasked(|| write(&self.folder(id), folder))
             .map_err(|error| self.failure("write", &error))
+    }
+
+    /// The env of one of this user's leases, for a process that joins it.
+    pub fn env_of(&self, id: &LeaseId) -> Result<Env> {
+        const MAX_BYTES: u64 = 1 << 20;
+        let path = self.own_folder(id)?.join(ENV_RECORD);
+        files::read_json(&path, MAX_BYTES).ok_or_else(|| {
+            Error::host(format!("cannot read {}", path.display()))
+                .with_remedy("start the job again")
+        })
     }
 
     /// For a waiter that has failed to start. The directory itself stays, or another user could take its name.

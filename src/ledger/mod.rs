@@ -26,6 +26,7 @@ mod strays;
 mod tests;
 
 pub use ending::{End, Why};
+pub use lock::Lock;
 pub use locked::{Handles, Locked};
 
 use crate::error::{Context, Error, Result};
@@ -201,7 +202,7 @@ impl Ledger {
     }
 
     /// Keeps two changes of one lease's size apart. The ledger's own lock is taken after this one.
-    pub fn lock_size(&self, id: &LeaseId, timeout: Duration) -> Result<lock::Lock> {
+    pub fn lock_size(&self, id: &LeaseId, timeout: Duration) -> Result<Lock> {
         lock::Lock::take(&self.own_folder(id)?, timeout)
     }
 

@@ -116,6 +116,9 @@ pub struct Gpu {
     /// Whether a share of it can change size. No pod's does, so a node's report leaves this out.
     #[serde(skip)]
     pub can_resize: bool,
+    /// Whether a bare program in a login session can be given a share of it.
+    #[serde(skip)]
+    pub serves_sessions: bool,
     /// `None` where the driver does not list them.
     pub processes: Option<Vec<GpuProcess>>,
     /// `None` where the driver cannot say, or was not asked.

@@ -228,6 +228,9 @@ pub struct Lease {
     /// What has replaced the `--wait` of a waiter in the foreground.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub changed_wait: Option<Wait>,
+    /// Set if a bare program took it as CUDA started. The text is that program's `CUDA_VISIBLE_DEVICES`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bare: Option<String>,
 }
 
 impl Lease {

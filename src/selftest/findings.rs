@@ -3,7 +3,7 @@
 use super::anonymity::{Audience, Names};
 use super::facts::{GpuFacts, HostFacts};
 use super::step_names::{
-    BUSY, CUDA_STEPS, FRAMEWORKS, LIBRARY_STEPS, RESIZE, SAVE, is_needed_for_proof,
+    BUSY, CUDA_STEPS, FRAMEWORKS, LIBRARY_STEPS, LOGIN, RESIZE, SAVE, is_needed_for_proof,
 };
 use crate::error::{Kind, Result};
 use crate::model::gpu::{Gpu, GpuUuid};
@@ -174,7 +174,7 @@ impl Step {
 
     fn spoils_proof(&self) -> bool {
         let says_nothing_of_cap =
-            [BUSY, RESIZE].contains(&self.name) || FRAMEWORKS.contains(&self.name);
+            [BUSY, RESIZE, LOGIN].contains(&self.name) || FRAMEWORKS.contains(&self.name);
         self.has_failed() && self.name != SAVE && !says_nothing_of_cap
     }
 

@@ -10,9 +10,11 @@ use super::step_names::BUSY;
 use super::steps::library::{runtime_files, saving};
 use super::steps::{self, Trial, busy, testable_gpus};
 use crate::error::{Error, Result};
+use crate::host::logging::OrLog;
 use crate::model::gpu::Inventory;
 use crate::model::rules::Enforce;
 use crate::nvidia::cap_library::CapLibrary;
+use crate::nvidia::cap_library::session::Session;
 use crate::nvidia::driver::Driver;
 use crate::nvidia::gpus::{MayChange, Scope};
 use crate::nvidia::work_proof::WorkProof;
@@ -44,6 +46,8 @@ impl Renewal<'_> {
     /// Returns a sentence on how shares are held. Fails if they are advisory against the admin's wish.
     pub fn run(&self) -> Result<String> {
         let config = &self.setup.config;
+        // Login sessions lose their libraries first, if those were proved for another driver.
+        Session::renew(config).or_log("renew the sessions' libraries");
         if config.enforce == Enforce::Off && config.reclaim.idle_after.is_none() {
             return Ok(NOT_ENFORCED.into());
         }

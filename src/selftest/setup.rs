@@ -3,7 +3,7 @@
 use crate::host::config::Config;
 use crate::host::users::Identity;
 use crate::model::rules::Enforce;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub struct Setup<'a> {
     pub(super) config: Config,
@@ -17,6 +17,15 @@ impl<'a> Setup<'a> {
         Self {
             config,
             config_file,
+        }
+    }
+
+    /// For a probe that takes a lease by itself, before there is any proof.
+    pub fn with_library(self, cap_dir: Option<PathBuf>) -> Config {
+        Config {
+            enforce: Enforce::Library,
+            cap_dir,
+            ..self.config
         }
     }
 

@@ -14,6 +14,8 @@ pub const GPUS_VARIABLE: &str = "TFGPU_GPUS";
 /// A copy of the `CUDA_VISIBLE_DEVICES` that tfgpu gave a workload which could open other GPUs. Where it
 /// is set, the library and the Python loader keep each program to the workload's own.
 pub const SPELLINGS_VARIABLE: &str = "TFGPU_VISIBLE_DEVICES";
+/// Whether TensorFlow takes memory only as it needs it.
+pub const GROWTH_VARIABLE: &str = "TF_FORCE_GPU_ALLOW_GROWTH";
 /// TensorFlow lets this variable override its fraction.
 const OVERRIDES_FRACTION: &str = "TF_DEVICE_MIN_SYS_MEMORY_IN_MB";
 
@@ -56,7 +58,7 @@ impl Env {
             (visible::VARIABLE, visible.clone()),
             ("CUDA_DEVICE_ORDER", "PCI_BUS_ID".into()),
             ("NVIDIA_VISIBLE_DEVICES", "void".into()),
-            ("TF_FORCE_GPU_ALLOW_GROWTH", limits.allow_growth.to_string()),
+            (GROWTH_VARIABLE, limits.allow_growth.to_string()),
             (GPUS_VARIABLE, uuids),
             ("TFGPU_MEMORY_MIB", share_mib.unwrap_or(0).to_string()),
             ("TFGPU_FRACTION", fraction.unwrap_or(0.0).to_string()),
@@ -77,6 +79,17 @@ impl Env {
         env
     }
 
+    pub fn value_of(&self, name: &str) -> Option<&str> {
+        let (_, value) = self.set.iter().find(|(key, _)| key == name)?;
+        Some(value)
+    }
+
+    /// The UUIDs of the workload's GPUs, and what `CUDA_VISIBLE_DEVICES` calls them.
+    pub fn gpus(&self) -> Option<(&str, &str)> {
+        self.value_of(GPUS_VARIABLE)
+            .zip(self.value_of(visible::VARIABLE))
+    }
+
     pub(super) fn note_engines_choice(&mut self, choice: Option<&str>) {
         self.engines_choice = Some(Vec::from_iter(choice.map(String::from)));
     }
@@ -89,10 +102,7 @@ impl Env {
         if engines.iter().any(|inherited| inherited == choice) {
             return;
         }
-        let value_of = |name| self.set.iter().find(|(key, _)| key == name);
-        let (Some((_, uuids)), Some((_, spellings))) =
-            (value_of(GPUS_VARIABLE), value_of(visible::VARIABLE))
-        else {
+        let Some((uuids, spellings)) = self.gpus() else {
             return;
         };
         if let Some(narrowed) = visible::narrowed(choice, uuids, spellings) {

@@ -338,7 +338,7 @@ impl<'a> Waiter<'a> {
             return Err(self.ledger.failure("write", &ErrorKind::StorageFull.into()));
         }
         if !self.has_keeper {
-            keeper::start(&self.ledger, &self.record.id)?;
+            keeper::start(&self.ledger, &self.record.id, std::process::id())?;
             self.has_keeper = true;
         }
         Ok(())

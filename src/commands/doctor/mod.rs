@@ -50,6 +50,7 @@ fn examine(file: &ConfigFile, root: &Root) -> Checks {
     host::check_ledger(&mut checks, &config);
     host::check_strays(&mut checks, &config);
     sharing::check_monitor(&mut checks, &config, root);
+    sharing::check_logins(&mut checks, &config, root);
     sharing::check_people(&mut checks, &config);
     let found = engines::Examined::all(root);
     engines::check_engines(&mut checks, &config, root, &found);

@@ -1,12 +1,14 @@
 //! Checks of the monitor, and of the people that the config file names.
 
 use super::Checks;
+use crate::commands::install::logins;
 use crate::engines::Root;
 use crate::host::config::Config;
 use crate::host::{programs, users};
 use crate::ledger::history::History;
 use crate::ledger::monitor_dir::{HOW_TO_START, MonitorDir};
 use crate::model::gpu::Gpu;
+use crate::nvidia::cap_library::session::Session;
 use crate::nvidia::work_proof::WorkProof;
 use crate::text::join;
 use std::collections::BTreeSet;
@@ -79,4 +81,30 @@ pub fn check_people(checks: &mut Checks, config: &Config) {
     };
     let detail = format!("this host has no {}", join(unknown, ", no "));
     checks.warn("users", detail, remedy);
+}
+
+pub fn check_logins(checks: &mut Checks, config: &Config, root: &Root) {
+    const INSTALL: &str = "run sudo tfgpu install logins";
+    if !logins::is_installed(root) {
+        return checks.pass(
+            "logins",
+            "off: a plain python train.py gets no lease until tfgpu install logins",
+        );
+    }
+    if let Some(why) = Session::of_logins(config).obstacle(config) {
+        let remedy = format!("{INSTALL}, and then sudo tfgpu selftest --save if this stays");
+        return checks.fail(
+            "logins",
+            format!("programs get the real driver and no lease, because {why}"),
+            remedy,
+        );
+    }
+    if logins::misses_sshd(root) {
+        return checks.warn(
+            "logins",
+            "commands that sshd runs get no lease, but login shells do",
+            INSTALL,
+        );
+    }
+    checks.pass("logins", "users' CUDA programs take leases by themselves");
 }

@@ -43,6 +43,22 @@ Examples:
   tfgpu run --fraction 0.25 -- python train.py
   tfgpu run --count 4 --wait 2h -- podman run --rm IMAGE python ddp.py";
 
+pub const SHELL: &str = "\
+With no request, the shell holds nothing. Each CUDA program in it takes a lease as it starts CUDA,
+sees one GPU, and has a share that grows. TFGPU_REQUEST=count=4 in front of one asks for more.
+With a request, the shell holds that share until it ends, and all its programs use it.
+
+Examples:
+  tfgpu shell
+  tfgpu shell --memory 16GiB --wait 1h";
+
+pub const EXEC: &str = "\
+The command gets the job's GPUs, and its memory counts towards the job's share.
+It keeps your directory and environment. For a container, use podman exec or docker exec.
+
+Example:
+  tfgpu exec train.py -- nvidia-smi";
+
 pub const SUBMIT: &str = "\
 A job waits for as long as it takes, through a logout or a reboot, and then runs in this directory
 with this environment. With several --each, there is one job for each combination of their values.
@@ -134,8 +150,11 @@ It keeps your other settings, changes all files or none, and can be run again at
 It starts the monitor, reloads Docker, and runs the self-test that turns the capping library on.
 It restarts no engine, but prints any command that is left for you.
 
+With logins, each CUDA program that a user starts gets a lease by itself. That is done only if you name it.
+
 Examples:
   tfgpu install --dry-run
+  sudo tfgpu install logins
   sudo tfgpu install podman docker";
 
 pub const UNINSTALL: &str = "\

@@ -1,6 +1,7 @@
 //! `tfgpu install`, and what it shares with `tfgpu uninstall`.
 
 mod backup;
+pub mod logins;
 mod plan;
 mod services;
 mod support;
@@ -12,8 +13,10 @@ use super::selftest;
 use crate::engines::snaps::Snap;
 use crate::engines::{Engine, Root, wrapped, wrapper_in};
 use crate::error::{Error, Result};
+use crate::host::config::Config;
 use crate::host::logging;
 use crate::ledger::Ledger;
+use crate::nvidia::cap_library::session::Session;
 use crate::selftest::Attendance;
 use crate::text::join;
 use backup::Backup;
@@ -34,9 +37,9 @@ pub struct Args {
 
 #[derive(clap::Args)]
 struct Target {
-    /// The container engines to change [default: all that are installed]
-    #[arg(ignore_case = true)]
-    engines: Vec<Engine>,
+    /// The container engines to change, or logins [default: all engines that are installed]
+    #[arg(ignore_case = true, value_name = "ENGINES|logins")]
+    parts: Vec<Part>,
     /// Show the changes as a diff, and make none
     #[arg(long)]
     dry_run: bool,
@@ -45,28 +48,45 @@ struct Target {
     root: PathBuf,
 }
 
-impl ValueEnum for Engine {
+#[derive(Clone, Copy, PartialEq)]
+enum Part {
+    Engine(Engine),
+    Logins,
+}
+
+impl ValueEnum for Part {
     fn value_variants<'a>() -> &'a [Self] {
-        &Self::ALL
+        Vec::from_iter(
+            Engine::ALL
+                .map(Self::Engine)
+                .into_iter()
+                .chain([Self::Logins]),
+        )
+        .leak()
     }
 
     fn to_possible_value(&self) -> Option<PossibleValue> {
-        let value = PossibleValue::new(self.name());
-        match self {
-            Self::CriO => Some(value.alias("crio")),
-            _ => Some(value),
-        }
+        Some(match self {
+            Self::Engine(Engine::CriO) => PossibleValue::new(Engine::CriO.name()).alias("crio"),
+            Self::Engine(engine) => PossibleValue::new(engine.name()),
+            Self::Logins => PossibleValue::new("logins"),
+        })
     }
 }
 
 impl Target {
-    /// The engines that were named, each once, or else those that `is_default` picks.
+    /// The engines that were named, each once. If nothing was named, those that `is_default` picks.
     fn engines(&self, is_default: impl Fn(&Engine) -> bool) -> Vec<Engine> {
         let all = Engine::ALL.into_iter();
-        if self.engines.is_empty() {
+        if self.parts.is_empty() {
             return all.filter(is_default).collect();
         }
-        all.filter(|engine| self.engines.contains(engine)).collect()
+        all.filter(|engine| self.parts.contains(&Part::Engine(*engine)))
+            .collect()
+    }
+
+    fn names_logins(&self) -> bool {
+        self.parts.contains(&Part::Logins)
     }
 }
 
@@ -84,11 +104,14 @@ pub fn run(args: &Args, file: &ConfigFile) -> Result<Exit> {
     if args.wrapper && !shortfalls.is_empty() {
         return Err(shortfalls.remove(0));
     }
+    if target.names_logins() {
+        logins::add(&mut plan, &file.load()?)?;
+    }
     support::start_units(&mut plan);
     finish(&plan, target.dry_run)?;
 
     shortfalls.iter().for_each(logging::notice);
-    if target.engines.is_empty() {
+    if target.parts.is_empty() {
         tell_what_was_left(root);
     }
     if target.dry_run {
@@ -101,6 +124,9 @@ pub fn run(args: &Args, file: &ConfigFile) -> Result<Exit> {
         // A rootless user could not create it.
         Ledger::at(&file.salvage().state_dir).prepare()?;
         prove_library(file)?;
+        if target.names_logins() {
+            tell_of_logins(root, &file.salvage())?;
+        }
     }
     Ok(Exit::Success)
 }
@@ -112,6 +138,19 @@ fn prove_library(file: &ConfigFile) -> Result<()> {
         "{}\n",
         outcome.unwrap_or_else(|error| error.for_user())
     ))
+}
+
+fn tell_of_logins(root: &Root, config: &Config) -> Result<()> {
+    if logins::misses_sshd(root) {
+        logging::notice(format_args!(
+            "there is no {}, so only login shells are covered, and not ssh's commands",
+            logins::SSHD_PAM
+        ));
+    }
+    output::print(match Session::of_logins(config).obstacle(config) {
+        Some(why) => format!("Users' programs still get the real driver, because {why}.\n"),
+        None => "From their next login, users' CUDA programs take leases by themselves.\n".into(),
+    })
 }
 
 fn choose_engines(target: &Target, root: &Root) -> Result<Vec<Engine>> {
@@ -132,6 +171,7 @@ fn choose_engines(target: &Target, root: &Root) -> Result<Vec<Engine>> {
     }
     // The snap is the only engine, so `install` would only seem to work.
     if engines.is_empty()
+        && !target.names_logins()
         && !Snap::MicroK8s.is_found(root)
         && Snap::Docker.is_found(root)
         && let Some(obstacle) = Snap::Docker.obstacle(root)

@@ -135,8 +135,11 @@ impl Change {
         if self.kind == FileKind::Link && self.after.is_none() {
             return format!("Remove the link {}\n", self.path.display());
         }
-        if self.kind == FileKind::Link {
-            return format!("Link {} to tfgpu-runtime\n", self.path.display());
+        if let (FileKind::Link, Some(target)) = (self.kind, &self.after) {
+            let name = Path::new(OsStr::from_bytes(target))
+                .file_name()
+                .unwrap_or_default();
+            return format!("Link {} to {}\n", self.path.display(), name.display());
         }
         let (old_name, old_text) = self.side(self.before.as_deref());
         let (new_name, new_text) = self.side(self.after.as_deref());

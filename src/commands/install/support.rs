@@ -5,17 +5,11 @@ use super::services::Step;
 use crate::engines::{Engine, GUARD, PACKAGED, Root, cri_o, podman, relocated};
 use crate::error::{Error, Result};
 use crate::host::logging::OrLog;
-use crate::host::programs::{self, is_program};
+use crate::host::programs::{self, PROGRAM_PLACES, is_program};
 use std::fs;
 use std::path::Path;
 
 const PROGRAMS: [&str; 2] = ["tfgpu", "tfgpu-runtime"];
-/// CoreOS can write the first, Flatcar the second, and a bootc image only the last.
-const PROGRAM_PLACES: [&str; 3] = [
-    "/usr/local/bin/tfgpu",
-    "/opt/bin/tfgpu",
-    "/var/lib/tfgpu/bin/tfgpu",
-];
 const GUARD_TEXT: &str = include_str!("../../../hooks/guard/tfgpu-guard.json");
 const SHARED_GUARD: &str = "/usr/share/containers/oci/hooks.d/tfgpu-guard.json";
 

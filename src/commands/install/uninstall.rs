@@ -2,7 +2,7 @@
 
 use super::plan::{FileKind, Plan};
 use super::services::Step;
-use super::{Target, backup, finish, support};
+use super::{Target, backup, finish, logins, support};
 use crate::commands::config_file::ConfigFile;
 use crate::commands::output::Exit;
 use crate::commands::prepare;
@@ -52,7 +52,13 @@ pub fn run(args: &Args, file: &ConfigFile) -> Result<Exit> {
         .into_iter()
         .filter(|engine| !engines.contains(engine) && may_be_wired(*engine, root))
         .collect();
-    support::remove_files(&mut plan, &still_wired, target.engines.is_empty())?;
+    let is_everything = target.parts.is_empty();
+    if is_everything || target.names_logins() {
+        logins::remove(&mut plan, &config)?;
+    }
+    if !engines.is_empty() {
+        support::remove_files(&mut plan, &still_wired, is_everything)?;
+    }
     finish(&plan, target.dry_run)?;
     if target.dry_run {
         return Ok(Exit::Success);

@@ -37,9 +37,13 @@ pub fn run(args: &Args, file: &ConfigFile) -> Result<Exit> {
     if args.detach {
         return submit::detach(&args.line, args.wait, file);
     }
+    in_foreground(&args.line, args.wait, file)
+}
+
+pub fn in_foreground(line: &CommandLine, wait: Option<Wait>, file: &ConfigFile) -> Result<Exit> {
     let config = file.load()?;
-    let command = args.line.examine(&config)?;
-    if let Some(code) = command_line::check_program(args.line.command[0].as_ref()) {
+    let command = line.examine(&config)?;
+    if let Some(code) = command_line::check_program(line.command[0].as_ref()) {
         return Ok(Exit::Code(code));
     }
     command_line::leave_outer_job();
@@ -48,10 +52,10 @@ pub fn run(args: &Args, file: &ConfigFile) -> Result<Exit> {
     let refused = Refused {
         id: Some(id.clone()),
         request: Some(&command.request),
-        ..Refused::new(&args.line.job_name())
+        ..Refused::new(&line.job_name())
     };
     let mut progress = Progress::default();
-    let taken = take_room(args, &command, id, file, &mut progress);
+    let taken = take_room(line, wait, &command, id, file, &mut progress);
     progress.wait_is_over();
     let started = taken
         .map_err(command_line::mention_given)
@@ -64,7 +68,8 @@ pub fn run(args: &Args, file: &ConfigFile) -> Result<Exit> {
 }
 
 fn take_room(
-    args: &Args,
+    line: &CommandLine,
+    wait: Option<Wait>,
     command: &Command,
     id: LeaseId,
     file: &ConfigFile,
@@ -74,13 +79,13 @@ fn take_room(
         config, request, ..
     } = command;
     let allocator = Allocator::new(Reader::new(config)?)?;
-    let name = args.line.job_name();
+    let name = line.job_name();
     let mut applicant = match command.engine {
         Some(_) => Applicant::engine_client(config, request, &name)?,
         None => Applicant::job(config, request, &name)?,
     };
     applicant.set_id(id);
-    if let Some(chosen) = &args.line.name {
+    if let Some(chosen) = &line.name {
         applicant.set_name(chosen);
     }
     if let Some(visible) = env::callers_gpus() {
@@ -89,7 +94,7 @@ fn take_room(
         applicant.confine(&allocate::confinement(&visible, request, &inventory)?);
     }
 
-    let Some(limit) = args.wait else {
+    let Some(limit) = wait else {
         return allocator.start(applicant);
     };
     let config_file = file.named();

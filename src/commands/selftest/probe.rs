@@ -1,9 +1,11 @@
 //! `tfgpu selftest-probe`, which the self-test runs as its children.
 
 use crate::commands::config_file::ConfigFile;
+use crate::commands::first_use::{self, Question};
 use crate::commands::output::{self, Exit};
 use crate::error::Result;
 use crate::model::units::Bytes;
+use crate::selftest::Setup;
 use crate::selftest::probe::{Parent, compute, gpus, memory, names, namespace, runtime, sandbox};
 use crate::selftest::protocol::Kind;
 use clap::ValueEnum;
@@ -45,6 +47,12 @@ pub enum Probe {
     FindRuntime { names: Vec<PathBuf> },
     /// Allocates until refused through this CUDA runtime
     Runtime { library: PathBuf },
+    /// Answers a session's libraries as `tfgpu first-use` does, but with no need for a proof
+    FirstUse {
+        #[arg(long)]
+        cap_dir: Option<PathBuf>,
+        question: Question,
+    },
 }
 
 impl ValueEnum for Kind {
@@ -80,6 +88,10 @@ pub fn run(probe: &Probe, file: &ConfigFile) -> Result<Exit> {
         Probe::Namespace { uuid } => namespace::enter(&parent, uuid),
         Probe::FirstProcess { uuid } => parent.answer(namespace::fill(uuid)),
         Probe::FindRuntime { names } => parent.answer(runtime::find(names)),
+        Probe::FirstUse { cap_dir, question } => {
+            let config = Setup::new(file.load()?, None).with_library(cap_dir.clone());
+            output::print(first_use::answer(*question, Ok(config)) + first_use::LAST_LINE)
+        }
         Probe::Runtime { library } => parent.answer(runtime::fill(library)),
     }?;
     Ok(Exit::Success)

@@ -12,7 +12,7 @@ use super::{cgroups, files, users};
 use crate::error::{Error, Result};
 use crate::model::gpu::DRIVER_MEMORY;
 use crate::model::reclaim::ReclaimRules;
-use crate::model::request::Policy;
+use crate::model::request::{Policy, Settings};
 use crate::model::rules::{ContextReserve, Enforce, QueueRules, Quotas, Rules, Unannotated};
 use crate::model::units::{Bytes, DAY};
 use crate::model::who::Who;
@@ -30,7 +30,7 @@ const PATH_VARIABLE: &str = "TFGPU_CONFIG";
 const MAX_BYTES: u64 = 1 << 20;
 
 /// In the order of `docs/reference.md`.
-pub const KEYS: [&str; 36] = [
+pub const KEYS: [&str; 37] = [
     "state_dir",
     "data_dir",
     "driver_root",
@@ -50,6 +50,7 @@ pub const KEYS: [&str; 36] = [
     "unannotated",
     "syslog",
     "log",
+    "logins.request",
     "queue.order",
     "queue.priority_after",
     "queue.backfill",
@@ -90,6 +91,8 @@ pub struct Config {
     pub unannotated: Unannotated,
     pub syslog: Option<PathBuf>,
     pub log: LogLevel,
+    /// What a bare program asks for, unless its `TFGPU_REQUEST` names a GPU or a share.
+    pub login_request: Settings,
     pub queue: QueueRules,
     pub monitor_interval: Duration,
     pub history_keep: Duration,
@@ -127,6 +130,7 @@ impl Default for Config {
             unannotated: Unannotated::Allow,
             syslog: Some(DEFAULT_SYSLOG.into()),
             log: LogLevel::Off,
+            login_request: Settings::growing(),
             queue: QueueRules::default(),
             monitor_interval: GAPLESS_INTERVAL,
             history_keep: 400 * DAY,

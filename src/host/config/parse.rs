@@ -2,6 +2,7 @@
 
 use super::{Config, KEYS};
 use crate::error::Error;
+use crate::model::request::{Request, Settings, Spelling, variable};
 use crate::model::rules::ContextReserve;
 use crate::model::units::{self, Bytes, Invalid, Parsed, Ratio};
 use crate::model::who::Who;
@@ -164,6 +165,7 @@ fn set(config: &mut Config, key: &str, value: &str) -> Result<(), Rejection> {
         "unannotated" => config.unannotated = units::choice(value)?,
         "syslog" => config.syslog = unless_off(value, absolute_path)?,
         "log" => config.log = units::choice(value)?,
+        "logins.request" => config.login_request = request(value)?,
         "queue.order" => config.queue.order = units::choice(value)?,
         "queue.priority_after" => config.queue.priority_after = units::duration(value)?,
         "queue.backfill" => {
@@ -219,6 +221,17 @@ fn unless_off<T>(text: &str, parse: fn(&str) -> Parsed<T>) -> Parsed<Option<T>> 
 fn people(text: &str) -> Parsed<Vec<Who>> {
     let names = text.split(',').filter(|name| !name.trim().is_empty());
     names.map(Who::parse).collect()
+}
+
+fn request(text: &str) -> Parsed<Settings> {
+    let request =
+        variable::parse(text).and_then(|typed| Request::from_settings(typed, Spelling::Variable));
+    request.map(|request| request.typed).map_err(|error| {
+        Invalid::new(
+            format!("is no request ({})", error.summary),
+            "write it like \"up-to=all\" or \"memory=8GiB\"",
+        )
+    })
 }
 
 fn whole_number(text: &str) -> Parsed<usize> {

@@ -149,6 +149,11 @@ impl Settings {
         Self(sizes.map(|(key, size)| (key, size.in_full())).into())
     }
 
+    /// A small share that may grow to the whole GPU.
+    pub fn growing() -> Self {
+        Self([(Key::UpTo, "all".into())].into())
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

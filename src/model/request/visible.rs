@@ -2,7 +2,7 @@
 
 use super::Selector;
 use super::key::unquote;
-use crate::model::gpu::Gpu;
+use crate::model::gpu::{Gpu, MAX_GPUS};
 use crate::text::join;
 
 pub const VARIABLE: &str = "CUDA_VISIBLE_DEVICES";
@@ -40,6 +40,40 @@ pub fn own_gpus<'a>(
         chosen.push(*gpu?);
     }
     Some(chosen)
+}
+
+/// The entries of a choice that could name a GPU. As in CUDA, the list ends before one such as `-1`.
+pub fn entries(choice: &str) -> Vec<&str> {
+    let names_gpu = |entry: &&str| {
+        entry.starts_with(|c: char| c.is_ascii_digit())
+            || entry.starts_with("GPU-")
+            || entry.starts_with("MIG-")
+    };
+    choice
+        .split(',')
+        .map(unquote)
+        .take_while(names_gpu)
+        .collect()
+}
+
+/// The count that NVML must give PyTorch, for it to find `wanted` GPUs. PyTorch takes the entries of its
+/// choice up to the first that is not below that count. `None` if no count would do.
+pub fn count_for_pytorch(choice: Option<&str>, wanted: usize) -> Option<usize> {
+    let Some(entries) = choice.map(entries) else {
+        return Some(wanted);
+    };
+    if entries.len() <= wanted {
+        return Some(MAX_GPUS);
+    }
+    let numbers: Vec<usize> = entries
+        .iter()
+        .map(|entry| entry.parse().ok())
+        .collect::<Option<_>>()?;
+    let first_unwanted = numbers[wanted];
+    numbers[..wanted]
+        .iter()
+        .all(|number| *number < first_unwanted)
+        .then_some(first_unwanted)
 }
 
 /// The GPUs that CUDA would show. As in CUDA, the list ends before its first invalid entry.
@@ -118,6 +152,21 @@ mod tests {
         ] {
             let found = narrowed(choice, "GPU-aa,GPU-bb", spellings);
             assert_eq!(found.as_deref(), expected, "{choice}");
+        }
+    }
+
+    #[test]
+    fn pytorch_is_given_the_count_that_cuts_its_choice_short() {
+        for (choice, wanted, expected) in [
+            (None, 2, Some(2)),
+            (Some("3"), 1, Some(MAX_GPUS)),
+            (Some("3,-1,2"), 1, Some(MAX_GPUS)),
+            (Some("2,3"), 1, Some(3)),
+            (Some("1,0,5,2"), 2, Some(5)),
+            (Some("3,2"), 1, None),
+            (Some("GPU-a,GPU-b"), 1, None),
+        ] {
+            assert_eq!(count_for_pytorch(choice, wanted), expected, "{choice:?}");
         }
     }
 

@@ -2,6 +2,7 @@
 
 pub mod exports;
 mod proof;
+pub mod session;
 
 use super::driver::Driver;
 use crate::error::{Context, Result};
@@ -53,6 +54,8 @@ pub fn assess(inventory: &mut Inventory, driver: &Driver, config: &Config, may_w
     for gpu in &mut inventory.gpus {
         gpu.library_ready = gpu.mig.is_none() && (!needs_proof || proof.models.contains(&gpu.name));
         gpu.can_resize = gpu.library_ready && (!needs_proof || proof.resized.contains(&gpu.name));
+        gpu.serves_sessions =
+            gpu.can_resize && (!needs_proof || proof.sessions.contains(&gpu.name));
     }
 }
 

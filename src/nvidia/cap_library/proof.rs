@@ -20,6 +20,9 @@ pub struct Proof {
     /// The models on which a share has also grown and shrunk.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub resized: BTreeSet<String>,
+    /// The models on which a bare program has also got a lease by itself.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub sessions: BTreeSet<String>,
 }
 
 #[derive(Serialize, Deserialize)]

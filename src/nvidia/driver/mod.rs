@@ -39,6 +39,8 @@ pub struct Driver {
     root: PathBuf,
     /// The library's own file, and not a link to it.
     pub nvml: PathBuf,
+    /// The directory in which programs find the libraries by their usual names, whatever the version.
+    pub public_folder: PathBuf,
 }
 
 impl Driver {
@@ -48,8 +50,11 @@ impl Driver {
         folders.extend(OTHER_LIBRARY_FOLDERS.map(String::from));
         for folder in folders {
             if let Some(nvml) = resolve(root, &format!("{folder}/{NVML}")) {
-                let root = root.to_owned();
-                return Ok(Self { root, nvml });
+                return Ok(Self {
+                    root: root.to_owned(),
+                    nvml,
+                    public_folder: under(root, folder),
+                });
             }
         }
         Err(Error::host(format!(

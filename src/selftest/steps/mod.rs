@@ -19,6 +19,7 @@ use crate::error::Result;
 use crate::host::config::Config;
 use crate::model::gpu::{Gpu, Inventory};
 use crate::nvidia::cap_library::CapLibrary;
+use crate::nvidia::cap_library::session::Session;
 use crate::text::join;
 use std::ffi::OsString;
 use std::path::Path;
@@ -88,7 +89,8 @@ pub fn run(trial: &Trial, setup: &Setup, findings: &mut Findings) -> Result<()> 
     library::run_steps(trial, config, &bench, findings)?;
     if trial.save {
         let saved = library::saving::save(config, &bench, findings);
-        findings.add(SAVE, saved)?;
+        let renewed = Session::renew(config);
+        findings.add(SAVE, saved.and_then(|saved| renewed.map(|()| saved)))?;
     }
     Ok(())
 }

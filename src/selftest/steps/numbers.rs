@@ -33,7 +33,7 @@ pub fn check_translation(bench: &Bench) -> Result<Outcome> {
     )))
 }
 
-fn expect_own(bench: &Bench, how: &str, probe: &mut Command) -> Result<()> {
+pub fn expect_own(bench: &Bench, how: &str, probe: &mut Command) -> Result<()> {
     let seen: Vec<GpuUuid> = Running::start(probe, bench.config().nvml_timeout)?.answer()?;
     let own = &bench.gpu.uuid;
     if seen == [own.clone()] {

@@ -2,6 +2,7 @@
 
 mod kinds;
 mod loader;
+mod login;
 mod names;
 mod namespace;
 mod resizing;
@@ -19,7 +20,8 @@ use crate::nvidia::cap_library::CapLibrary;
 use crate::selftest::bench::Bench;
 use crate::selftest::findings::Findings;
 use crate::selftest::step_names::{
-    KINDS, LIBRARY_STEPS, LOADER, MEMORY, NAMES, NAMESPACE, NUMBERS, RESIZE, RUNTIME, SHARED, SIZE,
+    KINDS, LIBRARY_STEPS, LOADER, LOGIN, MEMORY, NAMES, NAMESPACE, NUMBERS, RESIZE, RUNTIME,
+    SHARED, SIZE,
 };
 use std::path::Path;
 
@@ -51,6 +53,8 @@ pub fn run_steps(
     findings.add(NUMBERS, numbers::check_translation(&bench))?;
     let outcome = runtime::check(&bench, trial, findings);
     findings.add(RUNTIME, outcome)?;
+    let outcome = login::check(&bench, trial, findings);
+    findings.add(LOGIN, outcome)?;
     let outcome = loader::check(&bench, trial, findings);
     findings.add(LOADER, outcome)
 }

@@ -10,7 +10,7 @@ use crate::model::rules::Enforce;
 use crate::nvidia::cap_library::CapLibrary;
 use crate::selftest::bench::Bench;
 use crate::selftest::findings::{Findings, Outcome};
-use crate::selftest::step_names::{NAMES, RESIZE, SIZE};
+use crate::selftest::step_names::{LOGIN, NAMES, RESIZE, SIZE};
 use crate::workload::COPY_LINK;
 use nix::unistd::{AccessFlags, access};
 
@@ -56,9 +56,11 @@ pub fn save(config: &Config, bench: &Bench, findings: &Findings) -> Result<Outco
     }
     proof.failed.remove(model);
     proof.models.insert(model.clone());
-    proof.resized.remove(model);
-    if findings.has_passed(RESIZE) {
-        proof.resized.insert(model.clone());
+    for (step, models) in [(RESIZE, &mut proof.resized), (LOGIN, &mut proof.sessions)] {
+        models.remove(model);
+        if findings.has_passed(step) {
+            models.insert(model.clone());
+        }
     }
     library.save_proof(proof)?;
     remove_unused_copies(config, &library);
