@@ -21,7 +21,9 @@ pub struct Program<'a> {
     config: &'a Config,
     process: ProcessId,
     /// The program's launcher, or else the program.
-    pub command: ProcessId,
+    command: ProcessId,
+    /// The command line of that.
+    pub words: Vec<String>,
     pub request: Request,
     /// Its `CUDA_VISIBLE_DEVICES`.
     choice: Option<String>,
@@ -55,6 +57,7 @@ impl<'a> Program<'a> {
             request,
             choice,
             name: name::by_default(&Vec::from_iter(words.iter().map(OsString::from))),
+            words,
         })
     }
 

@@ -9,14 +9,14 @@ use crate::allocate::bare::{Holding, Program};
 use crate::error::{Error, Kind, Result};
 use crate::host::config::Config;
 use crate::host::logging::{self, OrLog};
-use crate::host::process;
 use crate::jobs::command;
 use crate::ledger::Ledger;
 use crate::model::lease::{ID_VARIABLE, Lease};
 use crate::model::request::{Request, Spelling, variable, visible};
 use crate::nvidia::cap_library::session;
 use crate::nvidia::driver::Driver;
-use crate::text::{clip, counted, join, plain, shell_word};
+use crate::placement::ANY_COMMAND;
+use crate::text::{counted, join, plain, shell_word};
 use crate::workload::{GPUS_VARIABLE, GROWTH_VARIABLE, SPELLINGS_VARIABLE};
 use std::env;
 use std::fs::File;
@@ -90,25 +90,25 @@ fn program(config: &Config) -> Result<Option<Program<'_>>> {
     if !typed.asks_for_gpu() {
         typed.fill_from(&config.login_request);
     }
-    let request = Request::from_settings(typed, Spelling::Variable)
-        .map_err(|error| error.about(variable::NAME))?;
+    let request = Request::from_settings(typed, Spelling::Session)?;
     let mut program = Program::new(config, parent_id(), request, choice())?;
-    if let Some(notebook) = notebook(&program) {
-        program.name = notebook;
+    if is_kernel(&program) {
+        program.name = notebook_name();
     }
     Ok(Some(program))
 }
 
-/// The name of the notebook whose kernel the program is.
-fn notebook(program: &Program) -> Option<String> {
-    if program.name != "ipykernel_launcher" {
-        return None;
-    }
+fn is_kernel(program: &Program) -> bool {
+    program
+        .words
+        .iter()
+        .any(|word| word == "ipykernel_launcher")
+}
+
+fn notebook_name() -> String {
     let path = text_of("JPY_SESSION_NAME").unwrap_or_default();
-    let name = Path::new(&path)
-        .file_name()
-        .map(|name| name.to_string_lossy());
-    Some(name.map_or("notebook".into(), String::from))
+    let name = Path::new(&path).file_name();
+    name.map_or("notebook".into(), |name| name.display().to_string())
 }
 
 fn count(config: &Config) -> Result<String> {
@@ -183,27 +183,15 @@ fn tell_if_fewer_than_expected(granted: usize) {
 
 /// Only the program's user sees this, because a command line may have a secret in it.
 fn with_way_to_queue(mut error: Error, program: &Program) -> Error {
-    const MOST_CHARACTERS: usize = 2000;
-    if error.kind != Kind::NoRoom {
+    let Some(remedy) = &mut error.remedy else {
         return error;
-    }
-    let way = if notebook(program).is_some() {
-        "To ask again, restart the kernel".into()
-    } else {
-        let flags = program
-            .request
-            .typed
-            .iter()
-            .map(|(key, value)| Spelling::Flags.setting(key, shell_word(value)));
-        let words = process::arguments(program.command.pid).unwrap_or_default();
-        let command = join(words.iter().map(|word| shell_word(word)), " ");
-        format!(
-            "To queue it: tfgpu run --wait 2h {} -- {}",
-            join(flags, " "),
-            plain(&clip(&command, MOST_CHARACTERS))
-        )
     };
-    error.remedy = Some(join(error.remedy.into_iter().chain([way]), "\n"));
+    if is_kernel(program) {
+        *remedy += "\nTo ask again from this notebook, restart its kernel.";
+    } else if let Some(start) = remedy.strip_suffix(ANY_COMMAND) {
+        let words = program.words.iter().map(|word| shell_word(word));
+        *remedy = format!("{start}{}", plain(&join(words, " ")));
+    }
     error
 }
 

@@ -151,7 +151,14 @@ fn the_help_lists_every_command_but_those_that_only_programs_call() {
     unlisted.retain(|name| !users.iter().chain(&admins).any(|listed| listed == name));
     assert_eq!(
         unlisted,
-        ["manual", "hook", "runner", "revive", "selftest-probe"]
+        [
+            "manual",
+            "hook",
+            "runner",
+            "revive",
+            "first-use",
+            "selftest-probe"
+        ]
     );
 }
 

@@ -28,7 +28,7 @@ pub use decide::{
 pub use occupancy::{Occupancy, Standing};
 pub use queue::{Outlook, Turn, latest_starts, successor, turns, would_jump};
 pub use reclaim::{Action, Review};
-pub use refusal::{LeaseName, Names, ONLY_FIXED, Refusal};
+pub use refusal::{ANY_COMMAND, LeaseName, Names, ONLY_FIXED, Refusal};
 pub use suggestion::{Suggestion, larger_share, suggest};
 #[cfg(feature = "cluster")]
 pub use {judge::fits, queue::Hold};

@@ -15,6 +15,7 @@ mod images;
 mod jobs;
 mod layers;
 mod ledger;
+mod logins;
 mod manual;
 mod monitor;
 mod servers;

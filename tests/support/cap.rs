@@ -4,6 +4,7 @@ use super::driver::{compile, stand_in};
 use super::selftest::selftest;
 use super::{Host, MIB, Run, tool};
 use std::io::{BufRead, BufReader, Lines, Write};
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, ChildStdout, Command, Stdio};
 use tempfile::NamedTempFile;
@@ -153,4 +154,33 @@ pub fn size_mib(host: &Host, name: &str) -> u64 {
     let leases = host.leases();
     let lease = leases.iter().find(|lease| lease["name"] == name).unwrap();
     lease["gpus"][0]["share_bytes"].as_u64().unwrap() / MIB
+}
+
+/// A host whose sessions have their libraries.
+pub fn session_host(gpus: u32) -> Host {
+    let host = capping_host(gpus);
+    host.tfgpu("selftest --renew").ok();
+    host
+}
+
+/// A program with the environment of a login session, and nothing of tfgpu's in front of it.
+pub fn in_session(host: &Host, program: impl AsRef<std::ffi::OsStr>, words: &str) -> Command {
+    let path = std::env::join_paths([host.path("data/session/lib"), host.nvml_folder.clone()]);
+    let mut command = host.program(program, words);
+    command.env("LD_LIBRARY_PATH", path.unwrap());
+    command
+}
+
+/// The client as a bare program, with these steps.
+pub fn bare(host: &Host, steps: &str) -> Command {
+    let mut command = in_session(host, client(), steps);
+    command.arg0("client");
+    command
+}
+
+/// What the client's step `list` prints for these GPUs.
+pub fn listing(host: &Host, gpus: &[usize]) -> String {
+    gpus.iter()
+        .map(|gpu| format!("{:.8}\n", host.uuid(*gpu)))
+        .collect()
 }

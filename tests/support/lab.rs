@@ -37,8 +37,12 @@ pub struct Lab {
 
 impl Lab {
     pub fn new() -> Self {
+        Self::with_gpus(2)
+    }
+
+    pub fn with_gpus(gpus: u32) -> Self {
         systemd::move_temporary_files();
-        let host = Host::with_cuda(2);
+        let host = Host::with_cuda(gpus);
         install_driver(&host);
         install_engines();
         add_people();

@@ -36,6 +36,8 @@ pub fn is_meant_for_tfgpu(name: &str) -> bool {
 pub enum Spelling {
     Annotations,
     Variable,
+    /// A bare program has the variable too, but its user may never have heard of that.
+    Session,
     Flags,
 }
 
@@ -44,7 +46,7 @@ impl Spelling {
     pub fn key(self, key: Key) -> String {
         match self {
             Self::Annotations => key.to_string(),
-            Self::Variable => key.name().into(),
+            Self::Variable | Self::Session => key.name().into(),
             Self::Flags => format!("--{}", key.name()),
         }
     }
@@ -52,6 +54,7 @@ impl Spelling {
     pub fn setting(self, key: Key, value: impl fmt::Display) -> String {
         match self {
             Self::Annotations | Self::Variable => format!("{}={value}", self.key(key)),
+            Self::Session => format!("{}={}={value}", super::variable::NAME, key.name()),
             Self::Flags => format!("{} {value}", self.key(key)),
         }
     }

@@ -19,6 +19,9 @@ use std::collections::BTreeMap;
 
 pub const ONLY_FIXED: &str = "shares change size only where the capping library is ready, and has passed the self-test's step cap-resize";
 
+/// A remedy ends with this if waiting could help. Whoever knows the command may put that in its place.
+pub const ANY_COMMAND: &str = "…";
+
 /// The people and processes behind the numbers on the cards. All of it is safe to print.
 #[derive(Clone, Debug, Default)]
 pub struct Names {
@@ -123,11 +126,11 @@ impl Refusal<'_> {
         cards.filter(|card| self.verdict(card).is_suitable())
     }
 
-    fn quota_remedy(&self, denial: &Denial) -> &'static str {
+    fn quota_remedy(&self, denial: &Denial) -> String {
         if waiting_could_help(self.occupancy, self.request, denial) {
-            return "end a job, or queue with tfgpu run --wait 2h";
+            return format!("end a job, or {}", self.way_to_queue());
         }
-        "ask for less, or ask the admin for a larger quota"
+        "ask for less, or ask the admin for a larger quota".into()
     }
 
     fn gpus_faulty(&self, gpu: GpuLabel, fault: &Fault) -> Error {

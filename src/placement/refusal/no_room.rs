@@ -1,6 +1,6 @@
 //! A lack of room in words: its main reason, and the ways out.
 
-use super::Refusal;
+use super::{ANY_COMMAND, Refusal};
 use crate::error::Error;
 use crate::model::gpu::GpuLabel;
 use crate::model::request::{Key, Share};
@@ -230,15 +230,7 @@ impl Refusal<'_> {
             ways.push(format!("start now with {setting} or less"));
         }
         if waiting_could_help(self.occupancy, self.request, &Denial::NoRoom) {
-            let flags = self
-                .request
-                .typed
-                .asking()
-                .map(|(key, value)| flag(key, value));
-            ways.push(format!(
-                "queue with: tfgpu run {} --wait 2h -- …",
-                text::join(flags, " ")
-            ));
+            ways.push(self.way_to_queue());
         }
         if self.suitable_cards().next().is_none() && self.request.model.is_some() {
             let key = self.request.spelling.key(Key::Model);
@@ -248,6 +240,18 @@ impl Refusal<'_> {
             return "ask for less: tfgpu status shows what this host has".into();
         }
         ways.join(", or ")
+    }
+
+    pub(super) fn way_to_queue(&self) -> String {
+        let flags = self
+            .request
+            .typed
+            .asking()
+            .map(|(key, value)| flag(key, value));
+        format!(
+            "queue with: tfgpu run {} --wait 2h -- {ANY_COMMAND}",
+            text::join(flags, " ")
+        )
     }
 }
 

@@ -208,7 +208,7 @@ fn the_libraries_need_no_version_of_glibc_and_export_only_nvidias_names() {
         );
         for export in symbols(&folder.join(library), "--defined-only") {
             assert!(
-                export.starts_with(start) || export == "tfgpuCap",
+                export.starts_with(start) || ["tfgpuCap", "tfgpuAdopt"].contains(&&*export),
                 "{export}"
             );
         }
@@ -266,6 +266,30 @@ fn the_real_runtimes_take_our_wrappers_and_end_as_they_do_without_them() {
                     "{driver} {runtime} {is_static}"
                 );
             }
+        }
+    });
+}
+
+/// With no GPU, the real `cuInit` fails after the lease has been granted.
+#[test]
+#[ignore = "needs root and NVIDIA's libraries"]
+fn the_real_runtimes_get_a_lease_through_a_sessions_library_unless_the_driver_has_changed() {
+    isolated(|| {
+        for (driver, runtime, is_static) in [(535, 12, true), (575, 12, false), (595, 13, true)] {
+            let mut host = with_real(Host::installed(1), driver);
+            let program = with_runtime(runtime, is_static);
+            let plain = as_ann(&host, "--cap false").arg(&program).ok();
+            let error = plain.lines().next().unwrap();
+            host.tfgpu("selftest --renew").ok();
+            let mut bare = as_user(&add_user("ann"), &program);
+            bare.env("LD_LIBRARY_PATH", host.path("data/session/lib"));
+            let log = syslog_during(&host, || {
+                assert_eq!(bare.ok(), format!("{error}\npublic: yes, private: no\n"))
+            });
+            assert_has(&log, "granted lease");
+
+            host.upgrade_driver("590.48.01");
+            assert_eq!(bare.ok(), format!("{error}\npublic: no, private: yes\n"));
         }
     });
 }

@@ -2,6 +2,7 @@
 
 mod defaults;
 mod jobs;
+mod logins;
 mod pods;
 mod reboots;
 mod services;

@@ -67,6 +67,8 @@ pub fn check(bench: &Bench, trial: &Trial, findings: &Findings) -> Result<Outcom
         command
             .env(variable::NAME, &request)
             .env_remove(visible::VARIABLE);
+        // The probes stop here, should nothing refuse them.
+        command.env("TFGPU_MEMORY_MIB", ceiling.whole_mib().to_string());
         Ok(command)
     };
     numbers::expect_own(bench, "a bare program's cuInit", &mut bare("cuda-gpus")?)?;
