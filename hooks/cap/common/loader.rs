@@ -114,13 +114,16 @@ impl LibraryPath {
 }
 
 /// Declares functions of another library, which `bind` then finds. Each returns `$missing` if the
-/// library lacks it.
+/// library lacks it. Any other result goes through `$after`.
 ///
 /// They are safe to call, because each argument is a plain value or a reference. The declarations
 /// must match the library's header.
 #[macro_export]
 macro_rules! functions {
-    (missing = $missing:expr; $(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty;)*) => {
+    (missing = $missing:expr; fn $($functions:tt)*) => {
+        $crate::functions!(missing = $missing; after = core::convert::identity; fn $($functions)*);
+    };
+    (missing = $missing:expr; after = $after:path; $(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty;)*) => {
         #[allow(non_upper_case_globals)]
         mod addresses {
             use core::sync::atomic::AtomicUsize;
@@ -147,7 +150,7 @@ macro_rules! functions {
             let address = addresses::$name.load(core::sync::atomic::Ordering::Relaxed);
             // SAFETY: the address is 0, or that of the function which the header declares so.
             match unsafe { core::mem::transmute::<usize, Function>(address) } {
-                Some(function) => function($($argument),*),
+                Some(function) => $after(function($($argument),*)),
                 None => $missing,
             }
         })*

@@ -31,6 +31,7 @@ pub fn beside_any_capture<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
 
 cap::functions! {
     missing = Err(Error::NOT_SUPPORTED);
+    after = crate::after_call;
 
     fn cuInit(flags: u32) -> Result;
     fn cuGetProcAddress(name: Handle, function: Out<Address>, version: i32, flags: u64) -> Result;

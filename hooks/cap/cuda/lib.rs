@@ -13,6 +13,7 @@
 extern crate alloc;
 
 mod arrays;
+mod blame;
 mod caches;
 mod contexts;
 mod driver;
@@ -31,6 +32,7 @@ mod streams;
 mod types;
 mod virtual_memory;
 
+use blame::after_call;
 use core::ffi::{CStr, c_char};
 
 include!(env!("PLACEHOLDERS"));

@@ -22,6 +22,7 @@ mod types;
 
 use cap::loader::Library;
 use cap::session::Session;
+use core::convert::identity as after_call;
 
 include!(env!("PLACEHOLDERS"));
 
