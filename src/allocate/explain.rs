@@ -16,7 +16,7 @@ use crate::placement::{
     Standing, decide,
 };
 use crate::state::reader::Reader;
-use crate::text::excerpt;
+use crate::text::{excerpt, join};
 use std::collections::BTreeMap;
 
 /// What a container that this user started now would be told.
@@ -86,6 +86,18 @@ pub(super) fn names(state: &HostState, occupancy: &Occupancy, applicant: u32) ->
         applicant: excerpt(&users::name(applicant)),
         ..Names::default()
     };
+    for outsider in state
+        .outsiders
+        .iter()
+        .filter(|outsider| outsider.lease.uid == applicant)
+    {
+        let name = format!(
+            "{} with pid {}",
+            excerpt(&outsider.lease.name),
+            join(&outsider.pids, " and ")
+        );
+        names.applicants_outsiders.push(name);
+    }
     let now = clock::unix_seconds();
     let mut user_names = BTreeMap::new();
     for Entry { lease, .. } in state.snapshot.claimants() {

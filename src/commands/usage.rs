@@ -11,7 +11,7 @@ use serde::Serialize;
 use std::collections::BTreeMap;
 use std::io::{self, IsTerminal};
 
-const BAR_CELLS: usize = 22;
+const BAR_CELLS: usize = 13;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -54,6 +54,7 @@ struct Row {
     used_hours: f64,
     idle_hours: f64,
     unmeasured_hours: f64,
+    outside_hours: f64,
 }
 
 impl Row {
@@ -64,15 +65,17 @@ impl Row {
             used_hours: sum.used,
             idle_hours: sum.idle,
             unmeasured_hours: sum.unmeasured(),
+            outside_hours: sum.outside,
         }
     }
 
-    fn figures(&self) -> [f64; 4] {
+    fn figures(&self) -> [f64; 5] {
         [
             self.promised_hours,
             self.used_hours,
             self.idle_hours,
             self.unmeasured_hours,
+            self.outside_hours,
         ]
     }
 }
@@ -117,7 +120,8 @@ fn by_user(history: &History, since_ms: u64) -> Result<Vec<Row>> {
         .into_iter()
         .map(|(user, sum)| Row::new(user, sum))
         .collect();
-    rows.sort_by(|a, b| b.promised_hours.total_cmp(&a.promised_hours));
+    let had = |row: &Row| row.promised_hours + row.outside_hours;
+    rows.sort_by(|a, b| had(b).total_cmp(&had(a)));
     Ok(rows)
 }
 
@@ -156,6 +160,7 @@ fn as_csv(usage: &Usage) -> csv::Result<Vec<u8>> {
         "used_hours",
         "idle_hours",
         "unmeasured_hours",
+        "outside_hours",
     ])?;
     for row in &usage.rows {
         writer.write_field(not_a_formula(&row.name))?;
@@ -182,12 +187,13 @@ fn table(usage: &Usage, has_bars: bool) -> String {
         return format!("No GPU-hours since {since}.\n");
     }
     let heading = format!(
-        "{:16} {:>9} {:>9} {:>9} {:>10}",
+        "{:16} {:>9} {:>9} {:>9} {:>10} {:>8}",
         usage.by.to_string().to_uppercase(),
         "PROMISED",
         "USED",
         "IDLE",
-        "UNMEASURED"
+        "UNMEASURED",
+        "OUTSIDE"
     );
     let mut text = format!("GPU-hours since {since}\n\n{}\n", paint(BOLD, &heading));
     let largest = usage
@@ -206,6 +212,7 @@ fn table(usage: &Usage, has_bars: bool) -> String {
             promised: row.promised_hours,
             used: row.used_hours,
             idle: row.idle_hours,
+            outside: row.outside_hours,
         };
     }
     text += &format!("{}\n", paint(BOLD, &line(&Row::new("Total".into(), total))));
@@ -217,9 +224,9 @@ fn table(usage: &Usage, has_bars: bool) -> String {
 }
 
 fn line(row: &Row) -> String {
-    let [promised, used, idle, unmeasured] = row.figures();
+    let [promised, used, idle, unmeasured, outside] = row.figures();
     let name = cell(&row.name, 16);
-    format!("{name} {promised:>9.2} {used:>9.2} {idle:>9.2} {unmeasured:>10.2}")
+    format!("{name} {promised:>9.2} {used:>9.2} {idle:>9.2} {unmeasured:>10.2} {outside:>8.2}")
 }
 
 /// The bar of the row with the `largest` figure fills the width.

@@ -305,11 +305,21 @@ pub fn arguments(pid: u32) -> Option<Vec<String>> {
 
 /// The host's ID for the process's real user, who started it even if the program is setuid.
 pub fn uid(pid: u32) -> Option<u32> {
-    let doing = format_args!("read the user of {pid}");
+    Identity::current().host_uid(status(pid)?.ruid)
+}
+
+/// Whether its PID namespace is one below that of `/proc`, as a container's is.
+pub fn is_in_inner_pid_namespace(pid: u32) -> bool {
+    status(pid)
+        .and_then(|status| status.nspid)
+        .is_some_and(|pids| pids.len() > 1)
+}
+
+fn status(pid: u32) -> Option<Status> {
+    let doing = format_args!("read the status of {pid}");
     // The file has the command's name, which need not be UTF-8.
     let bytes = std::fs::read(format!("/proc/{pid}/status")).or_log(doing)?;
-    let status = Status::from_read(String::from_utf8_lossy(&bytes).as_bytes()).or_log(doing)?;
-    Identity::current().host_uid(status.ruid)
+    Status::from_read(String::from_utf8_lossy(&bytes).as_bytes()).or_log(doing)
 }
 
 /// A process as messages name it. The fields are anyone's text.

@@ -2,10 +2,10 @@
 
 use super::Ledger;
 use crate::error::{Error, Result};
-use crate::host::files::{self, PUBLIC_FILE, PUBLIC_FOLDER};
+use crate::host::files::{self, Durability, PUBLIC_FILE, PUBLIC_FOLDER};
 use crate::host::logging::OrLog;
 use crate::model::lease::LeaseId;
-use crate::workload::{Content, ENV_RECORD, Env, Folder};
+use crate::workload::{BLAME, Content, ENV_RECORD, Env, Folder};
 use nix::fcntl::{AtFlags, OFlag, open, openat};
 use nix::sys::stat::{Mode, fstat, mkdirat};
 use nix::unistd::{geteuid, linkat, symlinkat};
@@ -34,6 +34,13 @@ impl Ledger {
             Error::host(format!("cannot read {}", path.display()))
                 .with_remedy("start the job again")
         })
+    }
+
+    /// Says who has taken memory that is promised to this lease of this user's. An empty text takes that back.
+    pub fn leave_blame(&self, id: &LeaseId, text: &str) -> Result<()> {
+        let path = self.own_folder(id)?.join(BLAME);
+        files::replace(&path, text.as_bytes(), Durability::Volatile, PUBLIC_FILE)
+            .map_err(|error| self.failure("write", &error))
     }
 
     /// For a waiter that has failed to start. The directory itself stays, or another user could take its name.

@@ -9,6 +9,7 @@ use crate::host::process::{self, RunState, Sighting};
 use crate::host::socket::{self, Listener};
 use crate::host::users::Identity;
 use crate::model::lease::ProcessId;
+use crate::model::outsider::Outsider;
 use crate::model::watch::Watchlist;
 use nix::errno::Errno;
 use nix::fcntl::{Flock, FlockArg};
@@ -29,6 +30,7 @@ const MAX_BYTES: u64 = 64 << 20;
 const PRESENCE: &str = "presence";
 const SOCKET: &str = "socket";
 const FAULT: &str = "fault";
+const OUTSIDERS: &str = "outsiders";
 const WATCHLIST: &str = "watchlist";
 
 #[derive(Serialize, Deserialize)]
@@ -177,6 +179,18 @@ impl MonitorDir {
 
     pub fn save_watchlist(&self, watchlist: &Watchlist) -> Result<()> {
         self.write(WATCHLIST, watchlist)
+    }
+
+    /// They have a file of their own, because every start reads it.
+    pub fn outsiders(&self) -> Vec<Outsider> {
+        self.read(OUTSIDERS).unwrap_or_default()
+    }
+
+    pub fn save_outsiders(&self, outsiders: &[Outsider]) -> Result<()> {
+        if self.outsiders() == outsiders {
+            return Ok(());
+        }
+        self.write(OUTSIDERS, &outsiders)
     }
 
     fn read<T: DeserializeOwned>(&self, name: &str) -> Option<T> {

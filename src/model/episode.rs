@@ -43,6 +43,8 @@ pub enum Ending {
     NotStarted,
     Released,
     Stopped,
+    /// It had no lease, and was stopped because it was in the way.
+    Outside,
     OverShare,
     Idle,
     TimeLimit,
@@ -109,6 +111,8 @@ pub struct Episode {
     /// Such as `fraction=0.25 count=2`.
     pub request: String,
     pub gpus: Vec<GpuShare>,
+    /// Whether it had no lease. Its shares are then what it last used.
+    pub outside: bool,
     pub boot_id: String,
     pub queued_ms: u64,
     /// In Unix milliseconds.
@@ -147,6 +151,7 @@ impl Episode {
             name: lease.name.clone(),
             request: describe_request(&lease.request),
             gpus: lease.gpus.clone(),
+            outside: lease.outside,
             boot_id: lease.boot_id.clone(),
             queued_ms: granted.saturating_sub(lease.since) / 1000,
             started_ms: now.unix_ms.saturating_sub(duration_ms),
@@ -160,7 +165,9 @@ impl Episode {
     pub fn outcome(&self) -> Option<Outcome> {
         match self.ending? {
             Ending::TimeLimit => Some(Outcome::TimedOut),
-            Ending::Stopped | Ending::Idle | Ending::OverShare => Some(Outcome::Stopped),
+            Ending::Stopped | Ending::Outside | Ending::Idle | Ending::OverShare => {
+                Some(Outcome::Stopped)
+            }
             Ending::Reboot => Some(Outcome::Lost),
             Ending::NotStarted | Ending::Refused => None,
             Ending::Finished | Ending::Released | Ending::Unknown => {

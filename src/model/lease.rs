@@ -231,6 +231,9 @@ pub struct Lease {
     /// Set if a bare program took it as CUDA started. The text is that program's `CUDA_VISIBLE_DEVICES`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bare: Option<String>,
+    /// Whether it only stands for an `Outsider`. No record can say so.
+    #[serde(skip)]
+    pub outside: bool,
 }
 
 impl Lease {
@@ -376,7 +379,8 @@ impl Lease {
     /// As syslog names it.
     pub fn in_syslog(&self) -> String {
         let name = clip(&self.name, MAX_NAME);
-        format!("lease {} of uid {} for {name}", self.id, self.uid)
+        let what = if self.outside { "outsider" } else { "lease" };
+        format!("{what} {} of uid {} for {name}", self.id, self.uid)
     }
 
     /// Such as `alice/jupyter`, and safe to print.

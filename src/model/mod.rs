@@ -8,6 +8,7 @@ pub mod holder;
 pub mod job;
 pub mod lease;
 pub mod outcome;
+pub mod outsider;
 pub mod pulse;
 pub mod reclaim;
 pub mod record;

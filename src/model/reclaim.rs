@@ -19,6 +19,7 @@ pub struct ReclaimRules {
     pub idle_after: Option<Duration>,
     pub idle_when: IdleWhen,
     pub over_share: OverShare,
+    pub outside: Outside,
     pub notice: Duration,
     /// Whether warnings are written to their owner's terminals.
     pub terminals: bool,
@@ -34,6 +35,7 @@ impl Default for ReclaimRules {
             idle_after: None,
             idle_when: IdleWhen::Needed,
             over_share: OverShare::Warn,
+            outside: Outside::Count,
             notice: Duration::from_secs(600),
             terminals: true,
             notify: None,
@@ -47,6 +49,7 @@ impl ReclaimRules {
         self.max_time.is_some()
             || self.idle_after.is_some()
             || self.over_share == OverShare::Stop
+            || self.outside != Outside::Count
             || self.notify.is_some()
     }
 
@@ -120,9 +123,19 @@ pub enum OverShare {
     Stop,
 }
 
+/// What is done about work that has no lease. Each includes those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "lowercase")]
+pub enum Outside {
+    Count,
+    Warn,
+    Stop,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Cause {
+    Outside,
     TimeLimit,
     Idle,
     OverShare,
@@ -132,6 +145,7 @@ impl From<Cause> for Ending {
     fn from(cause: Cause) -> Self {
         match cause {
             Cause::TimeLimit => Self::TimeLimit,
+            Cause::Outside => Self::Outside,
             Cause::Idle => Self::Idle,
             Cause::OverShare => Self::OverShare,
         }

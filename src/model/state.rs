@@ -2,8 +2,9 @@
 
 use super::gpu::{GpuUuid, Inventory};
 use super::lease::{Lease, LeaseId};
+use super::outsider::Outsider;
 use super::rules::{QueueRules, Rules};
-use super::snapshot::Snapshot;
+use super::snapshot::{Entry, FileVersion, Liveness, Snapshot};
 use super::who::Who;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -23,9 +24,37 @@ pub struct HostState {
     pub snapshot: Snapshot,
     /// Whose each process on a GPU is, by PID.
     pub owners: BTreeMap<u32, Owner>,
+    pub outsiders: Vec<Outsider>,
 }
 
 impl HostState {
+    /// Each lease and waiter, and what stands for each outsider. All of them count against their users.
+    pub fn holdings(&self) -> impl Iterator<Item = &Lease> {
+        let leases = self.snapshot.living.iter().map(|entry| &entry.lease);
+        leases.chain(self.outsiders.iter().map(|outsider| &outsider.lease))
+    }
+
+    /// The host as if each outsider had a lease for just what it uses. `reader` is this process's user.
+    pub fn with_outsiders_as_leases(&self, reader: u32) -> Self {
+        let mut state = self.clone();
+        for Outsider { lease, pids } in std::mem::take(&mut state.outsiders) {
+            state.owners.extend(
+                pids.into_iter()
+                    .map(|pid| (pid, Owner::Lease(lease.id.clone()))),
+            );
+            state.snapshot.living.push(Entry {
+                own: lease.uid == reader,
+                lease: Lease {
+                    outside: true,
+                    ..lease
+                },
+                liveness: Liveness::Running,
+                file: FileVersion::default(),
+            });
+        }
+        state
+    }
+
     /// The GPUs that the lease holds, and that the driver no longer lists at all.
     pub fn vanished<'a>(&self, lease: &'a Lease) -> Vec<&'a GpuUuid> {
         let Some(listed) = &self.inventory.uuids else {

@@ -60,7 +60,7 @@ pub struct Watched {
     pub overrun: Bytes,
     /// How many samples in a row have found it over its share.
     pub samples_over: u32,
-    /// Whether its owner has ever been told of that.
+    /// Whether its owner has ever been told of that, or that it has no lease.
     pub was_told_of_overrun: bool,
     /// Whether it has been shrunk since it last worked or grew, or that has been tried.
     pub was_shrunk: bool,
@@ -135,8 +135,14 @@ impl Watched {
     /// The lease's episode, now that it has left the ledger.
     fn close(self) -> Episode {
         let cause = self.stopping.as_ref().map(|warning| warning.cause);
+        // Nothing else tells of an outsider's end.
+        let otherwise = if self.episode.outside {
+            Ending::Finished
+        } else {
+            Ending::Unknown
+        };
         Episode {
-            ending: Some(cause.map_or(Ending::Unknown, Ending::from)),
+            ending: Some(cause.map_or(otherwise, Ending::from)),
             detail: self.stopping.map(|warning| warning.reason),
             ..self.episode
         }

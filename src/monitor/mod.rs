@@ -3,6 +3,8 @@
 //! It may be killed between any two steps. The watchlist is saved before history is, the journal is
 //! emptied only afterwards, and history takes the same news twice with no effect.
 
+mod as_owner;
+mod outsiders;
 mod reclaim;
 mod recorder;
 mod runners;
@@ -16,6 +18,7 @@ use crate::host::clock;
 use crate::host::config::Config;
 use crate::host::logging::OrLog;
 use crate::host::socket::Listener;
+use crate::host::users::Identity;
 use crate::ledger::Ledger;
 use crate::ledger::monitor_dir::MonitorDir;
 use crate::model::reclaim::Warning;
@@ -27,6 +30,7 @@ use crate::nvidia::gpus::{MayChange, Scope};
 use crate::placement;
 use crate::state::{reader, workers};
 use nix::fcntl::Flock;
+use outsiders::Blame;
 use reclaim::Reclaimer;
 use recorder::Recorder;
 use std::fs::File;
@@ -46,6 +50,7 @@ pub struct Monitor {
     watchlist: Watchlist,
     recorder: Recorder,
     reclaimer: Reclaimer,
+    blame: Blame,
 }
 
 impl Monitor {
@@ -58,6 +63,7 @@ impl Monitor {
             watchlist: folder.watchlist(),
             recorder: Recorder::default(),
             reclaimer: Reclaimer::default(),
+            blame: Blame::default(),
             _only_one: only_one,
             folder,
             config,
@@ -75,22 +81,27 @@ impl Monitor {
     /// No fault keeps the other steps from being done, so it returns them all.
     pub fn round(&mut self) -> Vec<Error> {
         self.reclaimer.collect(&mut self.watchlist, &self.config);
-        let (state, driver_fault) =
-            match sample(&self.config, &mut self.watchlist, MayChange::OwnFiles) {
-                Ok(sampled) => sampled,
-                Err(error) => {
-                    self.folder.note_recording(Some(&error));
-                    return vec![error];
-                }
-            };
+        let Sample {
+            state,
+            watched,
+            driver_fault,
+        } = match sample(&self.config, &mut self.watchlist, MayChange::OwnFiles) {
+            Ok(sampled) => sampled,
+            Err(error) => {
+                self.folder.note_recording(Some(&error));
+                return vec![error];
+            }
+        };
         let mut faults = Vec::from_iter(driver_fault);
-        let mut actions = reclaim::review(&self.config, &state, &mut self.watchlist);
+        let mut actions = reclaim::review(&self.config, &state, &watched, &mut self.watchlist);
         self.reclaimer.plan(&mut actions, &mut self.watchlist);
         faults.extend(self.folder.save_watchlist(&self.watchlist).err());
-        self.reclaimer.act(actions, &state.snapshot, &self.config);
+        faults.extend(self.folder.save_outsiders(&state.outsiders).err());
+        self.reclaimer.act(actions, &watched.snapshot, &self.config);
 
         self.sweep(&state);
         sizers::tend(&self.config, &state);
+        self.blame.update(&self.config, &state);
         let recorded =
             self.recorder
                 .record(&self.config, &mut self.watchlist, &state.inventory.gpus);
@@ -152,10 +163,14 @@ pub struct Forecast {
 /// Samples and decides as a round does, but changes nothing.
 pub fn forecast(config: &Config) -> Result<Forecast> {
     let mut watchlist = MonitorDir::of(&config.state_dir).watchlist();
-    let (state, driver_fault) = sample(config, &mut watchlist, MayChange::Nothing)?;
-    reclaim::review(config, &state, &mut watchlist);
+    let Sample {
+        state,
+        watched,
+        driver_fault,
+    } = sample(config, &mut watchlist, MayChange::Nothing)?;
+    reclaim::review(config, &state, &watched, &mut watchlist);
     let mut warned = Vec::new();
-    for entry in state.snapshot.living {
+    for entry in watched.snapshot.living {
         if let Some(warning) = watchlist.get(&entry.lease).and_then(Watched::main_warning) {
             warned.push((entry, warning.clone()));
         }
@@ -166,22 +181,31 @@ pub fn forecast(config: &Config) -> Result<Forecast> {
     })
 }
 
+struct Sample {
+    state: HostState,
+    /// The same, with the outsiders as leases.
+    watched: HostState,
+    driver_fault: Option<Error>,
+}
+
 /// Reads the host, and brings the watchlist up to date.
-fn sample(
-    config: &Config,
-    watchlist: &mut Watchlist,
-    may_change: MayChange,
-) -> Result<(HostState, Option<Error>)> {
+fn sample(config: &Config, watchlist: &mut Watchlist, may_change: MayChange) -> Result<Sample> {
     watchlist.rewind_cursors(clock::now());
-    let (state, driver_fault) =
+    let (mut state, driver_fault) =
         reader::despite_driver(config, Scope::sample(&watchlist.cursors, may_change))?;
-    watchlist.workers = workers::workers(&state, &watchlist.workers);
+    state.outsiders = outsiders::follow(&state, &MonitorDir::of(&config.state_dir).outsiders());
+    let watched = state.with_outsiders_as_leases(Identity::current().uid());
+    watchlist.workers = workers::workers(&watched, &watchlist.workers);
     let cpu_times = workers::cpu_times(&watchlist.workers);
-    let readings = placement::readings(&state, &watchlist.workers, &cpu_times);
+    let readings = placement::readings(&watched, &watchlist.workers, &cpu_times);
     let gpus = &state.inventory.gpus;
     watchlist.advance(&readings, gpus, clock::now(), millis(config.longest_gap()));
     add_counted_peaks(config, &state, watchlist);
-    Ok((state, driver_fault))
+    Ok(Sample {
+        state,
+        watched,
+        driver_fault,
+    })
 }
 
 fn add_counted_peaks(config: &Config, state: &HostState, watchlist: &mut Watchlist) {

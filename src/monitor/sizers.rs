@@ -1,13 +1,10 @@
 //! What the monitor does for shares that grow by themselves, each time as the user who wrote the lease's record.
 
+use super::as_owner::as_owner;
 use crate::allocate::resize::{Wish, resize, sizer};
-use crate::error::Result;
 use crate::host::config::Config;
-use crate::host::logging::OrLog;
-use crate::host::{background, users};
 use crate::ledger::Ledger;
 use crate::model::lease::{Lease, State};
-use crate::model::snapshot::Entry;
 use crate::model::state::HostState;
 use crate::placement::Occupancy;
 
@@ -22,12 +19,14 @@ pub fn tend(config: &Config, state: &HostState) {
     for entry in growing {
         let lease = &entry.lease;
         if sizer::is_missing(&Ledger::of(config), lease) {
-            in_background(entry, || {
+            as_owner(entry, "start a sizer", || {
                 sizer::start_if_needed(config, lease, &state.inventory)
             });
         }
         if let Some(wish) = to_cover_use(lease, &occupancy) {
-            in_background(entry, || resize(config, &lease.id, &wish).map(drop));
+            as_owner(entry, "grow a share", || {
+                resize(config, &lease.id, &wish).map(drop)
+            });
         }
     }
 }
@@ -39,14 +38,4 @@ fn to_cover_use(lease: &Lease, occupancy: &Occupancy) -> Option<Wish> {
         let used = occupancy.use_by(&lease.id, &gpu.uuid)?;
         (used > gpu.share).then(|| Wish::Grow(gpu.uuid.clone(), used))
     })
-}
-
-fn in_background(entry: &Entry, work: impl FnOnce() -> Result<()>) {
-    let doing = "tend a share that grows by itself";
-    let spawned = background::spawn(&[], || {
-        if entry.own || users::become_user(entry.lease.uid).or_log(doing).is_some() {
-            work().or_log(doing);
-        }
-    });
-    spawned.or_log(doing);
 }

@@ -20,7 +20,6 @@ pub enum Claimant {
     #[cfg_attr(not(feature = "cluster"), expect(dead_code))]
     Pod(String),
     /// Someone whom nothing names or would end, such as a pod that is ahead in line.
-    #[cfg_attr(not(any(test, feature = "cluster")), expect(dead_code))]
     Unnamed,
 }
 

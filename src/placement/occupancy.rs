@@ -78,10 +78,8 @@ impl Occupancy {
             vanished: vanished_gpu(state),
             ..Self::of_cards(cards.collect(), inventory.links.clone(), state.rules)
         };
-        for entry in &state.snapshot.living {
-            if Some(&entry.lease.id) != left_out {
-                occupancy.add_worth(entry.lease.uid, entry.lease.worth());
-            }
+        for lease in state.holdings().filter(|lease| Some(&lease.id) != left_out) {
+            occupancy.add_worth(lease.uid, lease.worth());
         }
         occupancy
     }

@@ -1,7 +1,7 @@
 //! The one reader of the host's state. A start, the queue, `explain`, `status` and the cluster's
 //! agent all read through it, so that they cannot disagree.
 
-use super::usage;
+use super::{outsiders, usage};
 use crate::error::{Error, Result};
 use crate::host::clock;
 use crate::host::config::Config;
@@ -114,19 +114,22 @@ fn assemble(config: &Config, inventory: Inventory, snapshot: Snapshot) -> Result
     );
     let mut uids = BTreeSet::from([Identity::current().uid()]);
     uids.extend(snapshot.waiters().map(|entry| entry.lease.uid));
+    let monitor = MonitorDir::of(&config.state_dir);
     let mut state = HostState {
         rules: config.rules(),
         queue: config.queue,
         promoted: promoted(config, &snapshot),
         now: clock::uptime_micros(),
-        has_monitor: MonitorDir::of(&config.state_dir).has_monitor(),
+        has_monitor: monitor.has_monitor(),
         // NVML can take seconds, and a cordon that was added meanwhile must count.
         cordons: cordons_in_force(config)?,
         reserved: reserved::read(&config.data_dir),
         owners: usage::owners(&inventory.gpus, &snapshot),
         inventory,
         snapshot,
+        outsiders: Vec::new(),
     };
+    state.outsiders = outsiders::counted(&state, &monitor);
     if config.admits_selftest {
         state.reserved.clear();
     }

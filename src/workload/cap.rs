@@ -21,6 +21,9 @@ const PEAKS_AS_SEEN: &str = "driver/peaks";
 pub const SIZER: &str = "sizer";
 const SIZER_AS_SEEN: &str = "driver/sizer";
 
+/// The monitor writes here who has taken memory that is promised to the lease.
+pub const BLAME: &str = "driver/blame";
+
 /// A link in the lease's directory to the copy of the libraries that it uses, so that the copy is kept.
 pub const COPY_LINK: &str = ".cap";
 /// The name by which our library loads NVIDIA's libcuda.
@@ -65,6 +68,7 @@ impl Cap {
                 ("libcuda.so", CUDA.into()),
                 (HIDDEN_CUDA, format!("{images}/{CUDA}")),
                 ("budget", format!("../{BUDGET_AS_SEEN}")),
+                ("blame", format!("../{BLAME}")),
                 ("sizer", format!("../{SIZER}")),
                 ("peaks", format!("../{PEAKS_AS_SEEN}")),
             ] {

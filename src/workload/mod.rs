@@ -16,7 +16,7 @@ mod numbering;
 pub mod oci;
 mod python;
 
-pub use cap::{BUDGET, COPY_LINK, Cap, PEAKS, PEAKS_BYTES, SIZER};
+pub use cap::{BLAME, BUDGET, COPY_LINK, Cap, PEAKS, PEAKS_BYTES, SIZER};
 pub use driver::Provision;
 pub use edits::{Access, Bind, Edits};
 pub use env::{Env, GPUS_VARIABLE, GROWTH_VARIABLE, SPELLINGS_VARIABLE};

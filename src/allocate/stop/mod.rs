@@ -79,9 +79,9 @@ impl Stopper<'_> {
 
     /// The record is read again, because a waiter may have started, or a container taken over.
     fn begin(&self, target: &Entry) -> Result<Stopping> {
-        let entry = self
-            .ledger
-            .living(&target.lease.id)
+        let outsider = target.lease.outside.then(|| target.clone());
+        let entry = outsider
+            .or_else(|| self.ledger.living(&target.lease.id))
             .unwrap_or_else(|| Entry {
                 liveness: Liveness::Dead,
                 ..target.clone()
@@ -121,9 +121,11 @@ impl Stopper<'_> {
             }
             thread::sleep(PAUSE);
         }
-        self.ledger
-            .give_up(target)
-            .or_log("free a stopped lease's room");
+        if !target.lease.outside {
+            self.ledger
+                .give_up(target)
+                .or_log("free a stopped lease's room");
+        }
         let was_running = target.liveness != Liveness::Dead && target.lease.state != State::Waiting;
         if was_running && outcome != Outcome::HadEnded {
             self.ledger.tell_of_stop(&target.lease, &self.why);

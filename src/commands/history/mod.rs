@@ -43,6 +43,8 @@ struct Item {
     uid: u32,
     name: String,
     request: String,
+    /// Whether it had no lease.
+    outside: bool,
     gpus: Vec<ItemGpu>,
     queued_seconds: f64,
     /// In Unix seconds, as `ended` is.
@@ -180,6 +182,7 @@ impl Item {
             uid: episode.uid,
             name: episode.name,
             request: episode.request,
+            outside: episode.outside,
             reason: episode.ending,
             detail: episode.detail,
         }

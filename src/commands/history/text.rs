@@ -61,6 +61,9 @@ fn row(item: &Item) -> String {
 
 fn end_cell(item: &Item) -> String {
     match (item.reason, item.outcome) {
+        (None, _) if item.outside => "runs outside".into(),
+        (Some(Ending::Outside), _) => "stopped outside".into(),
+        (Some(_), _) if item.outside => "ran outside".into(),
         (None, _) => "running".into(),
         (Some(Ending::Finished), Some(outcome)) => output::outcome_cell(outcome, item.exit_code),
         (Some(ending), _) => ending.name().replace('_', " "),
@@ -76,21 +79,26 @@ fn peak_cell(item: &Item) -> String {
 }
 
 pub fn in_full(item: &Item) -> String {
-    let mut lines = vec![
-        (
-            "Lease",
-            format!("{} ({}/{})", item.id, item.user, item.name),
-        ),
-        ("Asked for", item.request.clone()),
-        ("Queued", duration(item.queued_seconds)),
-    ];
+    let mut lines = vec![(
+        "Lease",
+        format!("{} ({}/{})", item.id, item.user, item.name),
+    )];
+    if item.outside {
+        lines.push((
+            "Asked for",
+            "nothing: it ran outside tfgpu, with no lease".into(),
+        ));
+    } else {
+        lines.push(("Asked for", item.request.clone()));
+        lines.push(("Queued", duration(item.queued_seconds)));
+    }
     let started = calendar::date_and_time(item.started);
     if item.reason == Some(Ending::Refused) {
         lines.push(("Refused", started));
         lines.push(("Why", why(item)));
     } else {
         lines.extend([
-            ("Got", shares(item)),
+            (if item.outside { "Last used" } else { "Got" }, shares(item)),
             ("Started", started),
             ("Ended", end(item)),
             ("Why", why(item)),
@@ -142,7 +150,7 @@ fn why(item: &Item) -> String {
         Some(Ending::NotStarted) => "it got its share, but its work never started".into(),
         Some(Ending::Released) => format!("it was released {detail}"),
         Some(Ending::Stopped) => format!("it was stopped {detail}"),
-        Some(Ending::OverShare | Ending::Idle | Ending::TimeLimit) => {
+        Some(Ending::Outside | Ending::OverShare | Ending::Idle | Ending::TimeLimit) => {
             format!("the monitor stopped it, because {detail}")
         }
         Some(Ending::Refused) => detail.into(),

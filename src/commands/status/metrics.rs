@@ -50,6 +50,7 @@ fn render(status: &Status) -> String {
     page.add_host_gauges();
     page.add_gpu_gauges();
     page.add_lease_gauges();
+    page.add_outsiders();
     page.text
 }
 
@@ -166,6 +167,23 @@ impl Page<'_> {
             "What is left of a lease's time limit.",
             |lease| lease.seconds_left,
         );
+    }
+
+    fn add_outsiders(&mut self) {
+        const NAME: &str = "outside_used_bytes";
+        self.header(
+            NAME,
+            "What a program or a container with no lease uses of one GPU.",
+        );
+        for outsider in &self.status.outside {
+            let pairs = [
+                ("user", &*outsider.user),
+                ("name", &outsider.name),
+                ("pid", &outsider.pid.to_string()),
+                ("uuid", &outsider.uuid.0),
+            ];
+            self.sample(NAME, &labels(&pairs), outsider.used_bytes.0);
+        }
     }
 
     fn host(&mut self, name: &str, help: &str, value: u64) {

@@ -30,7 +30,7 @@ const PATH_VARIABLE: &str = "TFGPU_CONFIG";
 const MAX_BYTES: u64 = 1 << 20;
 
 /// In the order of `docs/reference.md`.
-pub const KEYS: [&str; 37] = [
+pub const KEYS: [&str; 38] = [
     "state_dir",
     "data_dir",
     "driver_root",
@@ -63,6 +63,7 @@ pub const KEYS: [&str; 37] = [
     "reclaim.idle_after",
     "reclaim.idle_when",
     "reclaim.over_share",
+    "reclaim.outside",
     "reclaim.notice",
     "reclaim.terminals",
     "reclaim.notify",

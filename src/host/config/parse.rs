@@ -180,6 +180,7 @@ fn set(config: &mut Config, key: &str, value: &str) -> Result<(), Rejection> {
         "reclaim.idle_after" => config.reclaim.idle_after = unless_off(value, units::duration)?,
         "reclaim.idle_when" => config.reclaim.idle_when = units::choice(value)?,
         "reclaim.over_share" => config.reclaim.over_share = units::choice(value)?,
+        "reclaim.outside" => config.reclaim.outside = units::choice(value)?,
         "reclaim.notice" => config.reclaim.notice = units::duration_or_zero(value)?,
         "reclaim.terminals" => config.reclaim.terminals = units::boolean(value)?,
         "reclaim.notify" => config.reclaim.notify = unless_off(value, absolute_path)?,

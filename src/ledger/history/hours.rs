@@ -12,6 +12,8 @@ pub struct GpuHours {
     pub promised: f64,
     pub used: f64,
     pub idle: f64,
+    /// What was used with no lease, and so was never promised.
+    pub outside: f64,
 }
 
 impl GpuHours {
@@ -25,6 +27,7 @@ impl AddAssign for GpuHours {
         self.promised += other.promised;
         self.used += other.used;
         self.idle += other.idle;
+        self.outside += other.outside;
     }
 }
 
@@ -35,6 +38,7 @@ impl Mul<f64> for GpuHours {
             promised: self.promised * factor,
             used: self.used * factor,
             idle: self.idle * factor,
+            outside: self.outside * factor,
         }
     }
 }
@@ -60,11 +64,14 @@ pub fn added(stored: Option<&Episode>, updated: &Episode) -> Vec<(u64, GpuHours)
     let end = updated.ended_ms();
     let length_ms = end.saturating_sub(start);
     let in_hours = |ms: u64| ms as f64 / HOUR_MS as f64;
-    let total = GpuHours {
-        promised: in_hours(length_ms),
-        used: in_hours(updated.measures.busy_ms - before.busy_ms),
-        idle: in_hours(updated.measures.idle_ms - before.idle_ms),
-    };
+    let mut total = GpuHours::default();
+    if updated.outside {
+        total.outside = in_hours(length_ms);
+    } else {
+        total.promised = in_hours(length_ms);
+        total.used = in_hours(updated.measures.busy_ms - before.busy_ms);
+        total.idle = in_hours(updated.measures.idle_ms - before.idle_ms);
+    }
     if total == GpuHours::default() {
         return Vec::new();
     }

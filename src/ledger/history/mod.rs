@@ -20,7 +20,7 @@ use std::fs::File;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 const FILE_NAME: &str = "history.db";
 const LOG_SUFFIX: &str = "-wal";
 const HOURS_OF_1: &str = include_str!("hours_of_1.sql");
@@ -63,13 +63,15 @@ impl History {
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
         connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")?;
         let transaction = connection.unchecked_transaction()?;
-        match version {
-            0 => transaction.execute_batch(include_str!("schema.sql"))?,
-            1 => {
-                transaction.execute_batch(&format!("CREATE VIEW hours_of_1 AS {HOURS_OF_1}"))?;
-                transaction.execute_batch(include_str!("migrate_1.sql"))?;
-            }
-            _ => {}
+        if version == 0 {
+            transaction.execute_batch(include_str!("schema.sql"))?;
+        }
+        if version == 1 {
+            transaction.execute_batch(&format!("CREATE VIEW hours_of_1 AS {HOURS_OF_1}"))?;
+            transaction.execute_batch(include_str!("migrate_1.sql"))?;
+        }
+        if (1..=2).contains(&version) {
+            transaction.execute_batch(include_str!("migrate_2.sql"))?;
         }
         transaction.commit()
     }

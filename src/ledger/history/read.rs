@@ -79,7 +79,8 @@ impl History {
     pub fn each_hour(&self, since_ms: u64, take: impl FnMut(HourOfUse)) -> Result<()> {
         // Only the monitor can migrate the database, and it may not have run since the upgrade.
         let table = match self.version()? {
-            1 => &format!("({HOURS_OF_1})"),
+            1 => &format!("(SELECT *, 0.0 AS outside FROM ({HOURS_OF_1}))"),
+            2 => "(SELECT *, 0.0 AS outside FROM hours)",
             _ => "hours",
         };
         self.checked(each_hour(&self.connection, table, since_ms, take))
@@ -124,15 +125,16 @@ fn each_hour(
     mut take: impl FnMut(HourOfUse),
 ) -> rusqlite::Result<()> {
     let mut statement = connection.prepare(&format!(
-        "SELECT hour * 3600, user, gpu, promised, used, idle FROM {table} WHERE hour >= ? ORDER BY hour"
+        "SELECT hour * 3600, user, gpu, promised, used, idle, outside FROM {table} WHERE hour >= ? ORDER BY hour"
     ))?;
     let mut rows = statement.query([since_ms / HOUR_MS])?;
     while let Some(row) = rows.next()? {
-        let (start, user, gpu, promised, used, idle) = row.try_into()?;
+        let (start, user, gpu, promised, used, idle, outside) = row.try_into()?;
         let sum = GpuHours {
             promised,
             used,
             idle,
+            outside,
         };
         take(HourOfUse {
             start,
@@ -188,6 +190,7 @@ fn episode(row: &Row) -> rusqlite::Result<Episode> {
         name: row.get("name")?,
         request: row.get("request")?,
         gpus: serde_json::from_str(&gpus).unwrap_or_default(),
+        outside: row.get("outside").unwrap_or(false),
         boot_id: row.get("boot_id")?,
         queued_ms: row.get("queued_ms")?,
         started_ms: row.get("started_ms")?,

@@ -1,4 +1,4 @@
--- Version 2. docs/ledger.md describes it.
+-- Version 3. docs/ledger.md describes it.
 
 -- A refusal is a row too. Times are in milliseconds.
 CREATE TABLE leases (
@@ -23,6 +23,7 @@ CREATE TABLE leases (
     refused_beside_bytes INTEGER,
     exit_code INTEGER,
     blames_memory INTEGER,
+    outside INTEGER,
     PRIMARY KEY (id, uid)
 );
 CREATE INDEX leases_by_end ON leases (started_ms + duration_ms);
@@ -44,10 +45,11 @@ CREATE TABLE hours (
     promised REAL NOT NULL,
     used REAL NOT NULL,
     idle REAL NOT NULL,
+    outside REAL NOT NULL DEFAULT 0,
     PRIMARY KEY (hour, uid, user, gpu)
 ) WITHOUT ROWID;
 
 -- The days since 1970 on which the monitor has run, in the order in which the clock showed them.
 CREATE TABLE days (turn INTEGER PRIMARY KEY, day INTEGER NOT NULL UNIQUE);
 
-PRAGMA user_version = 2;
+PRAGMA user_version = 3;

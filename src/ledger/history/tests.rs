@@ -88,6 +88,40 @@ fn a_day_is_forgotten_only_after_enough_later_days_of_the_monitors() {
 }
 
 #[test]
+fn a_database_of_version_2_is_read_before_and_after_its_migration() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut history = History::open_to_write(folder.path()).unwrap();
+    save(&mut history, &[episode(1, 0, HOUR_MS)]);
+    let expected = hours(&history);
+    let undo =
+        "ALTER TABLE leases DROP outside; ALTER TABLE hours DROP outside; PRAGMA user_version = 2";
+    history.connection.execute_batch(undo).unwrap();
+    for open in [History::open_to_read, History::open_to_write] {
+        let history = open(folder.path()).unwrap();
+        assert_eq!(hours(&history), expected);
+        assert!(!history.with_id_starting("0000").unwrap()[0].episode.outside);
+    }
+    assert_eq!(history.version().unwrap(), VERSION);
+}
+
+#[test]
+fn an_outsiders_hours_are_kept_apart_from_those_that_were_promised() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut history = History::open_to_write(folder.path()).unwrap();
+    let outsider = Episode {
+        outside: true,
+        ..episode(2, 0, HALF_HOUR)
+    };
+    save(&mut history, &[episode(1, 0, HOUR_MS), outsider]);
+    let expected = GpuHours {
+        promised: 0.25,
+        outside: 0.125,
+        ..GpuHours::default()
+    };
+    assert_eq!(hours(&history), [expected]);
+}
+
+#[test]
 fn a_newer_database_is_neither_read_nor_changed() {
     let folder = tempfile::tempdir().unwrap();
     let history = History::open_to_write(folder.path()).unwrap();

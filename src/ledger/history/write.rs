@@ -113,7 +113,7 @@ fn put(connection: &Connection, episode: &Episode, user: &str) -> rusqlite::Resu
     let mut statement = connection.prepare_cached(
         "REPLACE INTO leases VALUES (:id, :uid, :user, :name, :request, :gpus, :boot_id, :queued_ms,
          :started_ms, :duration_ms, :busy_ms, :idle_ms, :percent_ms, :peak_bytes, :ending, :detail,
-         :peak_is_counted, :refused_bytes, :refused_beside_bytes, :exit_code, :blames_memory)",
+         :peak_is_counted, :refused_bytes, :refused_beside_bytes, :exit_code, :blames_memory, :outside)",
     )?;
     let measures = &episode.measures;
     let values = named_params! {
@@ -136,6 +136,7 @@ fn put(connection: &Connection, episode: &Episode, user: &str) -> rusqlite::Resu
         ":refused_beside_bytes": measures.shortfall.map(|shortfall| storable(shortfall.beside)),
         ":ending": episode.ending.map(Ending::name),
         ":detail": episode.detail,
+        ":outside": episode.outside,
         ":exit_code": episode.exit.map(|exit| exit.code),
         ":blames_memory": episode.exit.map(|exit| exit.blames_memory),
     };
@@ -149,8 +150,9 @@ fn storable(bytes: Bytes) -> i64 {
 
 fn add_hours(connection: &Connection, additions: &Additions) -> rusqlite::Result<()> {
     let mut statement = connection.prepare_cached(
-        "INSERT INTO hours VALUES (?1, ?2, ?3, (SELECT gpu FROM gpus WHERE uuid = ?4), ?5, ?6, ?7)
-         ON CONFLICT DO UPDATE SET promised = promised + ?5, used = used + ?6, idle = idle + ?7",
+        "INSERT INTO hours VALUES (?1, ?2, ?3, (SELECT gpu FROM gpus WHERE uuid = ?4), ?5, ?6, ?7, ?8)
+         ON CONFLICT DO UPDATE SET promised = promised + ?5, used = used + ?6, idle = idle + ?7,
+         outside = outside + ?8",
     )?;
     for ((hour, uid, user, uuid), sum) in additions {
         note_gpu(connection, uuid, None)?;
@@ -161,7 +163,8 @@ fn add_hours(connection: &Connection, additions: &Additions) -> rusqlite::Result
             uuid.0,
             sum.promised,
             sum.used,
-            sum.idle
+            sum.idle,
+            sum.outside
         ])?;
     }
     Ok(())

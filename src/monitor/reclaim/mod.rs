@@ -26,7 +26,13 @@ use std::time::{Duration, Instant};
 const RETRY_AFTER: Duration = Duration::from_secs(60);
 
 /// Brings the watchlist's warnings up to date, and says what is to be done.
-pub fn review(config: &Config, state: &HostState, watchlist: &mut Watchlist) -> Vec<Action> {
+/// `with_outsiders` is `state` with the outsiders as leases.
+pub fn review(
+    config: &Config,
+    state: &HostState,
+    with_outsiders: &HostState,
+    watchlist: &mut Watchlist,
+) -> Vec<Action> {
     let watched = watchlist.leases.values();
     let mut exempt: BTreeSet<u32> = watched.map(|watched| watched.episode.uid).collect();
     // While the directory service is down its users have no names, and must not lose their exemption.
@@ -38,6 +44,7 @@ pub fn review(config: &Config, state: &HostState, watchlist: &mut Watchlist) -> 
     let unproved = state.inventory.gpus.iter().filter(|gpu| !proof.covers(gpu));
     let review = Review {
         state,
+        with_outsiders,
         rules: &config.reclaim,
         exempt: &exempt,
         unproved: &unproved.map(|gpu| gpu.uuid.clone()).collect(),

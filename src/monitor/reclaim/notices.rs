@@ -156,6 +156,8 @@ fn advice(lease: &Lease, warning: &Warning, config: &Config) -> String {
         Cause::TimeLimit if has_most || !lease.passed.is_empty() => "Save your work.".into(),
         Cause::TimeLimit => format!("Save your work, or run tfgpu extend {id:.8} TIME."),
         Cause::Idle => "To keep it, compute on its GPU for a few seconds.".into(),
+        Cause::Outside if lease.container.is_some() => "Start it with --annotation tfgpu.memory=SIZE, so that it gets a share.".into(),
+        Cause::Outside => "Start it with tfgpu run --up-to all -- COMMAND, or in tfgpu shell, so that it gets a share.".into(),
         Cause::OverShare => "Free some memory, or start it again with a larger share.".into(),
     }
 }

@@ -47,10 +47,16 @@ pub fn latest_starts(
         worth: lease.worth(),
         leaves: longest_stay(lease),
     });
+    let outsiders = state.outsiders.iter().map(|outsider| Tenant {
+        claimant: Claimant::Unnamed,
+        uid: outsider.lease.uid,
+        worth: outsider.lease.worth(),
+        leaves: None,
+    });
     let mut future = Future {
         state,
         cards,
-        tenants: tenants.collect(),
+        tenants: tenants.chain(outsiders).collect(),
         time: Duration::ZERO,
         started: 0,
     };

@@ -152,8 +152,7 @@ impl<'a> Line<'a> {
 
     /// `jobs` come oldest first.
     fn new(state: &'a HostState, uid: u32, mut jobs: Vec<Waiter<'a>>) -> Self {
-        let living = state.snapshot.living.iter().map(|entry| &entry.lease);
-        let own = living.filter(|lease| lease.uid == uid);
+        let own = state.holdings().filter(|lease| lease.uid == uid);
         let arrivals = jobs.iter().map(|job| job.arrival).collect();
         let oldest = jobs.iter().find(|job| job.could_start());
         let arrival = oldest.map_or(state.now, |job| job.arrival);

@@ -4,6 +4,7 @@
 //! that the request set itself is kept with or without notice, because waiters count on it.
 
 mod needed;
+mod outside;
 #[cfg(test)]
 mod tests;
 
@@ -35,6 +36,8 @@ pub enum Action {
 
 pub struct Review<'a> {
     pub state: &'a HostState,
+    /// The same, with the outsiders as leases.
+    pub with_outsiders: &'a HostState,
     pub rules: &'a ReclaimRules,
     /// The users whom the host's rules never stop.
     pub exempt: &'a BTreeSet<u32>,
@@ -77,6 +80,11 @@ impl Review<'_> {
             }
             actions.extend(self.update(watched, threats));
         }
+        for (id, threat) in self.outsiders_threats(watchlist, &idle) {
+            if let Some(watched) = watchlist.leases.get_mut(id) {
+                actions.extend(self.update(watched, Vec::from_iter(threat)));
+            }
+        }
         actions
     }
 
@@ -92,7 +100,8 @@ impl Review<'_> {
             if standing.is_none() && !is_repeat {
                 actions.push(Action::Warn(id.clone(), warning.clone()));
             }
-            watched.was_told_of_overrun |= warning.cause == Cause::OverShare;
+            watched.was_told_of_overrun |=
+                matches!(warning.cause, Cause::OverShare | Cause::Outside);
             watched.warnings.push(warning);
         }
         if let Some(first) = watched.next_stop()

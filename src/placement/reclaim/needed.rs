@@ -70,7 +70,7 @@ fn for_one_more_waiter(state: &HostState, idle: &[Claimant]) -> Option<Vec<Claim
 }
 
 /// The host once these leases have ended, and all that has ended has given its room back.
-fn after_end_of(leases: &[Claimant], state: &HostState) -> HostState {
+pub fn after_end_of(leases: &[Claimant], state: &HostState) -> HostState {
     let mut after = state.clone();
     after.snapshot.resting.clear();
     after.snapshot.ended.clear();

@@ -47,6 +47,7 @@ impl Scene {
             self.watched().episode.uid = self.lease().uid;
             let review = Review {
                 state: &self.state,
+                with_outsiders: &self.state,
                 rules: &self.rules,
                 exempt: &[EXEMPT].into(),
                 unproved: &[].into(),
@@ -329,6 +330,7 @@ fn a_lease_that_computes_while_it_is_stopped_is_not_replaced_by_another() {
     });
     let review = Review {
         state: &scene.state,
+        with_outsiders: &scene.state,
         rules: &scene.rules,
         exempt: &[].into(),
         unproved: &[].into(),

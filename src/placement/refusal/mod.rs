@@ -14,7 +14,7 @@ use crate::model::gpu::GpuLabel;
 use crate::model::lease::LeaseId;
 use crate::model::request::{Key, Request, Share};
 use crate::model::units::Bytes;
-use crate::text::{counted, excerpt};
+use crate::text::{clip, counted, excerpt};
 use std::collections::BTreeMap;
 
 pub const ONLY_FIXED: &str = "shares change size only where the capping library is ready, and has passed the self-test's step cap-resize";
@@ -27,6 +27,8 @@ pub const ANY_COMMAND: &str = "…";
 pub struct Names {
     /// The user who asks.
     pub applicant: String,
+    /// What that user runs with no lease.
+    pub applicants_outsiders: Vec<String>,
     pub leases: BTreeMap<LeaseId, LeaseName>,
     /// By PID.
     pub outsiders: BTreeMap<u32, String>,
@@ -53,7 +55,7 @@ impl Refusal<'_> {
                 held,
                 wanted,
             } => Error::no_room(format!(
-                "no room in {}'s quota of {}, because {} needs {} and {} is already {}",
+                "no room in {}'s quota of {}, because {} needs {} and {} is already {}{}",
                 self.names.applicant,
                 in_gpus(*quota),
                 self.request.summary(),
@@ -64,6 +66,7 @@ impl Refusal<'_> {
                 } else {
                     "held"
                 },
+                self.own_outsiders(),
             ))
             .with_remedy(self.quota_remedy(denial)),
             Denial::SentToCpu => Error::no_room("no GPU was set aside for this container")
@@ -124,6 +127,17 @@ impl Refusal<'_> {
     fn suitable_cards(&self) -> impl Iterator<Item = &Card> {
         let cards = self.occupancy.cards.iter();
         cards.filter(|card| self.verdict(card).is_suitable())
+    }
+
+    /// A user who has no lease would otherwise be told that they hold something, and not what.
+    fn own_outsiders(&self) -> String {
+        match &self.names.applicants_outsiders[..] {
+            [] => String::new(),
+            own => format!(
+                ", counting what runs with no lease ({})",
+                clip(&own.join(", "), 200)
+            ),
+        }
     }
 
     fn quota_remedy(&self, denial: &Denial) -> String {

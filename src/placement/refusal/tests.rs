@@ -15,6 +15,7 @@ fn refusal(text: &str, cards: Vec<Card>) -> Error {
         panic!("{text} was not refused");
     };
     let names = &Names {
+        applicants_outsiders: Vec::new(),
         applicant: "bob".into(),
         leases: [(
             lease_id(),

@@ -1,8 +1,8 @@
 //! Builds the status from the host's state, and puts names to its users and processes.
 
 use super::{
-    GpuState, GpuStatus, LeaseStatus, Outsider, ReservedStatus, RestingStatus, ShareStatus, Status,
-    SweepStatus, UserStatus, WaiterStatus,
+    GpuState, GpuStatus, LeaseStatus, OutsideStatus, Outsider, ReservedStatus, RestingStatus,
+    ShareStatus, Status, SweepStatus, UserStatus, WaiterStatus,
 };
 use crate::error::Result;
 use crate::host::config::Config;
@@ -32,8 +32,7 @@ impl Status {
 
     fn with_users(state: &HostState, config: &Config) -> Self {
         let me = Identity::current().uid();
-        let living = state.snapshot.living.iter();
-        let mut uids: BTreeSet<u32> = living.map(|entry| entry.lease.uid).collect();
+        let mut uids: BTreeSet<u32> = state.holdings().map(|lease| lease.uid).collect();
         if config.quota_of(me).is_some() {
             uids.insert(me);
         }
@@ -41,6 +40,11 @@ impl Status {
             users: uids
                 .into_iter()
                 .map(|uid| UserStatus::of(uid, state, config))
+                .collect(),
+            outside: state
+                .outsiders
+                .iter()
+                .flat_map(|outsider| OutsideStatus::of(&outsider.lease))
                 .collect(),
             ..Self::of(state)
         }
@@ -171,6 +175,20 @@ impl Outsider {
             command: described.command,
             used_bytes: on_gpu.used,
         }
+    }
+}
+
+impl OutsideStatus {
+    fn of(lease: &Lease) -> impl Iterator<Item = Self> {
+        lease.gpus.iter().map(|gpu| Self {
+            user: users::name(lease.uid),
+            uid: lease.uid,
+            name: lease.name.clone(),
+            pid: lease.pid.unwrap_or_default(),
+            container: lease.container.clone(),
+            uuid: gpu.uuid.clone(),
+            used_bytes: gpu.share,
+        })
     }
 }
 
@@ -318,14 +336,16 @@ impl UserStatus {
         let mut user = Self {
             user: users::name(uid),
             uid,
-            held: 0.0,
+            held: state
+                .holdings()
+                .filter(|lease| lease.uid == uid)
+                .fold(0.0, |sum, lease| sum + lease.worth()),
             quota: config.quota_of(uid),
             leases: 0,
             waiters: 0,
         };
         let living = state.snapshot.living.iter().map(|entry| &entry.lease);
         for lease in living.filter(|lease| lease.uid == uid) {
-            user.held += lease.worth();
             match lease.state {
                 State::Waiting => user.waiters += lease.waiting_jobs(),
                 State::Pending | State::Bound => user.leases += 1,

@@ -26,6 +26,8 @@ pub struct Status {
     /// GPUs that a lease holds and that the driver no longer lists.
     pub vanished: BTreeSet<GpuUuid>,
     pub leases: Vec<LeaseStatus>,
+    /// What counts against a user although it has no lease, with an entry for each GPU that it uses.
+    pub outside: Vec<OutsideStatus>,
     pub waiters: Vec<WaiterStatus>,
     /// Containers that have just stopped, and whose room is kept from the queue.
     pub resting: Vec<RestingStatus>,
@@ -83,6 +85,17 @@ pub struct Outsider {
     pub user: String,
     pub command: String,
     pub used_bytes: Option<Bytes>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct OutsideStatus {
+    pub user: String,
+    pub uid: u32,
+    pub name: String,
+    pub pid: u32,
+    pub container: Option<String>,
+    pub uuid: GpuUuid,
+    pub used_bytes: Bytes,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -196,7 +209,7 @@ pub struct RestingStatus {
 pub struct UserStatus {
     pub user: String,
     pub uid: u32,
-    /// In GPUs' worth, as the quota is.
+    /// In GPUs' worth, as the quota is. It includes what the user runs with no lease.
     pub held: f64,
     pub quota: Option<f64>,
     pub leases: usize,
@@ -207,6 +220,7 @@ impl Status {
     /// Drops what is other users'. The GPUs' figures and the places in the queue stay as they are.
     pub fn keep_only(&mut self, uid: u32) {
         self.leases.retain(|lease| lease.uid == uid);
+        self.outside.retain(|outsider| outsider.uid == uid);
         self.waiters.retain(|waiter| waiter.uid == uid);
         self.resting.retain(|resting| resting.uid == uid);
         self.users.retain(|user| user.uid == uid);

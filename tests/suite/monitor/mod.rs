@@ -6,6 +6,7 @@ mod forgery;
 mod history;
 mod idleness;
 mod managed_memory;
+mod outsiders;
 mod quadlet;
 mod rules;
 mod sampling;

@@ -138,7 +138,7 @@ fn stored_hours_go_to_whoever_had_the_uid_then_both_before_and_after_the_migrati
     assert_eq!(column(&json!(before.0), "name"), ["ann", "eve"]);
     assert_eq!(version(), Ok(1));
     host.tfgpu("monitor --once").ok();
-    assert_eq!(version(), Ok(2));
+    assert_eq!(version(), Ok(3));
     assert_eq!(all(), before);
 }
 
