@@ -6,10 +6,13 @@
 #[path = "../support/mod.rs"]
 #[allow(dead_code, unused_imports)]
 mod support;
+#[allow(dead_code)]
+mod timing;
 
 use serde_json::Value;
+use std::path::Path;
 use std::time::Instant;
-use support::cap::{Notebook, capping_host, job, size_mib};
+use support::cap::{Notebook, capping_host, client, job, session_host, size_mib};
 use support::driver::compile;
 use support::*;
 
@@ -85,7 +88,47 @@ fn growth(host: &Host) {
     );
 }
 
+/// Each program starts with nothing in its environment but the config file, and the library path if it has one.
+fn sessions() {
+    const ROUNDS: usize = 601;
+    let host = session_host(8);
+    let session = host.path("data/session/lib");
+    let starting = |program: &str, words: &str, path: Option<&Path>| {
+        let mut command = timing::bare(&host, program, words);
+        command.envs(path.map(|path| ("LD_LIBRARY_PATH", path)));
+        move || timing::time(&mut command)
+    };
+    let python = tool("jupyter/bin/python").display().to_string();
+    for (name, program, words) in [("true", "/bin/true", ""), ("Python", &python, "-c pass")] {
+        let times = timing::medians(
+            ROUNDS,
+            [
+                &mut starting(program, words, Some(&session)),
+                &mut starting(program, words, None),
+            ],
+        );
+        timing::row(&format!("{name} in a session"), times, "outside one");
+    }
+
+    let client = client().display().to_string();
+    let [bare, direct, job] = timing::medians(
+        ROUNDS / 6,
+        [
+            &mut starting(&client, "list", Some(&session)),
+            &mut starting(&client, "list", Some(&host.nvml_folder)),
+            &mut starting(TFGPU, &format!("run --up-to all {client} list"), None),
+        ],
+    );
+    timing::row(
+        "A program that starts CUDA, in a session",
+        [bare, direct],
+        "the driver alone",
+    );
+    timing::row("The same", [bare, job], "under tfgpu run");
+}
+
 fn main() {
+    sessions();
     let host = capping_host(1);
     let timing = compile("cuda/timing.c", "");
     for others in [0, 16, 64] {

@@ -84,7 +84,7 @@ INSERT INTO leases SELECT
     lower(hex(randomblob(8))), 1000 + abs(random()) % 20, 'user', 'sweep-' || n, 'fraction=0.25',
     json_array(json_object('uuid', (SELECT uuid FROM gpus WHERE gpu = 1 + n % 8), 'share', 1, 'capacity', 4)),
     'boot', 0, (unixepoch() - 365 * 86400 + n * 31) * 1000, 1800000, 1200000, 600000, 0, 1, 'finished', NULL,
-    0, NULL, NULL, 0, 0
+    0, NULL, NULL, 0, 0, 0
 FROM numbers;
 
 WITH parts(hour, uid, gpus, hours) AS (
@@ -93,7 +93,7 @@ WITH parts(hour, uid, gpus, hours) AS (
     SELECT started_ms / 3600000 + 1, uid, gpus, (started_ms % 3600000 + duration_ms - 3600000) / 3.6e6 FROM leases
 )
 INSERT INTO hours
-SELECT hour, uid, 'user' || uid, gpu, sum(hours) / 4, sum(hours) / 6, sum(hours) / 12
+SELECT hour, uid, 'user' || uid, gpu, sum(hours) / 4, sum(hours) / 6, sum(hours) / 12, 0
 FROM parts JOIN gpus ON uuid = parts.gpus ->> '$[0].uuid' WHERE hours > 0 GROUP BY hour, uid, gpu;
 
 PRAGMA wal_checkpoint(TRUNCATE);

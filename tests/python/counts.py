@@ -1,4 +1,4 @@
-"""Prints how many GPUs PyTorch's own code counts with NVML before CUDA starts, how many CUDA has, and the count after."""
+"""Prints the GPUs that PyTorch counts with NVML before CUDA starts, those that CUDA has, and the count after."""
 
 import gpus
 import torch

@@ -8,6 +8,7 @@ use crate::text::excerpt;
 use std::collections::BTreeMap;
 use std::fmt;
 
+pub(super) const VARIABLE: &str = "TFGPU_REQUEST";
 const MAX_VALUE_BYTES: usize = 4096;
 
 fn known_key(typed: &str) -> Result<Key> {
@@ -54,7 +55,7 @@ impl Spelling {
     pub fn setting(self, key: Key, value: impl fmt::Display) -> String {
         match self {
             Self::Annotations | Self::Variable => format!("{}={value}", self.key(key)),
-            Self::Session => format!("{}={}={value}", super::variable::NAME, key.name()),
+            Self::Session => format!("{}={}={value}", VARIABLE, key.name()),
             Self::Flags => format!("{} {value}", self.key(key)),
         }
     }

@@ -1,12 +1,12 @@
 //! A request in one variable, for clients that can set a container's variables but not its annotations.
 
 use super::key::{Key, unquote};
-use super::settings::Settings;
+use super::settings::{self, Settings};
 use super::{own_key, suggestions};
 use crate::error::{Error, Result};
 use crate::text::excerpt;
 
-pub const NAME: &str = "TFGPU_REQUEST";
+pub const NAME: &str = settings::VARIABLE;
 /// People part the settings with any of these, and lists within a value too.
 const SEPARATORS: [char; 6] = [' ', '\t', '\r', '\n', ',', ';'];
 

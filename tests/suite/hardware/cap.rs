@@ -57,6 +57,7 @@ fn the_self_tests_steps_pass() {
         "cap-resize",
         "cap-pidns",
         "cap-number",
+        "cap-login",
     ] {
         assert_eq!(steps[name], "passed", "{name}");
     }
@@ -89,6 +90,20 @@ fn frameworks_pytorch_with_each_of_its_three_allocators() {
     ] {
         assert_holds_framework("torch", &format!("PYTORCH_CUDA_ALLOC_CONF={allocator}"));
     }
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU, and a python3 with a CUDA build of PyTorch"]
+fn frameworks_pytorch_takes_a_lease_by_itself_and_grows() {
+    const PROGRAM: &str = "import torch; before = torch.cuda.device_count(); \
+        torch.empty(4 << 30, dtype=torch.uint8, device='cuda'); print(before, torch._C._cuda_getDeviceCount())";
+    let host = RealHost::with_settings("enforce = 'library'");
+    let mut shell = host.tfgpu("shell");
+    let outcome = shell
+        .env("SHELL", "/bin/sh")
+        .feed(&format!("python3 -c \"{PROGRAM}\""));
+    assert!(!outcome.stderr.contains("no lease"), "{}", outcome.stderr);
+    assert_eq!(outcome.ok(), "1 1\n");
 }
 
 #[test]

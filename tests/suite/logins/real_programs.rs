@@ -1,8 +1,9 @@
 //! Real frameworks, notebooks and monitors in a session.
 
 use crate::support::cap::*;
-use crate::support::engines::{isolated, scratch};
+use crate::support::engines::{add_user, isolated, rootfs, scratch};
 use crate::support::*;
+use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 fn python(host: &Host, tools: &str, words: &str) -> Command {
@@ -116,4 +117,41 @@ fn nvitop_shows_the_whole_host_and_takes_no_lease() {
         "{}",
         outcome.stdout
     );
+}
+
+#[test]
+#[ignore = "needs root and Apptainer"]
+fn apptainer_gets_the_hosts_driver_as_it_does_outside_a_session() {
+    isolated(|| {
+        let host = session_host(2);
+        write(
+            "/etc/ld.so.conf.d/nvidia.conf",
+            host.nvml_folder.to_str().unwrap(),
+        );
+        command("ldconfig").ok();
+        host.open_ledger_to_all();
+        command("install -m 666 /dev/null")
+            .arg(host.nvml_folder.join("cuda.use"))
+            .ok();
+        // Apptainer's binds allow no device nodes, so links stand in for the simulated ones.
+        for node in std::fs::read_dir(host.path("driver/dev")).unwrap() {
+            command("ln -sf /dev/null").arg(node.unwrap().path()).ok();
+        }
+        let image = rootfs("rootfs");
+        write(
+            image.join(".singularity.d/env/99-base.sh"),
+            "export LD_LIBRARY_PATH=/.singularity.d/libs\n",
+        );
+        let mut apptainer = in_session(&host, tool("apptainer/bin/apptainer"), "exec --nv --bind");
+        apptainer
+            .args([&host.path(""), &image])
+            .words("/bin/client list");
+        let user = add_user("ann");
+        apptainer
+            .uid(user.uid.as_raw())
+            .gid(user.gid.as_raw())
+            .env("HOME", user.dir)
+            .current_dir("/");
+        assert_eq!(apptainer.ok(), listing(&host, &[0, 1]));
+    });
 }

@@ -134,7 +134,7 @@ fn usage_has_bars_only_on_a_terminal_and_the_same_figures_as_csv() {
     let [promised, used] = ["promised_hours", "used_hours"].map(|key| row[key].as_f64().unwrap());
     assert!(0.0 < used && used <= promised, "{row}");
     let start = format!(
-        "unmeasured_hours\n{},{promised:.6},{used:.6},",
+        "outside_hours\n{},{promised:.6},{used:.6},",
         own_user_name()
     );
     assert_has(&host.tfgpu("usage --csv").ok(), &start);
@@ -156,7 +156,7 @@ fn a_long_history_is_printed_in_less_memory_than_it_takes() {
     const MANY_LARGE_REFUSALS: &str = "
         WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < 2000)
         INSERT INTO leases SELECT printf('%016x', n), 0, 'root', 'job', '', '[]', '', 0,
-            unixepoch() * 1000 - n, 0, 0, 0, 0, NULL, 'refused', hex(zeroblob(10000)), 0, NULL, NULL, NULL, NULL
+            unixepoch() * 1000 - n, 0, 0, 0, 0, NULL, 'refused', hex(zeroblob(10000)), 0, NULL, NULL, NULL, NULL, 0
         FROM numbers";
     const LIMIT: u64 = 32 * MIB;
     let host = Host::new(1);
