@@ -10,6 +10,8 @@ pub type Result<T> = std::result::Result<T, Error>;
 pub enum Kind {
     /// The host or its driver is at fault.
     Host,
+    /// The request is valid, but this host cannot meet it as it is set up.
+    Unmet,
     /// The request or the command line is invalid.
     Request,
     /// The request is valid, but does not fit now.
@@ -19,7 +21,7 @@ pub enum Kind {
 impl Kind {
     pub fn exit_code(self) -> u8 {
         match self {
-            Self::Host => 1,
+            Self::Host | Self::Unmet => 1,
             Self::Request => 2,
             Self::NoRoom => 3,
         }
@@ -39,6 +41,10 @@ pub struct Error {
 impl Error {
     pub fn host(summary: impl Into<String>) -> Self {
         Self::new(Kind::Host, summary.into())
+    }
+
+    pub fn unmet(summary: impl Into<String>) -> Self {
+        Self::new(Kind::Unmet, summary.into())
     }
 
     pub fn request(summary: impl Into<String>) -> Self {

@@ -35,7 +35,7 @@ pub fn check(request: &Request, uid: u32, config: &Config, state: &HostState) ->
     if !state.has_monitor {
         let key = spelling.key(Key::Time);
         return Err(
-            Error::host(format!("{key} needs the monitor, which is not running"))
+            Error::unmet(format!("{key} needs the monitor, which is not running"))
                 .with_remedy(format!("leave it out, or {HOW_TO_START}")),
         );
     }

@@ -33,7 +33,7 @@ pub enum Audience {
 impl Audience {
     /// The refusal of a lease can name other people, and quote a cordon's reason.
     pub fn refusal(self, error: Error) -> Error {
-        if self == Self::Admin || error.kind == Kind::Host {
+        if self == Self::Admin || matches!(error.kind, Kind::Host | Kind::Unmet) {
             return error;
         }
         Error::no_room("the GPU was not free for it")

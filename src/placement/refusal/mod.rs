@@ -77,7 +77,7 @@ impl Refusal<'_> {
             Denial::GpusUnenforceable(obstacle) => limit_required(obstacle),
             Denial::GpusFaulty { gpu, fault } => self.gpus_faulty(*gpu, fault),
             Denial::ShareTooSmall(share) => self.share_too_small(*share),
-            Denial::OnlyFixed => Error::host(format!(
+            Denial::OnlyFixed => Error::unmet(format!(
                 "{} cannot be honoured, because {ONLY_FIXED}",
                 self.request.spelling.key(Key::UpTo)
             ))
@@ -88,7 +88,7 @@ impl Refusal<'_> {
                 counted(self.occupancy.gpu_count, "GPU")
             ))
             .with_remedy("see nvidia-smi -L"),
-            Denial::IndicesUncertain(uuid) => Error::host(format!(
+            Denial::IndicesUncertain(uuid) => Error::unmet(format!(
                 "{} has vanished, so the other GPUs' indices may have changed",
                 excerpt(&uuid.0)
             ))
@@ -148,13 +148,19 @@ impl Refusal<'_> {
     }
 
     fn gpus_faulty(&self, gpu: GpuLabel, fault: &Fault) -> Error {
-        let error = Error::host(format!("no GPU is usable: GPU {gpu} {}", fault.reason))
+        let has_chosen = self.cards_with(Verdict::NotAskedFor).next().is_some();
+        let failure = if has_chosen {
+            Error::unmet
+        } else {
+            Error::host
+        };
+        let error = failure(format!("no GPU is usable: GPU {gpu} {}", fault.reason))
             .with_remedy(&fault.remedy);
         if self.cards_with(Verdict::Faulty).count() == 1 {
             return error;
         }
         // Each row has its own remedy, so none follows them. The first line must still stand alone.
-        Error::host(error.first_line()).with_details(self.rows())
+        failure(error.first_line()).with_details(self.rows())
     }
 
     fn share_too_small(&self, share: Bytes) -> Error {
@@ -188,7 +194,7 @@ fn rounded(worth: f64) -> f64 {
 }
 
 fn limit_required(obstacle: &Fault) -> Error {
-    Error::host(format!(
+    Error::unmet(format!(
         "this host requires a hard limit, but {}",
         obstacle.reason
     ))
