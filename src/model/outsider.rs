@@ -10,6 +10,8 @@ pub struct Outsider {
     pub lease: Lease,
     /// Its processes that are on a GPU.
     pub pids: Vec<u32>,
+    /// Whether it is in a login session, and tfgpu itself has left it with the real driver.
+    pub was_let_through: bool,
 }
 
 impl Outsider {

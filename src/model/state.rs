@@ -37,7 +37,7 @@ impl HostState {
     /// The host as if each outsider had a lease for just what it uses. `reader` is this process's user.
     pub fn with_outsiders_as_leases(&self, reader: u32) -> Self {
         let mut state = self.clone();
-        for Outsider { lease, pids } in std::mem::take(&mut state.outsiders) {
+        for Outsider { lease, pids, .. } in std::mem::take(&mut state.outsiders) {
             state.owners.extend(
                 pids.into_iter()
                     .map(|pid| (pid, Owner::Lease(lease.id.clone()))),

@@ -61,7 +61,8 @@ pub struct Watched {
     /// How many samples in a row have found it over its share.
     pub samples_over: u32,
     /// Whether its owner has ever been told of that, or that it has no lease.
-    pub was_told_of_overrun: bool,
+    #[serde(rename = "was_told_of_overrun")]
+    pub was_told: bool,
     /// Whether it has been shrunk since it last worked or grew, or that has been tried.
     pub was_shrunk: bool,
     pub warnings: Vec<Warning>,

@@ -193,7 +193,11 @@ fn sample(config: &Config, watchlist: &mut Watchlist, may_change: MayChange) -> 
     watchlist.rewind_cursors(clock::now());
     let (mut state, driver_fault) =
         reader::despite_driver(config, Scope::sample(&watchlist.cursors, may_change))?;
-    state.outsiders = outsiders::follow(&state, &MonitorDir::of(&config.state_dir).outsiders());
+    state.outsiders = outsiders::follow(
+        config,
+        &state,
+        &MonitorDir::of(&config.state_dir).outsiders(),
+    );
     let watched = state.with_outsiders_as_leases(Identity::current().uid());
     watchlist.workers = workers::workers(&watched, &watchlist.workers);
     let cpu_times = workers::cpu_times(&watchlist.workers);

@@ -10,6 +10,7 @@ use crate::model::job::name;
 use crate::model::lease::{Lease, LeaseId, MAX_NAME};
 use crate::model::outsider::Outsider;
 use crate::model::state::HostState;
+use crate::nvidia::cap_library::session;
 use crate::placement::{Card, Occupancy};
 use crate::state::outsiders;
 use crate::text::{clip_middle, join};
@@ -17,35 +18,35 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 
 /// The outsiders that there are now. One that was among the `earlier` keeps its ID, its name and its start.
-pub fn follow(state: &HostState, earlier: &[Outsider]) -> Vec<Outsider> {
-    let mut found = outsiders::find(state);
-    found.retain_mut(|outsider| {
-        let known = earlier.iter().find(|known| known.is_same_work(outsider));
-        let Some(first) = known
-            .map(|known| known.lease.clone())
-            .or_else(|| first_seen(outsider))
-        else {
-            return false;
-        };
-        let gpus = std::mem::take(&mut outsider.lease.gpus);
-        outsider.lease = Lease { gpus, ..first };
-        true
+pub fn follow(config: &Config, state: &HostState, earlier: &[Outsider]) -> Vec<Outsider> {
+    let followed = outsiders::find(state).into_iter().filter_map(|found| {
+        let known = earlier.iter().find(|known| known.is_same_work(&found));
+        let mut outsider = known.cloned().or_else(|| first_seen(&found, config))?;
+        outsider.lease.gpus = found.lease.gpus;
+        outsider.pids = found.pids;
+        Some(outsider)
     });
-    found
+    followed.collect()
 }
 
-fn first_seen(outsider: &Outsider) -> Option<Lease> {
-    let words = process::arguments(*outsider.pids.first()?)?;
+fn first_seen(found: &Outsider, config: &Config) -> Option<Outsider> {
+    let pid = *found.pids.first()?;
+    let words = process::arguments(pid)?;
     let mut name = name::by_default(&Vec::from_iter(words.iter().map(OsString::from)));
-    if let Some(container) = &outsider.lease.container {
+    if let Some(container) = &found.lease.container {
         name += &format!("@{container:.12}");
     }
-    Some(Lease {
+    let lease = Lease {
         id: ledger::random_id().or_log("give an outsider an ID")?,
         name: clip_middle(&name, MAX_NAME),
         created: clock::unix_seconds(),
         since: clock::uptime_micros(),
-        ..outsider.lease.clone()
+        ..found.lease.clone()
+    };
+    Some(Outsider {
+        lease,
+        pids: Vec::new(),
+        was_let_through: session::has_let_through(config, pid),
     })
 }
 

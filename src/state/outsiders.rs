@@ -66,12 +66,16 @@ pub fn find(state: &HostState) -> Vec<Outsider> {
     found
 }
 
+pub fn serves_everyone(pid: u32) -> bool {
+    process::command(pid).is_some_and(|name| SERVERS.contains(&name.as_str()))
+}
+
 fn examine(process: &GpuProcess, state: &HostState) -> Option<(Outsider, Bytes)> {
     let used = process.used.filter(|used| *used > state.rules.idle_below)?;
     if !process.computes || state.owners.get(&process.pid) != Some(&Owner::Outsider) {
         return None;
     }
-    let name = process::command(process.pid).filter(|name| !SERVERS.contains(&name.as_str()))?;
+    let name = process::command(process.pid).filter(|_| !serves_everyone(process.pid))?;
     let lease = Lease {
         name,
         ..stand_in_for(process.pid)?
@@ -80,6 +84,7 @@ fn examine(process: &GpuProcess, state: &HostState) -> Option<(Outsider, Bytes)>
         Outsider {
             lease,
             pids: Vec::new(),
+            was_let_through: false,
         },
         used,
     ))
@@ -130,7 +135,7 @@ fn stand_in_for(pid: u32) -> Option<Lease> {
     };
     // A terminal or a sandbox may have a PID namespace too, and much else in it.
     let first = if lease.container.is_some() {
-        line[inside - 1]
+        line[inside.saturating_sub(1)]
     } else {
         pid
     };

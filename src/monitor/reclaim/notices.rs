@@ -157,7 +157,8 @@ fn advice(lease: &Lease, warning: &Warning, config: &Config) -> String {
         Cause::TimeLimit => format!("Save your work, or run tfgpu extend {id:.8} TIME."),
         Cause::Idle => "To keep it, compute on its GPU for a few seconds.".into(),
         Cause::Outside if lease.container.is_some() => "Start it with --annotation tfgpu.memory=SIZE, so that it gets a share.".into(),
-        Cause::Outside => "Start it with tfgpu run --up-to all -- COMMAND, or in tfgpu shell, so that it gets a share.".into(),
+        Cause::Outside => "Start it with tfgpu run --up-to all -- COMMAND, so that it gets a share. \
+             If other people need no such command, make your shell add to LD_LIBRARY_PATH, and not replace it.".into(),
         Cause::OverShare => "Free some memory, or start it again with a larger share.".into(),
     }
 }

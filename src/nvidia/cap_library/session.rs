@@ -9,7 +9,7 @@ use crate::error::{Context, Result};
 use crate::host::config::Config;
 use crate::host::files::{self, Durability, PUBLIC_FILE};
 use crate::host::logging::OrLog;
-use crate::host::programs;
+use crate::host::{process, programs};
 use crate::model::driver::{CUDA, NVML};
 use crate::model::rules::Enforce;
 use crate::model::time::millis;
@@ -55,7 +55,7 @@ impl Session {
     pub fn renew(config: &Config) -> Result<()> {
         let session = Self::of(config);
         match Driver::find(&config.driver_root) {
-            Ok(driver) if is_proved(config, &driver) => {
+            Ok(driver) if is_proved(config, &driver) && !loads_compat_library(config) => {
                 CapLibrary::of(config, &driver.version_in_file_name()).prepare(&driver)?;
                 session.write(config, &driver, &programs::installed_path()?, &[COMMAND])
             }
@@ -124,6 +124,12 @@ impl Session {
         if config.enforce == Enforce::Off {
             return Some("enforce is off".into());
         }
+        if loads_compat_library(config) {
+            return Some(
+                "the loader's cache has the libcuda of cuda-compat, which a session would hide"
+                    .into(),
+            );
+        }
         if !is_proved(config, &driver) {
             let version = driver.version_in_file_name();
             return Some(format!(
@@ -157,6 +163,27 @@ pub fn is_proved(config: &Config, driver: &Driver) -> bool {
             !proof.sessions.is_disjoint(&proof.models)
         }
     }
+}
+
+/// Whether a process that has no lease has loaded a session's library, or would have if there were one.
+pub fn has_let_through(config: &Config, pid: u32) -> bool {
+    let library = Session::of(config).libraries().join(CUDA);
+    if let Ok(library) = library.canonicalize() {
+        let maps = fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
+        return String::from_utf8_lossy(&maps).contains(&*library.to_string_lossy());
+    }
+    let env = process::env(pid).unwrap_or_default();
+    let paths =
+        [Session::of(config), Session::of_logins(config)].map(|session| session.libraries());
+    paths
+        .iter()
+        .any(|path| String::from_utf8_lossy(&env).contains(&*path.to_string_lossy()))
+}
+
+/// Programs there expect a newer CUDA than that of the driver's own library, which a session would give them.
+fn loads_compat_library(config: &Config) -> bool {
+    let cache = fs::read(files::under(&config.driver_root, "/etc/ld.so.cache")).unwrap_or_default();
+    String::from_utf8_lossy(&cache).contains("compat/libcuda.so")
 }
 
 /// The files behind the usual names, in the order of `SESSION_FRONTS`.

@@ -96,12 +96,11 @@ impl Review<'_> {
             let standing = earlier.iter().find(|warning| threat.continues(warning));
             let given = standing.map_or(self.now.uptime, |warning| warning.given);
             let warning = threat.into_warning(given, self.rules.notice);
-            let is_repeat = warning.stop_at.is_none() && watched.was_told_of_overrun;
+            let is_repeat = warning.stop_at.is_none() && watched.was_told;
             if standing.is_none() && !is_repeat {
                 actions.push(Action::Warn(id.clone(), warning.clone()));
             }
-            watched.was_told_of_overrun |=
-                matches!(warning.cause, Cause::OverShare | Cause::Outside);
+            watched.was_told |= matches!(warning.cause, Cause::OverShare | Cause::Outside);
             watched.warnings.push(warning);
         }
         if let Some(first) = watched.next_stop()

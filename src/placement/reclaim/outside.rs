@@ -17,7 +17,13 @@ impl Review<'_> {
         idle: &[Claimant],
     ) -> Vec<(&LeaseId, Option<Threat>)> {
         let all = Vec::from_iter(self.state.outsiders.iter().map(|outsider| &outsider.lease));
-        let mut stoppable = all.clone();
+        // Nobody loses work because tfgpu has failed to give it a lease.
+        let at_fault = self
+            .state
+            .outsiders
+            .iter()
+            .filter(|outsider| !outsider.was_let_through);
+        let mut stoppable = Vec::from_iter(at_fault.map(|outsider| &outsider.lease));
         stoppable.retain(|lease| {
             self.rules.outside == Outside::Stop
                 && lease.can_be_reclaimed()

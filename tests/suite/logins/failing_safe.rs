@@ -154,3 +154,15 @@ fn with_damaged_terms() {
     assert_eq!(assert_real_driver(&host), "");
     assert_doctor_says(&host, "has not been written for this driver");
 }
+
+#[test]
+fn on_a_host_whose_programs_load_a_forward_compatible_libcuda() {
+    let host = proved_host();
+    write(
+        host.path("driver/etc/ld.so.cache"),
+        "libcuda.so.1\0/usr/local/cuda-13/compat/libcuda.so.1\0",
+    );
+    host.tfgpu("selftest --renew").ok();
+    assert_eq!(assert_real_driver(&host), "");
+    assert_doctor_says(&host, "cuda-compat");
+}

@@ -193,6 +193,21 @@ fn stop_spares_one_that_takes_only_spare_room_or_that_a_lease_has_agreed_to() {
 }
 
 #[test]
+fn stop_spares_a_program_that_tfgpu_itself_has_left_with_the_real_driver() {
+    for lost in ["driver/terms", "lib/libcuda.so.1"] {
+        let host = watched_host(1, "reclaim.outside = 'stop'");
+        host.tfgpu("selftest --renew").ok();
+        std::fs::remove_file(host.path("data/session").join(lost)).unwrap();
+        let _job = host.job("");
+        let _monitor = host.monitor();
+        let mut program = Notebook::start(bare(&host, ""));
+        assert!(program.takes(40_000));
+        await_warning(&host, "client");
+        assert_spared(&host, &mut program);
+    }
+}
+
+#[test]
 fn a_capped_program_that_an_outsider_has_squeezed_is_told_who_that_is() {
     let host = watched_host(1, "");
     let mut victim = Notebook::job(&host, "--memory 30GiB");
