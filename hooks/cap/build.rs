@@ -134,7 +134,7 @@ fn write_forwarded() -> io::Result<()> {
     let source = fs::read_to_string(Path::new(SOURCE).join("cuda/driver.rs"))?;
     let declared = source
         .lines()
-        .filter_map(|line| line.strip_prefix("    fn ")?.split('(').next());
+        .filter_map(|line| line.trim_start().strip_prefix("fn ")?.split('(').next());
     let names = Vec::from_iter(declared.filter(|name| skipped.iter().all(|other| other != name)));
     fs::write(out(FORWARDED), format!("forward!({});", names.join(" ")))
 }

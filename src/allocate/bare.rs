@@ -1,6 +1,6 @@
 //! The lease of a bare program: one that a login session has started, and that asks only as CUDA starts.
 //!
-//! It is an ordinary job's lease. Its first process is the program, or the launcher whose rank that is.
+//! It is an ordinary job's lease. The other ranks of the program's command join it by taking its mark.
 
 use super::outcome::{self, Refused};
 use super::{Allocator, Applicant, Reservation, confinement, keeper};
@@ -10,13 +10,16 @@ use crate::host::{job_processes, launchers, mark, process};
 use crate::ledger::{Ledger, Lock};
 use crate::model::holder::Holder;
 use crate::model::job::name;
-use crate::model::lease::{Lease, MAX_NAME, ProcessId, State};
-use crate::model::request::{Request, visible};
+use crate::model::lease::{Bare, Lease, ProcessId, State};
+use crate::model::request::{Key, Request, Settings, visible};
 use crate::state::reader::Reader;
-use crate::text::clip;
+use crate::text::join;
 use std::ffi::OsString;
+use std::io;
+use std::os::unix::process::parent_id;
 use std::path::Path;
 
+/// This process's parent.
 pub struct Program<'a> {
     config: &'a Config,
     process: ProcessId,
@@ -30,52 +33,77 @@ pub struct Program<'a> {
     pub name: String,
 }
 
+/// A lease that the program uses, with the UUIDs of the GPUs that it is to see.
+pub struct Seat {
+    pub lease: Lease,
+    pub uuids: Vec<String>,
+}
+
 pub enum Holding {
     /// The program has joined the lease of its command, or of the work that has started it.
-    Joined(Lease),
-    Granted(Reservation),
+    Joined(Box<Seat>),
+    Granted(Box<Seat>, Box<Reservation>),
     /// It could use only GPUs on which the library is not proved.
     Unserved,
 }
 
 impl<'a> Program<'a> {
-    pub fn new(
-        config: &'a Config,
-        pid: u32,
-        request: Request,
-        choice: Option<String>,
-    ) -> Result<Self> {
+    pub fn new(config: &'a Config, request: Request, choice: Option<String>) -> Result<Self> {
         let find = |pid| {
             process::identify(pid).ok_or_else(|| Error::host("cannot find the program in /proc"))
         };
-        let command = find(launchers::of(pid))?;
+        let process = find(parent_id())?;
+        let command = find(launchers::of_parent(process.pid))?;
         let words = process::arguments(command.pid).unwrap_or_default();
-        Ok(Self {
+        let mut program = Self {
             config,
-            process: find(pid)?,
+            process,
             command,
             request,
             choice,
             name: name::by_default(&Vec::from_iter(words.iter().map(OsString::from))),
             words,
-        })
+        };
+        program.keep_to_ranks_choice()?;
+        Ok(program)
+    }
+
+    /// Some launchers give each rank its own GPU to choose from. The count is then the whole command's.
+    fn keep_to_ranks_choice(&mut self) -> Result<()> {
+        let chosen = self
+            .choice
+            .as_deref()
+            .map(|choice| visible::entries(choice).len());
+        if let Some(chosen) =
+            chosen.filter(|chosen| self.command != self.process && *chosen < self.request.count)
+        {
+            let mut fewer = Settings::default();
+            fewer.add(Key::Count, &chosen.to_string())?;
+            self.request = self.request.changed(&fewer);
+        }
+        Ok(())
+    }
+
+    /// Whether the command is a notebook's kernel.
+    pub fn is_kernel(&self) -> bool {
+        self.words.iter().any(|word| word == "ipykernel_launcher")
     }
 
     /// How many GPUs it has, or will get.
     pub fn count(&self) -> Result<usize> {
-        Ok(match self.held()? {
-            Some(lease) => self.gpus_in(&lease).map_or(0, |gpus| gpus.len()),
-            None => self.request.count,
-        })
+        Ok(self
+            .find_seat()?
+            .map_or(self.request.count, |seat| seat.uuids.len()))
     }
 
     pub fn hold(&self) -> Result<Holding> {
         // The ranks of one command ask at the same moment, and only the first may take a lease.
         let commands_folder = format!("/proc/{}", self.command.pid);
         let _one_at_a_time = Lock::take(Path::new(&commands_folder), self.config.longest_resize())?;
-        if let Some(lease) = self.held()? {
-            self.mark_for(&lease)?;
-            return Ok(Holding::Joined(lease));
+        if let Some(seat) = self.find_seat()?
+            && self.join(&seat.lease)?
+        {
+            return Ok(Holding::Joined(seat.into()));
         }
         let refused = Refused {
             request: Some(&self.request),
@@ -85,11 +113,30 @@ impl<'a> Program<'a> {
             .inspect_err(|error| outcome::log_refusal(self.config, &refused, error))
     }
 
+    /// Returns false if the lease's work has ended meanwhile, because its keeper may then have seen none left.
+    fn join(&self, lease: &Lease) -> Result<bool> {
+        if self.has_mark_of(lease) {
+            return Ok(true);
+        }
+        self.give_mark(lease.mark)?;
+        let has_company = job_processes::all(lease)
+            .work
+            .iter()
+            .any(|other| *other != self.process);
+        if !has_company {
+            self.give_mark(lease.mark.and(Some(mark::NO_JOB)))?;
+        }
+        Ok(has_company)
+    }
+
     fn take(&self) -> Result<Holding> {
         let allocator = Allocator::new(Reader::new(self.config)?)?;
         let mut applicant = Applicant::job(self.config, &self.request, &self.name)?;
-        applicant.draft.follow(self.command);
-        applicant.draft.bare = Some(self.recorded_choice());
+        applicant.draft.follow(self.process);
+        applicant.draft.bare = Some(Bare {
+            command: self.command,
+            choice: self.choice.clone(),
+        });
         let state = allocator.read_host(&applicant)?;
         if let Some(choice) = &self.choice {
             applicant.confine(&confinement(choice, &self.request, &state.inventory)?);
@@ -107,70 +154,81 @@ impl<'a> Program<'a> {
             let uuids = Vec::from_iter(served.iter().map(|gpu| gpu.uuid.clone()));
             applicant.request = applicant.request.pinned(&uuids);
         }
-        let reservation = allocator.start_from(state, applicant)?.reservation;
-        keeper::start(
-            &allocator.reader.ledger,
-            &reservation.lease.id,
-            self.command.pid,
-        )?;
-        self.mark_for(&reservation.lease)?;
-        outcome::log_grant(self.config, &reservation);
-        Ok(Holding::Granted(reservation))
-    }
-
-    fn mark_for(&self, lease: &Lease) -> Result<()> {
-        let Some(number) = lease.mark else {
-            return Ok(());
+        let started = allocator.start_from(state, applicant)?;
+        let lease = started.reservation.lease.clone();
+        keeper::start(&allocator.reader.ledger, &lease.id, self.process.pid)?;
+        self.give_mark(lease.mark)?;
+        outcome::log_grant(self.config, &started.reservation);
+        let (uuids, _) = started.edits.env.gpus().unwrap_or_default();
+        let seat = Seat {
+            lease,
+            uuids: each_of(uuids),
         };
-        mark::give(self.process.pid, number)
-            .map_err(std::io::Error::from)
-            .context("mark the program")
+        Ok(Holding::Granted(seat.into(), started.reservation.into()))
     }
 
-    /// The lease that it is to share. One whose mark it has comes first, and then the newest.
-    fn held(&self) -> Result<Option<Lease>> {
+    /// A host that allows no mark gives `None`.
+    fn give_mark(&self, mark: Option<u64>) -> Result<()> {
+        let given = mark.map_or(Ok(()), |mark| mark::give(self.process.pid, mark));
+        given.map_err(io::Error::from).context("mark the program")
+    }
+
+    /// A lease whose mark it has comes first, and then the newest.
+    fn find_seat(&self) -> Result<Option<Seat>> {
         let living = Ledger::of(self.config).snapshot()?.living;
         let own = living
             .into_iter()
             .filter(|entry| entry.own)
             .map(|entry| entry.lease);
-        let around = own.filter(|lease| {
-            lease.holder() == Holder::Job
-                && lease.state == State::Bound
-                && (lease.process() == Some(self.command)
-                    || job_processes::is_work(lease, self.process))
-        });
-        let suitable = around.filter(|lease| self.gpus_in(lease).is_some());
-        Ok(suitable.max_by_key(|lease| (self.has_mark_of(lease), lease.since)))
+        let seats = own
+            .filter(|lease| self.may_join(lease))
+            .filter_map(|lease| {
+                let uuids = self.gpus_in(&lease)?;
+                Some(Seat { lease, uuids })
+            });
+        Ok(seats.max_by_key(|seat| (self.has_mark_of(&seat.lease), seat.lease.since)))
     }
 
-    /// The UUIDs that it gets of this lease. `None` if it asks for something else, and so needs its own.
-    pub fn gpus_in(&self, lease: &Lease) -> Option<Vec<String>> {
-        if lease.bare.is_some() && lease.request != self.request.lease_record() {
-            return None;
+    fn may_join(&self, lease: &Lease) -> bool {
+        if lease.holder() != Holder::Job || lease.state != State::Bound {
+            return false;
         }
+        let Some(bare) = &lease.bare else {
+            return job_processes::is_work(lease, self.process);
+        };
+        let is_same_command = [self.command, self.process].contains(&bare.command);
+        // A kernel is a command of its own, even if its server has started CUDA.
+        let is_offspring = || !self.is_kernel() && job_processes::is_work(lease, self.process);
+        lease.request == self.request.lease_record() && (is_same_command || is_offspring())
+    }
+
+    /// `None` if it has chosen other GPUs than the lease's.
+    fn gpus_in(&self, lease: &Lease) -> Option<Vec<String>> {
         let env = Ledger::of(self.config).env_of(&lease.id).ok()?;
         let (uuids, spellings) = env.gpus()?;
-        let choice = match &self.choice {
-            _ if lease.bare == Some(self.recorded_choice()) => None,
-            // A launcher that has started CUDA itself numbers the GPUs as it has seen them.
-            choice if self.has_mark_of(lease) => choice.as_deref(),
-            _ => return None,
-        };
-        match choice {
-            Some(choice) => {
-                let own = visible::own_gpus(choice, uuids, spellings)?;
-                Some(own.into_iter().map(|(uuid, _)| uuid.into()).collect())
-            }
-            None => Some(uuids.split_terminator(',').map(String::from).collect()),
+        if lease
+            .bare
+            .as_ref()
+            .is_some_and(|bare| bare.choice == self.choice)
+        {
+            return Some(each_of(uuids));
         }
+        // Only what has been started from inside the lease can know its GPUs' numbers.
+        if !self.has_mark_of(lease) {
+            return None;
+        }
+        let Some(choice) = &self.choice else {
+            return Some(each_of(uuids));
+        };
+        let chosen = visible::own_gpus(&join(visible::entries(choice), ","), uuids, spellings)?;
+        Some(chosen.into_iter().map(|(uuid, _)| uuid.into()).collect())
     }
 
     fn has_mark_of(&self, lease: &Lease) -> bool {
         lease.mark.is_some() && mark::of(self.process.pid) == lease.mark
     }
+}
 
-    fn recorded_choice(&self) -> String {
-        clip(self.choice.as_deref().unwrap_or("all"), MAX_NAME)
-    }
+fn each_of(list: &str) -> Vec<String> {
+    list.split_terminator(',').map(String::from).collect()
 }

@@ -5,18 +5,20 @@
 
 use super::command_line;
 use super::output::{self, Exit};
-use crate::allocate::bare::{Holding, Program};
+use crate::allocate::bare::{Holding, Program, Seat};
 use crate::error::{Error, Kind, Result};
 use crate::host::config::Config;
 use crate::host::logging::{self, OrLog};
 use crate::jobs::command;
 use crate::ledger::Ledger;
-use crate::model::lease::{ID_VARIABLE, Lease};
+use crate::model::episode::describe_request;
+use crate::model::lease::ID_VARIABLE;
 use crate::model::request::{Request, Spelling, variable, visible};
 use crate::nvidia::cap_library::session;
 use crate::nvidia::driver::Driver;
 use crate::placement::ANY_COMMAND;
-use crate::text::{counted, join, plain, shell_word};
+use crate::state::outsiders;
+use crate::text::{clip, counted, join, plain, shell_word};
 use crate::workload::{GPUS_VARIABLE, GROWTH_VARIABLE, SPELLINGS_VARIABLE};
 use std::env;
 use std::fs::File;
@@ -68,6 +70,7 @@ pub fn answer(question: Question, config: Result<Config>) -> String {
 fn is_left_alone() -> bool {
     let wants_no_gpu = choice().is_some_and(|choice| visible::entries(&choice).is_empty());
     wants_no_gpu
+        || outsiders::serves_everyone(parent_id())
         || ALREADY_PLACED
             .iter()
             .any(|name| text_of(name).is_some_and(|value| !value.is_empty()))
@@ -78,7 +81,10 @@ fn text_of(variable: &str) -> Option<String> {
 }
 
 fn choice() -> Option<String> {
-    text_of(visible::VARIABLE).filter(|choice| choice != "all")
+    // No list of a host's GPUs is longer, and it must fit in a record.
+    const MOST_CHARACTERS: usize = 16 << 10;
+    let choice = text_of(visible::VARIABLE).filter(|choice| choice != "all")?;
+    Some(clip(&choice, MOST_CHARACTERS))
 }
 
 /// `None` on a host that has no proof.
@@ -86,23 +92,22 @@ fn program(config: &Config) -> Result<Option<Program<'_>>> {
     if !session::is_proved(config, &Driver::find(&config.driver_root)?) {
         return Ok(None);
     }
-    let mut typed = variable::parse(&text_of(variable::NAME).unwrap_or_default())?;
-    if !typed.asks_for_gpu() {
-        typed.fill_from(&config.login_request);
-    }
-    let request = Request::from_settings(typed, Spelling::Session)?;
-    let mut program = Program::new(config, parent_id(), request, choice())?;
-    if is_kernel(&program) {
+    let mut program = Program::new(config, request(config)?, choice())?;
+    if program.is_kernel() {
         program.name = notebook_name();
     }
     Ok(Some(program))
 }
 
-fn is_kernel(program: &Program) -> bool {
-    program
-        .words
-        .iter()
-        .any(|word| word == "ipykernel_launcher")
+fn request(config: &Config) -> Result<Request> {
+    let mut typed = variable::parse(&text_of(variable::NAME).unwrap_or_default())?;
+    if typed.asks_for_gpu() {
+        return Request::from_settings(typed, Spelling::Session);
+    }
+    typed.fill_from(&config.login_request);
+    let default = describe_request(&config.login_request.to_record());
+    Request::from_settings(typed, Spelling::Session)
+        .map_err(|error| error.about(format_args!("with this host's default of {default}")))
 }
 
 fn notebook_name() -> String {
@@ -129,9 +134,9 @@ fn lease(config: &Config) -> Result<String> {
         .map_err(|error| with_way_to_queue(command_line::mention_given(error), &program))?
     {
         Holding::Unserved => Ok(REAL_DRIVER.into()),
-        Holding::Joined(lease) => lines_for(&program, &lease, config),
-        Holding::Granted(reservation) => {
-            let lines = lines_for(&program, &reservation.lease, config)?;
+        Holding::Joined(seat) => lines_for(&seat, config),
+        Holding::Granted(seat, reservation) => {
+            let lines = lines_for(&seat, config)?;
             if reservation.gpus.is_empty() || io::stderr().is_terminal() {
                 logging::notice(command::describe(&reservation, &program.request));
             }
@@ -142,23 +147,17 @@ fn lease(config: &Config) -> Result<String> {
     }
 }
 
-fn lines_for(program: &Program, lease: &Lease, config: &Config) -> Result<String> {
+fn lines_for(Seat { lease, uuids }: &Seat, config: &Config) -> Result<String> {
     let ledger = Ledger::of(config);
     let env = ledger.env_of(&lease.id)?;
-    let mut lines = format!(
-        "gpus {}\n",
-        join(program.gpus_in(lease).unwrap_or_default(), ",")
-    );
-    for name in [GPUS_VARIABLE, GROWTH_VARIABLE, SPELLINGS_VARIABLE] {
-        // With the spellings, NVML lists the program's GPUs first. One that has chosen goes by the host's numbers.
-        lines += &match env
-            .value_of(name)
-            .filter(|_| name != SPELLINGS_VARIABLE || choice().is_none())
-        {
-            Some(value) => format!("set {name}={value}\n"),
-            None => format!("unset {name}\n"),
-        };
-    }
+    let set = |name| format!("set {name}={}\n", env.value_of(name).unwrap_or_default());
+    let mut lines =
+        format!("gpus {}\n", join(uuids, ",")) + &set(GPUS_VARIABLE) + &set(GROWTH_VARIABLE);
+    // With the spellings, NVML lists the program's GPUs first. One that has chosen goes by the host's numbers.
+    lines += &match choice() {
+        None => set(SPELLINGS_VARIABLE),
+        Some(_) => format!("unset {SPELLINGS_VARIABLE}\n"),
+    };
     let folder = ledger.folder(&lease.id);
     if folder.join("lib").exists() {
         lines += &format!("folder {}\n", folder.display());
@@ -170,7 +169,11 @@ fn lines_for(program: &Program, lease: &Lease, config: &Config) -> Result<String
 fn tell_if_fewer_than_expected(granted: usize) {
     let ranks = text_of("LOCAL_WORLD_SIZE").and_then(|ranks| ranks.parse().ok());
     let chosen = choice().map(|choice| visible::entries(&choice).len());
-    if let Some(expected) = ranks.or(chosen).filter(|expected| *expected > granted)
+    if let Some(expected) = ranks
+        .into_iter()
+        .chain(chosen)
+        .min()
+        .filter(|expected| *expected > granted)
         && text_of(variable::NAME).is_none()
     {
         let has = counted(granted, "GPU");
@@ -186,7 +189,7 @@ fn with_way_to_queue(mut error: Error, program: &Program) -> Error {
     let Some(remedy) = &mut error.remedy else {
         return error;
     };
-    if is_kernel(program) {
+    if program.is_kernel() {
         *remedy += "\nTo ask again from this notebook, restart its kernel.";
     } else if let Some(start) = remedy.strip_suffix(ANY_COMMAND) {
         let words = program.words.iter().map(|word| shell_word(word));

@@ -152,8 +152,13 @@ impl Link {
     }
 }
 
+/// None of the lease's processes is older. A rank that joins one can be older than its first.
 pub fn start_of(lease: &Lease) -> u64 {
-    lease.start_time.unwrap_or(0)
+    let first = lease.start_time.unwrap_or(0);
+    lease
+        .bare
+        .as_ref()
+        .map_or(first, |bare| bare.command.start_time.min(first))
 }
 
 fn is_first(lease: &Lease, pid: u32, stat: &Stat) -> bool {

@@ -4,7 +4,7 @@ use crate::host::config::Config;
 use crate::host::logging::OrLog;
 use crate::model::lease::{ID_VARIABLE, LeaseId};
 use crate::model::request::visible;
-use crate::nvidia::cap_library::session::{ON_DEMAND, Session};
+use crate::nvidia::cap_library::session::Session;
 use crate::workload::{
     CONFIG_PROTO_VARIABLE, ENV_RECORD, Env, GPUS_VARIABLE, LIBRARY_SEARCH, MOUNT_POINTS,
     SEARCH_PATHS, SPELLINGS_VARIABLE,
@@ -60,7 +60,9 @@ fn as_entries(variables: impl IntoIterator<Item = (OsString, OsString)>) -> Vec<
 pub fn edited(edits: &Env, config: &Config) -> Vec<OsString> {
     let mut variables: BTreeMap<OsString, OsString> = env::vars_os().collect();
     remove_outer_job(&mut variables);
-    remove_session(&mut variables, config);
+    for session in [Session::of(config), Session::of_logins(config)] {
+        remove_entries(&mut variables, LIBRARY_SEARCH, &session.folder);
+    }
     let changes = edits.changes(|key| variables.get(OsStr::new(key)));
     for (key, value) in changes {
         match value {
@@ -92,27 +94,16 @@ fn remove_outer_job(variables: &mut BTreeMap<OsString, OsString>) {
     }
 }
 
-/// A job that is started in a login session gets just what it would get anywhere else.
-fn remove_session(variables: &mut BTreeMap<OsString, OsString>, config: &Config) {
-    let (name, value) = ON_DEMAND;
-    for session in [Session::of(config), Session::of_logins(config)] {
-        if remove_entries(variables, LIBRARY_SEARCH, &session.folder) {
-            variables.retain(|key, old| key != name || old != value);
-        }
-    }
-}
-
-/// Takes what is inside `folder` out of a search path, and returns whether there was any.
-fn remove_entries(variables: &mut BTreeMap<OsString, OsString>, key: &str, folder: &Path) -> bool {
+/// Takes what is inside `folder` out of a search path.
+fn remove_entries(variables: &mut BTreeMap<OsString, OsString>, key: &str, folder: &Path) {
     let Some(search_path) = variables.get(OsStr::new(key)) else {
-        return false;
+        return;
     };
-    let (inside, others): (Vec<PathBuf>, _) =
-        env::split_paths(search_path).partition(|entry| entry.starts_with(folder));
+    let mut others: Vec<PathBuf> = env::split_paths(search_path).collect();
+    others.retain(|entry| !entry.starts_with(folder));
     if others.is_empty() {
         variables.remove(OsStr::new(key));
     } else if let Some(others) = env::join_paths(others).or_log("rebuild a search path") {
         variables.insert(key.into(), others);
     }
-    !inside.is_empty()
 }

@@ -2,6 +2,7 @@
 
 use super::gpu::{Gpu, GpuUuid};
 use super::holder::{Holder, Manager, Service, Unit};
+pub use super::restart::Restart;
 pub use super::share::GpuShare;
 use super::units::Wait;
 use super::word::Word;
@@ -103,28 +104,13 @@ impl ProcessId {
     }
 }
 
-/// How long a container's room is kept from the queue once it has stopped.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Restart {
-    pub grace_ms: u64,
-    /// Whether Docker restarts it by a policy, and so may pause before it does.
-    pub backs_off: bool,
-}
-
-impl Restart {
-    /// Docker's pause doubles up to a minute, and starts afresh once a container has run for 10 s.
-    const LONGEST_BACK_OFF: Duration = Duration::from_secs(60);
-    /// A lease is older than its container, so this is well above Docker's 10 s.
-    const STEADY_RUN: Duration = Duration::from_secs(30);
-
-    /// For a lease that had lasted `age` when its container stopped.
-    pub fn grace(self, age: Duration) -> Duration {
-        let grace = Duration::from_millis(self.grace_ms);
-        if self.backs_off && age < Self::STEADY_RUN {
-            return grace + Self::LONGEST_BACK_OFF;
-        }
-        grace
-    }
+/// What tells a bare program whether a lease is its own command's.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Bare {
+    /// The launcher whose ranks share the lease, or else the program. A launcher is not the lease's work.
+    pub command: ProcessId,
+    /// The `CUDA_VISIBLE_DEVICES` that the program had.
+    pub choice: Option<String>,
 }
 
 /// What everyone may know of a job that was submitted. Its waiting record belongs to its user's runner, and
@@ -228,9 +214,9 @@ pub struct Lease {
     /// What has replaced the `--wait` of a waiter in the foreground.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub changed_wait: Option<Wait>,
-    /// Set if a bare program took it as CUDA started. The text is that program's `CUDA_VISIBLE_DEVICES`.
+    /// Set if a bare program took it as CUDA started.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub bare: Option<String>,
+    pub bare: Option<Bare>,
     /// Whether it only stands for an `Outsider`. No record can say so.
     #[serde(skip)]
     pub outside: bool,
@@ -471,16 +457,5 @@ mod tests {
             ..Lease::default()
         };
         assert_eq!(lease.worth(), 0.75);
-    }
-
-    #[test]
-    fn only_a_container_that_docker_may_be_backing_off_from_has_a_longer_grace() {
-        for (backs_off, age, grace) in [(false, 1, 10), (true, 1, 70), (true, 30, 10)] {
-            let restart = Restart {
-                grace_ms: 10_000,
-                backs_off,
-            };
-            assert_eq!(restart.grace(Duration::from_secs(age)).as_secs(), grace);
-        }
     }
 }

@@ -13,6 +13,7 @@ pub mod pulse;
 pub mod reclaim;
 pub mod record;
 pub mod request;
+mod restart;
 pub mod rules;
 pub mod share;
 pub mod snapshot;

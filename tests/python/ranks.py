@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import gpus
+import setproctitle
 import torch
 import torch.distributed as dist
 
@@ -24,15 +25,22 @@ def report():
     os.write(1, f"leases {[(lease['name'], len(lease['gpus'])) for lease in status['leases']]}\n".encode())
 
 
-def spawned(_rank, barrier):
+def start(rank):
+    # As in vLLM, a title overwrites what /proc shows of the command line and the env.
+    if rank == 1:
+        setproctitle.setproctitle("VLLM::Worker")
     gpus.show()
+
+
+def spawned(rank, barrier):
+    start(rank)
     barrier.wait()
     report()
     barrier.wait()
 
 
 def launched():
-    gpus.show()
+    start(int(os.environ["LOCAL_RANK"]))
     dist.init_process_group("gloo")
     loader = torch.utils.data.DataLoader(Data(), num_workers=2, multiprocessing_context="fork", persistent_workers=True)
     assert len(list(loader)) == 4

@@ -51,7 +51,10 @@ fn ranks_that_start_at_once_share_one_lease_even_behind_a_wrapper() {
 fn ranks_that_each_choose_a_gpu_get_the_one_that_they_chose() {
     let script =
         r#"for rank in 2 0; do LOCAL_RANK=$rank CUDA_VISIBLE_DEVICES=$rank $0 list "$STAY" & done"#;
-    assert_eq!(held_by(&session_host(3), script, 2), (vec![0, 2], 2));
+    for request in ["", "count=2"] {
+        let script = format!("export TFGPU_REQUEST={request}; {script}");
+        assert_eq!(held_by(&session_host(3), &script, 2), (vec![0, 2], 2));
+    }
 }
 
 #[test]
@@ -88,4 +91,42 @@ fn a_child_that_asks_for_something_else_gets_a_lease_of_its_own() {
     assert_eq!(child("TFGPU_REQUEST=count=2"), listing(&host, &[2, 1]));
     assert_eq!(child("CUDA_VISIBLE_DEVICES=2"), listing(&host, &[2]));
     until("only the parent's is left", || host.leases().len() == 1);
+}
+
+#[test]
+fn a_commands_lease_lasts_as_long_as_its_ranks_and_a_stop_spares_the_launcher() {
+    let host = session_host(2);
+    // The older rank is the later to start CUDA.
+    let script = "cd $1
+        LOCAL_RANK=0 $0 'sleep .1; until [ -e first ]; do sleep .05; done' gpu=0 'touch second' hold &
+        sleep .1; LOCAL_RANK=1 $0 gpu=0 'touch first; until [ -e second ]; do sleep .05; done'
+        echo one is left; wait; echo none is left; $2";
+    let mut launcher = in_session(&host, "sh", "-c");
+    let mut launcher = launcher
+        .arg(script)
+        .args([client(), host.path(""), host.work()])
+        .start("");
+    until("the first rank has ended", || {
+        launcher.stdout().contains("one is left")
+    });
+    assert_eq!(host.lease_names(), ["sh"]);
+    host.tfgpu("stop sh").ok();
+    until("the launcher goes on", || {
+        launcher.stdout().contains("none is left")
+    });
+    assert_eq!(host.leases().len(), 0);
+    assert!(launcher.is_running());
+}
+
+#[test]
+fn a_kernel_has_its_own_lease_even_if_its_server_has_started_cuda() {
+    let host = session_host(2);
+    let mut server = Notebook::start(bare(&host, ""));
+    std::os::unix::fs::symlink("/bin/true", host.path("ipykernel_launcher")).unwrap();
+    let kernel = format!(
+        "PATH={} {} list ipykernel_launcher",
+        host.path("").display(),
+        client().display()
+    );
+    assert_eq!(server.step(&kernel) + "\n", listing(&host, &[1]));
 }

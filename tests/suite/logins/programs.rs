@@ -37,11 +37,15 @@ fn a_program_that_starts_no_cuda_holds_nothing_and_sees_the_whole_host_in_nvml()
 }
 
 #[test]
-fn the_drivers_own_tools_take_no_lease_even_if_they_start_cuda() {
+fn the_drivers_own_tools_and_display_servers_take_no_lease_even_if_they_start_cuda() {
     let host = session_host(2);
-    std::os::unix::fs::symlink(client(), host.path("nvidia-smi")).unwrap();
-    let said = in_session(&host, host.path("nvidia-smi"), "list").ok();
-    assert_eq!(said, listing(&host, &[0, 1]));
+    for name in ["nvidia-smi", "gnome-shell"] {
+        std::os::unix::fs::symlink(client(), host.path(name)).unwrap();
+        assert_eq!(
+            in_session(&host, host.path(name), "list").ok(),
+            listing(&host, &[0, 1])
+        );
+    }
 }
 
 #[test]
@@ -65,7 +69,7 @@ fn the_variable_asks_for_something_else_and_the_config_gives_the_default() {
         &run("memory=20GiB", "gpu=0 size take=21000"),
         "of 20480\n21000: refused",
     );
-    assert_has(&run("time=1h", "gpu=0 take=21000"), "21000: granted");
+    assert_has(&run("grace=5s", "gpu=0 take=21000"), "21000: granted");
     assert_has(
         &run("memory=4GiB cap=false", "list gpu=0 take=21000"),
         "21000: granted",
@@ -84,12 +88,16 @@ fn the_variable_asks_for_something_else_and_the_config_gives_the_default() {
 }
 
 #[test]
-fn a_mistake_in_the_variable_is_named_and_gives_no_gpu() {
-    let host = session_host(1);
+fn a_request_that_is_wrong_or_cannot_be_met_is_named_and_gives_no_gpu() {
+    let mut host = session_host(2);
+    host.quirk(1, Quirk::Fails("Memory", nvml::GPU_IS_LOST));
     for (request, complaint) in [
         ("memroy=8G", "did you mean memory?"),
         ("count=many", "count=many"),
         ("8G", "names no key"),
+        ("cap=false", "with this host's default of up-to=all"),
+        ("time=1h", "needs the monitor"),
+        ("devices=1", "no GPU is usable"),
     ] {
         let said = bare(&host, "list")
             .env("TFGPU_REQUEST", request)
@@ -201,10 +209,8 @@ fn the_jobs_of_tfgpu_slurm_and_apptainer_are_left_as_they_are() {
             .args(["list", "env", &format!("{TFGPU} status --json")])
             .ok();
         assert!(said.starts_with(&listing(&host, &[1])), "{said}");
-        assert!(
-            !said.contains("session/lib") && !said.contains("XLA_PYTHON"),
-            "{said}"
-        );
+        assert!(!said.contains("session/lib"), "{said}");
+        assert_has(&said, "XLA_PYTHON_CLIENT_PREALLOCATE=false");
         assert_eq!(said.matches(r#""job": true"#).count(), 1, "{said}");
     }
 }
