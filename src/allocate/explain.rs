@@ -12,17 +12,21 @@ use crate::model::state::HostState;
 use crate::nvidia::gpus::{MayChange, Scope};
 use crate::placement::resize::offers;
 use crate::placement::{
-    Admission, Decision, Denial, HardLimit, LeaseName, Names, Occupancy, Placement, Refusal,
-    Standing, decide,
+    Admission, Decision, Denial, HardLimit, LeaseName, Names, Occupancy, Placement, Reason,
+    Refusal, Standing, decide, reasons,
 };
 use crate::state::reader::Reader;
 use crate::text::{excerpt, join};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// What a container that this user started now would be told.
 pub enum Forecast {
-    /// The request would be granted. The rows say how each GPU stands.
-    Grant(Placement, Vec<String>),
+    Grant {
+        placement: Placement,
+        reasons: BTreeSet<Reason>,
+        /// How each GPU stands.
+        rows: Vec<String>,
+    },
     /// The container would start with no GPU, for this reason.
     UseCpu(Error),
     Refuse(Error),
@@ -58,7 +62,16 @@ pub fn forecast(reader: &Reader, request: &Request) -> Result<Forecast> {
         names,
     };
     Ok(match decide(occupancy, &admission) {
-        Decision::Grant(placement) => Forecast::Grant(placement, words.rows()),
+        Decision::Grant(placement) => Forecast::Grant {
+            placement,
+            reasons: reasons(
+                request,
+                &occupancy.cards,
+                &occupancy.links,
+                &occupancy.rules,
+            ),
+            rows: words.rows(),
+        },
         Decision::UseCpu(denial) => Forecast::UseCpu(words.error(&denial)),
         Decision::Wait(denial) | Decision::Refuse(denial) => Forecast::Refuse(words.error(&denial)),
     })

@@ -121,6 +121,7 @@ impl From<WireRules> for Rules {
             context_reserve: ContextReserve::Fixed(wire.context_reserve),
             must_enforce: wire.must_enforce,
             keep_whole: wire.keep_whole,
+            always_tight: true,
         }
     }
 }

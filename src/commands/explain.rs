@@ -14,7 +14,17 @@ use crate::text::join;
 pub fn run(flags: &RequestFlags, config: &Config) -> Result<Exit> {
     let request = flags.request()?;
     match forecast(&Reader::new(config)?, &request)? {
-        Forecast::Grant(placement, rows) => output::print(grant(&request, &placement, &rows))?,
+        Forecast::Grant {
+            placement,
+            reasons,
+            rows,
+        } => {
+            let why = join(reasons, ", and ");
+            output::print(format!(
+                "{}because {why}\n",
+                grant(&request, &placement, &rows)
+            ))?;
+        }
         Forecast::UseCpu(why) => output::print(format!(
             "{}\nso it would start with no GPU (fallback=cpu)\n",
             why.for_user()

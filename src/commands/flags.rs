@@ -38,8 +38,8 @@ pub struct RequestFlags {
     /// Use only GPUs that have this much memory free now
     #[arg(long, value_name = "SIZE", help_heading = RARE)]
     min_free: Option<String>,
-    /// Prefer the GPU with the most room, or the fullest one that fits
-    #[arg(long, value_name = "spread|pack", help_heading = RARE)]
+    /// How to choose the GPU. spread prefers the most room, and pack the tightest fit [default: auto]
+    #[arg(long, value_name = "auto|spread|pack", help_heading = RARE)]
     policy: Option<String>,
     /// Let the framework take memory only as it needs it [default: true]
     #[arg(long, value_name = "BOOL", help_heading = RARE)]

@@ -20,17 +20,20 @@ pub struct Rules {
     pub must_enforce: bool,
     /// How many idle GPUs a share opens only if no shared GPU fits.
     pub keep_whole: usize,
+    /// Whether `auto` fits shares tightly even on a quiet host, as it does for a cluster's pods.
+    pub always_tight: bool,
 }
 
 impl Default for Rules {
     fn default() -> Self {
         Self {
-            policy: Policy::Spread,
+            policy: Policy::Auto,
             min_free: Bytes::mib(1024),
             idle_below: Bytes::mib(256),
             context_reserve: ContextReserve::Auto,
             must_enforce: false,
             keep_whole: 0,
+            always_tight: false,
         }
     }
 }

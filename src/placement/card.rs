@@ -137,6 +137,10 @@ impl Card {
         self.gpu.capacity - self.promised() - self.extra(rules)
     }
 
+    pub fn is_idle(&self, rules: &Rules) -> bool {
+        self.claims.is_empty() && self.extra(rules) == Bytes::ZERO
+    }
+
     /// Whether it admits no further lease, because of a whole lease or of exclusive mode.
     pub fn is_taken(&self, rules: &Rules) -> bool {
         if self.claims.iter().any(|claim| claim.whole) {

@@ -22,6 +22,7 @@ mod topology;
 
 pub use activity::readings;
 pub use card::{Card, Claim, Claimant};
+pub use choose::{Reason, reasons};
 pub use decide::{
     Admission, Decision, Denial, GrantedGpu, HardLimit, Patience, Placement, Reach, decide,
 };

@@ -190,6 +190,7 @@ impl Config {
         Rules {
             policy: self.policy,
             keep_whole: self.keep_whole,
+            always_tight: false,
             min_free: self.min_free,
             idle_below: self.idle_below,
             context_reserve: self.context_reserve,

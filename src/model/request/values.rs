@@ -33,6 +33,8 @@ impl Share {
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Policy {
+    /// Gives a share a GPU to itself while the host is quiet, and keeps GPUs whole as it fills.
+    Auto,
     /// Prefers the GPU with the most room.
     Spread,
     /// Prefers the GPU with the least room that fits.

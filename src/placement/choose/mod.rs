@@ -1,14 +1,20 @@
 //! Chooses among the cards that can take a request.
 
+mod auto;
+mod reason;
 #[cfg(test)]
 mod tests;
+
+pub use reason::Reason;
 
 use super::judge::fits;
 use super::{Card, topology};
 use crate::model::gpu::Link;
 use crate::model::request::{Policy, Request};
 use crate::model::rules::Rules;
-use std::cmp::Ordering;
+use auto::Pool;
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 /// The positions of the chosen cards, in PCI order. `None` if too few fit.
 pub fn choose(
@@ -17,92 +23,184 @@ pub fn choose(
     links: &[Link],
     rules: &Rules,
 ) -> Option<Vec<usize>> {
-    let mut fitting: Vec<usize> = (0..cards.len())
-        .filter(|at| fits(request, &cards[*at], rules))
-        .collect();
-    if fitting.len() < request.count {
-        return None;
-    }
-    // A short job passes a waiter only if it must.
-    prefer(&mut fitting, request.count, |at| {
-        cards[at].waiter_ahead_of(request).is_none()
-    });
-    // Whoever has GPUs reserved leaves the rest to those who have none.
-    prefer(&mut fitting, request.count, |at| {
-        cards[at].reserved.is_some()
-    });
-    let mut policy = request.policy.unwrap_or(rules.policy);
-    if request.up_to.is_some() {
-        let has_room_to_grow = |at: usize| {
-            let range = request.range_on(cards[at].gpu.capacity);
-            range.is_none_or(|range| range.ceiling <= cards[at].room(rules))
-        };
-        prefer(&mut fitting, request.count, has_room_to_grow);
-        // Where it could not reach its ceiling, it can at least get furthest.
-        if !fitting.iter().all(|at| has_room_to_grow(*at)) {
-            policy = Policy::Spread;
-        }
-    } else if !request.is_whole() {
-        // A share goes where it can be enforced, and the driver's limit is the stronger.
-        prefer(&mut fitting, request.count, |at| {
-            cards[at].gpu.hard_limit_ready
-        });
-        prefer(&mut fitting, request.count, |at| {
-            cards[at].gpu.library_ready
-        });
-    }
-    fitting.sort_by(|a, b| rank(&cards[*a], &cards[*b], policy, rules));
-    if !request.is_whole() && rules.keep_whole > 0 {
-        spare_idle_cards(&mut fitting, request.count, cards, rules);
-    }
-
-    let ranked_indices: Vec<u32> = fitting.iter().map(|at| cards[*at].gpu.index).collect();
-    let ranks = topology::closest(&ranked_indices, request.count, links);
-    let mut chosen: Vec<usize> = ranks.into_iter().map(|rank| fitting[rank]).collect();
+    let mut chosen = Shortlist::narrowed(request, cards, links, rules)?.left;
     sort_in_pci_order(&mut chosen, cards);
     Some(chosen)
 }
 
-/// Keeps only the better cards, if there are `count` of them.
-fn prefer(fitting: &mut Vec<usize>, count: usize, is_better: impl Fn(usize) -> bool) {
-    if fitting.iter().filter(|at| is_better(**at)).count() >= count {
-        fitting.retain(|at| is_better(*at));
+/// What made `choose` pass over the other cards that fit, the weightiest first.
+pub fn reasons(
+    request: &Request,
+    cards: &[Card],
+    links: &[Link],
+    rules: &Rules,
+) -> BTreeSet<Reason> {
+    match Shortlist::narrowed(request, cards, links, rules) {
+        Some(shortlist) if shortlist.reasons.is_empty() => [Reason::NoOtherFits].into(),
+        Some(shortlist) => shortlist.reasons,
+        None => BTreeSet::new(),
     }
 }
 
-/// Drops the worst idle cards from `ranked`, so that `keep_whole` stay idle, but leaves `count` cards.
-fn spare_idle_cards(ranked: &mut Vec<usize>, count: usize, cards: &[Card], rules: &Rules) {
-    let whole = Request::default();
-    let is_idle = |card: &Card| fits(&whole, card, rules);
-    let idle_on_host = cards.iter().filter(|card| is_idle(card)).count();
-    let shared_that_fit = ranked.iter().filter(|at| !is_idle(&cards[**at])).count();
-    let surplus = idle_on_host.saturating_sub(rules.keep_whole);
-    let may_open = surplus.max(count.saturating_sub(shared_that_fit));
-
-    let mut idle_seen = 0;
-    ranked.retain(|at| {
-        if !is_idle(&cards[*at]) {
-            return true;
-        }
-        idle_seen += 1;
-        idle_seen <= may_open
-    });
+/// The cards that are still in the running, and why others are not.
+struct Shortlist<'a> {
+    request: &'a Request,
+    cards: &'a [Card],
+    rules: &'a Rules,
+    left: Vec<usize>,
+    reasons: BTreeSet<Reason>,
 }
 
-/// The better card comes first.
-fn rank(a: &Card, b: &Card, policy: Policy, rules: &Rules) -> Ordering {
-    let by_room = match policy {
-        Policy::Spread => b.room(rules).cmp(&a.room(rules)),
-        Policy::Pack => a.room(rules).cmp(&b.room(rules)),
-    };
-    let by_utilization = a
-        .gpu
-        .utilization
-        .unwrap_or(0)
-        .cmp(&b.gpu.utilization.unwrap_or(0));
-    by_room
-        .then(by_utilization)
-        .then(a.gpu.index.cmp(&b.gpu.index))
+impl<'a> Shortlist<'a> {
+    /// Leaves exactly as many cards as the request needs.
+    fn narrowed(
+        request: &'a Request,
+        cards: &'a [Card],
+        links: &[Link],
+        rules: &'a Rules,
+    ) -> Option<Self> {
+        let mut left = Vec::from_iter(0..cards.len());
+        left.retain(|at| fits(request, &cards[*at], rules));
+        if left.len() < request.count {
+            return None;
+        }
+        let mut list = Self {
+            request,
+            cards,
+            rules,
+            left,
+            reasons: BTreeSet::new(),
+        };
+        list.apply_preferences();
+        list.apply_policy();
+        list.keep_closest(links);
+        Some(list)
+    }
+
+    fn apply_preferences(&mut self) {
+        let Self { request, rules, .. } = *self;
+        // A short job passes a waiter only if it must.
+        self.prefer(Reason::PassesNoWaiter, |card| {
+            card.waiter_ahead_of(request).is_none()
+        });
+        // Whoever has GPUs reserved leaves the rest to those who have none.
+        self.prefer(Reason::Reserved, |card| card.reserved.is_some());
+        if request.up_to.is_some() {
+            self.prefer(Reason::RoomToGrow, |card| {
+                has_room_to_grow(request, card, rules)
+            });
+        } else if !request.is_whole() {
+            // A share goes where it can be enforced, and the driver's limit is the stronger.
+            self.prefer(Reason::HardLimit, |card| card.gpu.hard_limit_ready);
+            self.prefer(Reason::Library, |card| card.gpu.library_ready);
+        }
+    }
+
+    /// Keeps only the better cards, if there are enough of them.
+    fn prefer(&mut self, reason: Reason, is_better: impl Fn(&Card) -> bool) {
+        let better = self.each().filter(|card| is_better(card)).count();
+        if (self.request.count..self.left.len()).contains(&better) {
+            self.left.retain(|at| is_better(&self.cards[*at]));
+            self.reasons.insert(reason);
+        }
+    }
+
+    /// Puts the best cards first, and drops the idle ones that must stay whole.
+    fn apply_policy(&mut self) {
+        let Self { request, rules, .. } = *self;
+        // A share that cannot reach its ceiling can at least get furthest.
+        let is_cramped = !self
+            .each()
+            .all(|card| has_room_to_grow(request, card, rules));
+        match request.policy.unwrap_or(rules.policy) {
+            Policy::Auto if is_cramped => {
+                self.rank_by(Reason::GrowsFurthest, |card| {
+                    auto::rank_for_growth(card, rules)
+                });
+            }
+            Policy::Auto if !request.is_whole() => self.rank_automatically(),
+            Policy::Pack if !is_cramped => self.rank_by(Reason::Tightest, |card| card.room(rules)),
+            _ => self.rank_by(Reason::MostRoom, |card| Reverse(card.room(rules))),
+        }
+    }
+
+    fn rank_by<K: Ord>(&mut self, reason: Reason, key: impl Fn(&Card) -> K) {
+        self.sort(&key);
+        self.keep_whole();
+        self.compare_with_the_rest(|best, other| (key(best) < key(other)).then_some(reason));
+    }
+
+    fn rank_automatically(&mut self) {
+        let pool = Pool::of(self.request, self.cards, self.rules);
+        self.sort(|card| pool.rank(card));
+        self.keep_whole();
+        self.open_at_most(pool.idle_to_spare());
+        self.compare_with_the_rest(|best, other| pool.reason(best, other));
+    }
+
+    /// Notes why the best card comes before each of those that are not needed.
+    fn compare_with_the_rest(&mut self, why: impl Fn(&Card, &Card) -> Option<Reason>) {
+        let cards = self.cards;
+        for other in self.left.iter().skip(self.request.count) {
+            let reason = why(&cards[self.left[0]], &cards[*other]);
+            self.reasons.insert(reason.unwrap_or(Reason::FirstOfEquals));
+        }
+    }
+
+    fn sort<K: Ord>(&mut self, key: impl Fn(&Card) -> K) {
+        self.left.sort_by_cached_key(|at| {
+            let card = &self.cards[*at];
+            (key(card), card.gpu.utilization.unwrap_or(0), card.gpu.index)
+        });
+    }
+
+    fn keep_whole(&mut self) {
+        if self.request.is_whole() || self.rules.keep_whole == 0 {
+            return;
+        }
+        let whole = Request::default();
+        let cards = self.cards.iter();
+        let on_offer = cards.filter(|card| fits(&whole, card, self.rules)).count();
+        self.open_at_most(on_offer.saturating_sub(self.rules.keep_whole));
+    }
+
+    /// Drops all but the best `most` of the idle cards, unless the request needs more of them.
+    fn open_at_most(&mut self, most: usize) {
+        let shared = self.each().filter(|card| !card.is_idle(self.rules)).count();
+        let may_open = most.max(self.request.count.saturating_sub(shared));
+        let best = self.left[..self.request.count].to_vec();
+        let mut idle_seen = 0;
+        self.left.retain(|at| {
+            if !self.cards[*at].is_idle(self.rules) {
+                return true;
+            }
+            idle_seen += 1;
+            idle_seen <= may_open
+        });
+        if !self.left.starts_with(&best) {
+            self.reasons.insert(Reason::KeepsWhole);
+        }
+    }
+
+    fn keep_closest(&mut self, links: &[Link]) {
+        let count = self.request.count;
+        let indices = Vec::from_iter(self.each().map(|card| card.gpu.index));
+        let ranks = topology::closest(&indices, count, links);
+        if ranks.iter().any(|rank| *rank >= count) {
+            self.reasons.retain(|reason| *reason <= Reason::KeepsWhole);
+            self.reasons.insert(Reason::BestConnected);
+        }
+        self.left = ranks.into_iter().map(|rank| self.left[rank]).collect();
+    }
+
+    fn each(&self) -> impl Iterator<Item = &'a Card> {
+        self.left.iter().map(|at| &self.cards[*at])
+    }
+}
+
+fn has_room_to_grow(request: &Request, card: &Card, rules: &Rules) -> bool {
+    let range = request.range_on(card.gpu.capacity);
+    range.is_none_or(|range| range.ceiling <= card.room(rules))
 }
 
 fn sort_in_pci_order(chosen: &mut [usize], cards: &[Card]) {

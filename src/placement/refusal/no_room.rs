@@ -98,6 +98,9 @@ impl Refusal<'_> {
             return format!("there is room on only {}", counted(fitting, "GPU"));
         }
         if let Some(best) = self.offers().first() {
+            if self.request.is_whole() && self.largest_if_too_small().is_none() {
+                return "no GPU is idle".into();
+            }
             return format!(
                 "the largest share available is {}, on GPU {}",
                 best.size, best.gpu
@@ -215,8 +218,11 @@ impl Refusal<'_> {
                 self.request.spelling.setting(Key::MinFree, free)
             ));
         }
-        // Several GPUs all get the same size, so the smallest of the best ones sets it.
-        if let Some(offer) = self.offers().get(self.request.count - 1) {
+        // Several GPUs all get the same size, so the smallest of the best ones sets it. Work that needs
+        // whole GPUs would only shut others out of what is left of a shared one.
+        if let Some(offer) = self.offers().get(self.request.count - 1)
+            && !self.request.is_whole()
+        {
             ways.push(format!(
                 "start now with {}",
                 self.request.spelling.setting(Key::Memory, offer.size)
