@@ -88,7 +88,7 @@ fn mistakes_are_named_with_a_remedy() {
         (&[("tfgpu.policy", "pack")], "asks for no GPU"),
         (
             &[("tfgpu.count", "1"), ("tfgpu.policy", "best")],
-            "write auto, spread or pack",
+            "write auto or spread or pack",
         ),
     ];
     for (pairs, expected) in cases {

@@ -134,8 +134,9 @@ impl<'a> Shortlist<'a> {
         let pool = Pool::of(self.request, self.cards, self.rules);
         self.sort(|card| pool.rank(card));
         self.keep_whole();
-        self.open_at_most(pool.idle_to_spare());
-        self.compare_with_the_rest(|best, other| pool.reason(best, other));
+        let shared = self.each().filter(|card| !card.is_idle(self.rules));
+        self.open_at_most(pool.idle_to_spare(shared));
+        self.compare_with_the_rest(|best, other| pool.rank(best).reason(pool.rank(other)));
     }
 
     /// Notes why the best card comes before each of those that are not needed.

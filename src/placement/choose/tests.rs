@@ -11,7 +11,7 @@ fn chosen(text: &str, cards: &[Card], links: &[Link]) -> Option<Vec<usize>> {
 }
 
 /// Chooses, and promises the shares.
-fn take(text: &str, cards: &mut [Card]) -> Option<Vec<usize>> {
+pub fn take(text: &str, cards: &mut [Card]) -> Option<Vec<usize>> {
     let chosen = chosen(text, cards, &[])?;
     for at in &chosen {
         cards[*at].claim(&request(text), Claimant::Unnamed);
@@ -41,6 +41,7 @@ fn equal_parts_fill_a_card_exactly() {
 fn a_share_opens_one_of_the_last_idle_gpus_only_if_no_shared_one_fits() {
     let rules = Rules {
         keep_whole: 2,
+        policy: Policy::Spread,
         ..Rules::default()
     };
     let mut cards = cards(&[16_000; 4]);
@@ -65,7 +66,10 @@ fn policy_comes_before_utilisation_and_that_before_index() {
     let mut cards = cards(&[16_000; 4]);
     use_outside(&mut cards[0], 8000);
     cards[1].gpu.utilization = Some(50);
-    assert_eq!(chosen("fraction=0.25", &cards, &[]), Some(vec![2]));
+    assert_eq!(
+        chosen("fraction=0.25 policy=spread", &cards, &[]),
+        Some(vec![2])
+    );
     assert_eq!(
         chosen("fraction=0.25 policy=pack", &cards, &[]),
         Some(vec![0])
@@ -230,7 +234,7 @@ proptest! {
     #[test]
     fn placement_never_overbooks_and_never_refuses_what_fits(
         mut model in prop::collection::vec(model_card(), 1..9),
-        steps in prop::collection::vec((Size::any(), 1..4usize, "pack|spread", 0..115u64), 1..40),
+        steps in prop::collection::vec((Size::any(), 1..4usize, "auto|pack|spread", 0..115u64), 1..40),
     ) {
         let mut cards = cards(&model.iter().map(|card| card.capacity).collect::<Vec<_>>());
         for (card, model) in cards.iter_mut().zip(&model) {

@@ -3,6 +3,9 @@
 //! Shares on one GPU take turns to compute, so each gets a GPU to itself while the host is quiet. As the
 //! host fills, shares fit tightly, so that whole GPUs stay whole.
 
+#[cfg(test)]
+mod tests;
+
 use super::Reason;
 use crate::model::request::Request;
 use crate::model::rules::Rules;
@@ -15,14 +18,35 @@ use std::cmp::Reverse;
 const ONE_IN: usize = 3;
 /// Utilisation wavers, so it is compared in steps of this many percent.
 const BUSY_STEP: u32 = 25;
+/// From this step on, a newcomer would mostly wait for its turn.
+const BUSY: u32 = 75;
 
-/// What a share would get on a card. The best comes first.
+/// How good a card is for a share. The least is the best, and an earlier field counts before a later one.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Company {
-    Alone,
-    Shared,
-    /// The card is idle, but it is the last one for a request that needs so large a card.
-    AloneOnLastLarge,
+pub struct Rank {
+    /// The card is idle, and the last one for a request that needs so large a card.
+    is_last_large: bool,
+    busy_step: u32,
+    is_shared: bool,
+    room: Bytes,
+}
+
+impl Rank {
+    /// Why this comes before `other`. `None` if they are alike.
+    pub fn reason(self, other: Self) -> Option<Reason> {
+        let fields = [
+            (
+                self.is_last_large != other.is_last_large,
+                Reason::SparesLarge,
+            ),
+            (self.busy_step != other.busy_step, Reason::LessBusy),
+            (self.is_shared != other.is_shared, Reason::Quiet),
+            (self.room != other.room, Reason::Tightest),
+        ];
+        fields
+            .into_iter()
+            .find_map(|(differs, reason)| differs.then_some(reason))
+    }
 }
 
 /// The GPUs that the request could use, whether or not they have room now.
@@ -46,12 +70,10 @@ impl<'a> Pool<'a> {
         cards.filter(|card| card.is_idle(self.rules))
     }
 
-    /// How many idle GPUs a share may take although it would fit beside other work.
-    pub fn idle_to_spare(&self) -> usize {
-        let capacity: Bytes = self.cards.iter().map(|card| card.gpu.capacity).sum();
-        let room: Bytes = self.cards.iter().map(|card| card.room(self.rules)).sum();
-        let is_filling = (capacity - room).over(capacity) > 1.0 / ONE_IN as f64;
-        if is_filling || self.rules.always_tight {
+    /// How many idle GPUs a share may take although it would fit beside other work, on one of `shared`.
+    pub fn idle_to_spare<'c>(&self, mut shared: impl Iterator<Item = &'c Card>) -> usize {
+        let would_take_turns = shared.all(|card| busy_step(card) * BUSY_STEP >= BUSY);
+        if self.rules.always_tight || (self.is_filling() && !would_take_turns) {
             return 0;
         }
         self.idle()
@@ -59,34 +81,23 @@ impl<'a> Pool<'a> {
             .saturating_sub(self.cards.len() / ONE_IN)
     }
 
-    fn company(&self, card: &Card) -> Company {
-        if !card.is_idle(self.rules) {
-            return Company::Shared;
-        }
-        let size = gib(card);
-        let is_large = self.cards.iter().any(|other| gib(other) < size);
-        let as_large = self.idle().filter(|other| gib(other) >= size);
-        if is_large && as_large.count() == 1 {
-            return Company::AloneOnLastLarge;
-        }
-        Company::Alone
+    fn is_filling(&self) -> bool {
+        let part_taken =
+            |card: &&Card| (card.gpu.capacity - card.room(self.rules)).over(card.gpu.capacity);
+        // Rounded down to a quarter of a GPU, the limit is half a GPU on a host of two.
+        let limit = (4 * self.cards.len() / ONE_IN) as f64 / 4.0;
+        self.cards.iter().map(part_taken).sum::<f64>() > limit
     }
 
-    /// The least is the best card for a share.
-    pub fn rank(&self, card: &Card) -> impl Ord + use<> {
-        (self.company(card), busy_step(card), card.room(self.rules))
-    }
-
-    /// Why `best` is ranked before `next`. `None` if they are alike.
-    pub fn reason(&self, best: &Card, next: &Card) -> Option<Reason> {
-        match (self.company(best), self.company(next)) {
-            (Company::Alone | Company::Shared, Company::AloneOnLastLarge) => {
-                Some(Reason::SparesLarge)
-            }
-            (Company::Alone, Company::Shared) => Some(Reason::Quiet),
-            _ if busy_step(best) < busy_step(next) => Some(Reason::LessBusy),
-            _ if best.room(self.rules) < next.room(self.rules) => Some(Reason::Tightest),
-            _ => None,
+    pub fn rank(&self, card: &Card) -> Rank {
+        let is_shared = !card.is_idle(self.rules);
+        let is_large = self.cards.iter().any(|other| gib(other) < gib(card));
+        let as_large = self.idle().filter(|other| gib(other) >= gib(card));
+        Rank {
+            is_last_large: !is_shared && is_large && as_large.count() == 1,
+            busy_step: busy_step(card),
+            is_shared,
+            room: card.room(self.rules),
         }
     }
 }
