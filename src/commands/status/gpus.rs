@@ -55,7 +55,7 @@ fn gpu_lines(gpu: &GpuStatus) -> Vec<String> {
         bar(gpu),
         gpu.capacity_bytes,
         gpu.promised_bytes,
-        gpu.used_bytes,
+        or_unknown((!gpu.is_unopened).then(|| gpu.used_bytes.to_string())),
         gpu.room_bytes,
         or_unknown(gpu.utilization_percent.map(|percent| format!("{percent}%")))
     )];

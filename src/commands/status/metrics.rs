@@ -6,6 +6,7 @@ use crate::host::config::Config;
 use crate::host::files::{self, Durability, PUBLIC_FILE};
 use crate::ledger::monitor_dir::MonitorDir;
 use crate::model::units::Bytes;
+use crate::nvidia::gpus::{MayChange, Scope};
 use crate::state::status::{GpuState, GpuStatus, LeaseStatus, ShareStatus, Status};
 use crate::text::{join, plain};
 use std::collections::BTreeMap;
@@ -21,7 +22,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, config: &Config) -> Result<Exit> {
-    let mut status = Status::read(config)?;
+    let mut status = Status::read(config, Scope::watch(MayChange::OwnFiles))?;
     // An alert on the monitor must fire whenever history is being lost.
     status.monitor &= MonitorDir::of(&config.state_dir)
         .recording_fault()
@@ -115,9 +116,16 @@ impl Page<'_> {
             "The GPU's memory, without what the driver reserves.",
             |gpu| gpu.capacity_bytes,
         );
-        self.gpu_memory("gpu_promised_bytes", "The sum of the shares.", |gpu| {
-            gpu.promised_bytes
-        });
+        // The ledger has this figure, so it shows a cordoned GPU drain too.
+        self.header("gpu_promised_bytes", "The sum of the shares.");
+        for gpu in self
+            .status
+            .gpus
+            .iter()
+            .filter(|gpu| gpu.state != GpuState::Unusable)
+        {
+            self.sample("gpu_promised_bytes", &gpu_labels(gpu), gpu.promised_bytes.0);
+        }
         self.gpu_memory("gpu_used_bytes", "Memory in use.", |gpu| gpu.used_bytes);
         self.gpu_memory(
             "gpu_outside_bytes",
@@ -198,14 +206,14 @@ impl Page<'_> {
         }
     }
 
-    /// An unusable GPU has no sample, because its figures may never have been read.
+    /// A GPU that is unusable or was not opened has no sample, because its figures may never have been read.
     fn gpu_memory(&mut self, name: &str, help: &str, value: fn(&GpuStatus) -> Bytes) {
         self.header(name, help);
         for gpu in self
             .status
             .gpus
             .iter()
-            .filter(|gpu| gpu.state != GpuState::Unusable)
+            .filter(|gpu| gpu.state != GpuState::Unusable && !gpu.is_unopened)
         {
             self.sample(name, &gpu_labels(gpu), value(gpu).0);
         }

@@ -9,6 +9,7 @@ use crate::error::Result;
 use crate::host::config::Config;
 use crate::host::users::Identity;
 use crate::model::units;
+use crate::nvidia::gpus::{MayChange, Scope};
 use crate::state::status::Status;
 use rustix::termios::tcgetwinsize;
 use std::io;
@@ -50,7 +51,11 @@ pub fn run(args: &Args, config: &Config) -> Result<Exit> {
 }
 
 fn read(args: &Args, config: &Config) -> Result<Status> {
-    let mut status = Status::read(config)?;
+    let scope = match args.watch {
+        Some(_) => Scope::watch(MayChange::OwnFiles),
+        None => Scope::status(MayChange::OwnFiles),
+    };
+    let mut status = Status::read(config, scope)?;
     if args.mine {
         status.keep_only(Identity::current().uid());
     }

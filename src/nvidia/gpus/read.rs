@@ -1,6 +1,7 @@
 //! Reads a real host's GPUs, so that one sick GPU neither stops nor renumbers the others.
 
 use super::assembly::{self, SickGpus};
+use super::scope::Opening;
 use super::{MayChange, Scope};
 use crate::error::Result;
 use crate::host::config::Config;
@@ -97,9 +98,13 @@ impl<'a> GuardedQuery<'a> {
             let is_cordoned = cordons.reason(&gpu.uuid_or_empty()).is_some();
             match self.notes.read(Topic::Sick(&gpu.pci)) {
                 Some(sickness)
-                    if scope.thorough && !is_cordoned && self.has_recovered(gpu, sickness)? => {}
+                    if scope.opening >= Opening::SickToo
+                        && !is_cordoned
+                        && self.has_recovered(gpu, sickness)? => {}
                 Some(sickness) => self.hide_sick(gpu, sickness),
-                None if is_cordoned && !scope.thorough => self.query.hidden.push(gpu),
+                None if is_cordoned && scope.opening < Opening::CordonedToo => {
+                    self.query.hidden.push(gpu)
+                }
                 None => {}
             }
         }

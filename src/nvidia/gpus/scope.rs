@@ -14,6 +14,17 @@ pub enum MayChange {
     OwnFilesAndNodes,
 }
 
+/// Which GPUs a reading opens. Each opens all that the one before does.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Opening {
+    /// For a request, which any other GPU could keep waiting.
+    InService,
+    /// A sick GPU is tested again when that is due.
+    SickToo,
+    /// An open GPU cannot be reset, so this is not for a reading that is repeated.
+    CordonedToo,
+}
+
 #[derive(Clone, Copy)]
 pub struct Scope<'a> {
     /// Empty means every GPU.
@@ -22,9 +33,7 @@ pub struct Scope<'a> {
     pub links: bool,
     /// Whether to ask which CUDA the driver runs. NVML loads libcuda to answer.
     pub cuda_version: bool,
-    /// Whether to open cordoned GPUs, and to test a sick one again when that is due. A request does
-    /// neither, because either could keep it waiting.
-    pub thorough: bool,
+    pub opening: Opening,
     pub may_change: MayChange,
     /// If it is given, each process's work since then is read too.
     pub work_since: Option<&'a Cursors>,
@@ -37,16 +46,24 @@ impl<'a> Scope<'a> {
             devices: &[],
             links: false,
             cuda_version: false,
-            thorough: true,
+            opening: Opening::CordonedToo,
             may_change,
             work_since: None,
+        }
+    }
+
+    /// For showing the host again and again.
+    pub fn watch(may_change: MayChange) -> Self {
+        Self {
+            opening: Opening::SickToo,
+            ..Self::status(may_change)
         }
     }
 
     /// Every GPU that a request could get.
     pub fn queue(may_change: MayChange) -> Self {
         Self {
-            thorough: false,
+            opening: Opening::InService,
             ..Self::status(may_change)
         }
     }
@@ -56,7 +73,7 @@ impl<'a> Scope<'a> {
         Self {
             devices: &request.devices,
             links: request.count > 1,
-            thorough: false,
+            opening: Opening::InService,
             ..Self::status(may_change)
         }
     }
@@ -64,7 +81,7 @@ impl<'a> Scope<'a> {
     /// What the monitor reads. It leaves cordoned GPUs closed, so that the admin can reset them.
     pub fn sample(cursors: &'a Cursors, may_change: MayChange) -> Self {
         Self {
-            thorough: false,
+            opening: Opening::InService,
             work_since: Some(cursors),
             ..Self::status(may_change)
         }

@@ -32,8 +32,7 @@ pub fn under_hard_limit(
     joined.map_err(|error| format!("cannot join {}: {error}", cgroup.display()))?;
     // Reading NVML forks, so it comes before CUDA starts its threads.
     let scope = Scope {
-        thorough: false,
-        ..Scope::status(MayChange::OwnFiles)
+        ..Scope::queue(MayChange::OwnFiles)
     };
     let inventory = Reader::new(config).and_then(|reader| reader.inventory(scope));
     let gpus = inventory.map_err(|error| error.to_string())?.gpus;

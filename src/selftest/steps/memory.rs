@@ -3,6 +3,7 @@
 use super::numbers;
 use crate::error::{Error, Result};
 use crate::model::units::Bytes;
+use crate::nvidia::gpus::{MayChange, Scope};
 use crate::selftest::bench::{Bench, TestLease};
 use crate::selftest::protocol::BLOCK;
 use crate::state::status::{GpuStatus, Status};
@@ -104,7 +105,7 @@ pub fn use_of(bench: &Bench, lease: &TestLease) -> Result<Use> {
 }
 
 fn status(bench: &Bench) -> Result<Status> {
-    let status = Status::read(bench.config())?;
+    let status = Status::read(bench.config(), Scope::status(MayChange::OwnFiles))?;
     match status.error {
         Some(why) => Err(Error::host(why)),
         None => Ok(status),

@@ -15,15 +15,15 @@ use crate::model::rules::Rules;
 use crate::model::snapshot::{Liveness, Resting};
 use crate::model::state::{HostState, Owner};
 use crate::model::units::Bytes;
-use crate::nvidia::gpus::{MayChange, Scope};
+use crate::nvidia::gpus::Scope;
 use crate::placement::{self, Card, Occupancy, Outlook, Standing, Turn};
 use crate::state::{reader, usage};
 use std::collections::{BTreeMap, BTreeSet};
 
 impl Status {
     /// Lists the leases even if the GPUs cannot be read.
-    pub fn read(config: &Config) -> Result<Self> {
-        let (state, error) = reader::despite_driver(config, Scope::status(MayChange::OwnFiles))?;
+    pub fn read(config: &Config, scope: Scope) -> Result<Self> {
+        let (state, error) = reader::despite_driver(config, scope)?;
         let mut status = Self::with_users(&state, config);
         status.error = error.map(|error| error.to_string());
         status.add_monitors_view(&state, config);
@@ -151,6 +151,7 @@ impl GpuStatus {
                 until: reserved.until,
             }),
             exclusive: gpu.exclusive,
+            is_unopened: gpu.unopened,
             capacity_bytes: gpu.capacity,
             promised_bytes: card.promised(),
             used_bytes: gpu.used,

@@ -62,6 +62,9 @@ pub struct GpuStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reserved: Option<ReservedStatus>,
     pub exclusive: bool,
+    /// Whether its use was not read, because it is cordoned or sick.
+    #[serde(rename = "unread", default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_unopened: bool,
     pub capacity_bytes: Bytes,
     pub promised_bytes: Bytes,
     pub used_bytes: Bytes,

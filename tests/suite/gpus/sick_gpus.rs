@@ -169,6 +169,32 @@ fn a_start_never_opens_a_cordoned_gpu() {
 
 #[test]
 #[ignore = "needs root or user namespaces"]
+fn nothing_that_reads_again_and_again_opens_a_cordoned_gpu() {
+    let mut host = Host::new(2);
+    host.driver_quirk(Quirk::LogsCalls);
+    host.tfgpu("cordon 1").ok();
+    host.nvml_calls();
+
+    let metrics = host.tfgpu("metrics").ok();
+    assert_has(&metrics, "tfgpu_gpu_promised_bytes{gpu=\"1\"");
+    assert!(
+        !metrics.contains("tfgpu_gpu_used_bytes{gpu=\"1\""),
+        "{metrics}"
+    );
+    assert_eq!(opened(&host), [0]);
+    #[cfg(feature = "cluster")]
+    {
+        let report = json(&host.program(scheduling::CLUSTER, "report").ok());
+        assert_eq!(report["cards"][1]["cordon"], "");
+        assert_eq!(opened(&host), [0]);
+    }
+    let watch = host.tfgpu("status --watch").start("");
+    until("it has printed", || watch.stdout().contains("cordoned"));
+    assert!(!opened(&host).contains(&1));
+}
+
+#[test]
+#[ignore = "needs root or user namespaces"]
 fn a_start_opens_nothing_where_all_gpus_are_cordoned() {
     let host = sick_host(HANGS_IN_INIT);
     host.tfgpu("cordon --all").ok();
