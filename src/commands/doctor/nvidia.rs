@@ -16,6 +16,17 @@ pub fn check(checks: &mut Checks, config: &Config, root: &Root, engines: &[Exami
             "keep the plugin off this node, or tfgpu cordon its GPUs",
         );
     }
+    let registered = root.list("/var/lib/kubelet/plugins_registry", ".sock");
+    if let Some(socket) = registered
+        .iter()
+        .find(|path| path.contains("/gpu.nvidia.com"))
+    {
+        return checks.fail(
+            "nvidia",
+            format!("NVIDIA's DRA driver ({socket}) hands out the same GPUs"),
+            "keep the driver off this node, or tfgpu cordon its GPUs",
+        );
+    }
     if let Some(remedy) = engines
         .iter()
         .find_map(|found| against_nvidias_runtime(found, config))
@@ -45,7 +56,7 @@ pub fn check(checks: &mut Checks, config: &Config, root: &Root, engines: &[Exami
     }
     checks.pass(
         "nvidia",
-        "neither its toolkit nor its device plugin is here",
+        "none of its toolkit, device plugin and DRA driver is here",
     );
 }
 

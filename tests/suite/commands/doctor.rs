@@ -342,6 +342,13 @@ fn nvidias_own_ways_to_hand_out_gpus_are_found() {
     assert_found("nvidia fail keep the plugin off", |host| {
         put(host, "var/lib/kubelet/device-plugins/nvidia-gpu.sock", "")
     });
+    assert_found("nvidia fail keep the driver off", |host| {
+        put(
+            host,
+            "var/lib/kubelet/plugins_registry/gpu.nvidia.com-reg.sock",
+            "",
+        )
+    });
     assert_found("nvidia fail remove /usr/share", |host| {
         let hook = "usr/share/containers/oci/hooks.d/oci-nvidia-hook.json";
         put(host, hook, "{}");
