@@ -36,6 +36,11 @@ mod testing;
 mod text;
 mod workload;
 
+/// For the benchmark of placement.
+#[cfg(feature = "cluster")]
+#[doc(hidden)]
+pub use cluster::simulation;
+
 /// Runs `tfgpu` with this process's arguments, and returns its exit code.
 pub fn tfgpu() -> u8 {
     commands::main()

@@ -2,6 +2,10 @@ apiVersion: kubescheduler.config.k8s.io/v1
 kind: KubeSchedulerConfiguration
 profiles:
   - schedulerName: tfgpu
+    plugins:
+      # These prefer empty nodes, which strands GPUs. The extender weighs the nodes' CPUs itself.
+      score:
+        disabled: [{name: NodeResourcesFit}, {name: NodeResourcesBalancedAllocation}]
     pluginConfig:
       # No node advertises tfgpu/percent. The extender judges it, GPU by GPU.
       - name: NodeResourcesFit
@@ -18,6 +22,7 @@ extenders:
     prioritizeVerb: prioritize
     preemptVerb: preempt
     bindVerb: bind
-    weight: 5
+    # A pod's own preferences weigh 2 each, and so come first.
+    weight: 1
     nodeCacheCapable: true
     httpTimeout: 30s

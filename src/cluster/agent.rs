@@ -2,7 +2,7 @@
 
 use super::node_report::{ANNOTATION, Gist, NodeReport};
 use super::probes::{self, Pulse};
-use crate::engines::{Engine, Root, wrapped};
+use crate::engines::{Engine, RUNTIME_NAME, Root, wrapped};
 use crate::error::{Context, Result};
 use crate::host::config::{self, Config};
 use crate::host::logging::OrLog;
@@ -25,6 +25,8 @@ const HEARTBEAT: Duration = Duration::from_secs(10);
 /// This covers three missed heartbeats, or one reading that takes all of `nvml_timeout`.
 const VALID_FOR: Duration = Duration::from_secs(45);
 
+const NO_HANDLER: &str = "the node's engine lacks tfgpu's handler: run sudo tfgpu install containerd or cri-o there, and restart the engine";
+
 /// Where the agent's container finds the node's files.
 pub struct NodeFiles {
     pub root: PathBuf,
@@ -43,7 +45,10 @@ impl NodeFiles {
         let config = self.load_config()?;
         logging::debug_to_syslog(config.debug_socket());
         let mut report = NodeReport::read(&config)?;
-        report.is_default_runtime = pods_default_to_tfgpu(&Root::at(&self.root)?);
+        let root = Root::at(&self.root)?;
+        let wired = wired_engines(&root);
+        report.lacks_handler = wired.is_empty();
+        report.is_default_runtime = pods_default_to_tfgpu(&wired, &root);
         Ok(report)
     }
 
@@ -70,16 +75,35 @@ impl NodeFiles {
     }
 }
 
-/// Which engine the kubelet uses is not known, so all that are wired must agree.
-fn pods_default_to_tfgpu(root: &Root) -> bool {
+fn wired_engines(root: &Root) -> Vec<Engine> {
     let mut wired = Vec::from(Engine::ALL);
     wired.retain(|engine| engine.runs_pods() && matches!(engine.wiring(root), Ok(Some(_))));
+    wired
+}
+
+/// Which engine the kubelet uses is not known, so all that are wired must agree.
+fn pods_default_to_tfgpu(wired: &[Engine], root: &Root) -> bool {
     !wired.is_empty()
         && wired.iter().all(|engine| {
             let default = engine.default_runtime(root);
             let default = default.or_log("read an engine's default runtime");
             default.is_some_and(|runtime| wrapped::is_tfgpus(&runtime))
         })
+}
+
+/// The kubelet's list comes first, because it has what the running engine knows, wherever that keeps its
+/// settings. An older engine gives the kubelet no list.
+fn has_handler(node: &Node, report: &NodeReport) -> bool {
+    let listed = node
+        .status
+        .as_ref()
+        .and_then(|status| status.runtime_handlers.as_deref());
+    match listed.unwrap_or_default() {
+        [] => !report.lacks_handler,
+        handlers => handlers
+            .iter()
+            .any(|handler| handler.name.as_deref() == Some(RUNTIME_NAME)),
+    }
 }
 
 pub struct Options {
@@ -97,7 +121,7 @@ pub async fn run(client: kube::Client, namespace: &str, options: &Options) -> Re
         valid_for: VALID_FOR + options.interval,
     };
     // A misspelt name should fail at once.
-    publisher.node_uid().await?;
+    publisher.find_node().await?;
     let pulse = Pulse::new(options.interval);
     tokio::select! {
         outcome = probes::serve(options.status_ip, pulse.routes()) => outcome,
@@ -160,10 +184,9 @@ struct Publisher<'a> {
 }
 
 impl Publisher<'_> {
-    async fn node_uid(&self) -> Result<Option<String>> {
-        let found = self.nodes.get_metadata(self.node).await;
-        let found = found.context(format!("find the node {}", self.node))?;
-        Ok(found.metadata.uid)
+    async fn find_node(&self) -> Result<Node> {
+        let found = self.nodes.get(self.node).await;
+        found.context(format!("find the node {}", self.node))
     }
 
     async fn publish(&self, report: &NodeReport) -> Result<()> {
@@ -176,7 +199,12 @@ impl Publisher<'_> {
     async fn write(&self, report: &NodeReport) -> Result<()> {
         let node = self.node;
         // A node that registers again has a new UID, and a report that named the old one would be deleted.
-        let node_uid = self.node_uid().await?;
+        let found = self.find_node().await?;
+        let node_uid = &found.metadata.uid;
+        let mut report = report.clone();
+        if !has_handler(&found, &report) {
+            report.error.get_or_insert(NO_HANDLER.into());
+        }
         let lease = Patch::Apply(json!({
             "apiVersion": "coordination.k8s.io/v1",
             "kind": "Lease",

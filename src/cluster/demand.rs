@@ -3,9 +3,7 @@
 use super::{pods, resource};
 use crate::error::{Error, Result};
 use crate::model::gpu::GpuUuid;
-use crate::model::request::{
-    Assignment, DEFAULT_CONTAINER, Fallback, Key, Policy, Request, Settings,
-};
+use crate::model::request::{Assignment, DEFAULT_CONTAINER, Fallback, Key, Request, Settings};
 use crate::model::units::Bytes;
 use crate::placement::{
     Admission, Claimant, Decision, Denial, Names, Occupancy, Reach, Refusal, decide,
@@ -15,9 +13,6 @@ use k8s_openapi::api::core::v1::{Container, Pod, PodSpec};
 use kube::ResourceExt;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-
-/// The highest score that an extender may give.
-const MAX_SCORE: u8 = 10;
 
 /// The GPUs of each slot. A slot with none has fallen back to the CPU.
 pub type Choice = Vec<Vec<GpuUuid>>;
@@ -98,26 +93,26 @@ impl Demand {
         self.place(occupancy).is_ok()
     }
 
-    /// Rates a node by the room on the GPUs that the pod would get. `None` if the pod does not fit.
-    pub fn score(&self, occupancy: &Occupancy) -> Option<u8> {
-        let rules = &occupancy.rules;
-        let chosen = self.place(occupancy).ok()?.concat();
-        let mut room = Bytes::ZERO;
-        let mut capacity = Bytes::ZERO;
-        for card in &occupancy.cards {
-            if chosen.contains(&card.gpu.uuid) {
-                room += card.room(rules);
-                capacity += card.gpu.capacity;
-            }
+    /// The request without all that does not bear on which pieces of room it can use.
+    pub fn size(&self) -> Request {
+        // Shares may all be on one GPU.
+        let slots = if self.request.is_whole() {
+            self.slots.len()
+        } else {
+            1
+        };
+        Request {
+            share: self.request.share,
+            count: self.request.count * slots,
+            model: self.request.model.clone(),
+            ..Request::default()
         }
-        let exact = room.over(capacity) * f64::from(MAX_SCORE);
-        let emptiness = (1..=MAX_SCORE)
-            .rfind(|score| exact >= f64::from(*score))
-            .unwrap_or(0);
-        match self.request.policy.unwrap_or(rules.policy) {
-            Policy::Spread => Some(emptiness),
-            Policy::Pack => Some(MAX_SCORE - emptiness),
-        }
+    }
+
+    /// How many GPUs of this capacity the pod's shares add up to.
+    pub fn worth_on(&self, capacity: Bytes) -> f64 {
+        let shares = self.request.count * self.slots.len();
+        self.request.share.on(capacity).over(capacity) * shares as f64
     }
 
     /// Why the pod does not fit, in one line, because the scheduler joins those of all nodes.
@@ -236,8 +231,7 @@ fn slots(spec: &PodSpec, request: &Request, default: Option<&str>) -> Vec<Slot> 
         }
     }
     for init in init_containers(spec).iter().filter(is_covered) {
-        let is_sidecar = init.restart_policy.as_deref() == Some("Always");
-        if is_sidecar {
+        if pods::is_sidecar(init) {
             others.push(vec![init.name.clone()]);
         } else {
             first.push(init.name.clone());

@@ -1,17 +1,16 @@
 //! Every node, with every bound pod's shares on it. All of it comes from the API.
 
 use super::demand::Demand;
-use super::node::{Booking, Node};
+use super::load::Loads;
+use super::node::{Booking, MOST_KINDS, Node, Progress};
 use super::node_report::Published;
 use super::pods::{PodFacts, has_ended, node_of};
+use super::usual::{Recent, Usual};
 use k8s_openapi::api::core::v1::Pod;
 use log::debug;
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Instant;
-
-/// How many kinds of pod are recognised when they come again.
-const MOST_KINDS: usize = 64;
 
 #[derive(Default)]
 pub struct Fleet {
@@ -22,6 +21,9 @@ pub struct Fleet {
     pub eased: BTreeSet<String>,
     /// The distinct demands of recent pods, the latest first.
     kinds: VecDeque<Arc<Demand>>,
+    pub loads: Loads,
+    pub recent: Recent,
+    usual: Usual,
 }
 
 impl Fleet {
@@ -56,6 +58,7 @@ impl Fleet {
             return;
         };
         let facts = PodFacts::of(pod);
+        self.count_load(pod);
         if has_ended(pod) {
             return self.unbook(&facts.uid);
         }
@@ -67,11 +70,16 @@ impl Fleet {
         }
         match Demand::of(pod) {
             Ok(Some(demand)) => {
+                let demand = Arc::new(demand);
+                // The pods that are running teach an extender that has just started.
+                if !self.is_booked(&facts.uid) {
+                    self.recent.note(demand.clone(), facts.cpus());
+                }
                 let booking = Booking {
                     pod: facts,
                     choice: demand.assigned(),
-                    demand: Arc::new(demand),
-                    is_confirmed: true,
+                    demand,
+                    progress: Progress::Confirmed,
                     last_seen: Instant::now(),
                 };
                 self.book(name, booking);
@@ -79,6 +87,35 @@ impl Fleet {
             Ok(None) => {}
             Err(error) => debug!("cannot read the request of {}: {error}", facts.name),
         }
+    }
+
+    /// Takes in the CPUs of any scheduler's pod.
+    pub fn count_load(&mut self, pod: &Pod) {
+        let facts = PodFacts::of(pod);
+        match node_of(pod) {
+            Some(_) if has_ended(pod) => self.loads.remove(&facts.uid),
+            Some(node) => self.loads.add(&facts, node),
+            None => {}
+        }
+    }
+
+    pub fn usual(&self) -> &Usual {
+        &self.usual
+    }
+
+    /// Revises the usual requests, if enough pods have come since the last time.
+    pub fn learn(&mut self) {
+        if !self.recent.has_news() {
+            return;
+        }
+        let cards = self.nodes.values().flat_map(|node| &node.occupancy().cards);
+        let mut capacities = Vec::from_iter(cards.map(|card| card.gpu.capacity));
+        capacities.sort();
+        let Some(median) = capacities.get(capacities.len() / 2) else {
+            return;
+        };
+        self.usual = self.recent.learn(*median);
+        self.nodes.values_mut().for_each(Node::forget_answers);
     }
 
     pub fn book(&mut self, node: &str, booking: Booking) {
@@ -90,14 +127,28 @@ impl Fleet {
         {
             self.unbook(uid);
         }
+        self.loads.add(&booking.pod, node);
         self.node_of_pod.insert(uid.clone(), node.to_owned());
         self.change(node).book(booking);
     }
 
     pub fn unbook(&mut self, uid: &str) {
+        self.loads.remove(uid);
         if let Some(node) = self.node_of_pod.remove(uid) {
             self.change(&node).unbook(uid);
             self.eased.insert(node);
+        }
+    }
+
+    /// Frees whatever was set aside for a pod that is not bound.
+    pub fn withdraw(&mut self, uid: &str) {
+        let node = self
+            .node_of_pod
+            .get(uid)
+            .and_then(|name| self.nodes.get(name));
+        let booking = node.and_then(|node| node.bookings().get(uid));
+        if booking.is_none_or(|booking| booking.progress == Progress::SetAside) {
+            self.unbook(uid);
         }
     }
 
@@ -129,7 +180,7 @@ impl Fleet {
         node.filter(|node| node.obstacle(demand).is_none())
     }
 
-    /// Equal demands come back as one `Arc`, by which the nodes know their earlier scores.
+    /// Equal demands come back as one `Arc`, by which the nodes know their earlier answers.
     pub fn intern(&mut self, demand: Demand) -> Arc<Demand> {
         if let Some(kind) = self.kinds.iter().find(|kind| ***kind == demand) {
             return kind.clone();

@@ -6,8 +6,11 @@
 
 pub mod agent;
 mod demand;
+mod distance;
 pub mod extender;
+mod fit;
 mod fleet;
+mod load;
 mod node;
 pub mod node_report;
 pub mod overview;
@@ -15,6 +18,8 @@ mod pods;
 mod probes;
 mod resource;
 mod schedule;
+pub mod simulation;
 #[cfg(test)]
 mod tests;
+mod usual;
 mod wire;

@@ -1,20 +1,23 @@
 //! One node as the extender sees it: its report, with the pods that are bound to it.
 
 use super::demand::{Choice, Demand};
+use super::distance::Distance;
+use super::fit::Fit;
 use super::node_report::{NodeReport, Published};
 use super::pods::PodFacts;
+use super::usual::{self, Usual};
 use crate::error::Error;
 use crate::host::clock;
 use crate::model::gpu::Gpu;
 use crate::model::units::Bytes;
 use crate::placement::{Card, Claim, Claimant, Occupancy};
-use std::cell::RefCell;
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::cell::{OnceCell, RefCell, RefMut};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-/// How many kinds of pod a node remembers its score for.
-const MOST_SCORES: usize = 32;
+/// How many kinds of pod are recognised when they come again.
+pub const MOST_KINDS: usize = 256;
 /// The memory of a pod that has ended is back within this time. Any that lingers longer has leaked.
 const RELEASE_TIME: Duration = Duration::from_secs(30);
 
@@ -24,9 +27,17 @@ pub struct Booking {
     pub pod: PodFacts,
     pub demand: Arc<Demand>,
     pub choice: Choice,
-    /// Whether the API has shown the pod as bound.
-    pub is_confirmed: bool,
+    pub progress: Progress,
     pub last_seen: Instant,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Progress {
+    /// The scheduler has been given this node alone, and has not asked for the binding yet.
+    SetAside,
+    Binding,
+    /// The API has shown the pod as bound.
+    Confirmed,
 }
 
 impl Booking {
@@ -53,8 +64,18 @@ pub struct Node {
     ended: HashMap<String, Instant>,
     /// The report's occupancy with the bookings.
     occupancy: Occupancy,
-    /// Pods come in few kinds, and few nodes change between two pods. So scores are kept until a change.
-    scores: RefCell<VecDeque<(Arc<Demand>, Option<u8>)>>,
+    /// The room of `occupancy`, in GPUs.
+    room: f64,
+    /// Pods come in few kinds, and few nodes change between two pods. So answers are kept until a change.
+    answers: RefCell<Vec<(Arc<Demand>, Box<Answers>)>>,
+}
+
+/// What has been worked out for one kind of pod so far.
+#[derive(Debug, Default)]
+struct Answers {
+    fit: OnceCell<Option<Fit>>,
+    distance: OnceCell<Option<Distance>>,
+    refusal: OnceCell<Error>,
 }
 
 impl Node {
@@ -70,6 +91,10 @@ impl Node {
         &self.occupancy
     }
 
+    pub fn room(&self) -> f64 {
+        self.room
+    }
+
     pub fn publish(&mut self, published: Option<Published>) {
         self.published = published;
         self.recount();
@@ -81,15 +106,21 @@ impl Node {
     }
 
     pub fn unbook(&mut self, uid: &str) {
-        self.bookings.remove(uid);
-        self.ended.insert(uid.to_owned(), Instant::now());
+        // A pod that never had the node leaves no memory behind.
+        if self
+            .bookings
+            .remove(uid)
+            .is_some_and(|booking| booking.progress != Progress::SetAside)
+        {
+            self.ended.insert(uid.to_owned(), Instant::now());
+        }
         self.recount();
     }
 
     /// Takes news of a pod, and keeps its shares as they are. Returns false if it has no confirmed booking.
     pub fn refresh(&mut self, pod: &PodFacts) -> bool {
         match self.bookings.get_mut(&pod.uid) {
-            Some(booking) if booking.is_confirmed => {
+            Some(booking) if booking.progress == Progress::Confirmed => {
                 // The watch may still bring an event from before the pod's eviction.
                 let gone_by = pod.gone_by.or(booking.pod.gone_by);
                 booking.pod = PodFacts {
@@ -97,6 +128,7 @@ impl Node {
                     ..pod.clone()
                 };
                 booking.last_seen = Instant::now();
+                self.forget_answers();
                 true
             }
             _ => false,
@@ -109,6 +141,7 @@ impl Node {
                 .pod
                 .gone_by
                 .get_or_insert(clock::unix_seconds().cast_signed());
+            self.forget_answers();
         }
     }
 
@@ -125,7 +158,7 @@ impl Node {
     }
 
     fn recount(&mut self) {
-        self.scores.get_mut().clear();
+        self.forget_answers();
         self.ended.retain(|_, at| at.elapsed() < RELEASE_TIME);
         let mut occupancy = self.report().map(NodeReport::occupancy).unwrap_or_default();
         for card in &mut occupancy.cards {
@@ -136,6 +169,7 @@ impl Node {
                 card.lingering = Bytes::ZERO;
             }
         }
+        self.room = usual::room(&occupancy);
         self.occupancy = occupancy;
     }
 
@@ -166,16 +200,44 @@ impl Node {
         )
     }
 
-    /// As `Demand::score`. Pods of one kind should share one `Arc`.
-    pub fn score(&self, demand: &Arc<Demand>) -> Option<u8> {
-        let mut scores = self.scores.borrow_mut();
-        if let Some((_, score)) = scores.iter().find(|(kind, _)| Arc::ptr_eq(kind, demand)) {
-            return *score;
-        }
-        let score = demand.score(&self.occupancy);
-        scores.truncate(MOST_SCORES - 1);
-        scores.push_front((demand.clone(), score));
-        score
+    /// `forget_answers` must follow a change of `usual`.
+    pub fn fit(&self, demand: &Arc<Demand>, usual: &Usual) -> Option<Fit> {
+        let answers = self.answers_for(demand);
+        *answers
+            .fit
+            .get_or_init(|| Fit::of(demand, &self.occupancy, usual))
+    }
+
+    pub fn distance(&self, demand: &Arc<Demand>) -> Option<Distance> {
+        *self.answers_for(demand).distance.get_or_init(|| {
+            let jobs = self.leaving(|pod| !pod.is_service);
+            Distance::of(demand, &self.occupancy, &jobs)
+        })
+    }
+
+    pub fn refusal(&self, demand: &Arc<Demand>) -> Error {
+        let answers = self.answers_for(demand);
+        answers
+            .refusal
+            .get_or_init(|| demand.refusal(&self.occupancy))
+            .clone()
+    }
+
+    /// Pods of one kind should share one `Arc`.
+    fn answers_for(&self, demand: &Arc<Demand>) -> RefMut<'_, Answers> {
+        RefMut::map(self.answers.borrow_mut(), |all| {
+            let known = all.iter().position(|(kind, _)| Arc::ptr_eq(kind, demand));
+            let at = known.unwrap_or_else(|| {
+                all.truncate(MOST_KINDS - 1);
+                all.push((demand.clone(), Box::default()));
+                all.len() - 1
+            });
+            &mut *all[at].1
+        })
+    }
+
+    pub fn forget_answers(&mut self) {
+        self.answers.get_mut().clear();
     }
 }
 

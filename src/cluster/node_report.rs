@@ -17,6 +17,7 @@ use crate::state::status::{LeaseStatus, Status, WaiterStatus};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
+use std::ops::Not;
 
 pub const ANNOTATION: &str = "tfgpu.report";
 const VERSION: u64 = 1;
@@ -49,6 +50,9 @@ pub struct NodeReport {
     capped: Vec<LeaseId>,
     /// Whether a pod with no RuntimeClass is known to pass through tfgpu.
     pub is_default_runtime: bool,
+    /// Whether the settings of no engine that runs pods name tfgpu's handler.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub lacks_handler: bool,
 }
 
 /// A report as the API has it.
@@ -64,6 +68,7 @@ pub struct Published {
 pub struct Gist {
     error: Option<String>,
     is_default_runtime: bool,
+    lacks_handler: bool,
     rules: Rules,
     pods: Vec<Option<String>>,
     cards: Vec<CardGist>,
@@ -111,7 +116,7 @@ impl NodeReport {
         let reader = Reader::new(config)?;
         let scope = Scope {
             links: true,
-            ..Scope::status(MayChange::OwnFilesAndNodes)
+            ..Scope::watch(MayChange::OwnFilesAndNodes)
         };
         let state = reader.read(scope)?;
         // Without the driver's shared parts every start would fail, however much room there is.
@@ -163,6 +168,7 @@ impl NodeReport {
         Gist {
             error: self.error.clone(),
             is_default_runtime: self.is_default_runtime,
+            lacks_handler: self.lacks_handler,
             rules,
             pods: self.pods.clone(),
             cards: cards

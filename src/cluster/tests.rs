@@ -68,10 +68,9 @@ pub fn published(state: &HostState, stale_at: i64) -> Option<Published> {
 }
 
 /// A pod whose main container is assigned to the first GPU of the node "n".
-fn assigned_pod(fraction: &str, policy: &str) -> Pod {
+fn assigned_pod(fraction: &str) -> Pod {
     pod(json!({
         "tfgpu.fraction": fraction,
-        "tfgpu.policy": policy,
         "tfgpu.containers": "main",
         "tfgpu.assigned": "main=GPU-0000aaaa",
     }))
@@ -105,7 +104,7 @@ fn a_pods_lease_and_its_booking_count_once_and_its_overrun_counts_too() {
     let mut fleet = Fleet::default();
     fleet.publish("n", published(&running, i64::MAX));
     assert_eq!(room_mib(&fleet), 4000);
-    let mut pod = assigned_pod("1/4", "spread");
+    let mut pod = assigned_pod("1/4");
     fleet.observe(&pod);
     assert_eq!(room_mib(&fleet), 4000);
 
@@ -193,8 +192,8 @@ fn an_edited_annotation_frees_no_room_even_for_an_extender_that_starts_later() {
     let mut state = host(&[8000]);
     let mut fleet = Fleet::default();
     fleet.publish("n", published(&state, i64::MAX));
-    fleet.observe(&assigned_pod("0.9", "spread"));
-    let edited = assigned_pod("0.1", "spread");
+    fleet.observe(&assigned_pod("0.9"));
+    let edited = assigned_pod("0.1");
     fleet.observe(&edited);
     assert_eq!(room_mib(&fleet), 800);
 
@@ -210,35 +209,13 @@ fn place(fleet: &Fleet, demand: &Demand) -> Option<Choice> {
     demand.place(fleet.nodes()["n"].occupancy()).ok()
 }
 
-fn scores<'a>(fleet: &mut Fleet, names: &'a [String], pod: &Pod) -> Vec<(&'a String, u8)> {
-    let demand = fleet.intern(demand(pod));
-    let score = |name: &'a String| Some((name, fleet.serving(name, &demand)?.score(&demand)?));
-    names.iter().filter_map(score).collect()
-}
-
-#[test]
-fn scores_follow_the_policy_and_each_change() {
-    let mut fleet = Fleet::default();
-    let names = ["n", "idle", "stale", "unknown"].map(String::from);
-    for (name, stale_at) in names.iter().zip([i64::MAX, i64::MAX, 1]) {
-        fleet.publish(name, published(&host(&[8000]), stale_at));
-    }
-    let [n, idle, ..] = &names;
-    let spread = assigned_pod("1/2", "spread");
-    let pack = assigned_pod("1/2", "pack");
-    assert_eq!(scores(&mut fleet, &names, &spread), [(n, 10), (idle, 10)]);
-    fleet.observe(&spread);
-    assert_eq!(scores(&mut fleet, &names, &spread), [(n, 5), (idle, 10)]);
-    assert_eq!(scores(&mut fleet, &names, &pack), [(n, 5), (idle, 0)]);
-}
-
 #[test]
 fn a_node_that_requires_enforced_shares_and_cannot_enforce_one_gets_no_share() {
     let mut state = host(&[8000]);
     state.rules.must_enforce = true;
     let mut fleet = Fleet::default();
     fleet.publish("n", published(&state, i64::MAX));
-    let share = demand(&assigned_pod("1/4", "spread"));
+    let share = demand(&assigned_pod("1/4"));
     assert_eq!(place(&fleet, &share), None);
     assert!(
         share
@@ -246,7 +223,7 @@ fn a_node_that_requires_enforced_shares_and_cannot_enforce_one_gets_no_share() {
             .summary
             .starts_with("this host requires a hard limit")
     );
-    assert!(place(&fleet, &demand(&assigned_pod("1", "spread"))).is_some());
+    assert!(place(&fleet, &demand(&assigned_pod("1"))).is_some());
 
     state.inventory.gpus[0].hard_limit_ready = true;
     fleet.publish("n", published(&state, i64::MAX));

@@ -59,6 +59,8 @@ struct WireGpu {
     fault: Option<WireFault>,
     #[serde(skip_serializing_if = "Option::is_none")]
     mig: Option<WireMig>,
+    #[serde(skip_serializing_if = "Not::not")]
+    unopened: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -187,6 +189,7 @@ impl From<Gpu> for WireGpu {
             utilization: gpu.utilization,
             exclusive: gpu.exclusive,
             persistent: gpu.persistent,
+            unopened: gpu.unopened,
             mig: gpu.mig.map(WireMig::from),
             fault: gpu
                 .fault
@@ -209,6 +212,7 @@ impl From<WireGpu> for Gpu {
             exclusive: wire.exclusive,
             persistent: wire.persistent,
             hard_limit_ready: wire.can_enforce,
+            unopened: wire.unopened,
             mig: wire.mig.map(Mig::from),
             fault: wire
                 .fault

@@ -121,7 +121,7 @@ fn connected(work: impl AsyncFnOnce(kube::Client) -> Result<()>) -> Result<()> {
         .enable_all()
         .build();
     runtime.context("start")?.block_on(async {
-        let client = kube::Client::try_default().await.map_err(|error| {
+        let client = connect().await.map_err(|error| {
             Error::host(format!("cannot find a cluster ({error})"))
                 .with_remedy("set KUBECONFIG, or run this in a pod")
         })?;
@@ -132,6 +132,15 @@ fn connected(work: impl AsyncFnOnce(kube::Client) -> Result<()>) -> Result<()> {
             _ = stop.recv() => Ok(()),
         }
     })
+}
+
+async fn connect() -> kube::Result<kube::Client> {
+    let mut config = kube::Config::infer()
+        .await
+        .map_err(kube::Error::InferConfig)?;
+    // An eviction that a budget forbids is answered like an overload, and would be retried for minutes.
+    config.default_retry = false;
+    config.try_into()
 }
 
 async fn print_status(client: kube::Client, namespace: &str, json: bool) -> Result<()> {

@@ -1,18 +1,21 @@
 //! Pods bound per second, with and without the extender: `cargo bench --features cluster --bench cluster`, as root.
 //!
-//! The API server and the scheduler are real. The nodes exist only in the API.
+//! The API server and the scheduler are real. The nodes exist only in the API. With `-- NODES.csv PODS.csv`,
+//! it places a part of that trace instead, and compares that with `--bench placement`.
 
 #[path = "../support/mod.rs"]
 #[allow(dead_code, unused_imports)]
 mod support;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use support::cluster::Cluster;
-use support::scheduling::{CLUSTER, node, scheduled};
+use support::replay::{self, trace::Trace};
+use support::scheduling::{CLUSTER, node, report_lease, scheduled};
 use support::*;
 
 const PODS: usize = 1000;
+const TRACE_NODES: usize = 150;
 const ROUNDS: usize = 3;
 /// The pods' sizes, in hundredths of a GPU.
 const MIXES: [(&str, &[usize]); 2] = [
@@ -68,6 +71,8 @@ fn rate(cluster: &Cluster, pods: &[Value], extended: bool) -> f64 {
     cluster.create(pods);
     let scheduler = cluster.scheduler(|shipped| {
         let (before, extenders) = shipped.split_once("extenders:").unwrap();
+        // The baseline scores as the stock scheduler does.
+        let before = before.replace("disabled: [", "enabled: [");
         let config = if extended {
             shipped.into()
         } else {
@@ -86,16 +91,6 @@ fn rate(cluster: &Cluster, pods: &[Value], extended: bool) -> f64 {
         .kubectl("delete --raw /api/v1/namespaces/default/pods?gracePeriodSeconds=0")
         .ok();
     PODS as f64 / (times[PODS - 1] - times[0]).rem_euclid(86_400.0)
-}
-
-/// A node, and the Lease object in which an agent would keep its report.
-fn node_with_report(name: &str, report: &str) -> [Value; 2] {
-    let lease = json!({
-        "apiVersion": "coordination.k8s.io/v1", "kind": "Lease",
-        "metadata": {"name": name, "namespace": "tfgpu", "annotations": {"tfgpu.report": report}},
-        "spec": {"renewTime": "2999-01-01T00:00:00.000000Z", "leaseDurationSeconds": 45},
-    });
-    [node(name), lease]
 }
 
 /// The rest of one row of the table.
@@ -122,15 +117,37 @@ fn compare(cluster: &Cluster, extender: &Background, pods: &[Value]) -> String {
     )
 }
 
+fn compare_with_the_replay(mut cluster: Cluster, trace: &Trace) {
+    cluster.start_scheduling();
+    let real = replay::real::allocated(&cluster, trace, 0);
+    let replayed = replay::cluster::allocated(trace, replay::cluster::DEFAULT, 0);
+    println!(
+        "{} nodes, {} GPUs, {} pods",
+        trace.machines.len(),
+        trace.gpus(),
+        trace.arrivals(0).len()
+    );
+    println!("allocated {real:.1}% by kube-scheduler, and {replayed:.1}% in the replay");
+}
+
 fn main() {
     engines::isolate_bench();
+    let trace = std::env::args()
+        .any(|word| word.ends_with(".csv"))
+        .then(Trace::of_arguments);
     let cluster = Cluster::control_plane().with_tfgpu();
+    if let Some(trace) = trace {
+        return compare_with_the_replay(cluster, &trace.thinned(TRACE_NODES));
+    }
     let report = json(&Host::new(8).program(CLUSTER, "report").ok()).to_string();
     let extender = cluster.extender();
     println!("nodes  pods    pods/s with  without  ratio  extender's CPU per pod");
     for range in [0..50, 50..500] {
         let nodes = range.end;
-        let added = range.flat_map(|n| node_with_report(&format!("n{n}"), &report));
+        let added = range.flat_map(|n| {
+            let name = format!("n{n}");
+            [node(&name), report_lease(&name, &report)]
+        });
         cluster.create(&added.collect::<Vec<_>>());
         for (mix, sizes) in MIXES {
             let figures = compare(&cluster, &extender, &pods(sizes));

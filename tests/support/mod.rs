@@ -15,6 +15,8 @@ pub mod packages;
 pub mod process;
 pub mod quirk;
 #[cfg(feature = "cluster")]
+pub mod replay;
+#[cfg(feature = "cluster")]
 pub mod scheduling;
 pub mod selftest;
 mod signals;

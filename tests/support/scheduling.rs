@@ -22,7 +22,20 @@ pub fn by_resource(name: &str, percent: u32, request: &str) -> Value {
 /// A node with no kubelet, so a pod there shuts down only when a test forces it to.
 pub fn node(name: &str) -> Value {
     let size = json!({"cpu": "64", "memory": "512Gi", "pods": "250"});
-    json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": {"tfgpu": "true"}}, "status": {"capacity": size, "allocatable": size}})
+    json!({
+        "apiVersion": "v1", "kind": "Node",
+        "metadata": {"name": name, "labels": {"tfgpu": "true"}},
+        "status": {"capacity": size, "allocatable": size, "runtimeHandlers": [{"name": "tfgpu"}]},
+    })
+}
+
+/// The Lease object in which an agent would keep a node's report.
+pub fn report_lease(node: &str, report: &str) -> Value {
+    json!({
+        "apiVersion": "coordination.k8s.io/v1", "kind": "Lease",
+        "metadata": {"name": node, "namespace": "tfgpu", "annotations": {"tfgpu.report": report}},
+        "spec": {"renewTime": "2999-01-01T00:00:00.000000Z", "leaseDurationSeconds": 45},
+    })
 }
 
 fn binding_of(pod: &Value) -> [String; 3] {

@@ -25,6 +25,7 @@ pub struct State {
     pub counts: Counts,
     pub has_listed_reports: bool,
     pub has_listed_pods: bool,
+    pub has_listed_nodes: bool,
 }
 
 /// What has happened since this extender started.
@@ -37,9 +38,9 @@ pub struct Counts {
 }
 
 impl State {
-    /// Whether the reports and the pods have both been listed. Serving any earlier could give away
+    /// Whether the reports, the pods and the nodes have all been listed. Serving any earlier could give away
     /// room that is booked.
     pub fn is_complete(&self) -> bool {
-        self.has_listed_reports && self.has_listed_pods
+        self.has_listed_reports && self.has_listed_pods && self.has_listed_nodes
     }
 }

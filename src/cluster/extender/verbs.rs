@@ -32,8 +32,8 @@ fn reason(error: &Error) -> String {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Offer<P> {
-    pod: P,
+struct Offer {
+    pod: Pod,
     node_names: Vec<String>,
 }
 
@@ -46,10 +46,7 @@ struct Filtered {
     failed_and_unresolvable_nodes: BTreeMap<String, String>,
 }
 
-async fn filter(
-    State(shared): State<Arc<Shared>>,
-    Json(offer): Json<Offer<Pod>>,
-) -> Json<Filtered> {
+async fn filter(State(shared): State<Arc<Shared>>, Json(offer): Json<Offer>) -> Json<Filtered> {
     let mut state = shared.state();
     let mut filtered = Filtered::default();
     match state.schedule.filter(&offer.pod, offer.node_names) {
@@ -63,36 +60,24 @@ async fn filter(
     Json(filtered)
 }
 
-/// A pod that has just been filtered is known by its UID.
-#[derive(Deserialize)]
-struct KnownPod {
-    metadata: KnownMetadata,
-}
-
-#[derive(Deserialize)]
-struct KnownMetadata {
-    uid: String,
-}
-
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
 struct Scored {
     host: String,
-    score: u8,
+    score: u32,
 }
 
 async fn prioritize(
     State(shared): State<Arc<Shared>>,
-    Json(offer): Json<Offer<KnownPod>>,
+    Json(offer): Json<Offer>,
 ) -> Json<Vec<Scored>> {
-    let uid = &offer.pod.metadata.uid;
-    let scores = shared.state().schedule.scores(uid, &offer.node_names);
-    // Only differences count, and a node that is left out scores 0, so the lowest are left out.
-    let lowest = scores.iter().map(|(_, score)| *score).min().unwrap_or(0);
-    let higher = scores.into_iter().filter(|(_, score)| *score > lowest);
-    let scored = higher.map(|(node, score)| Scored {
+    let scores = shared
+        .state()
+        .schedule
+        .scores(&offer.pod, &offer.node_names);
+    let scored = scores.into_iter().map(|(node, score)| Scored {
         host: node.clone(),
-        score: score - lowest,
+        score,
     });
     Json(scored.collect())
 }

@@ -5,12 +5,12 @@
 
 use super::state::{Shared, State};
 use crate::cluster::node_report::Published;
-use crate::cluster::pods::OUR_PODS;
+use crate::cluster::pods::is_ours;
 use crate::cluster::schedule::Budgets;
 use crate::host::logging;
 use futures_util::StreamExt;
 use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Node, Pod};
 use k8s_openapi::api::node::v1::RuntimeClass;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::runtime::watcher::Event;
@@ -27,6 +27,7 @@ pub async fn everything(shared: &Shared, namespace: &str) -> &'static str {
     tokio::select! {
         () = reports(shared, namespace) => "the reports",
         () = pods(shared) => "the pods",
+        () = nodes(shared) => "the nodes",
         () = follow_all(shared, take_budgets) => "the disruption budgets",
         () = follow_all(shared, take_runtime_classes) => "the RuntimeClasses",
     }
@@ -35,7 +36,7 @@ pub async fn everything(shared: &Shared, namespace: &str) -> &'static str {
 async fn reports(shared: &Shared, namespace: &str) {
     let api = Api::namespaced(shared.client.clone(), namespace);
     let mut unlisted = HashSet::new();
-    follow(api, watcher::Config::default(), |event| {
+    follow(api, |event| {
         take_report(&mut shared.state(), event, &mut unlisted);
     })
     .await;
@@ -44,8 +45,22 @@ async fn reports(shared: &Shared, namespace: &str) {
 async fn pods(shared: &Shared) {
     let api = Api::all(shared.client.clone());
     let mut listing = PodListing::start();
-    follow(api, watcher::Config::default().fields(OUR_PODS), |event| {
+    follow(api, |event| {
         take_pod(&mut shared.state(), event, &mut listing);
+    })
+    .await;
+}
+
+async fn nodes(shared: &Shared) {
+    follow(Api::<Node>::all(shared.client.clone()), |event| {
+        let mut state = shared.state();
+        let loads = &mut state.schedule.fleet.loads;
+        match event {
+            Event::Init => {}
+            Event::InitApply(node) | Event::Apply(node) => loads.observe_node(&node),
+            Event::Delete(node) => loads.forget_node(&node.name_any()),
+            Event::InitDone => state.has_listed_nodes = true,
+        }
     })
     .await;
 }
@@ -57,7 +72,7 @@ where
 {
     let (store, mut writer) = reflector::store();
     let api = Api::all(shared.client.clone());
-    follow(api, watcher::Config::default(), |event| {
+    follow(api, |event| {
         writer.apply_watcher_event(&event);
         if !matches!(event, Event::Init | Event::InitApply(_)) {
             take(&mut shared.state(), &store.state());
@@ -78,11 +93,11 @@ fn take_runtime_classes(state: &mut State, classes: &[Arc<RuntimeClass>]) {
     state.schedule.handlers = handlers.collect();
 }
 
-async fn follow<K>(api: Api<K>, config: watcher::Config, mut take: impl FnMut(Event<K>))
+async fn follow<K>(api: Api<K>, mut take: impl FnMut(Event<K>))
 where
     K: Resource + Clone + Debug + Send + DeserializeOwned + 'static,
 {
-    let mut events = std::pin::pin!(watcher(api, config).default_backoff());
+    let mut events = std::pin::pin!(watcher(api, watcher::Config::default()).default_backoff());
     while let Some(event) = events.next().await {
         match event {
             Ok(event) => take(event),
@@ -132,6 +147,11 @@ fn take_pod(state: &mut State, event: Event<Pod>, listing: &mut PodListing) {
     let schedule = &mut state.schedule;
     match event {
         Event::Init => *listing = PodListing::start(),
+        Event::InitApply(pod) if !is_ours(&pod) => {
+            listing.uids.extend(pod.uid());
+            schedule.fleet.count_load(&pod);
+        }
+        Event::Apply(pod) if !is_ours(&pod) => schedule.fleet.count_load(&pod),
         Event::InitApply(pod) => {
             listing.uids.extend(pod.uid());
             schedule.observe(&pod);

@@ -1,10 +1,10 @@
 //! Takes a pod's room on the node that the scheduler has chosen.
 
-use super::candidate::Offer;
+use super::candidate::{Offer, RETURN_TIME};
 use super::line::Line;
 use super::{Candidate, Schedule};
-use crate::cluster::demand::Choice;
-use crate::cluster::node::Booking;
+use crate::cluster::demand::{Choice, Demand};
+use crate::cluster::node::{Booking, Progress};
 use crate::error::{Error, Result};
 use k8s_openapi::api::core::v1::Pod;
 use std::collections::BTreeMap;
@@ -17,15 +17,43 @@ impl Schedule {
 
     /// For a pod that this extender has not filtered. Returns whether it asks for a GPU.
     pub fn introduce(&mut self, pod: &Pod) -> Result<bool> {
-        let Some(candidate) = self.take_candidate(pod)? else {
+        if Demand::of(pod)?.is_none() {
             return Ok(false);
-        };
-        self.put_back(candidate);
+        }
+        if let Some(candidate) = self.take_candidate(pod)? {
+            self.put_back(candidate);
+        }
         Ok(true)
+    }
+
+    /// The scheduler filters the next pods before it binds this one. They would all be sent to the same
+    /// room, and all but one of their bindings would fail.
+    pub(super) fn set_aside(&mut self, candidate: &mut Candidate, node: &str) {
+        if !self.fleet.is_booked(&candidate.pod.uid)
+            && let Some(choice) = Line::of(self).place(candidate, node)
+        {
+            candidate.is_set_aside = true;
+            self.fleet
+                .book(node, booking(candidate, choice, Progress::SetAside));
+        }
+    }
+
+    /// A pod may never come to its binding, as when its volume cannot be made.
+    pub(super) fn withdraw_overdue(&mut self) {
+        for (uid, candidate) in &mut self.candidates {
+            if candidate.is_set_aside && candidate.asked_at.elapsed() >= RETURN_TIME {
+                candidate.is_set_aside = false;
+                self.fleet.withdraw(uid);
+            }
+        }
     }
 
     /// Returns the annotations that the binding must write.
     pub fn book(&mut self, uid: &str, node: &str) -> Result<BTreeMap<String, String>> {
+        if let Some(candidate) = self.candidates.get_mut(uid) {
+            candidate.is_set_aside = false;
+            self.fleet.withdraw(uid);
+        }
         if self.fleet.is_booked(uid) {
             return Err(Error::host(
                 "an earlier binding of this pod is not settled yet",
@@ -36,16 +64,20 @@ impl Schedule {
         };
         let choice = choose(&Line::of(self), candidate, node)?;
         let annotations = candidate.demand.annotations(&choice);
-        let booking = Booking {
-            pod: candidate.pod.clone(),
-            demand: candidate.demand.clone(),
-            choice,
-            is_confirmed: false,
-            last_seen: Instant::now(),
-        };
+        let booking = booking(candidate, choice, Progress::Binding);
         self.candidates.remove(uid);
         self.fleet.book(node, booking);
         Ok(annotations)
+    }
+}
+
+fn booking(candidate: &Candidate, choice: Choice, progress: Progress) -> Booking {
+    Booking {
+        pod: candidate.pod.clone(),
+        demand: candidate.demand.clone(),
+        choice,
+        progress,
+        last_seen: Instant::now(),
     }
 }
 
@@ -67,5 +99,5 @@ fn must_use_cpu(line: &Line, candidate: &Candidate, node: &str) -> bool {
         return false;
     }
     let mut offered = candidate.offered.iter();
-    candidate.offer == Offer::Full && offered.all(|other| line.score(candidate, other).is_none())
+    candidate.offer == Offer::Full && offered.all(|other| line.fit(candidate, other).is_none())
 }

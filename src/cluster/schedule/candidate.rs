@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 /// The scheduler backs off for at most 10 s. A pod that takes longer than this to come back lacks
 /// something other than GPUs, so none are kept for it.
-const RETURN_TIME: Duration = Duration::from_secs(30);
+pub const RETURN_TIME: Duration = Duration::from_secs(30);
 
 pub struct Candidate {
     pub pod: PodFacts,
@@ -30,6 +30,10 @@ pub struct Candidate {
     pub(super) plan: Option<Plan>,
     /// The node whose GPUs the pod holds as the first in line.
     pub(super) held: Option<String>,
+    /// When the pod first held a node.
+    pub(super) first_held: Option<Instant>,
+    /// Whether the pod has a booking that awaits its binding.
+    pub(super) is_set_aside: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -67,6 +71,8 @@ impl Candidate {
             offer: Offer::Partial,
             plan: None,
             held: None,
+            first_held: None,
+            is_set_aside: false,
         }
     }
 
@@ -75,6 +81,7 @@ impl Candidate {
             pod,
             demand,
             asked_at: Instant::now(),
+            is_set_aside: false,
             ..self
         }
     }
@@ -88,6 +95,10 @@ impl Candidate {
     }
 
     pub(super) fn is_in_line(&self) -> bool {
+        // Its room would count twice.
+        if self.is_set_aside {
+            return false;
+        }
         // The scheduler does not ask about a nominated pod until its victims have freed their CPUs too.
         if !self.nominated.is_empty() {
             return true;

@@ -5,20 +5,18 @@
 
 use super::{Candidate, Schedule};
 use crate::cluster::demand::Demand;
+use crate::cluster::distance::{Distance, Obstacle};
 use crate::cluster::fleet::Fleet;
-use crate::cluster::node::{Node, without};
-use crate::model::units::Bytes;
-use crate::placement::{Card, fits};
+use crate::host::clock;
 use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-/// What must end before a pod fits on a node. The nearest comes first.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Obstacle {
-    Nothing,
-    /// Pods that end by themselves.
-    Jobs,
-    Services,
-}
+/// A service does not end by itself, so a pod holds a node that has one in the way only until it is this
+/// old. That is time enough for a rollout or a scaling down that is under way.
+const PATIENCE_WITH_SERVICES_SECONDS: i64 = 600;
+/// A job too may never end.
+const LONGEST_HOLD: Duration = Duration::from_secs(24 * 3600);
 
 impl Schedule {
     /// Gives each hold to the pod whose turn it is.
@@ -28,7 +26,7 @@ impl Schedule {
         line.sort_by(|a, b| a.pod.rank().cmp(&b.pod.rank()));
         let mut held_ahead = Vec::new();
         for candidate in line {
-            candidate.held = choose(&self.fleet, candidate, &held_ahead, &cleared);
+            candidate.hold(choose(&self.fleet, candidate, &held_ahead, &cleared));
             held_ahead.extend(candidate.held.clone());
         }
     }
@@ -38,13 +36,13 @@ impl Schedule {
     pub(super) fn choose_hold(&self, candidate: &mut Candidate) {
         let demand = &candidate.demand;
         let mut offered = candidate.offered.iter();
-        candidate.is_servable = offered.any(|name| could_serve(&self.fleet, name, demand));
+        candidate.is_servable = offered.any(|name| distance(&self.fleet, name, demand).is_some());
 
         let ahead = self.waiting();
         let ahead = ahead.filter(|other| other.pod.rank() < candidate.pod.rank());
         let held_ahead: Vec<String> = ahead.filter_map(|other| other.held.clone()).collect();
         let cleared = self.nodes_being_cleared();
-        candidate.held = choose(&self.fleet, candidate, &held_ahead, &cleared);
+        candidate.hold(choose(&self.fleet, candidate, &held_ahead, &cleared));
     }
 
     /// Where room is being made for a preemptor.
@@ -54,6 +52,25 @@ impl Schedule {
             .flat_map(Candidate::kept_nodes)
             .cloned()
             .collect()
+    }
+}
+
+impl Candidate {
+    fn hold(&mut self, node: Option<String>) {
+        if node.is_some() {
+            self.first_held.get_or_insert_with(Instant::now);
+        }
+        self.held = node;
+    }
+
+    /// Whether a node may still be kept idle for the pod, with this in its way.
+    fn may_wait_for(&self, obstacle: Obstacle) -> bool {
+        let age = clock::unix_seconds().cast_signed() - self.pod.created;
+        match obstacle {
+            Obstacle::Nothing => true,
+            Obstacle::Jobs => self.first_held.is_none_or(|at| at.elapsed() < LONGEST_HOLD),
+            Obstacle::Services => age < PATIENCE_WITH_SERVICES_SECONDS,
+        }
     }
 }
 
@@ -71,56 +88,23 @@ fn choose(
     let mut shared = held_ahead
         .iter()
         .filter(|name| candidate.offered.contains(name));
-    if shared.any(|name| could_serve(fleet, name, demand)) {
+    if shared.any(|name| distance(fleet, name, demand).is_some()) {
         return None;
     }
-    let mut usable = Vec::from_iter(&candidate.offered);
-    usable.retain(|name| could_serve(fleet, name, demand));
-    let nearest = usable.into_iter().min_by_key(|name| {
-        let node = &fleet.nodes()[*name];
+    let offered = candidate.offered.iter();
+    let usable = offered.filter_map(|name| Some((name, distance(fleet, name, demand)?)));
+    let hopeful = usable.filter(|(_, distance)| candidate.may_wait_for(distance.obstacle));
+    let nearest = hopeful.min_by_key(|(name, distance)| {
         // A hold moves only to a node that is really nearer, because moving it gives up what has drained.
         let is_a_move = candidate.held.as_ref() != Some(name);
         // Closing the room that a preemptor has made would waste its victims.
         let is_anothers = is_a_move && cleared.contains(*name);
-        (
-            is_anothers,
-            obstacle(node, demand),
-            shortfall(node, demand),
-            is_a_move,
-        )
+        (is_anothers, *distance, is_a_move)
     });
-    nearest.cloned()
+    nearest.map(|(name, _)| name.clone())
 }
 
-/// Whether the pod would fit on the node once everything there had ended.
-fn could_serve(fleet: &Fleet, name: &str, demand: &Demand) -> bool {
-    let node = fleet.serving(name, demand);
-    node.is_some_and(|node| demand.fits(&node.occupancy().with_each_card(Card::drained)))
-}
-
-fn obstacle(node: &Node, demand: &Demand) -> Obstacle {
-    if demand.fits(node.occupancy()) {
-        return Obstacle::Nothing;
-    }
-    let jobs = node.leaving(|pod| !pod.is_service);
-    if demand.fits(&without(node.occupancy(), &jobs)) {
-        return Obstacle::Jobs;
-    }
-    Obstacle::Services
-}
-
-/// How much of others' shares must end on the node's emptiest GPUs.
-fn shortfall(node: &Node, demand: &Demand) -> Bytes {
-    let request = &demand.request;
-    let occupancy = node.occupancy();
-    let mut lacking = Vec::new();
-    for card in &occupancy.cards {
-        if fits(request, &card.drained(), &occupancy.rules) {
-            let capacity = card.gpu.capacity;
-            lacking.push(card.promised() + request.share.on(capacity) - capacity);
-        }
-    }
-    lacking.sort();
-    let needed = request.count * demand.slots.len();
-    lacking.into_iter().take(needed).sum()
+/// `None` unless the pod would fit on the node once everything there had ended.
+fn distance(fleet: &Fleet, name: &str, demand: &Arc<Demand>) -> Option<Distance> {
+    fleet.serving(name, demand)?.distance(demand)
 }

@@ -6,6 +6,7 @@
 use super::plan::Plan;
 use super::{Candidate, Schedule};
 use crate::cluster::demand::{Choice, Demand};
+use crate::cluster::fit::Fit;
 use crate::cluster::fleet::Fleet;
 use crate::cluster::node::{Node, without};
 use crate::cluster::pods::PodFacts;
@@ -86,13 +87,14 @@ impl<'a> Line<'a> {
     }
 
     /// `None` if the pod does not fit.
-    pub fn score(&self, candidate: &Candidate, name: &str) -> Option<u8> {
+    pub fn fit(&self, candidate: &Candidate, name: &str) -> Option<Fit> {
         let demand = &candidate.demand;
-        let with_no_line = self.fleet.serving(name, demand)?.score(demand)?;
+        let usual = self.fleet.usual();
+        let with_no_line = self.fleet.serving(name, demand)?.fit(demand, usual)?;
         if self.ahead_of(candidate, name).is_empty() {
             return Some(with_no_line);
         }
-        demand.score(self.now(candidate, name)?.as_ref())
+        Fit::of(demand, self.now(candidate, name)?.as_ref(), usual)
     }
 
     /// Why the pod does not fit on the node, in one line.
@@ -108,10 +110,10 @@ impl<'a> Line<'a> {
         {
             return Error::no_room("room is kept for this pod, once other pods have shut down");
         }
-        if node.score(demand).is_some() {
+        if node.fit(demand, self.fleet.usual()).is_some() {
             return Error::no_room("the room is kept for a pod that is ahead in line");
         }
-        demand.refusal(node.occupancy())
+        node.refusal(demand)
     }
 }
 

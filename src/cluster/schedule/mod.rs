@@ -1,7 +1,7 @@
 //! The extender's decisions: where a pod may go, who waits for what, and who must make room.
 //!
-//! Nothing here talks to the API. Filtering is only advice. Booking decides again and takes the room in
-//! one step, so it cannot overbook.
+//! Nothing here talks to the API. Filtering sets room aside, for the sake of the next pod's choice. Booking
+//! decides again and takes the room in one step, so it cannot overbook.
 
 mod book;
 mod budgets;
@@ -12,9 +12,10 @@ mod line;
 mod plan;
 mod planner;
 mod preempt;
+mod rating;
 mod review;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 mod victims;
 
 pub use budgets::Budgets;
@@ -61,6 +62,7 @@ impl Schedule {
             candidate.nominated = Vec::from_iter(pods::nominated_node(pod));
         } else {
             self.candidates.remove(&uid);
+            self.fleet.withdraw(&uid);
         }
     }
 
@@ -89,6 +91,7 @@ impl Schedule {
                 self.fleet.unbook(&uid);
             }
         }
+        self.fleet.loads.keep_only(listed);
         self.candidates
             .retain(|uid, candidate| listed.contains(uid) || candidate.asked_at >= started);
     }
@@ -106,6 +109,7 @@ impl Schedule {
     fn take_candidate(&mut self, pod: &Pod) -> Result<Option<Candidate>> {
         let facts = PodFacts::of(pod);
         let earlier = self.candidates.remove(&facts.uid);
+        self.fleet.withdraw(&facts.uid);
         let Some(demand) = Demand::of(pod)? else {
             return Ok(None);
         };
@@ -113,7 +117,10 @@ impl Schedule {
         let demand = self.fleet.intern(demand);
         let mut candidate = match earlier {
             Some(earlier) => earlier.renewed(facts, demand),
-            None => Candidate::new(facts, demand),
+            None => {
+                self.fleet.recent.note(demand.clone(), facts.cpus());
+                Candidate::new(facts, demand)
+            }
         };
         candidate.nominated = Vec::from_iter(pods::nominated_node(pod));
         Ok(Some(candidate))

@@ -5,7 +5,7 @@ use super::line::Line;
 use super::plan::{Plan, Step};
 use super::victims::{self, Evictable};
 use super::{Candidate, Schedule};
-use crate::cluster::node::{Booking, Node, without};
+use crate::cluster::node::{Booking, Node, Progress, without};
 use crate::cluster::pods::PodFacts;
 use crate::model::units::Bytes;
 use crate::placement::Claimant;
@@ -116,8 +116,11 @@ impl Schedule {
     ) -> Option<Vec<Evictable>> {
         let budgets = self.budgets.as_ref()?;
         let mut lower = Vec::from_iter(node.bookings().values());
-        lower.retain(|Booking { pod, .. }| {
-            pod.priority < preemptor.priority && pod.gone_by.is_none()
+        // A pod whose room is only set aside may never be bound, and would be deleted for nothing.
+        lower.retain(|Booking { pod, progress, .. }| {
+            pod.priority < preemptor.priority
+                && pod.gone_by.is_none()
+                && *progress != Progress::SetAside
         });
         lower.sort_by_cached_key(|booking| {
             let cards = node.occupancy().cards.iter();

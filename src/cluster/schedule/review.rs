@@ -25,6 +25,7 @@ pub struct Eviction {
 impl Schedule {
     /// Returns the pods that the scheduler should try again, first in line first.
     pub fn review(&mut self) -> Vec<PodName> {
+        self.withdraw_overdue();
         self.candidates
             .retain(|_, candidate| candidate.asked_at.elapsed() < FORGET_AFTER);
         let thwarted = self.drop_failed_plans();
@@ -153,5 +154,5 @@ fn has_new_prospects(line: &Line, candidate: &Candidate, nodes: &[String]) -> bo
     if demand.may_use_cpu() {
         return nodes.any(|node| line.fleet.serving(node, demand).is_some());
     }
-    nodes.any(|node| line.score(candidate, node).is_some())
+    nodes.any(|node| line.fit(candidate, node).is_some())
 }

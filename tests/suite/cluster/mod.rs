@@ -5,6 +5,8 @@ mod admission;
 #[cfg(feature = "cluster")]
 mod chart;
 mod manifests;
+#[cfg(feature = "cluster")]
+mod placement;
 mod pods;
 #[cfg(feature = "cluster")]
 mod priority;

@@ -205,6 +205,64 @@ fn a_disruption_budget_and_a_policy_of_never_are_respected() {
     });
 }
 
+/// The API server then answers as it does when a budget has just run out, which a test cannot time.
+fn refuse_evictions(cluster: &Cluster) -> Background {
+    let [certificate, key] = ["webhook.crt", "webhook.key"].map(scratch);
+    command("openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=webhook -addext subjectAltName=IP:127.0.0.1 -out")
+        .arg(&certificate).arg("-keyout").arg(&key).ok();
+    let webhook = command("python3")
+        .arg(repo("tests/python/webhook.py"))
+        .args([&certificate, &key])
+        .start("");
+    until("it listens", || webhook.stdout().contains("listening"));
+    cluster.create(&[json!({
+        "apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration",
+        "metadata": {"name": "guard"},
+        "webhooks": [{
+            "name": "guard.tfgpu.invalid", "admissionReviewVersions": ["v1"], "sideEffects": "None",
+            "clientConfig": {"url": "https://127.0.0.1:8443", "caBundle": command("base64 -w0").arg(&certificate).ok()},
+            "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/eviction"]}],
+        }],
+    })]);
+    let eviction =
+        json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "victim"}});
+    until("evictions get a 429", || {
+        let mut trial = cluster.kubectl(
+            "create --raw /api/v1/namespaces/default/pods/victim/eviction?dryRun=All -f -",
+        );
+        trial
+            .feed(&eviction.to_string())
+            .stderr
+            .contains("denied the request")
+    });
+    webhook
+}
+
+#[test]
+#[ignore = "needs root and Kubernetes"]
+fn an_eviction_that_the_api_refuses_holds_up_no_other_pod() {
+    isolated(|| {
+        let cluster = with_priorities(Cluster::control_plane());
+        let host = Host::new(2);
+        host.tfgpu("cordon 1").ok();
+        let _agent = cluster.add_node("n", &host);
+        cluster.place(&[scheduled("victim", "count=1")]);
+        let _webhook = refuse_evictions(&cluster);
+
+        cluster.create(&[in_class("high", scheduled("urgent", "count=1"))]);
+        let extender = cluster.daemons.last().unwrap();
+        until("the eviction is refused", || {
+            extender.stderr().contains("evict default/victim")
+        });
+        host.tfgpu("uncordon 1").ok();
+        assert_eq!(
+            cluster.place_of("urgent")[1],
+            format!("main={}", host.uuid(1))
+        );
+        assert_eq!(cluster.leaving(), NO_POD);
+    });
+}
+
 #[test]
 #[ignore = "needs root and Kubernetes"]
 fn a_four_gpu_pod_is_not_starved_by_a_stream_of_quarters() {

@@ -23,6 +23,7 @@ fn it_gives_the_choice_and_then_each_gpus_room() {
         "fraction=0.25 would get 19.7GiB of GPU 1\n",
         "  GPU 0    10.8GiB room  68.3GiB is in use outside tfgpu\n",
         "  GPU 1    fits          79.1GiB room\n",
+        "because no other GPU fits\n",
     );
     assert_eq!(explain("--fraction 0.25").ok(), expected);
 }
@@ -61,4 +62,30 @@ fn where_a_cap_is_required_and_impossible_explain_status_and_a_start_agree() {
     );
     host.tfgpu("explain --count 1").ok();
     host.grant("count=1");
+}
+
+#[test]
+fn four_small_jobs_leave_a_whole_gpu_and_it_says_why() {
+    let host = Host::new(4);
+    let mut jobs = vec![host.job("--memory 4GiB")];
+    assert_has(
+        &host.tfgpu("explain --memory 4GiB").ok(),
+        "because the host is quiet",
+    );
+    jobs.extend([host.job("--memory 4GiB"), host.job("--memory 4GiB")]);
+    assert_has(
+        &host.tfgpu("explain --memory 4GiB").ok(),
+        "because that keeps idle GPUs whole",
+    );
+    jobs.push(host.job("--memory 4GiB"));
+    assert_has(&host.tfgpu("explain --count 1").ok(), "of GPU 3");
+}
+
+#[test]
+fn a_request_for_a_whole_gpu_is_not_advised_to_take_the_rest_of_one() {
+    let host = Host::new(1);
+    let _job = host.job("--memory 4GiB");
+    let refusal = host.tfgpu("explain --count 1").run().exits(exit::NO_ROOM);
+    assert_has(&refusal, "no GPU is idle");
+    assert_has(&refusal, "\nqueue with: tfgpu run --count 1");
 }

@@ -1,3 +1,6 @@
+mod choice;
+mod holds;
+
 use super::{Answer, Budgets, Proposals, Schedule};
 use crate::cluster::tests::published;
 use crate::model::units::Bytes;
@@ -6,7 +9,6 @@ use crate::text::join;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use serde_json::{Map, Value, json};
-use std::collections::BTreeSet;
 
 const NOBODY: [&str; 0] = [];
 
@@ -24,6 +26,12 @@ pub fn pod(name: &str, request: &str) -> Pod {
 
 fn with_priority(priority: i32, mut pod: Pod) -> Pod {
     pod.spec.as_mut().unwrap().priority = Some(priority);
+    pod
+}
+
+fn with_preferences(mut pod: Pod) -> Pod {
+    let affinity = json!({"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": []}});
+    pod.spec.as_mut().unwrap().affinity = serde_json::from_value(affinity).unwrap();
     pod
 }
 
@@ -61,8 +69,12 @@ impl Schedule {
         self.observe(&pod);
     }
 
-    /// The nodes that accept the pod.
+    /// All the nodes that have room for the pod.
     fn offer(&mut self, pod: &Pod, nodes: &[&str]) -> Vec<String> {
+        self.answer_to(&with_preferences(pod.clone()), nodes)
+    }
+
+    fn answer_to(&mut self, pod: &Pod, nodes: &[&str]) -> Vec<String> {
         match self.filter(pod, nodes.iter().map(|node| node.to_string()).collect()) {
             Answer::Accepted(nodes) => nodes,
             Answer::Refused(_) => Vec::new(),
@@ -90,97 +102,6 @@ impl Schedule {
         let proposals: Proposals = serde_json::from_value(proposed).unwrap();
         json!(self.preempt(pod, proposals))
     }
-}
-
-#[test]
-fn of_many_nodes_the_best_hundred_are_accepted_unless_the_pod_has_preferences() {
-    let names = Vec::from_iter((0..150).map(|n| format!("n{n}")));
-    let nodes = Vec::from_iter(names.iter().map(String::as_str));
-    let mut schedule = cluster(&nodes, 1);
-    for node in &nodes[..50] {
-        schedule.run(pod(node, "fraction=0.5"), node, &[0]);
-    }
-    let mut asking = pod("a", "fraction=0.25");
-    let accepted = schedule.offer(&asking, &nodes);
-    assert_eq!(
-        BTreeSet::from_iter(&accepted),
-        BTreeSet::from_iter(&names[50..])
-    );
-
-    asking.spec.as_mut().unwrap().affinity = Some(Default::default());
-    assert_eq!(schedule.offer(&asking, &nodes), nodes);
-}
-
-#[test]
-fn the_first_in_line_holds_only_the_node_that_is_nearest_to_having_room() {
-    let nodes = ["far", "near"];
-    let mut schedule = cluster(&nodes, 2);
-    schedule.run(pod("x", "fraction=0.5"), "far", &[0]);
-    schedule.run(pod("y", "fraction=0.25"), "near", &[0]);
-    schedule.offer(&pod("a", "count=2"), &nodes);
-    schedule.offer(&pod("b", "count=2"), &nodes);
-    assert_eq!(schedule.offer(&pod("c", "fraction=0.25"), &nodes), ["far"]);
-    let higher = with_priority(1, pod("d", "fraction=0.25"));
-    assert_eq!(schedule.offer(&higher, &nodes), nodes);
-}
-
-#[test]
-fn a_hold_prefers_a_node_whose_pods_end_by_themselves() {
-    let nodes = ["jobs", "services"];
-    let mut schedule = cluster(&nodes, 1);
-    schedule.run(pod("x", "fraction=0.5"), "jobs", &[0]);
-    schedule.run(as_service(pod("y", "fraction=0.25")), "services", &[0]);
-    schedule.offer(&pod("a", "count=1"), &nodes);
-    assert_eq!(
-        schedule.offer(&pod("b", "fraction=0.25"), &nodes),
-        ["services"]
-    );
-}
-
-#[test]
-fn each_pool_of_nodes_has_its_own_first_in_line() {
-    let nodes = ["one", "two"];
-    let mut schedule = cluster(&nodes, 1);
-    for node in nodes {
-        schedule.run(pod(node, "fraction=0.5"), node, &[0]);
-    }
-    schedule.offer(&pod("a", "count=1"), &["one"]);
-    schedule.offer(&pod("b", "count=1"), &["two"]);
-    schedule.review();
-    assert_eq!(schedule.offer(&pod("c", "fraction=0.25"), &nodes), NOBODY);
-}
-
-#[test]
-fn a_pod_that_could_never_fit_holds_nothing() {
-    let mut schedule = cluster(&["n"], 2);
-    schedule.offer(&pod("a", "count=3"), &["n"]);
-    schedule.review();
-    assert_eq!(schedule.offer(&pod("b", "fraction=0.25"), &["n"]), ["n"]);
-}
-
-#[test]
-fn those_behind_a_waiter_are_woken_when_it_is_deleted() {
-    let mut schedule = cluster(&["n"], 1);
-    schedule.run(pod("x", "fraction=0.5"), "n", &[0]);
-    schedule.offer(&pod("a", "count=1"), &["n"]);
-    schedule.offer(&pod("b", "fraction=0.25"), &["n"]);
-    assert_eq!(schedule.woken(), NOBODY);
-    schedule.forget("a");
-    assert_eq!(schedule.woken(), ["b"]);
-}
-
-#[test]
-fn a_waiters_room_is_kept_from_its_waking_until_its_binding() {
-    let mut schedule = cluster(&["n"], 1);
-    schedule.run(pod("x", "fraction=0.5"), "n", &[0]);
-    let (waiter, latecomer) = (pod("a", "count=1"), pod("b", "fraction=0.25"));
-    schedule.offer(&latecomer, &["n"]);
-    schedule.offer(&waiter, &["n"]);
-    schedule.forget("x");
-    assert_eq!(schedule.woken(), ["a"]);
-    assert_eq!(schedule.offer(&waiter, &["n"]), ["n"]);
-    assert!(schedule.book("b", "n").is_err());
-    assert!(schedule.book("a", "n").is_ok());
 }
 
 #[test]
