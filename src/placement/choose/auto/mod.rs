@@ -7,7 +7,7 @@
 mod tests;
 
 use super::Reason;
-use crate::model::request::Request;
+use crate::model::request::{Request, Share};
 use crate::model::rules::Rules;
 use crate::model::units::Bytes;
 use crate::placement::Card;
@@ -24,6 +24,8 @@ const BUSY: u32 = 75;
 /// How good a card is for a share. The least is the best, and an earlier field counts before a later one.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank {
+    /// For a fraction, the card's size in GiB. On a smaller card its program could run out of memory.
+    size: Reverse<u64>,
     /// The card is idle, and the last one for a request that needs so large a card.
     is_last_large: bool,
     busy_step: u32,
@@ -35,6 +37,7 @@ impl Rank {
     /// Why this comes before `other`. `None` if they are alike.
     pub fn reason(self, other: Self) -> Option<Reason> {
         let fields = [
+            (self.size != other.size, Reason::Largest),
             (
                 self.is_last_large != other.is_last_large,
                 Reason::SparesLarge,
@@ -53,6 +56,7 @@ impl Rank {
 pub struct Pool<'a> {
     cards: Vec<&'a Card>,
     rules: &'a Rules,
+    is_fraction: bool,
 }
 
 impl<'a> Pool<'a> {
@@ -62,7 +66,11 @@ impl<'a> Pool<'a> {
             verdict => verdict.is_suitable(),
         };
         let cards = cards.iter().filter(is_open).collect();
-        Self { cards, rules }
+        Self {
+            cards,
+            rules,
+            is_fraction: matches!(request.share, Share::Fraction(_)),
+        }
     }
 
     fn idle(&self) -> impl Iterator<Item = &Card> {
@@ -94,6 +102,7 @@ impl<'a> Pool<'a> {
         let is_large = self.cards.iter().any(|other| gib(other) < gib(card));
         let as_large = self.idle().filter(|other| gib(other) >= gib(card));
         Rank {
+            size: Reverse(if self.is_fraction { gib(card) } else { 0 }),
             is_last_large: !is_shared && is_large && as_large.count() == 1,
             busy_step: busy_step(card),
             is_shared,

@@ -65,8 +65,10 @@ fn a_small_share_leaves_the_only_large_card_whole() {
 }
 
 #[test]
-fn a_whole_gpu_is_the_largest_that_is_idle() {
-    assert_eq!(gpus_for(&["count=1"], &mut cards(&[2000, 80_000])), [1]);
+fn a_whole_gpu_or_a_fraction_is_of_the_largest_that_fits() {
+    for text in ["count=1", "fraction=0.5"] {
+        assert_eq!(gpus_for(&[text], &mut cards(&[16_000, 80_000])), [1]);
+    }
 }
 
 #[test]

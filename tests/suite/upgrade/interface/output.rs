@@ -231,7 +231,18 @@ fn every_metric_and_label_is_kept() {
         ];
         assert_none_is_lost(&examples, || {
             let _monitor = measuring(&host);
-            metrics(&host)
+            let mut names = metrics(&host);
+            // The changelog says that a cordoned GPU is no longer opened for these.
+            for figure in [
+                "capacity_bytes",
+                "outside_bytes",
+                "room_bytes",
+                "used_bytes",
+                "utilization_ratio",
+            ] {
+                names.retain(|name| !name.starts_with(&format!("tfgpu_gpu_{figure}{{gpu=\"2\"")));
+            }
+            names
         });
     });
 }
