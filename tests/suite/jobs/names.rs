@@ -124,14 +124,15 @@ fn long_names_can_be_told_apart() {
 fn a_name_stays_text() {
     let host = Host::new(1);
     let mut submit = host.tfgpu("submit --name");
-    let id = submit.arg("a\x1b[2J\nb").words("echo").arg("\x07").ok();
+    // The last letter is no hex digit, because a row starts with the job's ID.
+    let id = submit.arg("a\x1b[2J\nz").words("echo").arg("\x07").ok();
     host.tfgpu("wait").arg(id.trim()).ok();
     for shown in [
         host.tfgpu("jobs").ok(),
         host.tfgpu("jobs").arg(id.trim()).ok(),
     ] {
         assert!(
-            !shown.contains(['\x1b', '\x07']) && !shown.contains("\nb"),
+            !shown.contains(['\x1b', '\x07']) && !shown.contains("\nz"),
             "{shown:?}"
         );
     }
