@@ -35,9 +35,10 @@ pub fn of_parent(pid: u32) -> u32 {
         .iter()
         .any(|name| env::var_os(name).is_some());
     for _ in 0..MOST_GENERATIONS {
-        let Some(parent) =
-            parent_within_command(child).filter(|_| is_child_a_rank || is_worker(child))
-        else {
+        if !is_child_a_rank && !is_worker(child) {
+            break;
+        }
+        let Some(parent) = parent_within_command(child) else {
             break;
         };
         is_child_a_rank = was_started_as_rank(parent);

@@ -75,9 +75,11 @@ fn examine(process: &GpuProcess, state: &HostState) -> Option<(Outsider, Bytes)>
     if !process.computes || state.owners.get(&process.pid) != Some(&Owner::Outsider) {
         return None;
     }
-    let name = process::command(process.pid).filter(|_| !serves_everyone(process.pid))?;
+    if serves_everyone(process.pid) {
+        return None;
+    }
     let lease = Lease {
-        name,
+        name: process::command(process.pid)?,
         ..stand_in_for(process.pid)?
     };
     Some((
@@ -118,13 +120,17 @@ fn stand_in_for(pid: u32) -> Option<Lease> {
         |pid: &&u32| process::is_in_inner_pid_namespace(**pid) || container_of(**pid).is_some();
     let inside = line.iter().take_while(is_inside).count();
     let uid = process::uid(*line.get(inside)?)?;
-    let service = service_of(&line, uid).filter(|_| container.is_none());
+    let service = match container {
+        Some(_) => None,
+        None => service_of(&line, uid),
+    };
+    let is_pod = cgroup.contains("kubepods");
 
     let mut lease = Lease {
         state: State::Bound,
         uid,
         job: container.is_none() && service.is_none(),
-        pod: container.clone().filter(|_| cgroup.contains("kubepods")),
+        pod: if is_pod { container.clone() } else { None },
         runtime_root: runtime_root(&cgroup),
         cgroup: container.is_some().then_some(cgroup),
         container,
@@ -182,7 +188,10 @@ fn service_of(line: &[u32], uid: u32) -> Option<Service> {
             is_users: false,
         });
     }
-    let cgroup = process::systemds_cgroup(*line.first()?).filter(|_| uid < FIRST_PERSON)?;
+    if uid >= FIRST_PERSON {
+        return None;
+    }
+    let cgroup = process::systemds_cgroup(*line.first()?)?;
     Unit::at(&cgroup).map(Service::from)
 }
 
