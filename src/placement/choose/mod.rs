@@ -134,6 +134,10 @@ impl<'a> Shortlist<'a> {
         let pool = Pool::of(self.request, self.cards, self.rules);
         self.sort(|card| pool.rank(card));
         self.keep_whole();
+        let last_needed = pool.rank(&self.cards[self.left[self.request.count - 1]]);
+        self.prefer(Reason::Largest, |card| {
+            pool.rank(card).is_as_large_as(last_needed)
+        });
         let shared = self.each().filter(|card| !card.is_idle(self.rules));
         self.open_at_most(pool.idle_to_spare(shared));
         self.compare_with_the_rest(|best, other| pool.rank(best).reason(pool.rank(other)));
@@ -169,6 +173,10 @@ impl<'a> Shortlist<'a> {
     fn open_at_most(&mut self, most: usize) {
         let shared = self.each().filter(|card| !card.is_idle(self.rules)).count();
         let may_open = most.max(self.request.count.saturating_sub(shared));
+        // The request may be all on idle cards, and their links should decide which.
+        if may_open >= self.request.count {
+            return;
+        }
         let best = self.left[..self.request.count].to_vec();
         let mut idle_seen = 0;
         self.left.retain(|at| {
@@ -178,7 +186,8 @@ impl<'a> Shortlist<'a> {
             idle_seen += 1;
             idle_seen <= may_open
         });
-        if !self.left.starts_with(&best) {
+        let has_left_no_choice = idle_seen > may_open && self.left.len() == self.request.count;
+        if has_left_no_choice || !self.left.starts_with(&best) {
             self.reasons.insert(Reason::KeepsWhole);
         }
     }

@@ -34,6 +34,10 @@ pub struct Rank {
 }
 
 impl Rank {
+    pub fn is_as_large_as(self, other: Self) -> bool {
+        self.size <= other.size
+    }
+
     /// Why this comes before `other`. `None` if they are alike.
     pub fn reason(self, other: Self) -> Option<Reason> {
         let fields = [
@@ -104,7 +108,12 @@ impl<'a> Pool<'a> {
         Rank {
             size: Reverse(if self.is_fraction { gib(card) } else { 0 }),
             is_last_large: !is_shared && is_large && as_large.count() == 1,
-            busy_step: busy_step(card),
+            // In a cluster the next pod may need the piece that a looser fit would spoil.
+            busy_step: if self.rules.always_tight {
+                0
+            } else {
+                busy_step(card)
+            },
             is_shared,
             room: card.room(self.rules),
         }

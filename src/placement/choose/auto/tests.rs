@@ -1,5 +1,6 @@
+use crate::model::gpu::Link;
 use crate::model::rules::Rules;
-use crate::placement::choose::tests::take;
+use crate::placement::choose::{choose, tests::take};
 use crate::placement::{Card, Reason, reasons};
 use crate::testing::{cards, request, use_outside};
 
@@ -72,6 +73,61 @@ fn a_whole_gpu_or_a_fraction_is_of_the_largest_that_fits() {
 }
 
 #[test]
+fn a_fraction_does_not_shrink_to_keep_a_large_card_whole() {
+    let mut cards = cards(&[80_000, 16_000]);
+    use_outside(&mut cards[1], 9000);
+    assert_eq!(why("fraction=0.25", &cards), [Reason::Largest]);
+    assert_eq!(gpus_for(&["fraction=0.25"], &mut cards), [0]);
+}
+
+#[test]
+fn a_share_of_several_idle_gpus_takes_those_that_are_best_connected() {
+    let mut cards = cards(&[80_000; 4]);
+    take("count=1", &mut cards);
+    let links = [[0, 1], [2, 3]].map(|indices| Link {
+        indices,
+        distance: 0,
+    });
+    let pair = request("count=2 fraction=0.5");
+    for always_tight in [false, true] {
+        let rules = Rules {
+            always_tight,
+            ..Rules::default()
+        };
+        assert_eq!(choose(&pair, &cards, &links, &rules).unwrap(), [2, 3]);
+    }
+}
+
+#[test]
+fn in_a_cluster_a_tight_fit_comes_before_a_gpu_that_computes_less() {
+    let mut cards = cards(&[80_000; 2]);
+    gpus_for(
+        &["fraction=0.7 devices=0", "fraction=0.1 devices=1"],
+        &mut cards,
+    );
+    cards[0].gpu.utilization = Some(100);
+    let rules = Rules {
+        always_tight: true,
+        ..Rules::default()
+    };
+    assert_eq!(
+        choose(&request("fraction=0.3"), &cards, &[], &rules).unwrap(),
+        [0]
+    );
+}
+
+#[test]
+fn no_other_fits_is_said_only_if_none_does() {
+    let mut cards = cards(&[80_000; 4]);
+    take("count=2", &mut cards);
+    assert_eq!(why("memory=4G", &cards), [Reason::FirstOfEquals]);
+
+    let mut cards = crate::testing::cards(&[80_000, 16_000]);
+    use_outside(&mut cards[1], 9000);
+    assert_eq!(why("memory=2G", &cards), [Reason::KeepsWhole]);
+}
+
+#[test]
 fn a_gpu_that_computes_less_comes_before_a_better_fit() {
     for (held, text) in [
         (["memory=24G", "memory=20G"], "memory=8G"),
@@ -117,7 +173,10 @@ fn cordoned_gpus_do_not_make_a_host_seem_quiet() {
 fn the_reasons_are_those_that_passed_over_another_gpu() {
     let mut cards = cards(&[80_000; 3]);
     take("memory=4G", &mut cards);
-    assert_eq!(why("memory=4G", &cards), [Reason::Quiet]);
+    assert_eq!(
+        why("memory=4G", &cards),
+        [Reason::Quiet, Reason::FirstOfEquals]
+    );
     assert_eq!(why("memory=4G policy=pack", &cards), [Reason::Tightest]);
     assert_eq!(why("memory=4G devices=0", &cards), [Reason::NoOtherFits]);
     take("memory=8G", &mut cards);
