@@ -45,15 +45,33 @@ impl Pattern {
     }
 
     fn is_in(&self, name: &str) -> bool {
-        format!(" {} ", normal(name)).contains(&format!(" {} ", self.0))
+        let mut rest = words(name);
+        loop {
+            let mut ahead = rest.clone();
+            let comes_next = |word: &str| {
+                ahead
+                    .next()
+                    .is_some_and(|next| next.eq_ignore_ascii_case(word))
+            };
+            if words(&self.0).all(comes_next) {
+                return true;
+            }
+            if rest.next().is_none() {
+                return false;
+            }
+        }
     }
 }
 
-/// In lower case, with one space between words. People write a hyphen where a shell would split at a space.
+/// People write a hyphen where a shell would split at a space.
+fn words(text: &str) -> impl Iterator<Item = &str> + Clone {
+    let parts = text.split(|c: char| c.is_whitespace() || c == '-' || c == '_');
+    parts.filter(|word| !word.is_empty())
+}
+
+/// In lower case, with one space between words.
 fn normal(text: &str) -> String {
-    let words = text.split(|c: char| c.is_whitespace() || c == '-' || c == '_');
-    let words: Vec<&str> = words.filter(|word| !word.is_empty()).collect();
-    words.join(" ").to_lowercase()
+    Vec::from_iter(words(text)).join(" ").to_lowercase()
 }
 
 #[cfg(test)]
