@@ -2,6 +2,7 @@
 
 use super::node_report::{ANNOTATION, Gist, NodeReport};
 use super::probes::{self, Pulse};
+use crate::engines::snaps::Snap;
 use crate::engines::{Engine, RUNTIME_NAME, Root, wrapped};
 use crate::error::{Context, Result};
 use crate::host::config::{self, Config};
@@ -47,7 +48,7 @@ impl NodeFiles {
         let mut report = NodeReport::read(&config)?;
         let root = Root::at(&self.root)?;
         let wired = wired_engines(&root);
-        report.lacks_handler = wired.is_empty();
+        report.lacks_handler = lacks_handler(&root);
         report.is_default_runtime = pods_default_to_tfgpu(&wired, &root);
         Ok(report)
     }
@@ -79,6 +80,15 @@ fn wired_engines(root: &Root) -> Vec<Engine> {
     let mut wired = Vec::from(Engine::ALL);
     wired.retain(|engine| engine.runs_pods() && matches!(engine.wiring(root), Ok(Some(_))));
     wired
+}
+
+/// Settings that cannot be read are no proof, so they keep no pod away.
+fn lacks_handler(root: &Root) -> bool {
+    if Snap::MicroK8s.is_found(root) && Snap::MicroK8s.obstacle(root).is_none() {
+        return false;
+    }
+    let mut engines = Engine::ALL.into_iter().filter(|engine| engine.runs_pods());
+    engines.all(|engine| matches!(engine.wiring(root), Ok(None)))
 }
 
 /// Which engine the kubelet uses is not known, so all that are wired must agree.
