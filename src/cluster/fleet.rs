@@ -43,8 +43,13 @@ impl Fleet {
 
     /// `None` withdraws the node's report.
     pub fn publish(&mut self, name: &str, published: Option<Published>) {
+        self.change(name).publish(published);
+        self.ease(name);
+    }
+
+    /// Notes that the node may have gained room, and forgets it once nothing is left of it.
+    fn ease(&mut self, name: &str) {
         let node = self.change(name);
-        node.publish(published);
         if node.report().is_none() && node.bookings().is_empty() {
             self.nodes.remove(name);
         }
@@ -58,10 +63,10 @@ impl Fleet {
             return;
         };
         let facts = PodFacts::of(pod);
-        self.count_load(pod);
         if has_ended(pod) {
             return self.unbook(&facts.uid);
         }
+        self.loads.add(&facts, name);
         // Editing a bound pod's annotations does not change what its containers hold.
         if let Some(node) = self.nodes.get_mut(name)
             && node.refresh(&facts)
@@ -136,7 +141,7 @@ impl Fleet {
         self.loads.remove(uid);
         if let Some(node) = self.node_of_pod.remove(uid) {
             self.change(&node).unbook(uid);
-            self.eased.insert(node);
+            self.ease(&node);
         }
     }
 

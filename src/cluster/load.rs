@@ -5,6 +5,7 @@ use super::pods::{self, PodFacts};
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use std::collections::{HashMap, HashSet};
+use std::time::{Duration, Instant};
 
 #[derive(Default)]
 pub struct Loads {
@@ -15,7 +16,7 @@ pub struct Loads {
     replicas: HashMap<String, HashMap<String, usize>>,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub struct Load {
     /// In thousandths of a CPU. `None` until the API has shown the node.
     allocatable: Option<u64>,
@@ -28,6 +29,8 @@ struct Tenant {
     node: String,
     millicpus: u64,
     service: Option<String>,
+    /// When the pod was sent to the node, until the API shows it there.
+    expected_since: Option<Instant>,
 }
 
 impl Load {
@@ -62,7 +65,15 @@ impl Loads {
 
     /// Its pods still count until they are deleted too, because the node may register again.
     pub fn forget_node(&mut self, name: &str) {
-        if self.of(name).requested == 0 {
+        if let Some(load) = self.nodes.get_mut(name) {
+            load.allocatable = None;
+            load.is_shunned = false;
+        }
+        self.drop_if_blank(name);
+    }
+
+    fn drop_if_blank(&mut self, name: &str) {
+        if self.of(name) == Load::default() {
             self.nodes.remove(name);
         }
     }
@@ -70,16 +81,38 @@ impl Loads {
     pub fn add(&mut self, pod: &PodFacts, node: &str) {
         self.remove(&pod.uid);
         self.nodes.entry(node.to_owned()).or_default().requested += pod.millicpus;
-        if let Some(service) = &pod.service {
+        // A replica that is shutting down no longer keeps its service on that node.
+        let service = match pod.gone_by {
+            Some(_) => None,
+            None => pod.service.clone(),
+        };
+        if let Some(service) = &service {
             let counts = self.replicas.entry(service.clone()).or_default();
             *counts.entry(node.to_owned()).or_default() += 1;
         }
         let tenant = Tenant {
             node: node.to_owned(),
             millicpus: pod.millicpus,
-            service: pod.service.clone(),
+            service,
+            expected_since: None,
         };
         self.tenants.insert(pod.uid.clone(), tenant);
+    }
+
+    /// Counts a pod that has been sent to the node, and may never be bound there.
+    pub fn expect(&mut self, pod: &PodFacts, node: &str) {
+        self.add(pod, node);
+        if let Some(tenant) = self.tenants.get_mut(&pod.uid) {
+            tenant.expected_since = Some(Instant::now());
+        }
+    }
+
+    pub fn give_up_after(&mut self, patience: Duration) {
+        self.remove_each(|_, tenant| {
+            tenant
+                .expected_since
+                .is_some_and(|at| at.elapsed() >= patience)
+        });
     }
 
     pub fn remove(&mut self, uid: &str) {
@@ -89,6 +122,7 @@ impl Loads {
         if let Some(load) = self.nodes.get_mut(&tenant.node) {
             load.requested -= tenant.millicpus;
         }
+        self.drop_if_blank(&tenant.node);
         if let Some(service) = &tenant.service
             && let Some(counts) = self.replicas.get_mut(service)
         {
@@ -101,9 +135,15 @@ impl Loads {
     }
 
     pub fn keep_only(&mut self, uids: &HashSet<String>) {
-        let mut gone = Vec::from_iter(self.tenants.keys().cloned());
-        gone.retain(|uid| !uids.contains(uid));
-        for uid in gone {
+        self.remove_each(|uid, _| !uids.contains(uid));
+    }
+
+    fn remove_each(&mut self, is_gone: impl Fn(&String, &Tenant) -> bool) {
+        let gone = self
+            .tenants
+            .iter()
+            .filter(|(uid, tenant)| is_gone(uid, tenant));
+        for uid in Vec::from_iter(gone.map(|(uid, _)| uid.clone())) {
             self.remove(&uid);
         }
     }

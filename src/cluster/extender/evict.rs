@@ -64,7 +64,11 @@ async fn evict(shared: &Shared, victim: &PodFacts, mode: Mode) -> Result<()> {
     let outcome = pods.create_subresource::<_, Value>("eviction", name, &options, &body);
     match outcome.await {
         Err(kube::Error::Api(status)) if status.code == NOT_FOUND => Ok(()),
-        outcome => outcome.map(drop).context(format!("evict {}", victim.name)),
+        Err(error) => {
+            shared.state().schedule.spare(victim);
+            Err(error).context(format!("evict {}", victim.name))
+        }
+        Ok(_) => Ok(()),
     }
 }
 

@@ -40,6 +40,7 @@ impl Schedule {
 
     /// A pod may never come to its binding, as when its volume cannot be made.
     pub(super) fn withdraw_overdue(&mut self) {
+        self.fleet.loads.give_up_after(RETURN_TIME);
         for (uid, candidate) in &mut self.candidates {
             if candidate.is_set_aside && candidate.asked_at.elapsed() >= RETURN_TIME {
                 candidate.is_set_aside = false;
@@ -65,6 +66,9 @@ impl Schedule {
         let choice = choose(&Line::of(self), candidate, node)?;
         let annotations = candidate.demand.annotations(&choice);
         let booking = booking(candidate, choice, Progress::Binding);
+        if candidate.held.as_deref() == Some(node) {
+            self.held_since.restart(node);
+        }
         self.candidates.remove(uid);
         self.fleet.book(node, booking);
         Ok(annotations)

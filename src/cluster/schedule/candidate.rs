@@ -30,8 +30,6 @@ pub struct Candidate {
     pub(super) plan: Option<Plan>,
     /// The node whose GPUs the pod holds as the first in line.
     pub(super) held: Option<String>,
-    /// When the pod first held a node.
-    pub(super) first_held: Option<Instant>,
     /// Whether the pod has a booking that awaits its binding.
     pub(super) is_set_aside: bool,
 }
@@ -71,7 +69,6 @@ impl Candidate {
             offer: Offer::Partial,
             plan: None,
             held: None,
-            first_held: None,
             is_set_aside: false,
         }
     }

@@ -90,7 +90,7 @@ impl Schedule {
     fn steer(&mut self, pod: &PodFacts, offered: &[String]) -> Vec<String> {
         let accepted = self.shortlist(pod, self.rate_with_no_gpu(pod, offered));
         if let [only] = &accepted[..] {
-            self.fleet.loads.add(pod, only);
+            self.fleet.loads.expect(pod, only);
         }
         accepted
     }

@@ -31,6 +31,7 @@ use crate::engines::RUNTIME_NAME;
 use crate::error::{Error, Result};
 use crate::text::excerpt;
 use candidate::Stage;
+use hold::HeldSince;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -47,6 +48,9 @@ pub struct Schedule {
     pub handlers: HashMap<String, String>,
     /// Where room was kept at the last review, as each pod's UID and node.
     kept: BTreeSet<(String, String)>,
+    held_since: HeldSince,
+    /// When the API last refused to evict each pod, by its UID.
+    spared: HashMap<String, Instant>,
 }
 
 impl Schedule {

@@ -120,6 +120,7 @@ impl Schedule {
         lower.retain(|Booking { pod, progress, .. }| {
             pod.priority < preemptor.priority
                 && pod.gone_by.is_none()
+                && !self.spared.contains_key(&pod.uid)
                 && *progress != Progress::SetAside
         });
         lower.sort_by_cached_key(|booking| {

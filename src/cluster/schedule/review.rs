@@ -15,6 +15,9 @@ const FORGET_AFTER: Duration = Duration::from_secs(900);
 /// Looking for victims is slow, so it is done again only for this many pods. The scheduler retries the rest.
 const MOST_PREEMPTORS: usize = 32;
 
+/// A pod that the API would not evict is left alone for this long, so that other victims are tried.
+const SPARED_FOR: Duration = Duration::from_secs(30);
+
 /// The pods that must go to make room for one other.
 pub struct Eviction {
     pub preemptor: PodFacts,
@@ -28,6 +31,7 @@ impl Schedule {
         self.withdraw_overdue();
         self.candidates
             .retain(|_, candidate| candidate.asked_at.elapsed() < FORGET_AFTER);
+        self.spared.retain(|_, at| at.elapsed() < SPARED_FOR);
         let thwarted = self.drop_failed_plans();
         self.choose_holds();
         let eased = self.take_eased_nodes();
@@ -116,6 +120,10 @@ impl Schedule {
             node: plan.node.clone(),
             victims,
         })
+    }
+
+    pub fn spare(&mut self, victim: &PodFacts) {
+        self.spared.insert(victim.uid.clone(), Instant::now());
     }
 
     /// The first `evicted` of the victims are shutting down. If that is not all of them, the plan has failed.

@@ -121,6 +121,35 @@ fn replicas_are_on_two_nodes_even_where_that_strands_room() {
 }
 
 #[test]
+fn a_replica_that_is_shutting_down_does_not_count_as_one_elsewhere() {
+    let mut schedule = cluster(&NODES, 2);
+    let mut evicted = replica("r1");
+    evicted.metadata.deletion_timestamp =
+        serde_json::from_value(json!("2100-01-01T00:00:00Z")).unwrap();
+    schedule.run(replica("r0"), "a", &[0]);
+    schedule.run(evicted, "b", &[0]);
+    let replicas = schedule
+        .fleet
+        .loads
+        .replicas_of(&PodFacts::of(&replica("r2")));
+    assert_eq!(Vec::from_iter(replicas.unwrap().keys()), ["a"]);
+    assert_eq!(schedule.send([replica("r2")]), "b");
+}
+
+#[test]
+fn the_cpus_of_a_pod_that_is_never_bound_come_back() {
+    let mut schedule = cluster(&NODES[..2], 2);
+    schedule.describe("c", "8", Value::Null);
+    assert_eq!(schedule.send([with_cpus("3", pod("x", ""))]), "c");
+    assert_eq!(schedule.fleet.loads.of("c").free_cpus(), Some(5.0));
+    schedule
+        .fleet
+        .loads
+        .give_up_after(std::time::Duration::ZERO);
+    assert_eq!(schedule.fleet.loads.of("c").free_cpus(), Some(8.0));
+}
+
+#[test]
 fn the_scheduler_gets_every_node_if_it_has_preferences_to_weigh() {
     let mut schedule = cluster(&NODES, 1);
     schedule.run(pod("x", "fraction=0.25"), "c", &[0]);

@@ -96,20 +96,48 @@ fn a_node_with_a_service_in_the_way_is_held_for_ten_minutes_at_most() {
     assert_eq!(schedule.woken(), ["b"]);
 }
 
-#[test]
-fn a_node_with_a_job_in_the_way_is_held_for_a_day_at_most() {
+fn pass_a_day(schedule: &mut Schedule) {
+    for since in schedule.held_since.0.values_mut() {
+        *since -= Duration::from_secs(24 * 3600);
+    }
+}
+
+/// The pods `a` and `b` wait for the whole GPU, of which `x` has half, and `c` waits behind them.
+fn held_for_a_job() -> Schedule {
     let mut schedule = cluster(&["n"], 1);
     schedule.run(pod("x", "fraction=0.5"), "n", &[0]);
-    let waiter = pod("a", "count=1");
-    schedule.offer(&waiter, &["n"]);
-    schedule.offer(&pod("b", "fraction=0.25"), &["n"]);
+    schedule.offer(&pod("a", "count=1"), &["n"]);
+    schedule.offer(&pod("b", "count=1"), &["n"]);
+    schedule.offer(&pod("c", "fraction=0.25"), &["n"]);
     assert_eq!(schedule.woken(), NOBODY);
-    let since = &mut schedule.candidates.get_mut("a").unwrap().first_held;
-    *since = Some(since.unwrap() - Duration::from_secs(24 * 3600));
-    schedule.offer(&waiter, &["n"]);
-    assert_eq!(schedule.woken(), ["b"]);
+    schedule
+}
 
-    // It is still first in line for room that appears.
+#[test]
+fn a_node_with_a_job_in_the_way_is_held_for_a_day_however_many_wait() {
+    let mut schedule = held_for_a_job();
+    pass_a_day(&mut schedule);
+    assert_eq!(schedule.woken(), ["c"]);
+
+    // The oldest is still first in line for room that appears.
     schedule.forget("x");
     assert_eq!(schedule.woken(), ["a"]);
+}
+
+#[test]
+fn a_node_is_held_again_after_a_day_of_rest() {
+    let mut schedule = held_for_a_job();
+    pass_a_day(&mut schedule);
+    pass_a_day(&mut schedule);
+    schedule.review();
+    schedule.review();
+    assert_eq!(schedule.offer(&pod("d", "fraction=0.25"), &["n"]), NOBODY);
+}
+
+#[test]
+fn a_hold_that_has_made_room_does_not_count_against_the_next() {
+    let mut schedule = held_for_a_job();
+    schedule.forget("x");
+    schedule.book("a", "n").unwrap();
+    assert!(schedule.held_since.0.is_empty());
 }

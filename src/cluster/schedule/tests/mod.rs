@@ -230,6 +230,28 @@ fn a_second_preemptor_evicts_on_a_node_only_once_the_first_is_bound() {
 }
 
 #[test]
+fn another_victim_is_tried_when_the_api_will_not_evict_the_first() {
+    let mut schedule = full_node();
+    let urgent = with_priority(9, pod("a", "count=1"));
+    schedule.offer(&urgent, &["n"]);
+    let eviction = schedule.start_eviction().unwrap();
+    assert_eq!(eviction.victims[0].uid, "x");
+    schedule.spare(&eviction.victims[0]);
+    schedule.finish_eviction(&eviction, 0);
+    schedule.offer(&urgent, &["n"]);
+    assert_eq!(schedule.evict(), ["y"]);
+}
+
+#[test]
+fn a_node_is_forgotten_once_its_report_and_then_its_pods_have_gone() {
+    let mut schedule = full_node();
+    schedule.fleet.publish("n", None);
+    schedule.forget("x");
+    schedule.forget("y");
+    assert!(schedule.fleet.nodes().is_empty());
+}
+
+#[test]
 fn a_plan_that_has_stopped_working_evicts_nobody() {
     let mut schedule = cluster(&["n"], 1);
     schedule.run(pod("x", "fraction=0.5"), "n", &[0]);
