@@ -50,7 +50,7 @@ fi
 if [ "$1" = 0 ]; then
   # This fails while containers depend on tfgpu, and the package then stays.
   tfgpu uninstall || exit
-  systemctl disable tfgpu-metrics.timer || true
+  systemctl disable tfgpu-metrics.timer tfgpu-report.timer || true
   if [ -d /run/systemd/system ]; then
     systemctl stop 'tfgpu-*.timer' 'tfgpu-*.service' || true
   fi

@@ -94,6 +94,16 @@ impl<'a> Applicant<'a> {
         applicant.held_by_this_process(State::Pending)
     }
 
+    /// For a task of a job that Slurm has placed. `is_limited` says whether Slurm limits its memory too.
+    pub(super) fn place_for_slurm(&mut self, job: u64, is_limited: bool) {
+        self.draft.slurm_job = Some(job);
+        self.draft.quota = None;
+        self.standing = Standing::Placed;
+        if is_limited {
+            self.hard_limit = HardLimit::Possible;
+        }
+    }
+
     fn set_owner(&mut self, uid: u32, config: &Config) {
         self.request.owner = Some(uid);
         self.draft.uid = uid;

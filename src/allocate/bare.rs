@@ -3,10 +3,10 @@
 //! It is an ordinary job's lease. The other ranks of the program's command join it by taking its mark.
 
 use super::outcome::{self, Refused};
-use super::{Allocator, Applicant, Reservation, confinement, keeper};
-use crate::error::{Context, Error, Result};
+use super::{Allocator, Applicant, Reservation, confinement, stranger};
+use crate::error::{Error, Result};
 use crate::host::config::Config;
-use crate::host::{job_processes, launchers, mark, process};
+use crate::host::{job_processes, launchers, process};
 use crate::ledger::{Ledger, Lock};
 use crate::model::holder::Holder;
 use crate::model::job::name;
@@ -15,7 +15,6 @@ use crate::model::request::{Key, Request, Settings, visible};
 use crate::state::reader::Reader;
 use crate::text::join;
 use std::ffi::OsString;
-use std::io;
 use std::os::unix::process::parent_id;
 use std::path::Path;
 
@@ -101,7 +100,7 @@ impl<'a> Program<'a> {
         let commands_folder = format!("/proc/{}", self.command.pid);
         let _one_at_a_time = Lock::take(Path::new(&commands_folder), self.config.longest_resize())?;
         if let Some(seat) = self.find_seat()?
-            && self.join(&seat.lease)?
+            && stranger::join(&seat.lease, self.process)?
         {
             return Ok(Holding::Joined(seat.into()));
         }
@@ -113,26 +112,9 @@ impl<'a> Program<'a> {
             .inspect_err(|error| outcome::log_refusal(self.config, &refused, error))
     }
 
-    /// Returns false if the lease's work has ended meanwhile, because its keeper may then have seen none left.
-    fn join(&self, lease: &Lease) -> Result<bool> {
-        if self.has_mark_of(lease) {
-            return Ok(true);
-        }
-        self.give_mark(lease.mark)?;
-        let has_company = job_processes::all(lease)
-            .work
-            .iter()
-            .any(|other| *other != self.process);
-        if !has_company {
-            self.give_mark(lease.mark.and(Some(mark::NO_JOB)))?;
-        }
-        Ok(has_company)
-    }
-
     fn take(&self) -> Result<Holding> {
         let allocator = Allocator::new(Reader::new(self.config)?)?;
         let mut applicant = Applicant::job(self.config, &self.request, &self.name)?;
-        applicant.draft.follow(self.process);
         applicant.draft.bare = Some(Bare {
             command: self.command,
             choice: self.choice.clone(),
@@ -154,23 +136,14 @@ impl<'a> Program<'a> {
             let uuids = Vec::from_iter(served.iter().map(|gpu| gpu.uuid.clone()));
             applicant.request = applicant.request.pinned(&uuids);
         }
-        let started = allocator.start_from(state, applicant)?;
+        let started = stranger::start(&allocator, state, applicant, self.process)?;
         let lease = started.reservation.lease.clone();
-        keeper::start(&allocator.reader.ledger, &lease.id, self.process.pid)?;
-        self.give_mark(lease.mark)?;
-        outcome::log_grant(self.config, &started.reservation);
         let (uuids, _) = started.edits.env.gpus().unwrap_or_default();
         let seat = Seat {
             lease,
             uuids: each_of(uuids),
         };
         Ok(Holding::Granted(seat.into(), started.reservation.into()))
-    }
-
-    /// A host that allows no mark gives `None`.
-    fn give_mark(&self, mark: Option<u64>) -> Result<()> {
-        let given = mark.map_or(Ok(()), |mark| mark::give(self.process.pid, mark));
-        given.map_err(io::Error::from).context("mark the program")
     }
 
     /// A lease whose mark it has comes first, and then the newest.
@@ -225,7 +198,7 @@ impl<'a> Program<'a> {
     }
 
     fn has_mark_of(&self, lease: &Lease) -> bool {
-        lease.mark.is_some() && mark::of(self.process.pid) == lease.mark
+        stranger::has_mark_of(lease, self.process)
     }
 }
 

@@ -14,8 +14,10 @@ pub mod promote;
 pub mod release;
 mod reservation;
 pub mod resize;
+pub mod slurm;
 mod start_deadline;
 pub mod stop;
+mod stranger;
 mod submitted;
 pub mod time_limit;
 pub mod unannotated;
@@ -30,12 +32,12 @@ pub use wait::{Obstacles, Terms, change, check_limits, reach, turn};
 use crate::error::{Error, Result};
 use crate::host::config::Config;
 use crate::host::mark;
-use crate::ledger::reserved;
+
 use crate::model::holder::Holder;
 use crate::model::state::HostState;
 use crate::nvidia::gpus::{MayChange, Scope};
 use crate::placement::{Decision, Occupancy, Patience, Placement, Standing, decide};
-use crate::state::reader::Reader;
+use crate::state::reader::{self, Reader};
 use crate::workload::Edits;
 use resize::{give_back, sizer};
 use std::thread;
@@ -128,7 +130,7 @@ impl<'a> Allocator<'a> {
     ) -> Result<Reading<'w>> {
         applicant.recognise_restart(&state.snapshot);
         applicant.check_terms(self.config(), &state)?;
-        reserved::admit(&mut state, &[applicant.uid()].into());
+        reader::admit(&mut state, self.config(), &[applicant.uid()].into());
         let facts = WorkloadFacts::read(&applicant.workload, &self.reader, &state.inventory)?;
         facts.check_growth(&applicant.request)?;
         applicant.request = facts.narrowed(&applicant.request, &state.inventory);
@@ -172,7 +174,8 @@ impl<'a> Allocator<'a> {
         let compat = facts.compat_folders(&applicant.request, &state.inventory, &placement)?;
 
         let mut lease = applicant.lease(&placement, facts.is_confined(), self.config());
-        lease.resizable = facts.is_resizable(&applicant.request, &placement);
+        lease.resizable =
+            lease.slurm_job.is_none() && facts.is_resizable(&applicant.request, &placement);
         lease.passed.extend(placement.passed_waiters());
         if lease.holder() == Holder::Job {
             let taken = state

@@ -70,6 +70,7 @@ impl Reservation {
             }
             Standing::Last
             | Standing::First
+            | Standing::Placed
             | Standing::Direct { .. }
             | Standing::Joining { .. } => {
                 self.job_lock = ledger.add(lease)?.job_lock;

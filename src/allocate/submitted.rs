@@ -5,13 +5,13 @@ use super::{Allocator, Applicant, Attempt, Started, explain};
 use crate::error::Result;
 use crate::host::config::Config;
 use crate::ledger::job_lock::JobLock;
-use crate::ledger::reserved;
 use crate::model::job::Job;
 use crate::model::lease::{Lease, MAX_NAME, Submitted};
 use crate::model::state::HostState;
 use crate::model::word::Word;
 use crate::nvidia::gpus::{MayChange, Scope};
 use crate::placement::{Decision, Occupancy, Patience, Standing, decide};
+use crate::state::reader;
 use crate::text::clip_middle;
 use std::path::Path;
 use std::time::Duration;
@@ -75,7 +75,7 @@ impl Allocator<'_> {
     pub fn prospect(&self, mut state: HostState, mut applicant: Applicant) -> Result<Prospect> {
         applicant.join();
         applicant.check_terms(self.config(), &state)?;
-        reserved::admit(&mut state, &[applicant.uid()].into());
+        reader::admit(&mut state, self.config(), &[applicant.uid()].into());
         let occupancy = Occupancy::after_queue(&state, &applicant.standing);
         let admission = applicant.admission(Patience::MayQueue);
         match decide(&occupancy, &admission) {

@@ -1,17 +1,21 @@
 //! Checks the time limit that a request asks for, and changes one.
 
 use super::lookup::{self, describe};
-use crate::error::{Error, Result};
+use crate::error::{Context, Error, Result};
 use crate::host::config::Config;
+use crate::host::notes::{Notes, Topic};
 use crate::host::users::Identity;
 use crate::host::{clock, logging};
-use crate::ledger::Ledger;
 use crate::ledger::monitor_dir::{HOW_TO_START, MonitorDir};
+use crate::ledger::{Ledger, cordons};
 use crate::model::lease::{Lease, LeaseId, State};
+use crate::model::reclaim::{Allowance, Latitude};
 use crate::model::request::{Key, Request};
 use crate::model::snapshot::{Entry, Snapshot};
 use crate::model::state::HostState;
+use crate::state::reader;
 use crate::text::span;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 /// For the time and the grace of a new request of this user's.
@@ -57,16 +61,30 @@ pub fn change(config: &Config, id: &LeaseId, change: Change) -> Result<String> {
     let lease = &entry.lease;
     check_may_change(entry)?;
     let is_exempt = config.is_exempt(lease.uid);
-    let old = config
-        .reclaim
-        .time_limit(lease, is_exempt)
-        .map(|limit| limit.length);
+    let limit_of = |lease: &Lease| {
+        let latitude = Latitude::of(lease, &reader::allowances(config), is_exempt);
+        let limit = config.reclaim.time_limit(lease, latitude);
+        (
+            limit.map(|limit| limit.length),
+            config.reclaim.longest(latitude),
+        )
+    };
+    let (old, _) = limit_of(lease);
     match change {
         Change::Add(_) if old.is_none() => {
             return Err(
                 Error::request(format!("{} has no time limit", describe(entry)))
                     .with_remedy("it runs for as long as it needs"),
             );
+        }
+        Change::Set(_)
+            if old.is_none() && is_lifted(lease, config) && !Identity::current().is_root() =>
+        {
+            return Err(Error::request(format!(
+                "root has lifted the time limit of {}",
+                describe(entry)
+            ))
+            .with_remedy("ask the admin for a new one, or use tfgpu stop"));
         }
         Change::Set(total) if old.is_none_or(|old| total <= old) => {
             check_may_shorten(entry, total, config)?
@@ -78,20 +96,34 @@ pub fn change(config: &Config, id: &LeaseId, change: Change) -> Result<String> {
     let lock = ledger.lock(config.lock_timeout)?;
     let snapshot = ledger.snapshot_after(snapshot)?;
     let latest = living(id, &snapshot)?;
-    let limit = config.reclaim.time_limit(&latest.lease, is_exempt);
-    let old = limit.map_or(Duration::ZERO, |limit| limit.length);
+    let (limit, longest) = limit_of(&latest.lease);
+    let old = limit.unwrap_or_default();
     let total = match change {
         Change::Add(extra) => old.saturating_add(extra),
         Change::Set(total) => total,
     };
-    if let Some(most) = config.reclaim.max_time
+    let is_root = Identity::current().is_root();
+    if let Some(most) = longest
         && total > most
-        && !is_exempt
+        && !is_root
     {
         drop(lock);
         return Err(too_long(entry, old, most));
     }
+    if total > old && limit.is_some() && !is_root {
+        check_ends_before_maintenance(lease, old, total, config)?;
+    }
     ledger.set_time_limit(&latest.lease, total)?;
+    if is_root {
+        let is_past_the_hosts = config.reclaim.max_time.is_some_and(|most| total > most);
+        let seconds = total.as_secs() + u64::from(total.subsec_nanos() > 0);
+        let latitude = if is_past_the_hosts {
+            Latitude::UpTo { seconds }
+        } else {
+            Latitude::Usual
+        };
+        allow(&latest.lease, latitude, &snapshot, config)?;
+    }
     drop(lock);
 
     let verb = if total > old && limit.is_some() {
@@ -107,6 +139,88 @@ pub fn change(config: &Config, id: &LeaseId, change: Change) -> Result<String> {
         describe(entry),
         span(total)
     ))
+}
+
+/// Frees a lease of its time limit and of the host's rules. Returns a sentence that says so.
+pub fn lift(config: &Config, id: &LeaseId) -> Result<String> {
+    if !Identity::current().is_root() {
+        return Err(
+            Error::request("only root can exempt work from its time limit")
+                .with_remedy("give a time, such as 8h, or ask the admin"),
+        );
+    }
+    let ledger = Ledger::of(config);
+    let snapshot = ledger.snapshot()?;
+    let entry = living(id, &snapshot)?;
+    check_may_change(entry)?;
+    check_holds_nobody_up(entry, &snapshot)?;
+    let lock = ledger.lock(config.lock_timeout)?;
+    allow(
+        &entry.lease,
+        Latitude::ExemptLease,
+        &ledger.snapshot()?,
+        config,
+    )?;
+    drop(lock);
+    logging::syslog(
+        config.syslog.as_deref(),
+        &format!("exempted {}", entry.lease.in_syslog()),
+    );
+    Ok(format!(
+        "{} now has no time limit, and no rule stops it",
+        describe(entry)
+    ))
+}
+
+fn is_lifted(lease: &Lease, config: &Config) -> bool {
+    Latitude::of(lease, &reader::allowances(config), false) == Latitude::ExemptLease
+}
+
+/// Anyone could claim this in a record of their own, so it is kept where only root can write. The caller
+/// holds the lock.
+fn allow(lease: &Lease, latitude: Latitude, snapshot: &Snapshot, config: &Config) -> Result<()> {
+    let earlier = reader::allowances(config);
+    let known = BTreeSet::from_iter(
+        snapshot
+            .claimants()
+            .flat_map(|entry| entry.lease.known_ids()),
+    );
+    let mut allowances = earlier.clone();
+    allowances.retain(|id, _| known.contains(id) && lease.known_ids().all(|own| own != id));
+    // A restarted container keeps its first ID.
+    if let Some(first) = lease.known_ids().last()
+        && latitude != Latitude::Usual
+    {
+        let uid = lease.uid;
+        allowances.insert(first.clone(), Allowance { uid, latitude });
+    }
+    if allowances == earlier {
+        return Ok(());
+    }
+    let written = Notes::of(config).write_as_root(Topic::Allowances, &allowances);
+    written.context(format_args!("write to {}", config.data_dir.display()))
+}
+
+/// Work that would have outlasted the maintenance anyway is not held to it.
+fn check_ends_before_maintenance(
+    lease: &Lease,
+    old: Duration,
+    total: Duration,
+    config: &Config,
+) -> Result<()> {
+    let cordons = cordons::read(&config.data_dir)?;
+    let Some(maintenance) = cordons.maintenance(lease.gpus.iter().map(|gpu| &gpu.uuid)) else {
+        return Ok(());
+    };
+    let most = (time_used(lease) + maintenance.left).saturating_sub(config.reclaim.grace_of(lease));
+    if total <= most || old > most {
+        return Ok(());
+    }
+    Err(Error::no_room(format!(
+        "its GPU is closed for maintenance {}",
+        maintenance.description
+    ))
+    .with_remedy(format!("add less than {}", span(most - old))))
 }
 
 fn time_used(lease: &Lease) -> Duration {
@@ -174,7 +288,7 @@ fn check_holds_nobody_up(entry: &Entry, snapshot: &Snapshot) -> Result<()> {
 
 fn too_long(entry: &Entry, limit: Duration, most: Duration) -> Error {
     let remedy = match most.saturating_sub(limit) {
-        Duration::ZERO => "ask the admin to list you in reclaim.exempt".into(),
+        Duration::ZERO => "ask the admin to extend it".into(),
         left => format!("add at most {}", humantime::format_duration(left)),
     };
     Error::request(format!(

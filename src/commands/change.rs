@@ -33,7 +33,7 @@ pub struct Args {
     #[arg(long, value_name = "SIZE|all", group = "what")]
     up_to: Option<String>,
     /// Stop it once it has run for this long in all
-    #[arg(long, value_name = "TIME", value_parser = units::duration, group = "what")]
+    #[arg(long, value_name = "TIME", value_parser = units::typed_duration, group = "what")]
     time: Option<Duration>,
     /// Give up once it has waited for this long in all, or never with forever
     #[arg(long, value_name = "TIME", value_parser = Wait::parse, group = "what")]

@@ -2,13 +2,14 @@
 
 use super::output::{self, Exit};
 use crate::error::{Error, Result};
+use crate::host::calendar;
 use crate::host::config::Config;
 use crate::host::logging::OrLog;
 use crate::host::notes::{Notes, Topic};
 use crate::ledger::cordons;
+use crate::model::closure::Cordons;
 use crate::model::gpu::{Gpu, GpuUuid};
 use crate::model::request::Selector;
-use crate::model::state::Cordons;
 use crate::nvidia::driver::Driver;
 use crate::nvidia::driver::roster::{Listed, Roster};
 use crate::nvidia::gpus::{self, MayChange, Scope};
@@ -35,6 +36,9 @@ pub struct Args {
     /// Give a reason, which users see in tfgpu status and in refusals
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
+    /// Announce the cordon for this time, such as 3d or '2027-01-15 18:00' [default: now]
+    #[arg(long, value_name = "TIME", value_parser = calendar::from)]
+    at: Option<u64>,
 }
 
 impl GpuSelection {
@@ -76,10 +80,28 @@ pub fn cordon(args: &Args, config: &Config) -> Result<Exit> {
         args.which.uuids(config)?
     };
     let reason = clip(args.reason.as_deref().unwrap_or_default(), MAX_REASON_CHARS);
+    let earlier = cordons::read(&config.data_dir)?;
     let mut said = String::new();
     for name in names {
-        cordons::add(&config.data_dir, &name, &reason)?;
-        said += &format!("cordoned {name}\n");
+        // An announcement must not put a faulty GPU back into service until then.
+        if args.at.is_some() && earlier.in_force.contains_key(&name) {
+            said += &format!("{name} is cordoned already, and stays so\n");
+            continue;
+        }
+        cordons::add(&config.data_dir, &name, &reason, args.at)?;
+        said += &match args.at {
+            Some(at) => format!(
+                "{name} will be cordoned from {}\n",
+                calendar::date_and_time(at)
+            ),
+            None => format!("cordoned {name}\n"),
+        };
+        if let Some(replaced) = earlier.announced.get(&name) {
+            said += &format!("  that replaces the maintenance {}\n", replaced.description);
+        }
+    }
+    if args.at.is_some() {
+        said += "Until then, work starts there only if its time limit ends before that.\n";
     }
     output::print(said)?;
     Ok(Exit::Success)
@@ -156,7 +178,12 @@ fn forget_trouble(which: &GpuSelection, config: &Config, roster: &Roster) -> Res
 fn remove_cordons(which: &GpuSelection, config: &Config) -> Result<String> {
     let mut cordoned = cordons::read(&config.data_dir)?;
     let names = if which.all {
-        cordoned.0.keys().cloned().collect()
+        cordoned
+            .in_force
+            .keys()
+            .chain(cordoned.announced.keys())
+            .cloned()
+            .collect()
     } else {
         which.uuids(config)?
     };
@@ -165,12 +192,18 @@ fn remove_cordons(which: &GpuSelection, config: &Config) -> Result<String> {
     }
     let mut said = String::new();
     for name in names {
-        if cordoned.0.remove(&name).is_some() {
+        if cordoned.in_force.remove(&name).is_some() || cordoned.announced.remove(&name).is_some() {
             cordons::remove(&config.data_dir, &name)?;
             said += &format!("uncordoned {}\n", excerpt(&name));
         } else {
             said += &format!("{name} was not cordoned{}\n", remark_on_parent(&name));
         }
+    }
+    if let Some(maintenance) = cordoned.announced.get(Cordons::ALL) {
+        said += &format!(
+            "The maintenance of all GPUs {} stays, until uncordon --all\n",
+            maintenance.description
+        );
     }
     Ok(said)
 }
@@ -184,7 +217,7 @@ fn remark_on_parent(uuid: &str) -> &'static str {
 
 /// Turns a cordon on all GPUs into one on each, so that the others stay out of service.
 fn split_cordon_on_all(cordoned: &mut Cordons, config: &Config) -> Result<()> {
-    let Some(reason) = cordoned.0.remove(Cordons::ALL) else {
+    let Some(reason) = cordoned.in_force.remove(Cordons::ALL) else {
         return Ok(());
     };
     let gpus = hosts_gpus(config)?;
@@ -197,10 +230,10 @@ fn split_cordon_on_all(cordoned: &mut Cordons, config: &Config) -> Result<()> {
     }
     for gpu in gpus {
         let reason = cordoned
-            .0
+            .in_force
             .entry(gpu.uuid.0.clone())
             .or_insert(reason.clone());
-        cordons::add(&config.data_dir, &gpu.uuid.0, reason)?;
+        cordons::add(&config.data_dir, &gpu.uuid.0, reason, None)?;
     }
     cordons::remove(&config.data_dir, Cordons::ALL)
 }

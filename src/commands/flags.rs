@@ -2,6 +2,7 @@
 
 use crate::error::Result;
 use crate::model::request::{Key, Request, Settings, Spelling, own_key};
+use crate::model::units::{self, Parsed};
 
 const RARE: &str = "Rarely needed request flags";
 
@@ -30,7 +31,7 @@ pub struct RequestFlags {
     #[arg(long, value_name = "refuse|cpu")]
     fallback: Option<String>,
     /// Stop the work after this long, such as 30m or 8h
-    #[arg(long, value_name = "TIME")]
+    #[arg(long, value_name = "TIME", value_parser = unambiguous)]
     time: Option<String>,
     /// When the work is stopped, give it this long to exit before it is killed [default: 1m]
     #[arg(long, value_name = "TIME")]
@@ -56,6 +57,11 @@ pub struct RequestFlags {
     /// Leave no empty driver files for docker commit [default: false]
     #[arg(long, value_name = "BOOL", help_heading = RARE)]
     committable: Option<String>,
+}
+
+fn unambiguous(time: &str) -> Parsed<String> {
+    units::check_unambiguous(time)?;
+    Ok(time.to_owned())
 }
 
 impl RequestFlags {

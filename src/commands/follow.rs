@@ -14,7 +14,7 @@ use crate::model::lease::LeaseId;
 use crate::model::snapshot::Liveness;
 use crate::text::plain;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::FileExt;
 use std::thread;
 use std::time::Duration;
@@ -28,6 +28,9 @@ pub struct LogsArgs {
     /// Keep printing new output until the job ends
     #[arg(long, short)]
     follow: bool,
+    /// Start with only this many of the last lines, and at most a MiB
+    #[arg(long, short = 'n', value_name = "N")]
+    tail: Option<usize>,
 }
 
 #[derive(clap::Args)]
@@ -112,7 +115,7 @@ impl Follower {
         })
     }
 
-    fn print_log(&mut self, id: &LeaseId, follow: bool) -> Result<()> {
+    fn print_log(&mut self, id: &LeaseId, args: &LogsArgs) -> Result<()> {
         let folder = self.folder(id)?;
         if self.known.job(id).is_some_and(|(_, job)| job.is_waiting()) {
             logging::notice(format_args!("job {id:.8} is still waiting in the queue"));
@@ -120,9 +123,12 @@ impl Follower {
         let mut log = None;
         loop {
             // This is asked first, so that the last copy has all that the job wrote.
-            let is_last = !follow || self.has_ended(id)?;
+            let is_last = !args.follow || self.has_ended(id)?;
             if log.is_none() {
                 log = folder.open_output()?;
+                if let (Some(log), Some(lines)) = (&mut log, args.tail) {
+                    skip_to_tail(log, lines).context("read the job's output")?;
+                }
             }
             if let Some(log) = &mut log {
                 let mut stdout = io::stdout().lock();
@@ -160,6 +166,18 @@ impl Follower {
     }
 }
 
+fn skip_to_tail(log: &mut File, lines: usize) -> io::Result<u64> {
+    const MOST_BYTES: u64 = 1 << 20;
+    let length = log.metadata()?.len();
+    let start = length.saturating_sub(MOST_BYTES);
+    let mut end = Vec::new();
+    log.seek(SeekFrom::Start(start))?;
+    Read::take(&*log, length - start).read_to_end(&mut end)?;
+    let last_lines = end.split_inclusive(|byte| *byte == b'\n').rev().take(lines);
+    let kept: usize = last_lines.map(<[u8]>::len).sum();
+    log.seek(SeekFrom::Start(length - kept as u64))
+}
+
 fn last_bytes(file: &File, count: usize) -> Vec<u8> {
     let length = file.metadata().map_or(0, |found| found.len());
     let mut bytes = vec![0; count];
@@ -180,7 +198,7 @@ pub fn logs(args: &LogsArgs, config: &Config) -> Result<Exit> {
         {
             output::print(format!("==> {} <==\n", job.describe()))?;
         }
-        follower.print_log(id, args.follow)?;
+        follower.print_log(id, args)?;
     }
     Ok(Exit::Success)
 }

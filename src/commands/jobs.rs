@@ -1,10 +1,12 @@
 //! `tfgpu jobs`.
 
+use super::hosts::{self, HostsFlag};
 use super::output::{self, BOLD, Exit, JsonList, labelled, outcome_cell, paint};
 use crate::allocate::lookup::{self, Known};
 use crate::error::Result;
 use crate::host::config::Config;
 use crate::host::logging::{self, OrLog};
+use crate::host::remote::{self, Answer, Host};
 use crate::host::{calendar, users};
 use crate::jobs::view::{Item, Obstacle, Phase, Viewer};
 use crate::jobs::wake;
@@ -14,13 +16,14 @@ use crate::model::episode::describe_request;
 use crate::model::job::Job;
 use crate::model::lease::LeaseId;
 use crate::text::{counted, join, plain, shell_word, span};
-use std::collections::HashSet;
+use serde_json::json;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Show only these jobs, by name or ID. One job is shown in full
-    #[arg(value_name = "JOB", conflicts_with = "since")]
+    #[arg(value_name = "JOB", conflicts_with_all = ["since", "hosts"])]
     jobs: Vec<String>,
     /// Leave out the jobs that ended earlier than this, such as 30d or 2027-01-15
     #[arg(long, value_name = "TIME", value_parser = calendar::since, default_value = "7d")]
@@ -28,9 +31,14 @@ pub struct Args {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    hosts: HostsFlag,
 }
 
 pub fn run(args: &Args, config: &Config) -> Result<Exit> {
+    if let Some(hosts) = args.hosts.chosen(config)? {
+        return of_hosts(&hosts, args);
+    }
     let known = read_with_runners(config)?;
     let named: HashSet<LeaseId> = known.find_all(&args.jobs)?.into_iter().collect();
     if let Some(id) = named.iter().find(|id| known.job(id).is_none()) {
@@ -63,10 +71,37 @@ pub fn run(args: &Args, config: &Config) -> Result<Exit> {
         items.iter().try_for_each(|item| list.print(item))?;
         list.finish()?;
     } else {
-        output::print_painted(&table(&items, args.since))?;
+        output::print_painted(&table(
+            &Vec::from_iter(&items),
+            args.since,
+            Some(&users::host_name()),
+        ))?;
     }
     known.queues.iter().for_each(tell_of_fault);
     Ok(Exit::Success)
+}
+
+fn of_hosts(hosts: &[Host], args: &Args) -> Result<Exit> {
+    let question = format!("jobs --json --since {}", calendar::universal(args.since));
+    let answers: Vec<Answer<Vec<Item>>> = remote::ask_all(hosts, &hosts::words(&question));
+    // Hosts that share a home list each other's jobs, but only a job's own knows its peak and its start.
+    let mut items: Vec<&Item> = Vec::new();
+    let mut places = HashMap::new();
+    for item in hosts::answered(&answers).flat_map(|(_, items)| items) {
+        let place = *places.entry(&item.id).or_insert(items.len());
+        match items.get_mut(place) {
+            Some(known) if item.peak_bytes.is_some() || item.starts_by.is_some() => *known = item,
+            Some(_) => {}
+            None => items.push(item),
+        }
+    }
+    items.sort_by_key(|item| item.submitted);
+    if args.json {
+        output::print_json(&json!({"hosts": hosts::for_json(&answers, |_| ()), "jobs": items}))?;
+    } else {
+        output::print_painted(&(table(&items, args.since, None) + &hosts::missing_rows(&answers)))?;
+    }
+    Ok(hosts::conclude(&answers))
 }
 
 /// A queue that a reboot or a kill has left with no runner gets one, which first sees to what was lost.
@@ -92,8 +127,8 @@ fn tell_of_fault(queue: &Queue) {
     }
 }
 
-/// The name comes last and is never cut, because a sweep's jobs differ only there.
-fn table(items: &[Item], since: u64) -> String {
+/// The name comes last and is never cut, because a sweep's jobs differ only there. Any host but `here` follows it.
+fn table(items: &[&Item], since: u64, here: Option<&str>) -> String {
     if items.is_empty() {
         return format!("No jobs since {}.\n", calendar::date_and_time(since));
     }
@@ -102,10 +137,9 @@ fn table(items: &[Item], since: u64) -> String {
     };
     let heading = row(["JOB", "STATE", "RUNS", "TIME", "PEAK", "STARTS BY", "NAME"]);
     let mut text = paint(BOLD, &heading) + "\n";
-    let here = users::host_name();
     for item in items {
         let mut name = item.name.clone();
-        if item.host != here {
+        if Some(item.host.as_str()) != here {
             name += &format!(" (on {})", item.host);
         }
         let start = match item.starts_by {

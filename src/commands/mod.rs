@@ -16,6 +16,7 @@ mod follow;
 mod help;
 mod history;
 mod hook;
+mod hosts;
 mod install;
 mod jobs;
 mod monitor;
@@ -23,6 +24,7 @@ mod output;
 mod prepare;
 mod promote;
 mod release;
+mod report;
 mod rerun;
 mod reserve;
 mod run;
@@ -32,8 +34,10 @@ mod shell;
 mod status;
 mod stop;
 mod submit;
+mod task_prolog;
 #[cfg(test)]
 mod tests;
+mod top;
 mod usage;
 
 use crate::error::Result;
@@ -80,6 +84,9 @@ enum UserCommand {
     /// Show the GPUs, who is using them, and who is waiting
     #[command(after_help = texts::STATUS)]
     Status(status::Args),
+    /// Watch the GPUs, the leases and the queue on a live screen
+    #[command(after_help = texts::TOP)]
+    Top(top::Args),
     /// Run a command on a share of a GPU, or queue for one
     #[command(after_help = texts::RUN)]
     Run(Box<run::Args>),
@@ -121,6 +128,9 @@ enum UserCommand {
     /// Add up the GPU-hours that were promised, used and idle
     #[command(after_help = texts::USAGE)]
     Usage(usage::Args),
+    /// Write a web page of what is free, and of who has used what
+    #[command(after_help = texts::REPORT)]
+    Report(report::Args),
     /// Show which GPU a request would get now, or why it would be refused
     #[command(after_help = texts::EXPLAIN)]
     Explain(Box<flags::RequestFlags>),
@@ -192,6 +202,12 @@ enum InternalCommand {
     /// Give the parent its GPUs, as a login session's libraries have it do
     #[command(name = session::COMMAND, hide = true)]
     FirstUse { question: first_use::Question },
+    /// Print this host's part of a report, as tfgpu report has it do
+    #[command(name = report::FIGURES_COMMAND, hide = true)]
+    ReportFigures(usage::period::PeriodFlags),
+    /// Hold a Slurm task to its job's shards, as the TaskProlog has it do
+    #[command(name = task_prolog::COMMAND, hide = true)]
+    TaskProlog { sites_own: Option<PathBuf> },
     #[command(subcommand, name = crate::selftest::protocol::COMMAND, hide = true)]
     SelftestProbe(selftest::probe::Probe),
 }
@@ -237,7 +253,12 @@ fn run(command: Command, file: &ConfigFile) -> Result<Exit> {
 impl UserCommand {
     fn run(self, file: &ConfigFile) -> Result<Exit> {
         match self {
-            Self::Status(args) => status::run(&args, &file.load()?),
+            Self::Status(args) => match args.screens_interval() {
+                Some(interval) => top::show(&args.hosts, args.mine, interval, &file.load()?),
+                None => status::run(&args, &file.load()?),
+            },
+            Self::Top(args) => top::run(&args, &file.load()?),
+            Self::Report(args) => report::run(&args, &file.load()?),
             Self::Run(args) => run::run(&args, file),
             Self::Shell(args) => shell::shell(*args, file),
             Self::Exec(args) => shell::exec(&args, &file.load()?),
@@ -285,6 +306,8 @@ impl InternalCommand {
         match self {
             Self::SelftestProbe(probe) => selftest::probe::run(&probe, file),
             Self::FirstUse { question } => first_use::run(question, file.load()),
+            Self::ReportFigures(period) => report::print_figures(&period, &file.load()?),
+            Self::TaskProlog { sites_own } => task_prolog::run(sites_own.as_deref(), file),
             Self::Manual { folder } => help::manual(Cli::command(), &folder),
             Self::Runner { queue } => runner::run(&queue).map(|()| Exit::Success),
             Self::Revive { ticket } => wake::revive(&ticket).map(|()| Exit::Success),

@@ -1,12 +1,15 @@
 //! What the commands print, and how they exit.
 
 use crate::error::{Context, Kind, Result};
+use crate::host::files::{self, Durability, PUBLIC_FILE};
 use crate::host::logging::{self, OrLog};
 use crate::model::outcome::Outcome;
 use crate::text::{self, plain};
 use anstyle::{AnsiColor, Style};
 use serde::Serialize;
+use std::fs;
 use std::io::{self, Write};
+use std::path::Path;
 use unicode_width::UnicodeWidthChar;
 
 /// Tables and wrapped text fit in this many columns.
@@ -74,6 +77,17 @@ pub fn print_painted(text: &str) -> Result<()> {
 fn write_and_flush(mut stdout: impl Write, bytes: &[u8]) -> Result<()> {
     let written = stdout.write_all(bytes).and_then(|()| stdout.flush());
     written.context("write to standard output")
+}
+
+/// A reader finds the old text or the new, and never a part of it.
+pub fn save(path: &Path, text: &str) -> Result<()> {
+    // Renaming a file over /dev/stdout or a pipe would destroy it.
+    let written = if path.exists() && !path.is_file() {
+        fs::write(path, text)
+    } else {
+        files::replace(path, text.as_bytes(), Durability::Volatile, PUBLIC_FILE)
+    };
+    written.context(format_args!("write {}", path.display()))
 }
 
 pub fn print_json(value: &impl Serialize) -> Result<()> {

@@ -5,6 +5,7 @@ use super::flags::RequestFlags;
 use super::output::Exit;
 use super::{command_line, submit};
 use crate::allocate::lookup::Known;
+use crate::allocate::slurm;
 use crate::error::{Error, Result};
 use crate::host::logging;
 use crate::host::signals::Interrupts;
@@ -49,6 +50,7 @@ pub fn run(args: &Args, file: &ConfigFile) -> Result<Exit> {
         return Ok(Exit::Success);
     }
 
+    slurm::make_way(config)?;
     command_line::leave_outer_job();
     let mut interrupts = Interrupts::default();
     let queued = rerun(&mut queue, &ids, &changes, config, &interrupts)?;

@@ -19,6 +19,9 @@ pub struct Args {
     /// The user or the Unix group that may use the GPUs
     #[arg(long = "for", value_name = "USER|@GROUP", value_parser = Who::parse)]
     holder: Who,
+    /// The start, such as 2d or 2027-01-10 [default: now]
+    #[arg(long, value_name = "TIME", value_parser = calendar::from)]
+    from: Option<u64>,
     /// The deadline, such as 3d, '2027-01-15 18:00', or 2027-01-15 for the end of that day
     #[arg(long, value_name = "TIME", value_parser = calendar::until)]
     until: u64,
@@ -29,15 +32,19 @@ pub fn reserve(args: &Args, config: &Config) -> Result<Exit> {
         return Err(Error::request(format!("this host has no {}", args.holder))
             .with_remedy("give a user's name, or @ and a group's"));
     }
-    let earlier = reserved::read(&config.data_dir);
+    let from = args.from.unwrap_or(0);
+    if from >= args.until {
+        return Err(Error::request("the reservation would end before it begins")
+            .with_remedy("give a later --until. A duration counts from now, and not from --from"));
+    }
     let snapshot = Ledger::at(&config.state_dir).snapshot()?;
-    let terms = reserved::describe(&args.holder, args.until);
+    let terms = reserved::describe(&args.holder, from, args.until);
     let mut said = String::new();
     for uuid in args.which.uuids(config)?.into_iter().map(GpuUuid) {
-        reserved::add(&config.data_dir, &uuid.0, &args.holder, args.until)?;
+        let replaced = reserved::add(&config.data_dir, &uuid, &args.holder, from..args.until)?;
         said += &format!("reserved {uuid} {terms}\n");
-        if let Some(earlier) = earlier.get(&uuid) {
-            said += &format!("  it is no longer reserved {}\n", earlier.description);
+        for earlier in replaced {
+            said += &format!("  it is no longer reserved {earlier}\n");
         }
         said += &others_leases(&uuid, &args.holder, &snapshot);
     }
@@ -65,12 +72,14 @@ pub fn unreserve(which: &GpuSelection, config: &Config) -> Result<Exit> {
     };
     let mut said = String::new();
     for uuid in uuids {
-        reserved::remove(&config.data_dir, &uuid.0)?;
+        reserved::remove(&config.data_dir, &uuid)?;
         let name = excerpt(&uuid.0);
-        said += &match current.get(&uuid) {
-            Some(was) => format!("{name} is no longer reserved {}\n", was.description),
-            None => format!("{name} was not reserved\n"),
-        };
+        if !current.contains_key(&uuid) {
+            said += &format!("{name} was not reserved\n");
+        }
+        for was in current.get(&uuid).into_iter().flatten() {
+            said += &format!("{name} is no longer reserved {}\n", was.description);
+        }
     }
     output::print(said)?;
     Ok(Exit::Success)

@@ -4,6 +4,7 @@ use super::command_line::{self, CommandLine};
 use super::config_file::ConfigFile;
 use super::output::{self, Exit};
 use crate::allocate::lookup::Known;
+use crate::allocate::slurm;
 use crate::error::{Context, Result};
 use crate::host::config::Config;
 use crate::host::signals::Interrupts;
@@ -77,6 +78,7 @@ fn submit(line: &CommandLine, plan: &Plan, wait: Option<Wait>, file: &ConfigFile
     if let Some(code) = check_programs(&submission) {
         return Ok(Exit::Code(code));
     }
+    slurm::make_way(config)?;
     command_line::leave_outer_job();
 
     let mut submitter = Submitter {

@@ -15,6 +15,7 @@ mod root;
 pub mod run_command;
 pub mod runc;
 pub mod services;
+pub mod slurm;
 pub mod snaps;
 mod toml;
 mod wired;

@@ -154,6 +154,10 @@ impl Link {
 
 /// None of the lease's processes is older. A rank that joins one can be older than its first.
 pub fn start_of(lease: &Lease) -> u64 {
+    // Any of a Slurm job's tasks may have been the quickest to ask.
+    if lease.slurm_job.is_some() {
+        return 0;
+    }
     let first = lease.start_time.unwrap_or(0);
     lease
         .bare

@@ -21,6 +21,7 @@ pub mod namespace;
 pub mod notes;
 pub mod process;
 pub mod programs;
+pub mod remote;
 pub mod signals;
 pub mod socket;
 // It replaces the environment.

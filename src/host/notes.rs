@@ -35,6 +35,8 @@ pub enum Topic<'a> {
     FailedController,
     /// The waiters that root has moved ahead of all others.
     Promoted,
+    /// The leases that root has extended past the host's limit, or exempted.
+    Allowances,
 }
 
 impl Topic<'_> {
@@ -45,6 +47,7 @@ impl Topic<'_> {
             Self::FailedLimit(uuid) => format!("cap-{}", uuid.0.replace('/', "")),
             Self::FailedController => "controller".into(),
             Self::Promoted => "promoted".into(),
+            Self::Allowances => "allowances".into(),
         }
     }
 

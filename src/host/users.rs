@@ -64,6 +64,15 @@ pub fn includes(who: &Who, uid: u32) -> bool {
     }
 }
 
+/// The ID and the name of each of the user's groups, the primary one first.
+pub fn named_groups_of(user: &str) -> Vec<(u32, String)> {
+    let groups = find(user).map(groups_of).unwrap_or_default();
+    groups
+        .into_iter()
+        .map(|gid| (gid, group_name(gid)))
+        .collect()
+}
+
 /// The groups come from the user database and not from a process, so that every reader finds the same ones.
 fn groups_of(uid: u32) -> Vec<u32> {
     let doing = format_args!("look up the groups of user {uid}");

@@ -14,6 +14,8 @@ use std::env;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
+pub type Variables = BTreeMap<OsString, OsString>;
+
 /// Without this, Python keeps what it prints to a file in a buffer, which a stop then loses.
 pub const UNBUFFERED: &str = "PYTHONUNBUFFERED";
 
@@ -37,8 +39,8 @@ pub fn outer_lease() -> Option<LeaseId> {
 }
 
 /// This process's env for a job that may start once any outer job has ended.
-pub fn to_store() -> BTreeMap<OsString, OsString> {
-    let mut variables: BTreeMap<OsString, OsString> = env::vars_os().collect();
+pub fn to_store() -> Variables {
+    let mut variables: Variables = env::vars_os().collect();
     remove_outer_job(&mut variables);
     variables.entry(UNBUFFERED.into()).or_insert("1".into());
     variables
@@ -58,7 +60,10 @@ fn as_entries(variables: impl IntoIterator<Item = (OsString, OsString)>) -> Vec<
 
 /// This process's env with the edits made, as `KEY=VALUE`.
 pub fn edited(edits: &Env, config: &Config) -> Vec<OsString> {
-    let mut variables: BTreeMap<OsString, OsString> = env::vars_os().collect();
+    as_entries(with_edits(env::vars_os().collect(), edits, config))
+}
+
+pub fn with_edits(mut variables: Variables, edits: &Env, config: &Config) -> Variables {
     remove_outer_job(&mut variables);
     for session in [Session::of(config), Session::of_logins(config)] {
         remove_entries(&mut variables, LIBRARY_SEARCH, &session.folder);
@@ -70,11 +75,11 @@ pub fn edited(edits: &Env, config: &Config) -> Vec<OsString> {
             None => variables.remove(OsStr::new(key)),
         };
     }
-    as_entries(variables)
+    variables
 }
 
 /// Inside another job, that job's Python loader and capping library would apply its limits as well.
-fn remove_outer_job(variables: &mut BTreeMap<OsString, OsString>) {
+fn remove_outer_job(variables: &mut Variables) {
     let config_proto = env::var_os(CONFIG_PROTO_VARIABLE).unwrap_or_default();
     let Some(outer) = Path::new(&config_proto).parent() else {
         return;
@@ -95,7 +100,7 @@ fn remove_outer_job(variables: &mut BTreeMap<OsString, OsString>) {
 }
 
 /// Takes what is inside `folder` out of a search path.
-fn remove_entries(variables: &mut BTreeMap<OsString, OsString>, key: &str, folder: &Path) {
+fn remove_entries(variables: &mut Variables, key: &str, folder: &Path) {
     let Some(search_path) = variables.get(OsStr::new(key)) else {
         return;
     };

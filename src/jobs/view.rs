@@ -11,19 +11,20 @@ use crate::ledger::monitor_dir::MonitorDir;
 use crate::model::job::{End, Job, Readiness, Stage, Stamp};
 use crate::model::lease::{Lease, LeaseId, State};
 use crate::model::outcome::Outcome;
+use crate::model::reclaim::Latitude;
 use crate::model::state::HostState;
 use crate::model::units::Bytes;
 use crate::model::watch::Watchlist;
 use crate::nvidia::gpus::{MayChange, Scope};
 use crate::placement::{self, line};
 use crate::state::reader::Reader;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 use strum::Display;
 
-#[derive(Clone, Copy, PartialEq, Serialize, Display)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Phase {
@@ -33,7 +34,7 @@ pub enum Phase {
 }
 
 /// Times are in Unix seconds.
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Item {
     pub id: LeaseId,
     pub name: String,
@@ -186,7 +187,9 @@ impl<'a> Viewer<'a> {
         let limit = match lease.state {
             State::Waiting => self.config.time_limit_for(lease.time_limit(), lease.uid)?,
             State::Pending | State::Bound => {
-                let limit = rules.time_limit(lease, self.config.is_exempt(lease.uid))?;
+                let latitude =
+                    Latitude::of(lease, &state.allowances, self.config.is_exempt(lease.uid));
+                let limit = rules.time_limit(lease, latitude)?;
                 Duration::from_micros(limit.end(lease).saturating_sub(state.now))
             }
         };

@@ -1,13 +1,15 @@
 //! The GPUs that the admin has taken out of service. Each has a file, which outlasts a reboot.
 
 use crate::error::{Error, Result};
-use crate::host::files;
 use crate::host::logging::OrLog;
-use crate::model::state::Cordons;
+use crate::host::{calendar, clock, files};
+use crate::model::closure::{Cordons, Maintenance};
+use crate::text::excerpt;
 use serde::{Deserialize, Serialize};
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 const VERSION: u64 = 1;
 const MAX_BYTES: u64 = 64 << 10;
@@ -17,6 +19,9 @@ const MAX_BYTES: u64 = 64 << 10;
 struct Record {
     version: u64,
     reason: String,
+    /// When it comes into force, in Unix seconds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    at: Option<u64>,
 }
 
 fn folder(data_dir: &Path) -> PathBuf {
@@ -42,29 +47,51 @@ fn read_folder(folder: &Path) -> io::Result<Cordons> {
     for file in listing {
         let file = file?;
         // A GPU is cordoned if its file exists, even if the file cannot be parsed.
-        let reason =
-            read_reason(&file.path()).or_log(format_args!("read {}", file.path().display()));
+        let record =
+            read_record(&file.path()).or_log(format_args!("read {}", file.path().display()));
+        let Record { reason, at, .. } = record.unwrap_or_default();
         let name = file.file_name().to_string_lossy().into_owned();
-        cordons.0.insert(name, reason.unwrap_or_default());
+        match at {
+            Some(at) if at > clock::unix_seconds() => {
+                drop(cordons.announced.insert(name, maintenance(at, reason)))
+            }
+            _ => drop(cordons.in_force.insert(name, reason)),
+        }
     }
     Ok(cordons)
 }
 
-fn read_reason(path: &Path) -> io::Result<String> {
-    let record: Record = serde_json::from_slice(&files::read_at_most(path, MAX_BYTES)?)?;
-    Ok(record.reason)
+fn read_record(path: &Path) -> io::Result<Record> {
+    Ok(serde_json::from_slice(&files::read_at_most(
+        path, MAX_BYTES,
+    )?)?)
+}
+
+fn maintenance(at: u64, reason: String) -> Maintenance {
+    let mut description = format!("from {}", calendar::date_and_time(at));
+    if !reason.is_empty() {
+        description += &format!(" ({})", excerpt(&reason));
+    }
+    Maintenance {
+        at,
+        reason,
+        description,
+        left: Duration::from_secs(at.saturating_sub(clock::unix_seconds())),
+        ..Maintenance::default()
+    }
 }
 
 /// `name` is a UUID, or `Cordons::ALL`.
-pub fn add(data_dir: &Path, name: &str, reason: &str) -> Result<()> {
+pub fn add(data_dir: &Path, name: &str, reason: &str, at: Option<u64>) -> Result<()> {
     let folder = folder(data_dir);
-    write(&folder, name, reason).map_err(|error| unwritable(&folder, &error))
+    write(&folder, name, reason, at).map_err(|error| unwritable(&folder, &error))
 }
 
-fn write(folder: &Path, name: &str, reason: &str) -> io::Result<()> {
+fn write(folder: &Path, name: &str, reason: &str, at: Option<u64>) -> io::Result<()> {
     let record = serde_json::to_vec(&Record {
         version: VERSION,
         reason: reason.into(),
+        at,
     })?;
     files::publish(&folder.join(name), &record)
 }

@@ -5,13 +5,16 @@ use crate::error::Result;
 use crate::host::files;
 use crate::host::logging::OrLog;
 use crate::host::{calendar, clock, users};
+use crate::model::closure::Reserved;
 use crate::model::gpu::GpuUuid;
-use crate::model::state::{HostState, Reserved};
+use crate::model::state::HostState;
 use crate::model::who::Who;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 const VERSION: u64 = 1;
 const MAX_BYTES: u64 = 64 << 10;
@@ -21,6 +24,8 @@ struct Record {
     version: u64,
     holder: Who,
     /// In Unix seconds.
+    #[serde(default)]
+    from: u64,
     until: u64,
 }
 
@@ -28,26 +33,53 @@ fn folder(data_dir: &Path) -> PathBuf {
     data_dir.join("reserved")
 }
 
-/// Those whose time is not over. They admit nobody until `admit` is called.
-pub fn read(data_dir: &Path) -> BTreeMap<GpuUuid, Reserved> {
-    let mut reserved = BTreeMap::new();
-    for file in files::list(&folder(data_dir)) {
-        let path = file.path();
-        let record = read_record(&path).or_log(format_args!("read {}", path.display()));
-        if let Some(Record { holder, until, .. }) = record
-            && until > clock::unix_seconds()
-        {
-            let uuid = GpuUuid(file.file_name().to_string_lossy().into_owned());
-            let kept = Reserved {
-                description: describe(&holder, until),
+/// A GPU can have several, one after another, so the file of one that lay ahead has its start in its name.
+fn file_name(uuid: &str, from: u64) -> String {
+    match from {
+        0 => uuid.to_owned(),
+        _ => format!("{uuid}@{from}"),
+    }
+}
+
+/// Those whose time is not over, the earliest first. They admit nobody until `admit` is called.
+pub fn read(data_dir: &Path) -> BTreeMap<GpuUuid, Vec<Reserved>> {
+    let now = clock::unix_seconds();
+    let mut reserved: BTreeMap<GpuUuid, Vec<Reserved>> = BTreeMap::new();
+    for (
+        uuid,
+        Record {
+            holder,
+            from,
+            until,
+            ..
+        },
+    ) in records(data_dir)
+    {
+        if until > now {
+            reserved.entry(uuid).or_default().push(Reserved {
+                description: describe(&holder, from, until),
                 holder,
+                from,
                 until,
+                begins_in: Duration::from_secs(from.saturating_sub(now)),
                 admitted: BTreeSet::new(),
-            };
-            reserved.insert(uuid, kept);
+            });
         }
     }
     reserved
+}
+
+fn records(data_dir: &Path) -> Vec<(GpuUuid, Record)> {
+    let mut records = Vec::new();
+    for file in files::list(&folder(data_dir)) {
+        let path = file.path();
+        let name = file.file_name().to_string_lossy().into_owned();
+        let uuid = GpuUuid(name.split('@').next().unwrap_or_default().to_owned());
+        let record = read_record(&path).or_log(format_args!("read {}", path.display()));
+        records.extend(record.map(|record| (uuid, record)));
+    }
+    records.sort_by_key(|(_, record)| record.from);
+    records
 }
 
 fn read_record(path: &Path) -> io::Result<Record> {
@@ -56,15 +88,22 @@ fn read_record(path: &Path) -> io::Result<Record> {
     )?)?)
 }
 
-pub fn describe(holder: &Who, until: u64) -> String {
-    format!("for {holder} until {}", calendar::date_and_time(until))
+pub fn describe(holder: &Who, from: u64, until: u64) -> String {
+    let until = calendar::date_and_time(until);
+    if from <= clock::unix_seconds() {
+        return format!("for {holder} until {until}");
+    }
+    format!(
+        "for {holder} from {} until {until}",
+        calendar::date_and_time(from)
+    )
 }
 
 /// Finds out which reserved GPUs each of these users may take. That can be slow, so it must not run
 /// under the lock.
 pub fn admit(state: &mut HostState, uids: &BTreeSet<u32>) {
     let mut by_holder: BTreeMap<Who, Vec<u32>> = BTreeMap::new();
-    for reserved in state.reserved.values_mut() {
+    for reserved in state.reserved.values_mut().flatten() {
         let members = by_holder
             .entry(reserved.holder.clone())
             .or_insert_with_key(|holder| members_among(holder, uids));
@@ -77,24 +116,48 @@ fn members_among(holder: &Who, uids: &BTreeSet<u32>) -> Vec<u32> {
     uids.filter(|uid| users::includes(holder, *uid)).collect()
 }
 
-pub fn add(data_dir: &Path, uuid: &str, holder: &Who, until: u64) -> Result<()> {
+/// It replaces the GPU's reservations that it overlaps, and returns their descriptions.
+pub fn add(
+    data_dir: &Path,
+    uuid: &GpuUuid,
+    holder: &Who,
+    period: Range<u64>,
+) -> Result<Vec<String>> {
     let record = Record {
         version: VERSION,
         holder: holder.clone(),
-        until,
+        from: period.start,
+        until: period.end,
     };
+    let mut replaced = read(data_dir).remove(uuid).unwrap_or_default();
+    replaced.retain(|other| other.from < period.end && period.start < other.until);
     let folder = folder(data_dir);
-    write(&folder, uuid, &record).map_err(|error| cordons::unwritable(&folder, &error))
+    let name = file_name(&uuid.0, period.start);
+    write(&folder, &name, &record).map_err(|error| cordons::unwritable(&folder, &error))?;
+    let now = clock::unix_seconds();
+    remove_where(data_dir, uuid, |other| {
+        let is_replaced = replaced.iter().any(|old| old.from == other.from);
+        other.from != period.start && (is_replaced || other.until <= now)
+    })?;
+    Ok(replaced.into_iter().map(|old| old.description).collect())
 }
 
-fn write(folder: &Path, uuid: &str, record: &Record) -> io::Result<()> {
-    files::publish(&folder.join(uuid), &serde_json::to_vec(record)?)
+fn write(folder: &Path, name: &str, record: &Record) -> io::Result<()> {
+    files::publish(&folder.join(name), &serde_json::to_vec(record)?)
 }
 
-pub fn remove(data_dir: &Path, uuid: &str) -> Result<()> {
+/// Removes all the GPU's reservations, present and to come.
+pub fn remove(data_dir: &Path, uuid: &GpuUuid) -> Result<()> {
+    remove_where(data_dir, uuid, |_| true)
+}
+
+fn remove_where(data_dir: &Path, uuid: &GpuUuid, goes: impl Fn(&Record) -> bool) -> Result<()> {
     let folder = folder(data_dir);
-    match files::remove_if_exists(&folder.join(uuid)) {
-        Ok(_) => Ok(()),
-        Err(error) => Err(cordons::unwritable(&folder, &error)),
+    for (gpu, record) in records(data_dir) {
+        if gpu == *uuid && goes(&record) {
+            let removed = files::remove_if_exists(&folder.join(file_name(&uuid.0, record.from)));
+            removed.map_err(|error| cordons::unwritable(&folder, &error))?;
+        }
     }
+    Ok(())
 }

@@ -104,6 +104,9 @@ pub struct Gpu {
     pub capacity: Bytes,
     pub used: Bytes,
     pub utilization: Option<u32>,
+    /// These two are read only to be shown.
+    pub celsius: Option<u32>,
+    pub watts: Option<u32>,
     /// Whether its compute mode allows only one process at a time.
     pub exclusive: bool,
     pub persistent: Option<bool>,

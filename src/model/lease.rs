@@ -217,6 +217,9 @@ pub struct Lease {
     /// Set if a bare program took it as CUDA started.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bare: Option<Bare>,
+    /// Set if Slurm has placed the work, and so decides its size and its time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slurm_job: Option<u64>,
     /// Whether it only stands for an `Outsider`. No record can say so.
     #[serde(skip)]
     pub outside: bool,
@@ -314,7 +317,9 @@ impl Lease {
     }
 
     pub fn can_be_held_to_another_size(&self) -> bool {
-        (self.resizable || self.limit == LimitKind::Hard) && self.holder() != Holder::Pod
+        (self.resizable || self.limit == LimitKind::Hard)
+            && self.holder() != Holder::Pod
+            && self.slurm_job.is_none()
     }
 
     /// Whether its share follows what it allocates, which takes a sizer.
@@ -359,7 +364,7 @@ impl Lease {
 
     /// Whether a rule or a time limit may stop its work.
     pub fn can_be_reclaimed(&self) -> bool {
-        self.holder().can_be_stopped() && !self.is_guessed()
+        self.holder().can_be_stopped() && !self.is_guessed() && self.slurm_job.is_none()
     }
 
     /// As syslog names it.

@@ -1,5 +1,6 @@
 //! Plain values that every other layer shares. Nothing here does I/O or reads a clock.
 
+pub mod closure;
 pub mod driver;
 pub mod episode;
 pub mod fault;

@@ -1,13 +1,14 @@
 //! The rules by which the monitor stops work, and its warnings.
 
 use super::episode::Ending;
-use super::lease::Lease;
+use super::lease::{Lease, LeaseId};
 use super::request::{DEFAULT_GRACE, Key, Request};
 use super::time::micros;
 use super::who::Who;
 use crate::error::{Error, Result};
 use crate::text::span;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 use strum::{IntoStaticStr, VariantArray};
@@ -71,13 +72,12 @@ impl ReclaimRules {
     }
 
     /// The lease's own limit, unless the host's is shorter and applies to it.
-    pub fn time_limit(&self, lease: &Lease, is_exempt: bool) -> Option<TimeLimit> {
-        if !lease.can_be_reclaimed() {
+    pub fn time_limit(&self, lease: &Lease, latitude: Latitude) -> Option<TimeLimit> {
+        if !lease.can_be_reclaimed() || latitude == Latitude::ExemptLease {
             return None;
         }
         let own = lease.time_limit();
-        if let Some(length) = self.max_time
-            && !is_exempt
+        if let Some(length) = self.longest(latitude)
             && !lease.gpus.is_empty()
             && own.is_none_or(|own| own > length)
         {
@@ -91,6 +91,59 @@ impl ReclaimRules {
             is_own: true,
         })
     }
+
+    pub fn longest(&self, latitude: Latitude) -> Option<Duration> {
+        match latitude {
+            Latitude::Usual => self.max_time,
+            Latitude::UpTo { seconds } => Some(self.max_time?.max(Duration::from_secs(seconds))),
+            Latitude::ExemptUser | Latitude::ExemptLease => None,
+        }
+    }
+}
+
+/// How far the host's rules hold for one lease.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Latitude {
+    Usual,
+    /// Root has let it last this long, in spite of `max_time`.
+    UpTo {
+        seconds: u64,
+    },
+    /// No rule stops it, but its own time limit does.
+    ExemptUser,
+    /// Root has lifted that too.
+    ExemptLease,
+}
+
+impl Latitude {
+    pub fn of(
+        lease: &Lease,
+        allowances: &BTreeMap<LeaseId, Allowance>,
+        is_user_exempt: bool,
+    ) -> Self {
+        let allowed = lease.known_ids().find_map(|id| allowances.get(id));
+        match allowed {
+            Some(Allowance { uid, latitude })
+                if *uid == lease.uid && (latitude.is_exempt() || !is_user_exempt) =>
+            {
+                *latitude
+            }
+            _ if is_user_exempt => Self::ExemptUser,
+            _ => Self::Usual,
+        }
+    }
+
+    pub fn is_exempt(self) -> bool {
+        matches!(self, Self::ExemptUser | Self::ExemptLease)
+    }
+}
+
+/// What root has allowed one lease. It names the user, because any record can claim another's first ID.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Allowance {
+    pub uid: u32,
+    pub latitude: Latitude,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -1,12 +1,13 @@
 //! Everything that a decision depends on. `ledger::Reader` reads it, and `placement` decides on it.
 
-use super::gpu::{GpuUuid, Inventory};
+use super::closure::{Cordons, Reserved};
+use super::gpu::{Gpu, GpuUuid, Inventory};
 use super::lease::{Lease, LeaseId};
 use super::outsider::Outsider;
+use super::reclaim::Allowance;
 use super::rules::{QueueRules, Rules};
 use super::snapshot::{Entry, FileVersion, Liveness, Snapshot};
-use super::who::Who;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 #[derive(Clone, Debug, Default)]
 pub struct HostState {
@@ -20,7 +21,10 @@ pub struct HostState {
     pub has_monitor: bool,
     pub inventory: Inventory,
     pub cordons: Cordons,
-    pub reserved: BTreeMap<GpuUuid, Reserved>,
+    /// Each GPU's reservations, the earliest first. They do not overlap.
+    pub reserved: BTreeMap<GpuUuid, Vec<Reserved>>,
+    /// What root has allowed single leases, by the ID that each had then.
+    pub allowances: BTreeMap<LeaseId, Allowance>,
     pub snapshot: Snapshot,
     /// Whose each process on a GPU is, by PID.
     pub owners: BTreeMap<u32, Owner>,
@@ -32,6 +36,49 @@ impl HostState {
     pub fn holdings(&self) -> impl Iterator<Item = &Lease> {
         let leases = self.snapshot.living.iter().map(|entry| &entry.lease);
         leases.chain(self.outsiders.iter().map(|outsider| &outsider.lease))
+    }
+
+    /// The reservation that is in force on this GPU, or else on the GPU that it is a part of.
+    pub fn reservation_of(&self, gpu: &Gpu) -> Option<&Reserved> {
+        self.reservations_of(gpu)
+            .find(|reserved| reserved.has_begun())
+    }
+
+    pub fn next_reservation_of(&self, gpu: &Gpu) -> Option<&Reserved> {
+        let coming = self
+            .reservations_of(gpu)
+            .filter(|reserved| !reserved.has_begun());
+        coming.min_by_key(|reserved| reserved.begins_in)
+    }
+
+    fn reservations_of<'a>(&'a self, gpu: &Gpu) -> impl Iterator<Item = &'a Reserved> {
+        let of_each = gpu
+            .own_and_parents_uuid()
+            .filter_map(|uuid| self.reserved.get(uuid));
+        of_each.flatten()
+    }
+
+    /// How many GPUs the lease counts as, towards its user's quota and turn.
+    pub fn worth_of(&self, lease: &Lease) -> f64 {
+        if lease.slurm_job.is_some() {
+            return 0.0;
+        }
+        let counted = lease
+            .gpus
+            .iter()
+            .filter(|share| !self.is_reserved_for(&share.uuid, lease.uid));
+        counted.fold(0.0, |sum, share| sum + share.share.over(share.capacity))
+    }
+
+    fn is_reserved_for(&self, uuid: &GpuUuid, uid: u32) -> bool {
+        // A request that names its GPUs has not read the others.
+        let unread = Gpu {
+            uuid: uuid.clone(),
+            ..Gpu::default()
+        };
+        let gpu = self.inventory.gpus.iter().find(|gpu| gpu.uuid == *uuid);
+        let reserved = self.reservation_of(gpu.unwrap_or(&unread));
+        reserved.is_some_and(|reserved| reserved.admitted.contains(&uid))
     }
 
     /// The host as if each outsider had a lease for just what it uses. `reader` is this process's user.
@@ -82,54 +129,9 @@ pub enum Owner {
     Gone,
 }
 
-/// A GPU that the admin keeps for one user or group.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Reserved {
-    pub holder: Who,
-    /// In Unix seconds.
-    pub until: u64,
-    /// Such as `for alice until 2027-01-15 18:00`, and safe to print.
-    pub description: String,
-    /// Of the users who are waiting or asking, those that `holder` includes.
-    pub admitted: BTreeSet<u32>,
-}
-
-/// The admin's reasons for taking GPUs out of service, by UUID or by `Cordons::ALL`.
-#[derive(Clone, Debug, Default)]
-pub struct Cordons(pub BTreeMap<String, String>);
-
-impl Cordons {
-    /// The name of the cordon that covers every GPU, present or not.
-    pub const ALL: &str = "all";
-
-    /// Whether the GPU is cordoned by itself, and not only with all the others.
-    pub fn singles_out(&self, uuid: &GpuUuid) -> bool {
-        self.0.contains_key(&uuid.0)
-    }
-
-    /// `None` if the GPU is in service. A reason may be empty.
-    pub fn reason(&self, uuid: &GpuUuid) -> Option<&String> {
-        self.0.get(&uuid.0).or(self.0.get(Self::ALL))
-    }
-}
-
 #[cfg(test)]
 mod tests {
-    use super::*;
     use crate::testing::{bound, host, uuid};
-
-    #[test]
-    fn a_gpus_own_cordon_comes_before_the_one_on_all() {
-        let cordons = Cordons(
-            [
-                (uuid(0).0, "ECC".into()),
-                (Cordons::ALL.into(), "move".into()),
-            ]
-            .into(),
-        );
-        assert_eq!(cordons.reason(&uuid(0)).unwrap(), "ECC");
-        assert_eq!(cordons.reason(&uuid(1)).unwrap(), "move");
-    }
 
     #[test]
     fn a_gpu_has_vanished_only_if_every_other_is_known() {

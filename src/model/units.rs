@@ -251,6 +251,24 @@ pub fn duration(text: &str) -> Parsed<Duration> {
     duration_within(text, 365)
 }
 
+/// For a duration on the command line. What is stored, such as the config file, reads 2M as minutes.
+pub fn typed_duration(text: &str) -> Parsed<Duration> {
+    check_unambiguous(text)?;
+    duration(text)
+}
+
+/// Some programs read 2M as months, and others as minutes.
+pub fn check_unambiguous(text: &str) -> Parsed<()> {
+    let mut words = text.split(|c: char| !c.is_ascii_alphabetic());
+    if words.any(|unit| unit == "M") {
+        return Err(Invalid::new(
+            "is ambiguous",
+            "write min for minutes, or months for months",
+        ));
+    }
+    Ok(())
+}
+
 /// For a period of history, which can be years.
 pub fn long_duration(text: &str) -> Parsed<Duration> {
     duration_within(text, 36_525)
@@ -289,7 +307,7 @@ impl Wait {
         if text.trim().eq_ignore_ascii_case("forever") {
             return Ok(Self::Forever);
         }
-        match duration(text) {
+        match typed_duration(text) {
             Ok(limit) => Ok(Self::For(limit)),
             Err(Invalid { why, remedy }) => Err(Invalid::new(why, remedy + ", or forever")),
         }

@@ -1,12 +1,14 @@
 //! Divides the memory in use on one GPU among its leases, and everyone else.
 
 use super::{Card, Claim, Claimant};
+use crate::model::closure::Maintenance;
 use crate::model::gpu::{Gpu, GpuProcess};
 use crate::model::lease::{LeaseId, LimitKind, State};
 use crate::model::snapshot::Liveness;
 use crate::model::state::{HostState, Owner};
 use crate::model::units::Bytes;
 use std::cmp::Reverse;
+use std::time::Duration;
 
 /// A lease's claim while its use is being added up.
 struct Account<'a> {
@@ -25,9 +27,9 @@ pub fn card(gpu: &Gpu, state: &HostState, left_out: Option<&LeaseId>) -> Card {
         cordon: gpu
             .own_and_parents_uuid()
             .find_map(|uuid| state.cordons.reason(uuid).cloned()),
-        reserved: gpu
-            .own_and_parents_uuid()
-            .find_map(|uuid| state.reserved.get(uuid).cloned()),
+        maintenance: maintenance(gpu, state),
+        reserved: state.reservation_of(gpu).cloned(),
+        next_reserved: state.next_reservation_of(gpu).cloned(),
         ..Card::default()
     };
     let mut accounts = open_accounts(gpu, state, left_out);
@@ -71,6 +73,18 @@ pub fn card(gpu: &Gpu, state: &HostState, left_out: Option<&LeaseId>) -> Card {
         card.lingering = unowned - hidden;
     }
     card
+}
+
+fn maintenance(gpu: &Gpu, state: &HostState) -> Option<Maintenance> {
+    let mut maintenance = state
+        .cordons
+        .maintenance(gpu.own_and_parents_uuid())?
+        .clone();
+    // With no monitor, nothing would end work in time.
+    if !state.has_monitor {
+        maintenance.left = Duration::ZERO;
+    }
+    Some(maintenance)
 }
 
 /// The driver lists managed memory under no process. If only leases compute on the GPU, it is theirs,

@@ -1,10 +1,10 @@
 //! One GPU, with all that is promised and used on it.
 
+use crate::model::closure::{Maintenance, Reserved};
 use crate::model::gpu::{Gpu, GpuProcess};
 use crate::model::lease::{Lease, LeaseId};
 use crate::model::request::Request;
 use crate::model::rules::Rules;
-use crate::model::state::Reserved;
 use crate::model::units::Bytes;
 use std::time::Duration;
 
@@ -66,7 +66,9 @@ pub struct Card {
     pub outside_context: bool,
     /// The admin's reason for a cordon, which may be empty.
     pub cordon: Option<String>,
+    pub maintenance: Option<Maintenance>,
     pub reserved: Option<Reserved>,
+    pub next_reserved: Option<Reserved>,
     /// The waiter that this card is kept for.
     pub awaited_by: Option<Claimant>,
     /// How much the applicant may take here even so.
@@ -103,7 +105,24 @@ impl Card {
     pub fn why_closed(&self) -> Option<String> {
         let reserved = self.reserved.as_ref();
         let reserved = reserved.map(|reserved| format!("reserved {}", reserved.description));
-        self.cordon.clone().or(reserved)
+        let maintenance = self.maintenance.as_ref();
+        let maintenance =
+            maintenance.map(|maintenance| format!("maintenance {}", maintenance.description));
+        self.cordon.clone().or(reserved).or(maintenance)
+    }
+
+    pub fn is_reserved_for(&self, request: &Request) -> bool {
+        self.reserved
+            .as_ref()
+            .is_some_and(|reserved| reserved.admits(request))
+    }
+
+    /// Whether the request might still be running here when someone else's reservation begins.
+    pub fn would_run_into_reservation(&self, request: &Request) -> bool {
+        self.next_reserved.as_ref().is_some_and(|next| {
+            let in_time = request.time_to_end_within(next.begins_in);
+            !next.admits(request) && request.time.is_none_or(|time| time > in_time)
+        })
     }
 
     /// The waiter that this request would pass here.
@@ -149,6 +168,19 @@ impl Card {
         let in_use =
             !self.claims.is_empty() || self.outside_context || self.extra(rules) > Bytes::ZERO;
         self.gpu.exclusive && in_use
+    }
+
+    /// Brings what lies ahead nearer.
+    pub fn let_pass(&mut self, time: Duration) {
+        if let Some(maintenance) = &mut self.maintenance {
+            maintenance.left = maintenance.left.saturating_sub(time);
+        }
+        if let Some(next) = &mut self.next_reserved {
+            next.begins_in = next.begins_in.saturating_sub(time);
+        }
+        if let Some(begun) = self.next_reserved.take_if(|next| next.has_begun()) {
+            self.reserved = Some(begun);
+        }
     }
 
     /// This card once the memory of ended jobs is back.

@@ -21,6 +21,8 @@ pub enum Verdict {
     CardTooSmall,
     ShareTooSmall,
     Cordoned,
+    /// Maintenance is announced, and the work might not have ended by then.
+    TooLong,
     /// The card is kept for someone else.
     Reserved,
     /// The card has a whole lease, or is in use in exclusive mode.
@@ -102,12 +104,13 @@ pub(super) fn passing_obstacle(request: &Request, card: &Card, rules: &Rules) ->
     if card.cordon.is_some() {
         return Some(Verdict::Cordoned);
     }
-    if let Some(reserved) = &card.reserved
-        && !request
-            .owner
-            .is_some_and(|uid| reserved.admitted.contains(&uid))
-    {
+    if card.reserved.is_some() && !card.is_reserved_for(request) {
         return Some(Verdict::Reserved);
+    }
+    if let Some(maintenance) = &card.maintenance
+        && !maintenance.leaves_time_for(request)
+    {
+        return Some(Verdict::TooLong);
     }
     if card.is_taken(rules) {
         return Some(Verdict::Taken);

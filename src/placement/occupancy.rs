@@ -18,6 +18,8 @@ pub enum Standing {
     Last,
     /// The applicant is root's self-test, which every waiter's cap depends on, and comes before them all.
     First,
+    /// The applicant is a job that Slurm has given its GPUs, whatever else tfgpu knows of them.
+    Placed,
     /// The applicant wants room now, and takes its turn as this user's newest waiter would.
     Direct { uid: u32 },
     /// The applicant is about to become this user's newest waiter.
@@ -37,6 +39,7 @@ impl Standing {
             Self::Queued(lease) | Self::HandedOver(lease) => Some(&lease.id),
             Self::Last
             | Self::First
+            | Self::Placed
             | Self::Direct { .. }
             | Self::Joining { .. }
             | Self::Restarting(_) => None,
@@ -79,7 +82,7 @@ impl Occupancy {
             ..Self::of_cards(cards.collect(), inventory.links.clone(), state.rules)
         };
         for lease in state.holdings().filter(|lease| Some(&lease.id) != left_out) {
-            occupancy.add_worth(lease.uid, lease.worth());
+            occupancy.add_worth(lease.uid, state.worth_of(lease));
         }
         occupancy
     }
@@ -107,10 +110,14 @@ impl Occupancy {
         }
     }
 
-    /// For an applicant that no time limit would stop, and that therefore must not pass a waiter.
+    /// For an applicant that no time limit would stop, and that therefore must not pass a waiter, or
+    /// start before maintenance.
     pub fn forbid_backfill(&mut self) {
         for card in &mut self.cards {
             card.backfill = Duration::ZERO;
+            if let Some(maintenance) = &mut card.maintenance {
+                maintenance.left = Duration::ZERO;
+            }
         }
     }
 

@@ -3,18 +3,25 @@
 use super::Card;
 use crate::model::request::Request;
 
-/// How many GPUs the request amounts to on the chosen cards.
+/// How many GPUs the request amounts to on the chosen cards. Those that are reserved for it do not count.
 pub fn worth(request: &Request, chosen: &[usize], cards: &[Card]) -> f64 {
     chosen
         .iter()
+        .filter(|at| !cards[**at].is_reserved_for(request))
         .map(|at| cards[*at].gpu.capacity)
-        .map(|capacity| request.share.on(capacity).over(capacity))
-        .sum()
+        .fold(0.0, |sum, capacity| {
+            sum + request.share.on(capacity).over(capacity)
+        })
 }
 
 /// Whether `worth` is within `quota`, allowing for the rounding of its sum.
 pub fn is_within(quota: Option<f64>, worth: f64) -> bool {
     quota.is_none_or(|quota| worth <= quota + 1e-9)
+}
+
+/// What costs no quota is allowed even to a user who is over theirs.
+pub fn allows(quota: Option<f64>, held: f64, wanted: f64) -> bool {
+    wanted <= 0.0 || is_within(quota, held + wanted)
 }
 
 #[cfg(test)]

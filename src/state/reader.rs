@@ -9,13 +9,15 @@ use crate::host::notes::{Notes, Topic};
 use crate::host::users::Identity;
 use crate::ledger::monitor_dir::MonitorDir;
 use crate::ledger::{Ledger, Locked, cordons, reserved};
+use crate::model::closure::Cordons;
 use crate::model::gpu::Inventory;
 use crate::model::lease::LeaseId;
+use crate::model::reclaim::Allowance;
 use crate::model::snapshot::Snapshot;
-use crate::model::state::{Cordons, HostState};
+use crate::model::state::HostState;
 use crate::nvidia::gpus::{GpuSource, Scope};
 use log::debug;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub struct Reader<'a> {
     pub config: &'a Config,
@@ -78,7 +80,8 @@ impl<'a> Reader<'a> {
 fn cordons_in_force(config: &Config) -> Result<Cordons> {
     let mut cordons = cordons::read(&config.data_dir)?;
     if config.admits_selftest {
-        cordons.0.remove(Cordons::ALL);
+        cordons.in_force.remove(Cordons::ALL);
+        cordons.announced.clear();
     }
     Ok(cordons)
 }
@@ -89,6 +92,24 @@ pub fn promoted(config: &Config, snapshot: &Snapshot) -> Vec<LeaseId> {
     let mut ids: Vec<LeaseId> = noted.unwrap_or_default();
     ids.retain(|id| snapshot.is_waiting(id));
     ids
+}
+
+pub fn allowances(config: &Config) -> BTreeMap<LeaseId, Allowance> {
+    Notes::of(config)
+        .read_roots(Topic::Allowances)
+        .unwrap_or_default()
+}
+
+/// Finds out what the admin's closures leave open to these users. That can be slow, so it must not run under
+/// the lock.
+pub fn admit(state: &mut HostState, config: &Config, uids: &BTreeSet<u32>) {
+    reserved::admit(state, uids);
+    for maintenance in state.cordons.announced.values_mut() {
+        let limits = uids
+            .iter()
+            .filter_map(|uid| Some((*uid, config.max_time_of(*uid)?)));
+        maintenance.host_limits.extend(limits);
+    }
 }
 
 /// The state even if the GPUs cannot be read. It then has none, and comes with the reason.
@@ -124,6 +145,7 @@ fn assemble(config: &Config, inventory: Inventory, snapshot: Snapshot) -> Result
         // NVML can take seconds, and a cordon that was added meanwhile must count.
         cordons: cordons_in_force(config)?,
         reserved: reserved::read(&config.data_dir),
+        allowances: allowances(config),
         owners: usage::owners(&inventory.gpus, &snapshot),
         inventory,
         snapshot,
@@ -133,6 +155,6 @@ fn assemble(config: &Config, inventory: Inventory, snapshot: Snapshot) -> Result
     if config.admits_selftest {
         state.reserved.clear();
     }
-    reserved::admit(&mut state, &uids);
+    admit(&mut state, config, &uids);
     Ok(state)
 }

@@ -112,6 +112,10 @@ int nvmlDeviceGetUtilizationRates(struct gpu *gpu, unsigned out[2]) {
     return gpu->mig || gpu->parent ? UNSUPPORTED : OK;
 }
 
+/* A GPU has one sensor, numbered 0. Power is in milliwatts. */
+int nvmlDeviceGetTemperature(struct gpu *gpu, unsigned sensor, unsigned *out) { ENTER(gpu); *out = 31 + gpu->utilization * 2 / 5; return sensor ? INVALID : OK; }
+int nvmlDeviceGetPowerUsage(struct gpu *gpu, unsigned *out) { ENTER(gpu); *out = 61500 + gpu->utilization * 3200; return OK; }
+
 /* The answer depends on the caller's cgroup. That of a GPU in MIG mode takes a capability that tfgpu must not need. */
 int nvmlDeviceGetMemoryInfo_v2(struct gpu *gpu, struct memory *out) {
     ENTER(gpu);

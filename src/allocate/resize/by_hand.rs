@@ -27,6 +27,12 @@ struct Question {
 /// `sizes` has a floor, a ceiling or both. It returns lines that say what has been done.
 pub fn change(config: &Config, entry: &Entry, sizes: &Settings) -> Result<String> {
     let lease = &entry.lease;
+    if lease.slurm_job.is_some() {
+        return Err(
+            Error::request(format!("Slurm has set the size of {}", describe(entry)))
+                .with_remedy("submit it again with more shards"),
+        );
+    }
     let outcome = if entry.own {
         as_owner(config, &lease.id, sizes)
     } else if Identity::current().is_root() {

@@ -29,8 +29,23 @@ A lease is the record of a share that has been granted. The columns for a GPU ar
   ROOM      The memory that is neither promised nor used, which a new share can have.
   BUSY      The part of the time in which the GPU computes.
 
+Examples:
+  tfgpu status --mine
+  tfgpu status --hosts gpu1,gpu2";
+
+pub const TOP: &str = "\
+The arrow keys scroll, and Tab goes to the outsiders, the queue and the GPUs.
+Enter shows the details of a job, l shows its log, and x stops it once you have confirmed.
+With s you sort, with m you see only your own work, and with q you quit.
+
 Example:
-  tfgpu status --mine --watch";
+  tfgpu top --hosts gpu1,gpu2";
+
+pub const REPORT: &str = "\
+The page needs no other file, and runs no script. tfgpu-report.timer can keep it up to date.
+
+Example:
+  tfgpu report --since 2027-01-01 --until 2027-01-31 --output january.html";
 
 pub const RUN: &str = "\
 tfgpu takes a share of a GPU, and then becomes the command, so the exit code is the command's.
@@ -119,11 +134,12 @@ Examples:
   tfgpu change 215f --memory 4GiB --up-to all";
 
 pub const EXTEND: &str = "\
-You can extend your own work, and root can extend anyone's. Neither can go beyond the
-host's reclaim.max_time, unless the owner is exempt.
+You can extend your own work, up to the host's reclaim.max_time. Root can extend anyone's beyond that.
+With forever, root frees the work of its time limit and of the host's rules, as a model server needs.
 
-Example:
-  tfgpu extend 215f 2h";
+Examples:
+  tfgpu extend 215f 2h
+  sudo tfgpu extend 215f forever";
 
 pub const HISTORY: &str = "\
 History is recorded by the monitor, so this command fails on a host where that has never run.
@@ -136,8 +152,9 @@ pub const USAGE: &str = "\
 A GPU-hour is a whole GPU for one hour, or a quarter of one for four hours.
 The figures are recorded by the monitor.
 
-Example:
-  tfgpu usage --since 90d --by user --csv";
+Examples:
+  tfgpu usage --since 90d --by user --csv
+  tfgpu usage --since 2026-11-01 --until 2026-11-30 --by group --hosts gpu1,gpu2";
 
 pub const EXPLAIN: &str = "\
 It reserves nothing, and exits with code 3 if the request would be refused for lack of room.
@@ -150,7 +167,8 @@ It keeps your other settings, changes all files or none, and can be run again at
 It starts the monitor, reloads Docker, and runs the self-test that turns the capping library on.
 It restarts no engine, but prints any command that is left for you.
 
-With logins, each CUDA program that a user starts gets a lease by itself. That is done only if you name it.
+With logins, each CUDA program that a user starts gets a lease by itself.
+With slurm, each of Slurm's jobs is held to its shards. These two are done only if you name them.
 
 Examples:
   tfgpu install --dry-run
@@ -187,18 +205,22 @@ Example:
 
 pub const CORDON: &str = "\
 Work that is already running continues. The cordon lasts across reboots, until tfgpu uncordon.
+Until the time that --at gives, work still starts if its time limit ends before that.
 
-Example:
-  sudo tfgpu cordon 3 --reason 'fan is failing'";
+Examples:
+  sudo tfgpu cordon 3 --reason 'fan is failing'
+  sudo tfgpu cordon --all --at 3d --reason 'new driver'";
 
 pub const UNCORDON: &str = "\
 It also makes tfgpu try a GPU again that has hung NVML, or on which a hard limit has failed.";
 
 pub const RESERVE: &str = "\
 Other users' work on these GPUs continues, but they get no new share there.
+The GPUs do not count towards their holder's quota.
 
-Example:
-  sudo tfgpu reserve 0-3 --for @vision --until 3d";
+Examples:
+  sudo tfgpu reserve 0-3 --for @vision --until 3d
+  sudo tfgpu reserve 4 --for alice --from 7d --until 10d";
 
 pub const RELEASE: &str = "\
 It only removes the record, and signals no process. To end running work, use tfgpu stop.

@@ -4,6 +4,7 @@ mod backup;
 pub mod logins;
 mod plan;
 mod services;
+mod slurm;
 mod support;
 pub mod uninstall;
 
@@ -12,9 +13,9 @@ use super::output::{self, Exit};
 use super::selftest;
 use crate::engines::snaps::Snap;
 use crate::engines::{Engine, Root, wrapped, wrapper_in};
-use crate::error::{Error, Result};
+use crate::error::{Context, Error, Result};
 use crate::host::config::Config;
-use crate::host::logging;
+use crate::host::{files, logging};
 use crate::ledger::Ledger;
 use crate::nvidia::cap_library::session::Session;
 use crate::selftest::Attendance;
@@ -37,8 +38,8 @@ pub struct Args {
 
 #[derive(clap::Args)]
 struct Target {
-    /// The container engines to change, or logins [default: all engines that are installed]
-    #[arg(ignore_case = true, value_name = "ENGINES|logins")]
+    /// The container engines to change, logins or slurm [default: all engines that are installed]
+    #[arg(ignore_case = true, value_name = "ENGINES|logins|slurm")]
     parts: Vec<Part>,
     /// Show the changes as a diff, and make none
     #[arg(long)]
@@ -52,6 +53,7 @@ struct Target {
 enum Part {
     Engine(Engine),
     Logins,
+    Slurm,
 }
 
 impl ValueEnum for Part {
@@ -60,7 +62,7 @@ impl ValueEnum for Part {
             Engine::ALL
                 .map(Self::Engine)
                 .into_iter()
-                .chain([Self::Logins]),
+                .chain([Self::Logins, Self::Slurm]),
         )
         .leak()
     }
@@ -70,6 +72,7 @@ impl ValueEnum for Part {
             Self::Engine(Engine::CriO) => PossibleValue::new(Engine::CriO.name()).alias("crio"),
             Self::Engine(engine) => PossibleValue::new(engine.name()),
             Self::Logins => PossibleValue::new("logins"),
+            Self::Slurm => PossibleValue::new("slurm"),
         })
     }
 }
@@ -83,6 +86,10 @@ impl Target {
         }
         all.filter(|engine| self.parts.contains(&Part::Engine(*engine)))
             .collect()
+    }
+
+    fn names_slurm(&self) -> bool {
+        self.parts.contains(&Part::Slurm)
     }
 
     fn names_logins(&self) -> bool {
@@ -107,6 +114,9 @@ pub fn run(args: &Args, file: &ConfigFile) -> Result<Exit> {
     if target.names_logins() {
         logins::add(&mut plan, &file.load()?)?;
     }
+    if target.names_slurm() {
+        slurm::add(&mut plan, folder)?;
+    }
     support::start_units(&mut plan);
     finish(&plan, target.dry_run)?;
 
@@ -124,6 +134,13 @@ pub fn run(args: &Args, file: &ConfigFile) -> Result<Exit> {
         // A rootless user could not create it.
         Ledger::at(&file.salvage().state_dir).prepare()?;
         prove_library(file)?;
+        if target.names_slurm() {
+            // The tasks take turns by locking it.
+            files::make_folders(&file.salvage().data_dir).context("create data_dir")?;
+            output::print(
+                "Run this on each of Slurm's nodes, with or without GPUs. Then run: scontrol reconfigure\n",
+            )?;
+        }
         if target.names_logins() {
             tell_of_logins(root, &file.salvage())?;
         }
@@ -172,6 +189,7 @@ fn choose_engines(target: &Target, root: &Root) -> Result<Vec<Engine>> {
     // The snap is the only engine, so `install` would only seem to work.
     if engines.is_empty()
         && !target.names_logins()
+        && !target.names_slurm()
         && !Snap::MicroK8s.is_found(root)
         && Snap::Docker.is_found(root)
         && let Some(obstacle) = Snap::Docker.obstacle(root)

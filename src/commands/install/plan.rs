@@ -17,6 +17,8 @@ use std::path::{Path, PathBuf};
 pub enum FileKind {
     Settings,
     Program,
+    /// A program that is short enough to be shown.
+    Script,
     /// A symbolic link, whose content is its target.
     Link,
     /// A backup is not shown, and only root may read it, because an engine's settings may hold secrets.
@@ -28,7 +30,7 @@ impl FileKind {
     fn mode(self) -> u32 {
         match self {
             Self::Settings => PUBLIC_FILE,
-            Self::Program | Self::Link => 0o755,
+            Self::Program | Self::Script | Self::Link => 0o755,
             Self::Backup => 0o600,
         }
     }

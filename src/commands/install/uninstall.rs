@@ -2,7 +2,7 @@
 
 use super::plan::{FileKind, Plan};
 use super::services::Step;
-use super::{Target, backup, finish, logins, support};
+use super::{Target, backup, finish, logins, slurm, support};
 use crate::commands::config_file::ConfigFile;
 use crate::commands::output::Exit;
 use crate::commands::prepare;
@@ -56,6 +56,12 @@ pub fn run(args: &Args, file: &ConfigFile) -> Result<Exit> {
     if is_everything || target.names_logins() {
         logins::remove(&mut plan, &config)?;
     }
+    let leaves_slurm = match (target.names_slurm(), is_everything) {
+        (true, _) => slurm::remove(&mut plan)?,
+        // Settings that cannot be read must not keep tfgpu from being removed, and its script works without it.
+        (false, true) => slurm::remove(&mut plan).or_log("read Slurm's settings") == Some(true),
+        (false, false) => false,
+    };
     if !engines.is_empty() {
         support::remove_files(&mut plan, &still_wired, is_everything)?;
     }
@@ -64,6 +70,9 @@ pub fn run(args: &Args, file: &ConfigFile) -> Result<Exit> {
         return Ok(Exit::Success);
     }
 
+    if leaves_slurm {
+        logging::notice("do the same on each of Slurm's nodes, and then run: scontrol reconfigure");
+    }
     if root.is_live() && still_wired.is_empty() {
         prepare::remove_unused_drivers(&config, None)?;
     }

@@ -9,6 +9,7 @@ use super::config_file::ConfigFile;
 use super::output::Exit;
 use super::submit;
 use crate::allocate::outcome::{self, Refused};
+use crate::allocate::slurm;
 use crate::allocate::{self, Allocator, Applicant, Started, Terms};
 use crate::error::Result;
 use crate::jobs::command::Command;
@@ -46,6 +47,7 @@ pub fn in_foreground(line: &CommandLine, wait: Option<Wait>, file: &ConfigFile) 
     if let Some(code) = command_line::check_program(line.command[0].as_ref()) {
         return Ok(Exit::Code(code));
     }
+    slurm::make_way(&config)?;
     command_line::leave_outer_job();
 
     let id = ledger::random_id()?;

@@ -5,7 +5,10 @@ use crate::commands::output::{
 };
 use crate::host::calendar;
 use crate::model::units::Bytes;
-use crate::state::status::{GpuState, GpuStatus, Outsider, Status, describe_vanished};
+use crate::state::status::{
+    GpuState, GpuStatus, MaintenanceStatus, Outsider, Status, describe_vanished,
+};
+use anstyle::Style;
 
 const BAR_CELLS: usize = 15;
 const MOST_OUTSIDERS: usize = 3;
@@ -33,7 +36,7 @@ pub(super) fn gpu_table(status: &Status) -> Vec<String> {
 }
 
 /// A MIG device's name ends in its profile, which tells more than its GPU's model does.
-fn short_model(name: &str) -> &str {
+pub fn short_model(name: &str) -> &str {
     match name.find("MIG ") {
         Some(profile) => &name[profile..],
         None => name
@@ -88,24 +91,8 @@ fn cells(bytes: Bytes, gpu: &GpuStatus) -> usize {
 
 fn gpu_notes(gpu: &GpuStatus) -> Vec<String> {
     let mut lines = Vec::new();
-    if gpu.state == GpuState::Cordoned {
-        let text = match gpu.reason.as_deref() {
-            None | Some("") => "cordoned".to_owned(),
-            Some(reason) => format!("cordoned: {reason}"),
-        };
-        lines.extend(note(RED, GPU_NOTE, &text));
-    }
-    if let Some(warning) = &gpu.warning {
-        lines.extend(note(
-            YELLOW,
-            GPU_NOTE,
-            &format!("in service, but {warning}"),
-        ));
-    }
-    if let Some(reserved) = &gpu.reserved {
-        let until = calendar::date_and_time(reserved.until);
-        let text = format!("reserved for {} until {until}", reserved.holder);
-        lines.extend(note(YELLOW, GPU_NOTE, &text));
+    for (style, text) in conditions(gpu) {
+        lines.extend(note(style, GPU_NOTE, &text));
     }
     if gpu.exclusive {
         let text = "exclusive mode: one lease at a time; nvidia-smi -c DEFAULT lets it be shared";
@@ -119,6 +106,49 @@ fn gpu_notes(gpu: &GpuStatus) -> Vec<String> {
         lines.extend(note(YELLOW, GPU_NOTE, &text));
     }
     lines
+}
+
+/// What keeps work off the GPU, or soon will. The text is untrusted.
+pub fn conditions(gpu: &GpuStatus) -> Vec<(Style, String)> {
+    let mut texts = Vec::new();
+    match (gpu.state, gpu.reason.as_deref().unwrap_or_default()) {
+        (GpuState::Ready, _) => {}
+        (GpuState::Cordoned, "") => texts.push((RED, "cordoned".into())),
+        (GpuState::Cordoned, reason) => texts.push((RED, format!("cordoned: {reason}"))),
+        (GpuState::Unusable, reason) => texts.push((RED, reason.into())),
+    }
+    if let Some(warning) = &gpu.warning {
+        texts.push((YELLOW, format!("in service, but {warning}")));
+    }
+    for reserved in gpu.reserved.iter().chain(&gpu.next_reserved) {
+        let from = reserved
+            .from
+            .map(|from| format!(" from {}", calendar::date_and_time(from)));
+        let until = calendar::date_and_time(reserved.until);
+        texts.push((
+            YELLOW,
+            format!(
+                "reserved for {}{} until {until}",
+                reserved.holder,
+                from.unwrap_or_default()
+            ),
+        ));
+    }
+    if let Some(MaintenanceStatus { at, reason }) = &gpu.maintenance {
+        let why = if reason.is_empty() {
+            String::new()
+        } else {
+            format!(" ({reason})")
+        };
+        texts.push((
+            YELLOW,
+            format!(
+                "maintenance from {}{why}: work needs a --time that ends before",
+                calendar::date_and_time(*at)
+            ),
+        ));
+    }
+    texts
 }
 
 fn describe_outsider(outsider: &Outsider) -> String {

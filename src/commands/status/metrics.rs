@@ -1,9 +1,8 @@
 //! `tfgpu metrics`: the status in Prometheus's text format.
 
 use crate::commands::output::{self, Exit};
-use crate::error::{Context, Result};
+use crate::error::Result;
 use crate::host::config::Config;
-use crate::host::files::{self, Durability, PUBLIC_FILE};
 use crate::ledger::monitor_dir::MonitorDir;
 use crate::model::units::Bytes;
 use crate::nvidia::gpus::{MayChange, Scope};
@@ -11,8 +10,7 @@ use crate::state::status::{GpuState, GpuStatus, LeaseStatus, ShareStatus, Status
 use crate::text::{join, plain};
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::path::{Path, PathBuf};
-use std::{fs, io};
+use std::path::PathBuf;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,18 +27,10 @@ pub fn run(args: &Args, config: &Config) -> Result<Exit> {
         .is_none();
     let text = render(&status);
     match &args.output {
-        Some(path) => write(path, &text).context(format_args!("write {}", path.display()))?,
+        Some(path) => output::save(path, &text)?,
         None => output::print(text)?,
     }
     Ok(Exit::Success)
-}
-
-fn write(path: &Path, text: &str) -> io::Result<()> {
-    // Renaming a file over /dev/stdout or a pipe would destroy it.
-    if path.exists() && !path.is_file() {
-        return fs::write(path, text);
-    }
-    files::replace(path, text.as_bytes(), Durability::Volatile, PUBLIC_FILE)
 }
 
 fn render(status: &Status) -> String {

@@ -11,6 +11,7 @@ use crate::state::status::{
     LeaseStatus, RestingStatus, ShareStatus, Status, UserStatus, WaiterStatus,
 };
 use crate::text::{age, counted, join, span};
+use anstyle::Style;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
@@ -20,28 +21,19 @@ const LEASE_NOTE: usize = 20;
 
 /// The text is painted, so it is for `output::print_painted`.
 pub fn render(status: &Status) -> String {
-    text_of(&sections(status))
-}
-
-/// `render` in at most `height` lines, with no line break after the last.
-pub fn render_within(status: &Status, height: usize) -> String {
-    let mut sections = sections(status);
-    // The GPUs are what people watch, so the lists below them give way first.
-    let kept = sections.len().min(2);
-    let kept_lines: usize = sections[..kept].iter().map(|lines| lines.len() + 1).sum();
-    fit(&mut sections[kept..], height.saturating_sub(kept_lines));
-    fit(&mut sections, height);
-    join(text_of(&sections).lines().take(height), "\n")
-}
-
-fn text_of(sections: &[Vec<String>]) -> String {
-    join(sections.iter().map(|lines| lines.join("\n") + "\n"), "\n")
+    join(
+        sections(status).iter().map(|lines| lines.join("\n") + "\n"),
+        "\n",
+    )
 }
 
 fn sections(status: &Status) -> Vec<Vec<String>> {
     let mut sections = match &status.error {
         Some(error) => vec![note(RED, 0, &format!("The GPUs cannot be read: {error}"))],
-        None => vec![vec![availability(status)], gpu_table(status)],
+        None => vec![
+            vec![format!("Available now: {}", offer(status))],
+            gpu_table(status),
+        ],
     };
     if !status.leases.is_empty() || !status.resting.is_empty() {
         let mut lines = lease_table(&status.leases);
@@ -68,9 +60,10 @@ fn sections(status: &Status) -> Vec<Vec<String>> {
     sections
 }
 
-fn availability(status: &Status) -> String {
+/// What a new request could have.
+pub fn offer(status: &Status) -> String {
     let whole = counted(status.whole_gpus, "whole GPU");
-    let offer = match (status.largest_share_bytes, status.whole_gpus) {
+    match (status.largest_share_bytes, status.whole_gpus) {
         (Bytes::ZERO, 0) if !status.waiters.is_empty() => {
             "nothing, and the jobs in the queue come first".to_owned()
         }
@@ -78,8 +71,7 @@ fn availability(status: &Status) -> String {
         (Bytes::ZERO, _) => format!("{whole}, and no share"),
         (share, 0) => format!("a share of up to {share}, and no whole GPU"),
         (share, _) => format!("a share of up to {share}, or {whole}"),
-    };
-    format!("Available now: {offer}")
+    }
 }
 
 fn lease_table(leases: &[LeaseStatus]) -> Vec<String> {
@@ -92,35 +84,17 @@ fn lease_table(leases: &[LeaseStatus]) -> Vec<String> {
     for lease in leases {
         lines.push(lease_line(lease));
         lines.extend(names.in_full_if_unclear(&lease.name));
-        lines.extend(figures_and_warning(lease));
-        if lease.over_share {
-            let over: Bytes = lease.gpus.iter().map(ShareStatus::overrun).sum();
-            lines.extend(note(RED, LEASE_NOTE, &format!("{over} over its share")));
+        if let Some(figures) = figures(lease) {
+            lines.extend(wrapped(LEASE_NOTE, &figures));
         }
-        if !lease.other_gpus.is_empty() {
-            let others = join(&lease.other_gpus, ",");
-            let text = format!("it uses GPU {others}, which is outside its lease");
-            lines.extend(note(RED, LEASE_NOTE, &text));
-        }
-        if lease.in_background {
-            lines.extend(note(
-                YELLOW,
-                LEASE_NOTE,
-                "its command has ended, but left processes running",
-            ));
-        }
-        if !lease.confined && !lease.job {
-            lines.extend(note(
-                YELLOW,
-                LEASE_NOTE,
-                "unconfined: it can open other GPUs",
-            ));
+        for (style, text) in alerts(lease) {
+            lines.extend(note(style, LEASE_NOTE, &text));
         }
     }
     lines
 }
 
-fn figures_and_warning(lease: &LeaseStatus) -> Vec<String> {
+pub fn figures(lease: &LeaseStatus) -> Option<String> {
     let ceiling = lease.gpus.iter().filter_map(|gpu| gpu.ceiling_bytes).max();
     let mut facts = Vec::from_iter(ceiling.map(|ceiling| format!("grows up to {ceiling}")));
     match (lease.idle_seconds, lease.utilization_percent) {
@@ -134,10 +108,15 @@ fn figures_and_warning(lease: &LeaseStatus) -> Vec<String> {
             .seconds_left
             .map(|left| format!("{} left", span_of(left))),
     );
-    let mut lines = Vec::new();
-    if !facts.is_empty() {
-        lines.extend(wrapped(LEASE_NOTE, &facts.join(", ")));
+    if lease.exempt {
+        facts.push("exempt".into());
     }
+    (!facts.is_empty()).then(|| facts.join(", "))
+}
+
+/// What is amiss with the lease. The text is untrusted.
+pub fn alerts(lease: &LeaseStatus) -> Vec<(Style, String)> {
+    let mut alerts = Vec::new();
     if let Some(warning) = &lease.warning
         && let Some(left) = warning.stop_in_seconds
     {
@@ -149,9 +128,29 @@ fn figures_and_warning(lease: &LeaseStatus) -> Vec<String> {
                 warning.detail
             ),
         };
-        lines.extend(note(RED, LEASE_NOTE, &text));
+        alerts.push((RED, text));
     }
-    lines
+    if lease.over_share {
+        let over: Bytes = lease.gpus.iter().map(ShareStatus::overrun).sum();
+        alerts.push((RED, format!("{over} over its share")));
+    }
+    if !lease.other_gpus.is_empty() {
+        let others = join(&lease.other_gpus, ",");
+        alerts.push((
+            RED,
+            format!("it uses GPU {others}, which is outside its lease"),
+        ));
+    }
+    if lease.in_background {
+        alerts.push((
+            YELLOW,
+            "its command has ended, but left processes running".into(),
+        ));
+    }
+    if !lease.confined && !lease.job {
+        alerts.push((YELLOW, "unconfined: it can open other GPUs".into()));
+    }
+    alerts
 }
 
 fn span_of(seconds: u64) -> String {
@@ -159,29 +158,37 @@ fn span_of(seconds: u64) -> String {
 }
 
 fn lease_line(lease: &LeaseStatus) -> String {
-    let share: Bytes = lease.gpus.iter().map(|part| part.share_bytes).sum();
-    let used: Option<Bytes> = lease.gpus.iter().map(|part| part.used_bytes).sum();
-    let used = match lease.state {
-        State::Pending => "starting".into(),
-        State::Bound | State::Waiting => or_unknown(used),
-    };
-    let mut indices = join(lease.gpus.iter().map(|part| or_unknown(part.label())), ",");
     let mut limit = lease.limit.name();
     if lease.gpus.is_empty() {
-        indices = "-".into();
         limit = "cpu";
     }
     if lease.escaped_cap || !lease.other_gpus.is_empty() {
         limit = "escaped";
     }
     format!(
-        "{:.8} {} {} {} {share:>8} {used:>8} {limit:8} {:>4}",
+        "{:.8} {} {} {} {:>8} {:>8} {limit:8} {:>4}",
         lease.id,
         cell(&lease.user, 10),
         name_cell(&lease.name, NAME_WIDTH),
-        cell(&indices, 7),
+        cell(&indices(lease), 7),
+        lease.share(),
+        use_of(lease),
         age(lease.age_seconds),
     )
+}
+
+pub fn indices(lease: &LeaseStatus) -> String {
+    if lease.gpus.is_empty() {
+        return "-".into();
+    }
+    join(lease.gpus.iter().map(|part| or_unknown(part.label())), ",")
+}
+
+pub fn use_of(lease: &LeaseStatus) -> String {
+    match lease.state {
+        State::Pending => "starting".into(),
+        State::Bound | State::Waiting => or_unknown(lease.used()),
+    }
 }
 
 fn waiter_table(waiters: &[WaiterStatus]) -> Vec<String> {
@@ -270,7 +277,7 @@ impl<'a> Names<'a> {
 }
 
 /// The devices come last, because their UUIDs would leave no room for the rest.
-fn wanted(waiter: &WaiterStatus) -> String {
+pub fn wanted(waiter: &WaiterStatus) -> String {
     let mut settings = Vec::from_iter(&waiter.request);
     settings.sort_by_key(|(key, _)| *key == Key::Devices.name());
     let settings = join(
@@ -310,24 +317,4 @@ fn user_table(users: &[UserStatus]) -> Vec<String> {
         ));
     }
     lines
-}
-
-/// Shortens the longest tables until all of them, with a blank line between each two, fit in `height`.
-fn fit(sections: &mut [Vec<String>], height: usize) {
-    const LEAST_LINES: usize = 2;
-    let blank_lines = sections.len().saturating_sub(1);
-    let total = |most: usize| {
-        blank_lines
-            + sections
-                .iter()
-                .map(|lines| lines.len().min(most))
-                .sum::<usize>()
-    };
-    let most = (LEAST_LINES..=height)
-        .rfind(|most| total(*most) <= height)
-        .unwrap_or(LEAST_LINES);
-    for lines in sections.iter_mut().filter(|lines| lines.len() > most) {
-        let cut = lines.split_off(most - 1);
-        lines.push(format!("… and {}", counted(cut.len(), "more line")));
-    }
 }

@@ -30,7 +30,7 @@ const PATH_VARIABLE: &str = "TFGPU_CONFIG";
 const MAX_BYTES: u64 = 1 << 20;
 
 /// In the order of `docs/reference.md`.
-pub const KEYS: [&str; 38] = [
+pub const KEYS: [&str; 39] = [
     "state_dir",
     "data_dir",
     "driver_root",
@@ -50,6 +50,7 @@ pub const KEYS: [&str; 38] = [
     "unannotated",
     "syslog",
     "log",
+    "hosts",
     "logins.request",
     "queue.order",
     "queue.priority_after",
@@ -92,6 +93,8 @@ pub struct Config {
     pub unannotated: Unannotated,
     pub syslog: Option<PathBuf>,
     pub log: LogLevel,
+    /// The servers that `--hosts` means if it has no list.
+    pub hosts: Vec<String>,
     /// What a bare program asks for, unless its `TFGPU_REQUEST` names a GPU or a share.
     pub login_request: Settings,
     pub queue: QueueRules,
@@ -131,6 +134,7 @@ impl Default for Config {
             unannotated: Unannotated::Allow,
             syslog: Some(DEFAULT_SYSLOG.into()),
             log: LogLevel::Off,
+            hosts: Vec::new(),
             login_request: Settings::growing(),
             queue: QueueRules::default(),
             monitor_interval: GAPLESS_INTERVAL,

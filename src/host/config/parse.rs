@@ -2,6 +2,7 @@
 
 use super::{Config, KEYS};
 use crate::error::Error;
+use crate::host::remote;
 use crate::model::request::{Request, Settings, Spelling, variable};
 use crate::model::rules::ContextReserve;
 use crate::model::units::{self, Bytes, Invalid, Parsed, Ratio};
@@ -70,6 +71,9 @@ fn settings<'a>(table: &'a dyn TableLike, above: &[&'a str]) -> Vec<Setting<'a>>
     found
 }
 
+/// The keys whose value may be an array.
+const LISTS: [&str; 2] = ["hosts", "reclaim.exempt"];
+
 /// `seen` collects the keys so far, because two spellings of one key are different keys to TOML.
 fn apply_setting(
     config: &mut Config,
@@ -83,7 +87,7 @@ fn apply_setting(
         .to_ascii_lowercase()
         .replace('-', "_");
     let value = match setting.item.as_value() {
-        Some(Value::Array(items)) if key == "reclaim.exempt" => list_as_text(items),
+        Some(Value::Array(items)) if LISTS.contains(&key.as_str()) => list_as_text(items),
         value => value.and_then(as_text),
     };
     let Some(value) = value else {
@@ -165,6 +169,7 @@ fn set(config: &mut Config, key: &str, value: &str) -> Result<(), Rejection> {
         "unannotated" => config.unannotated = units::choice(value)?,
         "syslog" => config.syslog = unless_off(value, absolute_path)?,
         "log" => config.log = units::choice(value)?,
+        "hosts" => config.hosts = remote::parse_hosts(value)?,
         "logins.request" => config.login_request = request(value)?,
         "queue.order" => config.queue.order = units::choice(value)?,
         "queue.priority_after" => config.queue.priority_after = units::duration(value)?,

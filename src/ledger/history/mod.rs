@@ -7,7 +7,7 @@ mod retention;
 mod tests;
 mod write;
 
-pub use hours::{GpuHours, HOUR_MS};
+pub use hours::GpuHours;
 pub use read::{Filter, HourOfUse, KnownGpu, Past};
 pub use write::Batch;
 

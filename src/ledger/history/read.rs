@@ -10,6 +10,7 @@ use crate::model::outcome::Exit;
 use crate::model::units::Bytes;
 use rusqlite::{Connection, OptionalExtension, Params, Row, params};
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 /// An episode, with the name that its user had then.
 pub struct Past {
@@ -75,15 +76,15 @@ impl History {
         self.checked(gpus(&self.connection))
     }
 
-    /// Calls `take` for each, earliest first, from the hour in which `since_ms` falls.
-    pub fn each_hour(&self, since_ms: u64, take: impl FnMut(HourOfUse)) -> Result<()> {
+    /// Calls `take` for each, earliest first, of the hours that start within the period. That is in Unix seconds.
+    pub fn each_hour(&self, period: Range<u64>, take: impl FnMut(HourOfUse)) -> Result<()> {
         // Only the monitor can migrate the database, and it may not have run since the upgrade.
         let table = match self.version()? {
             1 => &format!("(SELECT *, 0.0 AS outside FROM ({HOURS_OF_1}))"),
             2 => "(SELECT *, 0.0 AS outside FROM hours)",
             _ => "hours",
         };
-        self.checked(each_hour(&self.connection, table, since_ms, take))
+        self.checked(each_hour(&self.connection, table, period, take))
     }
 
     fn checked<T>(&self, outcome: rusqlite::Result<T>) -> Result<T> {
@@ -121,13 +122,14 @@ fn gpus(connection: &Connection) -> rusqlite::Result<BTreeMap<u32, KnownGpu>> {
 fn each_hour(
     connection: &Connection,
     table: &str,
-    since_ms: u64,
+    period: Range<u64>,
     mut take: impl FnMut(HourOfUse),
 ) -> rusqlite::Result<()> {
     let mut statement = connection.prepare(&format!(
-        "SELECT hour * 3600, user, gpu, promised, used, idle, outside FROM {table} WHERE hour >= ? ORDER BY hour"
+        "SELECT hour * 3600, user, gpu, promised, used, idle, outside FROM {table} WHERE hour >= ? AND hour < ? ORDER BY hour"
     ))?;
-    let mut rows = statement.query([since_ms / HOUR_MS])?;
+    let mut rows =
+        statement.query([period.start, period.end].map(|time| time.div_ceil(HOUR_MS / 1000)))?;
     while let Some(row) = rows.next()? {
         let (start, user, gpu, promised, used, idle, outside) = row.try_into()?;
         let sum = GpuHours {

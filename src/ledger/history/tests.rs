@@ -33,7 +33,9 @@ fn save(history: &mut History, episodes: &[Episode]) {
 
 fn hours(history: &History) -> Vec<GpuHours> {
     let mut sums = Vec::new();
-    history.each_hour(0, |hour| sums.push(hour.sum)).unwrap();
+    history
+        .each_hour(0..u64::MAX, |hour| sums.push(hour.sum))
+        .unwrap();
     sums
 }
 

@@ -4,6 +4,7 @@
 //! leave a last line that is not whole yet.
 
 use super::{JOBS, JobFolder, PRIVATE_FILE, QUEUES, failure, home, make_private_folders};
+use crate::engines::slurm;
 use crate::error::{Context, Error, Result};
 use crate::host::files::{self, Durability};
 use crate::host::logging::{self, OrLog};
@@ -16,7 +17,6 @@ use crate::model::word::Word;
 use crate::text::excerpt;
 use nix::errno::Errno;
 use nix::fcntl::{FallocateFlags, fallocate};
-use std::env;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
@@ -54,7 +54,7 @@ impl Queue {
             config: config
                 .filter(|path| path != Path::new(config::DEFAULT_PATH))
                 .map(Word::of),
-            slurm_job: slurm_job(),
+            slurm_job: slurm::present_job(),
         };
         let mut queue = Self::at(&home()?.join(QUEUES).join(folder_name(&site)))?;
         queue.jobs.site = site;
@@ -101,7 +101,7 @@ impl Queue {
 
     /// Whether a runner that this process started would be in the right site.
     pub fn is_here(&self) -> bool {
-        self.is_on_this_host() && self.jobs.site.slurm_job == slurm_job()
+        self.is_on_this_host() && self.jobs.site.slurm_job == slurm::present_job()
     }
 
     /// Fails for a queue that only another host may change. `subject` is one of its jobs.
@@ -208,10 +208,6 @@ impl Queue {
         }
         files::remove_if_exists(&self.environment_path(of)).or_log("remove an environment");
     }
-}
-
-fn slurm_job() -> Option<u64> {
-    env::var("SLURM_JOB_ID").ok()?.parse().ok()
 }
 
 fn folder_name(site: &Site) -> String {

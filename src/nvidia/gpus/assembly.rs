@@ -75,6 +75,8 @@ fn list_mig_devices(inventory: &mut Inventory) {
         for device in devices {
             inventory.gpus.push(Gpu {
                 index: gpu.index,
+                celsius: gpu.celsius,
+                watts: gpu.watts,
                 fault: gpu.fault.clone().or(device.fault),
                 ..device
             });

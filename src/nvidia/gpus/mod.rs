@@ -12,9 +12,9 @@ use super::cap_library::CapLibrary;
 use super::driver::Driver;
 use crate::error::{Error, Result};
 use crate::host::config::Config;
+use crate::model::closure::Cordons;
 use crate::model::driver::{CapFiles, DeviceNode, DriverFiles, SharedParts, gpu_node_path};
 use crate::model::gpu::{Gpu, Inventory};
-use crate::model::state::Cordons;
 
 pub enum GpuSource {
     Driver(Driver),

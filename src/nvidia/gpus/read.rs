@@ -7,8 +7,8 @@ use crate::error::Result;
 use crate::host::config::Config;
 use crate::host::logging::OrLog;
 use crate::host::notes::{Notes, Sickness, Topic};
+use crate::model::closure::Cordons;
 use crate::model::gpu::Inventory;
-use crate::model::state::Cordons;
 use crate::nvidia::cap_library;
 use crate::nvidia::driver::Driver;
 use crate::nvidia::driver::roster::{Listed, Roster};
@@ -52,6 +52,7 @@ pub fn inventory(
             hidden: Vec::new(),
             devices: scope.devices,
             links: scope.links,
+            vitals: scope.has_vitals(),
             cuda_version: scope.cuda_version,
             work_since: scope.work_since,
         },

@@ -52,6 +52,11 @@ impl<'a> Scope<'a> {
         }
     }
 
+    /// Whether to read temperature and power, which no decision needs.
+    pub fn has_vitals(&self) -> bool {
+        self.opening > Opening::InService
+    }
+
     /// For showing the host again and again.
     pub fn watch(may_change: MayChange) -> Self {
         Self {

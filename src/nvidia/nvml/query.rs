@@ -30,6 +30,7 @@ pub struct Query<'a> {
     pub devices: &'a [Selector],
     /// Whether to read the links between them.
     pub links: bool,
+    pub vitals: bool,
     pub cuda_version: bool,
     pub work_since: Option<&'a Cursors>,
 }
@@ -230,6 +231,7 @@ fn answer(query: &Query, send: Sender<Message>) {
     let reader = GpuReader {
         session: &session,
         links: query.links,
+        vitals: query.vitals,
         work_since: query.work_since,
         healthy: Mutex::default(),
         send,
@@ -240,6 +242,7 @@ fn answer(query: &Query, send: Sender<Message>) {
 struct GpuReader<'a> {
     session: &'a Session,
     links: bool,
+    vitals: bool,
     work_since: Option<&'a Cursors>,
     /// The GPUs whose links have been read.
     healthy: Mutex<Vec<u32>>,
@@ -262,6 +265,9 @@ impl GpuReader<'_> {
 
     fn read(&self, index: u32) {
         let mut gpu = self.session.gpu(index);
+        if self.vitals && gpu.is_healthy() {
+            self.session.read_vitals(&mut gpu);
+        }
         if let Some(cursors) = self.work_since
             && gpu.is_healthy()
             && gpu.mig_devices.is_empty()

@@ -8,7 +8,7 @@ use crate::model::fault::Fault;
 use crate::model::gpu::{Gpu, GpuProcess, GpuUuid, Link, WorkSample};
 use crate::model::units::Bytes;
 use nvml_wrapper::enum_wrappers::device::{
-    ComputeMode, P2pCapabilitiesIndex, P2pStatus, TopologyLevel,
+    ComputeMode, P2pCapabilitiesIndex, P2pStatus, TemperatureSensor, TopologyLevel,
 };
 use nvml_wrapper::enums::device::UsedGpuMemory;
 use nvml_wrapper::error::{NvmlError, nvml_try};
@@ -80,6 +80,18 @@ impl Session {
         gpu.exclusive = is_exclusive(&device)?;
         health::check(&device, gpu)?;
         health::check_fabric(&device, gpu)
+    }
+
+    /// A GPU that cannot tell is in service all the same.
+    pub fn read_vitals(&self, gpu: &mut Gpu) {
+        let doing = "read a GPU's temperature and power";
+        if let Some(device) = self.nvml.device_by_index(gpu.index).or_log(doing) {
+            gpu.celsius = device.temperature(TemperatureSensor::Gpu).or_log(doing);
+            gpu.watts = device
+                .power_usage()
+                .or_log(doing)
+                .map(|milliwatts| milliwatts / 1000);
+        }
     }
 
     pub(super) fn processes(&self, device: &Device) -> Result<Option<Vec<GpuProcess>>, Fault> {

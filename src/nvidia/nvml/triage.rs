@@ -71,6 +71,7 @@ fn start_alone(query: &Query, gpu: &Listed) -> Result<RunningQuery> {
         hidden: query.roster.iter().filter(|other| *other != gpu).collect(),
         devices: &[],
         links: false,
+        vitals: false,
         cuda_version: query.cuda_version,
         work_since: query.work_since,
     };

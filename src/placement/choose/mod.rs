@@ -73,6 +73,7 @@ impl<'a> Shortlist<'a> {
         };
         list.apply_preferences();
         list.apply_policy();
+        list.take_every_reserved();
         list.keep_closest(links);
         Some(list)
     }
@@ -85,6 +86,9 @@ impl<'a> Shortlist<'a> {
         });
         // Whoever has GPUs reserved leaves the rest to those who have none.
         self.prefer(Reason::Reserved, |card| card.reserved.is_some());
+        self.prefer(Reason::NotReservedSoon, |card| {
+            !card.would_run_into_reservation(request)
+        });
         if request.up_to.is_some() {
             self.prefer(Reason::RoomToGrow, |card| {
                 has_room_to_grow(request, card, rules)
@@ -189,6 +193,18 @@ impl<'a> Shortlist<'a> {
         let has_left_no_choice = idle_seen > may_open && self.left.len() == self.request.count;
         if has_left_no_choice || !self.left.starts_with(&best) {
             self.reasons.insert(Reason::KeepsWhole);
+        }
+    }
+
+    /// A request for more GPUs than are reserved for it takes all of those, because they cost no quota.
+    fn take_every_reserved(&mut self) {
+        let reserved = self.each().filter(|card| card.reserved.is_some()).count();
+        let count = self.request.count;
+        if (1..count).contains(&reserved) && self.left.len() > count {
+            self.left
+                .sort_by_key(|at| self.cards[*at].reserved.is_none());
+            self.left.truncate(count);
+            self.reasons.insert(Reason::Reserved);
         }
     }
 

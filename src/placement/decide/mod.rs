@@ -8,7 +8,7 @@ pub use enforcing::HardLimit;
 
 use super::choose::{choose, fits_if};
 use super::judge::{Verdict, judge};
-use super::quota::{is_within, worth};
+use super::quota::{allows, is_within, worth};
 use super::{Card, Claimant, Occupancy};
 use crate::model::fault::Fault;
 use crate::model::gpu::{Gpu, GpuLabel, GpuUuid};
@@ -248,7 +248,7 @@ fn check_quota(
     };
     let held = occupancy.worth_of(admission.uid);
     match wanted {
-        Some(wanted) if !is_within(Some(quota), held + wanted) => Err(Denial::Quota {
+        Some(wanted) if !allows(Some(quota), held, wanted) => Err(Denial::Quota {
             quota,
             held,
             wanted,
@@ -258,7 +258,14 @@ fn check_quota(
 }
 
 fn worth_on_vacant_host(occupancy: &Occupancy, request: &Request) -> Option<f64> {
-    let vacant: Vec<Card> = occupancy.cards.iter().map(Card::vacant).collect();
+    let vacate = |card: &Card| {
+        let mut vacant = card.vacant();
+        if card.is_reserved_for(request) {
+            vacant.reserved.clone_from(&card.reserved);
+        }
+        vacant
+    };
+    let vacant = Vec::from_iter(occupancy.cards.iter().map(vacate));
     let chosen = choose(request, &vacant, &[], &occupancy.rules)?;
     Some(worth(request, &chosen, &vacant))
 }
@@ -329,7 +336,11 @@ pub(super) fn waiting_could_help(
 ) -> bool {
     match denial {
         Denial::NoRoom => fits_if(request, &occupancy.cards, &occupancy.rules, Card::vacant),
-        Denial::Quota { quota, wanted, .. } => is_within(Some(*quota), *wanted),
+        Denial::Quota { quota, wanted, .. } => {
+            // The GPUs that are reserved for it may be the busy ones.
+            let at_best = worth_on_vacant_host(occupancy, request).unwrap_or(*wanted);
+            is_within(Some(*quota), wanted.min(at_best))
+        }
         _ => false,
     }
 }

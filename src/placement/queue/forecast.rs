@@ -8,7 +8,7 @@ use crate::model::lease::{Lease, LeaseId};
 use crate::model::state::HostState;
 use crate::placement::card::with_siblings;
 use crate::placement::choose::choose;
-use crate::placement::quota::{is_within, worth};
+use crate::placement::quota::{allows, worth};
 use crate::placement::{Card, Claimant, Occupancy};
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -44,13 +44,13 @@ pub fn latest_starts(
     let tenants = leases.into_iter().map(|lease| Tenant {
         claimant: Claimant::of(lease),
         uid: lease.uid,
-        worth: lease.worth(),
+        worth: state.worth_of(lease),
         leaves: longest_stay(lease),
     });
     let outsiders = state.outsiders.iter().map(|outsider| Tenant {
         claimant: Claimant::Unnamed,
         uid: outsider.lease.uid,
-        worth: outsider.lease.worth(),
+        worth: state.worth_of(&outsider.lease),
         leaves: None,
     });
     let mut future = Future {
@@ -110,7 +110,7 @@ impl Future<'_> {
         let own = self.tenants.iter().filter(|tenant| tenant.uid == uid);
         let held: f64 = own.map(|tenant| tenant.worth).sum();
         let wanted = worth(&waiter.request, &chosen, &self.cards);
-        is_within(quota, held + wanted).then_some(chosen)
+        allows(quota, held, wanted).then_some(chosen)
     }
 
     fn end_next(&mut self) -> Option<()> {
@@ -125,6 +125,7 @@ impl Future<'_> {
         let gone = Vec::from_iter(leaving.map(|tenant| tenant.claimant));
         for card in &mut self.cards {
             *card = card.without(&gone);
+            card.let_pass(time.saturating_sub(self.time));
         }
         self.time = time;
         Some(())

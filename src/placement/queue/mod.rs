@@ -13,7 +13,7 @@ mod tests;
 
 use super::card::with_siblings;
 use super::choose::choose;
-use super::quota::{is_within, worth};
+use super::quota::{allows, is_within, worth};
 use super::{Card, Claimant, Occupancy, Standing, resting};
 use crate::model::lease::Lease;
 use crate::model::request::Request;
@@ -100,7 +100,19 @@ impl Occupancy {
 
 fn serve_those_ahead(state: &HostState, standing: &Standing, occupancy: &mut Occupancy) {
     let newcomer = match standing {
-        Standing::First | Standing::HandedOver(_) | Standing::Restarting(_) => return,
+        Standing::First | Standing::HandedOver(_) | Standing::Restarting(_) => {
+            // It has been let in already, and nothing would try it again.
+            return occupancy
+                .cards
+                .iter_mut()
+                .for_each(|card| card.maintenance = None);
+        }
+        Standing::Placed => {
+            return occupancy
+                .cards
+                .iter_mut()
+                .for_each(|card| *card = card.vacant());
+        }
         Standing::Direct { uid } | Standing::Joining { uid } => Some(*uid),
         Standing::Last | Standing::Queued(_) => None,
     };
@@ -162,7 +174,7 @@ impl<'a> Round<'a> {
         if !is_within(quota, wanted) {
             return Outlook::OverQuota;
         }
-        let outlook = if is_within(quota, self.occupancy.worth_of(uid) + wanted) {
+        let outlook = if allows(quota, self.occupancy.worth_of(uid), wanted) {
             self.find_room(waiter)
         } else {
             Outlook::OverQuota
@@ -187,7 +199,7 @@ impl<'a> Round<'a> {
         };
         // A size is worth more on a small GPU than on the one that `wanted` was reckoned for.
         let promised = worth(&waiter.request, &chosen, cards);
-        if !is_within(waiter.lease.quota, held + promised) {
+        if !allows(waiter.lease.quota, held, promised) {
             return Outlook::OverQuota;
         }
         for first in &chosen {

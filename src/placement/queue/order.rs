@@ -164,7 +164,7 @@ impl<'a> Line<'a> {
             uid,
             jobs: jobs.into(),
             arrivals,
-            holding: own.map(Lease::worth).sum(),
+            holding: own.map(|lease| state.worth_of(lease)).sum(),
             waiting_since,
             is_overdue: waited >= state.queue.priority_after,
         }

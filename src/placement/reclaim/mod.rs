@@ -12,7 +12,7 @@ use super::Claimant;
 use crate::model::gpu::GpuUuid;
 use crate::model::holder::Holder;
 use crate::model::lease::{Lease, LeaseId};
-use crate::model::reclaim::{Cause, IdleWhen, OverShare, ReclaimRules, Warning};
+use crate::model::reclaim::{Cause, IdleWhen, Latitude, OverShare, ReclaimRules, Warning};
 use crate::model::state::HostState;
 use crate::model::time::{Moment, micros};
 use crate::model::watch::{Watched, Watchlist};
@@ -112,7 +112,15 @@ impl Review<'_> {
     }
 
     fn is_exempt(&self, lease: &Lease) -> bool {
-        self.exempt.contains(&lease.uid)
+        self.latitude(lease).is_exempt()
+    }
+
+    fn latitude(&self, lease: &Lease) -> Latitude {
+        Latitude::of(
+            lease,
+            &self.state.allowances,
+            self.exempt.contains(&lease.uid),
+        )
     }
 
     fn would_show_work(&self, lease: &Lease) -> bool {
@@ -128,7 +136,7 @@ impl Review<'_> {
     }
 
     fn time_threat(&self, lease: &Lease) -> Option<Threat> {
-        let limit = self.rules.time_limit(lease, self.is_exempt(lease))?;
+        let limit = self.rules.time_limit(lease, self.latitude(lease))?;
         let used = Duration::from_millis(self.now.millis_since(lease.first_grant_time()));
         if used < self.warning_starts(limit.length) {
             return None;

@@ -3,7 +3,7 @@
 use super::{ANY_COMMAND, Refusal};
 use crate::error::Error;
 use crate::model::gpu::GpuLabel;
-use crate::model::request::{Key, Share};
+use crate::model::request::{Key, Request, Share};
 use crate::model::units::Bytes;
 use crate::placement::decide::waiting_could_help;
 use crate::placement::judge::{self, Verdict};
@@ -82,6 +82,9 @@ impl Refusal<'_> {
         }
         if fitting + self.cards_with(Verdict::Awaited).count() >= count {
             return "earlier requests are waiting in the queue".into();
+        }
+        if suitable - self.cards_with(Verdict::TooLong).count() < count {
+            return "maintenance is announced, and the work might not have ended by then".into();
         }
         if let Some(closed) = self.why_closed() {
             return closed;
@@ -196,16 +199,34 @@ impl Refusal<'_> {
         offers
     }
 
-    /// The longest time limit with which the request would fit on GPUs that a waiter holds.
-    fn time_to_pass_the_queue(&self) -> Option<Duration> {
-        let awaited = self
+    /// A time limit with which the request would fit, ahead of a waiter or before maintenance.
+    fn time_to_start_now(&self) -> Option<Duration> {
+        let closed = self
             .cards_with(Verdict::Awaited)
-            .map(|card| self.request.time_to_end_within(card.backfill));
-        let allowances: Vec<Duration> = awaited.filter(|time| !time.is_zero()).collect();
+            .chain(self.cards_with(Verdict::TooLong));
+        let allowances = Vec::from_iter(closed.filter_map(|card| self.longest_time_on(card)));
         if self.cards_with(Verdict::Fits).count() + allowances.len() < self.request.count {
             return None;
         }
         allowances.into_iter().min()
+    }
+
+    fn longest_time_on(&self, card: &Card) -> Option<Duration> {
+        // It is rounded down to minutes and less one, so that it still holds once it has been typed.
+        let before_maintenance = card.maintenance.as_ref().map(|maintenance| {
+            Duration::from_secs((maintenance.left.as_secs() / 60).saturating_sub(1) * 60)
+        });
+        let ahead_of_waiter = card.waiter_ahead_of(self.request).map(|_| card.backfill);
+        let span = before_maintenance
+            .into_iter()
+            .chain(ahead_of_waiter)
+            .min()?;
+        let time = self.request.time_to_end_within(span);
+        let limited = Request {
+            time: Some(time),
+            ..self.request.clone()
+        };
+        (!time.is_zero() && judge::fits(&limited, card, &self.occupancy.rules)).then_some(time)
     }
 
     fn ways_out(&self) -> String {
@@ -228,7 +249,7 @@ impl Refusal<'_> {
                 self.request.spelling.setting(Key::Memory, offer.size)
             ));
         }
-        if let Some(time) = self.time_to_pass_the_queue() {
+        if let Some(time) = self.time_to_start_now() {
             let time = humantime::format_duration(time)
                 .to_string()
                 .replace(' ', "");

@@ -105,6 +105,7 @@ impl Refusal<'_> {
                 "cordoned",
                 excerpt(card.cordon.as_deref().unwrap_or_default()),
             ),
+            Verdict::TooLong => ("maintenance", card.maintenance.clone()?.description),
             Verdict::Reserved => ("reserved", card.reserved.clone()?.description),
             Verdict::Taken if gpu.exclusive => {
                 ("taken", format!("exclusive mode: {}", self.occupants(card)))

@@ -7,7 +7,7 @@ use crate::model::share::GpuShare;
 use crate::model::state::HostState;
 use crate::model::units::Bytes;
 use crate::placement::judge::passing_obstacle;
-use crate::placement::quota::is_within;
+use crate::placement::quota::allows;
 use crate::placement::{Card, Claimant, Denial, Occupancy, Standing, resting};
 use std::slice;
 
@@ -55,7 +55,9 @@ impl<'a> Growth<'a> {
     /// The largest that this share could be now, if no other of the lease's grew.
     pub fn most(&self, gpu: &GpuShare) -> Bytes {
         let mut more = self.room(&gpu.uuid);
-        if let Some(quota) = self.quota {
+        if let Some(quota) = self.quota
+            && self.counts(gpu)
+        {
             more = more.min(gpu.capacity.times((quota - self.held()).max(0.0)));
         }
         gpu.share + more
@@ -65,12 +67,13 @@ impl<'a> Growth<'a> {
     pub fn check(&self, wanted: &[GpuShare]) -> Result<(), Box<Shortage>> {
         let pairs = || self.lease.gpus.iter().zip(wanted);
         let added: f64 = pairs()
+            .filter(|(old, _)| self.counts(old))
             .map(|(old, new)| new.share.over(new.capacity) - old.share.over(old.capacity))
             .sum();
         for (old, new) in pairs().filter(|(old, new)| new.share > old.share) {
             let more = new.share - old.share;
             let denial = match self.quota {
-                Some(quota) if !is_within(self.quota, self.held() + added) => Denial::Quota {
+                Some(quota) if !allows(self.quota, self.held(), added) => Denial::Quota {
                     quota,
                     held: self.held(),
                     wanted: added,
@@ -86,6 +89,13 @@ impl<'a> Growth<'a> {
             }));
         }
         Ok(())
+    }
+
+    /// Whether the share counts towards the quota.
+    fn counts(&self, gpu: &GpuShare) -> bool {
+        let request = self.request(&gpu.uuid, gpu.share);
+        let card = self.occupancy.card(&gpu.uuid);
+        card.is_none_or(|card| !card.is_reserved_for(&request))
     }
 
     fn held(&self) -> f64 {
@@ -128,6 +138,8 @@ fn leave_out(card: &mut Card, lease: &Lease) {
         card.gpu.used -= claim.used;
     }
     card.ahead_of_queue = Bytes::ZERO;
+    // Growing makes no work last longer.
+    card.maintenance = None;
     // A short job that has passed the waiter will be gone in time, whatever its size.
     let waiter = card.awaited_by.as_ref().and_then(Claimant::lease);
     if waiter.is_some_and(|waiter| lease.passed.contains(waiter)) {

@@ -1,14 +1,15 @@
 //! Builds the status from the host's state, and puts names to its users and processes.
 
 use super::{
-    GpuState, GpuStatus, LeaseStatus, OutsideStatus, Outsider, ReservedStatus, RestingStatus,
-    ShareStatus, Status, SweepStatus, UserStatus, WaiterStatus,
+    GpuState, GpuStatus, LeaseStatus, MaintenanceStatus, OutsideStatus, Outsider, ReservedStatus,
+    RestingStatus, ShareStatus, Status, SweepStatus, UserStatus, WaiterStatus,
 };
 use crate::error::Result;
 use crate::host::config::Config;
 use crate::host::users::Identity;
 use crate::host::{clock, process, users};
 use crate::ledger::liveness;
+use crate::model::closure::Reserved;
 use crate::model::gpu::{GpuLabel, GpuProcess};
 use crate::model::lease::{GpuShare, Lease, LimitKind, State};
 use crate::model::rules::Rules;
@@ -23,7 +24,9 @@ use std::collections::{BTreeMap, BTreeSet};
 impl Status {
     /// Lists the leases even if the GPUs cannot be read.
     pub fn read(config: &Config, scope: Scope) -> Result<Self> {
-        let (state, error) = reader::despite_driver(config, scope)?;
+        let (mut state, error) = reader::despite_driver(config, scope)?;
+        let holders = state.holdings().map(|lease| lease.uid).collect();
+        reader::admit(&mut state, config, &holders);
         let mut status = Self::with_users(&state, config);
         status.error = error.map(|error| error.to_string());
         status.add_monitors_view(&state, config);
@@ -37,6 +40,7 @@ impl Status {
             uids.insert(me);
         }
         Self {
+            uid: me,
             users: uids
                 .into_iter()
                 .map(|uid| UserStatus::of(uid, state, config))
@@ -146,10 +150,15 @@ impl GpuStatus {
             reason,
             remedy: gpu.fault.as_ref().map(|fault| fault.remedy.clone()),
             warning: gpu.warning.as_ref().map(|fault| fault.reason.clone()),
-            reserved: card.reserved.as_ref().map(|reserved| ReservedStatus {
-                holder: reserved.holder.to_string(),
-                until: reserved.until,
-            }),
+            reserved: card.reserved.as_ref().map(ReservedStatus::of),
+            next_reserved: card.next_reserved.as_ref().map(ReservedStatus::of),
+            maintenance: card
+                .maintenance
+                .as_ref()
+                .map(|maintenance| MaintenanceStatus {
+                    at: maintenance.at,
+                    reason: maintenance.reason.clone(),
+                }),
             exclusive: gpu.exclusive,
             is_unopened: gpu.unopened,
             capacity_bytes: gpu.capacity,
@@ -162,7 +171,19 @@ impl GpuStatus {
                 Bytes::ZERO
             },
             utilization_percent: gpu.utilization,
+            temperature_celsius: gpu.celsius,
+            power_watts: gpu.watts,
             outsiders: card.outsiders.iter().map(Outsider::of).collect(),
+        }
+    }
+}
+
+impl ReservedStatus {
+    fn of(reserved: &Reserved) -> Self {
+        Self {
+            holder: reserved.holder.to_string(),
+            from: (!reserved.has_begun()).then_some(reserved.from),
+            until: reserved.until,
         }
     }
 }
@@ -340,7 +361,7 @@ impl UserStatus {
             held: state
                 .holdings()
                 .filter(|lease| lease.uid == uid)
-                .fold(0.0, |sum, lease| sum + lease.worth()),
+                .fold(0.0, |sum, lease| sum + state.worth_of(lease)),
             quota: config.quota_of(uid),
             leases: 0,
             waiters: 0,

@@ -1,6 +1,7 @@
 //! The host's state as people and programs are shown it. The fields are those of `status --json`.
 
 mod build;
+mod commands;
 mod watched;
 
 use crate::model::gpu::GpuUuid;
@@ -20,6 +21,8 @@ pub struct Status {
     pub error: Option<String>,
     /// Whether a monitor is running.
     pub monitor: bool,
+    /// The user for whom it was read.
+    pub uid: u32,
     pub largest_share_bytes: Bytes,
     pub whole_gpus: usize,
     pub gpus: Vec<GpuStatus>,
@@ -61,6 +64,10 @@ pub struct GpuStatus {
     pub warning: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reserved: Option<ReservedStatus>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub next_reserved: Option<ReservedStatus>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub maintenance: Option<MaintenanceStatus>,
     pub exclusive: bool,
     /// Whether its use was not read, because it is cordoned or sick.
     #[serde(rename = "unread", default, skip_serializing_if = "std::ops::Not::not")]
@@ -71,6 +78,10 @@ pub struct GpuStatus {
     pub outside_bytes: Bytes,
     pub room_bytes: Bytes,
     pub utilization_percent: Option<u32>,
+    #[serde(default)]
+    pub temperature_celsius: Option<u32>,
+    #[serde(default)]
+    pub power_watts: Option<u32>,
     pub outsiders: Vec<Outsider>,
 }
 
@@ -78,8 +89,17 @@ pub struct GpuStatus {
 pub struct ReservedStatus {
     /// A user, or `@` and a group.
     pub holder: String,
-    /// In Unix seconds.
+    /// In Unix seconds. Only a reservation that lies ahead has a start.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from: Option<u64>,
     pub until: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct MaintenanceStatus {
+    /// In Unix seconds.
+    pub at: u64,
+    pub reason: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -112,6 +132,8 @@ pub struct LeaseStatus {
     pub container: Option<String>,
     pub pod: Option<String>,
     pub pid: Option<u32>,
+    /// That of its first process, where this user may read it.
+    pub command: Option<String>,
     pub job: bool,
     pub limit: LimitKind,
     pub confined: bool,
@@ -125,6 +147,8 @@ pub struct LeaseStatus {
     /// Whether it is a job whose command has ended, and that lasts for what that left running.
     #[serde(skip_serializing_if = "Not::not")]
     pub in_background: bool,
+    /// Whether root has freed it of its time limit and of the host's rules.
+    pub exempt: bool,
     pub age_seconds: u64,
     pub gpus: Vec<ShareStatus>,
     /// The rest are left out where they are unknown, or do not apply.
@@ -227,6 +251,17 @@ impl Status {
         self.waiters.retain(|waiter| waiter.uid == uid);
         self.resting.retain(|resting| resting.uid == uid);
         self.users.retain(|user| user.uid == uid);
+    }
+}
+
+impl LeaseStatus {
+    /// Of all its GPUs together.
+    pub fn share(&self) -> Bytes {
+        self.gpus.iter().map(|part| part.share_bytes).sum()
+    }
+
+    pub fn used(&self) -> Option<Bytes> {
+        self.gpus.iter().map(|part| part.used_bytes).sum()
     }
 }
 

@@ -4,6 +4,7 @@ use super::{LeaseStatus, Status, WarningStatus};
 use crate::host::clock;
 use crate::host::config::Config;
 use crate::ledger::monitor_dir::MonitorDir;
+use crate::model::reclaim::Latitude;
 use crate::model::state::HostState;
 use crate::model::time::Moment;
 use crate::model::watch::{Activity, Watched, Watchlist};
@@ -24,7 +25,9 @@ impl Status {
             let is_exempt = *exempt
                 .entry(lease.uid)
                 .or_insert_with(|| config.is_exempt(lease.uid));
-            if let Some(limit) = config.reclaim.time_limit(lease, is_exempt) {
+            let latitude = Latitude::of(lease, &state.allowances, is_exempt);
+            status.exempt = latitude == Latitude::ExemptLease;
+            if let Some(limit) = config.reclaim.time_limit(lease, latitude) {
                 let left = Duration::from_micros(limit.end(lease).saturating_sub(now.uptime));
                 status.seconds_left = Some(left.as_secs());
             }

@@ -66,7 +66,9 @@ pub struct Pool<'a> {
 impl<'a> Pool<'a> {
     pub fn of(request: &Request, cards: &'a [Card], rules: &'a Rules) -> Self {
         let is_open = |card: &&Card| match judge(request, card, rules) {
-            Verdict::Cordoned | Verdict::Reserved | Verdict::CardTooSmall => false,
+            Verdict::Cordoned | Verdict::TooLong | Verdict::Reserved | Verdict::CardTooSmall => {
+                false
+            }
             verdict => verdict.is_suitable(),
         };
         let cards = cards.iter().filter(is_open).collect();
