@@ -13,6 +13,7 @@ mod hardware;
 mod harness;
 mod images;
 mod jobs;
+mod labs;
 mod layers;
 mod ledger;
 mod logins;

@@ -23,6 +23,7 @@ mod signals;
 mod syslog;
 pub mod systemd;
 mod terminal;
+pub mod tmux;
 mod version;
 
 pub use driver::{Layout, OUTSIDER, QUARTER_MIB, Scenario};

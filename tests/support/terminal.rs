@@ -30,16 +30,6 @@ impl Terminal {
         options.open(self.path()).unwrap()
     }
 
-    pub fn resize(&self, rows: u16) {
-        let size = rustix::termios::Winsize {
-            ws_row: rows,
-            ws_col: 80,
-            ws_xpixel: 0,
-            ws_ypixel: 0,
-        };
-        rustix::termios::tcsetwinsize(&self.0, size).unwrap();
-    }
-
     pub fn type_in(&mut self, keys: &str) {
         self.0.write_all(keys.as_bytes()).unwrap();
     }

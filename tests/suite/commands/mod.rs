@@ -1,5 +1,6 @@
 //! The commands that people type, and the ways to install them.
 
+mod closures;
 mod completions;
 mod cordon;
 mod demo;

@@ -208,37 +208,6 @@ fn waiters_are_shown_with_their_ids_and_users_with_their_quotas() {
 }
 
 #[test]
-fn watching_fits_the_window_and_still_shows_each_table() {
-    const ROWS: u16 = 20;
-    const END_OF_SCREEN: &str = "\x1b[?7h";
-    let host = Host::new(2);
-    let _running: Vec<_> = (0..10).map(|_| host.job("--fraction 0.2")).collect();
-    let _waiting: Vec<_> = (0..10).map(|_| host.job("--wait 5m")).collect();
-    let mut terminal = Terminal::open();
-    terminal.resize(ROWS);
-    let mut watch = host.tfgpu("status --watch 1h");
-    let mut watch = watch.stdout(terminal.writer()).spawn().unwrap();
-    let mut screen = String::new();
-    while !screen.ends_with(END_OF_SCREEN) {
-        screen += &terminal.shown();
-    }
-    watch.kill().unwrap();
-    watch.wait().unwrap();
-
-    assert!(screen.matches('\n').count() < ROWS.into(), "{screen}");
-    for expected in [
-        "Available now",
-        "used outside tfgpu",
-        "LIMIT",
-        "PLACE",
-        "QUOTA",
-        "more lines",
-    ] {
-        assert_has(&screen, expected);
-    }
-}
-
-#[test]
 fn a_capped_lease_that_is_clearly_over_its_share_has_escaped() {
     let mut host = cap::capping_host(1);
     let job = host.job("--memory 2GiB");

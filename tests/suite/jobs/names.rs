@@ -107,6 +107,18 @@ fn logs_shows_the_last_job_or_each_of_a_sweep() {
 }
 
 #[test]
+fn logs_can_show_the_last_lines_only() {
+    let host = Host::new(1);
+    host.submit("--name count", "seq 5");
+    host.tfgpu("wait count").ok();
+    let whole = host.tfgpu("logs count").ok();
+    let tail = |lines: usize| host.tfgpu(&format!("logs count --tail {lines}")).ok();
+    assert_eq!(tail(100), whole);
+    let lines = whole.lines().count();
+    assert_eq!(tail(lines - 3), whole.strip_prefix("1\n2\n3\n").unwrap());
+}
+
+#[test]
 fn long_names_can_be_told_apart() {
     let host = Host::new(2);
     let name = |middle| format!("resnet-on-imagenet-{middle}-with-augmentation");

@@ -85,6 +85,9 @@ fn busy_host() -> (Host, Vec<Background>) {
     host.tfgpu("reserve 1 --until 1d --for")
         .arg(own_user_name())
         .ok();
+    host.tfgpu("reserve 1 --from 2d --until 3d --for nobody")
+        .ok();
+    host.tfgpu("cordon 1 --at 9d").ok();
     host.tfgpu("cordon 2").ok();
     let waiter = host.job("--devices 2 --wait 5m");
     host.submit("--devices 2 --each n=1..3", "echo {n}");

@@ -1,5 +1,6 @@
 //! `--time`, `tfgpu extend` and `reclaim.max_time`.
 
+use crate::support::engines::{isolated, tfgpu_as};
 use crate::support::*;
 use nix::sys::signal::Signal;
 use std::os::unix::process::ExitStatusExt;
@@ -79,7 +80,7 @@ fn the_hosts_limit_stops_no_start_but_fails_the_doctor_with_no_monitor() {
 }
 
 #[test]
-fn time_can_be_added_up_to_the_hosts_limit() {
+fn time_can_be_added_to_work_that_runs_and_has_a_limit() {
     let host = Host::new(1);
     host.configure_monitor("reclaim.max_time = '8h'");
     let _monitor = host.monitor();
@@ -95,8 +96,6 @@ fn time_can_be_added_up_to_the_hosts_limit() {
         "now has 5h in total",
     );
     assert_eq!(hours_left(&host), Some(5));
-    let too_much = host.tfgpu("extend").args([&id, "4h"]).run();
-    assert_has(&too_much.exits(exit::INVALID), "add at most 3h");
     host.tfgpu("stop").arg(&id).ok();
     let too_late = host.tfgpu("extend").args([&id, "1h"]).run();
     assert_has(&too_late.exits(exit::INVALID), "has already ended");
@@ -217,4 +216,71 @@ fn short_jobs_use_the_gpus_that_a_large_waiter_holds_until_they_alone_are_in_its
         .exits(exit::NO_ROOM);
     drop(short);
     until("the large job starts", || host.lease_names() == ["large"]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn root_can_extend_one_lease_past_the_hosts_limit_or_exempt_it() {
+    isolated(|| {
+        let host = Host::installed(3);
+        host.open_ledger_to_all();
+        host.configure_monitor("reclaim.max_time = '2h'");
+        let _monitor = host.monitor();
+        for name in ["long", "server", "usual"] {
+            tfgpu_as(
+                "ann",
+                &format!("run --detach --name {name} --time 2h sleep 600"),
+            )
+            .ok();
+        }
+        let [long, server] = ["long", "server"].map(|name| host.id_of(name));
+        let refused = |words: &str| tfgpu_as("ann", words).run().exits(exit::INVALID);
+        assert_has(&refused("extend long 1h"), "ask the admin to extend it");
+        assert_has(&refused("change long --time 3h"), "this host's limit is 2h");
+        tfgpu_as("ann", "change usual --time 1h").ok();
+        assert_has(&refused("extend usual 4h"), "add at most 1h");
+        tfgpu_as("ann", "extend usual 1h").ok();
+        assert_has(&refused("extend server forever"), "only root can exempt");
+
+        host.tfgpu(&format!("extend {long} 8h")).ok();
+        host.tfgpu(&format!("extend {server} forever")).ok();
+        let hours = || {
+            Vec::from_iter(host.leases().iter().map(|lease| {
+                lease["seconds_left"]
+                    .as_u64()
+                    .map(|left| left.div_ceil(HOUR))
+            }))
+        };
+        assert_eq!(hours(), [Some(10), None, Some(2)]);
+        assert_eq!(host.leases()[1]["exempt"], true);
+
+        // Its owner can neither ask for more, nor write it into the ledger.
+        assert_has(&refused("extend long 1h"), "limit is 10h");
+        write(host.path(&format!("state/{long}.extended")), "360000000");
+        assert_eq!(hours()[0], Some(10));
+
+        host.configure_monitor("reclaim.max_time = '1s'\nreclaim.notice = 0");
+        host.await_end("usual", "time_limit");
+        host.await_samples(5);
+        assert_eq!(host.lease_names().len(), 2);
+        host.tfgpu(&format!("change {server} --time 1h")).ok();
+        assert_eq!(hours(), [Some(10), Some(1)]);
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_user_cannot_extend_work_into_maintenance() {
+    isolated(|| {
+        let host = Host::installed(1);
+        host.open_ledger_to_all();
+        host.configure_monitor("");
+        let _monitor = host.monitor();
+        host.tfgpu("cordon --all --at 3h").ok();
+        tfgpu_as("ann", "run --detach --name a --time 1h sleep 600").ok();
+        tfgpu_as("ann", "extend a 1h").ok();
+        let refusal = tfgpu_as("ann", "extend a 1h").run().exits(exit::NO_ROOM);
+        assert_has(&refusal, "closed for maintenance from");
+        assert_eq!(hours_left(&host), Some(2));
+    });
 }

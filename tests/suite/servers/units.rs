@@ -35,7 +35,7 @@ fn a_hung_nvidia_smi_only_delays_the_engines() {
 
 #[test]
 #[ignore = "needs root, systemd and Docker"]
-fn the_metrics_timer_works_on_a_host_with_no_node_exporter() {
+fn the_timers_work_on_a_host_with_no_node_exporter_and_no_web_server() {
     packages::build();
     isolated_on("v2", || {
         let (_host, booted) = server(1);
@@ -46,6 +46,16 @@ fn the_metrics_timer_works_on_a_host_with_no_node_exporter() {
         let file = "/var/lib/prometheus/node-exporter/tfgpu.prom";
         until("it has written", || std::fs::exists(file).unwrap());
         assert_has(&read(file), "# TYPE tfgpu_");
+
+        command("rm -rf /var/www").ok();
+        booted.run("systemctl start tfgpu-monitor").ok();
+        until("there is a history", || {
+            booted.run("tfgpu history").status.success()
+        });
+        booted.run("systemctl enable --now tfgpu-report.timer").ok();
+        let page = "/var/www/html/tfgpu/index.html";
+        until("it has written", || std::fs::exists(page).unwrap());
+        assert_has(&read(page), "Free now");
         booted.assert_no_unit_has_failed();
     });
 }

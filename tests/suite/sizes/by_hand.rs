@@ -158,10 +158,6 @@ fn a_time_limit_can_be_set_shortened_and_lengthened() {
     for time in ["2h", "1h", "5h"] {
         assert_has(&change(time).ok(), &format!("now has {time} in total"));
     }
-    assert_has(
-        &change("2d").exits(exit::INVALID),
-        "this host's limit is 24h",
-    );
     assert_has(&change("1ms").exits(exit::INVALID), "has already run for");
     assert!(host.leases()[0]["seconds_left"].as_u64() > Some(4 * 3600));
 }
