@@ -157,6 +157,8 @@ fn the_help_lists_every_command_but_those_that_only_programs_call() {
             "runner",
             "revive",
             "first-use",
+            "report-figures",
+            "task-prolog",
             "selftest-probe"
         ]
     );

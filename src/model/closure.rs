@@ -117,15 +117,15 @@ mod tests {
             ..Maintenance::default()
         };
         for (text, uid, expected) in [
-            ("count=1", 0, false),
+            ("", 0, false),
             ("time=119m", 0, true),
             ("time=2h", 0, false),
             ("time=115m grace=10m", 0, false),
-            ("count=1", 1, true),
-            ("count=1", 2, false),
+            ("", 1, true),
+            ("", 2, false),
             ("time=1h", 2, true),
         ] {
-            let request = request(text).on_behalf_of(uid);
+            let request = request(format!("count=1 {text}").trim()).on_behalf_of(uid);
             assert_eq!(
                 maintenance.leaves_time_for(&request),
                 expected,

@@ -1,3 +1,4 @@
+use super::hours::HOUR_MS;
 use super::*;
 use crate::model::episode::{Ending, Episode};
 use crate::model::time::millis;

@@ -147,8 +147,7 @@ fn the_tasks_of_a_bare_srun_share_one_lease_which_ends_when_it_is_cancelled() {
         let node = node(
             "NodeName=node[1-9] Name=shard Count=16 File=DEV/nvidia[0-1]\nNodeName=other Name=shard Count=64 File=/dev/null",
         );
-        let script =
-            "echo $TFGPU_LEASE $TFGPU_MEMORY_MIB; [ $SLURM_PROCID = 3 ] || exit 0; exec sleep 600";
+        let script = "echo $TFGPU_LEASE $TFGPU_MEMORY_MIB; exec sleep 600";
         let tasks = node.srun("-n4 --gres=shard:4", script).start("");
         until("all have started", || tasks.stdout().lines().count() == 4);
         let [lease] = &node.host.leases()[..] else {

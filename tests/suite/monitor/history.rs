@@ -178,7 +178,7 @@ fn a_mistake_is_answered_with_the_remedy() {
         ("history abcd", "tfgpu history lists them"),
         ("history a", "nothing has the name or the ID a"),
         ("history --since 7", "write it like 3d"),
-        ("usage --by name", "user, gpu, day"),
+        ("usage --by name", "user, group, gpu, day"),
     ] {
         assert_has(&host.tfgpu(words).run().exits(exit::INVALID), expected);
     }
