@@ -5,12 +5,14 @@ use crate::engines::slurm::{self, Shards, Task};
 use crate::error::{Error, Result};
 use crate::host::config::Config;
 use crate::host::process;
+use crate::host::users::Identity;
 use crate::ledger::{End, Ledger, Lock};
 use crate::model::gpu::GpuUuid;
 use crate::model::lease::{Lease, LimitKind, ProcessId};
 use crate::model::request::{Key, Request, Settings, Spelling};
 use crate::model::state::HostState;
 use crate::nvidia::gpus::{MayChange, Scope};
+use crate::placement::{Occupancy, Standing, fits};
 use crate::state::reader::Reader;
 use crate::workload::Env;
 
@@ -94,20 +96,36 @@ fn leases_of(job: u64, ledger: &Ledger) -> Result<Vec<Lease>> {
 }
 
 /// For a command that is about to ask for room from inside a Slurm job. Whole GPUs are the job's to divide,
-/// so their record makes way for the leases that it will take.
-pub fn make_way(config: &Config) -> Result<()> {
+/// so their record makes way for the leases that it will take. It stays if they could not serve the request.
+pub fn make_way(request: &Request, config: &Config) -> Result<()> {
     let Some(job) = slurm::present_job() else {
         return Ok(());
     };
     let ledger = Ledger::of(config);
-    for lease in leases_of(job, &ledger)? {
-        if lease.limit != LimitKind::Whole {
-            return Err(Error::request(format!(
-                "Slurm's job {job} has its share already, which all its programs get"
-            ))
-            .with_remedy("run the command without tfgpu, or ask Slurm for a whole GPU to divide"));
-        }
-        ledger.finish(&lease, End::Released)?;
+    let leases = leases_of(job, &ledger)?;
+    if leases.iter().any(|lease| lease.limit != LimitKind::Whole) {
+        return Err(Error::request(format!(
+            "Slurm's job {job} has its share already, which all its programs get"
+        ))
+        .with_remedy("run the command without tfgpu, or ask Slurm for a whole GPU to divide"));
     }
-    Ok(())
+    if leases.is_empty() || !could_serve(&leases, request, config)? {
+        return Ok(());
+    }
+    leases
+        .iter()
+        .try_for_each(|lease| ledger.finish(lease, End::Released))
+}
+
+fn could_serve(leases: &[Lease], request: &Request, config: &Config) -> Result<bool> {
+    let state = Reader::new(config)?.read(Scope::queue(MayChange::OwnFiles))?;
+    let request = request.on_behalf_of(Identity::current().uid());
+    let mut cards = Occupancy::after_queue(&state, &Standing::Placed).cards;
+    cards.retain(|card| {
+        leases
+            .iter()
+            .any(|lease| lease.share_of(&card.gpu.uuid).is_some())
+    });
+    cards.retain(|card| fits(&request, &card.drained(), &state.rules));
+    Ok(cards.len() >= request.count)
 }

@@ -50,7 +50,9 @@ pub fn run(args: &Args, file: &ConfigFile) -> Result<Exit> {
         return Ok(Exit::Success);
     }
 
-    slurm::make_way(config)?;
+    if let Some((_, job)) = known.job(&ids[0]) {
+        slurm::make_way(&job.ask.request()?, config)?;
+    }
     command_line::leave_outer_job();
     let mut interrupts = Interrupts::default();
     let queued = rerun(&mut queue, &ids, &changes, config, &interrupts)?;

@@ -78,7 +78,7 @@ fn submit(line: &CommandLine, plan: &Plan, wait: Option<Wait>, file: &ConfigFile
     if let Some(code) = check_programs(&submission) {
         return Ok(Exit::Code(code));
     }
-    slurm::make_way(config)?;
+    slurm::make_way(&submission.ask.request()?, config)?;
     command_line::leave_outer_job();
 
     let mut submitter = Submitter {

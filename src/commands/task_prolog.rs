@@ -62,10 +62,11 @@ fn follow(lines: &[u8], variables: &mut Variables) {
 }
 
 fn lines_for_task(before: &Variables, config: &Config) -> Result<Vec<u8>> {
-    let Some(edits) = slurm::hold(&Task::from_env()?, config)? else {
-        return Ok(Vec::new());
+    // sbatch passes on the whole env of a job that submits another.
+    let after = match slurm::hold(&Task::from_env()?, config)? {
+        Some(edits) => env::with_edits(before.clone(), &edits, config),
+        None => env::without_outer_job(before.clone()),
     };
-    let after = env::with_edits(before.clone(), &edits, config);
     let mut lines = Vec::new();
     for name in before.keys().filter(|name| !after.contains_key(*name)) {
         lines.extend([b"unset ", name.as_bytes(), b"\n"].concat());

@@ -6,8 +6,8 @@ use crate::model::lease::{ID_VARIABLE, LeaseId};
 use crate::model::request::visible;
 use crate::nvidia::cap_library::session::Session;
 use crate::workload::{
-    CONFIG_PROTO_VARIABLE, ENV_RECORD, Env, GPUS_VARIABLE, LIBRARY_SEARCH, MOUNT_POINTS,
-    SEARCH_PATHS, SPELLINGS_VARIABLE,
+    CONFIG_PROTO_VARIABLE, ENV_RECORD, Env, GPUS_VARIABLE, LEASES_VARIABLES, LIBRARY_SEARCH,
+    MOUNT_POINTS, SEARCH_PATHS, SPELLINGS_VARIABLE,
 };
 use std::collections::BTreeMap;
 use std::env;
@@ -74,6 +74,15 @@ pub fn with_edits(mut variables: Variables, edits: &Env, config: &Config) -> Var
             Some(value) => variables.insert(key.into(), value),
             None => variables.remove(OsStr::new(key)),
         };
+    }
+    variables
+}
+
+/// For work that gets no edits, but has inherited the env of a job that did.
+pub fn without_outer_job(mut variables: Variables) -> Variables {
+    if outer_lease().is_some() {
+        remove_outer_job(&mut variables);
+        variables.retain(|key, _| LEASES_VARIABLES.iter().all(|own| key != own));
     }
     variables
 }

@@ -26,10 +26,11 @@ pub use choose::{Reason, reasons};
 pub use decide::{
     Admission, Decision, Denial, GrantedGpu, HardLimit, Patience, Placement, Reach, decide,
 };
+pub use judge::fits;
 pub use occupancy::{Occupancy, Standing};
+#[cfg(feature = "cluster")]
+pub use queue::Hold;
 pub use queue::{Outlook, Turn, latest_starts, successor, turns, would_jump};
 pub use reclaim::{Action, Review};
 pub use refusal::{ANY_COMMAND, LeaseName, Names, ONLY_FIXED, Refusal};
 pub use suggestion::{Suggestion, larger_share, suggest};
-#[cfg(feature = "cluster")]
-pub use {judge::fits, queue::Hold};

@@ -18,6 +18,17 @@ pub const SPELLINGS_VARIABLE: &str = "TFGPU_VISIBLE_DEVICES";
 pub const GROWTH_VARIABLE: &str = "TF_FORCE_GPU_ALLOW_GROWTH";
 /// TensorFlow lets this variable override its fraction.
 const OVERRIDES_FRACTION: &str = "TF_DEVICE_MIN_SYS_MEMORY_IN_MB";
+const SIZE_VARIABLE: &str = "TFGPU_MEMORY_MIB";
+const FRACTION_VARIABLE: &str = "TFGPU_FRACTION";
+/// The variables that describe a lease, and that mean nothing outside it.
+pub const LEASES_VARIABLES: [&str; 6] = [
+    ID_VARIABLE,
+    GPUS_VARIABLE,
+    SPELLINGS_VARIABLE,
+    SIZE_VARIABLE,
+    FRACTION_VARIABLE,
+    CONFIG_PROTO_VARIABLE,
+];
 
 /// The env is stored in the lease's directory, where an `exec` may read it after an upgrade. So its
 /// format can only gain fields, and a missing field takes its default.
@@ -60,8 +71,8 @@ impl Env {
             ("NVIDIA_VISIBLE_DEVICES", "void".into()),
             (GROWTH_VARIABLE, limits.allow_growth.to_string()),
             (GPUS_VARIABLE, uuids),
-            ("TFGPU_MEMORY_MIB", share_mib.unwrap_or(0).to_string()),
-            ("TFGPU_FRACTION", fraction.unwrap_or(0.0).to_string()),
+            (SIZE_VARIABLE, share_mib.unwrap_or(0).to_string()),
+            (FRACTION_VARIABLE, fraction.unwrap_or(0.0).to_string()),
             (CONFIG_PROTO_VARIABLE, format!("{seen_at}/{CONFIG_PROTO}")),
             (ID_VARIABLE, id.to_string()),
         ];

@@ -19,7 +19,7 @@ mod python;
 pub use cap::{BLAME, BUDGET, COPY_LINK, Cap, PEAKS, PEAKS_BYTES, SIZER};
 pub use driver::Provision;
 pub use edits::{Access, Bind, Edits};
-pub use env::{Env, GPUS_VARIABLE, GROWTH_VARIABLE, SPELLINGS_VARIABLE};
+pub use env::{Env, GPUS_VARIABLE, GROWTH_VARIABLE, LEASES_VARIABLES, SPELLINGS_VARIABLE};
 pub use facts::{ContainerFacts, JobFacts};
 pub use folder::{Content, Folder};
 pub use graphics::{Graphics, wants_graphics};

@@ -47,7 +47,7 @@ pub fn in_foreground(line: &CommandLine, wait: Option<Wait>, file: &ConfigFile) 
     if let Some(code) = command_line::check_program(line.command[0].as_ref()) {
         return Ok(Exit::Code(code));
     }
-    slurm::make_way(&config)?;
+    slurm::make_way(&command.request, &config)?;
     command_line::leave_outer_job();
 
     let id = ledger::random_id()?;

@@ -196,6 +196,17 @@ fn other_jobs_are_left_as_they_are_and_a_fault_drains_no_node() {
             "has its share already",
         );
 
+        let too_much = format!("tfgpu run --memory 900G true; {look}");
+        let said = node.srun("--gres=gpu:1", &too_much).run().stdout;
+        assert_has(&said, " whole ");
+
+        // A job that a share submits does not inherit the share's limit.
+        let given = node.srun("--gres=shard:1", "env").ok();
+        let inherited = given.lines().flat_map(|line| line.split_once('='));
+        let mut child = node.srun("--gres=gpu:1", "env | grep ^TFGPU_ || true");
+        child.envs(inherited.filter(|(name, _)| name.starts_with("TFGPU_")));
+        assert_eq!(child.ok(), "");
+
         let refused = node
             .srun("--gres=shard:1", "echo ran")
             .env("REFUSE", "1")
