@@ -143,6 +143,8 @@ impl Host {
             ssh.args(SSH_OPTIONS)
                 .args(["--", &self.name, "tfgpu --version && tfgpu"])
                 .args(words);
+            // ssh does not pass its options on to a jump host's ssh, which would prompt on the terminal.
+            ssh.envs([("SSH_ASKPASS_REQUIRE", "force"), ("SSH_ASKPASS", "false")]);
             return Ok(ssh);
         };
         let mut own = Command::new(programs::own_path().map_err(|error| error.first_line())?);

@@ -106,6 +106,19 @@ fn draw_scale(chart: &mut Chart, scale: Scale) -> Drawn<()> {
     mesh.draw()
 }
 
+/// Another host's figures could lie anywhere, and plotters overflows far from its axes.
+fn within(chart: &Chart, (x, y): (f64, f64)) -> (f64, f64) {
+    (
+        x.clamp(0.0, chart.x_range().end),
+        y.clamp(0.0, chart.y_range().end),
+    )
+}
+
+fn bar(chart: &Chart, corners: [(f64, f64); 2], style: ShapeStyle) -> Drawn<()> {
+    let corners = corners.map(|corner| within(chart, corner));
+    chart.plotting_area().draw(&Rectangle::new(corners, style))
+}
+
 fn label(canvas: &Canvas, text: &str, at: (i32, i32), anchor: HPos) -> Drawn<()> {
     let style = FONT
         .into_font()
@@ -115,7 +128,7 @@ fn label(canvas: &Canvas, text: &str, at: (i32, i32), anchor: HPos) -> Drawn<()>
 }
 
 fn label_below(canvas: &Canvas, chart: &Chart, text: &str, x: f64, anchor: HPos) -> Drawn<()> {
-    let (left, top) = chart.backend_coord(&(x, 0.0));
+    let (left, top) = chart.backend_coord(&within(chart, (x, 0.0)));
     label(canvas, text, (left, top + 32), anchor)
 }
 
@@ -154,10 +167,9 @@ pub fn by_day(days: &[Row]) -> Drawn {
         draw_scale(&mut chart, Scale::Up)?;
         for day in days {
             let [left, right] = [place(day) + gap, place(day) + 1.0 - gap];
-            chart
-                .draw_series(stacked(day).map(|(low, high, style)| {
-                    Rectangle::new([(left, low), (right, high)], style)
-                }))?;
+            for (low, high, style) in stacked(day) {
+                bar(&chart, [(left, low), (right, high)], style)?;
+            }
         }
         label_below(canvas, &chart, &first.name, 0.0, HPos::Left)?;
         label_below(canvas, &chart, &last.name, length, HPos::Right)
@@ -181,11 +193,9 @@ pub fn by_user(users: &[Row]) -> Drawn {
         draw_scale(&mut chart, Scale::Across)?;
         for (place, user) in users.iter().rev().enumerate() {
             let [low, high] = [place as f64 + 0.15, place as f64 + 0.85];
-            chart.draw_series(
-                stacked(user).map(|(left, right, style)| {
-                    Rectangle::new([(left, low), (right, high)], style)
-                }),
-            )?;
+            for (left, right, style) in stacked(user) {
+                bar(&chart, [(left, low), (right, high)], style)?;
+            }
             label_beside(canvas, &chart, &user.name, place as f64 + 0.5)?;
         }
         Ok(())
@@ -199,10 +209,11 @@ pub fn waits(waits: &Waits) -> Drawn {
         draw_scale(&mut chart, Scale::Up)?;
         for (place, ((name, _), count)) in WAITS.into_iter().zip(waits.counts).enumerate() {
             let left = place as f64;
-            chart.draw_series([Rectangle::new(
+            bar(
+                &chart,
                 [(left + 0.1, 0.0), (left + 0.9, count)],
                 USERS[0].filled(),
-            )])?;
+            )?;
             label_below(canvas, &chart, name, left + 0.5, HPos::Center)?;
         }
         Ok(())
@@ -214,21 +225,23 @@ pub fn timeline(timeline: &Timeline, colour_of: impl Fn(&str) -> RGBColor) -> Dr
     let tracks = &timeline.gpus[..timeline.gpus.len().min(MOST_ROWS)];
     let steps = timeline.steps as f64;
     svg(height_for(tracks.len() * 3 / 2 + 1), |canvas| {
-        let mut chart = chart(canvas, 140, [steps, tracks.len() as f64])?;
+        let chart = chart(canvas, 140, [steps, tracks.len() as f64])?;
         for (place, track) in tracks.iter().rev().enumerate() {
             let low = place as f64;
-            chart.draw_series([Rectangle::new(
+            bar(
+                &chart,
                 [(0.0, low), (steps, low + 0.85)],
                 GRID.mix(0.5).filled(),
-            )])?;
-            chart.draw_series(track.steps.iter().map(|(number, step)| {
+            )?;
+            for (number, step) in &track.steps {
                 let left = f64::from(*number);
                 let high = low + 0.85 * step.held.clamp(0.0, 1.0);
-                Rectangle::new(
+                bar(
+                    &chart,
                     [(left, low), (left + 1.0, high)],
                     colour_of(&step.user).filled(),
-                )
-            }))?;
+                )?;
+            }
             label_beside(canvas, &chart, &format!("GPU {}", track.label), low + 0.4)?;
         }
         let end = timeline

@@ -72,7 +72,7 @@ pub struct Step {
 impl Figures {
     pub fn read(period: Period, config: &Config) -> Result<Self> {
         // The driver is read in a child, which must not inherit the database.
-        let status = Status::read(config, Scope::watch(MayChange::OwnFiles))?;
+        let status = Status::read(config, Scope::watch(MayChange::Nothing))?;
         let history = history::open(config)?;
         Ok(Self {
             by_user: Usage::read(&history, period, By::User, config)?,

@@ -49,6 +49,11 @@ pub fn run(args: &Args, config: &Config) -> Result<Exit> {
 }
 
 pub fn print_figures(flags: &PeriodFlags, config: &Config) -> Result<Exit> {
-    output::print_json_line(&Figures::read(flags.period()?, config)?)?;
+    // A driver that hangs must not cost the report this host's history.
+    let config = Config {
+        nvml_timeout: config.nvml_timeout.min(remote::PATIENCE / 3),
+        ..config.clone()
+    };
+    output::print_json_line(&Figures::read(flags.period()?, &config)?)?;
     Ok(Exit::Success)
 }

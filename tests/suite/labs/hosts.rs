@@ -209,6 +209,15 @@ fn a_host_that_is_down_or_old_or_odd_is_a_row_that_says_so() {
             assert_has(errors(&ask())[2], expected);
         }
 
+        Past::of(host).add(host, "ann", 0, this_hour() - 2..this_hour(), 0.5, 0);
+        let mut figures = json(&host.tfgpu("report-figures").ok());
+        figures["by_user"]["rows"][0]["used_hours"] = 1e8.into();
+        figures["timeline"]["gpus"][0]["steps"]["4000000000"] = json!({"user": "ann", "held": 1});
+        write(scratch("figures"), figures.to_string());
+        play("odd", &format!("{version}\ncat {:?}", scratch("figures")));
+        let mut report = host.tfgpu("report --hosts odd,one --output");
+        report.arg(scratch("page.html")).ok();
+
         const ESCAPE: &str = "\u{1b}[2J";
         let lease = json!({"id": ESCAPE, "user": ESCAPE, "name": ESCAPE, "age_seconds": u64::MAX});
         write(
