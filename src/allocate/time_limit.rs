@@ -183,16 +183,14 @@ fn allow(lease: &Lease, latitude: Latitude, snapshot: &Snapshot, config: &Config
     let known = BTreeSet::from_iter(
         snapshot
             .claimants()
-            .flat_map(|entry| entry.lease.known_ids()),
+            .map(|entry| Allowance::key_of(&entry.lease)),
     );
+    let key = Allowance::key_of(lease);
     let mut allowances = earlier.clone();
-    allowances.retain(|id, _| known.contains(id) && lease.known_ids().all(|own| own != id));
-    // A restarted container keeps its first ID.
-    if let Some(first) = lease.known_ids().last()
-        && latitude != Latitude::Usual
-    {
+    allowances.retain(|id, _| known.contains(id) && id != key);
+    if latitude != Latitude::Usual {
         let uid = lease.uid;
-        allowances.insert(first.clone(), Allowance { uid, latitude });
+        allowances.insert(key.clone(), Allowance { uid, latitude });
     }
     if allowances == earlier {
         return Ok(());
@@ -201,7 +199,6 @@ fn allow(lease: &Lease, latitude: Latitude, snapshot: &Snapshot, config: &Config
     written.context(format_args!("write to {}", config.data_dir.display()))
 }
 
-/// Work that would have outlasted the maintenance anyway is not held to it.
 fn check_ends_before_maintenance(
     lease: &Lease,
     old: Duration,
@@ -213,14 +210,18 @@ fn check_ends_before_maintenance(
         return Ok(());
     };
     let most = (time_used(lease) + maintenance.left).saturating_sub(config.reclaim.grace_of(lease));
-    if total <= most || old > most {
+    if total <= most {
         return Ok(());
     }
+    let remedy = match most.saturating_sub(old) {
+        Duration::ZERO => "save its work before then".into(),
+        left => format!("add less than {}", span(left)),
+    };
     Err(Error::no_room(format!(
         "its GPU is closed for maintenance {}",
         maintenance.description
     ))
-    .with_remedy(format!("add less than {}", span(most - old))))
+    .with_remedy(remedy))
 }
 
 fn time_used(lease: &Lease) -> Duration {

@@ -187,10 +187,10 @@ fn remove_cordons(which: &GpuSelection, config: &Config) -> Result<String> {
     } else {
         which.uuids(config)?
     };
-    if !which.all {
-        split_cordon_on_all(&mut cordoned, config)?;
-    }
     let mut said = String::new();
+    if !which.all {
+        said += &split_cordon_on_all(&mut cordoned, config)?;
+    }
     for name in names {
         if cordoned.in_force.remove(&name).is_some() || cordoned.announced.remove(&name).is_some() {
             cordons::remove(&config.data_dir, &name)?;
@@ -216,9 +216,10 @@ fn remark_on_parent(uuid: &str) -> &'static str {
 }
 
 /// Turns a cordon on all GPUs into one on each, so that the others stay out of service.
-fn split_cordon_on_all(cordoned: &mut Cordons, config: &Config) -> Result<()> {
+fn split_cordon_on_all(cordoned: &mut Cordons, config: &Config) -> Result<String> {
+    let mut said = String::new();
     let Some(reason) = cordoned.in_force.remove(Cordons::ALL) else {
-        return Ok(());
+        return Ok(said);
     };
     let gpus = hosts_gpus(config)?;
     if let Some(nameless) = gpus.iter().find(|gpu| !gpu.uuid.is_known()) {
@@ -234,8 +235,15 @@ fn split_cordon_on_all(cordoned: &mut Cordons, config: &Config) -> Result<()> {
             .entry(gpu.uuid.0.clone())
             .or_insert(reason.clone());
         cordons::add(&config.data_dir, &gpu.uuid.0, reason, None)?;
+        if let Some(replaced) = cordoned.announced.remove(&gpu.uuid.0) {
+            said += &format!(
+                "the maintenance of {} {} is withdrawn\n",
+                gpu.uuid, replaced.description
+            );
+        }
     }
-    cordons::remove(&config.data_dir, Cordons::ALL)
+    cordons::remove(&config.data_dir, Cordons::ALL)?;
+    Ok(said)
 }
 
 /// Gives up the indices of the named GPUs that have left the host.

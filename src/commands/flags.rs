@@ -34,7 +34,7 @@ pub struct RequestFlags {
     #[arg(long, value_name = "TIME", value_parser = unambiguous)]
     time: Option<String>,
     /// When the work is stopped, give it this long to exit before it is killed [default: 1m]
-    #[arg(long, value_name = "TIME")]
+    #[arg(long, value_name = "TIME", value_parser = unambiguous)]
     grace: Option<String>,
     /// Use only GPUs that have this much memory free now
     #[arg(long, value_name = "SIZE", help_heading = RARE)]

@@ -44,7 +44,10 @@ pub fn reserve(args: &Args, config: &Config) -> Result<Exit> {
         let replaced = reserved::add(&config.data_dir, &uuid, &args.holder, from..args.until)?;
         said += &format!("reserved {uuid} {terms}\n");
         for earlier in replaced {
-            said += &format!("  it is no longer reserved {earlier}\n");
+            said += &match args.from {
+                Some(_) => format!("  that time is taken from the reservation {earlier}\n"),
+                None => format!("  it is no longer reserved {earlier}\n"),
+            };
         }
         said += &others_leases(&uuid, &args.holder, &snapshot);
     }

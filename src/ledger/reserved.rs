@@ -45,16 +45,13 @@ fn file_name(uuid: &str, from: u64) -> String {
 pub fn read(data_dir: &Path) -> BTreeMap<GpuUuid, Vec<Reserved>> {
     let now = clock::unix_seconds();
     let mut reserved: BTreeMap<GpuUuid, Vec<Reserved>> = BTreeMap::new();
-    for (
-        uuid,
-        Record {
+    for (uuid, record) in records(data_dir) {
+        let Record {
             holder,
             from,
             until,
             ..
-        },
-    ) in records(data_dir)
-    {
+        } = record;
         if until > now {
             reserved.entry(uuid).or_default().push(Reserved {
                 description: describe(&holder, from, until),
@@ -116,34 +113,52 @@ fn members_among(holder: &Who, uids: &BTreeSet<u32>) -> Vec<u32> {
     uids.filter(|uid| users::includes(holder, *uid)).collect()
 }
 
-/// It replaces the GPU's reservations that it overlaps, and returns their descriptions.
+/// Returns the descriptions of the GPU's reservations that it overlaps. One that begins now replaces those. One
+/// that lies ahead takes only its own time from them.
 pub fn add(
     data_dir: &Path,
     uuid: &GpuUuid,
     holder: &Who,
     period: Range<u64>,
 ) -> Result<Vec<String>> {
+    let mut overlapped = read(data_dir).remove(uuid).unwrap_or_default();
+    overlapped.retain(|other| other.from < period.end && period.start < other.until);
+    let mut pieces = vec![(holder, period.clone())];
+    if period.start > 0 {
+        for other in &overlapped {
+            pieces.push((&other.holder, other.from..period.start));
+            pieces.push((&other.holder, period.end..other.until));
+        }
+    }
+    pieces.retain(|(_, period)| !period.is_empty());
+    let folder = folder(data_dir);
+    for (holder, period) in &pieces {
+        write(&folder, uuid, holder, period)
+            .map_err(|error| cordons::unwritable(&folder, &error))?;
+    }
+    let now = clock::unix_seconds();
+    remove_where(data_dir, uuid, |other| {
+        let is_new = pieces.iter().any(|(_, period)| period.start == other.from);
+        let is_replaced = overlapped.iter().any(|old| old.from == other.from);
+        !is_new && (is_replaced || other.until <= now)
+    })?;
+    Ok(overlapped
+        .iter()
+        .map(|old| old.description.clone())
+        .collect())
+}
+
+fn write(folder: &Path, uuid: &GpuUuid, holder: &Who, period: &Range<u64>) -> io::Result<()> {
     let record = Record {
         version: VERSION,
         holder: holder.clone(),
         from: period.start,
         until: period.end,
     };
-    let mut replaced = read(data_dir).remove(uuid).unwrap_or_default();
-    replaced.retain(|other| other.from < period.end && period.start < other.until);
-    let folder = folder(data_dir);
-    let name = file_name(&uuid.0, period.start);
-    write(&folder, &name, &record).map_err(|error| cordons::unwritable(&folder, &error))?;
-    let now = clock::unix_seconds();
-    remove_where(data_dir, uuid, |other| {
-        let is_replaced = replaced.iter().any(|old| old.from == other.from);
-        other.from != period.start && (is_replaced || other.until <= now)
-    })?;
-    Ok(replaced.into_iter().map(|old| old.description).collect())
-}
-
-fn write(folder: &Path, name: &str, record: &Record) -> io::Result<()> {
-    files::publish(&folder.join(name), &serde_json::to_vec(record)?)
+    files::publish(
+        &folder.join(file_name(&uuid.0, period.start)),
+        &serde_json::to_vec(&record)?,
+    )
 }
 
 /// Removes all the GPU's reservations, present and to come.

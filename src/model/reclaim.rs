@@ -122,8 +122,7 @@ impl Latitude {
         allowances: &BTreeMap<LeaseId, Allowance>,
         is_user_exempt: bool,
     ) -> Self {
-        let allowed = lease.known_ids().find_map(|id| allowances.get(id));
-        match allowed {
+        match allowances.get(Allowance::key_of(lease)) {
             Some(Allowance { uid, latitude })
                 if *uid == lease.uid && (latitude.is_exempt() || !is_user_exempt) =>
             {
@@ -144,6 +143,16 @@ impl Latitude {
 pub struct Allowance {
     pub uid: u32,
     pub latitude: Latitude,
+}
+
+impl Allowance {
+    /// It outlasts a container's restart. A job's next attempt may ask for anything, so that has none.
+    pub fn key_of(lease: &Lease) -> &LeaseId {
+        match &lease.first_id {
+            Some(first) if lease.submitted.is_none() => first,
+            _ => &lease.id,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -257,6 +257,11 @@ pub fn typed_duration(text: &str) -> Parsed<Duration> {
     duration(text)
 }
 
+pub fn typed_duration_or_zero(text: &str) -> Parsed<Duration> {
+    check_unambiguous(text)?;
+    duration_or_zero(text)
+}
+
 /// Some programs read 2M as months, and others as minutes.
 pub fn check_unambiguous(text: &str) -> Parsed<()> {
     let mut words = text.split(|c: char| !c.is_ascii_alphabetic());

@@ -26,7 +26,7 @@ pub struct Args {
     #[arg(long)]
     pub mine: bool,
     /// Update the status at this interval. In a terminal, that is tfgpu top [default: 2s]
-    #[arg(long, value_name = "TIME", value_parser = units::duration)]
+    #[arg(long, value_name = "TIME", value_parser = units::typed_duration)]
     #[arg(num_args = 0..=1, default_missing_value = "2s")]
     watch: Option<Duration>,
     #[command(flatten)]

@@ -8,7 +8,7 @@ use crate::model::lease::State;
 use crate::model::request::Key;
 use crate::model::units::Bytes;
 use crate::state::status::{
-    LeaseStatus, RestingStatus, ShareStatus, Status, UserStatus, WaiterStatus,
+    GpuStatus, LeaseStatus, RestingStatus, ShareStatus, Status, UserStatus, WaiterStatus,
 };
 use crate::text::{age, counted, join, span};
 use anstyle::Style;
@@ -67,11 +67,18 @@ pub fn offer(status: &Status) -> String {
         (Bytes::ZERO, 0) if !status.waiters.is_empty() => {
             "nothing, and the jobs in the queue come first".to_owned()
         }
+        (Bytes::ZERO, 0) if status.gpus.iter().any(has_room_until_maintenance) => {
+            "room only for work whose --time ends before the maintenance".to_owned()
+        }
         (Bytes::ZERO, 0) => "nothing".to_owned(),
         (Bytes::ZERO, _) => format!("{whole}, and no share"),
         (share, 0) => format!("a share of up to {share}, and no whole GPU"),
         (share, _) => format!("a share of up to {share}, or {whole}"),
     }
+}
+
+fn has_room_until_maintenance(gpu: &GpuStatus) -> bool {
+    gpu.maintenance.is_some() && gpu.room_bytes > Bytes::ZERO
 }
 
 fn lease_table(leases: &[LeaseStatus]) -> Vec<String> {

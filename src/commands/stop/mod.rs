@@ -40,7 +40,7 @@ pub struct Args {
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
     /// Give the work this long to exit before it is killed [default: what it asked for, or 1m]
-    #[arg(long, value_name = "TIME", value_parser = units::duration_or_zero)]
+    #[arg(long, value_name = "TIME", value_parser = units::typed_duration_or_zero)]
     grace: Option<Duration>,
     /// Print what would be stopped, and change nothing
     #[arg(long)]

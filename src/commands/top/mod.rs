@@ -37,7 +37,7 @@ pub struct Args {
     #[arg(long)]
     mine: bool,
     /// Read the GPUs at this interval
-    #[arg(long, value_name = "TIME", value_parser = units::duration, default_value = "2s")]
+    #[arg(long, value_name = "TIME", value_parser = units::typed_duration, default_value = "2s")]
     interval: Duration,
     #[command(flatten)]
     hosts: HostsFlag,

@@ -322,7 +322,6 @@ fn details_of_lease(lease: &LeaseStatus) -> Vec<(&'static str, String)> {
         )
     });
     let lines = [
-        ("Command", lease.command.clone()),
         ("Process", lease.pid.map(|pid| pid.to_string())),
         ("Container", lease.container.clone()),
         ("Pod", lease.pod.clone()),
@@ -340,5 +339,7 @@ fn details_of_lease(lease: &LeaseStatus) -> Vec<(&'static str, String)> {
                 .into_iter()
                 .map(|(_, alert)| ("Note", alert)),
         )
+        // It comes last, because it can fill the screen.
+        .chain(lease.command.clone().map(|command| ("Command", command)))
         .collect()
 }

@@ -195,12 +195,20 @@ impl<'a> Round<'a> {
             ..
         } = &mut *self.occupancy;
         let Some(chosen) = choose(&waiter.request, cards, links, rules) else {
-            return self.keep_cards_for(waiter);
+            return self.keep_cards_for(waiter, &waiter.request);
         };
         // A size is worth more on a small GPU than on the one that `wanted` was reckoned for.
         let promised = worth(&waiter.request, &chosen, cards);
         if !allows(waiter.lease.quota, held, promised) {
-            return Outlook::OverQuota;
+            // Its user's reserved GPUs cost no quota, so it waits for those if they are enough.
+            let reserved = cards
+                .iter()
+                .filter(|card| card.is_reserved_for(&waiter.request));
+            let reserved = Vec::from_iter(reserved.map(|card| card.gpu.uuid.clone()));
+            if reserved.len() < waiter.request.count {
+                return Outlook::OverQuota;
+            }
+            return self.keep_cards_for(waiter, &waiter.request.pinned(&reserved));
         }
         for first in &chosen {
             for at in with_siblings(cards, *first) {
@@ -211,12 +219,12 @@ impl<'a> Round<'a> {
         Outlook::Ready
     }
 
-    fn keep_cards_for(&mut self, waiter: &Waiter) -> Outlook {
+    fn keep_cards_for(&mut self, waiter: &Waiter, request: &Request) -> Outlook {
         let Occupancy { cards, rules, .. } = &mut *self.occupancy;
         let hold = Hold {
-            request: &waiter.request,
+            request,
             waiter: Claimant::of(waiter.lease),
-            backfill: self.backfill.allowance(&waiter.request, cards, rules),
+            backfill: self.backfill.allowance(request, cards, rules),
         };
         hold.keep_cards(cards, &self.drained, rules)
     }

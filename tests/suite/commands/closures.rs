@@ -22,7 +22,9 @@ fn until_maintenance_only_work_that_ends_before_it_starts() {
         host.status()["gpus"][0]["maintenance"]["reason"],
         "new driver"
     );
-    assert_has(&host.tfgpu("status").ok(), "maintenance from");
+    let status = host.tfgpu("status").ok();
+    assert_has(&status, "maintenance from");
+    assert_has(&status, "room only for work whose --time ends before");
 
     host.tfgpu("run --time 2h true").ok();
     for flags in ["", "--time 3h", "--time 175m --grace 10m"] {
@@ -86,6 +88,15 @@ fn an_announcement_lifts_no_cordon_and_outlasts_a_repair() {
 }
 
 #[test]
+fn an_announcement_is_not_lost_in_silence() {
+    let host = Host::new(2);
+    host.tfgpu("cordon 1 --at 3d").ok();
+    host.tfgpu("cordon --all").ok();
+    assert_has(&host.tfgpu("uncordon 0").ok(), "is withdrawn");
+    assert_eq!(host.gpu_states(), ["ready", "cordoned"]);
+}
+
+#[test]
 fn before_a_reservation_others_work_goes_there_last() {
     let (host, _monitor) = monitored(2, "");
     host.tfgpu("reserve 0 --for nobody --from 2h --until 1d")
@@ -118,11 +129,11 @@ fn a_reservation_begins_by_itself() {
 }
 
 #[test]
-fn a_reservation_replaces_only_those_that_it_overlaps() {
+fn a_later_reservation_takes_only_its_own_time_from_others() {
     let host = Host::new(1);
     host.tfgpu("reserve 0 --for nobody --until 1d").ok();
     let said = host.tfgpu("reserve 0 --for root --from 2d --until 3d").ok();
-    assert!(!said.contains("no longer"), "{said}");
+    assert!(!said.contains("taken"), "{said}");
     let holders = || {
         let gpu = &host.status()["gpus"][0];
         ["reserved", "next_reserved"]
@@ -132,9 +143,13 @@ fn a_reservation_replaces_only_those_that_it_overlaps() {
     let said = host
         .tfgpu("reserve 0 --for daemon --from 30h --until 50h")
         .ok();
-    assert_has(&said, "no longer reserved for root from");
+    assert_has(&said, "taken from the reservation for root from");
     assert_eq!(holders(), ["nobody", "daemon"]);
-    assert_eq!(host.tfgpu("unreserve 0").ok().lines().count(), 2);
+    host.tfgpu("reserve 0 --for root --from 2h --until 3h").ok();
+    assert_eq!(holders(), ["nobody", "root"]);
+    let said = host.tfgpu("unreserve 0").ok();
+    let in_order = Vec::from_iter(said.lines().flat_map(|line| line.split(' ').nth(6)));
+    assert_eq!(in_order, ["nobody", "root", "nobody", "daemon", "root"]);
     assert_eq!(holders(), ["-", "-"]);
 }
 
@@ -166,6 +181,17 @@ fn reserved_gpus_do_not_count_against_their_holders_quota() {
 }
 
 #[test]
+fn reserved_gpus_are_kept_for_a_waiter_whose_quota_allows_no_other() {
+    let host = Host::new(3);
+    let me = own_user_name();
+    host.configure(&format!("quota.users.{me} = 0.5"));
+    host.tfgpu("reserve 0-1 --until 1d --for").arg(&me).ok();
+    let _busy = host.job("--devices 0");
+    let _waiter = host.job("--count 2 --wait 5m");
+    host.tfgpu("run --count 1 true").run().exits(exit::NO_ROOM);
+}
+
+#[test]
 fn a_capital_m_is_refused_wherever_it_could_mean_months() {
     let host = Host::new(1);
     for words in [
@@ -180,6 +206,9 @@ fn a_capital_m_is_refused_wherever_it_could_mean_months() {
         "change job --time 2M",
         "run --time 2M true",
         "submit --wait 2M true",
+        "run --grace 2M true",
+        "stop job --grace 2M",
+        "top --interval 2M",
     ] {
         let refusal = host.tfgpu(words).run().exits(exit::INVALID);
         assert_has(&refusal, "write min for minutes, or months for months");

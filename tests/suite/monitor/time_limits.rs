@@ -265,6 +265,13 @@ fn root_can_extend_one_lease_past_the_hosts_limit_or_exempt_it() {
         assert_eq!(host.lease_names().len(), 2);
         host.tfgpu(&format!("change {server} --time 1h")).ok();
         assert_eq!(hours(), [Some(10), Some(1)]);
+
+        // The job's next attempt has the usual limit.
+        host.configure_monitor("reclaim.max_time = '2h'");
+        tfgpu_as("ann", "stop long").ok();
+        tfgpu_as("ann", "rerun long --time 2h").ok();
+        until("it runs again", || host.leases().len() == 2);
+        assert_has(&refused("extend long 1h"), "limit is 2h");
     });
 }
 
