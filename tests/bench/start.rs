@@ -14,7 +14,7 @@ use std::process::{Command, Stdio};
 use std::time::Instant;
 use support::engines::isolate_bench;
 use support::*;
-use timing::{bare, medians, row, runc_spec, time};
+use timing::{bare, median, medians, row, runc_spec, time};
 
 const RUNC: &str = "/usr/sbin/runc";
 
@@ -73,15 +73,23 @@ impl Busy {
     }
 }
 
-/// The milliseconds that a runtime takes to create, start and delete a container.
-fn time_lifecycle(host: &Host, spec: &Value, runtime: &str) -> f64 {
+const CALLS: [&str; 3] = ["create", "start", "delete"];
+
+/// The milliseconds that a runtime takes for each of `CALLS`.
+fn time_calls(host: &Host, spec: &Value, runtime: &str) -> [f64; 3] {
     write(host.path("config.json"), spec.to_string());
-    let started =
-        time_call(host, runtime, "create bench") + time_call(host, runtime, "start bench");
-    until("it has stopped", || {
-        json(&command("runc state bench").ok())["status"] == "stopped"
-    });
-    started + time_call(host, runtime, "delete bench")
+    CALLS.map(|call| {
+        if call == "delete" {
+            until("it has stopped", || {
+                json(&command("runc state bench").ok())["status"] == "stopped"
+            });
+        }
+        time_call(host, runtime, &format!("{call} bench"))
+    })
+}
+
+fn time_lifecycle(host: &Host, spec: &Value, runtime: &str) -> f64 {
+    time_calls(host, spec, runtime).iter().sum()
 }
 
 fn time_call(host: &Host, runtime: &str, words: &str) -> f64 {
@@ -99,39 +107,96 @@ fn short_lived_spec(host: &Host) -> Value {
     spec
 }
 
-fn lifecycle() {
-    let host = Host::new(8);
-    host.configure(&format!("runtime = {RUNC:?}"));
-    let mut spec = short_lived_spec(&host);
+fn asking_spec(host: &Host) -> Value {
+    let mut spec = short_lived_spec(host);
     spec["annotations"] = annotations("fraction=0.25").collect();
+    spec
+}
+
+/// As after an engine's `--rm`, no room is kept for a restart, which would fill the GPUs.
+fn with_runc(host: Host, settings: &str) -> Host {
+    host.configure(&format!(
+        "runtime = {RUNC:?}\nrestart_grace = 0\n{settings}"
+    ));
+    host
+}
+
+/// A spec with the mounts and devices that tfgpu adds, for bare runc. No design can start faster than that.
+fn edited_by_hand(host: &Host, spec: &Value) -> Value {
+    let mut edited = json(&host.precreate(spec).ok());
+    edited["hooks"] = Value::Null;
+    edited
+}
+
+fn lifecycle() {
+    for (what, settings) in [
+        ("create, start and delete, with a GPU", "enforce = 'off'"),
+        ("the same with the capping library", "enforce = 'library'"),
+    ] {
+        let host = with_runc(Host::with_cuda(8), settings);
+        let spec = asking_spec(&host);
+        let edited = edited_by_hand(&host, &spec);
+        let mut calls = [RUNTIME, RUNC].map(|_| Vec::new());
+        let [of_ours, of_bare] = &mut calls;
+        let run = |runtime, calls: &mut Vec<[f64; 3]>| {
+            let times = time_calls(&host, &spec, runtime);
+            calls.push(times);
+            times.iter().sum()
+        };
+        let [ours, floor, bare] = medians(
+            201,
+            [
+                &mut || run(RUNTIME, of_ours),
+                &mut || time_lifecycle(&host, &edited, RUNC),
+                &mut || run(RUNC, of_bare),
+            ],
+        );
+        row(what, [ours, bare], "bare runc");
+        for (at, call) in CALLS.iter().enumerate() {
+            let of_call =
+                |calls: &Vec<[f64; 3]>| median(calls.iter().map(|times| times[at]).collect());
+            row(
+                &format!("  its {call}"),
+                calls.each_ref().map(of_call),
+                "bare runc",
+            );
+        }
+        row(
+            "  runc with only its mounts and devices",
+            [floor, bare],
+            "bare runc",
+        );
+    }
+}
+
+fn no_gpu() {
+    let host = with_runc(Host::new(8), "");
+    let spec = short_lived_spec(&host);
     let run = |runtime| time_lifecycle(&host, &spec, runtime);
     row(
-        "create, start and delete, with a GPU",
-        medians(201, [&mut || run(RUNTIME), &mut || run(RUNC)]),
+        "create, start and delete, with no GPU",
+        medians(301, [&mut || run(RUNTIME), &mut || run(RUNC)]),
         "bare runc",
     );
 }
 
-/// What it would cost to mount the driver's libraries one by one.
-fn mounts() {
-    let host = Host::new(1);
-    let plain = short_lived_spec(&host);
-    let mut mounted = plain.clone();
-    for number in 0..50 {
-        let library = host.path(&format!("library{number}"));
-        write(&library, "");
-        let mount = serde_json::json!({
-            "source": library,
-            "destination": format!("/libraries/{number}"),
-            "options": ["bind", "ro", "nosuid", "nodev"],
-        });
-        mounted["mounts"].as_array_mut().unwrap().push(mount);
+fn slow_driver() {
+    let mut host = with_runc(Host::new(8), "");
+    for gpu in 0..8 {
+        host.quirk(gpu, Quirk::TakesMs("open", 100));
     }
-    let run = |spec| time_lifecycle(&host, spec, RUNC);
+    let spec = asking_spec(&host);
+    let run = |runtime| time_lifecycle(&host, &spec, runtime);
+    let [ours, bare_runc, reading] = medians(
+        11,
+        [&mut || run(RUNTIME), &mut || run(RUNC), &mut || {
+            time(&mut bare(&host, TFGPU, "explain"))
+        }],
+    );
     row(
-        "bare runc with 50 more files mounted",
-        medians(201, [&mut || run(&mounted), &mut || run(&plain)]),
-        "bare runc",
+        "added by 8 GPUs that open in 100 ms each",
+        [ours - bare_runc, reading],
+        "one reading",
     );
 }
 
@@ -285,9 +350,10 @@ fn loader() {
 
 fn main() {
     isolate_bench();
-    let rows: [(&str, fn()); 7] = [
+    let rows: [(&str, fn()); 8] = [
         ("lifecycle", lifecycle),
-        ("mounts", mounts),
+        ("no-gpu", no_gpu),
+        ("slow-driver", slow_driver),
         ("pass-through", pass_through),
         ("precreate", precreate),
         ("burst", burst),

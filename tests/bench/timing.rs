@@ -27,10 +27,12 @@ pub fn medians<const N: usize>(
             times[who].push(contenders[who]());
         }
     }
-    times.map(|mut times| {
-        times.sort_by(f64::total_cmp);
-        times[times.len() / 2]
-    })
+    times.map(median)
+}
+
+pub fn median(mut times: Vec<f64>) -> f64 {
+    times.sort_by(f64::total_cmp);
+    times[times.len() / 2]
 }
 
 pub fn row(what: &str, [ours, baseline]: [f64; 2], against: &str) {
