@@ -46,8 +46,11 @@ impl<'a> Reader<'a> {
             devices: &[],
             ..scope
         };
-        // Whether a GPU is among the last idle ones depends on all the others.
-        if self.config.keep_whole > 0 {
+        // Whether a GPU is among the last idle ones depends on all the others, and so does what waiters leave over.
+        if scope.devices.is_empty()
+            || self.config.keep_whole > 0
+            || self.ledger.snapshot()?.waiters().next().is_some()
+        {
             return with_ledger(self.config, self.inventory(every_gpu)?);
         }
         let state = with_ledger(self.config, self.inventory(scope)?)?;
@@ -55,7 +58,7 @@ impl<'a> Reader<'a> {
         if has_every_gpu || state.snapshot.waiters().next().is_none() {
             return Ok(state);
         }
-        // What the waiters leave over depends on the GPUs that this request does not name, too.
+        // A job has joined the queue meanwhile.
         let inventory = self.inventory(every_gpu)?;
         let snapshot = self.ledger.snapshot_after(state.snapshot)?;
         assemble(self.config, inventory, snapshot)

@@ -186,16 +186,26 @@ fn slow_driver() {
         host.quirk(gpu, Quirk::TakesMs("open", 100));
     }
     let spec = asking_spec(&host);
+    let mut pinned = spec.clone();
+    pinned["annotations"]["tfgpu.devices"] = host.uuid(5).into();
     let run = |runtime| time_lifecycle(&host, &spec, runtime);
-    let [ours, bare_runc, reading] = medians(
+    let [ours, named, bare_runc, reading] = medians(
         11,
-        [&mut || run(RUNTIME), &mut || run(RUNC), &mut || {
-            time(&mut bare(&host, TFGPU, "explain"))
-        }],
+        [
+            &mut || run(RUNTIME),
+            &mut || time_lifecycle(&host, &pinned, RUNTIME),
+            &mut || run(RUNC),
+            &mut || time(&mut bare(&host, TFGPU, "explain")),
+        ],
     );
     row(
         "added by 8 GPUs that open in 100 ms each",
         [ours - bare_runc, reading],
+        "one reading",
+    );
+    row(
+        "  if its GPU is named, as for a pod",
+        [named - bare_runc, reading],
         "one reading",
     );
 }

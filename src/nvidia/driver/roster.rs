@@ -7,6 +7,7 @@ use crate::host::files;
 use crate::host::logging::OrLog;
 use crate::model::fault::Fault;
 use crate::model::gpu::{Gpu, GpuUuid};
+use crate::model::request::Selector;
 use serde::{Deserialize, Serialize};
 use std::fs;
 use std::path::Path;
@@ -39,6 +40,14 @@ impl Listed {
             minor: self.minor,
             pci: Some(self.pci.clone()),
             ..Gpu::default()
+        }
+    }
+
+    /// The module does not list MIG devices, and may not know a UUID yet.
+    pub fn may_be_named_by(&self, selector: &Selector) -> bool {
+        match &self.uuid {
+            Some(uuid) if !selector.is_of_mig_device() => selector.matches(self.index, uuid),
+            _ => selector.may_match(self.index),
         }
     }
 

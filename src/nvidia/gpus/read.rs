@@ -62,6 +62,7 @@ pub fn inventory(
         timeout,
     };
     guarded.hide_known_trouble(cordons, scope)?;
+    let unasked = guarded.hide_unasked();
     let answers = guarded.ask_around_sick_gpus()?;
 
     let mut inventory = assembly::assemble(
@@ -71,6 +72,7 @@ pub fn inventory(
         &guarded.sick,
         timeout,
     )?;
+    inventory.gpus.retain(|gpu| !unasked.contains(&gpu.index));
     inventory.lumps_processes = driver.is_behind_gvisor();
     if inventory.lumps_processes {
         // NVML lists everything as PID 1. With no list, a GPU's use is first set against its leases.
@@ -110,6 +112,23 @@ impl<'a> GuardedQuery<'a> {
             }
         }
         Ok(())
+    }
+
+    /// NVML opens every GPU that it can see, one after another. Returns the indices of those that it now cannot.
+    fn hide_unasked(&mut self) -> Vec<u32> {
+        let (asked, unasked): (Vec<&Listed>, Vec<&Listed>) =
+            self.query.visible().into_iter().partition(|gpu| {
+                self.query
+                    .devices
+                    .iter()
+                    .any(|selector| gpu.may_be_named_by(selector))
+            });
+        // A request that names no GPU could get any. One that names only wrong ones is told which there are.
+        if asked.is_empty() {
+            return Vec::new();
+        }
+        self.query.hidden.extend(&unasked);
+        unasked.iter().map(|gpu| gpu.index).collect()
     }
 
     fn hide_sick(&mut self, gpu: &'a Listed, sickness: Sickness) {

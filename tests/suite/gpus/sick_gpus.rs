@@ -38,7 +38,7 @@ fn a_gpu_that_stops_nvml_is_found_once_and_left_out_until_it_is_uncordoned() {
         let mut host = sick_host(quirk.clone());
         assert_eq!(host.chosen("fraction=0.1;count=3"), [0, 2, 3], "{quirk:?}");
         opened(&host);
-        assert_eq!(host.chosen("fraction=0.1;devices=2"), [2]);
+        host.grant("fraction=0.1");
         assert_eq!(opened(&host), [0, 2, 3], "{quirk:?}");
 
         let refusal = host.ask("devices=1").exits(exit::HOST_FAULT);

@@ -2,6 +2,7 @@
 
 use crate::support::*;
 use nix::fcntl::{Flock, FlockArg};
+use nix::sys::signal::Signal;
 
 fn logging(gpus: u32) -> Host {
     let mut host = Host::new(gpus);
@@ -31,10 +32,33 @@ fn a_request_for_one_gpu_reads_each_once_and_no_topology() {
 
 #[test]
 fn a_request_that_names_gpus_reads_only_those() {
-    assert_calls(
-        "fraction=0.1;devices=2 5",
-        &[("Handle", 2), ("P2P", 0), ("HandleByIndex_v2 5", 1)],
-    );
+    let host = logging(8);
+    let request = format!("fraction=0.1;devices=2 {}", host.uuid(5));
+    assert_calls(&request, &[("Init", 1), ("Handle", 2), ("P2P", 0)]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_request_that_names_its_gpu_never_opens_another() {
+    let mut host = Host::new(3);
+    host.configure("nvml_timeout = '10min'");
+    host.quirk(0, Quirk::Hangs("open"));
+    for name in ["2", host.uuid(2)] {
+        let granted = host.grant(&format!("fraction=0.1;devices={name}"));
+        assert_eq!(env_of(&granted, "TFGPU_GPUS"), Some(host.uuid(2)));
+    }
+}
+
+#[test]
+fn beside_a_queue_a_request_that_names_its_gpu_reads_all_only_once() {
+    let host = logging(2);
+    let _running = host.job("--devices 0");
+    let waiter = host.job("--devices 0 --wait 5m");
+    waiter.signal(Signal::SIGSTOP);
+    host.nvml_calls();
+    host.grant("fraction=0.1;devices=1");
+    let calls = host.nvml_calls().concat();
+    assert_eq!(calls.matches("Init").count(), 1, "{calls}");
 }
 
 #[test]
