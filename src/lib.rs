@@ -46,7 +46,7 @@ pub fn tfgpu() -> u8 {
     commands::main()
 }
 
-/// Runs `tfgpu-runtime` with this process's arguments. It returns only an exit code of its own.
+/// Runs `tfgpu-runtime` with this process's arguments. It returns the exit code, unless it becomes the runtime.
 pub fn runtime() -> u8 {
     commands::runtime::main()
 }

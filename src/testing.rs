@@ -88,7 +88,7 @@ pub fn edit(spec: &[u8]) -> Result<Vec<u8>> {
     let mut edits = Edits::for_container(
         &lease_id(),
         &limits,
-        "/ledger/files".as_ref(),
+        format!("/ledger/{}.files", lease_id()).as_ref(),
         &facts,
         Some(&Provision::plain(&driver_files())),
     );
@@ -103,6 +103,7 @@ pub fn edit(spec: &[u8]) -> Result<Vec<u8>> {
         program: "/tfgpu".into(),
         lease: lease_id(),
         arguments: Vec::new(),
+        clears_limit: false,
         search_path: "/bin",
         timeout_seconds: 1,
     });

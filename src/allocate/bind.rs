@@ -12,26 +12,29 @@ use crate::model::holder::Holder;
 use crate::model::lease::{Lease, LeaseId, LimitKind, MAX_NAME, ProcessId, State};
 use crate::nvidia::hard_limit::{self, LimitFailure};
 use crate::text::clip;
+use crate::workload::oci::MountedLease;
 use log::debug;
-use oci_spec::runtime::State as ContainerState;
+use std::path::Path;
 
 /// In characters.
 const MAX_CONTAINER_ID: usize = 1024;
 
+/// A container that the runtime has created, and not started.
+pub struct Created<'a> {
+    pub id: &'a str,
+    pub pid: Option<u32>,
+    pub bundle: &'a Path,
+}
+
 /// Ties a pending lease to its container's process, and sets its hard limit if it has one. With
 /// `clear_limit`, it lifts any hard limit that an ended container has left on the cgroup.
-pub fn bind(
-    config: &Config,
-    id: &LeaseId,
-    container: &ContainerState,
-    clear_limit: bool,
-) -> Result<()> {
+pub fn bind(config: &Config, id: &LeaseId, container: &Created, clear_limit: bool) -> Result<()> {
     let ledger = Ledger::at(&config.state_dir);
     let mut lease = pending(&ledger, id)?;
     let process = first_process(container)?;
     lease.state = State::Bound;
     let deadline = lease.expires.take();
-    lease.container = Some(clip(container.id(), MAX_CONTAINER_ID));
+    lease.container = Some(clip(container.id, MAX_CONTAINER_ID));
     lease.follow(process);
     lease.cgroup = own_cgroup(process.pid);
     if let Some(name) = better_name(&lease, container) {
@@ -67,9 +70,8 @@ fn pending(ledger: &Ledger, id: &LeaseId) -> Result<Lease> {
     }
 }
 
-fn first_process(container: &ContainerState) -> Result<ProcessId> {
-    let pid = container.pid().and_then(|pid| u32::try_from(pid).ok());
-    pid.and_then(process::identify).ok_or_else(|| {
+fn first_process(container: &Created) -> Result<ProcessId> {
+    container.pid.and_then(process::identify).ok_or_else(|| {
         Error::host("the container's process is not there")
             .with_remedy("look at the runtime's own error")
     })
@@ -85,14 +87,14 @@ fn own_cgroup(pid: u32) -> Option<String> {
 }
 
 /// The bundle's path leads to Podman's name for a container, even where the spec did not.
-fn better_name(lease: &Lease, container: &ContainerState) -> Option<String> {
+fn better_name(lease: &Lease, container: &Created) -> Option<String> {
     if lease.holder() == Holder::Pod || lease.named {
         return None;
     }
     let given =
-        PodmanRecord::of_bundle(container.bundle(), container.id()).and_then(PodmanRecord::name);
+        PodmanRecord::of_bundle(container.bundle, container.id).and_then(PodmanRecord::name);
     if given.is_none() && lease.name.is_empty() {
-        return Some(container.id().clone());
+        return Some(container.id.to_owned());
     }
     given
 }
@@ -147,4 +149,30 @@ pub fn release(config: &Config, id: &LeaseId, container: Option<&str>) -> Result
     }
     debug!("releasing lease {id}");
     ledger.end_stopped(&lease)
+}
+
+/// Like `release`, for a lease that only a mount of the container names, as any container's could.
+pub fn release_mounted(config: &Config, mounted: &MountedLease, container: &str) -> Result<()> {
+    let ledger = Ledger::of(&Config {
+        state_dir: mounted.state_dir.clone(),
+        ..config.clone()
+    });
+    let container = clip(container, MAX_CONTAINER_ID);
+    match ledger.peek(&mounted.id) {
+        Some(found) if found.own && found.lease.container == Some(container) => {
+            ledger.end_stopped(&found.lease)
+        }
+        _ => Ok(()),
+    }
+}
+
+/// A container can exist with no lease, if the wrapper was killed just as it was created.
+pub fn check_is_bound(mounted: &MountedLease) -> Result<()> {
+    match Ledger::at(&mounted.state_dir).living(&mounted.id) {
+        Some(entry) if entry.lease.state == State::Bound => Ok(()),
+        _ => Err(
+            Error::host(format!("this container's lease {} has ended", mounted.id))
+                .with_remedy("stop the container, and start it again"),
+        ),
+    }
 }

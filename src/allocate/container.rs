@@ -11,19 +11,21 @@ use crate::host::users::Identity;
 use crate::model::holder::Holder;
 use crate::model::lease::{Lease, State};
 use crate::state::reader::Reader;
-use crate::workload::oci::{self, GpuContainer, Spec};
+use crate::workload::oci::{self, GpuContainer, Hooks, Spec};
 use log::debug;
 use serde_json::Value;
 
 /// Gives a container its GPUs, and has `deliver` hand the edited spec on. If that fails, the room
 /// is given back. `container` is an error if the spec's request is invalid, which is logged too.
+///
+/// It returns the hooks that were left out of the spec, if `origin` needs none.
 pub fn serve(
     config: &Config,
     input: &[u8],
     container: Result<GpuContainer>,
     origin: Origin,
     deliver: impl FnOnce(&[u8]) -> Result<()>,
-) -> Result<()> {
+) -> Result<Option<Hooks>> {
     let served = match &container {
         Ok(container) => try_serve(config, input, container, origin.clone(), deliver),
         Err(error) => Err(error.clone()),
@@ -53,17 +55,26 @@ fn try_serve(
     container: &GpuContainer,
     origin: Origin,
     deliver: impl FnOnce(&[u8]) -> Result<()>,
-) -> Result<()> {
+) -> Result<Option<Hooks>> {
     let allocator = Allocator::new(Reader::new(config)?)?;
     if allocator.has_just_served(container) {
         debug!("the spec was served on its way here, and passes unchanged");
-        return deliver(input);
+        return deliver(input).map(|()| None);
     }
-    let (spec, reservation) = allocator.start_container(input, container, origin)?;
+    let needs_no_hooks = origin.needs_no_hooks;
+    let (
+        mut spec,
+        Started {
+            reservation,
+            mut edits,
+        },
+    ) = allocator.start_container(input, container, origin)?;
+    let left_out = edits.hooks.take_if(|_| needs_no_hooks);
+    spec.apply(&edits)?;
     deliver(&spec.to_bytes())?;
     outcome::log_grant(config, &reservation);
     reservation.keep();
-    Ok(())
+    Ok(left_out)
 }
 
 impl Allocator<'_> {
@@ -77,15 +88,18 @@ impl Allocator<'_> {
             is_own: true,
             ..origin
         };
-        self.start_container(&input, &container, origin)
+        let (mut spec, started) = self.start_container(&input, &container, origin)?;
+        spec.apply(&started.edits)?;
+        Ok((spec, started.reservation))
     }
 
+    /// The spec comes back without the edits of any earlier start, and does not have the new ones yet.
     fn start_container(
         &self,
         input: &[u8],
         container: &GpuContainer,
         origin: Origin,
-    ) -> Result<(Spec, Reservation)> {
+    ) -> Result<(Spec, Started)> {
         let mut spec = Spec::parse(input)?;
         spec.undo_edits();
         spec.remove_cdis_driver()?;
@@ -99,15 +113,14 @@ impl Allocator<'_> {
         };
         let applicant =
             Applicant::container(self.config(), container, bundle, particulars, handed_over)?;
-        let Started { reservation, edits } = self.start(applicant)?;
-        spec.apply(&edits)?;
-        Ok((spec, reservation))
+        let started = self.start(applicant)?;
+        Ok((spec, started))
     }
 
     /// Under Podman, a spec can pass through both the hook and the wrapper.
     fn has_just_served(&self, container: &GpuContainer) -> bool {
         let lease = container
-            .lease
+            .hooked_lease
             .as_ref()
             .and_then(|id| self.reader.ledger.own(id));
         lease.is_some_and(|lease| lease.state == State::Pending)

@@ -23,6 +23,8 @@ pub struct Origin {
     pub bundle: PathBuf,
     /// Whether tfgpu has written the spec itself, and no engine will start it.
     pub is_own: bool,
+    /// Whether the caller binds the lease and releases it itself.
+    pub needs_no_hooks: bool,
 }
 
 /// Which container this is, as far as can be told before it is created.

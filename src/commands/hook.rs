@@ -2,7 +2,7 @@
 
 use super::config_file::ConfigFile;
 use super::output::{self, Exit};
-use crate::allocate::bind;
+use crate::allocate::bind::{self, Created};
 use crate::allocate::container::{self, Origin};
 use crate::engines::{Root, error_log, podman};
 use crate::error::{Context, Error, Result};
@@ -11,7 +11,8 @@ use crate::host::logging::{self, OrLog};
 use crate::host::{cgroups, files, process};
 use crate::model::lease::LeaseId;
 use crate::model::units;
-use crate::workload::oci::{self, GpuContainer};
+use crate::workload::oci::{self, GpuContainer, Spec};
+use clap::Parser;
 use log::debug;
 use nix::sys::signal::{SigSet, Signal};
 use oci_spec::runtime::State as ContainerState;
@@ -88,6 +89,19 @@ impl LeaseArgs {
     }
 }
 
+/// Runs `tfgpu-runtime hook …`, and returns the exit code.
+pub fn in_wrapper() -> u8 {
+    #[derive(Parser)]
+    struct Line {
+        #[command(subcommand)]
+        hook: Hook,
+    }
+    match Line::try_parse_from(std::env::args_os().skip(1)) {
+        Ok(line) => output::exit_code(Ok(run(&line.hook, &ConfigFile::new(None)))),
+        Err(error) => output::usage(&error),
+    }
+}
+
 pub fn run(hook: &Hook, file: &ConfigFile) -> Exit {
     // An engine that has gone must not kill this process between taking room and giving it back.
     SigSet::from(Signal::SIGPIPE)
@@ -119,7 +133,8 @@ fn precreate(file: &ConfigFile) -> Result<()> {
     };
     container::serve(&file.load()?, &input, asking, origin, |spec| {
         output::print(spec)
-    })
+    })?;
+    Ok(())
 }
 
 /// Podman lives until the container is created. A script around this hook does not.
@@ -131,12 +146,14 @@ fn podman_parent() -> Option<u32> {
 }
 
 fn bind(args: &LeaseArgs) -> Result<()> {
-    bind::bind(
-        &args.load_config(),
-        &args.lease,
-        &read_state()?,
-        args.clear_hard_limit,
-    )
+    let config = args.load_config();
+    let state = read_state()?;
+    let container = Created {
+        id: state.id(),
+        pid: state.pid().and_then(|pid| pid.try_into().ok()),
+        bundle: state.bundle(),
+    };
+    bind::bind(&config, &args.lease, &container, args.clear_hard_limit)
 }
 
 fn release(args: &LeaseArgs) -> Result<()> {
@@ -153,7 +170,8 @@ fn guard() -> Result<()> {
     let path = read_state()?.bundle().join("config.json");
     let spec = std::fs::read(&path).context(format_args!("read {}", path.display()))?;
     let remedy = match GpuContainer::of(&spec)? {
-        None | Some(GpuContainer { lease: Some(_), .. }) => return Ok(()),
+        None => return Ok(()),
+        Some(_) if Spec::parse(&spec)?.has_edits() => return Ok(()),
         Some(GpuContainer {
             pod_uid: Some(_), ..
         }) => "give the pod runtimeClassName: tfgpu".into(),

@@ -82,6 +82,13 @@ pub fn fork_child(work: impl FnOnce() -> u8) -> io::Result<Pid> {
     }
 }
 
+/// Like `fork_child`, but it waits, and returns the exit code as a shell would report it.
+pub fn run_child(work: impl FnOnce() -> u8) -> io::Result<u8> {
+    let child = rustix::process::Pid::from_raw(Ward::fork(work)?.pid.as_raw());
+    let ended = rustix::process::waitpid(child, WaitOptions::empty())?;
+    Ok(ended.map_or(u8::MAX, |(_, status)| shells_code(status.as_raw())))
+}
+
 /// Like `spawn`, but it becomes this program with other arguments. That gets `input` as its standard input,
 /// and nothing else of this process's: no environment, directory or ignored signal.
 pub fn spawn_self(arguments: &[&OsStr], input: BorrowedFd) -> Result<()> {

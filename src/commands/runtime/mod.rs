@@ -1,8 +1,15 @@
-//! `tfgpu-runtime` edits the files that a call refers to, and then becomes the real runtime.
+//! `tfgpu-runtime` edits the files that a call refers to, and passes the call on to the real runtime.
+//!
+//! It runs for every container on the host, so it must not reach the code of the other commands, which the
+//! linker then leaves out.
+
+mod lifecycle;
 
 use super::config_file::ConfigFile;
+use super::hook;
 use crate::allocate::container::{self, Origin};
-use crate::allocate::unannotated;
+use crate::allocate::{bind, unannotated};
+use crate::engines::runc::Runtime;
 use crate::engines::runc::args::Call;
 use crate::engines::runc::locate::{self, ExistingContainer};
 use crate::engines::{error_log, wrapped};
@@ -10,17 +17,15 @@ use crate::error::{Context, Error, Result};
 use crate::host::config::Config;
 use crate::host::files::{self, Durability, PUBLIC_FILE};
 use crate::host::logging::{self, OrLog};
-use crate::host::programs;
 use crate::ledger::Ledger;
 use crate::model::lease::Lease;
 use crate::model::rules::Unannotated;
 use crate::text::clip;
-use crate::workload::oci::{self, GpuContainer};
+use crate::workload::oci::{self, GpuContainer, Hooks, MountedLease};
 use crate::workload::{ENV_RECORD, Env};
 use log::debug;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use serde_json::Value;
-use std::convert::Infallible;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Seek, Write};
@@ -28,37 +33,56 @@ use std::path::{Path, PathBuf};
 
 const MAX_RUNTIME_ROOT_CHARS: usize = 1024;
 
-/// Returns only if the real runtime was not started.
-pub fn main() -> u8 {
-    let arguments: Vec<OsString> = std::env::args_os().skip(1).collect();
-    // The hooks that the wrapper adds to a spec run the wrapper's own file.
-    if arguments.first().is_some_and(|first| first == "hook") {
-        return super::main();
-    }
-    logging::start();
-    let call = Call::parse(&arguments);
-    let Err(error) = run(&call, arguments.clone());
-    debug!("the wrapper failed: {}", error.first_line());
-    error_log::from_wrapper(&call, &error);
-    error.kind.exit_code()
+/// What is left to do when the runtime has made the call.
+enum Afterwards {
+    Nothing,
+    Bind(Hooks),
+    Release(MountedLease),
 }
 
-fn run(call: &Call, mut arguments: Vec<OsString>) -> Result<Infallible> {
+/// Returns the exit code, unless this process has become the real runtime.
+pub fn main() -> u8 {
+    logging::start();
+    let arguments: Vec<OsString> = std::env::args_os().skip(1).collect();
+    // Any hooks that the wrapper adds to a spec run the wrapper's own file.
+    if arguments.first().is_some_and(|first| first == "hook") {
+        return hook::in_wrapper();
+    }
+    let call = Call::parse(&arguments);
+    run(&call, arguments.clone()).unwrap_or_else(|error| {
+        debug!("the wrapper failed: {}", error.first_line());
+        error_log::from_wrapper(&call, &error);
+        error.kind.exit_code()
+    })
+}
+
+fn run(call: &Call, mut arguments: Vec<OsString>) -> Result<u8> {
     // This flag is the wrapper's own. Podman clears a runtime's env, but passes `--runtime-flag` on.
     let config_flag = call.global("config");
     let file = ConfigFile::new(config_flag.map(|flag| flag.value.into()));
     let config = file.salvage();
     let by_name = std::env::args_os().next().and_then(wrapped::runtime_behind);
     let chosen = by_name.or(config.runtime.clone());
-    let runtime = locate::find(chosen.as_deref(), existing_container(call).as_ref())?;
+    let program = locate::find(chosen.as_deref(), existing_container(call).as_ref())?;
 
+    let mut afterwards = Afterwards::Nothing;
     match call.command {
-        Some("create" | "run") => create(call, &file, &config, &runtime)?,
+        Some("create" | "run") => {
+            let hooks = create(call, &file, &config, &program)?;
+            afterwards = hooks.map_or(Afterwards::Nothing, Afterwards::Bind);
+        }
+        Some("start") => {
+            mounted_lease(call).map_or(Ok(()), |lease| bind::check_is_bound(&lease))?
+        }
+        Some("delete") => {
+            afterwards = mounted_lease(call).map_or(Afterwards::Nothing, Afterwards::Release)
+        }
         Some("restore") => refuse_gpu_checkpoint(call)?,
         Some("exec") => exec(call, &config.state_dir)?,
         Some("update") => update(call, &config.state_dir, &mut arguments)?,
         _ => {}
     }
+    let rest = arguments.split_off(call.command_position);
     if let Some(flag) = config_flag {
         arguments.drain(flag.span.clone());
     }
@@ -66,10 +90,14 @@ fn run(call: &Call, mut arguments: Vec<OsString>) -> Result<Infallible> {
     debug!(
         "passing {} on to {}",
         call.command.unwrap_or("the call"),
-        runtime.display()
+        program.display()
     );
-    arguments.insert(0, runtime.clone().into());
-    programs::exec(&arguments, None).context(format_args!("run {}", runtime.display()))
+    let runtime = Runtime::new(program, arguments);
+    match afterwards {
+        Afterwards::Nothing => match runtime.exec(&rest)? {},
+        Afterwards::Bind(hooks) => lifecycle::create(&runtime, call, rest, &hooks, &config),
+        Afterwards::Release(lease) => lifecycle::delete(&runtime, call, &rest, &lease, &config),
+    }
 }
 
 fn existing_container<'a>(call: &Call<'a>) -> Option<ExistingContainer<'a>> {
@@ -82,6 +110,10 @@ fn existing_container<'a>(call: &Call<'a>) -> Option<ExistingContainer<'a>> {
     })
 }
 
+fn mounted_lease(call: &Call) -> Option<MountedLease> {
+    MountedLease::among(&existing_container(call)?.mounts()?)
+}
+
 fn runtime_root(call: &Call) -> Option<String> {
     let root = call.global("root")?.value.to_string_lossy();
     Some(clip(root.trim_end_matches('/'), MAX_RUNTIME_ROOT_CHARS))
@@ -92,12 +124,7 @@ fn spec_path(call: &Call) -> PathBuf {
     if let Some(flag) = call.flag("config", "f") {
         return flag.value.into();
     }
-    bundle(call).join("config.json")
-}
-
-fn bundle<'a>(call: &Call<'a>) -> &'a Path {
-    let flag = call.flag("bundle", "b");
-    flag.map_or(Path::new("."), |flag| Path::new(flag.value))
+    call.bundle().join("config.json")
 }
 
 /// A spec that cannot be read is for the real runtime to complain about.
@@ -105,22 +132,34 @@ fn read_spec(path: &Path) -> Option<Vec<u8>> {
     fs::read(path).or_log(format_args!("read {}", path.display()))
 }
 
-/// `salvaged` is what can be read of `file`. Only a container that gets a GPU needs all of it.
-fn create(call: &Call, file: &ConfigFile, salvaged: &Config, runtime: &Path) -> Result<()> {
+/// `salvaged` is what can be read of `file`. Only a container that gets a GPU needs all of it. It returns the
+/// hooks whose work is left to the wrapper.
+fn create(
+    call: &Call,
+    file: &ConfigFile,
+    salvaged: &Config,
+    runtime: &Path,
+) -> Result<Option<Hooks>> {
     let path = spec_path(call);
     let Some(input) = read_spec(&path) else {
-        return Ok(());
+        return Ok(None);
     };
     let deliver = |spec: &[u8]| rewrite(&path, spec);
     if let Some(asking) = GpuContainer::of(&input).transpose() {
-        return container::serve(&file.load()?, &input, asking, origin(call), deliver);
+        return container::serve(
+            &file.load()?,
+            &input,
+            asking,
+            origin(call, runtime),
+            deliver,
+        );
     }
     let Some(unasked) = unannotated::find(&input, salvaged, runtime) else {
-        return Ok(());
+        return Ok(None);
     };
     let config = file.load()?;
     let admitted = unannotated::admit(&input, &unasked, &config);
-    match container::serve(&config, &input, admitted, origin(call), deliver) {
+    match container::serve(&config, &input, admitted, origin(call, runtime), deliver) {
         Err(error) if config.unannotated == Unannotated::Whole => {
             Err(unannotated::explain(error, &unasked))
         }
@@ -128,14 +167,15 @@ fn create(call: &Call, file: &ConfigFile, salvaged: &Config, runtime: &Path) -> 
     }
 }
 
-fn origin(call: &Call) -> Origin {
+fn origin(call: &Call, runtime: &Path) -> Origin {
     Origin {
-        // This process becomes the runtime, so if the creation fails, the lease ends with it.
+        // This process lasts as long as the creation, so if that fails or is killed, the lease ends with it.
         creator: Some(std::process::id()),
         runtime_root: runtime_root(call),
         container: call.container.map(String::from),
-        bundle: bundle(call).to_owned(),
+        bundle: call.bundle().to_owned(),
         is_own: false,
+        needs_no_hooks: lifecycle::can_replace_hooks(call, runtime),
     }
 }
 
@@ -198,8 +238,10 @@ fn lease_of(call: &Call, ledger: &Ledger) -> Option<Lease> {
     let container = existing_container(call)?;
     let root = runtime_root(call);
     let is_its_lease = |lease: &Lease| lease.is_of_container(container.id, root.as_deref());
-    if let Some(hooks) = container.hooks() {
-        return ledger.own(&oci::lease_in(&hooks)?).filter(is_its_lease);
+    if let Some(mounts) = container.mounts() {
+        return ledger
+            .own(&MountedLease::among(&mounts)?.id)
+            .filter(is_its_lease);
     }
     // A third runtime keeps its state in its own way, so only the ledger can say.
     let snapshot = ledger.snapshot().or_log("look for the container's lease")?;

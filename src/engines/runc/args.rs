@@ -3,6 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 /// One use of a flag that takes a value.
 #[derive(Clone, Debug, PartialEq)]
@@ -18,6 +19,8 @@ pub struct Call<'a> {
     /// The flags before the command.
     globals: Vec<Flag<'a>>,
     pub command: Option<&'a str>,
+    /// The number of arguments before the command.
+    pub command_position: usize,
     flags: Vec<Flag<'a>>,
     pub container: Option<&'a str>,
 }
@@ -25,14 +28,17 @@ pub struct Call<'a> {
 impl<'a> Call<'a> {
     /// `arguments` leaves out the program's name.
     pub fn parse(arguments: &'a [OsString]) -> Self {
-        let mut call = Self::default();
+        let mut call = Self {
+            command_position: arguments.len(),
+            ..Self::default()
+        };
         let mut flags_have_ended = false;
         let mut position = 0;
         while let Some(argument) = arguments.get(position) {
             if argument == "--" {
                 flags_have_ended = call.command.is_some();
             } else if flags_have_ended || !is_flag(argument) {
-                call.add_word(argument);
+                call.add_word(argument, position);
                 // What follows exec's container is the user's command. Elsewhere, flags may follow it.
                 if call.command == Some("exec") && call.container.is_some() {
                     break;
@@ -47,10 +53,11 @@ impl<'a> Call<'a> {
         call
     }
 
-    fn add_word(&mut self, word: &'a OsStr) {
+    fn add_word(&mut self, word: &'a OsStr, position: usize) {
         let word = word.to_str().unwrap_or_default();
         if self.command.is_none() {
             self.command = Some(word);
+            self.command_position = position;
         } else if self.container.is_none() {
             self.container = Some(word);
         }
@@ -66,6 +73,11 @@ impl<'a> Call<'a> {
     /// If a flag is given twice, the last one counts.
     pub fn global(&self, name: &str) -> Option<&Flag<'a>> {
         self.globals.iter().rfind(|flag| flag.name == name)
+    }
+
+    pub fn bundle(&self) -> &'a Path {
+        let flag = self.flag("bundle", "b");
+        flag.map_or(Path::new("."), |flag| Path::new(flag.value))
     }
 
     pub fn flag(&self, long: &str, short: &str) -> Option<&Flag<'a>> {

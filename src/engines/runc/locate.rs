@@ -34,43 +34,47 @@ impl Known {
     }
 
     /// Each runtime keeps a file of its own in a container's state directory.
-    fn has_made(self, container: &ExistingContainer) -> bool {
+    fn state_folder(self, container: &ExistingContainer) -> Option<PathBuf> {
         let state_file = match self {
             Self::Runc => "state.json",
             Self::Crun => "status",
         };
-        self.state_folder(container).join(state_file).exists()
-    }
-
-    fn state_folder(self, container: &ExistingContainer) -> PathBuf {
-        let root = container
+        let roots = container
             .root
-            .map_or_else(|| self.default_root(), Path::to_owned);
-        root.join(container.id)
+            .map_or_else(|| self.default_roots(), |root| vec![root.to_owned()]);
+        let mut folders = roots.into_iter().map(|root| root.join(container.id));
+        folders.find(|folder| folder.join(state_file).exists())
     }
 
-    /// runc keeps the spec's hooks in its state, and crun keeps a copy of the whole spec.
-    fn hooks_of(self, container: &ExistingContainer) -> Option<Value> {
+    fn has_made(self, container: &ExistingContainer) -> bool {
+        self.state_folder(container).is_some()
+    }
+
+    /// runc keeps the spec's mounts in its state, and crun keeps a copy of the whole spec.
+    fn mounts_of(self, container: &ExistingContainer) -> Option<Vec<Value>> {
         #[derive(Deserialize)]
-        struct WithHooks {
-            #[serde(default, alias = "Hooks")]
-            hooks: Value,
+        struct WithMounts {
+            mounts: Option<Vec<Value>>,
         }
         #[derive(Deserialize)]
         struct RuncState {
-            config: WithHooks,
+            config: WithMounts,
         }
-        let folder = self.state_folder(container);
-        let found: WithHooks = match self {
+        let folder = self.state_folder(container)?;
+        let found: WithMounts = match self {
             Self::Runc => read_json::<RuncState>(&folder.join("state.json"))?.config,
             Self::Crun => read_json(&folder.join("config.json"))?,
         };
-        Some(found.hooks)
+        Some(found.mounts.unwrap_or_default())
     }
 
-    fn default_root(self) -> PathBuf {
-        let runtime_dir = env::var_os("XDG_RUNTIME_DIR").unwrap_or("/run".into());
-        Path::new(&runtime_dir).join(self.name())
+    /// Root's runc ignores the variable, and Podman may set it to nothing.
+    fn default_roots(self) -> Vec<PathBuf> {
+        let parents = env::var_os("XDG_RUNTIME_DIR")
+            .into_iter()
+            .chain(["/run".into()]);
+        let roots = parents.map(|parent| Path::new(&parent).join(self.name()));
+        roots.filter(|root| root.is_absolute()).collect()
     }
 }
 
@@ -81,12 +85,11 @@ pub struct ExistingContainer<'a> {
 }
 
 impl ExistingContainer<'_> {
-    /// The `hooks` of the spec that the container was created from. `None` unless runc or crun created it.
-    pub fn hooks(&self) -> Option<Value> {
-        let maker = [Known::Runc, Known::Crun]
+    /// The `mounts` of the spec that the container was created from. `None` unless runc or crun created it.
+    pub fn mounts(&self) -> Option<Vec<Value>> {
+        [Known::Runc, Known::Crun]
             .into_iter()
-            .find(|known| known.has_made(self))?;
-        maker.hooks_of(self)
+            .find_map(|known| known.mounts_of(self))
     }
 }
 
@@ -113,6 +116,10 @@ pub fn find(configured: Option<&Path>, container: Option<&ExistingContainer>) ->
         Error::host("neither runc nor crun is installed")
             .with_remedy("install one, or set runtime in the config file")
     })
+}
+
+pub fn is_known(runtime: &Path) -> bool {
+    usual_runtime(Some(runtime)).is_some()
 }
 
 /// `None` if a third runtime is configured. Its state cannot be told from that of runc or crun.

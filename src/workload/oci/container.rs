@@ -42,8 +42,8 @@ pub struct GpuContainer {
     pub pod_uid: Option<String>,
     /// As `namespace/pod/container`.
     pub pod_path: Option<String>,
-    /// The lease that an earlier pass through tfgpu took.
-    pub lease: Option<LeaseId>,
+    /// The lease that tfgpu's hooks in the spec would bind.
+    pub hooked_lease: Option<LeaseId>,
     pub has_cgroup: bool,
     /// Whether the container is Podman's, and was run with `--rm`.
     pub podman_removes_it: bool,
@@ -177,7 +177,7 @@ impl Outline {
             name_in_pod: self.annotation(&CONTAINER_NAME).map(String::from),
             pod_uid: self.annotation(&POD_UID).map(String::from),
             pod_path: self.pod_path(),
-            lease: hooks::lease_in(&self.hooks),
+            hooked_lease: hooks::lease_in(&self.hooks),
             has_cgroup: cgroup.is_some_and(|path| !path.is_empty()),
             podman_removes_it: self.annotation(&[AUTO_REMOVE]) == Some("TRUE"),
         }

@@ -5,7 +5,7 @@ use super::{Hooks, Spec};
 use crate::error::Result;
 use crate::model::lease::LeaseId;
 use oci_spec::runtime::Hook;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 /// Each OCI stage, with the `tfgpu hook` command that runs at it.
 const STAGES: [(&str, &str); 2] = [("createRuntime", "bind"), ("poststop", "release")];
@@ -13,9 +13,13 @@ const STAGES: [(&str, &str); 2] = [("createRuntime", "bind"), ("poststop", "rele
 impl Hooks {
     fn hook(&self, command: &str) -> Hook {
         let start = ["tfgpu", "hook", command, "--lease", self.lease.as_str()].map(String::from);
+        let mut arguments = [&start[..], &self.arguments].concat();
+        if self.clears_limit {
+            arguments.push("--clear-cap".into());
+        }
         let mut hook = Hook::default();
         hook.set_path(self.program.clone())
-            .set_args(Some([&start[..], &self.arguments].concat()))
+            .set_args(Some(arguments))
             // With no env of its own, a hook would run as root with the image's.
             .set_env(Some(vec![format!("PATH={}", self.search_path)]))
             .set_timeout(Some(self.timeout_seconds));
@@ -24,7 +28,7 @@ impl Hooks {
 }
 
 /// The lease that tfgpu's own hooks name, in a spec's `hooks`.
-pub fn lease_in(hooks: &Value) -> Option<LeaseId> {
+pub(super) fn lease_in(hooks: &Value) -> Option<LeaseId> {
     hooks["createRuntime"].as_array()?.iter().find_map(lease_of)
 }
 
@@ -44,6 +48,12 @@ impl Spec {
         }
     }
 
+    /// The guard would only find that the spec has been served.
+    pub(super) fn remove_guard(&mut self) {
+        let guard = json!(["tfgpu", "hook", "guard"]);
+        self.retain("/hooks/createRuntime", |hook| hook["args"] != guard);
+    }
+
     pub(super) fn add_hooks(&mut self, hooks: &Hooks) -> Result<()> {
         for (stage, command) in STAGES {
             push(&mut self.0, &["hooks", stage], &hooks.hook(command))?;
@@ -56,7 +66,6 @@ impl Spec {
 mod tests {
     use super::*;
     use crate::testing::lease_id;
-    use serde_json::json;
 
     #[test]
     fn tfgpus_hooks_are_added_and_other_hooks_stay() {
@@ -66,6 +75,7 @@ mod tests {
             program: "/t".into(),
             lease: lease_id(),
             arguments: vec!["--flag".into()],
+            clears_limit: false,
             search_path: "/bin",
             timeout_seconds: 5,
         };

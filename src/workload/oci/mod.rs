@@ -18,8 +18,8 @@ mod unasked;
 pub use super::edits::{DeviceEdits, Hooks};
 pub use super::facts::DeviceFacts;
 pub use container::{GpuContainer, is_sandbox, pod_path};
-pub use hooks::lease_in;
 pub use json::{MAX_BYTES, check_value_count, too_large};
+pub use mounts::MountedLease;
 pub use process::apply_env_for_exec;
 pub use unasked::{Reached, Unasked};
 
@@ -106,9 +106,13 @@ impl Spec {
             .collect()
     }
 
+    pub fn has_edits(&self) -> bool {
+        MountedLease::among(self.items("/mounts")).is_some()
+    }
+
     /// Takes out the edits of an earlier start, which a reused bundle still has.
     pub fn undo_edits(&mut self) {
-        if hooks::lease_in(&self.0["hooks"]).is_none() {
+        if !self.has_edits() {
             return;
         }
         self.remove_own_hooks();
@@ -123,6 +127,7 @@ impl Spec {
     pub fn apply(&mut self, edits: &Edits) -> Result<()> {
         self.apply_env(&edits.env)?;
         self.remove_requests_to_toolkit();
+        self.remove_guard();
         self.replace_devices(&edits.devices)?;
         for bind in &edits.binds {
             self.add_bind(bind)?;

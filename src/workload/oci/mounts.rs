@@ -5,11 +5,12 @@ use super::Spec;
 use super::json::{insert, text};
 use crate::error::{Error, Result};
 use crate::model::driver::SOCKETS;
+use crate::model::lease::LeaseId;
 use crate::workload::facts::normalized;
 use crate::workload::{Access, Bind, MOUNT_POINTS, is_in_lease_folder};
 use oci_spec::runtime::Mount;
 use serde_json::Value;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// A read-only `Bind` starts with these options, by which a later start recognises one outside the lease's directory.
 const BIND_OPTIONS: [&str; 4] = ["bind", "ro", "nosuid", "nodev"];
@@ -86,11 +87,13 @@ impl Spec {
     /// volume, because a link in the image could lead it into one.
     fn position_for(&self, destination: &str) -> usize {
         let mounts = self.items("/mounts");
-        let first_shared = mounts.iter().position(|mount| self.is_shared(mount));
+        let Some(first_shared) = mounts.iter().position(|mount| self.is_shared(mount)) else {
+            return mounts.len();
+        };
         let after_enclosing = self
             .enclosing(destination)
             .map_or(0, |position| position + 1);
-        first_shared.unwrap_or(mounts.len()).max(after_enclosing)
+        first_shared.max(after_enclosing)
     }
 
     /// The position of the mount that `path` ends up in.
@@ -122,6 +125,24 @@ impl Spec {
             .filter_map(|point| self.source_of(point));
         let folder = folders.next_back().map(String::from);
         self.retain("/mounts", |mount| !is_own_mount(mount, folder.as_deref()));
+    }
+}
+
+/// A lease whose directory a container has. Anyone who may mount can claim any lease.
+pub struct MountedLease {
+    /// The ledger's directory, so that a container does not depend on what the config file says later.
+    pub state_dir: PathBuf,
+    pub id: LeaseId,
+}
+
+impl MountedLease {
+    pub fn among(mounts: &[Value]) -> Option<Self> {
+        let is_at_mount_point = |mount: &&Value| MOUNT_POINTS.contains(&text(mount, "destination"));
+        let folder = Path::new(text(mounts.iter().rfind(is_at_mount_point)?, "source"));
+        Some(Self {
+            id: LeaseId::parse(folder.file_stem()?.to_str()?)?,
+            state_dir: folder.parent()?.to_owned(),
+        })
     }
 }
 

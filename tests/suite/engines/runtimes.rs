@@ -149,6 +149,52 @@ fn a_failed_create_frees_its_share_and_its_bundle_serves_again() {
     });
 }
 
+#[test]
+#[ignore = "needs root, runc and crun"]
+fn only_a_delete_that_ends_the_leases_own_container_releases_it() {
+    isolated(|| {
+        let host = Host::installed(2);
+        for runtime in ["runc", "crun"] {
+            let program = tool(&format!("podman5/bin/{runtime}"));
+            host.configure(&format!("runtime = {program:?}\nrestart_grace = 0"));
+            let bundle = cri_o_bundle(&host, "count=1", "exec sleep inf");
+            run_wrapper(&bundle, "create", "own").ok();
+            run_wrapper(&bundle, "start", "own").ok();
+            run_wrapper(&bundle, "delete", "own").fails();
+
+            // This one mounts the same lease's directory.
+            edit_spec(&bundle, |spec| {
+                spec["annotations"] = json!({});
+                spec["linux"]["cgroupsPath"] = "/other".into();
+            });
+            run_wrapper(&bundle, "create", "other").ok();
+            command("tfgpu-runtime delete --force other").ok();
+            assert_eq!(host.leases()[0]["container"], "own");
+
+            command("tfgpu-runtime delete --force own").ok();
+            assert_eq!(host.ledger_files_but_resting(), 0);
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs root and runc"]
+fn a_container_that_a_killed_wrapper_has_left_cannot_be_started() {
+    isolated(|| {
+        let host = Host::installed(2);
+        let script =
+            "#!/bin/sh\n/usr/sbin/runc \"$@\" || exit\n[ $1 != create ] || kill -9 $PPID\n";
+        write_program(host.path("bin/runc"), script);
+        host.configure(&format!("runtime = {:?}", host.path("bin/runc")));
+        let bundle = cri_o_bundle(&host, "count=2", "exec sleep inf");
+        assert!(!run_wrapper(&bundle, "create", "c").status.success());
+        assert_eq!(json(&command("runc state c").ok())["status"], "created");
+        assert!(host.leases().is_empty());
+        assert_has(&run_wrapper(&bundle, "start", "c").fails(), "has ended");
+        command("tfgpu-runtime delete --force c").ok();
+    });
+}
+
 /// What the container `c` gets when it opens its GPU, followed by its CPU shares.
 fn gpu_and_cpu_shares() -> String {
     command("tfgpu-runtime exec c sh -c")

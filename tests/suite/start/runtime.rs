@@ -1,10 +1,12 @@
 //! `tfgpu-runtime`: what passes through it, and what it edits.
 
 use crate::support::*;
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 use std::fs;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
+use std::process::Command;
 
 /// A host whose "runtime" is a script.
 fn host_with_runtime(script: &str) -> Host {
@@ -68,30 +70,96 @@ fn the_caller_sees_the_signal_that_killed_the_runtime() {
     assert_eq!(status.signal(), Some(nix::libc::SIGTERM));
 }
 
-/// Has `program` create a container that asks for a GPU, and returns what the runtime said.
-fn create(host: &Host, program: &Path) -> String {
-    let bundle = host.bundle(&spec("docker-26", "count=1"));
-    host.program(program, "create c")
-        .current_dir(bundle)
-        .run()
-        .exits(exit::DONE)
+/// Has `program` create or run a container that asks for a GPU.
+fn ask(host: &Host, program: &Path, words: &str) -> Command {
+    let mut call = host.program(program, words);
+    call.current_dir(host.bundle(&spec("docker-26", "count=1")));
+    call
 }
 
 #[test]
 fn an_allocation_leaves_the_runtime_no_descriptor_child_or_signal_of_ours() {
-    let host = host_with_runtime(
-        "read -r children </proc/$$/task/$$/children; echo $children; ls /proc/self/fd; exec grep -E '^Sig(Blk|Ign)' /proc/self/status",
-    );
-    assert_eq!(
-        create(&host, &host.path("bin/runc")),
-        create(&host, RUNTIME.as_ref())
-    );
-    assert_has(&read(host.path("bundle/config.json")), "TFGPU_GPUS");
-    assert_eq!(
-        host.leases(),
-        [Value::Null; 0],
-        "a create that ended without binding holds nothing"
-    );
+    let host = host_with_runtime(&format!(
+        "read -r children </proc/$$/task/$$/children; echo $children; {REPORT_INHERITANCE}exit {RUNTIMES_EXIT_CODE}"
+    ));
+    for words in ["create --pid-file p c", "run c"] {
+        let said = |program: &Path| {
+            ask(&host, program, words)
+                .feed("input")
+                .exits(RUNTIMES_EXIT_CODE)
+        };
+        assert_eq!(said(&host.path("bin/runc")), said(RUNTIME.as_ref()));
+        assert_has(&read(host.path("bundle/config.json")), "TFGPU_GPUS");
+        assert_eq!(host.leases(), [Value::Null; 0], "a failure holds nothing");
+    }
+}
+
+fn has_hooks(host: &Host) -> bool {
+    read(host.path("bundle/config.json")).contains("--lease")
+}
+
+/// A script that creates a container, which is this process, as runc does.
+fn creating(container: &Background) -> String {
+    format!("[ $2 != --pid-file ] || printf {} >$3", container.pid())
+}
+
+#[test]
+fn it_binds_the_lease_itself_with_or_without_the_engines_pid_file() {
+    for words in ["create --pid-file p c", "create c"] {
+        let container = sleeper();
+        let host = host_with_runtime(&creating(&container));
+        ask(&host, RUNTIME.as_ref(), words).ok();
+        assert!(!has_hooks(&host));
+        let lease = &host.leases()[0];
+        assert_eq!(lease["pid"], container.pid());
+        assert_eq!(lease["container"], "c");
+        let files = fs::read_dir(host.path("bundle")).unwrap().count();
+        assert_eq!(files, 1 + usize::from(words.contains("pid-file")));
+    }
+}
+
+#[test]
+fn it_leaves_the_lease_to_hooks_where_it_must_become_the_runtime() {
+    let host = host_with_runtime("");
+    let wrapper = |words| ask(&host, RUNTIME.as_ref(), words);
+    wrapper("run c").ok();
+    assert!(has_hooks(&host));
+    wrapper("create c").env("LISTEN_PID", "1").ok();
+    assert!(has_hooks(&host));
+    host.configure("runtime = '/bin/true'");
+    wrapper("create c").ok();
+    assert!(has_hooks(&host));
+}
+
+#[test]
+fn a_container_whose_lease_has_expired_is_deleted_and_not_left_to_start() {
+    let container = sleeper();
+    let host = host_with_runtime(&format!(
+        "echo \"$@\"; shift 2; sleep 0.1; {}",
+        creating(&container)
+    ));
+    host.configure(&format!(
+        "runtime = {:?}\npending_timeout = '1ms'",
+        host.path("bin/runc")
+    ));
+    let said = ask(&host, RUNTIME.as_ref(), "--root /r create --pid-file p c").run();
+    let said = said.exits(exit::HOST_FAULT);
+    assert_has(&said, "--root /r delete --force c\n");
+    assert_has(&said, "raise pending_timeout");
+    assert_eq!(host.ledger_files_but_resting(), 0);
+}
+
+#[test]
+fn a_create_that_is_killed_takes_the_runtime_and_the_lease_along() {
+    let host = host_with_runtime("echo $$; exec sleep 600");
+    let wrapper = ask(&host, RUNTIME.as_ref(), "create c").start("");
+    until("the runtime runs", || wrapper.stdout().ends_with('\n'));
+    let runtime = format!("/proc/{}/cmdline", wrapper.stdout().trim());
+    assert_eq!(host.leases().len(), 1);
+    wrapper.signal(Signal::SIGKILL);
+    until("both have ended", || {
+        fs::read(&runtime).unwrap_or_default().is_empty() && host.leases().is_empty()
+    });
 }
 
 #[test]

@@ -114,6 +114,30 @@ fn the_cap_is_the_share_on_the_containers_own_cgroup() {
 
 #[test]
 #[ignore = "needs root, Podman and cgroup v2"]
+fn the_wrapper_sets_the_cap_itself_or_else_the_container_never_runs() {
+    isolated_on("v2", || {
+        let mut podman = Podman::new(4, "runc");
+        podman.runtime = "/usr/bin/tfgpu-runtime".into();
+        podman.flags.clear();
+        let host = capping_host(1, "misc");
+        let (ran, cgroup) = run(&host, &podman, QUARTER, "misc", "true");
+        ran.ok();
+        let limit = format!(
+            "{} {} 0 {}",
+            host.uuid(0),
+            cgroup.display(),
+            QUARTER_MIB * MIB
+        );
+        assert_eq!(host.hard_limits(), [limit]);
+
+        let said = run(&host, &podman, QUARTER, "cpu", "echo RAN").0.fails();
+        assert_has(&said, "lacks the misc controller");
+        assert!(!said.contains("RAN") && host.leases().is_empty(), "{said}");
+    });
+}
+
+#[test]
+#[ignore = "needs root, Podman and cgroup v2"]
 fn a_cgroup_that_does_not_get_the_controller_fails_one_start() {
     isolated_on("v2", || {
         let host = capping_host(1, "misc");
