@@ -103,7 +103,6 @@ pub fn edit(spec: &[u8]) -> Result<Vec<u8>> {
         program: "/tfgpu".into(),
         lease: lease_id(),
         arguments: Vec::new(),
-        clears_limit: false,
         search_path: "/bin",
         timeout_seconds: 1,
     });

@@ -11,21 +11,21 @@ use crate::host::users::Identity;
 use crate::model::holder::Holder;
 use crate::model::lease::{Lease, State};
 use crate::state::reader::Reader;
-use crate::workload::oci::{self, GpuContainer, Hooks, Spec};
+use crate::workload::oci::{self, Binding, GpuContainer, Spec};
 use log::debug;
 use serde_json::Value;
 
 /// Gives a container its GPUs, and has `deliver` hand the edited spec on. If that fails, the room
 /// is given back. `container` is an error if the spec's request is invalid, which is logged too.
 ///
-/// It returns the hooks that were left out of the spec, if `origin` needs none.
+/// If `origin` needs no hooks, it returns the work that they would have done.
 pub fn serve(
     config: &Config,
     input: &[u8],
     container: Result<GpuContainer>,
     origin: Origin,
     deliver: impl FnOnce(&[u8]) -> Result<()>,
-) -> Result<Option<Hooks>> {
+) -> Result<Option<Binding>> {
     let served = match &container {
         Ok(container) => try_serve(config, input, container, origin.clone(), deliver),
         Err(error) => Err(error.clone()),
@@ -55,26 +55,26 @@ fn try_serve(
     container: &GpuContainer,
     origin: Origin,
     deliver: impl FnOnce(&[u8]) -> Result<()>,
-) -> Result<Option<Hooks>> {
+) -> Result<Option<Binding>> {
     let allocator = Allocator::new(Reader::new(config)?)?;
-    if allocator.has_just_served(container) {
-        debug!("the spec was served on its way here, and passes unchanged");
-        return deliver(input).map(|()| None);
-    }
     let needs_no_hooks = origin.needs_no_hooks;
-    let (
-        mut spec,
-        Started {
-            reservation,
-            mut edits,
-        },
-    ) = allocator.start_container(input, container, origin)?;
-    let left_out = edits.hooks.take_if(|_| needs_no_hooks);
-    spec.apply(&edits)?;
-    deliver(&spec.to_bytes())?;
+    let hand_on = |mut spec: Spec| {
+        let binding = if needs_no_hooks {
+            spec.take_own_hooks()
+        } else {
+            None
+        };
+        deliver(&spec.to_bytes()).map(|()| binding)
+    };
+    if allocator.has_just_served(container) {
+        debug!("the spec was served on its way here");
+        return hand_on(Spec::parse(input)?);
+    }
+    let (spec, reservation) = allocator.start_container(input, container, origin)?;
+    let binding = hand_on(spec)?;
     outcome::log_grant(config, &reservation);
     reservation.keep();
-    Ok(left_out)
+    Ok(binding)
 }
 
 impl Allocator<'_> {
@@ -88,18 +88,15 @@ impl Allocator<'_> {
             is_own: true,
             ..origin
         };
-        let (mut spec, started) = self.start_container(&input, &container, origin)?;
-        spec.apply(&started.edits)?;
-        Ok((spec, started.reservation))
+        self.start_container(&input, &container, origin)
     }
 
-    /// The spec comes back without the edits of any earlier start, and does not have the new ones yet.
     fn start_container(
         &self,
         input: &[u8],
         container: &GpuContainer,
         origin: Origin,
-    ) -> Result<(Spec, Started)> {
+    ) -> Result<(Spec, Reservation)> {
         let mut spec = Spec::parse(input)?;
         spec.undo_edits();
         spec.remove_cdis_driver()?;
@@ -113,8 +110,9 @@ impl Allocator<'_> {
         };
         let applicant =
             Applicant::container(self.config(), container, bundle, particulars, handed_over)?;
-        let started = self.start(applicant)?;
-        Ok((spec, started))
+        let Started { reservation, edits } = self.start(applicant)?;
+        spec.apply(&edits)?;
+        Ok((spec, reservation))
     }
 
     /// Under Podman, a spec can pass through both the hook and the wrapper.

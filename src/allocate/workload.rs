@@ -360,21 +360,20 @@ impl ContainerWorkload<'_> {
     }
 
     fn hooks(&self, lease: &Lease, config: &Config) -> Result<Hooks> {
-        let sets_limit = lease.limit == LimitKind::Hard;
-        let clears_limit = !sets_limit && self.may_inherit_limit && !lease.gpus.is_empty();
         let timeout = config.lock_timeout + config.nvml_timeout + HOOK_GRACE;
         Ok(Hooks {
             program: programs::own_path()?,
             lease: lease.id.clone(),
-            arguments: Self::hook_arguments(config, sets_limit || clears_limit),
-            clears_limit,
+            arguments: self.hook_arguments(lease, config),
             search_path: SYSTEM_PATH,
             timeout_seconds: timeout.as_secs().cast_signed(),
         })
     }
 
     /// The settings that the hooks need. `commands::hook::LeaseArgs` reads them back.
-    fn hook_arguments(config: &Config, changes_limit: bool) -> Vec<String> {
+    fn hook_arguments(&self, lease: &Lease, config: &Config) -> Vec<String> {
+        let sets_limit = lease.limit == LimitKind::Hard;
+        let clears_limit = !sets_limit && self.may_inherit_limit && !lease.gpus.is_empty();
         let mut flags = vec![
             ("--state-dir", config.state_dir.display().to_string()),
             (
@@ -382,7 +381,7 @@ impl ContainerWorkload<'_> {
                 format_duration(config.lock_timeout).to_string(),
             ),
         ];
-        if changes_limit {
+        if sets_limit || clears_limit {
             flags.extend([
                 ("--driver-root", config.driver_root.display().to_string()),
                 ("--cgroup-root", config.cgroup_root.display().to_string()),
@@ -399,9 +398,13 @@ impl ContainerWorkload<'_> {
         if let Some(socket) = config.debug_socket() {
             flags.push(("--debug-syslog", socket.display().to_string()));
         }
-        flags
+        let mut arguments: Vec<String> = flags
             .into_iter()
             .flat_map(|(flag, value)| [flag.into(), value])
-            .collect()
+            .collect();
+        if clears_limit {
+            arguments.push(Hooks::CLEAR_LIMIT.into());
+        }
+        arguments
     }
 }

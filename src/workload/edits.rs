@@ -32,8 +32,6 @@ pub struct Hooks {
     pub lease: LeaseId,
     /// Both hooks get these, so that neither needs the config file.
     pub arguments: Vec<String>,
-    /// Whether the container's cgroup could start with the hard limit of one that has ended.
-    pub clears_limit: bool,
     /// The hooks' `PATH`.
     pub search_path: &'static str,
     pub timeout_seconds: i64,

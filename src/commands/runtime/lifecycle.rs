@@ -7,7 +7,7 @@ use crate::error::{Context, Result};
 use crate::host::config::Config;
 use crate::host::files;
 use crate::host::logging::OrLog;
-use crate::workload::oci::{Hooks, MountedLease};
+use crate::workload::oci::{Binding, MountedLease};
 use std::ffi::OsString;
 use std::path::{self, Path};
 use std::{env, fs};
@@ -25,12 +25,12 @@ pub fn create(
     runtime: &Runtime,
     call: &Call,
     words: Vec<OsString>,
-    hooks: &Hooks,
+    binding: &Binding,
     config: &Config,
 ) -> Result<u8> {
-    let outcome = create_and_bind(runtime, call, words, hooks, config);
+    let outcome = create_and_bind(runtime, call, words, binding, config);
     if !matches!(outcome, Ok(0)) {
-        bind::release(config, &hooks.lease, call.container)
+        bind::release(config, &binding.lease, call.container)
             .or_log("end the lease of a failed container");
     }
     outcome
@@ -40,7 +40,7 @@ fn create_and_bind(
     runtime: &Runtime,
     call: &Call,
     mut words: Vec<OsString>,
-    hooks: &Hooks,
+    binding: &Binding,
     config: &Config,
 ) -> Result<u8> {
     let own_file;
@@ -62,7 +62,7 @@ fn create_and_bind(
         pid: pid.and_then(|pid| pid.trim().parse().ok()),
         bundle: &path::absolute(call.bundle()).unwrap_or_default(),
     };
-    if let Err(error) = bind::bind(config, &hooks.lease, &container, hooks.clears_limit) {
+    if let Err(error) = bind::bind(config, &binding.lease, &container, binding.clears_limit) {
         // It has its GPUs' nodes, so it must not be left for anyone to start.
         let words = ["delete", "--force", container.id].map(OsString::from);
         runtime

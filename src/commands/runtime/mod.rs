@@ -21,7 +21,7 @@ use crate::ledger::Ledger;
 use crate::model::lease::Lease;
 use crate::model::rules::Unannotated;
 use crate::text::clip;
-use crate::workload::oci::{self, GpuContainer, Hooks, MountedLease};
+use crate::workload::oci::{self, Binding, GpuContainer, MountedLease};
 use crate::workload::{ENV_RECORD, Env};
 use log::debug;
 use nix::sys::memfd::{MFdFlags, memfd_create};
@@ -36,7 +36,7 @@ const MAX_RUNTIME_ROOT_CHARS: usize = 1024;
 /// What is left to do when the runtime has made the call.
 enum Afterwards {
     Nothing,
-    Bind(Hooks),
+    Bind(Binding),
     Release(MountedLease),
 }
 
@@ -68,8 +68,8 @@ fn run(call: &Call, mut arguments: Vec<OsString>) -> Result<u8> {
     let mut afterwards = Afterwards::Nothing;
     match call.command {
         Some("create" | "run") => {
-            let hooks = create(call, &file, &config, &program)?;
-            afterwards = hooks.map_or(Afterwards::Nothing, Afterwards::Bind);
+            let binding = create(call, &file, &config, &program)?;
+            afterwards = binding.map_or(Afterwards::Nothing, Afterwards::Bind);
         }
         Some("start") => {
             mounted_lease(call).map_or(Ok(()), |lease| bind::check_is_bound(&lease))?
@@ -95,7 +95,7 @@ fn run(call: &Call, mut arguments: Vec<OsString>) -> Result<u8> {
     let runtime = Runtime::new(program, arguments);
     match afterwards {
         Afterwards::Nothing => match runtime.exec(&rest)? {},
-        Afterwards::Bind(hooks) => lifecycle::create(&runtime, call, rest, &hooks, &config),
+        Afterwards::Bind(binding) => lifecycle::create(&runtime, call, rest, &binding, &config),
         Afterwards::Release(lease) => lifecycle::delete(&runtime, call, &rest, &lease, &config),
     }
 }
@@ -132,14 +132,13 @@ fn read_spec(path: &Path) -> Option<Vec<u8>> {
     fs::read(path).or_log(format_args!("read {}", path.display()))
 }
 
-/// `salvaged` is what can be read of `file`. Only a container that gets a GPU needs all of it. It returns the
-/// hooks whose work is left to the wrapper.
+/// `salvaged` is what can be read of `file`. Only a container that gets a GPU needs all of it.
 fn create(
     call: &Call,
     file: &ConfigFile,
     salvaged: &Config,
     runtime: &Path,
-) -> Result<Option<Hooks>> {
+) -> Result<Option<Binding>> {
     let path = spec_path(call);
     let Some(input) = read_spec(&path) else {
         return Ok(None);

@@ -10,16 +10,21 @@ use serde_json::{Value, json};
 /// Each OCI stage, with the `tfgpu hook` command that runs at it.
 const STAGES: [(&str, &str); 2] = [("createRuntime", "bind"), ("poststop", "release")];
 
+/// What the hook `bind` would have done.
+#[derive(Debug, PartialEq)]
+pub struct Binding {
+    pub lease: LeaseId,
+    pub clears_limit: bool,
+}
+
 impl Hooks {
+    pub const CLEAR_LIMIT: &str = "--clear-cap";
+
     fn hook(&self, command: &str) -> Hook {
         let start = ["tfgpu", "hook", command, "--lease", self.lease.as_str()].map(String::from);
-        let mut arguments = [&start[..], &self.arguments].concat();
-        if self.clears_limit {
-            arguments.push("--clear-cap".into());
-        }
         let mut hook = Hook::default();
         hook.set_path(self.program.clone())
-            .set_args(Some(arguments))
+            .set_args(Some([&start[..], &self.arguments].concat()))
             // With no env of its own, a hook would run as root with the image's.
             .set_env(Some(vec![format!("PATH={}", self.search_path)]))
             .set_timeout(Some(self.timeout_seconds));
@@ -42,10 +47,20 @@ fn lease_of(hook: &Value) -> Option<LeaseId> {
 }
 
 impl Spec {
-    pub(super) fn remove_own_hooks(&mut self) {
+    /// `None` if the spec had none of tfgpu's hooks.
+    pub fn take_own_hooks(&mut self) -> Option<Binding> {
+        let binding = self.items("/hooks/createRuntime").iter().find_map(|hook| {
+            Some(Binding {
+                lease: lease_of(hook)?,
+                clears_limit: hook["args"]
+                    .as_array()?
+                    .contains(&Hooks::CLEAR_LIMIT.into()),
+            })
+        });
         for (stage, _) in STAGES {
             self.retain(&format!("/hooks/{stage}"), |hook| lease_of(hook).is_none());
         }
+        binding
     }
 
     /// The guard would only find that the spec has been served.
@@ -68,21 +83,30 @@ mod tests {
     use crate::testing::lease_id;
 
     #[test]
-    fn tfgpus_hooks_are_added_and_other_hooks_stay() {
+    fn tfgpus_hooks_are_added_and_taken_out_and_other_hooks_stay() {
         let other = json!({"path": "/usr/bin/other"});
         let mut spec = Spec(json!({"hooks": {"prestart": [other]}}));
         let hooks = Hooks {
             program: "/t".into(),
             lease: lease_id(),
-            arguments: vec!["--flag".into()],
-            clears_limit: false,
+            arguments: vec!["--clear-cap".into()],
             search_path: "/bin",
             timeout_seconds: 5,
         };
         spec.add_hooks(&hooks).unwrap();
-        let own = |command| json!([{"path": "/t", "args": ["tfgpu", "hook", command, "--lease", lease_id(), "--flag"], "env": ["PATH=/bin"], "timeout": 5}]);
+        let own = |command| json!([{"path": "/t", "args": ["tfgpu", "hook", command, "--lease", lease_id(), "--clear-cap"], "env": ["PATH=/bin"], "timeout": 5}]);
         let expected =
             json!({"prestart": [other], "createRuntime": own("bind"), "poststop": own("release")});
         assert_eq!(spec.0["hooks"], expected);
+
+        let binding = Binding {
+            lease: lease_id(),
+            clears_limit: true,
+        };
+        assert_eq!(spec.take_own_hooks(), Some(binding));
+        assert_eq!(
+            spec.0["hooks"],
+            json!({"prestart": [other], "createRuntime": [], "poststop": []})
+        );
     }
 }

@@ -18,6 +18,7 @@ mod unasked;
 pub use super::edits::{DeviceEdits, Hooks};
 pub use super::facts::DeviceFacts;
 pub use container::{GpuContainer, is_sandbox, pod_path};
+pub use hooks::Binding;
 pub use json::{MAX_BYTES, check_value_count, too_large};
 pub use mounts::MountedLease;
 pub use process::apply_env_for_exec;
@@ -115,7 +116,7 @@ impl Spec {
         if !self.has_edits() {
             return;
         }
-        self.remove_own_hooks();
+        self.take_own_hooks();
         self.remove_own_mounts();
         process::remove_own_search_paths(&mut self.0["process"]);
     }

@@ -140,7 +140,7 @@ impl MountedLease {
         let is_at_mount_point = |mount: &&Value| MOUNT_POINTS.contains(&text(mount, "destination"));
         let folder = Path::new(text(mounts.iter().rfind(is_at_mount_point)?, "source"));
         Some(Self {
-            id: LeaseId::parse(folder.file_stem()?.to_str()?)?,
+            id: LeaseId::parse(folder.file_name()?.to_str()?.strip_suffix(".files")?)?,
             state_dir: folder.parent()?.to_owned(),
         })
     }

@@ -119,6 +119,29 @@ fn it_binds_the_lease_itself_with_or_without_the_engines_pid_file() {
 }
 
 #[test]
+fn it_takes_over_from_the_hooks_of_a_spec_that_podmans_hook_has_served() {
+    let container = sleeper();
+    let host = host_with_runtime(&creating(&container));
+    let mut asking = spec("podman-5", "count=1");
+    let guard = json(&read(repo("hooks/guard/tfgpu-guard.json")));
+    asking["hooks"] = json!({"createRuntime": [guard["hook"]]});
+    let served = json(&host.precreate(&asking).ok());
+    host.program(RUNTIME, "create c")
+        .current_dir(host.bundle(&served))
+        .ok();
+    let created = json(&read(host.path("bundle/config.json")));
+    assert_eq!(
+        created["hooks"],
+        json!({"createRuntime": [], "poststop": []})
+    );
+    assert_eq!(
+        column(&host.status()["leases"], "id"),
+        [env_of(&served, "TFGPU_LEASE").unwrap()]
+    );
+    assert_eq!(host.leases()[0]["pid"], container.pid());
+}
+
+#[test]
 fn it_leaves_the_lease_to_hooks_where_it_must_become_the_runtime() {
     let host = host_with_runtime("");
     let wrapper = |words| ask(&host, RUNTIME.as_ref(), words);
