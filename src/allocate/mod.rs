@@ -116,9 +116,12 @@ impl<'a> Allocator<'a> {
             cuda_version: applicant.workload.names_cuda_version(),
             ..Scope::decision(&applicant.request, MayChange::OwnFilesAndNodes)
         };
-        // The host's number for a job's GPU depends on all the others.
-        if matches!(applicant.workload, Workload::Job) {
-            scope.devices = &[];
+        match applicant.workload {
+            // The host's number for a job's GPU depends on all the others.
+            Workload::Job => scope.devices = &[],
+            // A sizer goes on using this reading, to see where waiters could go.
+            Workload::Container { .. } => scope.hides_others = applicant.request.up_to.is_none(),
+            Workload::EngineClient => {}
         }
         self.reader.read(scope)
     }

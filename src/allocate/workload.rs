@@ -280,7 +280,8 @@ fn read_cap(
         terms,
         counts: true,
         lumps_processes: inventory.lumps_processes,
-        gpus_are_well: inventory.gpus.iter().all(Gpu::was_read),
+        gpus_are_well: inventory.gpus.len() >= inventory.count
+            && inventory.gpus.iter().all(Gpu::was_read),
         is_roots: Identity::current().is_root(),
     }))
 }

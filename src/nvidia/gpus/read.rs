@@ -57,12 +57,15 @@ pub fn inventory(
             work_since: scope.work_since,
         },
         sick: SickGpus::new(),
+        unasked: Vec::new(),
         notes: &notes,
         may_write,
         timeout,
     };
     guarded.hide_known_trouble(cordons, scope)?;
-    let unasked = guarded.hide_unasked();
+    if scope.hides_others {
+        guarded.hide_unasked();
+    }
     let answers = guarded.ask_around_sick_gpus()?;
 
     let mut inventory = assembly::assemble(
@@ -72,7 +75,9 @@ pub fn inventory(
         &guarded.sick,
         timeout,
     )?;
-    inventory.gpus.retain(|gpu| !unasked.contains(&gpu.index));
+    inventory
+        .gpus
+        .retain(|gpu| guarded.unasked.iter().all(|other| other.index != gpu.index));
     inventory.lumps_processes = driver.is_behind_gvisor();
     if inventory.lumps_processes {
         // NVML lists everything as PID 1. With no list, a GPU's use is first set against its leases.
@@ -90,6 +95,8 @@ pub fn inventory(
 struct GuardedQuery<'a> {
     query: Query<'a>,
     sick: SickGpus,
+    /// Those that are hidden only because the request does not name them.
+    unasked: Vec<&'a Listed>,
     notes: &'a Notes,
     may_write: bool,
     timeout: Duration,
@@ -114,8 +121,8 @@ impl<'a> GuardedQuery<'a> {
         Ok(())
     }
 
-    /// NVML opens every GPU that it can see, one after another. Returns the indices of those that it now cannot.
-    fn hide_unasked(&mut self) -> Vec<u32> {
+    /// NVML opens every GPU that it can see, one after another.
+    fn hide_unasked(&mut self) {
         let (asked, unasked): (Vec<&Listed>, Vec<&Listed>) =
             self.query.visible().into_iter().partition(|gpu| {
                 self.query
@@ -124,11 +131,10 @@ impl<'a> GuardedQuery<'a> {
                     .any(|selector| gpu.may_be_named_by(selector))
             });
         // A request that names no GPU could get any. One that names only wrong ones is told which there are.
-        if asked.is_empty() {
-            return Vec::new();
+        if !asked.is_empty() {
+            self.query.hidden.extend(&unasked);
+            self.unasked = unasked;
         }
-        self.query.hidden.extend(&unasked);
-        unasked.iter().map(|gpu| gpu.index).collect()
     }
 
     fn hide_sick(&mut self, gpu: &'a Listed, sickness: Sickness) {
@@ -160,7 +166,15 @@ impl<'a> GuardedQuery<'a> {
             return Ok(answers);
         };
         debug!("NVML failed ({failure:?}), so each GPU is tested alone");
-        let Diagnosis::Gpus(culprits) = triage::diagnose(&self.query, began, self.timeout)? else {
+        // Only the others can show that the fault is a GPU's, and not the driver's.
+        let mut hidden = self.query.hidden.clone();
+        hidden.retain(|gpu| !self.unasked.contains(gpu));
+        let with_unasked = Query {
+            hidden,
+            ..self.query
+        };
+        let Diagnosis::Gpus(culprits) = triage::diagnose(&with_unasked, began, self.timeout)?
+        else {
             return Ok(answers);
         };
         for (gpu, failure) in culprits {

@@ -29,6 +29,8 @@ pub enum Opening {
 pub struct Scope<'a> {
     /// Empty means every GPU.
     pub devices: &'a [Selector],
+    /// Whether the other GPUs are kept from NVML, which saves opening them.
+    pub hides_others: bool,
     /// Whether to read the links between GPUs.
     pub links: bool,
     /// Whether to ask which CUDA the driver runs. NVML loads libcuda to answer.
@@ -44,6 +46,7 @@ impl<'a> Scope<'a> {
     pub fn status(may_change: MayChange) -> Self {
         Self {
             devices: &[],
+            hides_others: false,
             links: false,
             cuda_version: false,
             opening: Opening::CordonedToo,

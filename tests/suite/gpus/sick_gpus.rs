@@ -28,6 +28,18 @@ fn opened(host: &Host) -> Vec<usize> {
 
 #[test]
 #[ignore = "needs root or user namespaces"]
+fn a_request_that_names_only_the_sick_gpu_finds_that_out_too() {
+    let host = sick_host(HANGS_IN_INIT);
+    for _ in 0..2 {
+        opened(&host);
+        let refusal = host.ask("devices=1").exits(exit::HOST_FAULT);
+        assert_has(&refusal, "GPU 1 does not answer");
+    }
+    assert!(!opened(&host).contains(&1));
+}
+
+#[test]
+#[ignore = "needs root or user namespaces"]
 fn a_gpu_that_stops_nvml_is_found_once_and_left_out_until_it_is_uncordoned() {
     for (quirk, reason) in [
         (HANGS_IN_INIT, "does not answer"),
