@@ -10,6 +10,7 @@ use crate::host::process;
 use crate::ledger::Ledger;
 use crate::model::holder::Holder;
 use crate::model::lease::{Lease, LeaseId, LimitKind, MAX_NAME, ProcessId, State};
+use crate::model::snapshot::Entry;
 use crate::nvidia::hard_limit::{self, LimitFailure};
 use crate::text::clip;
 use crate::workload::oci::MountedLease;
@@ -33,7 +34,10 @@ pub fn bind(config: &Config, id: &LeaseId, container: &Created, clear_limit: boo
     let mut lease = pending(&ledger, id)?;
     let process = first_process(container)?;
     lease.state = State::Bound;
-    let deadline = lease.expires.take();
+    // This comes first, so that the container does not wait for ever if this process is killed.
+    if let Some(deadline) = lease.expires.take() {
+        start_deadline::enforce(process, deadline).or_log("keep the deadline for the start");
+    }
     lease.container = Some(clip(container.id, MAX_CONTAINER_ID));
     lease.follow(process);
     lease.cgroup = own_cgroup(process.pid);
@@ -53,9 +57,6 @@ pub fn bind(config: &Config, id: &LeaseId, container: &Created, clear_limit: boo
     pending(&ledger, id)?;
     lock.write(&lease)?;
     drop(lock);
-    if let Some(deadline) = deadline {
-        start_deadline::enforce(process, deadline).or_log("keep the deadline for the start");
-    }
     debug!("bound lease {id} to process {}", process.pid);
     Ok(())
 }
@@ -166,13 +167,20 @@ pub fn release_mounted(config: &Config, mounted: &MountedLease, container: &str)
     }
 }
 
-/// A container can exist with no lease, if the wrapper was killed just as it was created.
-pub fn check_is_bound(mounted: &MountedLease) -> Result<()> {
-    match Ledger::at(&mounted.state_dir).living(&mounted.id) {
-        Some(entry) if entry.lease.state == State::Bound => Ok(()),
-        _ => Err(
-            Error::host(format!("this container's lease {} has ended", mounted.id))
-                .with_remedy("stop the container, and start it again"),
-        ),
+/// A container can have GPUs and no lease, if the wrapper was killed just as it was created, or if its bundle
+/// was served for another. It may also have been given a job's directory by hand.
+pub fn check_is_bound(mounted: &MountedLease, container: &str) -> Result<()> {
+    if let Some(Entry { lease, .. }) = Ledger::at(&mounted.state_dir).living(&mounted.id)
+        && lease.state == State::Bound
+        && lease
+            .container
+            .is_none_or(|own| own == clip(container, MAX_CONTAINER_ID))
+    {
+        return Ok(());
     }
+    Err(Error::host(format!(
+        "lease {} has ended, or is another container's",
+        mounted.id
+    ))
+    .with_remedy("stop this container, and start it again"))
 }

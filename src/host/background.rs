@@ -1,12 +1,13 @@
 //! Starts a process that outlives this one, and that this one's terminal and callers do not notice.
 
 use super::logging::OrLog;
+use super::signals::Interrupts;
 use super::{files, process, programs, signals};
 use crate::error::{Context, Error, Result};
 use nix::errno::Errno;
 use nix::libc;
 use nix::sys::prctl;
-use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
+use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal, kill, signal};
 use nix::sys::signalfd::siginfo;
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{ForkResult, Pid, dup2_stderr, dup2_stdin, dup2_stdout, fork, setsid};
@@ -82,11 +83,25 @@ pub fn fork_child(work: impl FnOnce() -> u8) -> io::Result<Pid> {
     }
 }
 
-/// Like `fork_child`, but it waits, and returns the exit code as a shell would report it.
+/// Like `fork_child`, but it waits, and returns the exit code as a shell would report it. The child is killed
+/// if this process is. Ctrl-C and its like go to the child, and no longer end this process.
 pub fn run_child(work: impl FnOnce() -> u8) -> io::Result<u8> {
-    let child = rustix::process::Pid::from_raw(Ward::fork(work)?.pid.as_raw());
-    let ended = rustix::process::waitpid(child, WaitOptions::empty())?;
-    Ok(ended.map_or(u8::MAX, |(_, status)| shells_code(status.as_raw())))
+    let awaited = Interrupts::signals() | Signal::SIGCHLD;
+    let earlier = awaited.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+    let child = Ward::fork(|| {
+        prctl::set_pdeathsig(Signal::SIGKILL).or_log("tie the child's life to its parent's");
+        earlier.thread_set_mask().or_log("let signals in again");
+        work()
+    })?;
+    loop {
+        if let Some(code) = child.code()? {
+            return Ok(code);
+        }
+        let signal = awaited.wait()?;
+        if signal != Signal::SIGCHLD {
+            kill(child.pid, signal).or_log("pass a signal on");
+        }
+    }
 }
 
 /// Like `spawn`, but it becomes this program with other arguments. That gets `input` as its standard input,
@@ -106,7 +121,7 @@ pub fn spawn_self(arguments: &[&OsStr], input: BorrowedFd) -> Result<()> {
     })
 }
 
-/// A child of a process that `spawn` has started, and that therefore blocks every signal.
+/// A child of a process that blocks the signals which it waits for, as one that `spawn` has started does.
 pub struct Ward {
     pid: Pid,
     /// When the init system last sent this process SIGTERM.
@@ -123,12 +138,18 @@ impl Ward {
         })
     }
 
+    /// `None` while the child runs.
+    fn code(&self) -> io::Result<Option<u8>> {
+        let child = rustix::process::Pid::from_raw(self.pid.as_raw());
+        let ended = rustix::process::waitpid(child, WaitOptions::NOHANG)?;
+        Ok(ended.map(|(_, status)| shells_code(status.as_raw())))
+    }
+
     /// Returns the child's exit code as a shell would report it.
     pub fn wait(&mut self) -> io::Result<u8> {
-        let child = rustix::process::Pid::from_raw(self.pid.as_raw());
         loop {
-            if let Some((_, status)) = rustix::process::waitpid(child, WaitOptions::NOHANG)? {
-                return Ok(shells_code(status.as_raw()));
+            if let Some(code) = self.code()? {
+                return Ok(code);
             }
             if signals::take_next(Signal::SIGCHLD | Signal::SIGTERM)?.is_some_and(is_shutdown) {
                 self.told_to_end = Some(Instant::now());

@@ -23,7 +23,7 @@ pub struct Interrupts {
 }
 
 impl Interrupts {
-    fn signals() -> SigSet {
+    pub(super) fn signals() -> SigSet {
         Signal::SIGINT | Signal::SIGTERM | Signal::SIGHUP | Signal::SIGQUIT
     }
 

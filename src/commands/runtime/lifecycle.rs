@@ -12,12 +12,20 @@ use std::ffi::OsString;
 use std::path::{self, Path};
 use std::{env, fs};
 
-/// `run` leaves no moment between the creation and the start, and a third runtime's state cannot be read at
-/// `delete`. Sockets that systemd passes on are for this very PID, so the runtime must then have it.
 pub fn can_replace_hooks(call: &Call, runtime: &Path) -> bool {
+    // `run` leaves no moment between the creation and the start.
     call.command == Some("create")
+        // A third runtime's state cannot be read at `delete`.
         && locate::is_known(runtime)
+        // Sockets that systemd passes on are for this very PID, so the runtime must have it.
         && env::var_os("LISTEN_PID").is_none()
+        // runc and crun do not agree on where a relative path starts.
+        && given_pid_file(call).is_none_or(Path::is_absolute)
+}
+
+fn given_pid_file<'a>(call: &Call<'a>) -> Option<&'a Path> {
+    call.flag("pid-file", "pid-file")
+        .map(|flag| Path::new(flag.value))
 }
 
 /// `words` are the call's command and what follows it. It succeeds only for a container whose lease is bound.
@@ -44,8 +52,8 @@ fn create_and_bind(
     config: &Config,
 ) -> Result<u8> {
     let own_file;
-    let pid_file = match call.flag("pid-file", "pid-file") {
-        Some(flag) => Path::new(flag.value),
+    let pid_file = match given_pid_file(call) {
+        Some(path) => path,
         None => {
             own_file = files::temporary_in(call.bundle()).context("make a file in the bundle")?;
             words.splice(1..1, ["--pid-file".into(), own_file.path().into()]);

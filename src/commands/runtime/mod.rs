@@ -72,7 +72,9 @@ fn run(call: &Call, mut arguments: Vec<OsString>) -> Result<u8> {
             afterwards = binding.map_or(Afterwards::Nothing, Afterwards::Bind);
         }
         Some("start") => {
-            mounted_lease(call).map_or(Ok(()), |lease| bind::check_is_bound(&lease))?
+            if let Some(lease) = mounted_lease(call) {
+                bind::check_is_bound(&lease, call.container.unwrap_or_default())?;
+            }
         }
         Some("delete") => {
             afterwards = mounted_lease(call).map_or(Afterwards::Nothing, Afterwards::Release)

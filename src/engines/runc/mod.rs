@@ -5,10 +5,8 @@ pub mod locate;
 
 use crate::error::{Context, Result};
 use crate::host::background;
-use crate::host::logging::{self, OrLog};
+use crate::host::logging;
 use crate::host::programs;
-use nix::sys::prctl::set_pdeathsig;
-use nix::sys::signal::Signal;
 use std::convert::Infallible;
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -29,10 +27,9 @@ impl Runtime {
         programs::exec(&arguments, None).context(format_args!("run {}", self.program.display()))
     }
 
-    /// Returns the exit code. The runtime inherits all that it would by `exec`, and is killed if this process is.
+    /// Returns the exit code. The runtime inherits all that it would by `exec`, and gets the signals that are meant for it.
     pub fn run(&self, words: &[OsString]) -> Result<u8> {
         let code = background::run_child(|| {
-            set_pdeathsig(Signal::SIGKILL).or_log("tie the runtime's life to the wrapper's");
             let Err(error) = self.exec(words);
             logging::stderr(error.for_user());
             error.kind.exit_code()

@@ -137,8 +137,14 @@ pub struct MountedLease {
 
 impl MountedLease {
     pub fn among(mounts: &[Value]) -> Option<Self> {
-        let is_at_mount_point = |mount: &&Value| MOUNT_POINTS.contains(&text(mount, "destination"));
-        let folder = Path::new(text(mounts.iter().rfind(is_at_mount_point)?, "source"));
+        mounts.iter().rev().find_map(Self::of)
+    }
+
+    fn of(mount: &Value) -> Option<Self> {
+        if !MOUNT_POINTS.contains(&text(mount, "destination")) {
+            return None;
+        }
+        let folder = Path::new(text(mount, "source"));
         Some(Self {
             id: LeaseId::parse(folder.file_name()?.to_str()?.strip_suffix(".files")?)?,
             state_dir: folder.parent()?.to_owned(),
@@ -172,6 +178,7 @@ fn is_own_mount(mount: &Value, folder: Option<&str>) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::testing::lease_id;
     use serde_json::json;
 
     #[test]
@@ -190,6 +197,18 @@ mod tests {
         }
         spec.remove_own_mounts();
         assert_eq!(spec.items("/mounts"), [users]);
+    }
+
+    #[test]
+    fn a_lease_is_found_behind_the_users_own_mount_of_the_ledger() {
+        let mounts = [
+            json!({"source": format!("/state/{}.files", lease_id()), "destination": "/.tfgpu"}),
+            json!({"source": "/run/tfgpu", "destination": "/run/tfgpu"}),
+        ];
+        let found = MountedLease::among(&mounts).unwrap();
+        assert_eq!(found.id, lease_id());
+        assert_eq!(found.state_dir, Path::new("/state"));
+        assert!(MountedLease::among(&mounts[1..]).is_none());
     }
 
     /// The destinations once `/run/x` is added. Each volume is written `DESTINATION:OPTION`.

@@ -168,6 +168,10 @@ fn only_a_delete_that_ends_the_leases_own_container_releases_it() {
                 spec["linux"]["cgroupsPath"] = "/other".into();
             });
             run_wrapper(&bundle, "create", "other").ok();
+            assert_has(
+                &run_wrapper(&bundle, "start", "other").fails(),
+                "another container's",
+            );
             command("tfgpu-runtime delete --force other").ok();
             assert_eq!(host.leases()[0]["container"], "own");
 

@@ -72,8 +72,9 @@ fn the_caller_sees_the_signal_that_killed_the_runtime() {
 
 /// Has `program` create or run a container that asks for a GPU.
 fn ask(host: &Host, program: &Path, words: &str) -> Command {
-    let mut call = host.program(program, words);
-    call.current_dir(host.bundle(&spec("docker-26", "count=1")));
+    let bundle = host.bundle(&spec("docker-26", "count=1"));
+    let mut call = host.program(program, &words.replace("BUNDLE", bundle.to_str().unwrap()));
+    call.current_dir(bundle);
     call
 }
 
@@ -82,7 +83,7 @@ fn an_allocation_leaves_the_runtime_no_descriptor_child_or_signal_of_ours() {
     let host = host_with_runtime(&format!(
         "read -r children </proc/$$/task/$$/children; echo $children; {REPORT_INHERITANCE}exit {RUNTIMES_EXIT_CODE}"
     ));
-    for words in ["create --pid-file p c", "run c"] {
+    for words in ["create --pid-file BUNDLE/p c", "run c"] {
         let said = |program: &Path| {
             ask(&host, program, words)
                 .feed("input")
@@ -105,7 +106,7 @@ fn creating(container: &Background) -> String {
 
 #[test]
 fn it_binds_the_lease_itself_with_or_without_the_engines_pid_file() {
-    for words in ["create --pid-file p c", "create c"] {
+    for words in ["create --pid-file BUNDLE/p c", "create c"] {
         let container = sleeper();
         let host = host_with_runtime(&creating(&container));
         ask(&host, RUNTIME.as_ref(), words).ok();
@@ -149,6 +150,8 @@ fn it_leaves_the_lease_to_hooks_where_it_must_become_the_runtime() {
     assert!(has_hooks(&host));
     wrapper("create c").env("LISTEN_PID", "1").ok();
     assert!(has_hooks(&host));
+    wrapper("create --pid-file relative c").ok();
+    assert!(has_hooks(&host));
     host.configure("runtime = '/bin/true'");
     wrapper("create c").ok();
     assert!(has_hooks(&host));
@@ -165,10 +168,27 @@ fn a_container_whose_lease_has_expired_is_deleted_and_not_left_to_start() {
         "runtime = {:?}\npending_timeout = '1ms'",
         host.path("bin/runc")
     ));
-    let said = ask(&host, RUNTIME.as_ref(), "--root /r create --pid-file p c").run();
+    let said = ask(
+        &host,
+        RUNTIME.as_ref(),
+        "--root /r create --pid-file BUNDLE/p c",
+    )
+    .run();
     let said = said.exits(exit::HOST_FAULT);
     assert_has(&said, "--root /r delete --force c\n");
     assert_has(&said, "raise pending_timeout");
+    assert_eq!(host.ledger_files_but_resting(), 0);
+}
+
+#[test]
+fn a_runtime_that_is_told_to_end_during_a_create_can_clean_up() {
+    let host = host_with_runtime(&format!(
+        "trap 'exit {RUNTIMES_EXIT_CODE}' TERM; echo ready; while :; do sleep 0.05; done"
+    ));
+    let wrapper = ask(&host, RUNTIME.as_ref(), "create c").start("");
+    until("the runtime runs", || !wrapper.stdout().is_empty());
+    wrapper.signal(Signal::SIGTERM);
+    wrapper.finish().exits(RUNTIMES_EXIT_CODE);
     assert_eq!(host.ledger_files_but_resting(), 0);
 }
 
