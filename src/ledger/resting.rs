@@ -1,6 +1,6 @@
 //! The lease of a container that has stopped, and may be about to restart.
 //!
-//! The poststop hook renames such a record, so that it is no longer a lease to anyone, and the file's
+//! Its release renames such a record, so that it is no longer a lease to anyone, and the file's
 //! change time says when. If the container's process is seen to have gone first, whoever sees that
 //! notes the time in a file of its own, because only its owner may touch the record.
 
