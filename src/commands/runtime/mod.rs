@@ -11,7 +11,7 @@ use crate::allocate::container::{self, Origin};
 use crate::allocate::{bind, unannotated};
 use crate::engines::runc::Runtime;
 use crate::engines::runc::args::Call;
-use crate::engines::runc::locate::{self, ExistingContainer};
+use crate::engines::runc::locate::{self, ExistingContainer, MountedPath};
 use crate::engines::{error_log, wrapped};
 use crate::error::{Context, Error, Result};
 use crate::host::config::Config;
@@ -113,7 +113,14 @@ fn existing_container<'a>(call: &Call<'a>) -> Option<ExistingContainer<'a>> {
 }
 
 fn mounted_lease(call: &Call) -> Option<MountedLease> {
-    MountedLease::among(&existing_container(call)?.mounts()?)
+    lease_among(&existing_container(call)?.mounts()?)
+}
+
+fn lease_among(mounts: &[MountedPath]) -> Option<MountedLease> {
+    mounts
+        .iter()
+        .rev()
+        .find_map(|mount| MountedLease::of(&mount.source, &mount.destination))
 }
 
 fn runtime_root(call: &Call) -> Option<String> {
@@ -240,9 +247,7 @@ fn lease_of(call: &Call, ledger: &Ledger) -> Option<Lease> {
     let root = runtime_root(call);
     let is_its_lease = |lease: &Lease| lease.is_of_container(container.id, root.as_deref());
     if let Some(mounts) = container.mounts() {
-        return ledger
-            .own(&MountedLease::among(&mounts)?.id)
-            .filter(is_its_lease);
+        return ledger.own(&lease_among(&mounts)?.id).filter(is_its_lease);
     }
     // A third runtime keeps its state in its own way, so only the ledger can say.
     let snapshot = ledger.snapshot().or_log("look for the container's lease")?;

@@ -6,7 +6,6 @@ use crate::host::logging::OrLog;
 use crate::host::programs::{SYSTEM_PATH, is_program};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 use strum::IntoStaticStr;
@@ -51,10 +50,10 @@ impl Known {
     }
 
     /// runc keeps the spec's mounts in its state, and crun keeps a copy of the whole spec.
-    fn mounts_of(self, container: &ExistingContainer) -> Option<Vec<Value>> {
+    fn mounts_of(self, container: &ExistingContainer) -> Option<Vec<MountedPath>> {
         #[derive(Deserialize)]
         struct WithMounts {
-            mounts: Option<Vec<Value>>,
+            mounts: Option<Vec<MountedPath>>,
         }
         #[derive(Deserialize)]
         struct RuncState {
@@ -78,6 +77,13 @@ impl Known {
     }
 }
 
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct MountedPath {
+    pub source: String,
+    pub destination: String,
+}
+
 pub struct ExistingContainer<'a> {
     /// The runtime's `--root`.
     pub root: Option<&'a Path>,
@@ -86,7 +92,7 @@ pub struct ExistingContainer<'a> {
 
 impl ExistingContainer<'_> {
     /// The `mounts` of the spec that the container was created from. `None` unless runc or crun created it.
-    pub fn mounts(&self) -> Option<Vec<Value>> {
+    pub fn mounts(&self) -> Option<Vec<MountedPath>> {
         [Known::Runc, Known::Crun]
             .into_iter()
             .find_map(|known| known.mounts_of(self))

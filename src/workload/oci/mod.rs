@@ -108,7 +108,10 @@ impl Spec {
     }
 
     pub fn has_edits(&self) -> bool {
-        MountedLease::among(self.items("/mounts")).is_some()
+        let mut mounts = self.items("/mounts").iter();
+        mounts.any(|mount| {
+            MountedLease::of(text(mount, "source"), text(mount, "destination")).is_some()
+        })
     }
 
     /// Takes out the edits of an earlier start, which a reused bundle still has.

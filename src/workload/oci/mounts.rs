@@ -136,15 +136,12 @@ pub struct MountedLease {
 }
 
 impl MountedLease {
-    pub fn among(mounts: &[Value]) -> Option<Self> {
-        mounts.iter().rev().find_map(Self::of)
-    }
-
-    fn of(mount: &Value) -> Option<Self> {
-        if !MOUNT_POINTS.contains(&text(mount, "destination")) {
+    /// `None` for any other mount.
+    pub fn of(source: &str, destination: &str) -> Option<Self> {
+        if !MOUNT_POINTS.contains(&destination) {
             return None;
         }
-        let folder = Path::new(text(mount, "source"));
+        let folder = Path::new(source);
         Some(Self {
             id: LeaseId::parse(folder.file_name()?.to_str()?.strip_suffix(".files")?)?,
             state_dir: folder.parent()?.to_owned(),
@@ -200,15 +197,13 @@ mod tests {
     }
 
     #[test]
-    fn a_lease_is_found_behind_the_users_own_mount_of_the_ledger() {
-        let mounts = [
-            json!({"source": format!("/state/{}.files", lease_id()), "destination": "/.tfgpu"}),
-            json!({"source": "/run/tfgpu", "destination": "/run/tfgpu"}),
-        ];
-        let found = MountedLease::among(&mounts).unwrap();
+    fn a_leases_directory_is_told_from_the_users_own_mounts() {
+        let folder = format!("/state/{}.files", lease_id());
+        let found = MountedLease::of(&folder, "/.tfgpu").unwrap();
         assert_eq!(found.id, lease_id());
         assert_eq!(found.state_dir, Path::new("/state"));
-        assert!(MountedLease::among(&mounts[1..]).is_none());
+        assert!(MountedLease::of(&folder, "/elsewhere").is_none());
+        assert!(MountedLease::of("/run/tfgpu", "/run/tfgpu").is_none());
     }
 
     /// The destinations once `/run/x` is added. Each volume is written `DESTINATION:OPTION`.
