@@ -171,11 +171,29 @@ fn lifecycle() {
 
 fn no_gpu() {
     let host = with_runc(Host::new(8), "");
+    let least = host.path("least");
+    let source = format!(
+        "#include <unistd.h>\nint main(int n, char **words) {{ return execv({RUNC:?}, words); }}"
+    );
+    command("cc -O2 -x c - -o").arg(&least).feed(&source).ok();
     let spec = short_lived_spec(&host);
     let run = |runtime| time_lifecycle(&host, &spec, runtime);
+    let [ours, floor, bare] = medians(
+        501,
+        [
+            &mut || run(RUNTIME),
+            &mut || run(least.to_str().unwrap()),
+            &mut || run(RUNC),
+        ],
+    );
     row(
         "create, start and delete, with no GPU",
-        medians(301, [&mut || run(RUNTIME), &mut || run(RUNC)]),
+        [ours, bare],
+        "bare runc",
+    );
+    row(
+        "  with a wrapper in C that only calls exec",
+        [floor, bare],
         "bare runc",
     );
 }
