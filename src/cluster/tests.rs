@@ -137,6 +137,8 @@ fn a_report_of_format_1_reads_whole() {
     let mut expected = stored_report();
     expected["is_default_runtime"] = false.into();
     expected["waiters"][0]["jobs"] = 1.into();
+    expected["leases"][0]["command"] = Value::Null;
+    expected["leases"][0]["exempt"] = false.into();
     // These two fields never held anything.
     let card = expected["cards"][0].as_object_mut().unwrap();
     assert_eq!(card.remove("outsiders"), Some(json!([])));
