@@ -88,7 +88,10 @@ fn lacks_handler(root: &Root) -> bool {
         return false;
     }
     let mut engines = Engine::ALL.into_iter().filter(|engine| engine.runs_pods());
-    engines.all(|engine| matches!(engine.wiring(root), Ok(None)))
+    engines.all(|engine| match engine.wiring(root) {
+        Ok(wiring) => wiring.is_none(),
+        Err(_) => !engine.is_found(root),
+    })
 }
 
 /// Which engine the kubelet uses is not known, so all that are wired must agree.
