@@ -218,7 +218,8 @@ fn after_install_podman_update_keeps_the_gpu_and_exec_has_its_env() {
         for user in ["root", "ann"] {
             podman(user, "rm -f gpu").ok();
         }
-        assert_eq!(host.ledger_files_but_resting(), 0);
+        // No wrapper has seen root's go, so its lease has ended with its process.
+        assert!(host.leases().is_empty());
     });
 }
 

@@ -71,7 +71,9 @@ fn screen() -> String {
             && tmux.text().matches("98%").count() == 2
     });
     tmux.wait_for("q quit");
-    tmux.text_with_styles()
+    // The outsider's PID differs from run to run.
+    let pid = format!("{:<8} ", eve.pid());
+    tmux.text_with_styles().replace(&pid, "89       ")
 }
 
 /// The text of a picture, without its markup.
