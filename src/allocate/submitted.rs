@@ -29,7 +29,8 @@ impl Applicant<'static> {
     /// For the job's next attempt. `queue` is the directory of its records.
     pub fn submitted(config: &Config, queue: &Path, job: &Job) -> Result<Self> {
         let submission = &job.submission;
-        let (request, name) = (job.ask.request()?, job.name());
+        let request = job.ask.request()?;
+        let name = job.name();
         let mut applicant = if submission.is_container {
             Self::engine_client(config, &request, &name)?
         } else {

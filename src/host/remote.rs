@@ -183,32 +183,31 @@ impl Host {
 
 /// Asks all the hosts at once, for JSON.
 pub fn ask_all<T: DeserializeOwned>(hosts: &[Host], words: &[String]) -> Vec<Answer<T>> {
-    let answers = thread::scope(|threads| {
-        let asking = hosts
-            .iter()
-            .map(|host| threads.spawn(|| host.ask(words, PATIENCE)));
-        Vec::from_iter(
-            Vec::from_iter(asking)
-                .into_iter()
-                .flat_map(|thread| thread.join()),
-        )
+    let answers: Vec<Answer<Vec<u8>>> = thread::scope(|threads| {
+        // All are asked before the first is waited for.
+        let asking = Vec::from_iter(
+            hosts
+                .iter()
+                .map(|host| threads.spawn(|| host.ask(words, PATIENCE))),
+        );
+        asking
+            .into_iter()
+            .flat_map(|thread| thread.join())
+            .collect()
     });
-    let read = |Answer::<Vec<u8>> {
-                    host,
-                    outcome,
-                    remarks,
-                }| {
-        let outcome = match outcome {
-            Ok(bytes) if bytes.is_empty() => Err(why_silent(&remarks)),
-            outcome => outcome.and_then(|bytes| parse(&bytes)),
-        };
-        Answer {
-            host,
-            outcome,
-            remarks,
-        }
+    answers.into_iter().map(parse_answer).collect()
+}
+
+fn parse_answer<T: DeserializeOwned>(answer: Answer<Vec<u8>>) -> Answer<T> {
+    let outcome = match answer.outcome {
+        Ok(bytes) if bytes.is_empty() => Err(why_silent(&answer.remarks)),
+        outcome => outcome.and_then(|bytes| parse(&bytes)),
     };
-    answers.into_iter().map(read).collect()
+    Answer {
+        host: answer.host,
+        outcome,
+        remarks: answer.remarks,
+    }
 }
 
 /// For a command that has ended with no answer.

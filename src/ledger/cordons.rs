@@ -51,11 +51,12 @@ fn read_folder(folder: &Path) -> io::Result<Cordons> {
             read_record(&file.path()).or_log(format_args!("read {}", file.path().display()));
         let Record { reason, at, .. } = record.unwrap_or_default();
         let name = file.file_name().to_string_lossy().into_owned();
-        match at {
-            Some(at) if at > clock::unix_seconds() => {
-                drop(cordons.announced.insert(name, maintenance(at, reason)))
-            }
-            _ => drop(cordons.in_force.insert(name, reason)),
+        if let Some(at) = at
+            && at > clock::unix_seconds()
+        {
+            cordons.announced.insert(name, maintenance(at, reason));
+        } else {
+            cordons.in_force.insert(name, reason);
         }
     }
     Ok(cordons)

@@ -38,7 +38,7 @@ pub struct Maintenance {
     /// In Unix seconds.
     pub at: u64,
     pub reason: String,
-    /// Such as `from 2027-01-15 18:00: new driver`, and safe to print.
+    /// Such as `from 2027-01-15 18:00 (new driver)`, and safe to print.
     pub description: String,
     /// How long work that starts now may last, with its grace.
     pub left: Duration,

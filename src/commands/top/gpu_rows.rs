@@ -89,24 +89,21 @@ pub fn summary(feed: &Feed) -> Line<'static> {
 pub fn rows(feed: &Feed, columns: Columns) -> Vec<Line<'static>> {
     let mut lines = Vec::new();
     for gpu in &feed.status.gpus {
-        let start = format!(
+        // Only a GPU's first line names it.
+        let mut label = Some(format!(
             "{}{:>3} {} ",
             columns.host_cell(&feed.host.name),
             gpu.label(),
             cell(gpus::short_model(&gpu.name), columns.model)
-        );
+        ));
         let indent = " ".repeat(columns.host + 5 + columns.model);
-        let mut starts = vec![start];
         if gpu.state != GpuState::Unusable && !gpu.is_unopened {
-            lines.push(Line::from_iter(
-                starts
-                    .drain(..)
-                    .map(Span::raw)
-                    .chain(figures(gpu, feed, columns)),
-            ));
+            let mut spans = Vec::from_iter(label.take().map(Span::raw));
+            spans.extend(figures(gpu, feed, columns));
+            lines.push(Line::from(spans));
         }
         for (style, text) in gpus::conditions(gpu) {
-            let start = starts.pop().unwrap_or_else(|| indent.clone());
+            let start = label.take().unwrap_or_else(|| indent.clone());
             lines.push(Line::from_iter([
                 Span::raw(start),
                 Span::styled(plain(&text), look::of_note(style)),

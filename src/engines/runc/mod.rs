@@ -27,7 +27,7 @@ impl Runtime {
         programs::exec(&arguments, None).context(format_args!("run {}", self.program.display()))
     }
 
-    /// Returns the exit code. The runtime inherits all that it would by `exec`, and gets the signals that are meant for it.
+    /// Returns the exit code. The runtime inherits all that it would by `exec`, and signals are passed on to it.
     pub fn run(&self, words: &[OsString]) -> Result<u8> {
         let code = background::run_child(|| {
             let Err(error) = self.exec(words);

@@ -102,16 +102,16 @@ fn serve_those_ahead(state: &HostState, standing: &Standing, occupancy: &mut Occ
     let newcomer = match standing {
         Standing::First | Standing::HandedOver(_) | Standing::Restarting(_) => {
             // It has been let in already, and nothing would try it again.
-            return occupancy
-                .cards
-                .iter_mut()
-                .for_each(|card| card.maintenance = None);
+            for card in &mut occupancy.cards {
+                card.maintenance = None;
+            }
+            return;
         }
         Standing::Placed => {
-            return occupancy
-                .cards
-                .iter_mut()
-                .for_each(|card| *card = card.vacant());
+            for card in &mut occupancy.cards {
+                *card = card.vacant();
+            }
+            return;
         }
         Standing::Direct { uid } | Standing::Joining { uid } => Some(*uid),
         Standing::Last | Standing::Queued(_) => None,
